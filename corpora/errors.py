@@ -1,0 +1,9 @@
+"""The exceptions that sentlab raises on purpose."""
+
+
+class SentlabError(Exception):
+    """A failure whose message is complete: the command line prints it without a traceback."""
+
+
+class InputError(SentlabError):
+    """A file, setting or model that the user must correct. The command line exits with status 2."""

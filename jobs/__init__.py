@@ -1,0 +1,1 @@
+"""Experiments: specs, storage, Ray, MLflow, reports and the command line."""

@@ -1,0 +1,83 @@
+"""Joins the user's Ray cluster, or starts a private Ray that stays on this machine.
+
+Ray reads several settings when it is imported, so modules that import it are imported inside a session.
+"""
+
+import logging
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from corpora.errors import InputError
+
+_QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0", "RAY_AIR_NEW_OUTPUT": "0"}
+
+
+def cluster_address() -> str | None:
+    """The cluster to join. `ray job submit` sets RAY_ADDRESS for its drivers."""
+    address = os.environ.get("RAY_ADDRESS")
+    return address if address and address != "local" else None
+
+
+def private_environment(home: Path) -> dict[str, str]:
+    """The variables under which a Ray head listens on loopback only and contacts nothing. Prepares `home` for it."""
+    # Every head probes the clouds' metadata addresses at start, unless this file is in its home folder.
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return {
+        **_QUIET,
+        "HOME": str(home),
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # selects loopback, on Linux too
+    }
+
+
+@contextmanager
+def ray_session(cpus: int | None = None, gpus: int = 0) -> Iterator[None]:
+    """Connects this process to Ray for the block. `cpus` and `gpus` size a private Ray; a cluster has its own."""
+    address = cluster_address()
+    with tempfile.TemporaryDirectory(prefix="sentlab-ray-") as home:
+        if address:
+            _join(address)
+        else:
+            _start_private(Path(home), cpus, gpus)
+        import ray
+
+        try:
+            yield
+        finally:
+            ray.shutdown()
+
+
+def _join(address: str) -> None:
+    os.environ.update(_QUIET)
+    import ray
+
+    try:
+        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise InputError(f"Cannot join the Ray cluster at RAY_ADDRESS={address}: {error}") from error
+
+
+def _start_private(home: Path, cpus: int | None, gpus: int) -> None:
+    real_home = str(Path.home())
+    os.environ.update(private_environment(home))
+    try:
+        import ray
+        from ray._private import ray_constants
+
+        assert not ray_constants.ENABLE_RAY_CLUSTER, "ray was imported before its loopback setting was made"
+        ray.init(
+            address="local",
+            num_cpus=cpus,
+            num_gpus=gpus,
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+            runtime_env={"env_vars": {"HOME": real_home}},  # workers need the user's model cache and credentials
+        )
+    finally:
+        os.environ["HOME"] = real_home
