@@ -96,7 +96,7 @@ class Location:
         if self.is_remote:
             with tempfile.TemporaryDirectory(prefix="sentlab-") as scratch:
                 yield Path(scratch, self.name)
-                _copy(Location(scratch) / self.name, self)
+                (Location(scratch) / self.name).copy_to(self)
             return
         target = Path(self.path)
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -118,7 +118,7 @@ class Location:
         if self.is_remote:
             with tempfile.TemporaryDirectory(prefix="sentlab-") as scratch:
                 yield Path(scratch)
-                _copy(Location(scratch), self)
+                Location(scratch).copy_to(self)
             return
         Path(self.path).mkdir(parents=True)
         try:
@@ -134,8 +134,21 @@ class Location:
             yield Path(self.path)
             return
         with tempfile.TemporaryDirectory(prefix="sentlab-") as scratch:
-            _copy(self, Location(scratch) / self.name)
+            self.copy_to(Location(scratch) / self.name)
             yield Path(scratch, self.name)
+
+    def copy_to(self, target: "Location") -> None:
+        """Copies this file or folder, less hidden files."""
+        if self.filesystem.get_file_info(self.path).type == fs.FileType.Directory:
+            for child in self.children():
+                if not child.name.startswith("."):
+                    child.copy_to(target / child.name)
+            return
+        if not target.is_remote:
+            Path(target.path).parent.mkdir(parents=True, exist_ok=True)
+        fs.copy_files(
+            self.path, target.path, source_filesystem=self.filesystem, destination_filesystem=target.filesystem
+        )
 
     def remove(self) -> None:
         """Deletes this file or folder, if it is there."""
@@ -146,18 +159,6 @@ class Location:
                 self.filesystem.delete_file(self.path)
         except FileNotFoundError:
             pass
-
-
-def _copy(source: Location, target: Location) -> None:
-    if source.filesystem.get_file_info(source.path).type == fs.FileType.Directory:
-        for child in source.children():
-            _copy(child, target / child.name)
-        return
-    if not target.is_remote:
-        Path(target.path).parent.mkdir(parents=True, exist_ok=True)
-    fs.copy_files(
-        source.path, target.path, source_filesystem=source.filesystem, destination_filesystem=target.filesystem
-    )
 
 
 @cache

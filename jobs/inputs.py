@@ -1,0 +1,42 @@
+"""Brings what only the driver can see, data and model folders, to the workers by way of the storage."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from corpora.pretrained import Pretrained
+from jobs.cluster.session import cluster_address
+from jobs.storage import Location
+
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class SharedModel:
+    """A pretrained model that any worker can load."""
+
+    model: Pretrained
+    copy: Location | None
+
+    @contextmanager
+    def local(self) -> Iterator[Pretrained]:
+        """Yields the model under a name that this machine can load for the length of the block."""
+        if self.copy is None:
+            yield self.model
+            return
+        with self.copy.reading() as folder:
+            yield replace(self.model, name=str(folder))
+
+
+def share(model: Pretrained, storage: Location) -> SharedModel:
+    """Copies a model folder to the storage, once, if the workers may be on other machines."""
+    if not model.folder or not cluster_address():
+        return SharedModel(model, None)
+    models = storage / "inputs" / "models"
+    record = models / f"{model.revision}.json"
+    if not record.exists():
+        copy = models / f"{model.revision}-{uuid.uuid4().hex[:8]}"
+        Location(model.name).copy_to(copy)
+        record.write_json({"folder": copy.name}, _FORMAT)
+    return SharedModel(model, models / record.read_json(_FORMAT)["folder"])
