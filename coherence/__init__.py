@@ -1,0 +1,23 @@
+"""Sentence ordering with a pretrained encoder.
+
+The public surface is `coherence.load` and the `order` method of the model that it returns.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from os import PathLike
+
+    from coherence.model import OrderingModel
+
+__all__ = ["load"]
+
+
+def load(path: str | PathLike[str], device: str = "cpu") -> OrderingModel:
+    """Read a saved model's folder onto `device`, ready for `.order(sentences)`."""
+    # Imported here, so that reading settings doesn't wait for torch.
+    from coherence import model
+
+    return model.load(path, device)
