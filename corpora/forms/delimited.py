@@ -1,0 +1,149 @@
+"""Tables whose cells are separated by tabs, semicolons or commas, with or without a header."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+
+from corpora.columns import fold, is_usual
+from corpora.forms.quoting import Record, scan, split_records
+from corpora.labels import label_of, number_of
+from corpora.table import Row, Table, error_at, normalise
+
+_SAMPLE_CHARACTERS = 100_000
+_TITLE_ROWS = 20
+
+# Prose has commas and semicolons too, but a space or a closing quote follows them, or they stand inside a number.
+_SEPARATES = {
+    "\t": re.compile(r"\S *\t\s*\S"),
+    ";": re.compile(r";[^\s”’']"),
+    ",": re.compile(r"(?<!\d),[^\s”’']|,[^\s\d”’']|,[01]$"),
+}
+_SENTENCE_END = tuple('.!?…"”»。')
+
+
+def parse_with_header(path: Path, text: str) -> Table | None:
+    found = []
+    for delimiter in _SEPARATES:
+        sample = [
+            Record(line, [cell.strip('" ') for cell in cells])
+            for line, cells in scan(text[:_SAMPLE_CHARACTERS], delimiter)
+        ]
+        if header := _find_header(_filled(sample)):
+            found.append((len(header.cells), header.line, delimiter))
+    if not found:
+        return None
+    _, header_line, delimiter = max(found, key=lambda candidate: candidate[0])
+
+    # The title is cut off first, so that its quotes and commas have no say in how the table is split.
+    *above, body = text.split("\n", header_line - 1)
+    records = split_records(path, "\n" * len(above) + body.rstrip("\n"), delimiter)[len(above) :]
+    names = [normalise(cell) for cell in records[0].cells]
+    while not names[-1]:
+        names.pop()
+    filled = _filled(records[1:])
+    titles = sum(bool(line.strip(f" {delimiter}")) for line in above)
+    skipped = Counter({"title": titles, "blank row": len(above) - titles + len(records) - 1 - len(filled)})
+    rows = []
+    for line, cells in filled:
+        if normalise(cells[0]) == names[0] and [normalise(cell) for cell in cells[: len(names)]] == names:
+            skipped["repeated header"] += 1
+        elif any(cell.strip() for cell in cells[len(names) :]):
+            raise error_at(
+                path,
+                line,
+                f"found {len(cells)} values under a header of {len(names)}. "
+                f"A text that holds {delimiter!r} must be in double quotes.",
+            )
+        else:
+            rows.append(Row(line, tuple(cells)))
+    return Table(path, _form(delimiter), tuple(names), rows, +skipped)
+
+
+def parse_without_header(path: Path, text: str) -> Table | None:
+    delimiter = _find_delimiter(text[:_SAMPLE_CHARACTERS])
+    if delimiter is None:
+        return None
+    records = split_records(path, text.rstrip("\n"), delimiter)
+    filled = _filled(records)
+    for line, cells in filled:
+        if _is_header(cells) and sum(map(is_usual, cells)) > 1:
+            raise error_at(path, line, "this looks like a header, but there are rows of data above it.")
+    rows = [Row(line, tuple(cells)) for line, cells in filled]
+    titles = count_titles(rows)
+    skipped = +Counter({"title": titles, "blank row": len(records) - len(filled)})
+    return Table(path, _form(delimiter), None, rows[titles:], skipped) if rows else None
+
+
+def count_titles(rows: Sequence[Row]) -> int:
+    """How many rows at the top of a file with no header are a title rather than one-sentence documents.
+
+    A title's rows have one cell and don't end as a sentence does, and a blank row sets them off.
+    """
+    for count, (row, following) in enumerate(pairwise(rows[:_TITLE_ROWS]), 1):
+        cells = [text for cell in row.cells if (text := str(cell).strip())]
+        if len(cells) != 1 or cells[0].endswith(_SENTENCE_END):
+            break
+        if following.line > row.line + 1:
+            return count
+    return 0
+
+
+def _form(delimiter: str) -> str:
+    return "tsv" if delimiter == "\t" else "csv"
+
+
+def _filled(records: list[Record]) -> list[Record]:
+    return [record for record in records if any(cell.strip() for cell in record.cells)]
+
+
+def _find_delimiter(sample: str) -> str | None:
+    lines = [line for line in sample.split("\n") if line.strip(" \t,;")]
+    outside_quotes = [line for line in re.sub(r'"[^"]*"', "_", sample).split("\n") if line.strip(" \t,;")]
+
+    def share(delimiter: str) -> float:
+        among = lines if delimiter == "\t" else outside_quotes
+        return sum(bool(_SEPARATES[delimiter].search(line)) for line in among) / max(len(among), 1)
+
+    best = max(_SEPARATES, key=share)
+    # Tabs are rare in prose, so a few suffice; the lines without one are one-sentence documents.
+    return best if share(best) >= (0.25 if best == "\t" else 0.6) else None
+
+
+def _find_header(records: list[Record]) -> Record | None:
+    """The first row of names that is wider than everything above it and, where names are unusual, unlike the rest."""
+    widest_above = 0
+    for index, record in enumerate(records[:_TITLE_ROWS]):
+        names = [cell for cell in record.cells if cell]
+        below = records[index + 1 : index + 6]
+        if _is_header(names):
+            usual = sum(map(is_usual, names))
+            fits = not below or any(len(cells) >= len(names) for _, cells in below)
+            # "Story, chapter two" is a title if a better header follows.
+            outdone = any(_is_header(cells) and sum(map(is_usual, cells)) > usual for _, cells in below)
+            if usual > 1 and len(names) >= widest_above and not outdone:
+                return record
+            if len(names) > widest_above and fits and not outdone and _stands_out(names, below, usual):
+                return record
+        widest_above = max(widest_above, len(names))
+    return None
+
+
+def _is_header(cells: Sequence[str]) -> bool:
+    """Whether the cells could be names: short, and not sentences, numbers or labels."""
+    names = [name for cell in cells if (name := cell.strip())]
+    return len(names) > 1 and not any(
+        len(name.split()) > 5
+        or name.endswith((".", "!"))
+        or "<eos>" in name
+        or number_of(name) is not None
+        or label_of(name) is not None
+        for name in names
+    )
+
+
+def _stands_out(names: list[str], below: list[Record], usual: int) -> bool:
+    """Whether a row with at most one usual name is a header even so: terse, above rows that all hold sentences."""
+    terse = bool(usual) or all(" " not in name and fold(name) and not name.endswith("?") for name in names)
+    return terse and bool(below) and all(any(len(cell.split()) > 1 for cell in cells) for _, cells in below)

@@ -1,0 +1,52 @@
+"""The ways in which files say "paraphrase" and "not a paraphrase"."""
+
+import re
+from collections.abc import Sequence
+
+from corpora.table import Table
+
+_WORDS = {
+    **dict.fromkeys(("p", "true", "yes", "sí", "si", "verdadero"), 1),
+    **dict.fromkeys(("np", "false", "no", "falso"), 0),
+}
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+
+
+def number_of(value: str) -> float | None:
+    return float(value.replace(",", ".")) if _NUMBER.fullmatch(value) else None
+
+
+def label_of(value: str) -> int | None:
+    number = number_of(value)
+    if number is None:
+        return _WORDS.get(value.casefold())
+    return int(number) if number in (0, 1) else None
+
+
+def look_like_labels(values: Sequence[str]) -> bool:
+    """Half is enough, so that a mistyped label is reported as one instead of hiding its column."""
+    return bool(values) and 2 * sum(label_of(value) is not None for value in values) >= len(values)
+
+
+def read_labels(table: Table, column: int) -> list[int | None]:
+    """A label for each row, None where its cell is empty."""
+    labels = []
+    for row in table.rows:
+        value = table.scalar(row, column)
+        label = label_of(value)
+        if value and label is None:
+            if number_of(value) is not None and _are_grades(table.values(column)):
+                raise table.error(
+                    row,
+                    f"{value!r} is a graded score, not a label. Scores need a threshold: "
+                    "replace those at or above the one you choose by 1, and the others by 0.",
+                )
+            raise table.error(row, f"unknown label {value!r}. Labels are 1/0, P/NP, true/false, yes/no or sí/no.")
+        labels.append(label)
+    return labels
+
+
+def _are_grades(values: Sequence[str]) -> bool:
+    """A lone 2 or -1 among ones and zeros is a slip or a third class rather than a scale."""
+    others = {number for value in values if (number := number_of(value)) not in (None, 0, 1)}
+    return len(others) > 1 or any(not number.is_integer() for number in others if number is not None)

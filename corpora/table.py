@@ -1,0 +1,87 @@
+"""The rows and cells that every form is parsed into, before they are understood as documents or pairs."""
+
+import reprlib
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from corpora.errors import InputError
+
+BOM = "\ufeff"
+
+# The value of a cell that a row lacks altogether, which is a fault, unlike an empty cell or a null.
+ABSENT = object()
+
+
+def normalise(text: str) -> str:
+    # Text pasted together from several files keeps a byte-order mark at the start of each piece.
+    return " ".join(unicodedata.normalize("NFC", text.lstrip().lstrip(BOM)).split())
+
+
+def error_at(path: Path, line: int, cause: str) -> InputError:
+    return InputError(f"{path}, line {line}: {cause}")
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """`line` is where the row starts in the file, from 1."""
+
+    line: int
+    cells: tuple[object, ...]
+
+    def cell(self, column: int) -> object:
+        return self.cells[column] if column < len(self.cells) else ABSENT
+
+
+@dataclass(frozen=True)
+class Table:
+    """A file's records, without its title, header and blank rows. Cells hold text, or whatever a typed form stores."""
+
+    path: Path
+    form: str
+    header: tuple[str, ...] | None
+    rows: list[Row]
+    skipped: Counter[str]
+
+    @property
+    def delimited(self) -> bool:
+        return self.form in ("csv", "tsv")
+
+    @property
+    def width(self) -> int:
+        return max(len(row.cells) for row in self.rows) if self.header is None else len(self.header)
+
+    def error(self, row: Row, cause: str) -> InputError:
+        if self.form == "parquet":
+            return InputError(f"{self.path}, row {row.line}: {cause}")
+        return error_at(self.path, row.line, cause)
+
+    def text(self, row: Row, value: object) -> str:
+        """A value that must be text, normalised. A null is empty text."""
+        if value is None or value is ABSENT:
+            return ""
+        if not isinstance(value, str):
+            raise self.error(row, f"expected text, found {reprlib.repr(value)}.")
+        return normalise(value)
+
+    def scalar(self, row: Row, column: int) -> str:
+        """An id or a label as text, however the form stores it."""
+        value = row.cell(column)
+        if isinstance(value, float) and value.is_integer():
+            # pandas stores a column of whole numbers as floats once one is missing.
+            return str(int(value))
+        if isinstance(value, list | dict):
+            raise self.error(row, f"expected a single value, found {reprlib.repr(value)}.")
+        return "" if value is None or value is ABSENT else normalise(str(value))
+
+    def values(self, column: int) -> list[str]:
+        """The column's non-empty values as text."""
+        return [value for row in self.rows if (value := self.scalar(row, column))]
+
+    def ids(self, column: int | None) -> list[str]:
+        """For each row its own id, or else its number among the records."""
+        return [
+            ("" if column is None else self.scalar(row, column)) or str(number)
+            for number, row in enumerate(self.rows, 1)
+        ]
