@@ -1,0 +1,106 @@
+"""What the engine calls: ask whether features are cached, compute those that aren't, and read them."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+from corpora.errors import SentlabError
+from corpora.values import Pair
+from jobs.features.cache import StepCache
+from jobs.inputs import share
+from jobs.storage import Location
+from paraphrase.extractor import Extractor
+from paraphrase.features import Features, extract
+from paraphrase.steps import Output, Step, Texts
+from paraphrase.suspects import SuspectCount, SuspectTranslator
+
+Progress = Callable[[str, int, int], None]  # a step's title, inputs done, inputs that the cache lacked
+
+
+@dataclass(frozen=True)
+class Pool:
+    """At most `size` actors, and what each of them reserves and runs on."""
+
+    size: int
+    cpus: float = 1
+    gpus: float = 0
+    device: str = "cpu"
+
+
+class NotCached(SentlabError):
+    """The cache lacks an output that `ensure_features` would compute."""
+
+
+def load_features(pairs: Sequence[Pair], extractor: Extractor, storage: Location) -> Features:
+    """The pairs' features, row for row, from the cache alone. Needs no Ray and no torch."""
+
+    def cached(step: Step, inputs: list[Texts]) -> dict[Texts, Output]:
+        outputs = StepCache(storage, step).read(inputs)
+        if lacking := len(inputs) - len(outputs):
+            raise NotCached(
+                f"{storage / 'features'} lacks {step.title} for {lacking} of {len(inputs)} inputs. "
+                "Run the command again to compute them."
+            )
+        return outputs
+
+    return extract(pairs, extractor, cached)
+
+
+def features_missing(pairs: Sequence[Pair], extractor: Extractor, storage: Location) -> bool:
+    """Whether `ensure_features` has work to do, and so needs a Ray session."""
+    try:
+        load_features(pairs, extractor, storage)
+    except NotCached:
+        return True
+    return False
+
+
+def ensure_features(
+    pairs: Sequence[Pair], extractor: Extractor, storage: Location, pool: Pool, on_progress: Progress | None = None
+) -> Features:
+    """Computes what the cache lacks, one actor pool at a time, and returns the pairs' features."""
+
+    def computed(step: Step, inputs: list[Texts]) -> dict[Texts, Output]:
+        cache = StepCache(storage, step)
+        known = cache.read(inputs)
+        if len(known) == len(inputs):
+            return known
+        suspects = SuspectCount(step, len(inputs))
+        suspects.add(known.values())
+        missing = [texts for texts in inputs if texts not in known]
+        _fill(cache, step, missing, suspects, storage, pool, on_progress or (lambda *_: None))
+        # Read back, so that the next step builds on what trials will read, should another driver have been first.
+        return cache.read(inputs)
+
+    return extract(pairs, extractor, computed)
+
+
+def _fill(
+    cache: StepCache,
+    step: Step,
+    missing: list[Texts],
+    suspects: SuspectCount,
+    storage: Location,
+    pool: Pool,
+    on_progress: Progress,
+) -> None:
+    from jobs.features.pool import run_pool
+
+    done = 0
+    on_progress(step.title, done, len(missing))
+    held: dict[Texts, Output] = {}  # while the suspect rate is high, so that a kill leaves none of it cached
+    try:
+        with closing(run_pool(step, share(step.pretrained, storage), missing, pool)) as results:
+            for outputs in results:
+                suspects.add(outputs.values())
+                suspects.check()
+                held.update(outputs)
+                done += len(outputs)
+                if not suspects.is_high or done == len(missing):
+                    cache.add(held)
+                    held = {}
+                on_progress(step.title, done, len(missing))
+    except SuspectTranslator:
+        cache.discard_added()
+        raise
+    cache.merge_added()

@@ -1,0 +1,1 @@
+"""Paraphrase identification with pretrained models and translation (Girrbach, 2022)."""

@@ -1,0 +1,125 @@
+"""Which pretrained models a set of features needs, pinned to their revisions."""
+
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from corpora.errors import InputError
+from corpora.pretrained import Pretrained, resolve
+from paraphrase.settings import PretrainedNames, Role, TranslationSettings
+from paraphrase.steps import Step
+
+Feature = Literal["english_concat", "source_concat", "english_cosine", "source_cosine", "cross_encoder"]
+
+ROLE_OF: dict[Feature, Role] = {
+    "english_concat": "english_encoder",
+    "source_concat": "source_encoder",
+    "english_cosine": "english_encoder",
+    "source_cosine": "source_encoder",
+    "cross_encoder": "cross_encoder",
+}
+READS_ENGLISH: tuple[Role, ...] = ("english_encoder", "cross_encoder")
+
+_ORDER: tuple[Role, ...] = ("source_encoder", "translator", "english_encoder", "cross_encoder")
+_PROMPTED = ("t5", "mt5", "umt5")
+_LANGUAGES = {
+    "ca": "Catalan",
+    "cs": "Czech",
+    "de": "German",
+    "es": "Spanish",
+    "fi": "Finnish",
+    "fr": "French",
+    "it": "Italian",
+    "nl": "Dutch",
+    "pl": "Polish",
+    "pt": "Portuguese",
+    "ro": "Romanian",
+    "ru": "Russian",
+    "sv": "Swedish",
+    "tr": "Turkish",
+}
+
+
+@dataclass(frozen=True)
+class Extractor:
+    """Features, and the steps that make them in the order in which they run."""
+
+    features: tuple[Feature, ...]
+    steps: tuple[Step, ...]
+
+    def only(self, features: Iterable[Feature]) -> "Extractor":
+        """The part that makes some of the features."""
+        wanted = tuple(dict.fromkeys(features))
+        assert set(wanted) <= set(self.features)
+        return Extractor(wanted, tuple(step for step in self.steps if step.role in _roles(wanted)))
+
+    @property
+    def pretrained(self) -> dict[Role, Pretrained]:
+        return {step.role: step.pretrained for step in self.steps}
+
+    @property
+    def translation(self) -> TranslationSettings | None:
+        """The settings in force, prefix included, or None if nothing is translated."""
+        return next((step.translation for step in self.steps if step.translation), None)
+
+
+def resolve_extractor(
+    features: Iterable[Feature],
+    names: PretrainedNames,
+    translation: TranslationSettings,
+    find: Callable[[str], Pretrained] = resolve,
+) -> Extractor:
+    """Looks up the models that `features` need, and no others. Reads their configuration but no weights."""
+    wanted = tuple(dict.fromkeys(features))
+    steps = []
+    for role in _roles(wanted):
+        if role == "translator" and translation.source_language == "en":
+            continue
+        try:
+            pretrained = find(getattr(names, role))
+        except InputError as error:
+            raise InputError(f"pretrained.{role}: {error}") from error
+        steps.append(Step(role, pretrained, _with_prefix(pretrained, translation) if role == "translator" else None))
+    return Extractor(wanted, tuple(steps))
+
+
+def _roles(features: Iterable[Feature]) -> list[Role]:
+    roles = {ROLE_OF[feature] for feature in features}
+    if roles.intersection(READS_ENGLISH):
+        roles.add("translator")
+    return [role for role in _ORDER if role in roles]
+
+
+def _with_prefix(translator: Pretrained, settings: TranslationSettings) -> TranslationSettings:
+    family, language = _read_json(translator, "config.json").get("model_type"), settings.source_language
+    if family == "marian":
+        # Models for several languages give a group's name here, and newer ones a three-letter code.
+        reads = _read_json(translator, "tokenizer_config.json").get("source_lang") or ""
+        if len(reads) == len(language) == 2 and reads != language:
+            raise InputError(
+                f"{translator.name} translates from '{reads}', but translation.source_language is '{language}'. "
+                "Change that or pretrained.translator."
+            )
+        return settings.model_copy(update={"prefix": settings.prefix or ""})
+    if family not in _PROMPTED:
+        raise InputError(f"pretrained.translator must be a Marian or T5 model, and {translator.name} is '{family}'.")
+    if settings.prefix is not None:
+        return settings
+    if language not in _LANGUAGES:
+        raise InputError(
+            f"{translator.name} needs an instruction, and there is no default for the language '{language}'. "
+            "Set translation.prefix, such as 'Translate Spanish to English: '."
+        )
+    return settings.model_copy(update={"prefix": f"Translate {_LANGUAGES[language]} to English: "})
+
+
+def _read_json(model: Pretrained, file: str) -> dict[str, Any]:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        path = Path(model.name, file) if model.folder else hf_hub_download(model.name, file, revision=model.revision)
+        return dict(json.loads(Path(path).read_bytes()))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {file} of the translator {model.name}: {error}") from error

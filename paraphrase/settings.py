@@ -1,0 +1,36 @@
+"""What a user can set. These live apart from the code that they steer, so that checking a spec imports no torch."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Role = Literal["translator", "source_encoder", "english_encoder", "cross_encoder"]
+
+
+class PretrainedNames(BaseModel):
+    """A hub id or a folder for each role. The defaults are the paper's."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    translator: str = Field(default="Helsinki-NLP/opus-mt-es-en", min_length=1)
+    source_encoder: str = Field(default="sentence-transformers/paraphrase-multilingual-mpnet-base-v2", min_length=1)
+    english_encoder: str = Field(default="sentence-transformers/all-mpnet-base-v2", min_length=1)
+    cross_encoder: str = Field(default="cross-encoder/stsb-roberta-large", min_length=1)
+
+
+class TranslationSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    source_language: str = Field(default="es", pattern=r"^[a-z]{2,3}$")  # ISO 639; "en" skips translation
+    prefix: str | None = None  # None: nothing for Marian, an instruction that names the language for T5
+    beams: int | None = Field(default=None, ge=1)  # None: the translator's own
+    max_length_ratio: float = Field(default=2.0, gt=0)  # output tokens for each source token
+    max_suspect_rate: float = Field(default=0.1, ge=0, le=1)  # the share of empty or looping output that stops a run
+
+
+class EvaluationSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    folds: int = Field(default=10, ge=2)
+    grouped: bool = True  # also cross-validate with folds grouped by first sentence
+    curve_step: int | None = Field(default=100, ge=1)  # pairs between a learning curve's points; None: no curve

@@ -1,0 +1,98 @@
+"""A step is one pretrained model applied to texts: the unit that is batched, cached and given an actor pool."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from corpora.errors import InputError, SentlabError
+from corpora.pretrained import Pretrained
+from paraphrase.settings import Role, TranslationSettings
+
+Kind = Literal["translation", "embedding", "cross-encoding"]
+Flag = Literal["", "empty", "looping", "trimmed"]
+Texts = tuple[str, ...]  # one text, or two for the cross-encoder
+
+# Raise a kind's number when its outputs change: its cached values are then left unused.
+_VERSIONS: dict[Kind, int] = {"translation": 1, "embedding": 1, "cross-encoding": 1}
+_KINDS: dict[Role, Kind] = {
+    "translator": "translation",
+    "source_encoder": "embedding",
+    "english_encoder": "embedding",
+    "cross_encoder": "cross-encoding",
+}
+_TITLES: dict[Role, str] = {
+    "translator": "translation",
+    "source_encoder": "source embeddings",
+    "english_encoder": "English embeddings",
+    "cross_encoder": "cross-encoder scores",
+}
+
+
+class Output(NamedTuple):
+    value: Any  # a translation, a float32 vector or a score
+    flag: Flag = ""
+
+
+Model = Callable[[Sequence[Texts]], list[Output]]
+
+
+@dataclass(frozen=True)
+class Step:
+    role: Role
+    pretrained: Pretrained
+    translation: TranslationSettings | None = None  # the translator's only
+
+    @property
+    def kind(self) -> Kind:
+        return _KINDS[self.role]
+
+    @property
+    def title(self) -> str:
+        return _TITLES[self.role]
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """All that decides an output, besides the text."""
+        identity = {"kind": self.kind, "version": _VERSIONS[self.kind], "revision": self.pretrained.revision}
+        if self.translation:
+            identity |= self.translation.model_dump(exclude={"max_suspect_rate"})
+        return identity
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind}-{hashlib.sha256(json.dumps(self.identity, sort_keys=True).encode()).hexdigest()[:20]}"
+
+
+def batch_size(step: Step, device: str) -> int:
+    """On a CPU larger batches are no faster, and a killed run would lose more."""
+    return (64 if step.kind == "embedding" else 32) * (1 if device == "cpu" else 2)
+
+
+def batches_by_length(inputs: Iterable[Texts], size: int) -> list[list[Texts]]:
+    """Longest first, so that a batch too large for memory fails at the start."""
+    ordered = sorted(inputs, key=lambda texts: (-sum(map(len, texts)), texts))
+    return [ordered[start : start + size] for start in range(0, len(ordered), size)]
+
+
+def load_model(step: Step, device: str) -> Model:
+    """Imports torch, which nothing else in this module needs."""
+    from transformers.utils import logging
+
+    from paraphrase.encoders import CrossScorer, Embedder
+    from paraphrase.translation import Translator
+
+    bars = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    try:
+        if step.translation:
+            return Translator(step.pretrained, step.translation, device)
+        return (Embedder if step.kind == "embedding" else CrossScorer)(step.pretrained, device)
+    except (SentlabError, MemoryError):
+        raise
+    except Exception as error:  # the loaders have no common exception for a wrong or damaged model
+        raise InputError(f"Cannot load {step.pretrained.name} as the {step.role} on {device}: {error}") from error
+    finally:
+        if bars:
+            logging.enable_progress_bar()
