@@ -1,0 +1,132 @@
+"""Input encoding (section 3.1): sentences become tokens, and documents become one joint sequence each.
+
+Letters in tensor names, throughout the package: B documents, S sentences and T tokens of a whole batch,
+N sentences and L tokens of one document (the longest, where padded), H hidden size, E embedding size.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+Tokens = NDArray[np.int32]  # one sentence, without its marker
+
+_SENTENCES_PER_CALL = 4096  # bounds the tokenizer's Python lists
+
+
+@dataclass(frozen=True)
+class TokenizedDocuments:
+    """A corpus in three flat arrays, which take far less memory than a list for each sentence."""
+
+    tokens: Tokens
+    sentence_starts: NDArray[np.int64]  # into `tokens`, with the end as a last entry
+    document_starts: NDArray[np.int64]  # into `sentence_starts`, likewise
+
+    def __len__(self) -> int:
+        return len(self.document_starts) - 1
+
+    def sentences(self, document: int) -> list[Tokens]:
+        first, end = self.document_starts[document : document + 2]
+        return [self.tokens[self.sentence_starts[i] : self.sentence_starts[i + 1]] for i in range(first, end)]
+
+    def joint_lengths(self) -> NDArray[np.int64]:
+        """`joint_length` of every document."""
+        return np.diff(self.sentence_starts[self.document_starts]) + np.diff(self.document_starts) + 1
+
+
+def tokenize(tokenizer: Any, documents: Sequence[Sequence[str]]) -> TokenizedDocuments:
+    """Tokenise each sentence alone, so that its tokens don't depend on where it stands."""
+    texts = map(_normalize, chain.from_iterable(documents))
+    chunks = [np.empty(0, np.int32)]
+    lengths = [0]
+    while chunk := list(islice(texts, _SENTENCES_PER_CALL)):
+        rows = tokenizer(
+            chunk, add_special_tokens=False, split_special_tokens=True, padding=False, truncation=False, verbose=False
+        )["input_ids"]
+        chunks.append(np.fromiter(chain.from_iterable(rows), np.int32))
+        lengths.extend(map(len, rows))
+    tokens = np.concatenate(chunks)
+
+    # A SentencePiece vocabulary has "<s>" as an ordinary piece too, which `split_special_tokens` lets through.
+    reserved = [tokenizer.cls_token_id, tokenizer.sep_token_id, tokenizer.pad_token_id, tokenizer.mask_token_id]
+    tokens[np.isin(tokens, [token for token in reserved if token is not None])] = tokenizer.unk_token_id
+    return TokenizedDocuments(tokens, np.cumsum(lengths), np.cumsum([0, *map(len, documents)]))
+
+
+def _normalize(sentence: str) -> str:
+    # Byte-level tokenizers see white space, and splitting a text tends to leave some on all sentences but the first.
+    # The round trip replaces lone surrogates, which JSON can hold and tokenizers refuse.
+    return " ".join(sentence.split()).encode(errors="replace").decode()
+
+
+def joint_length(sentences: Iterable[Tokens]) -> int:
+    """Tokens in the joint sequence, with the markers and the closing separator."""
+    return sum(len(sentence) + 1 for sentence in sentences) + 1
+
+
+def trim(sentences: Sequence[Tokens], capacity: int) -> list[Tokens]:
+    """Cut the ends of the longest sentences until the joint sequence fits.
+
+    All are cut to one common length, so there is no tie to break and their order plays no part.
+    """
+    room = capacity - len(sentences) - 1
+    assert room >= len(sentences), "each sentence needs a marker and a token"
+    for done, length in enumerate(sorted(map(len, sentences))):
+        share = room // (len(sentences) - done)
+        if length > share:
+            return [sentence[:share] for sentence in sentences]
+        room -= length
+    return list(sentences)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Joint sequences end to end, without padding. The counts stay on the host, where reading them costs nothing."""
+
+    token_T: torch.Tensor
+    position_T: torch.Tensor  # from 0 in each document
+    segment_T: torch.Tensor  # 0 and 1 by turns, a sentence each
+    sentence_T: torch.Tensor  # index into S; a closing separator belongs to no sentence and has S itself
+    marker_S: torch.Tensor  # index into T
+    length_S: torch.Tensor  # with the marker
+    token_counts: list[int]  # of each document
+    sentence_counts: list[int]
+
+
+def collate(documents: Sequence[Sequence[Tokens]], marker: int, separator: int, device: torch.device) -> Batch:
+    """Lay out each document as marker, sentence, marker, sentence, …, separator."""
+    token_counts = [joint_length(sentences) for sentences in documents]
+    sentence_counts = [len(sentences) for sentences in documents]
+    token_T = np.full(sum(token_counts), separator)
+    segment_T = np.zeros_like(token_T)
+    sentence_T = np.full_like(token_T, sum(sentence_counts))
+    markers: list[int] = []
+    start = 0
+    for sentences in documents:
+        for place, sentence in enumerate(sentences):
+            end = start + 1 + len(sentence)
+            token_T[start] = marker
+            token_T[start + 1 : end] = sentence
+            segment_T[start : end + 1] = place % 2  # one further, for the separator after the last sentence
+            sentence_T[start:end] = len(markers)
+            markers.append(start)
+            start = end
+        start += 1
+
+    def send(values: Any) -> torch.Tensor:
+        return torch.as_tensor(values, dtype=torch.long).to(device, non_blocking=True)
+
+    return Batch(
+        token_T=send(token_T),
+        position_T=send(np.concatenate([np.arange(count) for count in token_counts])),
+        segment_T=send(segment_T),
+        sentence_T=send(sentence_T),
+        marker_S=send(markers),
+        length_S=send([len(sentence) + 1 for sentence in chain.from_iterable(documents)]),
+        token_counts=token_counts,
+        sentence_counts=sentence_counts,
+    )

@@ -1,0 +1,86 @@
+"""Shuffles documents, has the model order them, and only then compares with the gold order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from coherence import metrics
+from coherence.decoding import Decoded, decode
+from coherence.encoding import TokenizedDocuments, tokenize
+from coherence.model import OrderingModel, usable_device
+from coherence.settings import EvaluateSettings, Settings
+from coherence.shuffle import evaluation_shuffle
+from corpora.values import Document
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    """One document's result. With fewer than two sentences there is nothing to judge, and the last three are None."""
+
+    id: str
+    shown: tuple[int, ...]  # gold indices, in the order that the model saw
+    order: tuple[int, ...]  # gold indices, in predicted order: 0, 1, 2, … is right
+    scores: tuple[float, ...]  # by gold index
+    trimmed: bool
+    acc: float | None  # 0 to 100
+    tau: float | None
+    exact: bool | None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: dict[str, float | int | None]  # over the documents with two sentences or more
+    predictions: tuple[Prediction, ...]  # one for each document, in input order
+
+
+@dataclass(frozen=True)
+class ShuffledDocuments:
+    """Documents made ready once, to be evaluated after each epoch."""
+
+    ids: list[str]
+    shuffles: list[tuple[int, ...]]
+    shown: TokenizedDocuments
+
+
+def evaluate(
+    model: OrderingModel, documents: Sequence[Document], settings: Settings | EvaluateSettings, *, device: str
+) -> Evaluation:
+    """Move `model` to `device` and judge it on documents whose sentences stand in gold order."""
+    model.to(usable_device(device))
+    own = settings.evaluate if isinstance(settings, Settings) else settings
+    return evaluate_shuffled(model, shuffle_documents(model, documents), own)
+
+
+def shuffle_documents(model: OrderingModel, documents: Sequence[Document]) -> ShuffledDocuments:
+    shuffles = [evaluation_shuffle(document.sentences) for document in documents]
+    texts = [[doc.sentences[gold] for gold in shuffle] for doc, shuffle in zip(documents, shuffles, strict=True)]
+    return ShuffledDocuments([document.id for document in documents], shuffles, tokenize(model.tokenizer, texts))
+
+
+def evaluate_shuffled(model: OrderingModel, documents: ShuffledDocuments, settings: EvaluateSettings) -> Evaluation:
+    predictions = tuple(map(_judge, documents.ids, documents.shuffles, decode(model, documents.shown)))
+    judged = [prediction for prediction in predictions if len(prediction.order) >= 2]
+    orders = [prediction.order for prediction in judged]
+    long_orders = [order for order in orders if len(order) > settings.long_document]
+    summary = {
+        **metrics.summarize(orders),
+        "documents": len(orders),
+        "trimmed_documents": sum(prediction.trimmed for prediction in judged),
+        "long_documents": len(long_orders),
+        **{f"long_{name}": value for name, value in metrics.summarize(long_orders).items()},
+    }
+    return Evaluation(summary, predictions)
+
+
+def _judge(identifier: str, shown: tuple[int, ...], decoded: Decoded) -> Prediction:
+    order = tuple(shown[place] for place in decoded.order)
+    judged = len(order) >= 2
+    return Prediction(
+        id=identifier,
+        shown=shown,
+        order=order,
+        scores=tuple(score for _, score in sorted(zip(shown, decoded.scores, strict=True))),
+        trimmed=decoded.trimmed,
+        acc=metrics.accuracy(order) if judged else None,
+        tau=metrics.kendall_tau(order) if judged else None,
+        exact=metrics.is_exact(order) if judged else None,
+    )

@@ -1,0 +1,56 @@
+"""Two ways through an encoder, with the same result: packed, and the stock forward pass of `transformers`.
+
+Both take word embeddings and give the last layer's states: (T, H), or (S, H) with `markers_only`.
+"""
+
+from typing import Any
+
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.utils.rnn import pad_sequence
+
+from coherence import _layouts
+from coherence.encoding import Batch
+
+
+def packed(encoder: Any, word_TE: torch.Tensor, batch: Batch, *, markers_only: bool) -> torch.Tensor:
+    """Dense layers see the batch as one row without padding; attention runs on each document."""
+    state_TH = _layouts.embed(encoder, word_TE, batch.position_T, batch.segment_T)
+    layers = _layouts.layers(encoder)
+    for layer in layers:
+        # Q: the tokens whose output is read. In the last layer, the others are needed only as keys and values.
+        if markers_only and layer is layers[-1]:
+            input_QH, query_counts = state_TH.index_select(0, batch.marker_S), batch.sentence_counts
+        else:
+            input_QH, query_counts = state_TH, batch.token_counts
+        dropout = layer.attention_dropout if encoder.training else 0.0
+        contexts = [
+            scaled_dot_product_attention(query, key, value, dropout_p=dropout).squeeze(0).transpose(0, 1)
+            for query, key, value in zip(
+                _split_heads(layer.query(input_QH), query_counts, layer.heads),
+                _split_heads(layer.key(state_TH), batch.token_counts, layer.heads),
+                _split_heads(layer.value(state_TH), batch.token_counts, layer.heads),
+                strict=True,
+            )
+        ]
+        state_TH = layer.finish(torch.cat(contexts).flatten(1), input_QH)
+    return state_TH
+
+
+def _split_heads(state_TH: torch.Tensor, counts: list[int], heads: int) -> list[torch.Tensor]:
+    """A view of shape (1, heads, L, H / heads) for each document: the fused attention kernels need four dimensions."""
+    return [state_LH.unflatten(1, (heads, -1)).transpose(0, 1)[None] for state_LH in state_TH.split(counts)]
+
+
+def stock(encoder: Any, word_TE: torch.Tensor, batch: Batch, *, markers_only: bool) -> torch.Tensor:
+    """The encoder's own forward pass, on a padded batch."""
+
+    def pad(value_T: torch.Tensor) -> torch.Tensor:
+        return pad_sequence(list(value_T.split(batch.token_counts)), batch_first=True)
+
+    inputs = {"inputs_embeds": pad(word_TE), "attention_mask": pad(torch.ones_like(batch.token_T))}
+    if _layouts.has_segments(encoder):
+        inputs["token_type_ids"] = pad(batch.segment_T)
+    state_BLH = encoder(**inputs)[0]
+    state_TH = torch.cat([state_LH[:count] for state_LH, count in zip(state_BLH, batch.token_counts, strict=True)])
+    return state_TH.index_select(0, batch.marker_S) if markers_only else state_TH

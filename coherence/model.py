@@ -1,0 +1,148 @@
+"""The architecture of section 3.1: an encoder over the joint sequence, a readout, and a perceptron that scores."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import nn
+
+from coherence import _layouts, forward
+from coherence.decoding import decode
+from coherence.encoding import Batch, Tokens, collate, tokenize
+from coherence.pretrained import read_encoder, write_encoder
+from coherence.settings import ENCODERS, METHOD_VERSION, NetworkSettings
+from coherence.shuffle import evaluation_shuffle
+from corpora.errors import InputError
+
+FORMAT = 1  # of a saved model's folder
+_SETTINGS_FILE = "ordering.json"
+_HEAD_FILE = "head.safetensors"
+
+WordLookup = Callable[[torch.Tensor], torch.Tensor]  # token ids (T,) → embeddings (T, E)
+
+
+class OrderingModel(nn.Module):
+    """Puts sentences in order. Of its methods, only `order` is public."""
+
+    def __init__(self, encoder: Any, tokenizer: Any, network: NetworkSettings) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.tokenizer = tokenizer
+        self.network = network
+        self.capacity = min(network.max_tokens, _layouts.position_limit(encoder) or network.max_tokens)
+        self.forward_path: Literal["packed", "stock"] = "packed" if _layouts.can_pack(encoder) else "stock"
+        self.perceptron = nn.Sequential(
+            nn.Linear(encoder.config.hidden_size, network.hidden_size),
+            nn.Tanh(),
+            nn.Linear(network.hidden_size, 1, bias=False),  # a shift of all scores changes neither loss nor order
+        )
+        self.segments: nn.Embedding | None = None
+        if network.segment_embedding and not _layouts.has_segments(encoder):
+            # Zeros, so that the pretrained encoder starts undisturbed.
+            self.segments = nn.Embedding(2, encoder.get_input_embeddings().weight.shape[1])
+            nn.init.zeros_(self.segments.weight)
+
+    def order(self, sentences: Sequence[str]) -> list[int]:
+        """Indices into `sentences`, in predicted order: `[sentences[i] for i in model.order(sentences)]` is the text.
+
+        That text is the same in whatever order the sentences are given. No sentence is left out, however many.
+        """
+        if isinstance(sentences, str) or not all(isinstance(sentence, str) for sentence in sentences):
+            raise InputError("order() takes a list of strings, one for each sentence.")
+        if len(sentences) < 2:
+            return list(range(len(sentences)))
+        shown = evaluation_shuffle(sentences)
+        (decoded,) = decode(self, tokenize(self.tokenizer, [[sentences[index] for index in shown]]))
+        return [shown[place] for place in decoded.order]
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.perceptron.parameters()).device
+
+    def collate(self, documents: Sequence[Sequence[Tokens]]) -> Batch:
+        return collate(documents, self.tokenizer.cls_token_id, self.tokenizer.sep_token_id, self.device)
+
+    def read_sentences(self, batch: Batch, words: WordLookup | None = None) -> torch.Tensor:
+        """An fp32 vector for each sentence, shape (S, H). `words` stands in for the encoder's embedding table."""
+        word_TE = (self.encoder.get_input_embeddings() if words is None else words)(batch.token_T)
+        if self.segments is not None:
+            word_TE = word_TE + self.segments(batch.segment_T)
+        encode = forward.packed if self.forward_path == "packed" else forward.stock
+        if self.network.readout == "marker":
+            return encode(self.encoder, word_TE, batch, markers_only=True).float()
+
+        state_TH = encode(self.encoder, word_TE, batch, markers_only=False).float()
+        zero_SH = state_TH.new_zeros(len(batch.marker_S) + 1, state_TH.shape[1])  # a last row takes the separators
+        return zero_SH.index_add(0, batch.sentence_T, state_TH)[:-1] / batch.length_S[:, None]
+
+    def forward(self, batch: Batch, words: WordLookup | None = None) -> torch.Tensor:
+        """An fp32 score for each sentence, shape (S,). The higher, the earlier."""
+        sentence_SH = self.read_sentences(batch, words)
+        with torch.autocast(self.device.type, enabled=False):
+            return self.perceptron(sentence_SH).squeeze(1)
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write all that `coherence.load` needs. The encoder and tokenizer are in the format of `transformers`."""
+        folder = Path(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        # The settings go first and come back last, so that a half-written folder doesn't load.
+        (folder / _SETTINGS_FILE).unlink(missing_ok=True)
+        write_encoder(self.encoder, self.tokenizer, folder)
+        save_file({name: weight.cpu() for name, weight in self._head_weights().items()}, folder / _HEAD_FILE)
+        description = {"format": FORMAT, "method_version": METHOD_VERSION, "network": asdict(self.network)}
+        (folder / _SETTINGS_FILE).write_text(json.dumps(description, indent=2) + "\n", encoding="utf-8")
+
+    def _head_weights(self) -> dict[str, torch.Tensor]:
+        return {name: weight for name, weight in self.state_dict().items() if not name.startswith("encoder.")}
+
+
+def build(encoder: str, network: NetworkSettings, *, seed: int, revision: str | None = None) -> OrderingModel:
+    """An untrained model, on the CPU, around an alias from `ENCODERS`, a hub id or a folder."""
+    with torch.random.fork_rng(devices=[]):
+        pretrained, tokenizer = read_encoder(ENCODERS.get(encoder, str(encoder)), network.attention_dropout, revision)
+        torch.default_generator.manual_seed(seed)
+        return OrderingModel(pretrained, tokenizer, network).eval()
+
+
+def load(path: str | PathLike[str], device: str = "cpu") -> OrderingModel:
+    folder = Path(path).expanduser()
+    target = usable_device(device)
+    model = build(str(folder.resolve()), _read_network(folder), seed=0)
+    try:
+        head = load_file(folder / _HEAD_FILE)
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"Can't read {folder / _HEAD_FILE}: {error}") from error
+    expected = {name: weight.shape for name, weight in model._head_weights().items()}
+    if {name: weight.shape for name, weight in head.items()} != expected:
+        raise InputError(f"{folder / _HEAD_FILE} doesn't fit the settings in {_SETTINGS_FILE}.")
+    model.load_state_dict(head, strict=False)
+    return model.to(target)
+
+
+def _read_network(folder: Path) -> NetworkSettings:
+    file = folder / _SETTINGS_FILE
+    if not file.is_file():
+        raise InputError(f"{folder} is not a saved ordering model: there is no {file}.")
+    try:
+        description = json.loads(file.read_text(encoding="utf-8"))
+        if description["format"] != FORMAT:
+            raise InputError(f"{folder} has format {description['format']}, and this sentlab reads format {FORMAT}.")
+        return NetworkSettings(**description["network"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{file} is damaged: {error!r}") from error
+
+
+def usable_device(name: str) -> torch.device:
+    try:
+        device = torch.device(name)
+    except RuntimeError as error:
+        raise InputError(f"{name!r} is not a device. Use cpu, cuda or cuda:N.") from error
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"There is no device {name}: torch sees {torch.cuda.device_count()} GPUs here.")
+    return device

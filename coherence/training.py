@@ -1,0 +1,257 @@
+"""The training loop (section 4.5): epochs of steps, validation after each, early stopping and checkpoints."""
+
+import copy
+import hashlib
+import math
+import random
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass, replace
+
+import torch
+
+from coherence import schedule
+from coherence.augment import EpochExamples, examples_per_epoch
+from coherence.checkpoint import Checkpoints, DamagedCheckpoint, Epoch, Progress, TrainingState
+from coherence.encoding import TokenizedDocuments, tokenize
+from coherence.evaluation import ShuffledDocuments, evaluate_shuffled, shuffle_documents
+from coherence.model import OrderingModel, usable_device
+from coherence.optimizer import Optimizer
+from coherence.settings import METHOD_VERSION, Settings, resolve_precision
+from corpora.errors import InputError, SentlabError
+from corpora.values import Document
+
+__all__ = ["Checkpoints", "DamagedCheckpoint", "Epoch", "Outcome", "TrainingState", "train"]
+
+_CHANCE_SHARE = 0.98  # an epoch is at chance unless its loss is below this share of what equal scores cost
+_STEPS_PER_GPU_READ = 100  # reading the loss makes the host wait for the GPU
+
+
+@dataclass(frozen=True)
+class Outcome:
+    history: tuple[Epoch, ...]
+    best_epoch: int  # from 1
+    steps: int
+    train_seconds: float  # training steps only, summed across resumes
+    forward_path: str  # "packed" or "stock"
+    shortened: int  # training documents over the model's capacity
+    notes: tuple[str, ...]
+
+
+def train(
+    model: OrderingModel,
+    train_documents: Sequence[Document],
+    dev_documents: Sequence[Document],
+    settings: Settings,
+    *,
+    seed: int,
+    device: str,
+    on_progress: Callable[[int, int], None] | None = None,
+    on_epoch: Callable[[Epoch], None] | None = None,
+    checkpoints: Checkpoints | None = None,
+) -> Outcome:
+    """Train `model` in place, and leave it on `device` with the weights of its best epoch.
+
+    `on_progress` gets the steps taken and the steps of all `max_epochs`. To resume, pass a model built as the first
+    one was; epochs that the checkpoint holds are in the outcome's history, but don't go to `on_epoch` again.
+    The network's settings are those that `model` was built with.
+    """
+    precision = resolve_precision(settings.train.precision, device)
+    model.to(usable_device(device))
+    gpus = [model.device] if model.device.type == "cuda" else []
+    if precision == "bf16" and torch.cuda.get_device_capability(model.device)[0] < 8:
+        card = torch.cuda.get_device_name(model.device)
+        raise InputError(f"train.precision=bf16 needs a card that has bf16, and {card} doesn't. Use fp16.")
+
+    corpus = tokenize(model.tokenizer, [document.sentences for document in _orderable(train_documents, "training")])
+    dev = shuffle_documents(model, _orderable(dev_documents, "validation"))
+    run = _Run(model, corpus, dev, settings, seed, precision, checkpoints)
+
+    with torch.random.fork_rng(devices=gpus):
+        run.start()
+        model.train()
+        try:
+            while True:
+                run.take_steps(on_progress)
+                epoch = run.validate()
+                if on_epoch is not None:
+                    on_epoch(epoch)
+                if schedule.should_stop(run.accuracies, settings.train):
+                    break
+                run.save()
+        finally:
+            model.eval()
+    run.optimizer.load_weights(run.best_weights)
+
+    left_out = len(train_documents) + len(dev_documents) - len(corpus) - len(dev.ids)
+    return Outcome(
+        history=tuple(run.progress.history),
+        best_epoch=schedule.best_epoch(run.accuracies),
+        steps=run.progress.step,
+        train_seconds=run.progress.seconds,
+        forward_path=model.forward_path,
+        shortened=int((corpus.joint_lengths() > model.capacity).sum()),
+        notes=_notes(run.progress, settings.train.batch_size, model.network.readout, left_out),
+    )
+
+
+def _orderable(documents: Sequence[Document], split: str) -> list[Document]:
+    kept = [document for document in documents if len(document.sentences) >= 2]
+    if not kept:
+        raise InputError(f"The {split} data has no document with two sentences or more.")
+    return kept
+
+
+class _Run:
+    """The state of one call of `train`."""
+
+    def __init__(
+        self,
+        model: OrderingModel,
+        corpus: TokenizedDocuments,
+        dev: ShuffledDocuments,
+        settings: Settings,
+        seed: int,
+        precision: str,
+        checkpoints: Checkpoints | None,
+    ) -> None:
+        self.model, self.corpus, self.dev, self.settings = model, corpus, dev, settings
+        self.seed, self.precision, self.checkpoints = seed, precision, checkpoints
+        self.epoch_size = examples_per_epoch(len(corpus), settings.augment)
+        self.epoch_steps = math.ceil(self.epoch_size / settings.train.batch_size)
+        self.total_steps = self.epoch_steps * settings.train.max_epochs
+        self.optimizer = Optimizer(model, corpus.tokens, settings.train, precision)
+        self.progress = Progress(micro_batch=settings.train.batch_size)
+        self.best_weights: dict[str, torch.Tensor] = {}
+        self.saved_at = time.monotonic()
+        self.fingerprint = self._fingerprint()
+        device = model.device
+        self.generator = (
+            torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+        )
+
+    def _fingerprint(self) -> str:
+        parts = (self.model.network, self.settings.augment, replace(self.settings.train, precision="auto"))
+        # As floats, because 100 and 100.0 are one setting.
+        values = [float(value) if isinstance(value, int) else value for part in parts for value in astuple(part)]
+        shapes = [tuple(weight.shape) for weight in self.model.parameters()]
+        described = (METHOD_VERSION, self.seed, self.precision, values, shapes, self.dev.shuffles)
+        digest = hashlib.sha256(repr(described).encode())
+        for array in (*vars(self.corpus).values(), *vars(self.dev.shown).values()):
+            digest.update(array.data)
+        return digest.hexdigest()
+
+    @property
+    def accuracies(self) -> list[float]:
+        return [epoch.dev["acc"] for epoch in self.progress.history]
+
+    def start(self) -> None:
+        """Seed dropout, and take up the checkpoint if there is one."""
+        # Not the seed itself, whose stream gave the perceptron its weights.
+        self.generator.manual_seed(random.Random(f"dropout {self.seed}").getrandbits(63))
+        state = self.checkpoints.resume if self.checkpoints else None
+        if state is None:
+            return
+        if state.fingerprint != self.fingerprint:
+            raise InputError("The checkpoint belongs to a run with another encoder, other settings, seed or data.")
+        self.progress = copy.deepcopy(state.progress)
+        self.best_weights = state.best_weights
+        self.optimizer.load_weights(state.weights)
+        self.optimizer.load_state(state.optimizer)
+        self.optimizer.micro_batch = state.progress.micro_batch
+        # An fp32 run may move between CPU and GPU, whose generators are of different kinds.
+        if self.model.device.type in state.random:
+            self.generator.set_state(state.random[self.model.device.type])
+
+    def take_steps(self, on_progress: Callable[[int, int], None] | None) -> None:
+        """Train to the end of the epoch under way."""
+        progress, batch_size = self.progress, self.settings.train.batch_size
+        epoch = len(progress.history) + 1
+        examples = EpochExamples(self.corpus, self.settings.augment, self.model.capacity, seed=self.seed, epoch=epoch)
+        last_step = epoch * self.epoch_steps
+        unread: list[torch.Tensor] = []
+        most_unread = 1 if self.model.device.type == "cpu" else _STEPS_PER_GPU_READ
+        while progress.step < last_step:
+            began = time.perf_counter()
+            start = progress.step % self.epoch_steps * batch_size
+            batch = [examples[index] for index in range(start, min(start + batch_size, len(examples)))]
+            rate = schedule.learning_rate(progress.step, self.total_steps, self.settings.train)
+            unread.append(self.optimizer.step(batch, rate))
+            progress.step += 1
+            progress.micro_batch = self.optimizer.micro_batch
+            progress.chance_sum += sum(math.lgamma(len(example.shown) + 1) for example in batch)
+
+            save_now = progress.step < last_step and self._save_is_due()
+            if save_now or progress.step == last_step or len(unread) >= most_unread:
+                self._add_losses(torch.stack(unread).tolist())
+                unread.clear()
+            progress.seconds += time.perf_counter() - began
+            if save_now:
+                self.save()
+            if on_progress is not None:
+                on_progress(progress.step, self.total_steps)
+
+    def _add_losses(self, losses: list[float]) -> None:
+        for step, loss in enumerate(losses, start=self.progress.step - len(losses) + 1):
+            if not math.isfinite(loss):
+                wider = ", or set train.precision to bf16 or fp32" if self.precision == "fp16" else ""
+                raise SentlabError(
+                    f"The loss became non-finite ({loss}) at step {step}. Lower train.learning_rate{wider}."
+                )
+            self.progress.loss_sum += loss
+
+    def validate(self) -> Epoch:
+        """Close the epoch: judge it, and keep its weights if they are the best."""
+        progress = self.progress
+        self.optimizer.publish()
+        metrics = evaluate_shuffled(self.model, self.dev, self.settings.evaluate).metrics
+        epoch = Epoch(
+            epoch=len(progress.history) + 1,
+            step=progress.step,
+            train_loss=progress.loss_sum / self.epoch_size,
+            learning_rate=schedule.learning_rate(progress.step - 1, self.total_steps, self.settings.train),
+            dev={name: value for name, value in metrics.items() if value is not None},
+            at_chance=progress.loss_sum >= _CHANCE_SHARE * progress.chance_sum,
+        )
+        progress.history.append(epoch)
+        progress.loss_sum = progress.chance_sum = 0.0
+        if schedule.best_epoch(self.accuracies) == epoch.epoch:
+            self.best_weights = self.optimizer.copy_weights()
+        return epoch
+
+    def _save_is_due(self) -> bool:
+        return self.checkpoints is not None and time.monotonic() - self.saved_at >= self.checkpoints.every_seconds
+
+    def save(self) -> None:
+        if self.checkpoints is None:
+            return
+        state = TrainingState(
+            fingerprint=self.fingerprint,
+            progress=copy.deepcopy(self.progress),
+            weights=self.optimizer.copy_weights(),
+            best_weights=self.best_weights,
+            optimizer=self.optimizer.copy_state(),
+            random={self.model.device.type: self.generator.get_state()},
+        )
+        self.checkpoints.save(state)
+        self.saved_at = time.monotonic()
+
+
+def _notes(progress: Progress, batch_size: int, readout: str, left_out: int) -> tuple[str, ...]:
+    notes = []
+    if left_out:
+        notes.append(f"Training and validation documents left out for having fewer than two sentences: {left_out}.")
+    if progress.micro_batch < batch_size:
+        notes.append(
+            f"The GPU ran out of memory, so each batch of {batch_size} documents "
+            f"was accumulated from micro-batches of {progress.micro_batch}."
+        )
+    if stuck := sum(epoch.at_chance for epoch in progress.history):
+        if not progress.history[-1].at_chance:
+            advice = "It then fell: the model did learn."
+        elif readout == "marker":
+            advice = "The marker readout starts on a long plateau: train for more epochs, or set network.readout=mean."
+        else:
+            advice = "Try more data or epochs, or another train.learning_rate; and check that documents are in order."
+        notes.append(f"The training loss stayed at chance in {stuck} of {len(progress.history)} epochs. {advice}")
+    return tuple(notes)
