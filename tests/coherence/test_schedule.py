@@ -1,0 +1,35 @@
+import pytest
+import torch
+from transformers import get_polynomial_decay_schedule_with_warmup
+
+from coherence.schedule import best_epoch, learning_rate, should_stop
+from coherence.settings import TrainSettings
+
+
+@pytest.mark.parametrize(("warmup", "warmup_steps", "power"), [(0.2, 10, 1), (0.1, 5, 2), (0, 0, 0.5), (1, 50, 1)])
+def test_the_rate_equals_that_of_transformers(warmup, warmup_steps, power):
+    settings = TrainSettings(learning_rate=0.1, warmup=warmup, schedule_power=power)
+    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=0.1)
+    reference = get_polynomial_decay_schedule_with_warmup(optimizer, warmup_steps, 50, lr_end=0, power=power)
+    for step in range(50):
+        assert learning_rate(step, 50, settings) == pytest.approx(0.1 * reference.lr_lambdas[0](step))
+
+
+@pytest.mark.parametrize(
+    "accuracies",
+    [
+        [50, 50, 50],
+        [50, 50.05, 50.09],  # gains under the minimum
+        [50.2, 40, 50.3, 40, 40],  # a gain of exactly the minimum
+        [50, 50.06, 50.12, 50.12, 50.12],  # small gains that add up
+        [10, 20, 30, 40, 50, 60],  # max_epochs
+    ],
+)
+def test_training_stops_at_the_last_of_these_epochs_and_no_sooner(accuracies):
+    settings = TrainSettings(max_epochs=6, patience=2, min_gain=1e-3)
+    stops = [should_stop(accuracies[:end], settings) for end in range(1, len(accuracies) + 1)]
+    assert stops == [False] * (len(accuracies) - 1) + [True]
+
+
+def test_the_best_epoch_is_the_first_with_the_highest_accuracy():
+    assert best_epoch([50, 50.01, 50.01, 20]) == 2

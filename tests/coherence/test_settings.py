@@ -1,0 +1,82 @@
+import subprocess
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import pydantic
+import pytest
+
+from coherence.settings import (
+    RECIPES,
+    AugmentSettings,
+    EvaluateSettings,
+    NetworkSettings,
+    Settings,
+    TrainSettings,
+    resolve_precision,
+)
+from corpora.errors import InputError
+
+
+def test_paper_holds_the_published_values():
+    paper = RECIPES["paper"]
+    assert asdict(paper.network) == {
+        "readout": "marker",
+        "hidden_size": 768,
+        "segment_embedding": True,
+        "max_tokens": 512,
+        "attention_dropout": None,
+    }
+    assert asdict(paper.train) == {
+        "max_epochs": 100,
+        "learning_rate": 2e-6,
+        "batch_size": 4,
+        "warmup": 0.2,
+        "schedule_power": 1,
+        "patience": 25,
+        "min_gain": 1e-3,
+        "clip": None,
+        "weight_decay": 0,
+        "precision": "auto",
+    }
+    assert asdict(paper.augment) == {"reshuffle": 100, "remove": 25}
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "value"),
+    [
+        (NetworkSettings, "readout", "max"),
+        (NetworkSettings, "max_tokens", 4),
+        (NetworkSettings, "attention_dropout", 1.0),
+        (TrainSettings, "learning_rate", 0),
+        (TrainSettings, "learning_rate", float("inf")),
+        (TrainSettings, "warmup", 20),
+        (TrainSettings, "batch_size", 2.5),
+        (TrainSettings, "clip", float("nan")),
+        (TrainSettings, "precision", "int8"),
+        (AugmentSettings, "remove", -1),
+        (AugmentSettings, "reshuffle", float("nan")),
+        (EvaluateSettings, "long_document", 0),
+    ],
+)
+def test_a_value_out_of_range_is_refused_by_name(kind, key, value):
+    with pytest.raises(ValueError, match=key):
+        kind(**{key: value})
+
+
+def test_pydantic_refuses_an_unknown_key():
+    with pytest.raises(pydantic.ValidationError, match="epochs"):
+        pydantic.TypeAdapter(Settings).validate_python({"train": {"epochs": 3}})
+
+
+def test_precision_follows_the_device():
+    assert resolve_precision("auto", "cpu") == "fp32"
+    assert resolve_precision("auto", "cuda:1") == "fp16"
+    assert resolve_precision("bf16", "cuda") == "bf16"
+    with pytest.raises(InputError, match="needs a GPU"):
+        resolve_precision("bf16", "cpu")
+
+
+def test_settings_import_no_heavy_library():
+    code = "import sys, coherence.settings; assert not {'torch', 'numpy', 'pydantic'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])

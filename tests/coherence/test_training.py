@@ -1,0 +1,222 @@
+import copy
+import math
+import random
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+import coherence
+from coherence.evaluation import evaluate
+from coherence.settings import AugmentSettings, Settings, TrainSettings
+from coherence.training import Checkpoints, DamagedCheckpoint, TrainingState, train
+from corpora.errors import InputError, SentlabError
+from corpora.values import Document
+from tests.tiny_encoders import PACKED_FAMILIES, learnable_documents
+
+FEW = learnable_documents(10, 0)
+DEV = learnable_documents(20, 1)
+
+
+def fit(model, documents=FEW, dev=DEV, *, seed=0, remove=0, on_epoch=None, on_progress=None, checkpoints=None, **rest):
+    settings = Settings(train=TrainSettings(**{"learning_rate": 3e-3, **rest}), augment=AugmentSettings(100, remove))
+    hooks = {"on_epoch": on_epoch, "on_progress": on_progress, "checkpoints": checkpoints}
+    return train(model, documents, dev, settings, seed=seed, device="cpu", **hooks)
+
+
+def judge(model, documents):
+    return evaluate(model, documents, Settings(), device="cpu")
+
+
+def assert_same_weights(actual, expected):
+    torch.testing.assert_close(actual, expected, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("family", [*PACKED_FAMILIES, "mpnet"])
+def test_each_architecture_learns_and_reloads(new_model, family, tmp_path):
+    model, test = new_model(family), learnable_documents(30, 2)
+    outcome = fit(model, learnable_documents(100, 0))
+    assert outcome.forward_path == ("stock" if family == "mpnet" else "packed")
+    assert outcome.notes == ()
+    model.save(tmp_path)
+    loaded = coherence.load(tmp_path)
+    assert_same_weights(loaded.state_dict(), model.state_dict())
+    assert judge(loaded, test).metrics == judge(model, test).metrics
+    assert judge(loaded, test).metrics["tau"] > 0.7
+    in_order = [loaded.order(document.sentences) == list(range(len(document.sentences))) for document in test]
+    assert sum(in_order) >= 12  # chance gives 2 of the 30
+
+
+def test_a_model_trained_on_randomly_ordered_documents_is_at_chance_and_says_so(new_model):
+    rng = random.Random(0)
+    documents = [Document(d.id, tuple(rng.sample(d.sentences, 3))) for d in learnable_documents(1300, 0)]
+    model = new_model()
+    outcome = fit(model, documents[:300], max_epochs=1, learning_rate=1e-3)
+    assert outcome.history[0].train_loss == pytest.approx(math.log(6), abs=0.05)
+    assert "stayed at chance" in outcome.notes[0]
+    metrics = judge(model, documents[300:]).metrics
+    assert metrics["tau"] == pytest.approx(0, abs=0.08)  # four standard errors
+    assert metrics["acc"] == pytest.approx(100 / 3, abs=4.2)
+
+
+def test_the_seed_alone_decides_the_result(new_model):
+    first, again, other = new_model(), new_model(), new_model()
+    state = torch.get_rng_state()
+    history = fit(first).history
+    assert torch.equal(state, torch.get_rng_state())
+    torch.rand(1)
+    assert fit(again).history == history
+    assert_same_weights(again.state_dict(), first.state_dict())
+    assert fit(other, seed=1).history != history
+
+
+def test_progress_and_epochs_are_reported_as_they_happen(new_model):
+    events = []
+    outcome = fit(new_model(), remove=50, warmup=0, on_progress=lambda *at: events.append(at), on_epoch=events.append)
+    first, second = outcome.history  # 25 examples an epoch make 7 steps
+    assert events == [*((n, 14) for n in range(1, 8)), first, *((n, 14) for n in range(8, 15)), second]
+    assert (first.epoch, first.step, second.epoch, outcome.steps) == (1, 7, 2, 14)
+    assert second.learning_rate == pytest.approx(3e-3 / 14)
+    assert None not in first.dev.values()
+
+
+def test_training_stops_early_and_keeps_the_best_weights(new_model):
+    model, weights = new_model(), []
+    backwards = [Document(document.id, document.sentences[::-1]) for document in DEV]  # so learning can't help
+    outcome = fit(
+        model,
+        dev=backwards,
+        max_epochs=20,
+        patience=2,
+        on_epoch=lambda _: weights.append(copy.deepcopy(model.state_dict())),
+    )
+    accuracies = [epoch.dev["acc"] for epoch in outcome.history]
+    assert len(accuracies) == outcome.best_epoch + 2 < 20
+    assert judge(model, backwards).metrics["acc"] == max(accuracies)
+    assert_same_weights(model.state_dict(), weights[outcome.best_epoch - 1])
+
+
+def test_only_the_embedding_rows_that_occur_are_trained_and_checkpointed(new_model):
+    model, states = new_model(), []
+    before = model.encoder.get_input_embeddings().weight.clone()
+    fit(model, dev=[Document("unseen tokens", ("Q", "Z"))], checkpoints=Checkpoints(math.inf, states.append))
+    seen = {token for document in FEW for text in document.sentences for token in model.tokenizer.encode(text)}
+    changed = (model.encoder.get_input_embeddings().weight != before).any(dim=1)
+    assert set(changed.nonzero().flatten().tolist()) == seen
+    assert len(states[0].weights["seen_rows"]) == len(seen)
+
+
+def test_documents_over_capacity_and_with_one_sentence_are_counted(new_model):
+    odd = [Document("many", ("the cat runs",) * 90), Document("long", ("a " * 300,) * 2), Document("one", ("a",))]
+    outcome = fit(new_model(), [*FEW, *odd], max_epochs=1)
+    assert (outcome.shortened, outcome.steps) == (2, 6)
+    assert "fewer than two sentences: 1" in outcome.notes[0]
+
+
+def test_a_split_with_nothing_to_order_is_refused(new_model):
+    with pytest.raises(InputError, match="training"):
+        fit(new_model(), [Document("one", ("a",))])
+    with pytest.raises(InputError, match="validation"):
+        fit(new_model(), dev=[])
+
+
+def test_a_non_finite_loss_fails_before_it_is_checkpointed(new_model):
+    states = []
+    with pytest.raises(SentlabError, match="loss became non-finite"):
+        fit(new_model(), learning_rate=1e30, checkpoints=Checkpoints(0, states.append))
+    assert all(math.isfinite(state.progress.loss_sum) for state in states)
+
+
+@pytest.mark.parametrize(("family", "weight_decay"), [("roberta", 0), ("mpnet", 0.1)])
+def test_resuming_from_any_checkpoint_gives_identical_results(new_model, tmp_path, family, weight_decay):
+    settings = {"max_epochs": 3, "batch_size": 8, "remove": 20, "weight_decay": weight_decay}
+    undisturbed, states = new_model(family), []
+    expected = fit(undisturbed, **settings)
+    fit(new_model(family), checkpoints=Checkpoints(0, states.append), **settings)
+    assert [state.progress.step for state in states] == list(range(1, 9))
+
+    for state in states:
+        replace(state, progress=replace(state.progress, seconds=1000.0)).write(tmp_path / "state")
+        model, epochs = new_model(family), []
+        checkpoints = Checkpoints(math.inf, lambda _: None, TrainingState.read(tmp_path / "state"))
+        outcome = fit(model, checkpoints=checkpoints, on_epoch=epochs.append, **settings)
+        assert replace(outcome, train_seconds=0) == replace(expected, train_seconds=0)
+        assert outcome.train_seconds > 1000
+        assert tuple(epochs) == expected.history[state.progress.step // 3 :]
+        assert_same_weights(model.state_dict(), undisturbed.state_dict())
+
+
+def test_a_best_epoch_before_the_checkpoint_is_still_the_one_kept(new_model):
+    hopeless = [Document("as is", ("a", "b")), Document("reversed", ("b", "a"))]  # one is right, whatever the model
+    undisturbed, resumed, states = new_model(), new_model(), []
+    fit(undisturbed, dev=hopeless, max_epochs=5, checkpoints=Checkpoints(math.inf, states.append))
+    assert [state.progress.step for state in states] == [5, 10, 15, 20]
+    outcome = fit(resumed, dev=hopeless, max_epochs=5, checkpoints=Checkpoints(math.inf, states.append, states[-1]))
+    assert outcome.best_epoch == 1
+    assert_same_weights(resumed.state_dict(), undisturbed.state_dict())
+
+
+@pytest.fixture(scope="module")
+def state(new_model):
+    states = []
+    fit(new_model(), checkpoints=Checkpoints(math.inf, states.append))
+    return states[0]
+
+
+@pytest.mark.parametrize("change", [{"seed": 1}, {"batch_size": 2}, {"documents": FEW[::-1]}])
+def test_a_checkpoint_of_another_run_is_refused(new_model, state, change):
+    with pytest.raises(InputError, match="checkpoint belongs"):
+        fit(new_model(), checkpoints=Checkpoints(math.inf, lambda _: None, state), **change)
+
+
+def test_a_damaged_checkpoint_is_recognised(state, tmp_path):
+    file = tmp_path / "state"
+    state.write(file)
+    whole = file.read_bytes()
+    flipped = bytearray(whole)
+    flipped[whole.index(state.weights["seen_rows"].numpy().tobytes())] ^= 1
+    for content in (b"", b"text", whole[: len(whole) // 2], whole[:-1], flipped):
+        file.write_bytes(content)
+        with pytest.raises(DamagedCheckpoint):
+            TrainingState.read(file)
+    torch.save({"format": 0}, file)
+    with pytest.raises(DamagedCheckpoint, match="format 0"):
+        TrainingState.read(file)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_disk_is_reported_as_one(state):
+    with pytest.raises(OSError, match="No space"):
+        state.write("/dev/full")
+
+
+def limit_memory(model, documents):
+    """Fail a larger training batch at the end of its backward pass, when most gradients have been written."""
+
+    def fail(gradient):
+        raise torch.OutOfMemoryError
+
+    def watch(module, inputs, output):
+        if model.training and sizes[-1] > documents:
+            output.register_hook(fail)
+
+    sizes = []
+    model.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0].token_counts)))
+    model.encoder.embeddings.LayerNorm.register_forward_hook(watch)
+
+
+def test_out_of_memory_leads_to_micro_batches_with_the_same_result(new_model):
+    roomy, tight = new_model(dropout=0.0), new_model(dropout=0.0)
+    limit_memory(tight, 2)
+    expected, outcome = fit(roomy, batch_size=7, clip=None), fit(tight, batch_size=7, clip=None)
+    assert "batch of 7 documents was accumulated from micro-batches of 2" in outcome.notes[0]
+    assert [e.train_loss for e in outcome.history] == pytest.approx([e.train_loss for e in expected.history], rel=1e-5)
+    torch.testing.assert_close(tight.perceptron[0].weight, roomy.perceptron[0].weight, atol=1e-4, rtol=0)
+
+
+def test_out_of_memory_on_one_document_says_what_to_change(new_model):
+    model = new_model()
+    limit_memory(model, 0)
+    with pytest.raises(SentlabError, match="max_tokens"):
+        fit(model)
