@@ -1,5 +1,6 @@
 """The rows and cells that every form is parsed into, before they are understood as documents or pairs."""
 
+import math
 import reprlib
 import unicodedata
 from collections import Counter
@@ -68,9 +69,9 @@ class Table:
     def scalar(self, row: Row, column: int) -> str:
         """An id or a label as text, however the form stores it."""
         value = row.cell(column)
-        if isinstance(value, float) and value.is_integer():
-            # pandas stores a column of whole numbers as floats once one is missing.
-            return str(int(value))
+        # pandas stores a missing number as NaN, and the whole numbers beside it as floats.
+        if isinstance(value, float) and (math.isnan(value) or value.is_integer()):
+            return "" if math.isnan(value) else str(int(value))
         if isinstance(value, list | dict):
             raise self.error(row, f"expected a single value, found {reprlib.repr(value)}.")
         return "" if value is None or value is ABSENT else normalise(str(value))

@@ -79,15 +79,16 @@ def parse_without_header(path: Path, text: str) -> Table | None:
 def count_titles(rows: Sequence[Row]) -> int:
     """How many rows at the top of a file with no header are a title rather than one-sentence documents.
 
-    A title's rows have one cell and don't end as a sentence does, and a blank row sets them off.
+    A title's rows have one cell. They start with "# ", or don't end as a sentence does and have a blank row below.
     """
+    titles = 0
     for count, (row, following) in enumerate(pairwise(rows[:_TITLE_ROWS]), 1):
         cells = [text for cell in row.cells if (text := str(cell).strip())]
-        if len(cells) != 1 or cells[0].endswith(_SENTENCE_END):
+        if len(cells) != 1 or (cells[0].endswith(_SENTENCE_END) and not cells[0].startswith("# ")):
             break
-        if following.line > row.line + 1:
-            return count
-    return 0
+        if cells[0].startswith("# ") or following.line > row.line + 1:
+            titles = count
+    return titles
 
 
 def _form(delimiter: str) -> str:

@@ -10,7 +10,7 @@ from corpora.table import Row, Table, error_at
 
 _EOS = re.compile("<eos>", re.IGNORECASE)
 # SIND was saved as two CSV cells, all sentences but the last and then the last, and lost the tab between them.
-_TWO_CELLS = re.compile(r'("(?:[^"]|"")*<eos> *")\s*((?!.*<eos>).*)')
+_TWO_CELLS = re.compile(r'("(?:[^"]|"")*<eos>\s*")\s*((?!.*<eos>).*)')
 
 
 def parse(path: Path, text: str) -> Table | None:
@@ -40,8 +40,10 @@ def _unquote(line: str) -> str | None:
     readings = [(" <eos> ", _EOS.split(line)), ("", [line])]
     if match := _TWO_CELLS.fullmatch(line):
         readings.append(("", list(match.groups())))
+    plain = []
     for joint, cells in readings:
         cells = [cell.strip() for cell in cells]
         if all('"' not in cell or QUOTED.fullmatch(cell) for cell in cells):
-            return joint.join(cell[1:-1].replace('""', '"') if '"' in cell else cell for cell in cells)
-    return None
+            plain.append(joint.join(cell[1:-1].replace('""', '"') if '"' in cell else cell for cell in cells))
+    # Two quotes before the last sentence are one doubled quote, or the seam of two cells: its quotes must pair up.
+    return min(plain, key=lambda text: _EOS.split(text)[-1].count('"') % 2, default=None)

@@ -16,8 +16,9 @@ _ONE_A_LINE = "JSON Lines has one whole object or list of sentences on each line
 def parse(path: Path, text: str) -> Table | None:
     lines = text.rstrip().split("\n")
     filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
-    # The last line counts too, so that JSON below a title or a damaged start is not taken for CSV.
-    if not (_OPENING.match(filled[0][1]) or (_OPENING.match(filled[-1][1]) and filled[-1][1][-1] in "}]")):
+    # Later lines count too, so that JSON below a title or a damaged start is not taken for CSV.
+    later = any(_OPENING.match(line) and line.rstrip().endswith(("}", "]")) for _, line in filled[1:5])
+    if not (_OPENING.match(filled[0][1]) or later):
         return None
     records = [(number, _record(path, number, line)) for number, line in filled]
     skipped = +Counter({"blank row": len(lines) - len(filled)})
@@ -40,8 +41,7 @@ def parse(path: Path, text: str) -> Table | None:
 
 def _record(path: Path, number: int, line: str) -> dict[str, object] | list[object]:
     try:
-        # NaN is what Python writes for a value that pandas lacks.
-        record = json.loads(line, object_pairs_hook=_without_repeats, parse_constant=lambda _: None)
+        record = json.loads(line, object_pairs_hook=_without_repeats)
         # An escape may name half a character, which no tokenizer accepts.
         if "\\u" in line:
             json.dumps(record, ensure_ascii=False).encode()

@@ -4,7 +4,6 @@ The csv module has to be told which of the two a file has, and merges rows witho
 """
 
 import re
-from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,7 +23,8 @@ def split_records(path: Path, text: str, delimiter: str) -> list[Record]:
     if '"' not in text:
         return bare
     records = scan(text, delimiter)
-    merged = next((record for record in records if _merges_rows(record, bare, delimiter)), None)
+    width = next((len(cells) for _, cells in records if len(cells) > 1), 1)
+    merged = next((record for record in records if _merges_rows(record, bare, delimiter, width)), None)
     if not _has_csv_quoting(records, bare, delimiter, merged):
         return bare
     if merged:
@@ -47,13 +47,19 @@ def scan(text: str, delimiter: str) -> list[Record]:
     return records
 
 
-def _merges_rows(record: Record, bare: list[Record], delimiter: str) -> bool:
+def _merges_rows(record: Record, bare: list[Record], delimiter: str, width: int) -> bool:
     """Whether a cell of several lines is really whole rows, between one unclosed quote and another."""
     spanning = [cell for cell in record.cells if "\n" in cell]
-    if not any(re.search(rf"\t|{delimiter}[^ \n]", cell) for cell in spanning if delimiter in cell):
+    inside = sum(cell.count(delimiter) for cell in spanning)
+    if not inside or delimiter == "\t":
+        return inside > 0
+    if all(map(QUOTED.fullmatch, record.cells)) or any('""' in cell for cell in spanning):
+        return False
+    # Commas and semicolons are punctuation too, so they must be a row's worth, with no space after them.
+    if inside < width - 1 or any(re.search(rf"{delimiter}\s", cell) for cell in spanning):
         return False
     lines = bare[record.line - 1 : record.line + sum(cell.count("\n") for cell in spanning)]
-    return delimiter == "\t" or len({len(cells) for _, cells in lines if len(cells) > 1}) == 1
+    return {len(cells) for _, cells in lines if "".join(cells).strip()} == {width}
 
 
 def _has_csv_quoting(records: list[Record], bare: list[Record], delimiter: str, merged: Record | None) -> bool:
@@ -70,7 +76,7 @@ def _has_csv_quoting(records: list[Record], bare: list[Record], delimiter: str, 
 
 
 def _is_regular(records: list[Record]) -> bool:
-    return len(Counter(len(cells) for _, cells in records if len(cells) > 1)) == 1
+    return len({len(cells) for _, cells in records if len(cells) > 1}) == 1
 
 
 def _unquote(path: Path, line: int, cell: str) -> str:

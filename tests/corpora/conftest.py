@@ -1,0 +1,29 @@
+import pytest
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Writes text or bytes, exactly as given, to a file whose name tells nothing of its form."""
+
+    def write(content):
+        path = tmp_path / "my data"
+        # Overwriting makes some file systems flush to disk, which would slow the round trips.
+        path.unlink(missing_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def parquet():
+    """The bytes of a Parquet file that holds these records."""
+    import pyarrow
+    import pyarrow.parquet
+
+    def parquet(records):
+        sink = pyarrow.BufferOutputStream()
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), sink)
+        return sink.getvalue().to_pybytes()
+
+    return parquet

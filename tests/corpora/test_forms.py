@@ -1,0 +1,144 @@
+import csv
+import gzip
+import io
+import json
+import random
+import subprocess
+import sys
+import unicodedata
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+
+import corpora
+from corpora import Document, InputError, Pair, read_documents, read_pairs
+
+WORDS = ["the", "niño", "¿qué?", "NA", "null", "a,", "b;", "1,5", '"so"', '5"', "“así”", "it's", "€3", "[x]", "\\", "1"]
+SAVINGS = {
+    "utf-8": lambda text: text.encode(),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "windows-1252": lambda text: text.encode("cp1252"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "decomposed": lambda text: unicodedata.normalize("NFD", text).encode(),
+    "empty rows": lambda text: ("\n" + text.replace("\n", "\n \n")).encode(),
+}
+
+
+def sentence(rng):
+    return " ".join(rng.choices(WORDS, k=rng.randint(2, 7))) + "."
+
+
+def spaced(rng, text):
+    return rng.choice(["", " ", "\u00a0"]) + text.replace(" ", rng.choice([" ", "  ", "\n"]), 1) + rng.choice(["", " "])
+
+
+def delimited(rng, rows, delimiter):
+    out = io.StringIO()
+    quoting = rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+    csv.writer(out, delimiter=delimiter, quoting=quoting, lineterminator="\n").writerows(rows)
+    return out.getvalue()
+
+
+def json_lines(records):
+    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+def test_random_documents_survive_every_form(write, parquet, saving):
+    rng = random.Random(saving)
+    for _ in range(20):
+        lists = [[sentence(rng) for _ in range(rng.randint(2, 6))] for _ in range(rng.randint(1, 8))]
+        documents = tuple(Document(str(number), tuple(texts)) for number, texts in enumerate(lists, 1))
+        header = [f"sentence{number}" for number in range(1, 7)]
+        for text in (
+            "".join(" <eos> ".join(texts) + "\n" for texts in lists),
+            delimited(rng, lists, "\t"),
+            delimited(rng, [header, *([spaced(rng, text) for text in texts] for texts in lists)], rng.choice(",;")),
+            json_lines(lists),
+            json_lines(map(asdict, documents)),
+        ):
+            assert read_documents(write(SAVINGS[saving](text))).items == documents, text
+    assert read_documents(write(parquet(list(map(asdict, documents))))).items == documents
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+def test_random_pairs_survive_every_form(write, parquet, saving):
+    rng = random.Random(saving)
+    for _ in range(20):
+        count = rng.randint(1, 8)
+        pairs = tuple(Pair(f"p{number}", sentence(rng), sentence(rng), rng.randint(0, 1)) for number in range(count))
+        rows = [[pair.id, pair.text1, pair.text2, pair.label] for pair in pairs]
+        untidy = [[name, spaced(rng, text1), spaced(rng, text2), label] for name, text1, text2, label in rows]
+        for text in (
+            delimited(rng, rows, rng.choice(",;\t")),
+            delimited(rng, [["id", "text1", "text2", "label"], *untidy], rng.choice(",;\t")),
+            json_lines(map(asdict, pairs)),
+        ):
+            assert read_pairs(write(SAVINGS[saving](text))).items == pairs, text
+    assert read_pairs(write(parquet(list(map(asdict, pairs))))).items == pairs
+
+
+@pytest.mark.parametrize("read", [read_documents, read_pairs])
+def test_random_damage_never_gives_another_exception(write, read):
+    rng = random.Random(0)
+    pieces = ["text1", "text2", "label", "id", "A b.", "1", "0", '{"text1":', '["a"]', "<eos>", *',,;\t\t\n\n""}] ']
+    for _ in range(400):
+        try:
+            assert read(write("".join(rng.choices(pieces, k=rng.randint(1, 14))))).items
+        except InputError as error:
+            assert "my data" in str(error)
+
+
+@pytest.mark.parametrize("name", ["Zoë Tüsé-Miçnönö", "糠愧夸眷", "\x01\x02 ###"])
+def test_odd_text_in_utf8_is_not_taken_for_another_encoding(write, name):
+    sentences = (name, *["The shop opened early in the morning."] * 12)
+    assert read_documents(write(" <eos> ".join(sentences))).items[0].sentences == sentences
+
+
+def test_only_line_feeds_and_returns_end_a_line_and_no_bom_survives(write):
+    corpus = read_documents(write("\ufeffOne\u2028two. <eos> \ufeffThree\x0cfour.\n\ufeffFive. <eos> Six.\n"))
+    assert [document.sentences for document in corpus.items] == [("One two.", "Three four."), ("Five.", "Six.")]
+
+
+@pytest.mark.parametrize("read", [read_documents, read_pairs])
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("\ufeff \r\n", "is empty"),
+        ("id,text1,text2\n", "empty but for its header"),
+        ("It rained, so we stayed in.\nLater, 1,000 birds came; we watched.\n", "plain text"),
+        ('\t"Well," he said.\n\t“Fine,” she said.\n', "plain text"),
+        ('<?xml version="1.0"?>\n<a>\tb,c</a>', "XML"),
+        ("<docs>\n<doc>a,b</doc>\n</docs>\n", "XML"),
+        (gzip.compress(b"A. <eos> B."), "gzip"),
+        (b"PK\x03\x04rest", "xlsx"),
+        (b"PAR1 cut short", "damaged Parquet"),
+        ("A. <eos> B.".encode("utf-16-le"), "line 1: holds a NUL"),
+        (b"A\x81. <eos> B.", "not text in UTF-8"),
+        ('[{"sentences": ["A."]}]', "JSON array"),
+        ('["A."]\n["B.",\n', "line 2: invalid JSON"),
+        ('Title\n["A.","B."]\n', "line 1: invalid JSON"),
+        ('{"id": 1, "id": 2}', "'id' occurs twice"),
+        ('["\\ud800"]', "surrogate"),
+        pytest.param("[" * 100_000, "line 1: ", id="deep nesting"),
+    ],
+)
+def test_other_forms_are_refused_not_misread(write, read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(write(content))
+
+
+def test_a_missing_file_or_a_folder_is_named(tmp_path):
+    with pytest.raises(InputError, match="gone: no such file"):
+        read_pairs(str(tmp_path / "gone"))
+    with pytest.raises(InputError, match="is a folder"):
+        read_documents(tmp_path)
+
+
+def test_importing_needs_only_the_standard_library():
+    root = Path(corpora.__file__).parents[1]
+    subprocess.run([sys.executable, "-S", "-c", "import corpora, corpora.splits"], cwd=root, check=True)
