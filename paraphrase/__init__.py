@@ -1,1 +1,20 @@
-"""Paraphrase identification with pretrained models and translation (Girrbach, 2022)."""
+"""Paraphrase identification with pretrained models and translation (Girrbach, 2022).
+
+`load` and what it returns are public. The submodules are not.
+"""
+
+from os import PathLike
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from paraphrase.identifier import Identifier
+
+__all__ = ["load"]
+
+
+def load(path: str | PathLike[str], *, device: str = "cpu") -> "Identifier":
+    """Opens the folder of a saved model. Its pretrained models are loaded on `device` at the first prediction."""
+    from paraphrase.identifier import Identifier
+    from paraphrase.saved import read_model
+
+    return Identifier(read_model(path), device)

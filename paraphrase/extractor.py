@@ -116,10 +116,12 @@ def _with_prefix(translator: Pretrained, settings: TranslationSettings) -> Trans
 
 
 def _read_json(model: Pretrained, file: str) -> dict[str, Any]:
-    from huggingface_hub import hf_hub_download
-
     try:
-        path = Path(model.name, file) if model.folder else hf_hub_download(model.name, file, revision=model.revision)
+        if model.folder:
+            return dict(json.loads(Path(model.name, file).read_bytes()))
+        from huggingface_hub import hf_hub_download
+
+        path = hf_hub_download(model.name, file, revision=model.revision)
         return dict(json.loads(Path(path).read_bytes()))
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {file} of the translator {model.name}: {error}") from error

@@ -1,6 +1,7 @@
 """Translation to English with a Marian or a prompted T5 model, a sentence at a time."""
 
 import re
+import warnings
 from collections.abc import Sequence
 
 import sentencex
@@ -22,7 +23,9 @@ class Translator:
         assert settings.prefix is not None, "resolve_extractor decides the prefix"
         self._settings = settings
         self._prefix = settings.prefix
-        self._tokenizer = AutoTokenizer.from_pretrained(pretrained.name, **pretrained.load_arguments)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Recommended: pip install sacremoses")  # for a normaliser it never calls
+            self._tokenizer = AutoTokenizer.from_pretrained(pretrained.name, **pretrained.load_arguments)
         model = AutoModelForSeq2SeqLM.from_pretrained(pretrained.name, dtype=torch.float32, **pretrained.load_arguments)
         self._model = model.to(device).eval()
         self._positions = getattr(model.config, "max_position_embeddings", None) or _T5_POSITIONS

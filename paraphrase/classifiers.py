@@ -1,0 +1,49 @@
+"""Fitted classifiers as plain arrays, so that a saved one needs neither pickle nor a version of scikit-learn."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from paraphrase.systems import ClassifierKind
+
+
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    """`arrays` holds, for
+
+    - "logistic" and "mlp": `weights.N` (inputs, outputs) and `bias.N` (outputs,) for each layer N;
+    - "forest": the nodes of all trees in `left`, `right` (-1 at a leaf), `feature`, `threshold` and `probability`,
+      each (nodes,), and each tree's first node in `roots`.
+    """
+
+    kind: ClassifierKind
+    arrays: dict[str, np.ndarray]
+
+    def probabilities(self, matrix: np.ndarray) -> np.ndarray:
+        """matrix: (pairs, features). Returns the probability of a paraphrase, (pairs,)."""
+        if len(matrix) == 0:
+            return np.empty(0)
+        return self._vote(matrix) if self.kind == "forest" else self._forward(matrix)
+
+    def _forward(self, matrix: np.ndarray) -> np.ndarray:
+        for layer in range(len(self.arrays) // 2):
+            inputs = np.maximum(matrix, 0) if layer else matrix
+            matrix = inputs @ self.arrays[f"weights.{layer}"] + self.arrays[f"bias.{layer}"]
+        return np.exp(-np.logaddexp(0, -matrix[:, 0].astype(np.float64)))  # a sigmoid that can't overflow
+
+    def _vote(self, matrix: np.ndarray) -> np.ndarray:
+        left, right, feature, threshold = (self.arrays[name] for name in ("left", "right", "feature", "threshold"))
+        total = np.zeros(len(matrix))
+        for root in self.arrays["roots"]:
+            nodes = np.full(len(matrix), root)
+            # A child comes after its parent, so every walk ends.
+            while len(rows := np.flatnonzero((left[nodes] > nodes) & (right[nodes] > nodes))):
+                at = nodes[rows]
+                nodes[rows] = np.where(matrix[rows, feature[at]] <= threshold[at], left[at], right[at])
+            total += self.arrays["probability"][nodes]
+        return total / len(self.arrays["roots"])
+
+
+def decide(probabilities: np.ndarray) -> np.ndarray:
+    """Labels. An even vote gives 0, as in scikit-learn."""
+    return (probabilities > 0.5).astype(int)

@@ -1,0 +1,39 @@
+"""A saved model at work on raw pairs, in this process."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+
+from corpora.errors import InputError
+from corpora.table import normalise
+from corpora.values import Pair
+from paraphrase.features import InProcess, extract
+from paraphrase.saved import Prediction, SavedModel
+
+
+class Identifier:
+    """What `paraphrase.load` returns."""
+
+    def __init__(self, model: SavedModel, device: str) -> None:
+        self._model = model
+        self._source = InProcess(device)
+
+    @property
+    def system(self) -> str:
+        """The system's name, such as "ensemble-forest"."""
+        return self._model.system
+
+    def predict(self, pairs: Iterable[Pair | Sequence[str]]) -> list[Prediction]:
+        """A `label` and a `probability` for each pair, in order. Warns of trimmed texts and suspect translations."""
+        cleaned = [_as_pair(item, index) for index, item in enumerate(pairs)]
+        features = extract(cleaned, self._model.extractor, self._source)
+        for note in features.notes:
+            warnings.warn(note, stacklevel=2)
+        return self._model.classify(features)
+
+
+def _as_pair(item: Pair | Sequence[str], index: int) -> Pair:
+    """Cleans the texts as the readers do, so that a pair scores the same from Python as from a file."""
+    match (item.text1, item.text2) if isinstance(item, Pair) else item:
+        case (str(first), str(second)):
+            return Pair(str(index), normalise(first), normalise(second))
+    raise InputError(f"predict takes pairs of texts, such as [('uno', 'dos')], but item {index} is {item!r:.80}.")

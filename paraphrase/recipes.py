@@ -1,0 +1,20 @@
+"""Named defaults for a spec's systems and pretrained models."""
+
+from dataclasses import dataclass
+
+from paraphrase.settings import PretrainedNames
+from paraphrase.systems import SYSTEMS
+
+
+@dataclass(frozen=True)
+class Recipe:
+    systems: tuple[str, ...]
+    pretrained: PretrainedNames
+
+
+RECIPES = {
+    "paper": Recipe(tuple(SYSTEMS), PretrainedNames()),
+    "fast": Recipe(
+        ("es-cosine",), PretrainedNames(source_encoder="sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2")
+    ),
+}

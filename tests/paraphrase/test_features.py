@@ -1,0 +1,92 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from sentence_transformers import SentenceTransformer
+from sklearn.metrics.pairwise import paired_cosine_distances
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+from corpora.errors import InputError
+from corpora.values import Pair
+from paraphrase.extractor import ROLE_OF, resolve_extractor
+from paraphrase.features import InProcess, extract
+from paraphrase.settings import EvaluationSettings, PretrainedNames, TranslationSettings
+from paraphrase.steps import load_model
+from paraphrase.systems import SYSTEMS, identity
+from tests.tiny_paraphrase import WORDS, make_pairs
+
+PAIRS = make_pairs(9) * 2
+ENGLISH = TranslationSettings(source_language="en")
+
+
+def test_features_equal_those_of_stock_models_run_on_every_row(names, extractor):
+    values = extract(PAIRS, extractor, InProcess()).values
+    source = [[pair.text1 for pair in PAIRS], [pair.text2 for pair in PAIRS]]
+    translate = load_model(extractor.steps[1], "cpu")
+    english = [[translate([(text,)])[0].value for text in side] for side in source]
+    for language, name, sides in (
+        ("source", names.source_encoder, source),
+        ("english", names.english_encoder, english),
+    ):
+        first, second = map(SentenceTransformer(name, device="cpu").encode, sides)
+        np.testing.assert_allclose(values[f"{language}_concat"], np.hstack([first, second]), atol=1e-5)
+        cosines = 1 - paired_cosine_distances(first, second)
+        np.testing.assert_allclose(values[f"{language}_cosine"][:, 0], cosines, atol=1e-5)
+    tokens = AutoTokenizer.from_pretrained(names.cross_encoder)(*english, padding=True, return_tensors="pt")
+    logits = AutoModelForSequenceClassification.from_pretrained(names.cross_encoder)(**tokens).logits
+    np.testing.assert_allclose(values["cross_encoder"], torch.sigmoid(logits).detach(), atol=1e-5)
+
+
+def test_each_distinct_input_is_asked_for_once(extractor):
+    models = InProcess()
+
+    def source(step, inputs):
+        assert len(inputs) == len(set(inputs))
+        return models(step, inputs)
+
+    assert extract(PAIRS, extractor, source).counts[0].inputs == 12
+
+
+def test_only_the_models_that_features_need_are_looked_up(names):
+    only_source = PretrainedNames(source_encoder=names.source_encoder)
+    assert list(resolve_extractor(["source_cosine"], only_source, TranslationSettings()).pretrained) == [
+        "source_encoder"
+    ]
+    assert "translator" not in resolve_extractor(ROLE_OF, names, ENGLISH).pretrained
+
+
+def test_inputs_longer_than_an_encoder_reads_are_counted(names):
+    pairs = [Pair("1", " ".join(WORDS * 3), "el gato"), Pair("2", "", "el gato")]
+    features = extract(pairs, resolve_extractor(["english_cosine", "cross_encoder"], names, ENGLISH), InProcess())
+    assert [(count.trimmed, count.inputs) for count in features.counts] == [(1, 3), (1, 2)]
+    assert "1 of 3 distinct inputs were longer" in features.notes[0]
+
+
+def test_an_encoder_without_a_head_is_refused_as_cross_encoder(names):
+    wrong = names.model_copy(update={"cross_encoder": names.english_encoder})
+    with pytest.raises(InputError, match="not a cross-encoder"):
+        extract(PAIRS, resolve_extractor(["cross_encoder"], wrong, ENGLISH), InProcess())
+
+
+def test_a_systems_identity_holds_only_what_decides_its_result(names, extractor):
+    other = resolve_extractor(ROLE_OF, names, TranslationSettings(beams=2))
+    lenient = resolve_extractor(ROLE_OF, names, TranslationSettings(max_suspect_rate=0.5))
+
+    def of(system, extractor):
+        return identity(SYSTEMS[system], extractor, EvaluationSettings())
+
+    assert of("es-cosine", extractor) == of("es-cosine", other)
+    assert of("en-cosine", lenient) == of("en-cosine", extractor) != of("en-cosine", other)
+    assert names.translator not in str(of("en-cosine", extractor))
+
+
+def test_what_a_spec_needs_imports_nothing_heavy():
+    code = (
+        "import sys, paraphrase, paraphrase.recipes, paraphrase.labels;"
+        "assert not {'torch', 'sklearn', 'numpy', 'transformers', 'ray'} & set(sys.modules);"
+        "import jobs.features.stage, paraphrase.saved;"
+        "assert not {'torch', 'sklearn', 'transformers', 'ray'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

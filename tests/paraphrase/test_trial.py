@@ -1,0 +1,157 @@
+import io
+import json
+from dataclasses import asdict, replace
+
+import numpy as np
+import pytest
+from sklearn import metrics, model_selection
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPClassifier
+
+from corpora.errors import InputError
+from corpora.values import Pair
+from paraphrase import trial
+from paraphrase.cross_validation import Overlap, sentence_overlap
+from paraphrase.features import Features
+from paraphrase.figures import curve_figure, density_figure
+from paraphrase.fitting import fit_classifier
+from paraphrase.labels import check_labels
+from paraphrase.learning_curve import curve_split
+from paraphrase.metrics import measure
+from paraphrase.settings import EvaluationSettings
+from paraphrase.systems import SCORES, SYSTEMS
+from paraphrase.trial import run_trial
+from tests.tiny_paraphrase import make_pairs
+
+PAIRS = make_pairs(150)
+LABELS = np.array([pair.label for pair in PAIRS])
+MATRIX = np.clip(np.random.default_rng(0).normal(0.3 + 0.35 * LABELS[:, None], 0.2, (150, 3)), 0, 1).astype(np.float32)
+FEATURES = Features({name: MATRIX[:, [column]] for column, name in enumerate(SCORES)}, ())
+SETTINGS = EvaluationSettings(curve_step=50)
+ENSEMBLE = SYSTEMS["ensemble-logreg"]
+
+
+@pytest.mark.parametrize("probabilities", [MATRIX[:, 0], np.zeros(150), np.ones(150)])
+@pytest.mark.parametrize("labels", [LABELS, np.zeros(150, int)])
+def test_metrics_equal_scikit_learns(labels, probabilities):
+    predicted = probabilities > 0.5
+    precision, recall, f1, _ = metrics.precision_recall_fscore_support(
+        labels, predicted, average="binary", zero_division=0
+    )
+    expected = {"f1": f1, "accuracy": metrics.accuracy_score(labels, predicted), "precision": precision}
+    assert asdict(measure(labels, probabilities)) == pytest.approx(expected | {"recall": recall})
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("kind", "stock"),
+    [
+        ("logistic", LogisticRegression()),
+        ("forest", RandomForestClassifier(random_state=3)),
+        ("mlp", MLPClassifier(hidden_layer_sizes=(128, 128), batch_size=32, random_state=3)),
+    ],
+)
+def test_classifiers_equal_scikit_learns_with_the_papers_settings(kind, stock):
+    classifier, _ = fit_classifier(kind, MATRIX[:64], LABELS[:64], seed=3)
+    expected = stock.fit(MATRIX[:64], LABELS[:64]).predict_proba(MATRIX)[:, 1]
+    np.testing.assert_allclose(classifier.probabilities(MATRIX), expected, atol=1e-4)
+
+
+def test_a_trial_equals_scikit_learns_cross_validation():
+    evaluation, classifier = run_trial(ENSEMBLE, PAIRS, FEATURES, 5, SETTINGS)
+    folds, matrix = model_selection.StratifiedKFold(10, shuffle=True, random_state=5), MATRIX.astype(float)
+    names = ["f1", "accuracy", "precision", "recall"]
+    stock = model_selection.cross_validate(
+        LogisticRegression(), matrix, LABELS, cv=folds, scoring=names, return_estimator=True
+    )
+    assert asdict(evaluation.cv.medians) == pytest.approx({name: np.median(stock[f"test_{name}"]) for name in names})
+    weights = np.median([model.coef_[0] for model in stock["estimator"]], axis=0)
+    assert evaluation.weights == pytest.approx(dict(zip(SCORES, weights, strict=True)))
+    held_out = model_selection.cross_val_predict(LogisticRegression(), matrix, LABELS, cv=folds, method="predict_proba")
+    np.testing.assert_allclose(evaluation.cv.probabilities, held_out[:, 1])
+    refitted = LogisticRegression().fit(matrix, LABELS).predict_proba(matrix)[:, 1]
+    np.testing.assert_allclose(classifier.probabilities(MATRIX), refitted)
+
+
+def test_no_classifier_is_scored_on_a_pair_that_it_was_fitted_on(monkeypatch):
+    fitted, scored, progress = [], [], []
+
+    class Spy:
+        kind = "forest"
+
+        def probabilities(self, matrix):
+            scored.append(set(matrix[:, 0]))
+            return np.zeros(len(matrix))
+
+    def fit(kind, matrix, labels, seed):
+        fitted.append(set(matrix[:, 0]))
+        return Spy(), True
+
+    monkeypatch.setattr(trial, "fit_classifier", fit)
+    rows = Features({"source_concat": np.arange(150, dtype=np.float32)[:, None]}, ())
+    run_trial(SYSTEMS["es-concat-mlp"], PAIRS, rows, 0, SETTINGS, lambda *done: progress.append(done))
+    assert all(not train & held_out for train, held_out in zip(fitted[:-1], scored, strict=True))
+    assert set().union(*scored[:10]) == set().union(*scored[10:20]) == fitted[-1] == set(range(150))
+    assert progress == [(done, 24) for done in range(1, 25)]
+
+
+def test_grouped_folds_share_no_first_sentence_and_random_folds_do():
+    evaluation, _ = run_trial(ENSEMBLE, PAIRS, FEATURES, 0, SETTINGS)
+    assert len(set(zip((pair.text1 for pair in PAIRS), evaluation.grouped.fold_of, strict=True))) == 50
+    assert evaluation.grouped.overlap.first == 0 and evaluation.cv.overlap.first > 0.9
+
+
+def test_overlap_on_a_worked_example():
+    pairs = [Pair("", *texts) for texts in ("ab", "ac", "ba", "db", "de")]
+    assert sentence_overlap(pairs, [([0], [1, 2, 3, 4])]) == Overlap(first=0.25, either=0.75, both=0.25)
+
+
+def test_too_few_first_sentences_give_a_note_instead_of_grouped_folds():
+    pairs = [replace(pair, text1=str(row % 4)) for row, pair in enumerate(PAIRS)]
+    evaluation, _ = run_trial(ENSEMBLE, pairs, FEATURES, 0, EvaluationSettings(curve_step=None))
+    assert evaluation.grouped is None and evaluation.curve is None
+    assert "fewer distinct first sentences (4) than folds (10)" in evaluation.notes[0]
+
+
+def test_the_curve_has_the_papers_split():
+    labels = np.array([1] * 1282 + [0] * 6100)
+    split = curve_split(labels, 100, seed=0)
+    assert (len(split.train), len(split.held_out), labels[split.held_out].sum()) == (5905, 1477, 257)
+    assert split.sizes == (*range(100, 6000, 100), 5905)
+
+
+def test_the_smallest_data_that_passes_the_check_can_be_evaluated():
+    pairs = [Pair(str(row), str(row), "b", row % 2) for row in range(4)]
+    features = Features({name: np.ones((4, 1), np.float32) for name in SCORES}, ())
+    evaluation, _ = run_trial(ENSEMBLE, pairs, features, 0, EvaluationSettings(folds=2, curve_step=1))
+    json.dumps(asdict(evaluation), allow_nan=False)
+
+
+def test_figures_are_drawn_from_a_result_as_json_holds_it():
+    result = json.loads(json.dumps(asdict(run_trial(ENSEMBLE, PAIRS, FEATURES, 0, SETTINGS)[0]), allow_nan=False))
+    densities, curves = density_figure(result["densities"]), curve_figure({ENSEMBLE.name: result["curve"]})
+    assert [axes.get_xlabel() for axes in densities.axes] == list(SCORES.values())
+    for line, label in zip(densities.axes[0].lines, (0, 1), strict=True):
+        scores, density = line.get_data()
+        assert np.trapezoid(density, scores) == pytest.approx(1, abs=0.02)
+        assert np.average(scores, weights=density) == pytest.approx(MATRIX[label == LABELS, 0].mean(), abs=0.02)
+    assert list(curves.axes[0].lines[0].get_xdata()) == [50, 100, 120]
+    for figure in (densities, curves):
+        figure.savefig(io.BytesIO(), format="png")
+
+
+@pytest.mark.parametrize(
+    ("labels", "cause"),
+    [
+        ([], "no pairs"),
+        ([0] * 30, "only one class"),
+        ([1] * 3 + [0] * 30, r"fewer positive pairs \(3\) than folds \(10\)"),
+        ([0] * 9 + [1] * 30, r"fewer negative pairs \(9\)"),
+        ([0, 1, None], "no label for 1 of its 3 pairs"),
+        ([0, 1, 2], "unknown label 2"),
+    ],
+)
+def test_labels_that_cannot_be_cross_validated_are_refused_with_the_cause(labels, cause):
+    with pytest.raises(InputError, match=cause):
+        check_labels([Pair(str(row), "a", "b", label) for row, label in enumerate(labels)], folds=10)
