@@ -3,10 +3,15 @@
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from typing import Any, Generic
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from corpora.pretrained import Pretrained
 from jobs.cluster.session import cluster_address
+from jobs.datasets import Item, Splits
 from jobs.storage import Location
 
 _FORMAT = 1
@@ -40,3 +45,32 @@ def share(model: Pretrained, storage: Location) -> SharedModel:
         Location(model.name).copy_to(copy)
         record.write_json({"folder": copy.name}, _FORMAT)
     return SharedModel(model, models / record.read_json(_FORMAT)["folder"])
+
+
+@dataclass(frozen=True)
+class SharedSplit(Generic[Item]):
+    """Documents or pairs that any worker can read."""
+
+    file: Location
+    kind: type[Item]
+
+    def read(self) -> list[Item]:
+        columns = pq.read_table(pa.BufferReader(self.file.read_bytes())).to_pydict().values()
+        return [self.kind(*map(_frozen, row)) for row in zip(*columns, strict=True)]
+
+
+def share_splits(splits: Splits[Item], storage: Location) -> dict[str, SharedSplit[Item]]:
+    """Stores each split once, under its fingerprint."""
+    shared = {}
+    for name, items in splits.items.items():
+        file = storage / "inputs" / "data" / f"{splits.fingerprints[name]}.v{_FORMAT}.parquet"
+        if not file.exists():
+            columns = {field.name: [getattr(item, field.name) for item in items] for field in fields(items[0])}
+            with file.writing() as path:
+                pq.write_table(pa.table(columns), path)
+        shared[name] = SharedSplit(file, type(items[0]))
+    return shared
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value

@@ -160,6 +160,12 @@ class Location:
         except FileNotFoundError:
             pass
 
+    def remove_unfinished(self) -> None:
+        """Deletes what killed writers of this file left behind. A bucket shows no such files."""
+        if not self.is_remote:
+            for path in Path(self.path).parent.glob(f"{self.name}{_UNFINISHED}*"):
+                path.unlink(missing_ok=True)
+
 
 @cache
 def _bucket_filesystem(scheme: str, bucket: str) -> fs.FileSystem:

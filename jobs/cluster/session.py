@@ -6,6 +6,7 @@ Ray reads several settings when it is imported, so modules that import it are im
 import logging
 import os
 import secrets
+import signal
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -39,6 +40,7 @@ def private_environment(home: Path) -> dict[str, str]:
 def ray_session(cpus: int | None = None, gpus: int = 0) -> Iterator[None]:
     """Connects this process to Ray for the block. `cpus` and `gpus` size a private Ray; a cluster has its own."""
     address = cluster_address()
+    on_terminate = signal.getsignal(signal.SIGTERM)
     with tempfile.TemporaryDirectory(prefix="sentlab-ray-") as home:
         if address:
             _join(address)
@@ -46,6 +48,7 @@ def ray_session(cpus: int | None = None, gpus: int = 0) -> Iterator[None]:
             _start_private(Path(home), cpus, gpus)
         import ray
 
+        signal.signal(signal.SIGTERM, on_terminate)  # ray.init puts in a handler of its own
         try:
             yield
         finally:

@@ -1,0 +1,6 @@
+# A small multilingual encoder on 200 model-written, model-labelled Spanish pairs. A demo, not a benchmark.
+task: paraphrase
+name: quickstart-paraphrase
+datasets:
+  model-written: {train: pares.csv}
+evaluate: {curve_step: 20}

@@ -1,0 +1,107 @@
+"""What each trial or feature actor gets of a machine or a cluster."""
+
+import math
+from dataclasses import dataclass
+
+from corpora.errors import InputError
+from jobs.spec.schema import Resources
+
+_MOST_CPUS_BESIDE_A_GPU = 4
+
+
+@dataclass(frozen=True)
+class Allocation:
+    cpu: float
+    gpu: float
+    device: str
+
+    @property
+    def threads(self) -> int:
+        return max(1, math.floor(self.cpu))
+
+    def claim(self) -> str:
+        """Holds torch in this worker to the threads that Ray assigned, and returns the device."""
+        import torch
+
+        torch.set_num_threads(self.threads)
+        if self.device == "cuda" and not torch.cuda.is_available():
+            raise InputError(
+                "Ray assigned a GPU, but torch finds no CUDA device on this node. Install a CUDA build of torch, "
+                "or set resources.gpu=0."
+            )
+        return self.device
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """`count` equal machines, running or ready for the autoscaler to start."""
+
+    cpu: float
+    gpu: float
+    memory: float = math.inf  # bytes
+    count: int = 1
+
+    def slots(self, allocation: Allocation) -> int:
+        by_cpu = math.floor(self.cpu / allocation.cpu + 1e-9)
+        by_gpu = math.floor(self.gpu) * math.floor(1 / allocation.gpu + 1e-9) if allocation.gpu else by_cpu
+        return self.count * min(by_cpu, by_gpu)
+
+
+@dataclass(frozen=True)
+class Capacity:
+    nodes: tuple[Nodes, ...]
+    owner: str  # for messages
+    running: tuple[Nodes, ...] | None = None  # those that are up now, where an autoscaler may add more
+
+    @property
+    def private_size(self) -> tuple[int, int]:
+        """The CPUs and GPUs for a private Ray on this one machine."""
+        return int(self.nodes[0].cpu), int(self.nodes[0].gpu)
+
+    def slots(self, allocation: Allocation) -> int:
+        """How many can run at once."""
+        return sum(nodes.slots(allocation) for nodes in self.nodes)
+
+    def slots_now(self, allocation: Allocation) -> int:
+        return sum(nodes.slots(allocation) for nodes in (self.nodes if self.running is None else self.running))
+
+    def allocate(self, request: Resources, *, workers: int, memory: float) -> Allocation:
+        """Fills in what `request` leaves open, for `workers` jobs that each take about `memory` bytes on a CPU."""
+        usable = [nodes for nodes in self.nodes if nodes.cpu > 0]
+        if not usable:
+            raise InputError(f"There is no CPU to run on: {self.owner} offers none. Add a worker node.")
+        with_gpus = [nodes for nodes in usable if nodes.gpu >= 1]
+        gpu = request.gpu
+        if gpu is None:
+            gpu = 1 if with_gpus and request.device == "auto" else 0
+        if gpu and not with_gpus:
+            raise InputError(f"resources.gpu={gpu:g} can't be met: {self.owner} has no CUDA GPU. Set resources.gpu=0.")
+        if gpu > 1:
+            raise InputError(f"resources.gpu={gpu:g} is too many: a trial uses one GPU, or a fraction of one.")
+
+        if request.cpu is not None:
+            cpu = request.cpu
+        elif gpu:
+            share = min(nodes.cpu / nodes.gpu for nodes in with_gpus) / math.floor(1 / gpu + 1e-9)
+            cpu = min(math.floor(share), _MOST_CPUS_BESIDE_A_GPU) if share >= 1 else math.floor(share * 100) / 100
+        else:
+            # Many narrow jobs use a CPU better than a few wide ones, as long as they all fit in memory.
+            each = math.ceil(workers / sum(nodes.count for nodes in usable))
+            cpu = min(_cpus_each(nodes, each, memory) for nodes in usable)
+
+        allocation = Allocation(max(cpu, 0.01), gpu, "cuda" if gpu and request.device == "auto" else "cpu")
+        if allocation.cpu > 1 and allocation.cpu % 1:
+            raise InputError(f"resources.cpu={cpu:g} can't be met: above 1, Ray reserves whole CPUs only.")
+        if not self.slots(allocation):
+            most = max(nodes.cpu for nodes in (with_gpus if gpu else usable))
+            raise InputError(
+                f"resources.cpu={cpu:g} can't be met: {self.owner} has at most {most:g} CPUs "
+                f"on one {'GPU ' if gpu else ''}node. Set resources.cpu={most:g} or less."
+            )
+        return allocation
+
+
+def _cpus_each(nodes: Nodes, workers: int, memory: float) -> int:
+    fitting = max(1, int(min(nodes.memory / memory, nodes.cpu)))
+    narrowest = math.floor(nodes.cpu / (fitting + 1)) + 1  # any narrower, and Ray would place more than fit
+    return max(narrowest, math.floor(nodes.cpu / min(workers, fitting)))

@@ -1,0 +1,68 @@
+"""Finds out what this machine or the cluster can run."""
+
+import math
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from corpora.errors import InputError
+from jobs.cluster.capacity import Capacity, Nodes
+from jobs.spec.schema import Resources
+
+_USABLE_MEMORY = 0.7  # as Ray counts it; the rest is for its object store, the driver and the user
+_MANY = 200
+
+
+def machine_capacity() -> Capacity:
+    """This machine's, without starting Ray."""
+    import joblib
+    import psutil
+
+    gpus = 0
+    if shutil.which("nvidia-smi"):  # spares other machines the seconds that importing torch takes
+        import torch
+
+        gpus = torch.cuda.device_count()
+    cpus = joblib.cpu_count()  # it heeds a container's quota
+    return Capacity((Nodes(cpus, gpus, _USABLE_MEMORY * psutil.virtual_memory().total),), "this machine")
+
+
+def cluster_capacity(request: Resources) -> Capacity:
+    """The joined cluster's, at its largest: an autoscaler's nodes count whether or not they are up."""
+    import ray
+
+    alive = [node for node in ray.nodes() if node["Alive"]]
+    running = tuple(_nodes(node["Resources"], 1) for node in alive)
+    if launchable := _launcher_nodes():
+        return Capacity(launchable, "the cluster", running)
+    if not any("ray.io/node-group" in node["Labels"] for node in alive):
+        return Capacity(running, "the cluster")
+    # An autoscaler whose node types Ray doesn't publish, such as KubeRay's. The request is taken on trust.
+    if request.cpu is None or request.gpu is None:
+        raise InputError(
+            "This cluster has an autoscaler whose node types can't be read from here. "
+            "Say what a trial takes, as in resources.cpu=4 resources.gpu=1."
+        )
+    return Capacity((Nodes(request.cpu, math.ceil(request.gpu), count=_MANY),), "the cluster", running)
+
+
+def _launcher_nodes() -> tuple[Nodes, ...]:
+    """From the file that `ray up` leaves on the head, with each type's resources filled in."""
+    file = Path.home() / "ray_bootstrap_config.yaml"
+    config = (yaml.safe_load(file.read_bytes()) if file.is_file() else None) or {}
+    types = config.get("available_node_types", {})
+    if not any(kind.get("resources") for kind in types.values()):
+        return ()  # the launcher's `local` provider lists no resources, and its nodes are all up
+    most = config.get("max_workers", _MANY)
+    counts = {name: min(kind.get("max_workers", most), most) for name, kind in types.items()}
+    counts[config["head_node_type"]] = 1 + types[config["head_node_type"]].get("max_workers", 0)
+    return tuple(_nodes(types[name].get("resources", {}), count) for name, count in counts.items() if count)
+
+
+def _nodes(offer: Mapping[str, Any], count: int) -> Nodes:
+    gpus = 0 if sys.platform == "darwin" else offer.get("GPU", 0)  # Ray counts Apple's chip as a GPU
+    return Nodes(offer.get("CPU", 0), gpus, offer.get("memory", math.inf), count)

@@ -1,0 +1,94 @@
+"""Runs trials on Ray Tune. Import it inside a Ray session.
+
+Tune only schedules. Results and checkpoints are ours, under each trial's id, so that a fresh Tuner resumes them.
+"""
+
+import logging
+import os
+import tempfile
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from ray import tune
+
+from jobs.attempt import Attempt, Event, Failure, Progress, Work, attempt_trial
+from jobs.cluster.capacity import Allocation
+from jobs.provenance import code_version
+from jobs.storage import Location
+from jobs.trials import TrialFiles
+
+RETRIES = 3  # after a worker or node has died
+
+
+def run_trials(
+    works: Mapping[str, Work],
+    storage: Location,
+    allocation: Allocation,
+    slots: int,
+    on_event: Callable[[str, Event], None],
+    on_retry: Callable[[str], None],
+    on_end: Callable[[str], None],
+) -> None:
+    """Runs `works`, by trial id, in their order. The callbacks run in this thread, and trials wait for them."""
+    os.environ.update(
+        TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
+        TUNE_DISABLE_SIGINT_HANDLER="1",  # it would make Ctrl-C look like success
+        TUNE_GLOBAL_CHECKPOINT_S=str(10**9),  # its snapshots are never restored
+        TUNE_MAX_PENDING_TRIALS_PG=str(min(slots, 200)),  # enough for an autoscaler to see the demand
+    )
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    trainable = tune.with_parameters(
+        partial(_trainable, storage=storage, allocation=allocation, code=code_version()), works=dict(works)
+    )
+    with tempfile.TemporaryDirectory(prefix="sentlab-tune-") as scratch:
+        tune.Tuner(
+            tune.with_resources(trainable, {"cpu": allocation.cpu, "gpu": allocation.gpu}),
+            param_space={"trial": tune.grid_search(list(works))},
+            tune_config=tune.TuneConfig(
+                trial_name_creator=lambda trial: trial.config["trial"],
+                trial_dirname_creator=lambda trial: trial.config["trial"],
+            ),
+            run_config=tune.RunConfig(
+                name=scratch.rpartition("/")[2],
+                storage_path=scratch,
+                verbose=0,
+                failure_config=tune.FailureConfig(max_failures=RETRIES),
+                callbacks=[_Relay(on_event, on_retry, on_end)],
+            ),
+        ).fit()
+
+
+def _trainable(
+    config: dict[str, str], works: Mapping[str, Work], storage: Location, allocation: Allocation, code: dict[str, Any]
+) -> None:
+    def send(event: Event) -> None:
+        tune.report({"events": [event]})
+
+    send(Progress(0.0))
+    attempt_trial(works[config["trial"]], Attempt(TrialFiles(storage, config["trial"]), allocation, send), code)
+
+
+class _Relay(tune.Callback):
+    def __init__(
+        self, on_event: Callable[[str, Event], None], on_retry: Callable[[str], None], on_end: Callable[[str], None]
+    ) -> None:
+        self._on_event, self._on_retry, self._on_end = on_event, on_retry, on_end
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # the Tuner pickles its callbacks, for a restore that we don't use
+
+    def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any) -> None:
+        for event in result["events"]:
+            self._on_event(trial.config["trial"], event)
+
+    def on_trial_recover(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self._on_retry(trial.config["trial"])
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self._on_end(trial.config["trial"])
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        cause = "Its worker could not start, or died at every attempt. Too little memory is the usual cause."
+        self._on_event(trial.config["trial"], Failure(cause, str(trial.get_error())))
+        self._on_end(trial.config["trial"])

@@ -1,0 +1,104 @@
+"""`sentlab run`: plan, check, run the trials that have no result, then report."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from jobs.cluster.capacity import Capacity
+from jobs.cluster.checks import check_nodes_see_storage, check_storage_is_writable
+from jobs.cluster.session import cluster_address, ray_session
+from jobs.cluster.submitted import refuse_temporary_storage
+from jobs.cluster.survey import cluster_capacity, machine_capacity
+from jobs.display import Display
+from jobs.monitor import Monitor
+from jobs.ordering.plan import OrderingPlan
+from jobs.ordering.spec import OrderingSpec
+from jobs.paraphrasing.plan import ParaphrasePlan
+from jobs.paraphrasing.spec import ParaphraseSpec
+from jobs.plan import Plan
+from jobs.publish import publish, track
+from jobs.report.terminal import plan_text, summary_text
+from jobs.results import Experiment
+from jobs.retention import models_wanted, remove_unwanted_models
+from jobs.spec.schema import Spec
+from jobs.storage import Location
+from jobs.tracking.store import Store
+from jobs.tracking.tracker import Tracker
+from jobs.trials import Trial, TrialFiles
+
+
+def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
+    """Prints the results, or the plan for a dry run. Returns whether every trial finished."""
+    storage = Location.parse(spec.storage)
+    refuse_temporary_storage(storage.uri)
+    store = Store.of(storage)
+    with Display() as display, ExitStack() as joined:
+        if cluster_address():
+            joined.enter_context(ray_session())
+        capacity = cluster_capacity(spec.resources) if cluster_address() else machine_capacity()
+        plan = _plan(spec, spec_folder, capacity)
+        experiment = Experiment.planned(storage, spec, plan.datasets, plan.trials)
+        for name, data in plan.datasets.items():
+            sizes = ", ".join(f"{size} {split}" for split, size in data["sizes"].items())
+            display.note("\n  ".join([f"{name}: {sizes}", *data["notes"]]))
+        if not dry_run:
+            check_storage_is_writable(storage)
+        pending = _pending(experiment, display)
+        if dry_run:
+            display.result(plan_text(experiment, pending))
+            return True
+
+        if pending and cluster_address():
+            check_nodes_see_storage(storage)
+        tracker = Tracker(store, experiment, display.note)
+        experiment.save_plan()
+        monitor = Monitor(experiment, pending, display, tracker)
+        display.note(f"{len(pending)} to run, {len(experiment.distinct_trials) - len(pending)} done already")
+        try:
+            if pending:
+                display.note(f"MLflow: {tracker.directions}")
+                _run_pending(pending, plan, storage, capacity, display, monitor)
+            remove_unwanted_models(experiment, monitor.entries())
+        finally:  # an interrupted run reports what it has, too
+            joined.close()
+            entries = monitor.entries()
+            published = publish(experiment, entries)
+            track(published, tracker)
+        display.result(summary_text(experiment, entries, published.results, tracker.directions))
+    return all(entry["status"] == "finished" for entry in entries)
+
+
+def _plan(spec: Spec, spec_folder: Path, capacity: Capacity) -> Plan:
+    if isinstance(spec, OrderingSpec):
+        return OrderingPlan(spec, spec_folder, capacity)
+    assert isinstance(spec, ParaphraseSpec)
+    return ParaphrasePlan(spec, spec_folder, capacity)
+
+
+def _pending(experiment: Experiment, display: Display) -> list[Trial]:
+    """The trials with no result, or without a model that this experiment keeps. The longest come first."""
+    entries = experiment.entries()
+    lost = models_wanted(experiment, entries) & {entry["id"] for entry in entries if not entry["model_path"]}
+    if lost:
+        display.note(f"{len(lost)} finished trials must run again, as their saved models were removed")
+    ids = lost | {entry["id"] for entry in entries if entry["status"] != "finished"}
+    return sorted((trial for trial in experiment.distinct_trials if trial.id in ids), key=lambda trial: -trial.cost)
+
+
+def _run_pending(
+    pending: Sequence[Trial], plan: Plan, storage: Location, capacity: Capacity, display: Display, monitor: Monitor
+) -> None:
+    with ExitStack() as private:
+        if not cluster_address():
+            private.enter_context(ray_session(*capacity.private_size))
+        from jobs.cluster.tuning import run_trials
+
+        for trial in pending:
+            TrialFiles(storage, trial.id).forget_failure()
+        works = plan.prepare(pending, storage, display)
+        allocation, slots = plan.allocation, capacity.slots(plan.allocation)
+        display.note(
+            f"Each trial runs on {allocation.device} with {allocation.cpu:g} CPU and {allocation.gpu:g} GPU, "
+            f"up to {min(slots, len(pending))} at a time"
+        )
+        run_trials(works, storage, allocation, slots, monitor.on_event, monitor.on_retry, monitor.on_end)

@@ -1,0 +1,1 @@
+"""Sentence ordering as an experiment: its spec, its plan and its trial."""

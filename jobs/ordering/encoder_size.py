@@ -1,0 +1,45 @@
+"""An encoder's rough size, from its config.json alone, so that a plan needs neither torch nor the weights."""
+
+import json
+from dataclasses import dataclass
+
+from corpora.errors import InputError
+from corpora.pretrained import Pretrained, config_path
+
+_GENERATORS = ("ForCausalLM", "LMHeadModel")
+
+
+@dataclass(frozen=True)
+class EncoderSize:
+    layer_weights: int
+    embedding_weights: int
+
+    @property
+    def disk(self) -> int:
+        return 4 * (self.layer_weights + self.embedding_weights)
+
+    @property
+    def training_memory(self) -> int:
+        """Bytes on a CPU: weights, their best copy, gradients, Adam's moments, about as much in activations, Python."""
+        return 40 * self.layer_weights + 8 * self.embedding_weights + 10**9
+
+
+def encoder_size(encoder: Pretrained) -> EncoderSize:
+    try:
+        config = dict(json.loads(config_path(encoder).read_bytes()))
+        kind = config["model_type"]
+    except (ValueError, TypeError, KeyError) as error:
+        raise InputError(f"{encoder.name} is not a transformers model: its config.json names no model_type.") from error
+    if config.get("is_encoder_decoder") or any(
+        name.endswith(_GENERATORS) for name in config.get("architectures") or ()
+    ):
+        raise InputError(f"{encoder.name} is a {kind} text generator. Ordering needs a BERT-like encoder.")
+
+    def first(*keys: str, base: int) -> int:
+        """The size under any of its usual names. A config that has none is taken for a base model's."""
+        return next((config[key] for key in keys if isinstance(config.get(key), int)), base)
+
+    width = first("hidden_size", "dim", "d_model", base=768)
+    inner = first("intermediate_size", "hidden_dim", base=4 * width)
+    layers = first("num_hidden_layers", "n_layers", base=12)
+    return EncoderSize(layers * width * (4 * width + 2 * inner), first("vocab_size", base=30_000) * width)

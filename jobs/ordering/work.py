@@ -1,0 +1,85 @@
+"""An ordering trial: train, keep the best epoch, score dev and test, save. The driver imports this without torch."""
+
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+from coherence.settings import Settings
+from corpora import Document
+from jobs.attempt import Attempt, CurvePoint, Note
+from jobs.inputs import SharedModel, SharedSplit
+from jobs.predictions import write_predictions
+
+if TYPE_CHECKING:
+    from coherence.training import Checkpoints, Epoch, TrainingState
+
+_CURVE_METRICS = ("acc", "tau", "pmr")
+
+
+@dataclass(frozen=True)
+class OrderingWork:
+    encoder: SharedModel
+    splits: dict[str, SharedSplit[Document]]
+    settings: Settings
+    seed: int
+    checkpoint_seconds: float
+
+    def run(self, attempt: Attempt) -> dict[str, Any]:
+        from coherence.evaluation import evaluate
+        from coherence.model import build
+        from coherence.training import train
+
+        device = attempt.allocation.claim()
+        documents = {name: split.read() for name, split in self.splits.items()}
+        with self.encoder.local() as encoder:
+            model = build(encoder.name, self.settings.network, seed=self.seed, **encoder.load_arguments)
+            outcome = train(
+                model,
+                documents.pop("train"),
+                documents["dev"],
+                self.settings,
+                seed=self.seed,
+                device=device,
+                on_progress=attempt.progress,
+                on_epoch=lambda epoch: attempt.send(_curve_point(epoch)),
+                checkpoints=self._checkpoints(attempt),
+            )
+            scored = {name: evaluate(model, split, self.settings, device=device) for name, split in documents.items()}
+            with attempt.writing_outputs() as outputs:
+                model.save(outputs / "model")
+                for name, evaluation in scored.items():
+                    write_predictions(outputs, name, map(asdict, evaluation.predictions))
+        return {
+            "dev": scored["dev"].metrics,
+            "test": scored["test"].metrics if "test" in scored else None,
+            "train_seconds": outcome.train_seconds,
+            "steps": outcome.steps,
+            "best_epoch": outcome.best_epoch,
+            "shortened_documents": outcome.shortened,
+            "forward_path": outcome.forward_path,
+            "curve": [asdict(_curve_point(epoch)) for epoch in outcome.history],
+            "notes": list(outcome.notes),
+        }
+
+    def _checkpoints(self, attempt: Attempt) -> "Checkpoints":
+        from coherence.training import Checkpoints, DamagedCheckpoint, TrainingState
+
+        file = attempt.files.checkpoint
+
+        def save(state: "TrainingState") -> None:
+            with file.writing() as path:
+                state.write(path)
+
+        resume = None
+        try:
+            if file.exists():
+                with file.reading() as path:
+                    resume = TrainingState.read(path)
+                attempt.send(Note("resuming from its checkpoint"))
+        except DamagedCheckpoint:
+            attempt.send(Note("its checkpoint is damaged, so it starts over"))
+        return Checkpoints(self.checkpoint_seconds, save, resume)
+
+
+def _curve_point(epoch: "Epoch") -> CurvePoint:
+    dev = {f"dev_{name}": epoch.dev[name] for name in _CURVE_METRICS}
+    return CurvePoint(epoch.epoch, {"train_loss": epoch.train_loss, **dev, "learning_rate": epoch.learning_rate})

@@ -1,0 +1,1 @@
+"""Paraphrase identification as an experiment: its spec, its plan and its trial."""

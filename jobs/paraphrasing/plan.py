@@ -1,0 +1,86 @@
+"""Expands a paraphrase spec into trials, and computes their features before they start."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from corpora import InputError, Pair, read_pairs
+from jobs.attempt import Work
+from jobs.cluster.capacity import Capacity
+from jobs.datasets import Splits, load_splits
+from jobs.display import Display
+from jobs.features.stage import ensure_features
+from jobs.inputs import share_splits
+from jobs.paraphrasing.pool_size import feature_pool
+from jobs.paraphrasing.spec import ParaphraseSpec
+from jobs.paraphrasing.work import ParaphraseWork
+from jobs.paths import find_model
+from jobs.storage import Location
+from jobs.trials import Trial, trial_id
+from paraphrase.extractor import resolve_extractor
+from paraphrase.labels import check_labels
+from paraphrase.systems import SYSTEMS, System, features_of, identity
+
+_COST = {"logistic": 1, "forest": 30, "mlp": 1000}  # of one pair
+_DISK = 2 * 10**6
+
+
+class ParaphrasePlan:
+    def __init__(self, spec: ParaphraseSpec, spec_folder: Path, capacity: Capacity) -> None:
+        self._spec = spec
+        self._splits = {
+            name: load_splits(name, dataset, spec.limit, spec_folder, read_pairs, needs_dev=False)
+            for name, dataset in spec.datasets.items()
+        }
+        for name, splits in self._splits.items():
+            _check_splits(name, splits, spec.evaluate.folds)
+        features = features_of(SYSTEMS[name] for name in spec.models)
+        find = partial(find_model, spec_folder=spec_folder)
+        self._extractor = resolve_extractor(features, spec.pretrained, spec.translation, find)
+        self._pool = feature_pool(capacity, spec.resources)
+        # The GPUs are for the features. The classifiers are small, and gain nothing from a second core.
+        request = spec.resources.model_copy(update={"cpu": spec.resources.cpu or 1, "gpu": 0})
+        self.allocation = capacity.allocate(request, workers=1, memory=1)
+
+        self.datasets = {name: splits.description() for name, splits in self._splits.items()}
+        self.trials = []
+        for model, dataset, seed in product(spec.models, spec.datasets, spec.seeds):
+            system, splits = SYSTEMS[model], self._splits[dataset]
+            method = identity(system, self._extractor, spec.evaluate)
+            decisive = {"task": "paraphrase", **method, "data": splits.fingerprints, "seed": seed}
+            cost = _COST[system.classifier] * len(splits.items["train"])
+            self.trials.append(Trial(trial_id(decisive), model, dataset, seed, self._settings(system), cost, _DISK))
+
+    def _settings(self, system: System) -> dict[str, Any]:
+        used = self._extractor.only(system.features)
+        pretrained = {role: {"name": model.name, "revision": model.revision} for role, model in used.pretrained.items()}
+        settings: dict[str, Any] = {"pretrained": pretrained, "evaluate": self._spec.evaluate.model_dump()}
+        if used.translation:
+            settings["translation"] = used.translation.model_dump(exclude={"max_suspect_rate"})
+        return settings
+
+    def prepare(self, trials: Sequence[Trial], storage: Location, display: Display) -> dict[str, Work]:
+        works: dict[str, Work] = {}
+        for name in dict.fromkeys(trial.dataset for trial in trials):
+            own = {trial.id: (SYSTEMS[trial.model], trial.seed) for trial in trials if trial.dataset == name}
+            pairs = [pair for split in self._splits[name].items.values() for pair in split]
+            needed = self._extractor.only(features_of(system for system, _ in own.values()))
+            for note in ensure_features(pairs, needed, storage, self._pool, display.count).notes:
+                display.note(f"{name}: {note}")
+            splits = share_splits(self._splits[name], storage)
+            for key, (system, seed) in own.items():
+                works[key] = ParaphraseWork(system, needed.only(system.features), splits, self._spec.evaluate, seed)
+        return works
+
+
+def _check_splits(name: str, splits: Splits[Pair], folds: int) -> None:
+    check_labels(splits.items["train"], folds, f"The train split of {name}")
+    for part, pairs in splits.items.items():
+        unlabelled = [pair.id for pair in pairs if pair.label is None]
+        if 0 < len(unlabelled) < len(pairs):
+            raise InputError(
+                f"The {part} split of {name} has no label for {len(unlabelled)} of its {len(pairs)} pairs "
+                f"(the first has id {unlabelled[0]}). Label all of them or none."
+            )

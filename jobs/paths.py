@@ -1,0 +1,45 @@
+"""Finds the files and model folders that a spec names."""
+
+import glob
+import os
+from pathlib import Path
+
+from corpora.errors import InputError
+from corpora.pretrained import Pretrained, resolve
+from jobs.cluster.submitted import why_not_uploaded
+
+
+def find_files(pattern: str, spec_folder: Path) -> list[Path]:
+    """The files of a path or glob, from the first place that has any: beside the spec, here, under SENTLAB_DATA."""
+    path = Path(pattern).expanduser()
+    places = [Path(path.anchor)] if path.is_absolute() else _places(spec_folder)
+    for place in places:
+        if (place / path).is_file():
+            return [place / path]
+        matches = [place / name for name in sorted(glob.glob(str(path), root_dir=place, recursive=True))]  # noqa: PTH207
+        if files := [match for match in matches if match.is_file()]:
+            return files
+    if any((place / path).is_dir() for place in places):
+        raise InputError(f"{pattern} is a folder. Name a file, or a glob such as {Path(pattern, '*')}.")
+    if path.is_absolute():
+        raise InputError(f"The data file {pattern} does not exist.")
+    advice = why_not_uploaded(path, places) or (
+        "" if os.environ.get("SENTLAB_DATA") else " Set SENTLAB_DATA to the folder that holds it."
+    )
+    raise InputError(f"The data file {pattern} is not in {' or '.join(map(str, places))}.{advice}")
+
+
+def find_model(name: str, spec_folder: Path) -> Pretrained:
+    """Pins a model folder, looked for where data is, or a hub id."""
+    folders = [place / Path(name).expanduser() for place in _places(spec_folder)]
+    try:
+        return resolve(next((str(folder) for folder in folders if folder.is_dir()), name))
+    except InputError as error:
+        raise InputError(f"{error}{why_not_uploaded(Path(name), _places(spec_folder))}") from error
+
+
+def _places(spec_folder: Path) -> list[Path]:
+    places = [spec_folder, Path.cwd()]
+    if data := os.environ.get("SENTLAB_DATA"):
+        places.append(Path(data).expanduser().resolve())
+    return list(dict.fromkeys(places))

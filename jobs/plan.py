@@ -1,0 +1,21 @@
+"""What the engine needs from a task."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from jobs.attempt import Work
+from jobs.cluster.capacity import Allocation
+from jobs.display import Display
+from jobs.storage import Location
+from jobs.trials import Trial
+
+
+class Plan(Protocol):
+    """Building one reads the data, pins the models and fits the resources, and writes nothing."""
+
+    trials: list[Trial]  # model × dataset × seed; two that differ in name alone share an id
+    datasets: dict[str, dict[str, Any]]  # each one's sizes, fingerprints and notes
+    allocation: Allocation  # a trial's
+
+    def prepare(self, trials: Sequence[Trial], storage: Location, display: Display) -> dict[str, Work]:
+        """Puts what `trials` need in the storage, inside a Ray session, and returns their work by id."""

@@ -1,0 +1,32 @@
+"""Which code is running."""
+
+import hashlib
+import subprocess
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+_ROOT = Path(__file__).parent.parent
+_PACKAGES = ("corpora", "coherence", "paraphrase", "jobs")
+
+
+def code_version() -> dict[str, Any]:
+    """The release and the commit where they are known, and a hash of the source, as an uploaded job has neither."""
+    digest = hashlib.sha256()
+    for path in sorted(path for package in _PACKAGES for path in (_ROOT / package).rglob("*.py")):
+        digest.update(path.read_bytes())
+    try:
+        release = version("sentlab")
+    except PackageNotFoundError:
+        release = None
+    return {"sentlab": release, "commit": _commit(), "source": digest.hexdigest()[:16]}
+
+
+def _commit() -> str | None:
+    if not (_ROOT / ".git").exists():
+        return None
+    command = ["git", "--no-optional-locks", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        return subprocess.run(command, cwd=_ROOT, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None

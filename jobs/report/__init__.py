@@ -1,0 +1,1 @@
+"""What an experiment came to, for people: tables in the terminal and report.html."""

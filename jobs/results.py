@@ -1,0 +1,146 @@
+"""An experiment's files: plan.json says which trials it has, and results.json gathers what they came to."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from statistics import fmean
+from typing import Any
+
+from corpora.errors import InputError
+from jobs.spec.messages import suggestion
+from jobs.spec.schema import Spec
+from jobs.storage import Location
+from jobs.trials import Trial, TrialFiles
+
+_FORMAT = 1
+# The figure that picks a best model or seed. Test data plays no part.
+CHOSEN_ON = {"ordering": ("dev", "acc"), "paraphrase": ("cv", "f1")}
+
+Entry = dict[str, Any]  # a trial as results.json lists it
+
+
+@dataclass(frozen=True)
+class Experiment:
+    storage: Location
+    name: str
+    spec: dict[str, Any]
+    datasets: dict[str, dict[str, Any]]
+    trials: list[Trial]
+
+    @classmethod
+    def planned(
+        cls, storage: Location, spec: Spec, datasets: dict[str, dict[str, Any]], trials: list[Trial]
+    ) -> "Experiment":
+        return cls(storage, spec.name, spec.model_dump(mode="json"), datasets, trials)
+
+    @classmethod
+    def load(cls, storage: Location, name: str) -> "Experiment":
+        try:
+            record = (storage / "experiments" / name / "plan.json").read_json(_FORMAT)
+        except (FileNotFoundError, NotADirectoryError) as error:
+            names = experiment_names(storage)
+            known = f" It has {', '.join(names)}.{suggestion(name, names)}" if names else " Set --storage."
+            raise InputError(f"The storage {storage} has no experiment {name}.{known}") from error
+        return cls(storage, name, record["spec"], record["datasets"], [Trial(**trial) for trial in record["trials"]])
+
+    @property
+    def folder(self) -> Location:
+        return self.storage / "experiments" / self.name
+
+    @property
+    def task(self) -> str:
+        return str(self.spec["task"])
+
+    @property
+    def distinct_trials(self) -> list[Trial]:
+        """One trial for each id: a spec may name the same model or data twice."""
+        first: dict[str, Trial] = {}
+        return [trial for trial in self.trials if first.setdefault(trial.id, trial) is trial]
+
+    def save_plan(self) -> None:
+        record = {"spec": self.spec, "datasets": self.datasets, "trials": [asdict(trial) for trial in self.trials]}
+        (self.folder / "plan.json").write_json(record, _FORMAT)
+
+    def entry(self, trial: Trial) -> Entry:
+        """The trial as the storage has it now."""
+        files = TrialFiles(self.storage, trial.id)
+        entry = {"id": trial.id, "model": trial.model, "dataset": trial.dataset, "seed": trial.seed}
+        entry |= {"status": "unfinished", "model_path": None, **trial.settings}
+        if result := files.result():
+            model = files.model(result)
+            kept = {key: value for key, value in result.items() if key not in ("format", "model_kept")}
+            paths = {"model_path": model and str(model), "outputs": str(files.folder / result["outputs"])}
+            return {**entry, **kept, **paths, "status": "finished"}
+        if failure := files.failure():
+            return {**entry, "status": "failed", "error": failure["error"], "details": failure["details"]}
+        return entry
+
+    def entries(self, trials: Iterable[Trial] | None = None) -> list[Entry]:
+        with ThreadPoolExecutor(16) as readers:  # a bucket answers slowly, but many at once
+            return list(readers.map(self.entry, self.trials if trials is None else trials))
+
+    def save_results(self, entries: Sequence[Entry]) -> dict[str, Any]:
+        best = {
+            dataset: choice
+            for dataset in self.datasets
+            if (choice := _best_model([entry for entry in entries if entry["dataset"] == dataset], self.task))
+        }
+        results = {
+            "name": self.name,
+            "task": self.task,
+            "trials": [entry for entry in entries if entry["status"] != "unfinished"],
+            "unfinished": [entry for entry in entries if entry["status"] == "unfinished"],
+            "best": best,
+        }
+        if len(self.datasets) == 1:
+            only = next(iter(best.values()), {})
+            results["best_model"] = only.get("model_path")
+            if self.task == "ordering" and len(self.spec["models"]) == 1:
+                results["best_augment"] = self.spec["augment"] if only else None
+        results |= {"datasets": self.datasets, "spec": self.spec}
+        (self.folder / "results.json").write_json(results, _FORMAT)
+        return results
+
+
+def experiment_names(storage: Location) -> list[str]:
+    return [folder.name for folder in (storage / "experiments").children() if not folder.name.startswith(".")]
+
+
+def by_model_and_dataset(entries: Iterable[Entry]) -> dict[tuple[str, str], list[Entry]]:
+    """The seeds of each model × dataset, finished or not."""
+    groups = defaultdict(list)
+    for entry in entries:
+        groups[entry["model"], entry["dataset"]].append(entry)
+    return dict(groups)
+
+
+def finished(entries: Iterable[Entry]) -> list[Entry]:
+    return [entry for entry in entries if entry["status"] == "finished"]
+
+
+def best_seed(entries: Iterable[Entry], task: str) -> Entry | None:
+    return max(finished(entries), key=lambda entry: _score(entry, task), default=None)
+
+
+def _score(entry: Mapping[str, Any], task: str) -> float:
+    split, metric = CHOSEN_ON[task]
+    return float(entry[split][metric])
+
+
+def _best_model(entries: Sequence[Entry], task: str) -> dict[str, Any] | None:
+    """The model with the best mean over its finished seeds, and its best seed."""
+    choices = [
+        {
+            "model": model,
+            "chosen_on": " ".join(CHOSEN_ON[task]),
+            "score": fmean(_score(entry, task) for entry in finished(seeds)),
+            "seeds": [entry["seed"] for entry in finished(seeds)],
+            "missing_seeds": [entry["seed"] for entry in seeds if entry["status"] != "finished"],
+            "trial": winner["id"],
+            "model_path": winner["model_path"],
+        }
+        for (model, _), seeds in by_model_and_dataset(entries).items()
+        if (winner := best_seed(seeds, task))
+    ]
+    return max(choices, key=lambda choice: choice["score"], default=None)

@@ -1,0 +1,79 @@
+"""From a file or a bundled name, with overrides, to a validated spec."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from corpora.errors import InputError
+from jobs.ordering.spec import OrderingSpec
+from jobs.paraphrasing.spec import ParaphraseSpec
+from jobs.spec.messages import explain, suggestion
+from jobs.spec.schema import Spec
+from jobs.spec.yaml_text import parse_yaml
+
+BUNDLED = Path(__file__).parent.parent / "bundled"
+_TASKS: dict[str, type[Spec]] = {"ordering": OrderingSpec, "paraphrase": ParaphraseSpec}
+
+
+def default_storage() -> str:
+    return os.environ.get("SENTLAB_STORAGE") or "runs"
+
+
+def find_spec(name: str) -> Path:
+    """The file of that name, or else the bundled spec."""
+    path = Path(name).expanduser()
+    if path.is_file():
+        return path.resolve()
+    bundled = {file.stem: file for file in sorted(BUNDLED.glob("*.yaml"))}
+    if name not in bundled:
+        raise InputError(
+            f"{name} is neither a file nor a bundled spec ({', '.join(bundled)}).{suggestion(name, bundled)}"
+        )
+    return bundled[name]
+
+
+def load_spec(path: Path, overrides: Sequence[str] = ()) -> Spec:
+    values = parse_yaml(path.read_bytes(), str(path))
+    if not isinstance(values, dict):
+        raise InputError(f"{path} is not a spec: it should hold keys such as `task`, `models` and `datasets`.")
+    for override in overrides:
+        _override(values, override)
+    task = values.get("task")
+    if not isinstance(task, str) or task not in _TASKS:
+        found = "is missing" if task is None else f"is {task!r}"
+        raise InputError(f"{path}: task {found}; it must be {' or '.join(_TASKS)}.{suggestion(str(task), _TASKS)}")
+    kind = _TASKS[task]
+    # An unknown recipe is reported by the validation below.
+    recipe = "paper" if values.get("recipe") == "paper" else "fast"
+    values = _merged({"name": path.stem, "storage": default_storage(), **kind.recipe_values(recipe)}, values)
+    try:
+        # By way of JSON, strict validation takes a mapping for a dataclass, but never `true` for a number.
+        return kind.model_validate_json(json.dumps(values), strict=True)
+    except ValidationError as error:
+        raise InputError(f"{path}: {explain(error, kind)}") from error
+
+
+def _override(values: dict[str, Any], override: str) -> None:
+    dotted, equals, text = override.partition("=")
+    *sections, key = dotted.split(".")
+    if not equals or not all([*sections, key]):
+        raise InputError(f"The override {override!r} is not KEY=VALUE, as in train.max_epochs=3.")
+    for section in sections:
+        inner = {} if values.get(section) is None else values[section]
+        if not isinstance(inner, dict):
+            raise InputError(f"The override {override!r} can't apply: {section} has no keys.")
+        values[section] = dict(inner)  # a copy, as a YAML alias may share the original
+        values = values[section]
+    values[key] = parse_yaml(text, f"The override {override!r}")
+
+
+def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in over.items():
+        both_sections = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merged(base[key], value) if both_sections else value
+    return merged

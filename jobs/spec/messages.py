@@ -1,0 +1,52 @@
+"""Pydantic's complaints about a spec, in the spec's own terms."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+_UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument")
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or nothing."""
+    close = difflib.get_close_matches(word.lower(), list(known), n=1)
+    return f" Did you mean {close[0]}?" if close else ""
+
+
+def explain(error: ValidationError, kind: type[BaseModel]) -> str:
+    problems = error.errors()
+    # A mistyped key also makes the right one missing, and is the better explanation.
+    problem = next((problem for problem in problems if problem["type"] in _UNKNOWN_KEY), problems[0])
+    path = [str(part) for part in problem["loc"]]
+    key = ".".join(path)
+    if problem["type"] in _UNKNOWN_KEY:
+        return f"unknown key {key}.{_advice(path, kind.model_json_schema())}"
+    if problem["type"] == "missing":
+        return f"{key} is missing."
+    if problem["type"] == "value_error":
+        cause = str(problem["ctx"]["error"])
+        return f"{key}: {cause}" + "." * (not cause.endswith((".", "?")))
+    expected = problem["msg"].replace("a valid array", "a list in [ ]").replace("an object", "a mapping of keys")
+    return f"{key} is {problem['input']!r}: {expected[0].lower()}{expected[1:]}."
+
+
+def _advice(path: Sequence[str], schema: dict[str, Any]) -> str:
+    keys = _keys(path[:-1], schema)
+    elsewhere = [f"{section}.{path[-1]}" for section in schema["properties"] if path[-1] in _keys([section], schema)]
+    if elsewhere:
+        return f" Did you mean {' or '.join(elsewhere)}?"
+    containing = [key for key in keys if path[-1] in key.split("_")]
+    return suggestion(containing[0] if containing else path[-1], keys) or f" The keys here are {', '.join(keys)}."
+
+
+def _keys(path: Sequence[str], schema: dict[str, Any]) -> list[str]:
+    """The keys that the section at `path` takes."""
+    node = schema
+    for part in path:
+        node = node.get("properties", {}).get(part) or node.get("additionalProperties") or {}
+        node = node.get("anyOf", [node])[0]
+        if "$ref" in node:
+            node = schema["$defs"][node["$ref"].rpartition("/")[2]]
+    return list(node.get("properties", {}))

@@ -1,0 +1,80 @@
+"""The spec keys that both tasks have."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    for index, value in enumerate(values):
+        if value in values[:index]:
+            raise ValueError(f"{value} is listed twice")
+    return values
+
+
+def _folder_name(name: str) -> str:
+    if not re.fullmatch(r"\w([\w .+-]{0,98}[\w+-])?", name):
+        raise ValueError(f"{name!r} can't name a folder: use letters, digits, spaces and _ . + -, 100 at most")
+    return name
+
+
+Text = Annotated[str, Field(min_length=1)]
+Names = Annotated[list[Text], Field(min_length=1), BeforeValidator(_listed), AfterValidator(_distinct)]
+Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1), AfterValidator(_distinct)]
+Count = Annotated[int, Field(ge=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Dataset(Section):
+    """Each value is a path or a glob, or a list of them."""
+
+    file: Names | None = None
+    train: Names | None = None
+    dev: Names | None = None
+    test: Names | None = None
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if bool(self.file) == bool(self.train) or (self.file and (self.dev or self.test)):
+            raise ValueError("give either `file`, to be split, or `train` with `dev` and `test` if you have them")
+        return self
+
+
+class Limit(Section):
+    train: Count | None = None
+    dev: Count | None = None
+    test: Count | None = None
+
+
+class Resources(Section):
+    """What a trial or a feature actor reserves. None: chosen from the cluster."""
+
+    cpu: Annotated[float, Field(gt=0)] | None = None
+    gpu: Annotated[float, Field(ge=0)] | None = None
+    device: Literal["auto", "cpu"] = "auto"
+
+
+class Spec(Section):
+    task: str
+    name: Annotated[str, AfterValidator(_folder_name)]
+    storage: Text
+    recipe: Literal["paper", "fast"] = "fast"
+    models: Names
+    datasets: Annotated[dict[Text, Dataset], Field(min_length=1)]
+    seeds: Seeds = [0]
+    limit: Limit = Limit()
+    resources: Resources = Resources()
+    keep_models: Literal["all", "best"] = "all"
+
+    @classmethod
+    def recipe_values(cls, recipe: str) -> dict[str, Any]:
+        """The keys that a recipe sets, which the spec's own then override."""
+        raise NotImplementedError

@@ -1,0 +1,177 @@
+"""An experiment's runs in MLflow: one parent, and one child for each trial. Every method can be repeated safely."""
+
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jobs.results import Entry, Experiment
+from jobs.tracking.store import Store
+from jobs.trials import Trial, dotted
+
+_TRIAL = "sentlab.trial"  # a trial's id, or _PARENT
+_PARENT = "parent"
+_RECORDED = "sentlab.recorded"  # which outcome a run shows, so that a rerun skips it
+_CURRENT = "sentlab.current"  # whether the spec as last run has the trial
+_PARENT_RUN = "mlflow.parentRunId"
+_NOTE = "mlflow.note.content"
+_MEASURED = ("cv", "cv_grouped", "dev", "test", "weights", "overlap", "train_seconds", "steps", "best_epoch")
+_BATCH = 900
+_LONGEST_TAG = 5000
+
+
+class Runs:
+    def __init__(self, store: Store, experiment: Experiment) -> None:
+        self._client = store.client()
+        self._experiment = experiment
+        self.experiment_id = self._find_experiment(store)
+        self._index: dict[str, Any] | None = None  # the runs as they were when found or made, by _TRIAL
+
+    def forget(self) -> None:
+        """Look again before the next call: a request that timed out may have succeeded."""
+        self._index = None
+
+    def start(self, trial: Trial) -> None:
+        for run in (self._parent(), self._child(trial)):
+            self._client.update_run(run.info.run_id, status="RUNNING")
+        self._tag(self._child(trial), {_RECORDED: None, "error": None, _NOTE: None})
+
+    def add_curve(self, trial: Trial, points: Sequence[Mapping[str, Any]]) -> None:
+        """Logs the epochs that the run lacks. MLflow would show a repeated one twice."""
+        if not points:
+            return
+        run_id = self._child(trial).info.run_id
+        known = self._client.get_metric_history(run_id, f"epoch/{next(iter(points[0]['metrics']))}")
+        epochs = {metric.step for metric in known}
+        metrics = [
+            (f"epoch/{name}", value, point["epoch"])
+            for point in points
+            if point["epoch"] not in epochs
+            for name, value in point["metrics"].items()
+        ]
+        self._log(run_id, metrics)
+
+    def record(self, trial: Trial, entry: Entry) -> None:
+        """Makes the trial's run show its result or its failure."""
+        environment = entry.get("environment", {})
+        run = self._child(trial, environment.get("started"))
+        self.add_curve(trial, entry.get("curve", ()))
+        figures = dotted({key: entry.get(key) for key in _MEASURED}, "_")
+        self._log(
+            run.info.run_id, [(name, value, 0) for name, value in figures.items() if isinstance(value, int | float)]
+        )
+        status = "FINISHED" if entry["status"] == "finished" else "FAILED"
+        self._client.set_terminated(run.info.run_id, status, _milliseconds(environment.get("ended")))
+        tags = {name: environment.get(name) for name in ("device", "threads", "host", "commit")}
+        tags |= {"model_path": entry["model_path"], "error": entry.get("error")}
+        tags[_NOTE] = entry.get("error") or "\n\n".join(entry.get("notes", ()))
+        self._tag(run, {**tags, _RECORDED: _outcome(entry)})
+
+    def reconcile(self, entries: Sequence[Entry], attachments: Path) -> None:
+        """Makes MLflow agree with the storage, whatever earlier drivers left."""
+        self.forget()
+        parent = self._parent()
+        current = {entry["id"]: entry for entry in entries}
+        for trial in self._experiment.distinct_trials:
+            entry = current[trial.id]
+            if entry["status"] != "unfinished":
+                run = self._child(trial, entry.get("environment", {}).get("started"))
+                if run.data.tags.get(_RECORDED) != _outcome(entry) or run.info.status in ("RUNNING", "KILLED"):
+                    self.record(trial, entry)
+        for key, run in self._runs().items():
+            if key != _PARENT:
+                self._tag(run, {_CURRENT: key in current, _PARENT_RUN: parent.info.run_id})
+                if run.info.status == "RUNNING" and (key not in current or current[key]["status"] == "unfinished"):
+                    self._client.set_terminated(run.info.run_id, "KILLED")
+        self._client.log_artifacts(parent.info.run_id, str(attachments))
+        statuses = {entry["status"] for entry in entries}
+        status = "KILLED" if "unfinished" in statuses else "FAILED" if "failed" in statuses else "FINISHED"
+        self._client.set_terminated(parent.info.run_id, status)
+
+    def _find_experiment(self, store: Store) -> str:
+        from mlflow.exceptions import MlflowException
+
+        name = self._experiment.name
+        if not self._client.get_experiment_by_name(name):
+            try:
+                # Without this tag the UI opens on its GenAI view, which shows no runs.
+                tags = {"mlflow.experimentKind": "custom_model_development"}
+                self._client.create_experiment(name, store.artifact_location(name), tags)
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another driver was first
+                    raise
+        found = self._client.get_experiment_by_name(name)
+        if found.lifecycle_stage == "deleted":  # it keeps its name, so it can't be made anew
+            self._client.restore_experiment(found.experiment_id)
+        return str(found.experiment_id)
+
+    def _runs(self) -> dict[str, Any]:
+        if self._index is None:
+            runs, token = [], None
+            while True:
+                page = self._client.search_runs([self.experiment_id], page_token=token)
+                runs += [run for run in page if _TRIAL in run.data.tags]
+                if not (token := page.token):
+                    break
+            index: dict[str, Any] = {}
+            # Two drivers can each make a run for one trial. Both then keep the same one.
+            for run in sorted(runs, key=lambda run: (run.info.start_time, run.info.run_id)):
+                if index.setdefault(run.data.tags[_TRIAL], run) is not run:
+                    self._client.delete_run(run.info.run_id)
+            self._index = index
+        return self._index
+
+    def _parent(self) -> Any:
+        runs = self._runs()
+        if _PARENT not in runs:
+            tags = {_TRIAL: _PARENT, "task": self._experiment.task, "storage": str(self._experiment.storage)}
+            runs[_PARENT] = self._client.create_run(self.experiment_id, tags=tags, run_name=self._experiment.name)
+        return runs[_PARENT]
+
+    def _child(self, trial: Trial, started: float | None = None) -> Any:
+        from mlflow.entities import Param
+
+        runs, params = self._runs(), self._params(trial)
+        if trial.id in runs and runs[trial.id].data.params != params:
+            # The spec now calls the trial's model or data set otherwise, and a run's params can't change.
+            self._client.delete_run(runs.pop(trial.id).info.run_id)
+        if trial.id not in runs:
+            tags = {_TRIAL: trial.id, _PARENT_RUN: self._parent().info.run_id, _CURRENT: "True"}
+            run_id = self._client.create_run(self.experiment_id, _milliseconds(started), tags, trial.label).info.run_id
+            self._client.log_batch(run_id, params=[Param(name, value) for name, value in params.items()])
+            runs[trial.id] = self._client.get_run(run_id)
+        return runs[trial.id]
+
+    def _params(self, trial: Trial) -> dict[str, str]:
+        data = self._experiment.datasets[trial.dataset]
+        params = {"model": trial.model, "dataset": trial.dataset, "seed": trial.seed, **trial.settings}
+        params["data"] = {
+            split: f"{size} items, {data['fingerprints'][split][:8]}" for split, size in data["sizes"].items()
+        }
+        return {name: str(value) for name, value in dotted(params).items()}
+
+    def _log(self, run_id: str, metrics: Sequence[tuple[str, float, int]]) -> None:
+        from mlflow.entities import Metric
+
+        for start in range(0, len(metrics), _BATCH):
+            batch = [
+                Metric(name, value, _milliseconds(), step) for name, value, step in metrics[start : start + _BATCH]
+            ]
+            self._client.log_batch(run_id, metrics=batch)
+
+    def _tag(self, run: Any, tags: Mapping[str, Any]) -> None:
+        from mlflow.entities import RunTag
+
+        texts = {name: "" if value is None else str(value)[:_LONGEST_TAG] for name, value in tags.items()}
+        changed = {name: text for name, text in texts.items() if text != run.data.tags.get(name, "")}
+        if changed:
+            self._client.log_batch(run.info.run_id, tags=[RunTag(name, text) for name, text in changed.items()])
+            run.data.tags.update(changed)
+
+
+def _outcome(entry: Entry) -> str:
+    return f"{entry['status']} {entry.get('model_path') or entry.get('outputs') or entry['error']}"[:_LONGEST_TAG]
+
+
+def _milliseconds(seconds: float | None = None) -> int:
+    return int(1000 * (seconds or time.time()))

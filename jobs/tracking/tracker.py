@@ -1,0 +1,50 @@
+"""Logs to MLflow from a thread of its own, so that a slow or dead server neither stops nor stalls training."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from jobs.results import Entry, Experiment
+from jobs.tracking.runs import Runs
+from jobs.tracking.store import Store, root_cause
+
+_PAUSE_SECONDS = 30  # after a failure; the live updates of that time are dropped, and `close` makes up for them
+
+
+class Tracker:
+    def __init__(self, store: Store, experiment: Experiment, note: Callable[[str], None]) -> None:
+        with store.answering():
+            self._runs = Runs(store, experiment)
+        self._store, self._note = store, note
+        self._thread = ThreadPoolExecutor(1)
+        self._paused_until = 0.0
+
+    @property
+    def directions(self) -> str:
+        return self._store.directions(self._runs.experiment_id)
+
+    def later(self, update: Callable[[Runs], None]) -> None:
+        self._thread.submit(self._live, update)
+
+    def close(self, entries: Sequence[Entry], attachments: Path) -> None:
+        """Brings MLflow up to date with `entries`, or says why not."""
+        self._thread.shutdown(cancel_futures=True)
+        try:
+            self._runs.reconcile(entries, attachments)
+        except Exception as error:
+            self._note(
+                f"MLflow at {self._store} is not up to date ({root_cause(error)}). The results are safe in the storage, "
+                "and the next `sentlab run` or `sentlab report` fills MLflow in."
+            )
+
+    def _live(self, update: Callable[[Runs], None]) -> None:
+        if time.monotonic() < self._paused_until:
+            return
+        try:
+            update(self._runs)
+        except Exception as error:
+            if not self._paused_until:
+                self._note(f"MLflow does not answer ({root_cause(error)}). The trials go on; it is filled in later.")
+            self._paused_until = time.monotonic() + _PAUSE_SECONDS
+            self._runs.forget()

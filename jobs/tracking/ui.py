@@ -1,0 +1,39 @@
+"""Serves MLflow's UI on a storage's database, on loopback."""
+
+import os
+import socket
+import sys
+from pathlib import Path
+
+from corpora.errors import InputError
+from jobs.tracking.store import Store
+
+_HOST = "127.0.0.1"
+
+
+def serve(store: Store, port: int) -> None:
+    """Prints a link for each experiment, then becomes the server, unless MLFLOW_TRACKING_URI names one already."""
+    if store.uri.startswith("sqlite:///") and not Path(store.uri.removeprefix("sqlite:///")).is_file():
+        raise InputError(f"There is no MLflow database at {store}. Run an experiment first, or set --storage.")
+    if not store.is_server:
+        _check_port_is_free(port)
+    with store.answering():
+        experiments = store.client().search_experiments()
+    for experiment in experiments:
+        if experiment.name != "Default":
+            print(f"{experiment.name}: {store.link(experiment.experiment_id, port)}", flush=True)
+    if store.is_server:
+        return
+    print("Starting MLflow, which takes a few seconds. Ctrl-C stops it.", file=sys.stderr, flush=True)
+    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", store.uri, "--no-serve-artifacts"]
+    command += ["--host", _HOST, "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level warning"]
+    os.execve(sys.executable, command, {**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})
+
+
+def _check_port_is_free(port: int) -> None:
+    try:
+        socket.create_server((_HOST, port)).close()
+    except OSError as error:
+        raise InputError(
+            f"Port {port} is taken, perhaps by an earlier `sentlab ui`. Choose one with --port."
+        ) from error
