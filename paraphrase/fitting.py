@@ -31,7 +31,7 @@ def fit_classifier(kind: ClassifierKind, matrix: np.ndarray, labels: np.ndarray,
             with _without_denormals():
                 model.fit(matrix.astype(np.float32, copy=False), labels)
             layers = list(zip(model.coefs_, model.intercepts_, strict=True))
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for layer, (weights, bias) in enumerate(layers):
         arrays |= {f"weights.{layer}": np.ascontiguousarray(weights), f"bias.{layer}": bias}
     return Classifier(kind, arrays), bool(np.max(model.n_iter_) < model.max_iter)

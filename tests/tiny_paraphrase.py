@@ -13,34 +13,8 @@ import transformers
 from corpora.values import Pair
 from paraphrase.settings import PretrainedNames
 
-WORDS = [
-    "el",
-    "la",
-    "un",
-    "gato",
-    "perro",
-    "casa",
-    "sopa",
-    "come",
-    "bebe",
-    "mira",
-    "cocina",
-    "grande",
-    "rojo",
-    "dulce",
-    "hoy",
-    "ayer",
-    "agua",
-    "pan",
-    "queso",
-    "mole",
-    "taco",
-    "sal",
-    "maíz",
-    "niño",
-    "mesa",
-    "fuego",
-]
+_TEXT = "el la un gato perro casa sopa come bebe mira cocina grande rojo dulce hoy ayer agua pan queso mole taco fuego"
+WORDS = _TEXT.split()
 POSITIONS = 64
 
 

@@ -1,6 +1,7 @@
 """Runs one step over its inputs on a Ray Data actor pool. Import this inside a Ray session."""
 
 import logging
+import warnings
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -20,10 +21,7 @@ if TYPE_CHECKING:
     from jobs.features.stage import Pool
 
 _ATTEMPTS = 3
-
-
-class _ActorDied(Exception):
-    pass
+_DEATHS = (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError, ray.exceptions.ObjectLostError)
 
 
 class StepActor:
@@ -36,21 +34,17 @@ class StepActor:
         self._step, self._shared, self._device, self._threads = step, shared, device, threads
         self._model: Model | None = None
         self._files = ExitStack()  # weights may be mapped from their file, which must then last as long as the actor
-        # Ray Data restarts a dead actor and retries its batch without limit. Owning up lets the driver set one.
-        self._restarted = ray.get_runtime_context().was_current_actor_reconstructed
 
     def __call__(self, batch: pa.Table) -> pa.Table:
-        if self._restarted:
-            return _failure("died", "its process ended")
         try:
             inputs = texts_of(batch)
             return to_table(dict(zip(inputs, self._loaded()(inputs), strict=True)))
         except InputError as error:
-            return _failure("input", str(error))
+            return _failure(str(error), bad_input=True)
         except Exception as error:
             logging.getLogger(__name__).exception("A batch failed")  # the traceback stays in Ray's worker log
             what = f"Computing {self._step.title} with {self._step.pretrained.name}"
-            return _failure("error", f"{what} failed: {type(error).__name__}: {error}")
+            return _failure(f"{what} failed: {type(error).__name__}: {error}", bad_input=False)
 
     def _loaded(self) -> Model:
         if self._model is None:
@@ -62,8 +56,8 @@ class StepActor:
         return self._model
 
 
-def _failure(kind: str, message: str) -> pa.Table:
-    return pa.table({"failure": [kind], "message": [message]})
+def _failure(message: str, bad_input: bool) -> pa.Table:
+    return pa.table({"failure": [message], "bad_input": [bad_input]})
 
 
 def run_pool(
@@ -81,16 +75,18 @@ def run_pool(
                     remaining.difference_update(outputs)
                     yield outputs
             assert not remaining, "Ray Data lost a batch"
-        except _ActorDied as error:
+        except _DEATHS as error:
             # Batches start in order, so deaths count as one series while the same input heads the queue.
             first = next((texts for batch in batches for texts in batch if texts in remaining), None)
             stuck_at, attempts = first, attempts + 1 if first == stuck_at else 1
             if first and attempts == _ATTEMPTS:
                 raise SentlabError(
-                    f"Computing {step.title} with {step.pretrained.name}, an actor died {_ATTEMPTS} times ({error}) "
+                    f"Computing {step.title} with {step.pretrained.name}, an actor died {_ATTEMPTS} times "
                     f"at or just after the batch that starts with {first[0][:60]!r}. The usual cause is too little "
                     "memory: try fewer actors or a larger machine. Finished batches are cached."
                 ) from error
+        except (ray.exceptions.RayError, ExecutionTimeoutError) as error:
+            raise SentlabError(f"Ray Data failed while computing {step.title}: {error}") from error
 
 
 def _run_once(
@@ -98,27 +94,26 @@ def _run_once(
 ) -> Generator[dict[Texts, Output], None, None]:
     # Blocks made on the driver and read back by it need no task, so the actors can have every CPU.
     blocks = [pa.table({"texts": pa.array(batch, pa.list_(pa.string()))}) for batch in batches]
-    dataset = ray.data.from_blocks(blocks).map_batches(
-        StepActor,
-        fn_constructor_args=(step, shared, pool.device, max(1, int(pool.cpus))),
-        compute=ray.data.ActorPoolStrategy(size=min(pool.size, len(batches))),
-        batch_size=len(batches[0]),
-        batch_format="pyarrow",
-        num_cpus=pool.cpus,
-        num_gpus=pool.gpus,
-    )
+    with warnings.catch_warnings():
+        # Ray 2.64 is to drop max_restarts, and names nothing in its place yet.
+        warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
+        dataset = ray.data.from_blocks(blocks).map_batches(
+            StepActor,
+            fn_constructor_args=(step, shared, pool.device, max(1, int(pool.cpus))),
+            compute=ray.data.ActorPoolStrategy(size=min(pool.size, len(batches))),
+            batch_size=len(batches[0]),
+            batch_format="pyarrow",
+            num_cpus=pool.cpus,
+            num_gpus=pool.gpus,
+            max_restarts=0,  # by default a batch that kills its actor is retried for ever
+        )
     # No prefetching: it would hold a finished batch back from the cache until the next one is done.
     tables = iter(dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
     try:
         for table in tables:
             if "failure" in table.column_names:
-                kind, message = table["failure"][0].as_py(), table["message"][0].as_py()
-                raise {"died": _ActorDied, "input": InputError, "error": SentlabError}[kind](message)
+                raise (InputError if table["bad_input"][0].as_py() else SentlabError)(table["failure"][0].as_py())
             yield from_table(table)
-    except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError, ray.exceptions.ObjectLostError) as error:
-        raise _ActorDied(type(error).__name__) from error
-    except (ray.exceptions.RayError, ExecutionTimeoutError) as error:
-        raise SentlabError(f"Ray Data failed while computing {step.title}: {error}") from error
     finally:
         tables.close()  # ends the pool, whose CPUs the next one needs
 
