@@ -32,6 +32,16 @@ class Kind(StrEnum):
     pairs = "pairs"
 
 
+class Form(StrEnum):
+    jsonl = "jsonl"
+    parmex = "parmex"
+
+
+class Device(StrEnum):
+    cpu = "cpu"
+    cuda = "cuda"
+
+
 @app.command()
 def run(
     spec: Annotated[str, typer.Argument(help="A YAML file, or the name of a bundled spec.")],
@@ -81,6 +91,28 @@ def read(file: Path, kind: Annotated[Kind, typer.Option("--as", help="What the f
     _print_lines(map(asdict, corpus.items))
     _note(f"{len(corpus.items)} {kind}, read as {corpus.form}")
     _note_skipped(corpus.skipped)
+
+
+@app.command()
+def predict(
+    model: Annotated[str, typer.Argument(help="A saved paraphrase model: a folder or a URI.")],
+    file: Path,
+    form: Annotated[Form, typer.Option("--format", help="parmex: the shared task's submission file.")] = Form.jsonl,
+    device: Device = Device.cpu,
+    storage: StorageOption = "runs",
+) -> None:
+    """Say for each pair in a file whether it is a paraphrase. A large file's features are cached in the storage."""
+    from corpora import read_pairs
+    from jobs.paraphrasing import predict as paraphrases
+    from jobs.storage import Location
+
+    corpus = read_pairs(file)
+    _note_skipped(corpus.skipped)
+    answers = paraphrases.predict(Location.parse(model), corpus.items, Location.parse(storage), device.value)
+    if form is Form.parmex:
+        sys.stdout.write(paraphrases.submission(corpus.items, answers))
+    else:
+        _print_lines({"id": pair.id, **asdict(answer)} for pair, answer in zip(corpus.items, answers, strict=True))
 
 
 def _print_lines(records: Iterable[Mapping[str, Any]]) -> None:

@@ -1,14 +1,12 @@
 """`sentlab run`: plan, check, run the trials that have no result, then report."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 from jobs.cluster.capacity import Capacity
 from jobs.cluster.checks import check_nodes_see_storage, check_storage_is_writable
-from jobs.cluster.session import cluster_address, ray_session
+from jobs.cluster.runtime import Runtime
 from jobs.cluster.submitted import refuse_temporary_storage
-from jobs.cluster.survey import cluster_capacity, machine_capacity
 from jobs.display import Display
 from jobs.monitor import Monitor
 from jobs.ordering.plan import OrderingPlan
@@ -32,11 +30,8 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
     storage = Location.parse(spec.storage)
     refuse_temporary_storage(storage.uri)
     store = Store.of(storage)
-    with Display() as display, ExitStack() as joined:
-        if cluster_address():
-            joined.enter_context(ray_session())
-        capacity = cluster_capacity(spec.resources) if cluster_address() else machine_capacity()
-        plan = _plan(spec, spec_folder, capacity)
+    with Display() as display, Runtime(spec.resources) as runtime:
+        plan = _plan(spec, spec_folder, runtime.capacity)
         experiment = Experiment.planned(storage, spec, plan.datasets, plan.trials)
         for name, data in plan.datasets.items():
             sizes = ", ".join(f"{size} {split}" for split, size in data["sizes"].items())
@@ -45,10 +40,11 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
             check_storage_is_writable(storage)
         pending = _pending(experiment, display)
         if dry_run:
+            runtime.close()
             display.result(plan_text(experiment, pending))
             return True
 
-        if pending and cluster_address():
+        if pending and runtime.is_cluster:
             check_nodes_see_storage(storage)
         tracker = Tracker(store, experiment, display.note)
         experiment.save_plan()
@@ -57,10 +53,10 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
         try:
             if pending:
                 display.note(f"MLflow: {tracker.directions}")
-                _run_pending(pending, plan, storage, capacity, display, monitor)
+                _run_pending(pending, plan, storage, runtime, display, monitor)
             remove_unwanted_models(experiment, monitor.entries())
         finally:  # an interrupted run reports what it has, too
-            joined.close()
+            runtime.close()
             entries = monitor.entries()
             published = publish(experiment, entries)
             track(published, tracker)
@@ -86,19 +82,20 @@ def _pending(experiment: Experiment, display: Display) -> list[Trial]:
 
 
 def _run_pending(
-    pending: Sequence[Trial], plan: Plan, storage: Location, capacity: Capacity, display: Display, monitor: Monitor
+    pending: Sequence[Trial], plan: Plan, storage: Location, runtime: Runtime, display: Display, monitor: Monitor
 ) -> None:
-    with ExitStack() as private:
-        if not cluster_address():
-            private.enter_context(ray_session(*capacity.private_size))
-        from jobs.cluster.tuning import run_trials
+    runtime.start()
+    from jobs.cluster.tuning import run_trials
 
-        for trial in pending:
-            TrialFiles(storage, trial.id).forget_failure()
-        works = plan.prepare(pending, storage, display)
-        allocation, slots = plan.allocation, capacity.slots(plan.allocation)
-        display.note(
-            f"Each trial runs on {allocation.device} with {allocation.cpu:g} CPU and {allocation.gpu:g} GPU, "
-            f"up to {min(slots, len(pending))} at a time"
-        )
-        run_trials(works, storage, allocation, slots, monitor.on_event, monitor.on_retry, monitor.on_end)
+    works = plan.prepare(pending, storage, display)
+    for trial in pending:
+        TrialFiles(storage, trial.id).forget_failure()
+    allocation, slots = plan.allocation, runtime.capacity.slots(plan.allocation)
+    display.note(
+        f"Each trial runs on {allocation.device} with {allocation.cpu:g} CPU and {allocation.gpu:g} GPU, "
+        f"up to {min(slots, len(pending))} at a time"
+    )
+    if not runtime.capacity.slots_now(allocation):
+        display.note("No node that can take one is up yet. Waiting for the autoscaler; `ray status` shows its work.")
+    ordered = {trial.id: works[trial.id] for trial in pending}
+    run_trials(ordered, storage, allocation, slots, monitor.on_event, monitor.on_retry, monitor.on_end)

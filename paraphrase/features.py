@@ -17,6 +17,7 @@ from paraphrase.steps import Model, Output, Step, Texts, batch_size, batches_by_
 from paraphrase.suspects import SuspectCount
 
 Source = Callable[[Step, list[Texts]], Mapping[Texts, Output]]
+Progress = Callable[[str, int, int], None]  # a step's title, inputs done, inputs to compute in all
 
 _COSINE_ROWS = 8192  # pairs at a time, so that memory follows the distinct texts and not the pairs
 
@@ -100,8 +101,9 @@ def _cosines(vectors: np.ndarray, sides: np.ndarray) -> np.ndarray:
 class InProcess:
     """A `Source` that runs the models here. Each is loaded when first needed, and kept."""
 
-    def __init__(self, device: str = "cpu") -> None:
+    def __init__(self, device: str = "cpu", on_progress: Progress | None = None) -> None:
         self._device = device
+        self._on_progress = on_progress or (lambda *_: None)
         self._models: dict[str, Model] = {}
 
     def __call__(self, step: Step, inputs: list[Texts]) -> dict[Texts, Output]:
@@ -109,9 +111,11 @@ class InProcess:
             self._models[step.key] = load_model(step, self._device)
         outputs: dict[Texts, Output] = {}
         suspects = SuspectCount(step, len(inputs))
+        self._on_progress(step.title, 0, len(inputs))
         for batch in batches_by_length(inputs, batch_size(step, self._device)):
             answers = self._models[step.key](batch)
             suspects.add(answers)
             suspects.check()
             outputs.update(zip(batch, answers, strict=True))
+            self._on_progress(step.title, len(outputs), len(inputs))
         return outputs

@@ -53,11 +53,6 @@ class Capacity:
     owner: str  # for messages
     running: tuple[Nodes, ...] | None = None  # those that are up now, where an autoscaler may add more
 
-    @property
-    def private_size(self) -> tuple[int, int]:
-        """The CPUs and GPUs for a private Ray on this one machine."""
-        return int(self.nodes[0].cpu), int(self.nodes[0].gpu)
-
     def slots(self, allocation: Allocation) -> int:
         """How many can run at once."""
         return sum(nodes.slots(allocation) for nodes in self.nodes)

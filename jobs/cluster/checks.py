@@ -61,6 +61,9 @@ def _problem_with(marker: Location) -> str | None:
 def _marker(storage: Location) -> Iterator[Location]:
     marker = storage / "experiments" / f".check-{uuid.uuid4().hex}"
     try:
+        if not storage.is_remote and not storage.exists():
+            # It keeps a storage inside a project out of git, and so out of what `ray job submit` uploads.
+            (storage / ".gitignore").write_bytes(b"*\n")
         marker.write_bytes(b"")
     except OSError as error:
         raise InputError(f"Can't write to the storage {storage}: {error}") from error

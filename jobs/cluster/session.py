@@ -7,14 +7,16 @@ import logging
 import os
 import secrets
 import signal
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 from corpora.errors import InputError
 
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0", "RAY_AIR_NEW_OUTPUT": "0"}
+_TOKEN = secrets.token_hex(32)  # one for the process, as Ray keeps the first that it reads
 
 
 def cluster_address() -> str | None:
@@ -31,7 +33,7 @@ def private_environment(home: Path) -> dict[str, str]:
         **_QUIET,
         "HOME": str(home),
         "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_AUTH_TOKEN": _TOKEN,
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # selects loopback, on Linux too
     }
 
@@ -41,7 +43,8 @@ def ray_session(cpus: int | None = None, gpus: int = 0) -> Iterator[None]:
     """Connects this process to Ray for the block. `cpus` and `gpus` size a private Ray; a cluster has its own."""
     address = cluster_address()
     on_terminate = signal.getsignal(signal.SIGTERM)
-    with tempfile.TemporaryDirectory(prefix="sentlab-ray-") as home:
+    # Ray prints its own notices, such as a worker's death, to stdout, where the results go.
+    with tempfile.TemporaryDirectory(prefix="sentlab-ray-") as home, redirect_stdout(sys.stderr):
         if address:
             _join(address)
         else:

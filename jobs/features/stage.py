@@ -1,6 +1,6 @@
 """What the engine calls: ask whether features are cached, compute those that aren't, and read them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -10,11 +10,9 @@ from jobs.features.cache import StepCache
 from jobs.inputs import share
 from jobs.storage import Location
 from paraphrase.extractor import Extractor
-from paraphrase.features import Features, extract
+from paraphrase.features import Features, Progress, extract
 from paraphrase.steps import Output, Step, Texts
 from paraphrase.suspects import SuspectCount, SuspectTranslator
-
-Progress = Callable[[str, int, int], None]  # a step's title, inputs done, inputs that the cache lacked
 
 
 @dataclass(frozen=True)

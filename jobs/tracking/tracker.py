@@ -34,8 +34,8 @@ class Tracker:
             self._runs.reconcile(entries, attachments)
         except Exception as error:
             self._note(
-                f"MLflow at {self._store} is not up to date ({root_cause(error)}). The results are safe in the storage, "
-                "and the next `sentlab run` or `sentlab report` fills MLflow in."
+                f"MLflow at {self._store} is not up to date ({root_cause(error)}). The results are safe in the "
+                "storage, and the next `sentlab run` or `sentlab report` fills MLflow in."
             )
 
     def _live(self, update: Callable[[Runs], None]) -> None:
@@ -45,6 +45,6 @@ class Tracker:
             update(self._runs)
         except Exception as error:
             if not self._paused_until:
-                self._note(f"MLflow does not answer ({root_cause(error)}). The trials go on; it is filled in later.")
+                self._note(f"MLflow does not answer ({root_cause(error)}). It is filled in after the trials.")
             self._paused_until = time.monotonic() + _PAUSE_SECONDS
             self._runs.forget()

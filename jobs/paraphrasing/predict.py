@@ -1,0 +1,58 @@
+"""`sentlab predict`: a saved model on a file's pairs, in this process or, for a large file, through Ray Data."""
+
+import csv
+import io
+from collections.abc import Sequence
+
+from corpora import InputError, Pair
+from jobs.cluster.runtime import Runtime
+from jobs.cluster.submitted import refuse_temporary_storage
+from jobs.display import Display
+from jobs.features.stage import ensure_features, features_missing, load_features
+from jobs.paraphrasing.pool_size import feature_pool
+from jobs.spec.schema import Resources
+from jobs.storage import Location
+from paraphrase.extractor import Extractor
+from paraphrase.features import Features, InProcess, extract
+from paraphrase.saved import Prediction, read_model
+
+LARGE = 5000  # pairs; below this, starting Ray and its actors costs more than it saves
+
+
+def predict(model: Location, pairs: Sequence[Pair], storage: Location, device: str) -> list[Prediction]:
+    if not model.exists():
+        raise InputError(f"There is no model at {model}. Use a trial's model_path, or best_model, from results.json.")
+    with model.reading() as folder:
+        saved = read_model(folder)
+    with Display() as display:
+        if len(pairs) < LARGE:
+            features = extract(pairs, saved.extractor, InProcess(device, display.count))
+        else:
+            display.note(f"{len(pairs)} pairs go through Ray Data, and their features are cached in {storage}")
+            features = _through_ray_data(pairs, saved.extractor, storage, device, display)
+        for note in features.notes:
+            display.note(note)
+    return saved.classify(features)
+
+
+def _through_ray_data(
+    pairs: Sequence[Pair], extractor: Extractor, storage: Location, device: str, display: Display
+) -> Features:
+    refuse_temporary_storage(storage.uri)
+    if not features_missing(pairs, extractor, storage):
+        return load_features(pairs, extractor, storage)
+    request = Resources(cpu=1, gpu=1) if device == "cuda" else Resources(gpu=0)
+    with Runtime(request) as runtime:
+        pool = feature_pool(runtime.capacity, request)
+        runtime.start()
+        return ensure_features(pairs, extractor, storage, pool, display.count)
+
+
+def submission(pairs: Sequence[Pair], predictions: Sequence[Prediction]) -> str:
+    """The PAR-MEX shared task's file."""
+    text = io.StringIO()
+    csv.writer(text, delimiter="\t", quoting=csv.QUOTE_ALL, lineterminator="\n").writerows(
+        ("ParaphraseIdentification", pair.id, "P" if prediction.label else "NP")
+        for pair, prediction in zip(pairs, predictions, strict=True)
+    )
+    return text.getvalue()

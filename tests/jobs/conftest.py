@@ -1,0 +1,75 @@
+import shutil
+from dataclasses import replace
+
+import pytest
+import yaml
+
+from tests.jobs.lab import Lab, write_lines, write_ordering
+from tests.tiny_encoders import tiny_encoder
+
+
+@pytest.fixture(scope="session")
+def inputs(tmp_path_factory):
+    """Tiny models, data and a spec for each task."""
+    from tests.tiny_paraphrase import build_models, make_pairs
+
+    folder = tmp_path_factory.mktemp("inputs")
+    tiny_encoder(folder / "encoder")
+    write_ordering(folder)
+    models = build_models(folder / "models").model_dump()
+    write_lines(folder / "pairs.jsonl", make_pairs(90))
+    write_lines(folder / "dev pairs.jsonl", make_pairs(12, seed=1))
+    write_lines(folder / "test pairs.jsonl", [replace(pair, label=None) for pair in make_pairs(9, seed=2)])
+    spec = {
+        "task": "paraphrase",
+        "name": "pairs",
+        "recipe": "paper",
+        "pretrained": {role: f"models/{path.rpartition('/')[2]}" for role, path in models.items()},
+        "datasets": {"made-up": {"train": "pairs.jsonl", "dev": "dev pairs.jsonl", "test": "test pairs.jsonl"}},
+        "evaluate": {"folds": 3, "curve_step": 30},
+    }
+    (folder / "paraphrase.yaml").write_text(yaml.safe_dump(spec))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def new_lab(inputs, tmp_path_factory):
+    return lambda source=inputs: Lab(shutil.copytree(source, tmp_path_factory.mktemp("lab") / "my lab"))
+
+
+@pytest.fixture
+def lab(new_lab):
+    return new_lab()
+
+
+@pytest.fixture(scope="session")
+def first_run(new_lab):
+    """An undisturbed run of the ordering spec. Tests that would change its lab work on `finished_lab`."""
+    lab = new_lab()
+    return lab, lab.sentlab("run", "ordering.yaml")
+
+
+@pytest.fixture
+def finished_lab(first_run, new_lab):
+    return new_lab(first_run[0].folder)
+
+
+@pytest.fixture
+def sentlab_here(lab, monkeypatch, capsys):
+    """The command line in this process, for commands that end before Ray starts. Returns status, stdout, stderr."""
+    import os
+    import signal
+
+    from jobs.cli import main
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["sentlab", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    monkeypatch.chdir(lab.folder)
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    yield run
+    signal.signal(signal.SIGTERM, on_terminate)

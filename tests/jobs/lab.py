@@ -1,0 +1,161 @@
+"""A user's folder of data, models and specs, and the real command run in it."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+import psutil
+import yaml
+
+from tests.tiny_encoders import learnable_documents
+
+ROOT = Path(__file__).parents[2]
+PATIENCE = 600  # seconds; only a hang takes this long
+
+ORDERING = {
+    "task": "ordering",
+    "name": "tiny",
+    "models": ["encoder"],
+    "datasets": {"day": {"train": "train.jsonl", "dev": "dev.jsonl", "test": "test.jsonl"}},
+    "seeds": [0, 1],
+    "network": {"hidden_size": 32},
+    "train": {"max_epochs": 5, "learning_rate": 3e-3},
+    "resources": {"cpu": 1},
+    "checkpoint_seconds": 0.3,
+}
+
+
+def write_lines(path, items):
+    path.write_text("".join(json.dumps(asdict(item)) + "\n" for item in items))
+
+
+def write_ordering(folder):
+    for seed, (split, count) in enumerate({"train": 100, "dev": 30, "test": 40}.items()):
+        write_lines(folder / f"{split}.jsonl", learnable_documents(count, seed))
+    (folder / "ordering.yaml").write_text(yaml.safe_dump(ORDERING))
+
+
+def figures(results):
+    """All that a user might publish of each ordering trial, by id."""
+    keys = ("status", "dev", "test", "curve", "best_epoch", "steps")
+    return {trial["id"]: {key: trial[key] for key in keys} for trial in results["trials"]}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_until(condition, what):
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.03)
+    return value
+
+
+def is_running(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Process:
+    """A command in the background, which is ended with all its descendants when the block ends."""
+
+    def __init__(self, command, folder, environment=None):
+        stem = folder / "logs" / str(time.time_ns())
+        stem.parent.mkdir(exist_ok=True)
+        self._logs = [stem.with_suffix(".out"), stem.with_suffix(".err")]
+        with self._logs[0].open("w") as out, self._logs[1].open("w") as err:
+            self.popen = subprocess.Popen(
+                list(map(str, command)),
+                cwd=folder,
+                env={**os.environ, **(environment or {})},
+                stdin=subprocess.PIPE,
+                stdout=out,
+                stderr=err,
+                text=True,
+                start_new_session=True,
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.end()
+
+    @property
+    def stdout(self):
+        return self._logs[0].read_text()
+
+    @property
+    def stderr(self):
+        return self._logs[1].read_text()
+
+    def descendants(self):
+        return psutil.Process(self.popen.pid).children(recursive=True) if self.popen.poll() is None else []
+
+    def wait_for(self, condition, what):
+        def check():
+            ended = self.popen.poll() is not None
+            value = condition()
+            assert value or not ended, f"it ended before {what}:\n{self.stdout}\n{self.stderr}"
+            return value
+
+        return wait_until(check, what)
+
+    def finish(self, status=0):
+        assert self.popen.wait(PATIENCE) == status, self.stdout + self.stderr
+        return self
+
+    def end(self):
+        for process in [*self.descendants(), self.popen]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.popen.wait()
+        self.popen.stdin.close()
+
+
+class Lab:
+    def __init__(self, folder):
+        self.folder = folder
+        self.storage = folder / "runs"
+
+    def start(self, *arguments, environment=None):
+        # Two CPUs on any machine, so that the same trials run side by side everywhere.
+        environment = {"PYTHONPATH": str(ROOT), "LOKY_MAX_CPU_COUNT": "2", **(environment or {})}
+        return Process([sys.executable, "-m", "jobs", *arguments], self.folder, environment)
+
+    def sentlab(self, *arguments, status=0, environment=None):
+        with self.start(*arguments, environment=environment) as process:
+            return process.finish(status)
+
+    def results(self, name="tiny"):
+        return json.loads((self.storage / "experiments" / name / "results.json").read_text())
+
+    def checkpoints(self):
+        return sorted(self.storage.glob("trials/*/checkpoint.pt"))
+
+    def mlflow(self, uri=None):
+        from mlflow import MlflowClient
+
+        return MlflowClient(uri or f"sqlite:///{self.storage / 'mlflow.db'}")
+
+    def runs(self, name="tiny", uri=None):
+        """The experiment's one parent run, and its children by name."""
+        client = self.mlflow(uri)
+        runs = client.search_runs([client.get_experiment_by_name(name).experiment_id])
+        (parent,) = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
+        children = [run for run in runs if run is not parent]
+        assert {run.data.tags["mlflow.parentRunId"] for run in children} <= {parent.info.run_id}
+        named = {run.info.run_name: run for run in children}
+        assert len(named) == len(children), "a trial has two runs"
+        return parent, named

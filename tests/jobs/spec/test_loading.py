@@ -1,0 +1,80 @@
+import pytest
+
+from corpora import InputError
+from jobs.spec.loading import BUNDLED, find_spec, load_spec
+
+MINIMAL = "task: ordering\nmodels: [bert]\ndatasets:\n  mine: {file: mine.txt}\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(*overrides, text=MINIMAL):
+        (tmp_path / "study.yaml").write_text(text)
+        return load_spec(tmp_path / "study.yaml", overrides)
+
+    return load
+
+
+def test_a_minimal_spec_takes_its_name_from_its_file_and_the_fast_recipe(load):
+    spec = load()
+    assert (spec.name, spec.storage, spec.seeds, spec.network.readout) == ("study", "runs", [0], "mean")
+
+
+def test_the_variable_overrides_the_default_storage_but_not_the_specs(load, monkeypatch):
+    monkeypatch.setenv("SENTLAB_STORAGE", "/shared")
+    assert (load().storage, load("storage=mine").storage) == ("/shared", "mine")
+
+
+def test_a_partial_section_keeps_the_rest_of_its_recipe(load):
+    spec = load("recipe=paper", "train.max_epochs=3", "augment={remove: 50}")
+    assert (spec.train.max_epochs, spec.train.learning_rate, spec.train.clip) == (3, 2e-6, None)
+    assert (spec.augment.reshuffle, spec.augment.remove, spec.network.readout) == (100, 50, "marker")
+
+
+def test_values_mean_what_their_author_meant(load):
+    assert load("train.learning_rate=3e-5").train.learning_rate == 3e-5
+    assert load("train.clip=null").train.clip is None
+    assert load("name=2026-01-31").name == "2026-01-31"
+    assert load("models=roberta").models == ["roberta"]
+    assert load("datasets.mine.file=a=b c.txt").datasets["mine"].file == ["a=b c.txt"]
+    assert load_spec(find_spec("parmex"), ["translation.source_language=no"]).translation.source_language == "no"
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("seed=[1]", "unknown key seed. Did you mean seeds?"),
+        ("learning_rate=1", "Did you mean train.learning_rate?"),
+        ("train.epochs=1", "Did you mean max_epochs?"),
+        ("datasets.mine.tset=x", "unknown key datasets.mine.tset. Did you mean test?"),
+        ("datasets.mine.test=x", "give either `file`"),
+        ("task=order", "Did you mean ordering?"),
+        ("seeds=3", "should be a list"),
+        ("seeds=[1, 1]", "1 is listed twice"),
+        ("seeds=[]", "at least 1 item"),
+        ("train.batch_size=true", "valid integer"),
+        ("augment.remove=-5", "remove must be"),
+        ("name=../elsewhere", "can't name a folder"),
+        ("models.x=1", "models has no keys"),
+        ("train.max_epochs", "not KEY=VALUE"),
+        ("seeds=[0,", "not valid YAML"),
+    ],
+)
+def test_a_mistake_is_named(load, override, message):
+    with pytest.raises(InputError) as error:
+        load(override)
+    assert message in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [(MINIMAL + "models: [roberta]\n", "line 5 is not valid YAML: models is given twice"), ("", "is not a spec")],
+)
+def test_a_broken_file_is_named(load, text, message):
+    with pytest.raises(InputError, match=message):
+        load(text=text)
+
+
+@pytest.mark.parametrize("path", sorted(BUNDLED.glob("*.yaml")), ids=lambda path: path.stem)
+def test_a_bundled_spec_is_valid_and_has_its_own_name(path):
+    assert load_spec(find_spec(path.stem)).name == path.stem

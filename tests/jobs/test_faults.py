@@ -1,0 +1,174 @@
+"""Real processes are killed and real files damaged. The figures must come out as those of an undisturbed run."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import urllib.request
+
+import pytest
+
+from tests.jobs.lab import ROOT, Process, figures, free_port, is_running, wait_until
+
+
+def stop(driver, send):
+    """Signals the driver, and waits until every process that it started has gone by itself."""
+    descendants = driver.descendants()
+    assert any("raylet" in process.name() for process in descendants if is_running(process))
+    send(driver.popen.pid)
+    driver.popen.wait()
+    wait_until(lambda: not any(map(is_running, descendants)), "Ray's processes to end")
+
+
+def kill(pid):
+    os.kill(pid, signal.SIGKILL)
+
+
+def test_a_run_survives_kills_ctrl_c_and_a_truncated_checkpoint(lab, first_run):
+    with lab.start("run", "ordering.yaml") as driver:
+        driver.wait_for(lambda: ": started" in driver.stderr, "a trial's start")
+        stop(driver, kill)
+    assert not list(lab.storage.glob("trials/*/result.json"))
+
+    with lab.start("run", "ordering.yaml") as driver:
+        driver.wait_for(lab.checkpoints, "a checkpoint")
+        stop(driver, kill)
+    assert "RUNNING" in {run.info.status for run in lab.runs()[1].values()}
+    truncated = lab.checkpoints()[0]
+    truncated.write_bytes(truncated.read_bytes()[:5000])
+
+    with lab.start("run", "ordering.yaml") as driver:
+        driver.wait_for(lambda: "damaged, so it starts over" in driver.stderr, "the damage to be found")
+        driver.wait_for(lambda: truncated.stat().st_size > 5000, "a new checkpoint")
+        stop(driver, lambda pid: os.killpg(pid, signal.SIGINT))  # as a terminal sends it
+        assert driver.popen.returncode == 130 and "Traceback" not in driver.stderr
+    assert truncated.parent.name in {trial["id"] for trial in lab.results()["unfinished"]}
+    parent, children = lab.runs()
+    assert "RUNNING" not in {run.info.status for run in (parent, *children.values())}
+
+    assert "resuming from its checkpoint" in lab.sentlab("run", "ordering.yaml").stderr
+    assert figures(lab.results()) == figures(first_run[0].results())
+    assert not list(lab.storage.glob("trials/*/checkpoint*"))
+    parent, children = lab.runs()
+    assert [run.info.status for run in (parent, *children.values())] == ["FINISHED"] * 3
+    for run in children.values():
+        steps = [point.step for point in lab.mlflow().get_metric_history(run.info.run_id, "epoch/dev_acc")]
+        assert sorted(steps) == [1, 2, 3, 4, 5]
+
+
+def test_two_drivers_on_one_storage_corrupt_nothing(lab, first_run):
+    import coherence
+
+    with lab.start("run", "ordering.yaml", "seeds=[0]") as one, lab.start("run", "ordering.yaml", "seeds=[0]") as two:
+        one.finish(), two.finish()
+        assert ": started" in one.stderr and ": started" in two.stderr
+    assert figures(lab.results()).items() < figures(first_run[0].results()).items()
+    assert coherence.load(lab.results()["best_model"]).order(["at dawn .", "at noon ."]) in ([0, 1], [1, 0])
+    parent, children = lab.runs()
+    assert [run.info.status for run in (parent, *children.values())] == ["FINISHED"] * 2
+
+
+def test_an_mlflow_outage_stops_nothing_and_is_filled_in_later(lab, first_run):
+    port = free_port()
+    uri = f"http://127.0.0.1:{port}"
+    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", port, "--workers", "1"]
+    command += ["--backend-store-uri", "sqlite:///server.db"]
+
+    def answers():
+        try:
+            return urllib.request.urlopen(f"{uri}/api/2.0/mlflow/experiments/get?experiment_id=0").close() is None
+        except OSError:
+            return False
+
+    def server():
+        return Process(command, lab.folder, {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})
+
+    with server() as mlflow:
+        mlflow.wait_for(answers, "MLflow's answer")
+        with lab.start("run", "ordering.yaml", environment={"MLFLOW_TRACKING_URI": uri}) as driver:
+            driver.wait_for(lambda: "epoch 1" in driver.stderr, "an epoch")
+            mlflow.end()
+            assert "is not up to date" in driver.finish().stderr
+    assert figures(lab.results()) == figures(first_run[0].results())
+    assert not (lab.storage / "mlflow.db").exists()
+
+    with server() as mlflow:
+        mlflow.wait_for(answers, "MLflow's answer")
+        assert "RUNNING" in {run.info.status for run in lab.runs(uri=uri)[1].values()}
+        lab.sentlab("report", "tiny", environment={"MLFLOW_TRACKING_URI": uri})
+        parent, children = lab.runs(uri=uri)
+        assert [run.info.status for run in (parent, *children.values())] == ["FINISHED"] * 3
+        for trial in lab.results()["trials"]:
+            run = children[f"encoder / day / seed {trial['seed']}"]
+            assert run.data.metrics["test_acc"] == trial["test"]["acc"]
+            assert len(lab.mlflow(uri).get_metric_history(run.info.run_id, "epoch/dev_acc")) == 5
+
+
+_DYING = """
+import os, sys
+from dataclasses import dataclass
+from pathlib import Path
+from jobs.attempt import Failure
+from jobs.cluster.capacity import Allocation
+from jobs.cluster.session import ray_session
+from jobs.storage import Location
+
+@dataclass
+class Dying:
+    log: Path
+    deaths: int
+
+    def run(self, attempt):
+        with self.log.open("a") as log:
+            log.write("x")
+        if len(self.log.read_text()) <= self.deaths:
+            os._exit(1)
+        return {}
+
+Path("runs/experiments").mkdir(parents=True)
+with ray_session(2):
+    from jobs.cluster.tuning import run_trials
+
+    works = {name: Dying(Path(name).resolve(), deaths) for name, deaths in (("once", 1), ("always", 99))}
+    run_trials(works, Location.parse("runs"), Allocation(1, 0, "cpu"), 2,
+               lambda key, event: isinstance(event, Failure) and print(key, event.error), bool, bool)
+"""
+
+
+def test_a_worker_that_dies_is_retried_a_bounded_number_of_times(tmp_path):
+    with Process([sys.executable, "-c", _DYING], tmp_path, {"PYTHONPATH": str(ROOT)}) as process:
+        process.finish()
+    assert ((tmp_path / "once").read_text(), (tmp_path / "always").read_text()) == ("xx", "xxxx")
+    assert (tmp_path / "runs/trials/once/result.json").exists()
+    assert "always Its worker could not start, or died" in process.stdout and "once Its" not in process.stdout
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    folder = tmp_path / "disk"
+    folder.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", folder]
+    if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("filling a disk takes the right to mount a small tmpfs")
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def test_a_full_disk_is_named_and_leaves_finished_work_whole(finished_lab, small_disk):
+    lab, before = finished_lab, figures(finished_lab.results())
+    lab.storage = shutil.copytree(lab.storage, small_disk / "runs")
+    with lab.start("run", "ordering.yaml", f"storage={lab.storage}", "seeds=[0, 1, 2]") as driver:
+        driver.wait_for(lambda: ": started" in driver.stderr, "the trial's start")
+        with pytest.raises(OSError, match="No space"):
+            (small_disk / "filler").write_bytes(bytes(9 * 2**20))
+        driver.finish(1)
+    assert "The disk is full" in driver.stderr.splitlines()[-1] and "Traceback" not in driver.stderr
+
+    (small_disk / "filler").unlink()
+    assert (
+        "1 to run, 2 done"
+        in lab.sentlab("run", "ordering.yaml", f"storage={lab.storage}", "seeds=[0, 1, 2]", "--dry-run").stdout
+    )
+    lab.sentlab("report", "tiny", "--storage", lab.storage)
+    assert figures(lab.results()) == before

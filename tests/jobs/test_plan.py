@@ -1,0 +1,85 @@
+"""What a trial's id depends on, and the data that it gets."""
+
+import shutil
+
+import pytest
+
+from corpora import Document
+from jobs.cluster.capacity import Capacity, Nodes
+from jobs.ordering.plan import OrderingPlan
+from jobs.spec.loading import load_spec
+from tests.jobs.lab import write_lines
+from tests.tiny_encoders import learnable_documents, tiny_encoder
+
+
+@pytest.fixture
+def plan(lab):
+    def plan(*overrides, gpus=0):
+        spec = load_spec(lab.folder / "ordering.yaml", overrides)
+        return OrderingPlan(spec, lab.folder, Capacity((Nodes(4, gpus),), "this machine"))
+
+    return plan
+
+
+def ids(plan):
+    return {trial.id for trial in plan.trials}
+
+
+@pytest.mark.parametrize(
+    "override",
+    ["train.learning_rate=1e-3", "augment.remove=1", "network.readout=marker", "limit.test=10", "seeds=[2, 3]"],
+)
+def test_whatever_decides_a_result_changes_the_id(plan, override):
+    assert not ids(plan(override)) & ids(plan())
+
+
+def test_precision_and_the_models_files_change_the_id(plan, lab):
+    before = ids(plan())
+    assert not ids(plan(gpus=1)) & before
+    assert ids(plan("train.precision=fp32", gpus=1)) == before
+    tiny_encoder(lab.folder / "encoder", dropout=0.2)
+    assert not ids(plan()) & before
+
+
+def test_names_paths_and_resources_do_not(plan, lab):
+    shutil.copytree(lab.folder / "encoder", lab.folder / "moved")
+    shutil.copy(lab.folder / "train.jsonl", lab.folder / "other name.txt")
+    same = ("name=x", "models=moved", "datasets.day.train=other name.txt", "resources.cpu=2", "augment.reshuffle=100")
+    assert ids(plan(*same, "checkpoint_seconds=5", "keep_models=best", "limit.train=1000")) == ids(plan())
+
+
+def test_one_file_is_split_and_a_missing_dev_comes_from_train(plan, lab):
+    write_lines(lab.folder / "all.jsonl", learnable_documents(2000, 7))
+    sizes = plan("datasets={all: {file: all.jsonl}}").datasets["all"]["sizes"]
+    assert sum(sizes.values()) == 2000 and sizes == pytest.approx({"train": 1600, "dev": 200, "test": 200}, abs=55)
+    sizes = plan("datasets.day={train: all.jsonl, test: test.jsonl}").datasets["day"]["sizes"]
+    assert sizes["train"] + sizes["dev"] == 2000 and sizes["dev"] == pytest.approx(200, abs=45)
+
+
+def test_shared_and_one_sentence_documents_are_counted(plan, lab):
+    write_lines(lab.folder / "test.jsonl", [*learnable_documents(100, 0)[:3], Document("x", ("Alone.",))])
+    assert plan().datasets["day"]["notes"] == [
+        "test.jsonl: left out 1 (only one sentence)",
+        "3 of 3 in test also occur in train",
+    ]
+
+
+def test_data_is_found_by_glob_beside_the_spec_before_the_data_folder(plan, lab, tmp_path, monkeypatch):
+    monkeypatch.setenv("SENTLAB_DATA", str(tmp_path))
+    for name, count in (("part [1].jsonl", 5), ("part [2].jsonl", 6), ("test.jsonl", 7)):
+        write_lines(tmp_path / name, learnable_documents(count, count))
+    found = plan("datasets.day.train=part*.jsonl", "datasets.day.dev=part [2].jsonl")
+    assert found.datasets["day"]["sizes"] == {"train": 11, "dev": 6, "test": 40}
+
+
+def test_the_longest_trials_are_first_in_line(plan, lab):
+    from jobs.display import Display
+    from jobs.engine import _pending
+    from jobs.results import Experiment
+    from jobs.storage import Location
+
+    overrides = ["datasets={small: {train: dev.jsonl, dev: dev.jsonl}, large: {train: train.jsonl, dev: dev.jsonl}}"]
+    found = plan(*overrides)
+    spec = load_spec(lab.folder / "ordering.yaml", overrides)
+    experiment = Experiment.planned(Location(str(lab.storage)), spec, found.datasets, found.trials)
+    assert [trial.dataset for trial in _pending(experiment, Display())] == ["large", "large", "small", "small"]

@@ -1,0 +1,82 @@
+"""The choice of a best model, the tables, and which models stay, on made-up results."""
+
+import pytest
+
+from jobs.report.page import Section, page
+from jobs.report.tables import headline_tables
+from jobs.results import Experiment
+from jobs.retention import remove_unwanted_models
+from jobs.storage import Location
+from jobs.trials import Trial, TrialFiles
+
+# (model, seed): (dev acc, test acc). On test, and on its best seed, `lucky` wins. On mean dev, `steady` does.
+SCORES = {("steady", 0): (60, 50), ("steady", 1): (62, 40), ("lucky", 0): (70, 90), ("lucky", 1): (40, 90)}
+ENVIRONMENT = dict.fromkeys(("commit", "source", "device", "threads", "platform"), "x") | {"libraries": {}}
+
+
+def experiment(storage, name="study", keep="all", cells=SCORES):
+    trials = [Trial(f"{model}{seed}", model, "data", seed, {"pretrained": {}}, 1, 1) for model, seed in cells]
+    spec = {"task": "ordering", "models": ["steady", "lucky"], "keep_models": keep}
+    made = Experiment(storage, name, spec, {"data": {"sizes": {}, "fingerprints": {}, "notes": []}}, trials)
+    made.save_plan()
+    return made
+
+
+@pytest.fixture
+def storage(tmp_path):
+    storage = Location(str(tmp_path))
+    for (model, seed), (dev, test) in SCORES.items():
+        files = TrialFiles(storage, f"{model}{seed}")
+        (files.folder / "outputs-1" / "model" / "weights").write_bytes(b"1")
+        result = {"dev": {"acc": dev}, "test": {"acc": test}, "environment": ENVIRONMENT}
+        files.finish(result, files.folder / "outputs-1")
+    return storage
+
+
+def kept(study):
+    return {entry["id"] for entry in study.entries() if entry["model_path"]}
+
+
+def test_the_best_model_has_the_best_mean_on_dev(storage):
+    study = experiment(storage)
+    results = study.save_results(study.entries())
+    assert (results["best"]["data"]["model"], results["best"]["data"]["score"]) == ("steady", 61)
+    assert results["best_model"] == f"{storage}/trials/steady1/outputs-1/model"
+
+
+def test_a_win_without_a_failed_seed_says_so(storage):
+    files = TrialFiles(storage, "lucky1")
+    files.folder.remove()
+    files.fail("<script>it broke</script>", "")
+    study = experiment(storage)
+    best = study.save_results(study.entries())["best"]["data"]
+    assert (best["model"], best["missing_seeds"]) == ("lucky", [1])
+    assert headline_tables("ordering", study.entries())[0].rows == (
+        ("data", "steady", "2", "61.00 ± 1.41", "45.00 ± 7.07"),
+        ("data", "lucky", "1 of 2", "70.00", "90.00"),
+    )
+    html = page([Section(study, study.entries(), {})]).decode()
+    assert "&lt;script&gt;it broke" in html and "<script>" not in html
+
+
+def test_keeping_the_best_leaves_one_model_a_cell_and_every_result(storage):
+    study = experiment(storage, keep="best")
+    remove_unwanted_models(study, study.entries())
+    assert kept(study) == {"steady1", "lucky0"}
+    assert not (storage / "trials/steady0/outputs-1/model").exists()
+    assert [entry["status"] for entry in study.entries()] == ["finished"] * 4
+
+
+def test_a_model_that_another_experiment_points_to_stays(storage):
+    experiment(storage, name="other", cells=[("steady", 0)])
+    study = experiment(storage, keep="best")
+    remove_unwanted_models(study, study.entries())
+    assert kept(study) == {"steady0", "steady1", "lucky0"}
+
+
+def test_a_later_attempt_never_replaces_a_finished_trial(storage):
+    files = TrialFiles(storage, "lucky0")
+    (files.folder / "outputs-2" / "model" / "weights").write_bytes(b"2")
+    files.finish({"dev": {"acc": 0}}, files.folder / "outputs-2")
+    assert files.result()["dev"] == {"acc": 70}
+    assert [child.name for child in files.folder.children()] == ["outputs-1", "result.json"]
