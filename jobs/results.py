@@ -86,7 +86,7 @@ class Experiment:
             for dataset in self.datasets
             if (choice := _best_model([entry for entry in entries if entry["dataset"] == dataset], self.task))
         }
-        results = {
+        results: dict[str, Any] = {
             "name": self.name,
             "task": self.task,
             "trials": [entry for entry in entries if entry["status"] != "unfinished"],

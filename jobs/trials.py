@@ -46,7 +46,7 @@ def _whole_if_possible(number: float) -> float:
 
 def dotted(values: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:
     """Nested mappings as one."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(value, Mapping):
             flat |= {f"{key}{separator}{inner}": leaf for inner, leaf in dotted(value, separator).items()}

@@ -10,10 +10,13 @@ import signal
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 
+import psutil
+
 from corpora.errors import InputError
+from jobs.cluster.watchdog import watch
 
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0", "RAY_AIR_NEW_OUTPUT": "0"}
 _TOKEN = secrets.token_hex(32)  # one for the process, as Ray keeps the first that it reads
@@ -43,19 +46,21 @@ def ray_session(cpus: int | None = None, gpus: int = 0) -> Iterator[None]:
     """Connects this process to Ray for the block. `cpus` and `gpus` size a private Ray; a cluster has its own."""
     address = cluster_address()
     on_terminate = signal.getsignal(signal.SIGTERM)
-    # Ray prints its own notices, such as a worker's death, to stdout, where the results go.
-    with tempfile.TemporaryDirectory(prefix="sentlab-ray-") as home, redirect_stdout(sys.stderr):
+    with ExitStack() as session:
+        # Ray prints its own notices, such as a worker's death, to stdout, where the results go.
+        session.enter_context(redirect_stdout(sys.stderr))
         if address:
             _join(address)
         else:
+            home = session.enter_context(tempfile.TemporaryDirectory(prefix="sentlab-ray-"))
+            others = set(psutil.Process().children(recursive=True))
             _start_private(Path(home), cpus, gpus)
+            session.enter_context(watch(set(psutil.Process().children(recursive=True)) - others))
         import ray
 
+        session.callback(ray.shutdown)
         signal.signal(signal.SIGTERM, on_terminate)  # ray.init puts in a handler of its own
-        try:
-            yield
-        finally:
-            ray.shutdown()
+        yield
 
 
 def _join(address: str) -> None:

@@ -10,10 +10,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from filelock import FileLock
+
 from corpora.errors import InputError
 from jobs.storage import Location
 
-UI_PORT = 5000
+_UI_PORT = 5000
+_SQLITE = "sqlite:///"
 _CLIENT_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     # MLflow's own defaults wait minutes for a dead server. We give up early and fill the gap later.
@@ -38,7 +41,7 @@ class Store:
                 f"MLflow's database can't live in {storage}. Set MLFLOW_TRACKING_URI to a tracking server, "
                 "or to sqlite:////A/LOCAL/FILE.db."
             )
-        return cls(f"sqlite:///{storage / 'mlflow.db'}", storage)
+        return cls(_SQLITE + str(storage / "mlflow.db"), storage)
 
     def __str__(self) -> str:
         """The URI without its password."""
@@ -49,13 +52,24 @@ class Store:
     def is_server(self) -> bool:
         return self.uri.startswith(("http://", "https://"))
 
+    @property
+    def database(self) -> Path | None:
+        """The file, if MLflow's store is SQLite."""
+        return Path(self.uri.removeprefix(_SQLITE)).resolve() if self.uri.startswith(_SQLITE) else None
+
     def client(self) -> Any:
         for name, value in _CLIENT_DEFAULTS.items():
             os.environ.setdefault(name, value)
         from mlflow import MlflowClient
 
         for noisy in ("mlflow", "alembic", "urllib3"):
-            logging.getLogger(noisy).setLevel(logging.ERROR)
+            logging.getLogger(noisy).setLevel(logging.CRITICAL)  # they log what they then raise
+        if self.database and not self.database.exists():
+            # MLflow builds its tables in many steps. A kill, or a second driver, amid them would ruin the file.
+            with FileLock(f"{self.database}.lock"):
+                if not self.database.exists():
+                    with Location(str(self.database)).writing() as new:
+                        MlflowClient(_SQLITE + str(new)).search_experiments()
         return MlflowClient(self.uri)
 
     @contextmanager
@@ -69,11 +83,9 @@ class Store:
 
     def artifact_location(self, experiment: str) -> str | None:
         """A server has a place of its own. A bare database would use ./mlruns, wherever the command ran."""
-        if not self.uri.startswith("sqlite:///"):
-            return None
-        return (Path(self.uri.removeprefix("sqlite:///")).resolve().parent / "mlflow-artifacts" / experiment).as_uri()
+        return (self.database.parent / "mlflow-artifacts" / experiment).as_uri() if self.database else None
 
-    def link(self, experiment_id: str, port: int = UI_PORT) -> str:
+    def link(self, experiment_id: str, port: int = _UI_PORT) -> str:
         base = str(self).rstrip("/") if self.is_server else f"http://127.0.0.1:{port}"
         return f"{base}/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
 

@@ -3,7 +3,6 @@
 import os
 import socket
 import sys
-from pathlib import Path
 
 from corpora.errors import InputError
 from jobs.tracking.store import Store
@@ -13,7 +12,7 @@ _HOST = "127.0.0.1"
 
 def serve(store: Store, port: int) -> None:
     """Prints a link for each experiment, then becomes the server, unless MLFLOW_TRACKING_URI names one already."""
-    if store.uri.startswith("sqlite:///") and not Path(store.uri.removeprefix("sqlite:///")).is_file():
+    if store.database and not store.database.is_file():
         raise InputError(f"There is no MLflow database at {store}. Run an experiment first, or set --storage.")
     if not store.is_server:
         _check_port_is_free(port)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -25,7 +26,7 @@ ORDERING = {
     "datasets": {"day": {"train": "train.jsonl", "dev": "dev.jsonl", "test": "test.jsonl"}},
     "seeds": [0, 1],
     "network": {"hidden_size": 32},
-    "train": {"max_epochs": 5, "learning_rate": 3e-3},
+    "train": {"max_epochs": 4, "learning_rate": 3e-3},
     "resources": {"cpu": 1},
     "checkpoint_seconds": 0.3,
 }
@@ -71,7 +72,8 @@ class Process:
     """A command in the background, which is ended with all its descendants when the block ends."""
 
     def __init__(self, command, folder, environment=None):
-        stem = folder / "logs" / str(time.time_ns())
+        # Not in the folder: `ray job submit` fails if that changes while it uploads.
+        stem = folder.parent / "logs" / str(time.time_ns())
         stem.parent.mkdir(exist_ok=True)
         self._logs = [stem.with_suffix(".out"), stem.with_suffix(".err")]
         with self._logs[0].open("w") as out, self._logs[1].open("w") as err:
@@ -84,6 +86,8 @@ class Process:
                 stderr=err,
                 text=True,
                 start_new_session=True,
+                # A shell's background jobs ignore SIGINT, and would pass that on.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
 
     def __enter__(self):

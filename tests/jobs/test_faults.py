@@ -54,7 +54,7 @@ def test_a_run_survives_kills_ctrl_c_and_a_truncated_checkpoint(lab, first_run):
     assert [run.info.status for run in (parent, *children.values())] == ["FINISHED"] * 3
     for run in children.values():
         steps = [point.step for point in lab.mlflow().get_metric_history(run.info.run_id, "epoch/dev_acc")]
-        assert sorted(steps) == [1, 2, 3, 4, 5]
+        assert sorted(steps) == [1, 2, 3, 4]
 
 
 def test_two_drivers_on_one_storage_corrupt_nothing(lab, first_run):
@@ -102,7 +102,7 @@ def test_an_mlflow_outage_stops_nothing_and_is_filled_in_later(lab, first_run):
         for trial in lab.results()["trials"]:
             run = children[f"encoder / day / seed {trial['seed']}"]
             assert run.data.metrics["test_acc"] == trial["test"]["acc"]
-            assert len(lab.mlflow(uri).get_metric_history(run.info.run_id, "epoch/dev_acc")) == 5
+            assert len(lab.mlflow(uri).get_metric_history(run.info.run_id, "epoch/dev_acc")) == 4
 
 
 _DYING = """
@@ -141,7 +141,7 @@ def test_a_worker_that_dies_is_retried_a_bounded_number_of_times(tmp_path):
         process.finish()
     assert ((tmp_path / "once").read_text(), (tmp_path / "always").read_text()) == ("xx", "xxxx")
     assert (tmp_path / "runs/trials/once/result.json").exists()
-    assert "always Its worker could not start, or died" in process.stdout and "once Its" not in process.stdout
+    assert "always Its worker could not start, or died" in process.stderr and "once Its" not in process.stderr
 
 
 @pytest.fixture

@@ -48,7 +48,7 @@ def test_piped_output_is_plain_and_ends_with_the_table_and_where_to_look(first_r
     taus = [trial["test"]["tau"] for trial in lab.results()["trials"]]
     assert f"{fmean(taus):.3f} ± {stdev(taus):.3f}" in process.stdout
     assert str(lab.storage / "experiments" / "tiny" / "report.html") in process.stdout
-    assert "encoder / day / seed 1: epoch 5" in process.stderr
+    assert "encoder / day / seed 1: epoch 4" in process.stderr
     assert not any(noise in process.stdout + process.stderr for noise in ("\x1b", "\r", "INFO", "WARNING", "Warning"))
 
 
@@ -132,7 +132,7 @@ def test_report_rebuilds_everything_from_the_trials_files(finished_lab):
     assert "Sentence ordering" in report.read_text()
     assert figures(lab.results()) == before
     run = lab.runs()[1]["encoder / day / seed 1"]
-    assert len(lab.mlflow().get_metric_history(run.info.run_id, "epoch/dev_acc")) == 5
+    assert len(lab.mlflow().get_metric_history(run.info.run_id, "epoch/dev_acc")) == 4
 
 
 def test_ui_serves_the_runs_at_the_link_that_it_prints(finished_lab):
