@@ -15,7 +15,7 @@ FORMAT = 1
 
 
 class DamagedCheckpoint(SentlabError):
-    """A checkpoint file that is truncated, corrupt or of another format. Training can start afresh."""
+    """A checkpoint that is truncated, corrupt, or of another format or run. Training can start afresh."""
 
 
 @dataclass(frozen=True)

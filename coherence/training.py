@@ -153,7 +153,9 @@ class _Run:
         if state is None:
             return
         if state.fingerprint != self.fingerprint:
-            raise InputError("The checkpoint belongs to a run with another encoder, other settings, seed or data.")
+            raise DamagedCheckpoint(
+                "The checkpoint belongs to a run with another encoder, other settings, seed or data."
+            )
         self.progress = copy.deepcopy(state.progress)
         self.best_weights = state.best_weights
         self.optimizer.load_weights(state.weights)

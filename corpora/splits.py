@@ -44,20 +44,21 @@ def fingerprint(items: Iterable[Item]) -> str:
 
 
 def shared(a: Iterable[Item], b: Iterable[Item]) -> int:
-    """How many items of `b` also occur in `a`. A document counts whatever the order of its sentences."""
-
-    def content(item: Document | Pair) -> tuple[str, ...]:
-        return tuple(sorted(item.sentences)) if isinstance(item, Document) else _texts(item)
-
-    known = {content(item) for item in a}
-    return sum(content(item) in known for item in b)
+    """How many items of `b` also occur in `a`. The order of an item's texts plays no part."""
+    known = {_content(item) for item in a}
+    return sum(_content(item) in known for item in b)
 
 
 def _texts(item: Document | Pair) -> tuple[str, ...]:
     return item.sentences if isinstance(item, Document) else (item.text1, item.text2)
 
 
+def _content(item: Document | Pair) -> tuple[str, ...]:
+    """The same for a pair and its mirror, which must not fall on two sides of a split."""
+    return tuple(sorted(_texts(item)))
+
+
 def _draw(purpose: str, item: Document | Pair) -> float:
     """Uniform in [0, 1). The purpose keeps a sample from favouring one part of a split."""
-    digest = hashlib.sha256(json.dumps([purpose, _texts(item)]).encode()).digest()
+    digest = hashlib.sha256(json.dumps([purpose, _content(item)]).encode()).digest()
     return int.from_bytes(digest[:6], "big") / 2**48

@@ -1,5 +1,6 @@
 """One attempt at a trial, as a worker runs it."""
 
+import errno
 import os
 import platform
 import socket
@@ -18,6 +19,7 @@ from jobs.cluster.capacity import Allocation
 from jobs.trials import TrialFiles
 
 _PROGRESS_SECONDS = 2.0
+_RETRY_SECONDS = 5.0
 _LIBRARIES = ("torch", "transformers", "sentence-transformers", "scikit-learn", "ray")
 
 
@@ -38,12 +40,17 @@ class Note:
 
 
 @dataclass(frozen=True)
+class Checkpointed:
+    """The trial has stored progress, so a death after this is not the same one again."""
+
+
+@dataclass(frozen=True)
 class Failure:
     error: str
     details: str
 
 
-Event = Progress | CurvePoint | Note | Failure
+Event = Progress | CurvePoint | Note | Checkpointed | Failure
 
 
 class Attempt:
@@ -77,7 +84,7 @@ class Work(Protocol):
 
 
 def attempt_trial(work: Work, attempt: Attempt, code: dict[str, Any]) -> None:
-    """Leaves a result in the storage or sends a Failure. It doesn't raise, as Ray would retry what must fail again."""
+    """Leaves a result in the storage or sends a Failure. It raises only what a retry by Ray may get past."""
     files, started = attempt.files, time.time()
     try:
         if not (files.storage / "experiments").exists():
@@ -85,13 +92,32 @@ def attempt_trial(work: Work, attempt: Attempt, code: dict[str, Any]) -> None:
                 f"The node {socket.gethostname()} does not see the storage {files.storage}. "
                 "Use a bucket, or a folder that every node mounts."
             )
-        if files.is_complete():
+        if files.result():
             return
         result = work.run(attempt)
         files.finish({**result, "environment": {**code, **_machine(attempt, started)}}, attempt.outputs)
     except Exception as error:
+        if _may_pass(error):
+            time.sleep(_RETRY_SECONDS)
+            raise
         cause = str(error) if isinstance(error, SentlabError) else f"{type(error).__name__}: {error}"
         attempt.send(Failure(cause, traceback.format_exc()))
+
+
+def _may_pass(error: BaseException) -> bool:
+    """Whether the network, a bucket or the model hub is at fault, and not the trial."""
+    if type(error) is OSError and error.errno not in (
+        errno.ENOSPC,
+        errno.EDQUOT,
+    ):  # pyarrow reports a bucket's faults so
+        return True
+    cause: BaseException | None = error
+    while cause:
+        status = getattr(getattr(cause, "response", None), "status_code", 0)
+        if isinstance(cause, ConnectionError | TimeoutError | socket.gaierror) or status == 429 or status >= 500:
+            return True
+        cause = cause.__cause__ or cause.__context__
+    return False
 
 
 def _machine(attempt: Attempt, started: float) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from jobs.plan import Plan
 from jobs.publish import publish, track
 from jobs.report.terminal import plan_text, summary_text
 from jobs.results import Experiment
-from jobs.retention import models_wanted, remove_unwanted_models
+from jobs.retention import remove_unwanted_models
 from jobs.spec.schema import Spec
 from jobs.storage import Location
 from jobs.tracking.store import Store
@@ -38,7 +38,7 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
             display.note("\n  ".join([f"{name}: {sizes}", *data["notes"]]))
         if not dry_run:
             check_storage_is_writable(storage)
-        pending = _pending(experiment, display)
+        pending = experiment.pending()
         if dry_run:
             runtime.close()
             display.result(plan_text(experiment, pending))
@@ -69,16 +69,6 @@ def _plan(spec: Spec, spec_folder: Path, capacity: Capacity) -> Plan:
         return OrderingPlan(spec, spec_folder, capacity)
     assert isinstance(spec, ParaphraseSpec)
     return ParaphrasePlan(spec, spec_folder, capacity)
-
-
-def _pending(experiment: Experiment, display: Display) -> list[Trial]:
-    """The trials with no result, or without a model that this experiment keeps. The longest come first."""
-    entries = experiment.entries()
-    lost = models_wanted(experiment, entries) & {entry["id"] for entry in entries if not entry["model_path"]}
-    if lost:
-        display.note(f"{len(lost)} finished trials must run again, as their saved models were removed")
-    ids = lost | {entry["id"] for entry in entries if entry["status"] != "finished"}
-    return sorted((trial for trial in experiment.distinct_trials if trial.id in ids), key=lambda trial: -trial.cost)
 
 
 def _run_pending(

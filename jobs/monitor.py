@@ -1,9 +1,11 @@
 """The driver's side of running trials: what it shows, logs and stores as their events come in."""
 
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 
+from corpora.errors import InputError
 from jobs.attempt import CurvePoint, Event, Failure, Note, Progress
 from jobs.display import Display
 from jobs.results import CHOSEN_ON, Entry, Experiment
@@ -12,6 +14,7 @@ from jobs.tracking.tracker import Tracker
 from jobs.trials import Trial, TrialFiles
 
 _ALL = "all trials"
+_NFS_SECONDS = 70  # for so long a shared folder may remember that a worker's result was not there yet
 
 
 class Monitor:
@@ -44,15 +47,20 @@ class Monitor:
                     TrialFiles(self._experiment.storage, trial_id).fail(error, details)
 
     def on_retry(self, trial_id: str) -> None:
-        self._display.note(f"{self._trials[trial_id].label}: its worker or node died; trying again")
+        self._display.note(f"{self._trials[trial_id].label}: its worker, node or connection failed; trying again")
         self._display.drop(trial_id)
 
     def on_end(self, trial_id: str) -> None:
-        trial = self._trials[trial_id]
-        entry = self._with_failure(self._experiment.entry(trial))
         self._ended.add(trial_id)
         self._display.drop(trial_id)
         self._advance(trial_id, 1.0)
+        try:
+            self._take_outcome(self._trials[trial_id])
+        except (OSError, InputError) as error:  # Tune would blame the trial. The end of the run reads it again.
+            self._display.note(f"{self._trials[trial_id].label}: ended, but the storage fails: {error}")
+
+    def _take_outcome(self, trial: Trial) -> None:
+        entry = self._with_failure(self._experiment.entry(trial))
         if entry["status"] == "finished":
             split, metric = CHOSEN_ON[self._experiment.task]
             self._display.note(f"{trial.label}: finished, {split} {metric} {entry[split][metric]:.4g}")
@@ -62,17 +70,23 @@ class Monitor:
             return
         self._tracker.later(lambda runs: runs.record(trial, entry))
         if self._experiment.spec["keep_models"] != "all":  # now, as a grid may not fit on the disk whole
-            cells = {(other.model, other.dataset) for other in self._experiment.trials if other.id == trial_id}
+            cells = {(other.model, other.dataset) for other in self._experiment.trials if other.id == trial.id}
             seeds = [other for other in self._experiment.trials if (other.model, other.dataset) in cells]
             remove_unwanted_models(self._experiment, self._experiment.entries(seeds))
 
     def entries(self) -> list[Entry]:
-        return [self._with_failure(entry) for entry in self._experiment.entries()]
+        deadline = time.monotonic() + _NFS_SECONDS
+        while True:
+            entries = [self._with_failure(entry) for entry in self._experiment.entries()]
+            unseen = any(entry["status"] == "unfinished" and entry["id"] in self._ended for entry in entries)
+            if not unseen or time.monotonic() > deadline:
+                return entries
+            time.sleep(1)
 
     def _with_failure(self, entry: Entry) -> Entry:
         """Adds a failure that the storage could not take."""
         failure = self._failures.get(entry["id"])
-        return {**entry, "status": "failed", **asdict(failure)} if failure and not entry["model_path"] else entry
+        return {**entry, "status": "failed", **asdict(failure)} if failure and entry["status"] != "finished" else entry
 
     def _advance(self, trial_id: str, fraction: float) -> None:
         self._fractions[trial_id] = fraction

@@ -80,6 +80,11 @@ class Experiment:
         with ThreadPoolExecutor(16) as readers:  # a bucket answers slowly, but many at once
             return list(readers.map(self.entry, self.trials if trials is None else trials))
 
+    def pending(self) -> list[Trial]:
+        """The trials with no result, the longest first."""
+        done = {entry["id"] for entry in finished(self.entries())}
+        return sorted((trial for trial in self.distinct_trials if trial.id not in done), key=lambda trial: -trial.cost)
+
     def save_results(self, entries: Sequence[Entry]) -> dict[str, Any]:
         best = {
             dataset: choice
@@ -120,7 +125,8 @@ def finished(entries: Iterable[Entry]) -> list[Entry]:
 
 
 def best_seed(entries: Iterable[Entry], task: str) -> Entry | None:
-    return max(finished(entries), key=lambda entry: _score(entry, task), default=None)
+    """Of those that still have their model, if any has."""
+    return max(finished(entries), key=lambda entry: (bool(entry["model_path"]), _score(entry, task)), default=None)
 
 
 def _score(entry: Mapping[str, Any], task: str) -> float:

@@ -85,13 +85,9 @@ class TrialFiles:
         model = self.folder / result["outputs"] / "model"
         return model if result["model_kept"] and model.exists() else None
 
-    def is_complete(self) -> bool:
-        result = self.result()
-        return result is not None and self.model(result) is not None
-
     def finish(self, result: Mapping[str, Any], outputs: Location) -> None:
         """Records the result, unless another driver's attempt was first, and drops what only resuming needs."""
-        if self.is_complete():
+        if self.result():
             outputs.remove()
         else:
             (self.folder / "result.json").write_json({**result, "outputs": outputs.name, "model_kept": True}, _FORMAT)

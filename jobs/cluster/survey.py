@@ -14,6 +14,7 @@ from jobs.cluster.capacity import Capacity, Nodes
 from jobs.spec.schema import Resources
 
 _USABLE_MEMORY = 0.7  # as Ray counts it; the rest is for its object store, the driver and the user
+_CONTAINER_MEMORY = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 _MANY = 200
 
 
@@ -28,7 +29,9 @@ def machine_capacity() -> Capacity:
 
         gpus = torch.cuda.device_count()
     cpus = joblib.cpu_count()  # it heeds a container's quota
-    return Capacity((Nodes(cpus, gpus, _USABLE_MEMORY * psutil.virtual_memory().total),), "this machine")
+    limits = (file.read_text().strip() for file in _CONTAINER_MEMORY if file.is_file())
+    memory = min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
+    return Capacity((Nodes(cpus, gpus, _USABLE_MEMORY * memory),), "this machine")
 
 
 def cluster_capacity(request: Resources) -> Capacity:

@@ -11,14 +11,15 @@ from functools import partial
 from typing import Any
 
 from ray import tune
+from ray.exceptions import RayTaskError
 
-from jobs.attempt import Attempt, Event, Failure, Progress, Work, attempt_trial
+from jobs.attempt import Attempt, Checkpointed, Event, Failure, Progress, Work, attempt_trial
 from jobs.cluster.capacity import Allocation
 from jobs.provenance import code_version
 from jobs.storage import Location
 from jobs.trials import TrialFiles
 
-RETRIES = 3  # after a worker or node has died
+_RETRIES = 3  # since the last checkpoint, so that a long trial outlives any number of spot nodes
 
 
 def run_trials(
@@ -53,7 +54,7 @@ def run_trials(
                 name=scratch.rpartition("/")[2],
                 storage_path=scratch,
                 verbose=0,
-                failure_config=tune.FailureConfig(max_failures=RETRIES),
+                failure_config=tune.FailureConfig(max_failures=_RETRIES),
                 callbacks=[_Relay(on_event, on_retry, on_end)],
             ),
         ).fit()
@@ -80,6 +81,8 @@ class _Relay(tune.Callback):
 
     def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any) -> None:
         for event in result["events"]:
+            if isinstance(event, Checkpointed):
+                trial.run_metadata.num_failures = 0
             self._on_event(trial.config["trial"], event)
 
     def on_trial_recover(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
@@ -89,6 +92,9 @@ class _Relay(tune.Callback):
         self._on_end(trial.config["trial"])
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        cause = "Its worker could not start, or died at every attempt. Too little memory is the usual cause."
-        self._on_event(trial.config["trial"], Failure(cause, str(trial.get_error())))
+        error = trial.get_error()
+        cause = "its worker or node died; too little memory is the usual cause"
+        if isinstance(error, RayTaskError):
+            cause = f"{type(error.cause).__name__}: {error.cause}"
+        self._on_event(trial.config["trial"], Failure(f"Gave up after {_RETRIES} retries: {cause}", str(error)))
         self._on_end(trial.config["trial"])

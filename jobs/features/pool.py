@@ -100,7 +100,9 @@ def _run_once(
         dataset = ray.data.from_blocks(blocks).map_batches(
             StepActor,
             fn_constructor_args=(step, shared, pool.device, max(1, int(pool.cpus))),
-            compute=ray.data.ActorPoolStrategy(size=min(pool.size, len(batches))),
+            compute=ray.data.ActorPoolStrategy(
+                min_size=min(pool.size, len(batches)), max_size=min(pool.size + pool.spare, len(batches))
+            ),
             batch_size=len(batches[0]),
             batch_format="pyarrow",
             num_cpus=pool.cpus,

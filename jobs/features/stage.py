@@ -17,12 +17,13 @@ from paraphrase.suspects import SuspectCount, SuspectTranslator
 
 @dataclass(frozen=True)
 class Pool:
-    """At most `size` actors, and what each of them reserves and runs on."""
+    """`size` actors, if there are batches enough, and what each of them reserves and runs on."""
 
     size: int
     cpus: float = 1
     gpus: float = 0
     device: str = "cpu"
+    spare: int = 0  # further actors, for nodes that an autoscaler may add
 
 
 class NotCached(SentlabError):

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 from coherence.settings import Settings
 from corpora import Document
-from jobs.attempt import Attempt, CurvePoint, Note
+from jobs.attempt import Attempt, Checkpointed, CurvePoint, Note
 from jobs.inputs import SharedModel, SharedSplit
 from jobs.predictions import write_predictions
 
 if TYPE_CHECKING:
-    from coherence.training import Checkpoints, Epoch, TrainingState
+    from coherence.model import OrderingModel
+    from coherence.training import Epoch, Outcome
 
 _CURVE_METRICS = ("acc", "tau", "pmr")
 
@@ -26,23 +27,12 @@ class OrderingWork:
     def run(self, attempt: Attempt) -> dict[str, Any]:
         from coherence.evaluation import evaluate
         from coherence.model import build
-        from coherence.training import train
 
         device = attempt.allocation.claim()
         documents = {name: split.read() for name, split in self.splits.items()}
         with self.encoder.local() as encoder:
             model = build(encoder.name, self.settings.network, seed=self.seed, **encoder.load_arguments)
-            outcome = train(
-                model,
-                documents.pop("train"),
-                documents["dev"],
-                self.settings,
-                seed=self.seed,
-                device=device,
-                on_progress=attempt.progress,
-                on_epoch=lambda epoch: attempt.send(_curve_point(epoch)),
-                checkpoints=self._checkpoints(attempt),
-            )
+            outcome = self._train(model, documents.pop("train"), documents["dev"], attempt)
             scored = {name: evaluate(model, split, self.settings, device=device) for name, split in documents.items()}
             with attempt.writing_outputs() as outputs:
                 model.save(outputs / "model")
@@ -60,24 +50,40 @@ class OrderingWork:
             "notes": list(outcome.notes),
         }
 
-    def _checkpoints(self, attempt: Attempt) -> "Checkpoints":
-        from coherence.training import Checkpoints, DamagedCheckpoint, TrainingState
+    def _train(
+        self, model: "OrderingModel", documents: list[Document], dev: list[Document], attempt: Attempt
+    ) -> "Outcome":
+        from coherence.training import Checkpoints, DamagedCheckpoint, TrainingState, train
 
         file = attempt.files.checkpoint
 
-        def save(state: "TrainingState") -> None:
+        def save(state: TrainingState) -> None:
             with file.writing() as path:
                 state.write(path)
+            attempt.send(Checkpointed())
 
-        resume = None
-        try:
-            if file.exists():
+        def train_from(state: TrainingState | None) -> "Outcome":
+            return train(
+                model,
+                documents,
+                dev,
+                self.settings,
+                seed=self.seed,
+                device=attempt.allocation.device,
+                on_progress=attempt.progress,
+                on_epoch=lambda epoch: attempt.send(_curve_point(epoch)),
+                checkpoints=Checkpoints(self.checkpoint_seconds, save, state),
+            )
+
+        if file.exists():
+            try:
                 with file.reading() as path:
-                    resume = TrainingState.read(path)
+                    state = TrainingState.read(path)
                 attempt.send(Note("resuming from its checkpoint"))
-        except DamagedCheckpoint:
-            attempt.send(Note("its checkpoint is damaged, so it starts over"))
-        return Checkpoints(self.checkpoint_seconds, save, resume)
+                return train_from(state)
+            except DamagedCheckpoint as error:
+                attempt.send(Note(f"starting over. {error}"))
+        return train_from(None)
 
 
 def _curve_point(epoch: "Epoch") -> CurvePoint:

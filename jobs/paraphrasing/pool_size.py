@@ -12,4 +12,5 @@ _ACTOR_MEMORY = 3e9  # bytes; the paper's cross-encoder takes about this on a CP
 def feature_pool(capacity: Capacity, request: Resources) -> Pool:
     """As many actors as fit now. With none, one is asked for, which makes an autoscaler start a node."""
     actor = capacity.allocate(request, workers=sys.maxsize, memory=_ACTOR_MEMORY)
-    return Pool(max(1, capacity.slots_now(actor)), actor.cpu, actor.gpu, actor.device)
+    size = max(1, capacity.slots_now(actor))
+    return Pool(size, actor.cpu, actor.gpu, actor.device, spare=max(0, capacity.slots(actor) - size))

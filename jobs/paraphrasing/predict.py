@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from corpora import InputError, Pair
 from jobs.cluster.runtime import Runtime
+from jobs.cluster.session import cluster_address
 from jobs.cluster.submitted import refuse_temporary_storage
 from jobs.display import Display
 from jobs.features.stage import ensure_features, features_missing, load_features
@@ -41,8 +42,10 @@ def _through_ray_data(
     refuse_temporary_storage(storage.uri)
     if not features_missing(pairs, extractor, storage):
         return load_features(pairs, extractor, storage)
-    request = Resources(cpu=1, gpu=1) if device == "cuda" else Resources(gpu=0)
+    request = Resources(cpu=1 if cluster_address() else None, gpu=int(device == "cuda"))
     with Runtime(request) as runtime:
+        if request.gpu and not any(nodes.gpu for nodes in runtime.capacity.nodes):
+            raise InputError(f"--device cuda needs a GPU, and {runtime.capacity.owner} has none.")
         pool = feature_pool(runtime.capacity, request)
         runtime.start()
         return ensure_features(pairs, extractor, storage, pool, display.count)

@@ -9,7 +9,7 @@ import jinja2
 import yaml
 
 from jobs.report.remarks import remarks
-from jobs.report.tables import Table, all_tables
+from jobs.report.tables import Table, tables
 from jobs.results import Entry, Experiment, finished
 
 
@@ -27,8 +27,8 @@ def page(sections: Sequence[Section]) -> bytes:
     parts = [
         {
             "name": section.experiment.name,
-            "remarks": remarks(section.entries),
-            "tables": all_tables(section.experiment.task, section.entries),
+            "remarks": remarks(section.experiment, section.entries),
+            "tables": tables(section.experiment.task, section.entries),
             "figures": {name: base64.b64encode(svg).decode() for name, svg in section.figures.items()},
             "provenance": [_data(section.experiment), _models(section.entries), _machines(section.entries)],
             "spec": yaml.safe_dump(section.experiment.spec, sort_keys=False, allow_unicode=True),

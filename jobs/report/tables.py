@@ -31,8 +31,8 @@ def _ordering(split: str, *metrics: str) -> list[_Column]:
     ]
 
 
-def _paraphrase(section: str, prefix: str = "") -> list[_Column]:
-    return [_Column(prefix + metric, section, metric, 3) for metric in ("f1", "accuracy", "precision", "recall")]
+def _paraphrase(section: str) -> list[_Column]:
+    return [_Column(metric, section, metric, 3) for metric in ("f1", "accuracy", "precision", "recall")]
 
 
 def _overlaps() -> list[_Column]:
@@ -43,57 +43,44 @@ def _overlaps() -> list[_Column]:
     ]
 
 
-def _ordering_details(split: str) -> list[tuple[str, list[_Column]]]:
-    counts = [_Column(f"{split} {name}", split, f"{name}_documents", 0) for name in ("long", "trimmed")]
-    return [
-        (f"Ends and displacement on {split}", _ordering(split, "first", "last", "win1", "win2", "win3", "lcs")),
-        (f"Long documents in {split}", counts + _ordering(split, "long_acc", "long_tau", "long_pmr")),
+def _layouts(task: str, entries: Sequence[Entry]) -> list[tuple[str, list[_Column]]]:
+    """Each table's title and columns. The first is the headline."""
+    if task == "paraphrase":
+        weights = dict.fromkeys(name for entry in entries for name in entry.get("weights") or ())
+        others = [
+            _Column(f"{name} f1", key, "f1", 3)
+            for name, key in (("grouped", "cv_grouped"), ("dev", "dev"), ("test", "test"))
+        ]
+        return [
+            ("Paraphrase identification, medians over stratified folds", _paraphrase("cv") + others),
+            ("Medians over folds grouped by first sentence", _paraphrase("cv_grouped")),
+            ("Share of held-out pairs that have a sentence in the training folds", _overlaps()),
+            ("Median weights", [_Column(name, "weights", name, 2) for name in weights]),
+            ("Dev", _paraphrase("dev")),
+            ("Test", _paraphrase("test")),
+        ]
+    # Dev stands in for a data set that has no test split.
+    splits = [
+        split
+        for split in ("test", "dev")
+        if any(bool(entry["test"]) == (split == "test") for entry in finished(entries))
     ]
+    headline, details = _ordering("dev", "acc"), []
+    for split in splits:
+        long = _Column(f"{split} long docs", split, "long_documents", 0)
+        headline += [*_ordering(split, "acc", "tau", "pmr"), long]
+        details += [
+            (f"First and last sentences in {split}", _ordering(split, "first", "last", "first_last")),
+            (f"Displacement in {split}", _ordering(split, "acc_per_document", "win1", "win2", "win3", "lcs")),
+            (f"Long documents in {split}", [long, *_ordering(split, "long_acc", "long_tau", "long_pmr")]),
+        ]
+    validation = ("Validation", _ordering("dev", "acc", "tau", "pmr"))
+    return [("Sentence ordering", list(dict.fromkeys(headline))), *details, validation]
 
 
-_HEADLINES = {
-    "ordering": [
-        (
-            "Sentence ordering",
-            [
-                *_ordering("dev", "acc"),
-                *_ordering("test", "acc", "tau", "pmr"),
-                _Column("long docs", "test", "long_documents", 0),
-            ],
-        )
-    ],
-    "paraphrase": [
-        (
-            "Paraphrase identification, medians over stratified folds",
-            [
-                *_paraphrase("cv"),
-                _Column("grouped f1", "cv_grouped", "f1", 3),
-                _Column("dev f1", "dev", "f1", 3),
-                _Column("test f1", "test", "f1", 3),
-            ],
-        )
-    ],
-}
-_DETAILS = {
-    "ordering": [*_ordering_details("test"), ("Validation", _ordering("dev", "acc", "tau", "pmr"))],
-    "paraphrase": [
-        ("Medians over folds grouped by first sentence", _paraphrase("cv_grouped")),
-        ("Share of held-out pairs that have a sentence in the training folds", _overlaps()),
-        ("Dev", _paraphrase("dev")),
-        ("Test", _paraphrase("test")),
-    ],
-}
-
-
-def headline_tables(task: str, entries: Sequence[Entry]) -> list[Table]:
-    return [table for title, columns in _HEADLINES[task] if (table := _table(title, columns, entries))]
-
-
-def all_tables(task: str, entries: Sequence[Entry]) -> list[Table]:
-    weights = dict.fromkeys(name for entry in entries for name in entry.get("weights") or ())
-    details = [*_DETAILS[task], ("Median weights", [_Column(name, "weights", name, 2) for name in weights])]
-    tables = [table for title, columns in details if (table := _table(title, columns, entries))]
-    return headline_tables(task, entries) + tables
+def tables(task: str, entries: Sequence[Entry]) -> list[Table]:
+    """The headline table first. There are none before a trial has finished."""
+    return [table for title, columns in _layouts(task, entries) if (table := _table(title, columns, entries))]
 
 
 def _table(title: str, columns: Sequence[_Column], entries: Sequence[Entry]) -> Table | None:

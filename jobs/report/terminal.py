@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jobs.report.remarks import remarks
-from jobs.report.tables import Table, headline_tables
+from jobs.report.tables import Table, tables
 from jobs.results import Entry, Experiment
 from jobs.trials import Trial
 
@@ -22,12 +22,12 @@ def table_text(table: Table) -> str:
 
 
 def summary_text(experiment: Experiment, entries: Sequence[Entry], results: Mapping[str, Any], mlflow: str) -> str:
-    blocks = [table_text(table) for table in headline_tables(experiment.task, entries)]
-    blocks.append("\n".join(remarks(entries)))
+    blocks = [table_text(table) for table in tables(experiment.task, entries)[:1]]
+    blocks.append("\n".join(remarks(experiment, entries)))
     places = [
         f"Best on {dataset}: {best['model']}, by {best['chosen_on']}"
         + (f", without seeds {best['missing_seeds']}" if best["missing_seeds"] else "")
-        + f"\n  {best['model_path']}"
+        + f"\n  {best['model_path'] or 'Its saved model was removed.'}"
         for dataset, best in results["best"].items()
     ]
     places += [f"Results: {experiment.folder / 'results.json'}", f"Report:  {experiment.folder / 'report.html'}"]

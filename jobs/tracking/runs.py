@@ -24,7 +24,10 @@ class Runs:
     def __init__(self, store: Store, experiment: Experiment) -> None:
         self._client = store.client()
         self._experiment = experiment
-        self.experiment_id = self._find_experiment(store)
+        found = self._find_experiment(store)
+        self.experiment_id = str(found.experiment_id)
+        # MLflow records where artifacts go once and for all. After a move, that place belongs to another storage.
+        self.was_moved = store.is_in_storage and found.artifact_location != store.artifact_location(experiment.name)
         self._index: dict[str, Any] | None = None  # the runs as they were when found or made, by _TRIAL
 
     def forget(self) -> None:
@@ -83,12 +86,13 @@ class Runs:
                 self._tag(run, {_CURRENT: key in current, _PARENT_RUN: parent.info.run_id})
                 if run.info.status == "RUNNING" and (key not in current or current[key]["status"] == "unfinished"):
                     self._client.set_terminated(run.info.run_id, "KILLED")
-        self._client.log_artifacts(parent.info.run_id, str(attachments))
         statuses = {entry["status"] for entry in entries}
         status = "KILLED" if "unfinished" in statuses else "FAILED" if "failed" in statuses else "FINISHED"
         self._client.set_terminated(parent.info.run_id, status)
+        if not self.was_moved:
+            self._client.log_artifacts(parent.info.run_id, str(attachments))
 
-    def _find_experiment(self, store: Store) -> str:
+    def _find_experiment(self, store: Store) -> Any:
         from mlflow.exceptions import MlflowException
 
         name = self._experiment.name
@@ -103,7 +107,7 @@ class Runs:
         found = self._client.get_experiment_by_name(name)
         if found.lifecycle_stage == "deleted":  # it keeps its name, so it can't be made anew
             self._client.restore_experiment(found.experiment_id)
-        return str(found.experiment_id)
+        return found
 
     def _runs(self) -> dict[str, Any]:
         if self._index is None:

@@ -57,6 +57,10 @@ class Store:
         """The file, if MLflow's store is SQLite."""
         return Path(self.uri.removeprefix(_SQLITE)).resolve() if self.uri.startswith(_SQLITE) else None
 
+    @property
+    def is_in_storage(self) -> bool:
+        return self.database == Path(self.storage.path, "mlflow.db")
+
     def client(self) -> Any:
         for name, value in _CLIENT_DEFAULTS.items():
             os.environ.setdefault(name, value)

@@ -16,6 +16,11 @@ class Tracker:
     def __init__(self, store: Store, experiment: Experiment, note: Callable[[str], None]) -> None:
         with store.answering():
             self._runs = Runs(store, experiment)
+        if self._runs.was_moved:
+            note(
+                "The storage has moved, so the report attached in MLflow stays as it was. To renew it, "
+                f"delete {store.database} and run `sentlab report` on each experiment."
+            )
         self._store, self._note = store, note
         self._thread = ThreadPoolExecutor(1)
         self._paused_until = 0.0

@@ -166,7 +166,7 @@ def state(new_model):
 
 @pytest.mark.parametrize("change", [{"seed": 1}, {"batch_size": 2}, {"documents": FEW[::-1]}])
 def test_a_checkpoint_of_another_run_is_refused(new_model, state, change):
-    with pytest.raises(InputError, match="checkpoint belongs"):
+    with pytest.raises(DamagedCheckpoint, match="checkpoint belongs"):
         fit(new_model(), checkpoints=Checkpoints(math.inf, lambda _: None, state), **change)
 
 

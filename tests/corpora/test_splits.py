@@ -30,10 +30,10 @@ def test_the_hashes_follow_their_fixed_recipe():
     lower = [
         document
         for document in DOCUMENTS
-        if hashlib.sha256(f'["split", ["Start {document.id}.", "End."]]'.encode()).digest()[0] < 128
+        if hashlib.sha256(f'["split", ["End.", "Start {document.id}."]]'.encode()).digest()[0] < 128
     ]
     assert list(split(DOCUMENTS, (0.5, 0.5))[0]) == lower
-    first = min(PAIRS, key=lambda pair: hashlib.sha256(f'["sample", ["{pair.text1}", "Other."]]'.encode()).digest())
+    first = min(PAIRS, key=lambda pair: hashlib.sha256(f'["sample", ["Other.", "{pair.text1}"]]'.encode()).digest())
     assert sample(PAIRS, 1) == (first,)
     assert fingerprint(PAIRS[:1]) == hashlib.sha256(b'["0", ["Text 0.", "Other."], 0]').hexdigest()
 
@@ -68,3 +68,11 @@ def test_shared_counts_the_items_of_the_second_by_content():
     test = [Document("7", ("B.", "A.")), Document("8", ("A.", "B.")), Document("1", ("A.", "B.", "B."))]
     assert (shared(train, test), shared(test, train)) == (2, 1)
     assert shared([Pair("1", "a", "b", 1)], [Pair("2", "a", "b", 0), Pair("1", "a", "c", 1)]) == 1
+
+
+def test_a_pair_and_its_mirror_fall_on_one_side_and_count_as_shared():
+    pairs = [Pair(str(number), f"uno {number}", f"dos {number}", 1) for number in range(200)]
+    mirrors = [Pair(pair.id, pair.text2, pair.text1, 1) for pair in pairs]
+    first, second = split(pairs + mirrors, (0.5, 0.5))
+    assert first and second and not {pair.id for pair in first} & {pair.id for pair in second}
+    assert shared(pairs, mirrors) == 200

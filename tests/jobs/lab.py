@@ -57,7 +57,7 @@ def wait_until(condition, what):
     deadline = time.monotonic() + PATIENCE
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.03)
+        time.sleep(0.1)
     return value
 
 

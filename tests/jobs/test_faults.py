@@ -39,7 +39,7 @@ def test_a_run_survives_kills_ctrl_c_and_a_truncated_checkpoint(lab, first_run):
     truncated.write_bytes(truncated.read_bytes()[:5000])
 
     with lab.start("run", "ordering.yaml") as driver:
-        driver.wait_for(lambda: "damaged, so it starts over" in driver.stderr, "the damage to be found")
+        driver.wait_for(lambda: "starting over" in driver.stderr, "the damage to be found")
         driver.wait_for(lambda: truncated.stat().st_size > 5000, "a new checkpoint")
         stop(driver, lambda pid: os.killpg(pid, signal.SIGINT))  # as a terminal sends it
         assert driver.popen.returncode == 130 and "Traceback" not in driver.stderr
@@ -109,7 +109,7 @@ _DYING = """
 import os, sys
 from dataclasses import dataclass
 from pathlib import Path
-from jobs.attempt import Failure
+from jobs.attempt import Checkpointed, Failure
 from jobs.cluster.capacity import Allocation
 from jobs.cluster.session import ray_session
 from jobs.storage import Location
@@ -122,26 +122,32 @@ class Dying:
     def run(self, attempt):
         with self.log.open("a") as log:
             log.write("x")
-        if len(self.log.read_text()) <= self.deaths:
-            os._exit(1)
-        return {}
+        if len(self.log.read_text()) > self.deaths:
+            return {}
+        if self.log.name == "unplugged":
+            raise ConnectionResetError
+        if self.log.name == "advancing":
+            attempt.send(Checkpointed())
+        os._exit(1)
 
 Path("runs/experiments").mkdir(parents=True)
 with ray_session(2):
     from jobs.cluster.tuning import run_trials
 
-    works = {name: Dying(Path(name).resolve(), deaths) for name, deaths in (("once", 1), ("always", 99))}
+    fates = {"advancing": 4, "always": 99, "unplugged": 1}
+    works = {name: Dying(Path(name).resolve(), deaths) for name, deaths in fates.items()}
     run_trials(works, Location.parse("runs"), Allocation(1, 0, "cpu"), 2,
                lambda key, event: isinstance(event, Failure) and print(key, event.error), bool, bool)
 """
 
 
-def test_a_worker_that_dies_is_retried_a_bounded_number_of_times(tmp_path):
+def test_a_worker_that_dies_is_retried_three_times_from_one_checkpoint(tmp_path):
     with Process([sys.executable, "-c", _DYING], tmp_path, {"PYTHONPATH": str(ROOT)}) as process:
         process.finish()
-    assert ((tmp_path / "once").read_text(), (tmp_path / "always").read_text()) == ("xx", "xxxx")
-    assert (tmp_path / "runs/trials/once/result.json").exists()
-    assert "always Its worker could not start, or died" in process.stderr and "once Its" not in process.stderr
+    assert [len((tmp_path / name).read_text()) for name in ("advancing", "always", "unplugged")] == [5, 4, 2]
+    assert {file.parent.name for file in tmp_path.glob("runs/trials/*/result.json")} == {"advancing", "unplugged"}
+    assert process.stderr.count("Gave up") == 1
+    assert "always Gave up after 3 retries: its worker or node died" in process.stderr
 
 
 @pytest.fixture

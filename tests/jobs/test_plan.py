@@ -7,7 +7,9 @@ import pytest
 from corpora import Document
 from jobs.cluster.capacity import Capacity, Nodes
 from jobs.ordering.plan import OrderingPlan
+from jobs.results import Experiment
 from jobs.spec.loading import load_spec
+from jobs.storage import Location
 from tests.jobs.lab import write_lines
 from tests.tiny_encoders import learnable_documents, tiny_encoder
 
@@ -73,13 +75,8 @@ def test_data_is_found_by_glob_beside_the_spec_before_the_data_folder(plan, lab,
 
 
 def test_the_longest_trials_are_first_in_line(plan, lab):
-    from jobs.display import Display
-    from jobs.engine import _pending
-    from jobs.results import Experiment
-    from jobs.storage import Location
-
     overrides = ["datasets={small: {train: dev.jsonl, dev: dev.jsonl}, large: {train: train.jsonl, dev: dev.jsonl}}"]
     found = plan(*overrides)
     spec = load_spec(lab.folder / "ordering.yaml", overrides)
     experiment = Experiment.planned(Location(str(lab.storage)), spec, found.datasets, found.trials)
-    assert [trial.dataset for trial in _pending(experiment, Display())] == ["large", "large", "small", "small"]
+    assert [trial.dataset for trial in experiment.pending()] == ["large", "large", "small", "small"]

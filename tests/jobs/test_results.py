@@ -3,7 +3,7 @@
 import pytest
 
 from jobs.report.page import Section, page
-from jobs.report.tables import headline_tables
+from jobs.report.tables import tables
 from jobs.results import Experiment
 from jobs.retention import remove_unwanted_models
 from jobs.storage import Location
@@ -51,7 +51,7 @@ def test_a_win_without_a_failed_seed_says_so(storage):
     study = experiment(storage)
     best = study.save_results(study.entries())["best"]["data"]
     assert (best["model"], best["missing_seeds"]) == ("lucky", [1])
-    assert headline_tables("ordering", study.entries())[0].rows == (
+    assert tables("ordering", study.entries())[0].rows == (
         ("data", "steady", "2", "61.00 ± 1.41", "45.00 ± 7.07"),
         ("data", "lucky", "1 of 2", "70.00", "90.00"),
     )
@@ -72,6 +72,15 @@ def test_a_model_that_another_experiment_points_to_stays(storage):
     study = experiment(storage, keep="best")
     remove_unwanted_models(study, study.entries())
     assert kept(study) == {"steady0", "steady1", "lucky0"}
+
+
+def test_a_removed_model_leaves_its_figures_and_is_not_named_as_the_best(storage):
+    study = experiment(storage)
+    (storage / "trials/steady1/outputs-1/model").remove()
+    assert study.pending() == []
+    best = study.save_results(study.entries())["best"]["data"]
+    assert (best["score"], best["trial"]) == (61, "steady0")
+    assert "steady1 were removed" in page([Section(study, study.entries(), {})]).decode()
 
 
 def test_a_later_attempt_never_replaces_a_finished_trial(storage):

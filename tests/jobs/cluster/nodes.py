@@ -7,6 +7,7 @@ import json
 import os
 import sys
 import time
+import uuid
 from pathlib import Path
 from unittest.mock import patch
 
@@ -32,7 +33,9 @@ def main():
                 answer = {}
             else:
                 with patch.dict(os.environ, command.pop("environment", {})):
-                    node = cluster.add_node(node_ip_address="127.0.0.1", **command)
+                    # A folder of its own for uploads, as on its own machine: a node clears it to unpack a job.
+                    uploads = f"uploads-{uuid.uuid4().hex[:8]}"
+                    node = cluster.add_node(node_ip_address="127.0.0.1", runtime_env_dir_name=uploads, **command)
                 nodes[node.node_id] = node
                 answer = {"id": node.node_id, "address": cluster.address}
             print("answer", json.dumps(answer), flush=True)

@@ -117,7 +117,7 @@ def test_trials_span_the_nodes_and_outlive_one_of_them(cluster, add_worker, lab,
         driver.wait_for(lambda: len(checkpoints(storage)) == 2, "both checkpoints")
         cluster.remove(lost)
         driver.finish()
-    assert "its worker or node died" in driver.stderr and "resuming from its checkpoint" in driver.stderr
+    assert "trying again" in driver.stderr and "resuming from its checkpoint" in driver.stderr
     assert figures(results(storage)) == figures(first_run[0].results())
     assert {trial["environment"]["node"] for trial in results(storage)["trials"]} == {kept["id"]}
 
