@@ -1,6 +1,7 @@
 """The spec keys that both tasks have."""
 
 import re
+import unicodedata
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -18,6 +19,7 @@ def _distinct(values: list[Any]) -> list[Any]:
 
 
 def _folder_name(name: str) -> str:
+    name = unicodedata.normalize("NFC", name)  # macOS gives file names with their accents apart
     if not re.fullmatch(r"\w([\w .+-]{0,98}[\w+-])?", name):
         raise ValueError(f"{name!r} can't name a folder: use letters, digits, spaces and _ . + -, 100 at most")
     return name
