@@ -11,6 +11,7 @@ from enum import IntEnum
 import numpy as np
 
 from coherence.encoding import TokenizedDocuments, Tokens, joint_length, trim
+from coherence.schedule import share
 from coherence.settings import AugmentSettings
 
 
@@ -28,14 +29,6 @@ class Example:
     sentences: Sequence[Tokens]  # in the order shown
 
 
-def examples_per_epoch(documents: int, settings: AugmentSettings) -> int:
-    return documents + _share(documents, settings.reshuffle) + _share(documents, settings.remove)
-
-
-def _share(documents: int, percentage: float) -> int:
-    return int(documents * percentage / 100 + 0.5)
-
-
 class EpochExamples:
     """One epoch's examples in training order, each made when it is asked for. Documents have two sentences or more."""
 
@@ -48,7 +41,7 @@ class EpochExamples:
         plan: list[int] = []
         for kind, percentage in zip(Kind, (100, settings.reshuffle, settings.remove), strict=True):
             # 250% is every document twice and half of them once more.
-            rounds, rest = divmod(_share(len(documents), percentage), len(documents))
+            rounds, rest = divmod(share(len(documents), percentage), len(documents))
             chosen = [*documents] * rounds + rng.sample(documents, rest)
             plan.extend(document * len(Kind) + kind for document in chosen)
         rng.shuffle(plan)

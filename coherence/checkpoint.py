@@ -28,6 +28,15 @@ class Epoch:
     at_chance: bool = False  # whether the loss was no better than that of equal scores
 
 
+class Paused(Exception):
+    """Training has reached `Checkpoints.pause_at` and saved. Resumed, it goes on as if it had never stopped."""
+
+    def __init__(self, step: int, accuracy: float, seconds: float, history: tuple[Epoch, ...]) -> None:
+        super().__init__(f"paused at step {step}")
+        self.step, self.seconds, self.history = step, seconds, history
+        self.accuracy = accuracy  # on validation data: the best of this step and the epochs so far
+
+
 @dataclass
 class Progress:
     """How far a run is. The learning rate, the place in the epoch and early stopping all follow from it."""
@@ -90,6 +99,7 @@ class Checkpoints:
     every_seconds: float
     save: Callable[[TrainingState], None]
     resume: TrainingState | None = None
+    pause_at: int | None = None  # a step at which to raise Paused, unless training ends by then
 
 
 def copy_to_cpu(value: Any) -> Any:

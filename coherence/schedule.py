@@ -1,8 +1,26 @@
-"""The learning rate of each step, and when training stops (section 4.5)."""
+"""How many steps there are, the learning rate of each, and when training stops (section 4.5)."""
 
+import math
 from collections.abc import Sequence
 
-from coherence.settings import TrainSettings
+from coherence.settings import AugmentSettings, Settings, TrainSettings
+
+
+def share(documents: int, percentage: float) -> int:
+    return int(documents * percentage / 100 + 0.5)
+
+
+def examples_per_epoch(documents: int, settings: AugmentSettings) -> int:
+    return documents + share(documents, settings.reshuffle) + share(documents, settings.remove)
+
+
+def steps_per_epoch(documents: int, settings: Settings) -> int:
+    return math.ceil(examples_per_epoch(documents, settings.augment) / settings.train.batch_size)
+
+
+def planned_steps(documents: int, settings: Settings) -> int:
+    """The length of the schedule. Early stopping may end training before."""
+    return settings.train.max_steps or steps_per_epoch(documents, settings) * settings.train.max_epochs
 
 
 def learning_rate(step: int, total_steps: int, settings: TrainSettings) -> float:
@@ -27,4 +45,5 @@ def should_stop(accuracies: Sequence[float], settings: TrainSettings) -> bool:
         gain = round((accuracy - accuracies[last_gain]) / 100, 12)  # rounded, so that exactly `min_gain` counts
         if gain > 0 and gain >= settings.min_gain:
             last_gain = epoch
-    return len(accuracies) >= settings.max_epochs or len(accuracies) - 1 - last_gain >= settings.patience
+    last_epoch = settings.max_steps is None and len(accuracies) >= settings.max_epochs
+    return last_epoch or len(accuracies) - 1 - last_gain >= settings.patience

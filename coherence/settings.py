@@ -4,7 +4,7 @@ The defaults are the recipe `fast`.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Literal, get_args
 
 from corpora.errors import InputError
@@ -73,13 +73,14 @@ class TrainSettings:
     max_epochs: int = 2
     learning_rate: float = 5e-5  # the peak
     batch_size: int = 4  # documents
-    warmup: float = 0.1  # share of the steps of all `max_epochs`
+    warmup: float = 0.1  # share of the schedule's steps
     schedule_power: float = 1.0
     patience: int = 25  # epochs
     min_gain: float = 1e-3  # in validation accuracy, on a 0 to 1 scale
     clip: float | None = 1.0  # largest gradient norm; None: no clipping
     weight_decay: float = 0.0  # decoupled, on matrices only
     precision: Precision = "auto"
+    max_steps: int | None = None  # optimiser steps, in place of `max_epochs`
 
     def __post_init__(self) -> None:
         _check_count("max_epochs", self.max_epochs, 1)
@@ -93,6 +94,8 @@ class TrainSettings:
             _check_number("clip", self.clip, 0, above=True)
         _check_number("weight_decay", self.weight_decay, 0)
         _check_choice("precision", self.precision, get_args(Precision))
+        if self.max_steps is not None:
+            _check_count("max_steps", self.max_steps, 1)
 
 
 @dataclass(frozen=True)
@@ -128,6 +131,13 @@ class Settings:
     augment: AugmentSettings = AugmentSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
 
+    def in_use(self) -> dict[str, Any]:
+        """By section, less the optional settings that are off: adding such a setting leaves trials' ids alone."""
+        values = asdict(self)
+        if self.train.max_steps is None:
+            del values["train"]["max_steps"]
+        return values
+
 
 RECIPES = {
     # Every value is spelled out, so that a change of the defaults can't move the published method.
@@ -146,6 +156,7 @@ RECIPES = {
             clip=None,
             weight_decay=0.0,
             precision="auto",
+            max_steps=None,
         ),
         AugmentSettings(reshuffle=100.0, remove=25.0),
         EvaluateSettings(long_document=10),

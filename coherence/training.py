@@ -11,8 +11,8 @@ from dataclasses import astuple, dataclass, replace
 import torch
 
 from coherence import schedule
-from coherence.augment import EpochExamples, examples_per_epoch
-from coherence.checkpoint import Checkpoints, DamagedCheckpoint, Epoch, Progress, TrainingState
+from coherence.augment import EpochExamples
+from coherence.checkpoint import Checkpoints, DamagedCheckpoint, Epoch, Paused, Progress, TrainingState
 from coherence.encoding import TokenizedDocuments, tokenize
 from coherence.evaluation import ShuffledDocuments, evaluate_shuffled, shuffle_documents
 from coherence.model import OrderingModel, usable_device
@@ -21,7 +21,7 @@ from coherence.settings import METHOD_VERSION, Settings, resolve_precision
 from corpora.errors import InputError, SentlabError
 from corpora.values import Document
 
-__all__ = ["Checkpoints", "DamagedCheckpoint", "Epoch", "Outcome", "TrainingState", "train"]
+__all__ = ["Checkpoints", "DamagedCheckpoint", "Epoch", "Outcome", "Paused", "TrainingState", "train"]
 
 _CHANCE_SHARE = 0.98  # an epoch is at chance unless its loss is below this share of what equal scores cost
 _STEPS_PER_GPU_READ = 100  # reading the loss makes the host wait for the GPU
@@ -52,8 +52,8 @@ def train(
 ) -> Outcome:
     """Train `model` in place, and leave it on `device` with the weights of its best epoch.
 
-    `on_progress` gets the steps taken and the steps of all `max_epochs`. To resume, pass a model built as the first
-    one was; epochs that the checkpoint holds are in the outcome's history, but don't go to `on_epoch` again.
+    `on_progress` gets the steps taken and the steps to the end or the pause. To resume, pass a model built as the
+    first one was; epochs that the checkpoint holds are in the outcome's history, but don't go to `on_epoch` again.
     The network's settings are those that `model` was built with.
     """
     precision = resolve_precision(settings.train.precision, device)
@@ -73,11 +73,15 @@ def train(
         try:
             while True:
                 run.take_steps(on_progress)
+                if run.progress.step < run.end_of_epoch:
+                    raise run.pause()
                 epoch = run.validate()
                 if on_epoch is not None:
                     on_epoch(epoch)
-                if schedule.should_stop(run.accuracies, settings.train):
+                if epoch.step == run.total_steps or schedule.should_stop(run.accuracies, settings.train):
                     break
+                if epoch.step == run.stop:
+                    raise run.pause()
                 run.save()
         finally:
             model.eval()
@@ -117,9 +121,10 @@ class _Run:
     ) -> None:
         self.model, self.corpus, self.dev, self.settings = model, corpus, dev, settings
         self.seed, self.precision, self.checkpoints = seed, precision, checkpoints
-        self.epoch_size = examples_per_epoch(len(corpus), settings.augment)
-        self.epoch_steps = math.ceil(self.epoch_size / settings.train.batch_size)
-        self.total_steps = self.epoch_steps * settings.train.max_epochs
+        self.epoch_size = schedule.examples_per_epoch(len(corpus), settings.augment)
+        self.epoch_steps = schedule.steps_per_epoch(len(corpus), settings)
+        self.total_steps = schedule.planned_steps(len(corpus), settings)
+        self.stop = min(self.total_steps, (checkpoints and checkpoints.pause_at) or self.total_steps)
         self.optimizer = Optimizer(model, corpus.tokens, settings.train, precision)
         self.progress = Progress(micro_batch=settings.train.batch_size)
         self.best_weights: dict[str, torch.Tensor] = {}
@@ -145,6 +150,11 @@ class _Run:
     def accuracies(self) -> list[float]:
         return [epoch.dev["acc"] for epoch in self.progress.history]
 
+    @property
+    def end_of_epoch(self) -> int:
+        """The last step of the epoch under way, which `max_steps` may cut short."""
+        return min((len(self.progress.history) + 1) * self.epoch_steps, self.total_steps)
+
     def start(self) -> None:
         """Seed dropout, and take up the checkpoint if there is one."""
         # Not the seed itself, whose stream gave the perceptron its weights.
@@ -156,6 +166,8 @@ class _Run:
             raise DamagedCheckpoint(
                 "The checkpoint belongs to a run with another encoder, other settings, seed or data."
             )
+        if state.progress.step > self.stop:
+            raise DamagedCheckpoint(f"The checkpoint is past step {self.stop}, where a score is wanted.")
         self.progress = copy.deepcopy(state.progress)
         self.best_weights = state.best_weights
         self.optimizer.load_weights(state.weights)
@@ -166,11 +178,11 @@ class _Run:
             self.generator.set_state(state.random[self.model.device.type])
 
     def take_steps(self, on_progress: Callable[[int, int], None] | None) -> None:
-        """Train to the end of the epoch under way."""
+        """Train to the end of the epoch under way, or to the pause."""
         progress, batch_size = self.progress, self.settings.train.batch_size
         epoch = len(progress.history) + 1
         examples = EpochExamples(self.corpus, self.settings.augment, self.model.capacity, seed=self.seed, epoch=epoch)
-        last_step = epoch * self.epoch_steps
+        last_step = min(self.end_of_epoch, self.stop)
         unread: list[torch.Tensor] = []
         most_unread = 1 if self.model.device.type == "cpu" else _STEPS_PER_GPU_READ
         while progress.step < last_step:
@@ -191,7 +203,7 @@ class _Run:
             if save_now:
                 self.save()
             if on_progress is not None:
-                on_progress(progress.step, self.total_steps)
+                on_progress(progress.step, self.stop)
 
     def _add_losses(self, losses: list[float]) -> None:
         for step, loss in enumerate(losses, start=self.progress.step - len(losses) + 1):
@@ -207,10 +219,11 @@ class _Run:
         progress = self.progress
         self.optimizer.publish()
         metrics = evaluate_shuffled(self.model, self.dev, self.settings.evaluate).metrics
+        steps = progress.step - len(progress.history) * self.epoch_steps
         epoch = Epoch(
             epoch=len(progress.history) + 1,
             step=progress.step,
-            train_loss=progress.loss_sum / self.epoch_size,
+            train_loss=progress.loss_sum / min(self.epoch_size, steps * self.settings.train.batch_size),
             learning_rate=schedule.learning_rate(progress.step - 1, self.total_steps, self.settings.train),
             dev={name: value for name, value in metrics.items() if value is not None},
             at_chance=progress.loss_sum >= _CHANCE_SHARE * progress.chance_sum,
@@ -220,6 +233,14 @@ class _Run:
         if schedule.best_epoch(self.accuracies) == epoch.epoch:
             self.best_weights = self.optimizer.copy_weights()
         return epoch
+
+    def pause(self) -> Paused:
+        self.save()
+        progress, accuracies = self.progress, self.accuracies
+        if progress.step % self.epoch_steps:
+            self.optimizer.publish()
+            accuracies.append(evaluate_shuffled(self.model, self.dev, self.settings.evaluate).metrics["acc"] or 0.0)
+        return Paused(progress.step, max(accuracies), progress.seconds, tuple(progress.history))
 
     def _save_is_due(self) -> bool:
         return self.checkpoints is not None and time.monotonic() - self.saved_at >= self.checkpoints.every_seconds

@@ -16,6 +16,7 @@ from typing import Any, Protocol
 
 from corpora.errors import SentlabError
 from jobs.cluster.capacity import Allocation
+from jobs.provenance import hardware
 from jobs.trials import TrialFiles
 
 _PROGRESS_SECONDS = 2.0
@@ -45,12 +46,22 @@ class Checkpointed:
 
 
 @dataclass(frozen=True)
+class Pause:
+    """The trial has saved at the step where a search wants to compare it."""
+
+    steps: int
+    dev_acc: float
+    train_seconds: float
+    curve: list[CurvePoint]
+
+
+@dataclass(frozen=True)
 class Failure:
     error: str
     details: str
 
 
-Event = Progress | CurvePoint | Note | Checkpointed | Failure
+Event = Progress | CurvePoint | Note | Checkpointed | Pause | Failure
 
 
 class Attempt:
@@ -79,12 +90,12 @@ class Attempt:
 class Work(Protocol):
     """A task's part of a trial. It pickles, and holds no data, only where the data is."""
 
-    def run(self, attempt: Attempt) -> dict[str, Any]:
-        """Writes the outputs and returns the result, as JSON values."""
+    def run(self, attempt: Attempt) -> dict[str, Any] | Pause:
+        """Writes the outputs and returns the result, as JSON values; or stops part of the way."""
 
 
 def attempt_trial(work: Work, attempt: Attempt, code: dict[str, Any]) -> None:
-    """Leaves a result in the storage or sends a Failure. It raises only what a retry by Ray may get past."""
+    """Leaves a result in the storage or sends a Pause or a Failure. It raises only what a retry may get past."""
     files, started = attempt.files, time.time()
     try:
         if not (files.storage / "experiments").exists():
@@ -95,7 +106,10 @@ def attempt_trial(work: Work, attempt: Attempt, code: dict[str, Any]) -> None:
         if files.result():
             return
         result = work.run(attempt)
-        files.finish({**result, "environment": {**code, **_machine(attempt, started)}}, attempt.outputs)
+        if isinstance(result, Pause):
+            attempt.send(result)
+        else:
+            files.finish({**result, "environment": {**code, **_machine(attempt, started)}}, attempt.outputs)
     except Exception as error:
         if _may_pass(error):
             time.sleep(_RETRY_SECONDS)
@@ -125,6 +139,7 @@ def _machine(attempt: Attempt, started: float) -> dict[str, Any]:
 
     return {
         "device": attempt.allocation.device,
+        "hardware": hardware(attempt.allocation.device),
         "threads": attempt.allocation.threads,
         "gpus": [str(gpu) for gpu in ray.get_gpu_ids()],
         "host": socket.gethostname(),

@@ -1,6 +1,7 @@
 """`sentlab run`: plan, check, run the trials that have no result, then report."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from jobs.cluster.capacity import Capacity
@@ -17,7 +18,8 @@ from jobs.plan import Plan
 from jobs.publish import publish, track
 from jobs.report.terminal import plan_text, summary_text
 from jobs.results import Experiment
-from jobs.retention import remove_unwanted_models
+from jobs.retention import remove_pruned_checkpoints, remove_unwanted_models
+from jobs.search.rounds import Search
 from jobs.spec.schema import Spec
 from jobs.storage import Location
 from jobs.tracking.store import Store
@@ -26,7 +28,7 @@ from jobs.trials import Trial, TrialFiles
 
 
 def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
-    """Prints the results, or the plan for a dry run. Returns whether every trial finished."""
+    """Prints the results, or the plan for a dry run. Returns whether every trial finished or was pruned."""
     storage = Location.parse(spec.storage)
     refuse_temporary_storage(storage.uri)
     store = Store.of(storage)
@@ -38,6 +40,10 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
             display.note("\n  ".join([f"{name}: {sizes}", *data["notes"]]))
         if not dry_run:
             check_storage_is_writable(storage)
+        search = None
+        if isinstance(spec, OrderingSpec) and isinstance(plan, OrderingPlan) and spec.search:
+            search = Search(spec.search, spec.models, plan.trials_at, storage, experiment.folder)
+            experiment = replace(experiment, trials=search.trials(failed=()), located=plan.located())
         pending = experiment.pending()
         if dry_run:
             runtime.close()
@@ -47,21 +53,28 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
         if pending and runtime.is_cluster:
             check_nodes_see_storage(storage)
         tracker = Tracker(store, experiment, display.note)
-        experiment.save_plan()
-        monitor = Monitor(experiment, pending, display, tracker)
+        _save(experiment, search)
+        plan.store_splits(storage)
+        monitor = Monitor(experiment, display, tracker)
         display.note(f"{len(pending)} to run, {len(experiment.distinct_trials) - len(pending)} done already")
         try:
             if pending:
                 display.note(f"MLflow: {tracker.directions}")
-                _run_pending(pending, plan, storage, runtime, display, monitor)
-            remove_unwanted_models(experiment, monitor.entries())
+                runtime.start()
+                _announce(plan, len(pending), runtime.capacity, display)
+            while pending:
+                _run_round(experiment, pending, plan, runtime.capacity, display, monitor)
+                if search is None:
+                    break
+                experiment, pending = _next_round(experiment, search, display, monitor)
+            remove_unwanted_models(experiment, monitor.entries(experiment))
         finally:  # an interrupted run reports what it has, too
             runtime.close()
-            entries = monitor.entries()
+            entries = monitor.entries(experiment)
             published = publish(experiment, entries)
             track(published, tracker)
         display.result(summary_text(experiment, entries, published.results, tracker.directions))
-    return all(entry["status"] == "finished" for entry in entries)
+    return all(entry["status"] in ("finished", "pruned") for entry in entries)
 
 
 def _plan(spec: Spec, spec_folder: Path, capacity: Capacity) -> Plan:
@@ -71,21 +84,49 @@ def _plan(spec: Spec, spec_folder: Path, capacity: Capacity) -> Plan:
     return ParaphrasePlan(spec, spec_folder, capacity)
 
 
-def _run_pending(
-    pending: Sequence[Trial], plan: Plan, storage: Location, runtime: Runtime, display: Display, monitor: Monitor
+def _save(experiment: Experiment, search: Search | None) -> None:
+    experiment.save_plan()
+    if search:
+        search.save()
+        remove_pruned_checkpoints(experiment)
+
+
+def _announce(plan: Plan, trials: int, capacity: Capacity, display: Display) -> None:
+    allocation = plan.allocation
+    display.note(
+        f"Each trial runs on {allocation.device} with {allocation.cpu:g} CPU and {allocation.gpu:g} GPU, "
+        f"up to {min(capacity.slots(allocation), trials)} at a time"
+    )
+    if not capacity.slots_now(allocation):
+        display.note("No node that can take one is up yet. Waiting for the autoscaler; `ray status` shows its work.")
+
+
+def _run_round(
+    experiment: Experiment, pending: Sequence[Trial], plan: Plan, capacity: Capacity, display: Display, monitor: Monitor
 ) -> None:
-    runtime.start()
     from jobs.cluster.tuning import run_trials
 
+    storage, slots = experiment.storage, capacity.slots(plan.allocation)
     works = plan.prepare(pending, storage, display)
     for trial in pending:
         TrialFiles(storage, trial.id).forget_failure()
-    allocation, slots = plan.allocation, runtime.capacity.slots(plan.allocation)
-    display.note(
-        f"Each trial runs on {allocation.device} with {allocation.cpu:g} CPU and {allocation.gpu:g} GPU, "
-        f"up to {min(slots, len(pending))} at a time"
-    )
-    if not runtime.capacity.slots_now(allocation):
-        display.note("No node that can take one is up yet. Waiting for the autoscaler; `ray status` shows its work.")
+    monitor.begin(experiment, pending)
     ordered = {trial.id: works[trial.id] for trial in pending}
-    run_trials(ordered, storage, allocation, slots, monitor.on_event, monitor.on_retry, monitor.on_end)
+    run_trials(ordered, storage, plan.allocation, slots, monitor.on_event, monitor.on_retry, monitor.on_end)
+
+
+def _next_round(
+    experiment: Experiment, search: Search, display: Display, monitor: Monitor
+) -> tuple[Experiment, list[Trial]]:
+    """Prunes and proposes on what the last round found."""
+    monitor.entries(experiment)  # waits until a shared folder shows the round's results
+    earlier = {trial.id for trial in experiment.trials if trial.pruned}
+    experiment = replace(experiment, trials=search.trials(monitor.failed))
+    _save(experiment, search)
+    for trial in experiment.distinct_trials:
+        if trial.pruned and trial.id not in earlier:
+            monitor.on_pruned(experiment, trial)
+    pending = [trial for trial in experiment.pending() if not monitor.has_run(trial)]
+    if pending:
+        display.note(f"Next round: {len(pending)} to run")
+    return experiment, pending

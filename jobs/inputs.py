@@ -59,11 +59,15 @@ class SharedSplit(Generic[Item]):
         return [self.kind(*map(_frozen, row)) for row in zip(*columns, strict=True)]
 
 
+def split_file(storage: Location, fingerprint: str) -> Location:
+    return storage / "inputs" / "data" / f"{fingerprint}.v{_FORMAT}.parquet"
+
+
 def share_splits(splits: Splits[Item], storage: Location) -> dict[str, SharedSplit[Item]]:
     """Stores each split once, under its fingerprint."""
     shared = {}
     for name, items in splits.items.items():
-        file = storage / "inputs" / "data" / f"{splits.fingerprints[name]}.v{_FORMAT}.parquet"
+        file = split_file(storage, splits.fingerprints[name])
         if not file.exists():
             columns = {field.name: [getattr(item, field.name) for item in items] for field in fields(items[0])}
             with file.writing() as path:

@@ -6,24 +6,39 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from corpora.errors import InputError
-from jobs.attempt import CurvePoint, Event, Failure, Note, Progress
+from jobs.attempt import CurvePoint, Event, Failure, Note, Pause, Progress
 from jobs.display import Display
-from jobs.results import CHOSEN_ON, Entry, Experiment
+from jobs.results import CHOSEN_ON, Experiment, has_arrived
 from jobs.retention import remove_unwanted_models
 from jobs.tracking.tracker import Tracker
-from jobs.trials import Trial, TrialFiles
+from jobs.trials import Entry, Trial, TrialFiles
 
 _ALL = "all trials"
 _NFS_SECONDS = 70  # for so long a shared folder may remember that a worker's result was not there yet
 
 
 class Monitor:
-    def __init__(self, experiment: Experiment, pending: Sequence[Trial], display: Display, tracker: Tracker) -> None:
-        self._experiment, self._display, self._tracker = experiment, display, tracker
+    def __init__(self, experiment: Experiment, display: Display, tracker: Tracker) -> None:
+        self._display, self._tracker = display, tracker
+        self._failures: dict[str, Failure] = {}
+        self._runs: set[tuple[str, int | None]] = set()  # each trial that has ended, with the stop that it had
+        self.begin(experiment, ())
+
+    def begin(self, experiment: Experiment, pending: Sequence[Trial]) -> None:
+        """Starts a round. Only a search has several."""
+        self._experiment = experiment
         self._trials = {trial.id: trial for trial in pending}
         self._fractions: dict[str, float] = {}
         self._ended: set[str] = set()
-        self._failures: dict[str, Failure] = {}
+        self._display.drop(_ALL)
+
+    @property
+    def failed(self) -> set[str]:
+        return set(self._failures)
+
+    def has_run(self, trial: Trial) -> bool:
+        """Whether this command has given the trial its try."""
+        return trial.id in self._failures or (trial.id, trial.stop) in self._runs
 
     def on_event(self, trial_id: str, event: Event) -> None:
         trial = self._trials[trial_id]
@@ -41,6 +56,12 @@ class Monitor:
                 self._tracker.later(lambda runs: runs.add_curve(trial, [point]))
             case Note(text):
                 self._display.note(f"{trial.label}: {text}")
+            case Pause(steps, accuracy):
+                self._display.note(f"{trial.label}: paused at step {steps}, dev acc {accuracy:.4g}")
+                try:
+                    TrialFiles(self._experiment.storage, trial_id).record_pause(asdict(event))
+                except OSError as error:
+                    self.on_event(trial_id, Failure(f"Its score at step {steps} could not be stored: {error}", ""))
             case Failure(error, details):
                 self._failures[trial_id] = event
                 with suppress(OSError):  # a full disk, which the failure itself then reports
@@ -52,12 +73,18 @@ class Monitor:
 
     def on_end(self, trial_id: str) -> None:
         self._ended.add(trial_id)
+        self._runs.add((trial_id, self._trials[trial_id].stop))
         self._display.drop(trial_id)
         self._advance(trial_id, 1.0)
         try:
             self._take_outcome(self._trials[trial_id])
         except (OSError, InputError) as error:  # Tune would blame the trial. The end of the run reads it again.
             self._display.note(f"{self._trials[trial_id].label}: ended, but the storage fails: {error}")
+
+    def on_pruned(self, experiment: Experiment, trial: Trial) -> None:
+        entry = experiment.entry(trial)
+        self._display.note(f"{trial.label}: pruned at step {trial.stop}")
+        self._tracker.later(lambda runs: runs.record(trial, entry))
 
     def _take_outcome(self, trial: Trial) -> None:
         entry = self._with_failure(self._experiment.entry(trial))
@@ -70,15 +97,18 @@ class Monitor:
             return
         self._tracker.later(lambda runs: runs.record(trial, entry))
         if self._experiment.spec["keep_models"] != "all":  # now, as a grid may not fit on the disk whole
-            cells = {(other.model, other.dataset) for other in self._experiment.trials if other.id == trial.id}
-            seeds = [other for other in self._experiment.trials if (other.model, other.dataset) in cells]
-            remove_unwanted_models(self._experiment, self._experiment.entries(seeds))
+            models = {other.model for other in self._experiment.trials if other.id == trial.id}
+            rivals = [other for other in self._experiment.trials if other.model in models]
+            remove_unwanted_models(self._experiment, self._experiment.entries(rivals))
 
-    def entries(self) -> list[Entry]:
+    def entries(self, experiment: Experiment) -> list[Entry]:
         deadline = time.monotonic() + _NFS_SECONDS
         while True:
-            entries = [self._with_failure(entry) for entry in self._experiment.entries()]
-            unseen = any(entry["status"] == "unfinished" and entry["id"] in self._ended for entry in entries)
+            entries = [self._with_failure(entry) for entry in experiment.entries()]
+            unseen = any(
+                (trial.id, trial.stop) in self._runs and entry["status"] == "unfinished" and not has_arrived(entry)
+                for trial, entry in zip(experiment.trials, entries, strict=True)
+            )
             if not unseen or time.monotonic() > deadline:
                 return entries
             time.sleep(1)

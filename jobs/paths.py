@@ -6,7 +6,7 @@ from pathlib import Path
 
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained, resolve
-from jobs.cluster.submitted import why_not_uploaded
+from jobs.cluster.submitted import is_temporary, why_not_uploaded
 
 
 def find_files(pattern: str, spec_folder: Path) -> list[Path]:
@@ -14,10 +14,7 @@ def find_files(pattern: str, spec_folder: Path) -> list[Path]:
     path = Path(pattern).expanduser()
     places = [Path(path.anchor)] if path.is_absolute() else _places(spec_folder)
     for place in places:
-        if (place / path).is_file():
-            return [place / path]
-        matches = [place / name for name in sorted(glob.glob(str(path), root_dir=place, recursive=True))]  # noqa: PTH207
-        if files := [match for match in matches if match.is_file()]:
+        if files := _files_in(place, path):
             return files
     if any((place / path).is_dir() for place in places):
         raise InputError(f"{pattern} is a folder. Name a file, or a glob such as {Path(pattern, '*')}.")
@@ -36,6 +33,24 @@ def find_model(name: str, spec_folder: Path) -> Pretrained:
         return resolve(next((str(folder) for folder in folders if folder.is_dir()), name))
     except InputError as error:
         raise InputError(f"{error}{why_not_uploaded(Path(name), _places(spec_folder))}") from error
+
+
+def anchored(name: str, spec_folder: Path, *, folder: bool = False) -> str:
+    """A path or glob that was found beside the spec or here, in a form that holds for a spec in any folder."""
+    path = Path(name).expanduser()
+    for place in (spec_folder, Path.cwd()):
+        if not path.is_absolute() and ((place / path).is_dir() if folder else _files_in(place, path)):
+            if is_temporary(place):  # the next `ray job submit` uploads the working folder to another place
+                return os.path.relpath(place / path)
+            return str(place / path if (place / path).exists() else glob.escape(str(place)) / path)
+    return name
+
+
+def _files_in(place: Path, path: Path) -> list[Path]:
+    if (place / path).is_file():
+        return [place / path]
+    matches = [place / name for name in sorted(glob.glob(str(path), root_dir=place, recursive=True))]  # noqa: PTH207
+    return [match for match in matches if match.is_file()]
 
 
 def _places(spec_folder: Path) -> list[Path]:

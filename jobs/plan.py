@@ -17,5 +17,8 @@ class Plan(Protocol):
     datasets: dict[str, dict[str, Any]]  # each one's sizes, fingerprints and notes
     allocation: Allocation  # a trial's
 
+    def store_splits(self, storage: Location) -> None:
+        """Puts the data in the storage, where the report reads its texts."""
+
     def prepare(self, trials: Sequence[Trial], storage: Location, display: Display) -> dict[str, Work]:
         """Puts what `trials` need in the storage, inside a Ray session, and returns their work by id."""

@@ -1,6 +1,8 @@
-"""Which code is running."""
+"""Which code is running, and on what."""
 
 import hashlib
+import platform
+import re
 import subprocess
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -20,6 +22,17 @@ def code_version() -> dict[str, Any]:
     except PackageNotFoundError:
         release = None
     return {"sentlab": release, "commit": _commit(), "source": digest.hexdigest()[:16]}
+
+
+def hardware(device: str) -> str:
+    """The name of the card or the processor."""
+    if device == "cuda":
+        import torch
+
+        return torch.cuda.get_device_name()
+    info = Path("/proc/cpuinfo")  # on Linux, `platform` knows only the architecture
+    named = re.search(r"^model name\s*: (.+)", info.read_text(), re.MULTILINE) if info.exists() else None
+    return named[1] if named else platform.processor() or platform.machine()
 
 
 def _commit() -> str | None:

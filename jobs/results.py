@@ -3,21 +3,20 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
 from corpora.errors import InputError
+from jobs.search import standings
 from jobs.spec.messages import suggestion
 from jobs.spec.schema import Spec
 from jobs.storage import Location
-from jobs.trials import Trial, TrialFiles
+from jobs.trials import Entry, Trial, TrialFiles
 
 _FORMAT = 1
 # The figure that picks a best model or seed. Test data plays no part.
 CHOSEN_ON = {"ordering": ("dev", "acc"), "paraphrase": ("cv", "f1")}
-
-Entry = dict[str, Any]  # a trial as results.json lists it
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,7 @@ class Experiment:
     spec: dict[str, Any]
     datasets: dict[str, dict[str, Any]]
     trials: list[Trial]
+    located: dict[str, Any] = field(default_factory=dict)  # a search's models and data sets, for its final spec
 
     @classmethod
     def planned(
@@ -42,7 +42,8 @@ class Experiment:
             names = experiment_names(storage)
             known = f" It has {', '.join(names)}.{suggestion(name, names)}" if names else " Set --storage."
             raise InputError(f"The storage {storage} has no experiment {name}.{known}") from error
-        return cls(storage, name, record["spec"], record["datasets"], [Trial(**trial) for trial in record["trials"]])
+        trials = [Trial(**trial) for trial in record["trials"]]
+        return cls(storage, name, record["spec"], record["datasets"], trials, record.get("located", {}))
 
     @property
     def folder(self) -> Location:
@@ -60,18 +61,24 @@ class Experiment:
 
     def save_plan(self) -> None:
         record = {"spec": self.spec, "datasets": self.datasets, "trials": [asdict(trial) for trial in self.trials]}
-        (self.folder / "plan.json").write_json(record, _FORMAT)
+        (self.folder / "plan.json").write_json({**record, "located": self.located}, _FORMAT)
 
     def entry(self, trial: Trial) -> Entry:
         """The trial as the storage has it now."""
         files = TrialFiles(self.storage, trial.id)
         entry = {"id": trial.id, "model": trial.model, "dataset": trial.dataset, "seed": trial.seed}
         entry |= {"status": "unfinished", "model_path": None, **trial.settings}
+        if trial.point:
+            entry |= {"point": trial.point, "planned_steps": trial.steps}
         if result := files.result():
             model = files.model(result)
             kept = {key: value for key, value in result.items() if key not in ("format", "model_kept")}
             paths = {"model_path": model and str(model), "outputs": str(files.folder / result["outputs"])}
             return {**entry, **kept, **paths, "status": "finished"}
+        if trial.stop and (pause := files.pause(trial.stop)):
+            so_far = {key: pause[key] for key in ("steps", "train_seconds", "curve")}
+            entry |= {**so_far, "dev_acc_at_stop": pause["dev_acc"], "dev": None, "test": None}
+            return {**entry, "status": "pruned" if trial.pruned else "unfinished"}
         if failure := files.failure():
             return {**entry, "status": "failed", "error": failure["error"], "details": failure["details"]}
         return entry
@@ -81,15 +88,17 @@ class Experiment:
             return list(readers.map(self.entry, self.trials if trials is None else trials))
 
     def pending(self) -> list[Trial]:
-        """The trials with no result, the longest first."""
-        done = {entry["id"] for entry in finished(self.entries())}
-        return sorted((trial for trial in self.distinct_trials if trial.id not in done), key=lambda trial: -trial.cost)
+        """The trials that have neither a result nor reached their stop, the longest first."""
+        trials = [trial for trial, entry in zip(self.trials, self.entries(), strict=True) if not has_arrived(entry)]
+        return sorted(replace(self, trials=trials).distinct_trials, key=lambda trial: -trial.cost)
 
     def save_results(self, entries: Sequence[Entry]) -> dict[str, Any]:
+        chosen = standings.chosen(entries)
+        points = {model: standing.point for model, standing in standings.winners(entries).items()}
         best = {
-            dataset: choice
+            dataset: {**choice, "points": points} if points else choice
             for dataset in self.datasets
-            if (choice := _best_model([entry for entry in entries if entry["dataset"] == dataset], self.task))
+            if (choice := _best_model([entry for entry in chosen if entry["dataset"] == dataset], self.task))
         }
         results: dict[str, Any] = {
             "name": self.name,
@@ -99,10 +108,11 @@ class Experiment:
             "best": best,
         }
         if len(self.datasets) == 1:
-            only = next(iter(best.values()), {})
-            results["best_model"] = only.get("model_path")
-            if self.task == "ordering" and len(self.spec["models"]) == 1:
-                results["best_augment"] = self.spec["augment"] if only else None
+            results["best_model"] = next(iter(best.values()), {}).get("model_path")
+        if self.task == "ordering" and len(self.spec["models"]) == 1:
+            results["best_augment"] = next((entry["augment"] for entry in finished(chosen)), None)
+        if self.spec.get("search"):
+            results["search"] = standings.summary(entries)
         results |= {"datasets": self.datasets, "spec": self.spec}
         (self.folder / "results.json").write_json(results, _FORMAT)
         return results
@@ -122,6 +132,11 @@ def by_model_and_dataset(entries: Iterable[Entry]) -> dict[tuple[str, str], list
 
 def finished(entries: Iterable[Entry]) -> list[Entry]:
     return [entry for entry in entries if entry["status"] == "finished"]
+
+
+def has_arrived(entry: Entry) -> bool:
+    """Whether the trial has gone as far as it may for now."""
+    return entry["status"] == "finished" or "dev_acc_at_stop" in entry
 
 
 def best_seed(entries: Iterable[Entry], task: str) -> Entry | None:

@@ -3,12 +3,15 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from jobs.search.point import Point, point_label
 from jobs.storage import Location
 
 _FORMAT = 1
+
+Entry = dict[str, Any]  # a trial as results.json lists it
 
 
 @dataclass(frozen=True)
@@ -20,14 +23,19 @@ class Trial:
     settings: dict[str, Any]  # those that decide its result, by section, and its pretrained models
     cost: float  # proportional to its running time, within an experiment
     disk: int  # bytes that it keeps, roughly
+    steps: int = 0  # the optimiser steps of its whole schedule
+    problem: str = ""  # like the id, but the same for every seed
+    point: Point = field(default_factory=dict)  # empty outside a search
+    stop: int | None = None  # the step at which a search compares it next, or pruned it
+    pruned: bool = False
 
     @property
     def label(self) -> str:
-        return trial_label(self.model, self.dataset, self.seed)
+        return trial_label(self.model, self.dataset, self.seed, self.point)
 
 
-def trial_label(model: str, dataset: str, seed: int) -> str:
-    return f"{short_name(model)} / {dataset} / seed {seed}"
+def trial_label(model: str, dataset: str, seed: int, point: Point | None) -> str:
+    return " / ".join([short_name(model), dataset, *([point_label(point)] if point else []), f"seed {seed}"])
 
 
 def short_name(model: str) -> str:
@@ -79,6 +87,13 @@ class TrialFiles:
 
     def failure(self) -> dict[str, Any] | None:
         return self._read("failure.json")
+
+    def pause(self, step: int) -> dict[str, Any] | None:
+        """Its validation accuracy when it paused at `step`. This is never a result."""
+        return self._read(f"step-{step}.json")
+
+    def record_pause(self, record: Mapping[str, Any]) -> None:
+        (self.folder / f"step-{record['steps']}.json").write_json(dict(record), _FORMAT)
 
     def model(self, result: Mapping[str, Any]) -> Location | None:
         """The saved model, unless it has been removed."""

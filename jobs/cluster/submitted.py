@@ -10,8 +10,12 @@ from corpora.errors import InputError
 _PACKAGE_PREFIX = "_ray_pkg_"
 
 
+def is_temporary(path: Path) -> bool:
+    return _package_root(path) is not None
+
+
 def refuse_temporary_storage(storage: str) -> None:
-    if _package_root(Path(storage)):
+    if is_temporary(Path(storage)):
         raise InputError(
             f"The storage would be {storage}, in Ray's temporary copy of the working folder, where results get lost. "
             "Add storage=s3://BUCKET/FOLDER or storage=/A/SHARED/FOLDER, or set SENTLAB_STORAGE on the cluster."

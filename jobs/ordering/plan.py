@@ -1,11 +1,13 @@
 """Expands an ordering spec into trials."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
+from typing import Any
 
-from coherence.settings import ENCODERS, METHOD_VERSION, resolve_precision
+from coherence.schedule import planned_steps
+from coherence.settings import ENCODERS, METHOD_VERSION, Settings, resolve_precision
 from corpora import Corpus, Document, read_documents
 from jobs.attempt import Work
 from jobs.cluster.capacity import Capacity
@@ -15,53 +17,95 @@ from jobs.inputs import share, share_splits
 from jobs.ordering.encoder_size import encoder_size
 from jobs.ordering.spec import OrderingSpec
 from jobs.ordering.work import OrderingWork
-from jobs.paths import find_model
+from jobs.paths import anchored, find_model
+from jobs.search.point import Point, at_point
 from jobs.storage import Location
 from jobs.trials import Trial, trial_id
 
 
 class OrderingPlan:
+    """In a search, `trials` is empty: the search asks `trials_at` for those of the points that it tries."""
+
     def __init__(self, spec: OrderingSpec, spec_folder: Path, capacity: Capacity) -> None:
-        self._spec = spec
+        self._spec, self._spec_folder = spec, spec_folder
         self._splits = {
             name: load_splits(name, dataset, spec.limit, spec_folder, _read_orderable, needs_dev=True)
             for name, dataset in spec.datasets.items()
         }
         self._encoders = {name: find_model(ENCODERS.get(name, name), spec_folder) for name in spec.models}
-        sizes = {name: encoder_size(encoder) for name, encoder in self._encoders.items()}
-        grid = list(product(spec.models, spec.datasets, spec.seeds))
-        memory = max(size.training_memory for size in sizes.values())
-        self.allocation = capacity.allocate(spec.resources, workers=len(grid), memory=memory)
-        precision = resolve_precision(spec.train.precision, self.allocation.device)
-        self._settings = replace(spec.settings, train=replace(spec.train, precision=precision))  # type: ignore[arg-type]
+        self._sizes = {name: encoder_size(encoder) for name, encoder in self._encoders.items()}
+        corners = spec.search.corners() if spec.search else [{}]
+        at_once = min(spec.search.points, spec.search.batch) if spec.search and spec.search.points else len(corners)
+        self.allocation = capacity.allocate(
+            spec.resources,
+            workers=len(spec.models) * len(spec.datasets) * len(spec.seeds) * at_once,
+            memory=max(size.training_memory for size in self._sizes.values()),
+        )
+        for model, corner in product(spec.models, corners):
+            self._settings(model, corner)  # a precision that the device lacks is refused now
 
         self.datasets = {name: splits.description() for name, splits in self._splits.items()}
-        characters = {
+        self._characters = {
             name: sum(len(sentence) for document in splits.items["train"] for sentence in document.sentences)
             for name, splits in self._splits.items()
         }
-        self.trials = []
-        for model, dataset, seed in grid:
-            encoder = self._encoders[model]
+        self.trials = [] if spec.search else [trial for model in spec.models for trial in self.trials_at(model, {})]
+
+    def _settings(self, model: str, point: Point) -> Settings:
+        settings = at_point(self._spec.settings, {**self._spec.per_model.get(model, {}), **point})
+        return at_point(settings, {"precision": resolve_precision(settings.train.precision, self.allocation.device)})
+
+    def trials_at(self, model: str, point: Point) -> list[Trial]:
+        encoder, size, settings = self._encoders[model], self._sizes[model], self._settings(model, point)
+        listed = {**settings.in_use(), "pretrained": {"encoder": {"name": encoder.name, "revision": encoder.revision}}}
+        trials = []
+        for dataset, splits in self._splits.items():
             decisive = {
                 "task": "ordering",
                 "method": METHOD_VERSION,
-                "settings": asdict(self._settings),
+                "settings": settings.in_use(),
                 "encoder": encoder.revision,
-                "data": self._splits[dataset].fingerprints,
-                "seed": seed,
+                "data": splits.fingerprints,
             }
-            pretrained = {"encoder": {"name": encoder.name, "revision": encoder.revision}}
-            settings = {**asdict(self._settings), "pretrained": pretrained}
-            cost = sizes[model].layer_weights * characters[dataset]
-            self.trials.append(Trial(trial_id(decisive), model, dataset, seed, settings, cost, sizes[model].disk))
+            documents = len(splits.items["train"])
+            steps = planned_steps(documents, settings)
+            cost = size.layer_weights * self._characters[dataset] / documents * settings.train.batch_size * steps
+            for seed in self._spec.seeds:
+                key = trial_id({**decisive, "seed": seed})
+                trial = Trial(key, model, dataset, seed, listed, cost, size.disk)
+                trials.append(replace(trial, steps=steps, point=point, problem=trial_id(decisive)))
+        return trials
+
+    def located(self) -> dict[str, Any]:
+        """The spec's models and data sets, named so that a spec in another folder finds them too."""
+        models = {
+            name: anchored(name, self._spec_folder, folder=True) if encoder.folder else name
+            for name, encoder in self._encoders.items()
+        }
+        datasets = {
+            name: {
+                split: [anchored(pattern, self._spec_folder) for pattern in patterns]
+                for split, patterns in dataset.model_dump(exclude_none=True).items()
+            }
+            for name, dataset in self._spec.datasets.items()
+        }
+        return {"models": models, "datasets": datasets}
+
+    def store_splits(self, storage: Location) -> None:
+        for splits in self._splits.values():
+            share_splits(splits, storage)
 
     def prepare(self, trials: Sequence[Trial], storage: Location, display: Display) -> dict[str, Work]:
         encoders = {name: share(self._encoders[name], storage) for name in {trial.model for trial in trials}}
         splits = {name: share_splits(self._splits[name], storage) for name in {trial.dataset for trial in trials}}
         return {
             trial.id: OrderingWork(
-                encoders[trial.model], splits[trial.dataset], self._settings, trial.seed, self._spec.checkpoint_seconds
+                encoders[trial.model],
+                splits[trial.dataset],
+                self._settings(trial.model, trial.point),
+                trial.seed,
+                self._spec.checkpoint_seconds,
+                trial.stop,
             )
             for trial in trials
         }

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from coherence.settings import Settings
 from corpora import Document
-from jobs.attempt import Attempt, Checkpointed, CurvePoint, Note
+from jobs.attempt import Attempt, Checkpointed, CurvePoint, Note, Pause
 from jobs.inputs import SharedModel, SharedSplit
 from jobs.predictions import write_predictions
 
@@ -23,16 +23,21 @@ class OrderingWork:
     settings: Settings
     seed: int
     checkpoint_seconds: float
+    pause_at: int | None
 
-    def run(self, attempt: Attempt) -> dict[str, Any]:
+    def run(self, attempt: Attempt) -> dict[str, Any] | Pause:
         from coherence.evaluation import evaluate
         from coherence.model import build
+        from coherence.training import Paused
 
         device = attempt.allocation.claim()
         documents = {name: split.read() for name, split in self.splits.items()}
         with self.encoder.local() as encoder:
             model = build(encoder.name, self.settings.network, seed=self.seed, **encoder.load_arguments)
-            outcome = self._train(model, documents.pop("train"), documents["dev"], attempt)
+            try:
+                outcome = self._train(model, documents.pop("train"), documents["dev"], attempt)
+            except Paused as paused:
+                return Pause(paused.step, paused.accuracy, paused.seconds, list(map(_curve_point, paused.history)))
             scored = {name: evaluate(model, split, self.settings, device=device) for name, split in documents.items()}
             with attempt.writing_outputs() as outputs:
                 model.save(outputs / "model")
@@ -72,7 +77,7 @@ class OrderingWork:
                 device=attempt.allocation.device,
                 on_progress=attempt.progress,
                 on_epoch=lambda epoch: attempt.send(_curve_point(epoch)),
-                checkpoints=Checkpoints(self.checkpoint_seconds, save, state),
+                checkpoints=Checkpoints(self.checkpoint_seconds, save, state, self.pause_at),
             )
 
         if file.exists():

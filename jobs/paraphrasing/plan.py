@@ -61,6 +61,10 @@ class ParaphrasePlan:
             settings["translation"] = used.translation.model_dump(exclude={"max_suspect_rate"})
         return settings
 
+    def store_splits(self, storage: Location) -> None:
+        for splits in self._splits.values():
+            share_splits(splits, storage)
+
     def prepare(self, trials: Sequence[Trial], storage: Location, display: Display) -> dict[str, Work]:
         works: dict[str, Work] = {}
         for name in dict.fromkeys(trial.dataset for trial in trials):

@@ -1,1 +1,1 @@
-"""What an experiment came to, for people: tables in the terminal and report.html."""
+"""What an experiment came to, for people: the terminal's summary, report.html, and tables and figures for a paper."""

@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from jobs.results import Entry, Experiment, finished
-from jobs.trials import trial_label
+from jobs.results import Experiment, finished
+from jobs.search.point import point_label
+from jobs.search.standings import standings, step_counts, winners
+from jobs.trials import Entry, short_name, trial_label
 
 
 def remarks(experiment: Experiment, entries: Sequence[Entry]) -> list[str]:
@@ -12,11 +14,13 @@ def remarks(experiment: Experiment, entries: Sequence[Entry]) -> list[str]:
     concerned = defaultdict(list)
     for entry in entries:
         for text in _about(entry):
-            concerned[text].append(trial_label(entry["model"], entry["dataset"], entry["seed"]))
+            concerned[text].append(trial_label(entry["model"], entry["dataset"], entry["seed"], entry.get("point")))
     lines = [f"{name}: {note}" for name, data in experiment.datasets.items() for note in data["notes"]]
     lines += [
         text if len(labels) == len(entries) else f"{text} [{'; '.join(labels)}]" for text, labels in concerned.items()
     ]
+    if experiment.spec.get("search"):
+        lines += _about_the_search(experiment, entries)
     if unfinished := sum(entry["status"] == "unfinished" for entry in entries):
         lines.append(f"{unfinished} of {len(entries)} trials are unfinished. Run the same command to go on.")
     lost = [entry["id"] for entry in finished(entries) if not entry["model_path"]]
@@ -26,6 +30,37 @@ def remarks(experiment: Experiment, entries: Sequence[Entry]) -> list[str]:
             f"To train one again, delete its folder in {experiment.storage / 'trials'}."
         )
     return lines
+
+
+def _about_the_search(experiment: Experiment, entries: Sequence[Entry]) -> Iterator[str]:
+    best, budget = winners(entries), experiment.spec["search"]["points"]
+    for model, points in standings(entries).items():
+        name = short_name(model)
+        if model not in best:
+            yield f"{name} has no best point: none has finished on every data set and seed."
+            continue
+        score = best[model].score or 0.0
+        so_far = " so far" * any(standing.status == "unfinished" for standing in points)
+        yield f"The best point for {name}{so_far} is {point_label(best[model].point)}, with dev acc {score:.2f}."
+        if budget and len(points) < budget:
+            yield f"{name} has had {len(points)} of its {budget} points."
+        for standing in points:
+            if standing.status == "failed":
+                ahead = f" Its other trials average {standing.partial_score or 0:.2f}, above the best point."
+                yield (
+                    f"{name} at {point_label(standing.point)} can't win, as a trial of it failed."
+                    + ahead * ((standing.partial_score or 0) > score)
+                )
+    if len(experiment.spec["seeds"]) == 1:
+        yield "With one seed, the best point may be just the luckiest."
+    lengths = {(entry["model"], entry["dataset"], entry["planned_steps"]) for entry in entries}
+    on_purpose = experiment.spec["search"].get("max_steps") or experiment.spec["search"].get("max_epochs")
+    if len(lengths) > len({length[:2] for length in lengths}) and not on_purpose:
+        yield "The points train for different numbers of steps. To hold those equal, set train.max_steps."
+    steps = step_counts(entries)
+    if steps["pruned"]:
+        whole = steps["taken"] + steps["pruned"]
+        yield f"Pruning saved {steps['pruned']:,} of {whole:,} optimiser steps ({steps['pruned'] / whole:.0%})."
 
 
 def _about(entry: Entry) -> Iterator[str]:

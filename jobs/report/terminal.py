@@ -1,28 +1,35 @@
 """What a run prints on stdout. Nothing is wrapped or cut, so that figures and paths survive a pipe."""
 
+import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jobs.report.remarks import remarks
-from jobs.report.tables import Table, tables
-from jobs.results import Entry, Experiment
-from jobs.trials import Trial
+from jobs.report.seed_tables import headline
+from jobs.report.table import Table
+from jobs.results import Experiment
+from jobs.search.final_spec import FINAL_SPEC
+from jobs.search.point import point_label
+from jobs.trials import Entry, Trial
 
 
 def table_text(table: Table) -> str:
-    widths = [max(map(len, column)) for column in zip(table.header, *table.rows, strict=True)]
+    rows = [tuple(map(str, row)) for row in table.rows]
+    widths = [max(map(len, column)) for column in zip(table.header, *rows, strict=True)]
     lines = [
         "  ".join(
             cell.ljust(width) if index < table.labels else cell.rjust(width)
             for index, (cell, width) in enumerate(zip(row, widths, strict=True))
         ).rstrip()
-        for row in (table.header, tuple("-" * width for width in widths), *table.rows)
+        for row in (table.header, tuple("-" * width for width in widths), *rows)
     ]
     return "\n".join([table.title, *lines])
 
 
 def summary_text(experiment: Experiment, entries: Sequence[Entry], results: Mapping[str, Any], mlflow: str) -> str:
-    blocks = [table_text(table) for table in tables(experiment.task, entries)[:1]]
+    table = headline(experiment.task, entries)
+    blocks = [table_text(table) if table else ""]
     blocks.append("\n".join(remarks(experiment, entries)))
     places = [
         f"Best on {dataset}: {best['model']}, by {best['chosen_on']}"
@@ -31,25 +38,35 @@ def summary_text(experiment: Experiment, entries: Sequence[Entry], results: Mapp
         for dataset, best in results["best"].items()
     ]
     places += [f"Results: {experiment.folder / 'results.json'}", f"Report:  {experiment.folder / 'report.html'}"]
+    if "search" in results and results["best"]:
+        places.append(f"Final sweep: {experiment.folder / FINAL_SPEC}")
     blocks.append("\n".join([*places, f"MLflow:  {mlflow}"]))
     return "\n\n".join(filter(None, blocks))
 
 
 def plan_text(experiment: Experiment, pending: Sequence[Trial]) -> str:
-    ids = {trial.id for trial in pending}
+    ids, search = {trial.id for trial in pending}, experiment.spec.get("search")
+    states = {
+        trial.id: "to run" if trial.id in ids else "pruned" if trial.pruned else "paused" if trial.stop else "done"
+        for trial in experiment.trials
+    }
     rows = tuple(
         (
             trial.id,
             trial.model,
             trial.dataset,
+            *([point_label(trial.point)] if search else []),
             str(trial.seed),
-            "to run" if trial.id in ids else "done",
+            states[trial.id],
             _size(trial.disk),
         )
         for trial in experiment.trials
     )
-    table = Table(f"Trials of {experiment.name}", ("id", "model", "dataset", "seed", "state", "disk"), rows, labels=5)
-    total = f"{len(pending)} to run, {len(experiment.distinct_trials) - len(pending)} done."
+    header = ("id", "model", "dataset", *(["point"] if search else []), "seed", "state", "disk")
+    table = Table(f"Trials of {experiment.name}", header, rows, labels=len(header) - 1)
+    counts = Counter(states.values())
+    total = f"{len(pending)} to run, {counts['done']} done"
+    total += "".join(f", {counts[state]} {state}" for state in ("paused", "pruned") if counts[state]) + "."
     if pending:
         total += (
             f" Their models take about {_size(sum(trial.disk for trial in pending))} of disk in {experiment.storage}"
@@ -57,6 +74,9 @@ def plan_text(experiment: Experiment, pending: Sequence[Trial]) -> str:
         if experiment.task == "ordering":
             total += f", and a running trial's checkpoint up to {_size(4 * max(trial.disk for trial in pending))} more"
         total += "."
+    if search and search["points"] and pending:
+        most = search["points"] * math.prod(len(experiment.spec[key]) for key in ("models", "datasets", "seeds"))
+        total += f" Further points follow from these, up to {most} trials in all." * (most > len(experiment.trials))
     return f"{table_text(table)}\n\n{total}"
 
 

@@ -27,7 +27,7 @@ def explain(error: ValidationError, kind: type[BaseModel]) -> str:
         return f"{key} is missing."
     if problem["type"] == "value_error":
         cause = str(problem["ctx"]["error"])
-        return f"{key}: {cause}" + "." * (not cause.endswith((".", "?")))
+        return f"{key}: " * bool(key) + cause + "." * (not cause.endswith((".", "?")))
     expected = problem["msg"].replace("a valid array", "a list in [ ]").replace("an object", "a mapping of keys")
     return f"{key} is {problem['input']!r}: {expected[0].lower()}{expected[1:]}."
 

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jobs.results import Entry, Experiment
+from jobs.results import Experiment
+from jobs.search.standings import standings
 from jobs.tracking.store import Store
-from jobs.trials import Trial, dotted
+from jobs.trials import Entry, Trial, dotted
 
 _TRIAL = "sentlab.trial"  # a trial's id, or _PARENT
 _PARENT = "parent"
@@ -16,6 +17,8 @@ _CURRENT = "sentlab.current"  # whether the spec as last run has the trial
 _PARENT_RUN = "mlflow.parentRunId"
 _NOTE = "mlflow.note.content"
 _MEASURED = ("cv", "cv_grouped", "dev", "test", "weights", "overlap", "train_seconds", "steps", "best_epoch")
+_STATUS = {"finished": "FINISHED", "failed": "FAILED", "pruned": "KILLED"}  # MLflow has no status for pruned
+_POINT_SCORE = "point_dev_acc"
 _BATCH = 900
 _LONGEST_TAG = 5000
 
@@ -37,7 +40,7 @@ class Runs:
     def start(self, trial: Trial) -> None:
         for run in (self._parent(), self._child(trial)):
             self._client.update_run(run.info.run_id, status="RUNNING")
-        self._tag(self._child(trial), {_RECORDED: None, "error": None, _NOTE: None})
+        self._tag(self._child(trial), {_RECORDED: None, "status": None, "error": None, _NOTE: None})
 
     def add_curve(self, trial: Trial, points: Sequence[Mapping[str, Any]]) -> None:
         """Logs the epochs that the run lacks. MLflow would show a repeated one twice."""
@@ -55,32 +58,32 @@ class Runs:
         self._log(run_id, metrics)
 
     def record(self, trial: Trial, entry: Entry) -> None:
-        """Makes the trial's run show its result or its failure."""
+        """Makes the trial's run show its result, its failure or where it was pruned."""
         environment = entry.get("environment", {})
         run = self._child(trial, environment.get("started"))
         self.add_curve(trial, entry.get("curve", ()))
-        figures = dotted({key: entry.get(key) for key in _MEASURED}, "_")
+        figures = dotted({key: entry.get(key) for key in (*_MEASURED, "dev_acc_at_stop")}, "_")
         self._log(
             run.info.run_id, [(name, value, 0) for name, value in figures.items() if isinstance(value, int | float)]
         )
-        status = "FINISHED" if entry["status"] == "finished" else "FAILED"
-        self._client.set_terminated(run.info.run_id, status, _milliseconds(environment.get("ended")))
+        self._client.set_terminated(run.info.run_id, _STATUS[entry["status"]], _milliseconds(environment.get("ended")))
         tags = {name: environment.get(name) for name in ("device", "threads", "host", "commit")}
-        tags |= {"model_path": entry["model_path"], "error": entry.get("error")}
+        tags |= {"status": entry["status"], "model_path": entry["model_path"], "error": entry.get("error")}
         tags[_NOTE] = entry.get("error") or "\n\n".join(entry.get("notes", ()))
         self._tag(run, {**tags, _RECORDED: _outcome(entry)})
 
-    def reconcile(self, entries: Sequence[Entry], attachments: Path) -> None:
+    def reconcile(self, experiment: Experiment, entries: Sequence[Entry], attachments: Path) -> None:
         """Makes MLflow agree with the storage, whatever earlier drivers left."""
         self.forget()
         parent = self._parent()
         current = {entry["id"]: entry for entry in entries}
-        for trial in self._experiment.distinct_trials:
+        for trial in experiment.distinct_trials:
             entry = current[trial.id]
             if entry["status"] != "unfinished":
                 run = self._child(trial, entry.get("environment", {}).get("started"))
-                if run.data.tags.get(_RECORDED) != _outcome(entry) or run.info.status in ("RUNNING", "KILLED"):
+                if run.data.tags.get(_RECORDED) != _outcome(entry) or run.info.status != _STATUS[entry["status"]]:
                     self.record(trial, entry)
+        self._log_point_scores(entries)
         for key, run in self._runs().items():
             if key != _PARENT:
                 self._tag(run, {_CURRENT: key in current, _PARENT_RUN: parent.info.run_id})
@@ -91,6 +94,14 @@ class Runs:
         self._client.set_terminated(parent.info.run_id, status)
         if not self.was_moved:
             self._client.log_artifacts(parent.info.run_id, str(attachments))
+
+    def _log_point_scores(self, entries: Sequence[Entry]) -> None:
+        """Gives each trial its point's mean, since the contour view shows just one of the runs at a place."""
+        for standing in (standing for points in standings(entries).values() for standing in points):
+            for entry in standing.entries:
+                run = self._runs().get(entry["id"])
+                if run and standing.score is not None and run.data.metrics.get(_POINT_SCORE) != standing.score:
+                    self._log(run.info.run_id, [(_POINT_SCORE, standing.score, 0)])
 
     def _find_experiment(self, store: Store) -> Any:
         from mlflow.exceptions import MlflowException
@@ -174,7 +185,8 @@ class Runs:
 
 
 def _outcome(entry: Entry) -> str:
-    return f"{entry['status']} {entry.get('model_path') or entry.get('outputs') or entry['error']}"[:_LONGEST_TAG]
+    mark = next(entry[key] for key in ("model_path", "outputs", "error", "steps") if entry.get(key))
+    return f"{entry['status']} {mark}"[:_LONGEST_TAG]
 
 
 def _milliseconds(seconds: float | None = None) -> int:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from jobs.results import Entry, Experiment
+from jobs.results import Experiment
 from jobs.tracking.runs import Runs
 from jobs.tracking.store import Store, root_cause
+from jobs.trials import Entry
 
 _PAUSE_SECONDS = 30  # after a failure; the live updates of that time are dropped, and `close` makes up for them
 
@@ -32,11 +33,11 @@ class Tracker:
     def later(self, update: Callable[[Runs], None]) -> None:
         self._thread.submit(self._live, update)
 
-    def close(self, entries: Sequence[Entry], attachments: Path) -> None:
+    def close(self, experiment: Experiment, entries: Sequence[Entry], attachments: Path) -> None:
         """Brings MLflow up to date with `entries`, or says why not."""
         self._thread.shutdown(cancel_futures=True)
         try:
-            self._runs.reconcile(entries, attachments)
+            self._runs.reconcile(experiment, entries, attachments)
         except Exception as error:
             self._note(
                 f"MLflow at {self._store} is not up to date ({root_cause(error)}). The results are safe in the "

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy.stats import chisquare
 
-from coherence.augment import EpochExamples, Kind, examples_per_epoch
+from coherence.augment import EpochExamples, Kind
 from coherence.encoding import TokenizedDocuments
+from coherence.schedule import examples_per_epoch
 from coherence.settings import AugmentSettings
 
 

@@ -10,7 +10,7 @@ import torch
 import coherence
 from coherence.evaluation import evaluate
 from coherence.settings import AugmentSettings, Settings, TrainSettings
-from coherence.training import Checkpoints, DamagedCheckpoint, TrainingState, train
+from coherence.training import Checkpoints, DamagedCheckpoint, Paused, TrainingState, train
 from corpora.errors import InputError, SentlabError
 from corpora.values import Document
 from tests.tiny_encoders import PACKED_FAMILIES, learnable_documents
@@ -220,3 +220,30 @@ def test_out_of_memory_on_one_document_says_what_to_change(new_model):
     limit_memory(model, 0)
     with pytest.raises(SentlabError, match="max_tokens"):
         fit(model)
+
+
+@pytest.mark.parametrize(("remove", "ends"), [(0, [5, 10, 12]), (100, [8, 12])])
+def test_max_steps_gives_every_augmentation_the_same_steps_and_schedule(new_model, remove, ends):
+    outcome = fit(new_model(), remove=remove, max_epochs=1, max_steps=12, learning_rate=1e-9, warmup=0)
+    assert [epoch.step for epoch in outcome.history] == ends
+    assert outcome.history[-1].learning_rate == pytest.approx(1e-9 / 12)
+    # Nothing is learnt at this rate, so the cut epoch's mean loss is of the size of the first one's.
+    assert outcome.history[-1].train_loss == pytest.approx(outcome.history[0].train_loss, rel=0.35)
+
+
+def test_pauses_score_the_model_and_change_nothing(new_model):
+    calm = new_model()
+    expected, saved = fit(calm, max_epochs=3), [None]
+    for step in (3, 3, 5, 7):  # the same one again, an epoch's end, and the middle of the next
+        model = new_model()
+        with pytest.raises(Paused) as pause:
+            fit(model, max_epochs=3, checkpoints=Checkpoints(1e9, saved.append, saved[-1], step))
+        so_far = [epoch.dev["acc"] for epoch in expected.history if epoch.step <= step]
+        assert (pause.value.step, pause.value.accuracy) == (step, max([judge(model, DEV).metrics["acc"], *so_far]))
+    with pytest.raises(DamagedCheckpoint, match="past step 3"):
+        fit(new_model(), max_epochs=3, checkpoints=Checkpoints(1e9, saved.append, saved[-1], 3))
+    model = new_model()
+    assert (
+        fit(model, max_epochs=3, checkpoints=Checkpoints(1e9, saved.append, saved[-1], 15)).history == expected.history
+    )
+    assert_same_weights(model.state_dict(), calm.state_dict())

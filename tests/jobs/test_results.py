@@ -2,8 +2,8 @@
 
 import pytest
 
-from jobs.report.page import Section, page
-from jobs.report.tables import tables
+from jobs.report.remarks import remarks
+from jobs.report.seed_tables import headline
 from jobs.results import Experiment
 from jobs.retention import remove_unwanted_models
 from jobs.storage import Location
@@ -11,7 +11,6 @@ from jobs.trials import Trial, TrialFiles
 
 # (model, seed): (dev acc, test acc). On test, and on its best seed, `lucky` wins. On mean dev, `steady` does.
 SCORES = {("steady", 0): (60, 50), ("steady", 1): (62, 40), ("lucky", 0): (70, 90), ("lucky", 1): (40, 90)}
-ENVIRONMENT = dict.fromkeys(("commit", "source", "device", "threads", "platform"), "x") | {"libraries": {}}
 
 
 def experiment(storage, name="study", keep="all", cells=SCORES):
@@ -28,7 +27,7 @@ def storage(tmp_path):
     for (model, seed), (dev, test) in SCORES.items():
         files = TrialFiles(storage, f"{model}{seed}")
         (files.folder / "outputs-1" / "model" / "weights").write_bytes(b"1")
-        result = {"dev": {"acc": dev}, "test": {"acc": test}, "environment": ENVIRONMENT}
+        result = {"dev": {"acc": dev}, "test": {"acc": test}}
         files.finish(result, files.folder / "outputs-1")
     return storage
 
@@ -47,16 +46,15 @@ def test_the_best_model_has_the_best_mean_on_dev(storage):
 def test_a_win_without_a_failed_seed_says_so(storage):
     files = TrialFiles(storage, "lucky1")
     files.folder.remove()
-    files.fail("<script>it broke</script>", "")
+    files.fail("it broke", "")
     study = experiment(storage)
     best = study.save_results(study.entries())["best"]["data"]
     assert (best["model"], best["missing_seeds"]) == ("lucky", [1])
-    assert tables("ordering", study.entries())[0].rows == (
+    assert [tuple(map(str, row)) for row in headline("ordering", study.entries()).rows] == [
         ("data", "steady", "2", "61.00 ± 1.41", "45.00 ± 7.07"),
         ("data", "lucky", "1 of 2", "70.00", "90.00"),
-    )
-    html = page([Section(study, study.entries(), {})]).decode()
-    assert "&lt;script&gt;it broke" in html and "<script>" not in html
+    ]
+    assert remarks(study, study.entries()) == ["FAILED: it broke [lucky / data / seed 1]"]
 
 
 def test_keeping_the_best_leaves_one_model_a_cell_and_every_result(storage):
@@ -80,7 +78,7 @@ def test_a_removed_model_leaves_its_figures_and_is_not_named_as_the_best(storage
     assert study.pending() == []
     best = study.save_results(study.entries())["best"]["data"]
     assert (best["score"], best["trial"]) == (61, "steady0")
-    assert "steady1 were removed" in page([Section(study, study.entries(), {})]).decode()
+    assert "steady1 were removed" in remarks(study, study.entries())[0]
 
 
 def test_a_later_attempt_never_replaces_a_finished_trial(storage):

@@ -14,7 +14,7 @@ from corpora.values import Pair
 from paraphrase import trial
 from paraphrase.cross_validation import Overlap, sentence_overlap
 from paraphrase.features import Features
-from paraphrase.figures import curve_figure, density_figure
+from paraphrase.figures import density_figure
 from paraphrase.fitting import fit_classifier
 from paraphrase.labels import check_labels
 from paraphrase.learning_curve import curve_split
@@ -128,17 +128,16 @@ def test_the_smallest_data_that_passes_the_check_can_be_evaluated():
     json.dumps(asdict(evaluation), allow_nan=False)
 
 
-def test_figures_are_drawn_from_a_result_as_json_holds_it():
+def test_densities_are_drawn_from_a_result_as_json_holds_it():
     result = json.loads(json.dumps(asdict(run_trial(ENSEMBLE, PAIRS, FEATURES, 0, SETTINGS)[0]), allow_nan=False))
-    densities, curves = density_figure(result["densities"]), curve_figure({ENSEMBLE.name: result["curve"]})
+    densities = density_figure(result["densities"])
     assert [axes.get_xlabel() for axes in densities.axes] == list(SCORES.values())
     for line, label in zip(densities.axes[0].lines, (0, 1), strict=True):
         scores, density = line.get_data()
         assert np.trapezoid(density, scores) == pytest.approx(1, abs=0.02)
         assert np.average(scores, weights=density) == pytest.approx(MATRIX[label == LABELS, 0].mean(), abs=0.02)
-    assert list(curves.axes[0].lines[0].get_xdata()) == [50, 100, 120]
-    for figure in (densities, curves):
-        figure.savefig(io.BytesIO(), format="png")
+    assert result["curve"]["sizes"] == [50, 100, 120]
+    densities.savefig(io.BytesIO(), format="png")
 
 
 @pytest.mark.parametrize(

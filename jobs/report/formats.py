@@ -1,0 +1,122 @@
+"""A table as Markdown, LaTeX and CSV."""
+
+import csv
+import io
+import re
+import unicodedata
+from itertools import groupby
+
+from jobs.report.table import Cell, Number, Table
+
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    '"': r"\texttt{\char34}",
+    # After the \\ that ends a row, these would be read as its options.
+    "[": "{[}",
+    "*": "{*}",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "−": "$-$",
+}
+_LONGEST_UNWRAPPED = 45  # characters in a LaTeX column
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def spans(table: Table) -> list[tuple[str, int]]:
+    """Each group's heading, and how many columns it covers."""
+    return [(heading, len(list(columns))) for heading, columns in groupby(table.groups)]
+
+
+def _one_line(text: str) -> str:
+    return " ".join("".join(" " if unicodedata.category(letter) == "Cc" else letter for letter in text).split())
+
+
+def markdown(table: Table) -> str:
+    def line(cells: tuple[Cell, ...]) -> str:
+        return f"| {' | '.join(str(cell) if isinstance(cell, Number) else _markdown_text(cell) for cell in cells)} |"
+
+    rule = "|" + "".join("---|" if table.is_text(column) else "--:|" for column in range(len(table.header)))
+    grid = "\n".join([line(table.flat_header), rule, *map(line, table.rows)])
+    notes = [re.sub(r"^(\d*)([-+.)#=])", r"\1\\\2", _markdown_text(note)) for note in table.notes]  # not a list
+    return "\n\n".join([f"**{_markdown_text(table.title)}**", grid, *notes]) + "\n"
+
+
+def _markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|~&$])", r"\\\1", _one_line(text))
+
+
+def latex(table: Table) -> str:
+    def line(cells: tuple[Cell, ...]) -> str:
+        return " & ".join(map(_latex_cell, cells)) + r" \\"
+
+    columns = range(len(table.header))
+    wrapped = [c for c in columns if any(len(str(row[c])) > _LONGEST_UNWRAPPED for row in table.rows)]
+    layout = "".join(
+        rf"p{{{0.7 / max(len(wrapped), 2):.2f}\linewidth}}" if c in wrapped else "l" if table.is_text(c) else "r"
+        for c in columns
+    )
+    lines = [
+        r"% Needs \usepackage{booktabs,adjustbox}.",
+        r"\begin{table*}",
+        r"\centering",
+        r"\begin{adjustbox}{max width=\linewidth, max totalheight=0.8\textheight}",
+        rf"\begin{{tabular}}{{{layout}}}",
+        r"\toprule",
+    ]
+    if table.groups:
+        headings, rules, first = [], [], 1
+        for heading, width in spans(table):
+            headings.append(rf"\multicolumn{{{width}}}{{c}}{{{_latex_cell(heading)}}}")
+            rules += [rf"\cmidrule(lr){{{first}-{first + width - 1}}}"] if heading else []
+            first += width
+        lines += [" & ".join(headings) + r" \\", " ".join(rules)]
+    lines.append(line(table.header))
+    for index, row in enumerate(table.rows):
+        lines += [r"\midrule"] * (index == 0 or index in table.breaks) + [line(row)]
+    caption = _latex_cell(" ".join([f"{table.title}.", *table.notes]))
+    lines += [r"\bottomrule", r"\end{tabular}", r"\end{adjustbox}", rf"\caption{{{caption}}}"]
+    return "\n".join([*lines, rf"\label{{tab:{table.name}}}", r"\end{table*}", ""])
+
+
+def _latex_cell(cell: Cell) -> str:
+    text = str(cell).replace("-", "−") if isinstance(cell, Number) else unicodedata.normalize("NFC", _one_line(cell))
+    escaped = "".join(_LATEX.get(character, character) for character in text)
+    return re.sub(r"([-',])(?=\1)", r"\1{}", escaped)  # doubled, these are ligatures
+
+
+def comma_separated(table: Table) -> str:
+    """Unrounded numbers, with each deviation in a column of its own."""
+    deviations = {
+        column for row in table.rows for column, cell in enumerate(row) if getattr(cell, "sd", None) is not None
+    }
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(
+        _csv_text(heading + suffix)
+        for column, heading in enumerate(table.flat_header)
+        for suffix in ("", " sd")[: 1 + (column in deviations)]
+    )
+    for row in table.rows:
+        values = ((cell.value, cell.sd) if isinstance(cell, Number) else (_csv_text(cell), None) for cell in row)
+        writer.writerow(value for column, both in enumerate(values) for value in both[: 1 + (column in deviations)])
+    return text.getvalue()
+
+
+def _csv_text(text: str) -> str:
+    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+
+
+def table_files(table: Table) -> dict[str, bytes]:
+    return {
+        f"tables/{table.name}.md": markdown(table).encode(),
+        f"tables/{table.name}.tex": latex(table).encode(),
+        f"tables/{table.name}.csv": comma_separated(table).encode(),
+    }

@@ -1,0 +1,123 @@
+"""The trials of one task that a report covers, from one experiment or several, and the files that they left."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from jobs.inputs import split_file
+from jobs.results import CHOSEN_ON, Experiment, finished
+from jobs.search.standings import chosen
+from jobs.storage import Location
+from jobs.trials import Entry, short_name
+
+Outcome = tuple[Experiment, Sequence[Entry]]
+
+
+@dataclass
+class Study:
+    """Entries here name their model and data set as the report does. A search is present by its best points alone."""
+
+    task: str
+    storage: Location
+    entries: list[Entry]
+    datasets: dict[str, dict[str, Any]]
+    missing: list[Location] = field(default_factory=list)  # files that were wanted and can't be read
+    _tables: dict[Location, pa.Table | None] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, outcomes: Sequence[Outcome]) -> "Study":
+        """Data sets are the same where their contents are, whatever each experiment calls them."""
+        datasets: dict[str, dict[str, Any]] = {}
+        entries = []
+        for experiment, own in outcomes:
+            names: dict[str, str] = {}
+            for name, data in experiment.datasets.items():
+                elsewhere = (label for label in datasets if datasets[label]["experiment"] != experiment.name)
+                same = [label for label in elsewhere if datasets[label]["fingerprints"] == data["fingerprints"]]
+                same = [label for label in same if label not in names.values()]
+                names[name] = same[0] if same else f"{name} ({experiment.name})" if name in datasets else name
+                datasets.setdefault(names[name], {**data, "name": name, "experiment": experiment.name})
+            models = model_labels(own)
+            prefix = f"{experiment.name}: " if len(outcomes) > 1 else ""
+            entries += [
+                {
+                    **entry,
+                    "experiment": experiment.name,
+                    "given_model": entry["model"],
+                    "model": prefix + models[entry["model"]],
+                    "dataset": names[entry["dataset"]],
+                }
+                for entry in chosen(own)
+            ]
+        return cls(outcomes[0][0].task, outcomes[0][0].storage, entries, datasets)
+
+    def seeds(self, dataset: str) -> dict[str, list[Entry]]:
+        """The finished trials on a data set, by model."""
+        by_model = defaultdict(list)
+        for entry in finished(self.entries):
+            if entry["dataset"] == dataset:
+                by_model[entry["model"]].append(entry)
+        return dict(by_model)
+
+    @property
+    def models(self) -> list[str]:
+        return list(dict.fromkeys(entry["model"] for entry in finished(self.entries)))
+
+    @property
+    def scored(self) -> list[str]:
+        """The data sets that have a finished trial."""
+        return [dataset for dataset in self.datasets if self.seeds(dataset)]
+
+    def split(self, dataset: str) -> str:
+        """The split that an ordering report shows: dev stands in where there is no test."""
+        return "test" if "test" in self.datasets[dataset]["sizes"] else "dev"
+
+    def leader(self, dataset: str) -> Entry:
+        """The best seed of the best model, by validation."""
+        split, metric = CHOSEN_ON[self.task]
+        seeds = max(self.seeds(dataset).values(), key=lambda seeds: fmean(entry[split][metric] for entry in seeds))
+        return max(seeds, key=lambda entry: entry[split][metric])
+
+    def stem(self, dataset: str) -> str:
+        return file_stem(dataset, list(self.datasets))
+
+    def predictions(self, entries: Sequence[Entry], split: str) -> list[pa.Table] | None:
+        """None if a file is gone."""
+        files = [Location(entry["outputs"]) / f"predictions-{split}.parquet" for entry in entries]
+        with ThreadPoolExecutor(16) as readers:
+            tables = list(readers.map(self._read, files))
+        return None if any(table is None for table in tables) else tables
+
+    def texts(self, dataset: str, split: str) -> pa.Table | None:
+        """A split's documents or pairs, in the order of its predictions."""
+        return self._read(split_file(self.storage, self.datasets[dataset]["fingerprints"][split]))
+
+    def _read(self, file: Location) -> pa.Table | None:
+        if file not in self._tables:
+            try:
+                self._tables[file] = pq.ParquetFile(pa.BufferReader(file.read_bytes())).read(use_threads=False)
+            except (FileNotFoundError, pa.ArrowInvalid):
+                self._tables[file] = None
+                self.missing.append(file)
+        return self._tables[file]
+
+
+def model_labels(entries: Sequence[Entry]) -> Mapping[str, str]:
+    """Models without their owner or folder, unless two would then look alike."""
+    models = dict.fromkeys(entry["model"] for entry in entries)
+    shorten = short_name if len(set(map(short_name, models))) == len(models) else str
+    return {model: shorten(model) for model in models}
+
+
+def file_stem(name: str, among: Sequence[str]) -> str:
+    """The name if it is safe in a file name and a LaTeX label, on any file system. Otherwise its place in the list."""
+    alike = [other for other in among if other.lower() == name.lower()]
+    is_safe = re.fullmatch(r"[A-Za-z][\w-]{0,60}", name, re.ASCII) and len(alike) == 1
+    return name if is_safe else str(among.index(name) + 1)

@@ -1,0 +1,38 @@
+"""final.yaml: the search's spec with each model's best point in place of the search."""
+
+from collections.abc import Sequence
+
+import yaml
+
+from jobs.results import Experiment
+from jobs.search.point import SECTION_OF
+from jobs.search.standings import winners
+from jobs.trials import Entry
+
+FINAL_SPEC = "final.yaml"
+_HEADER = "# The best settings that the search found. Add seeds or data sets: the search's own trials are reused.\n"
+
+
+def final_spec(experiment: Experiment, entries: Sequence[Entry]) -> bytes | None:
+    """None until a point has finished. A model that has no such point is left out."""
+    if not (best := winners(entries)):
+        return None
+    located = experiment.located
+    spec = {key: value for key, value in experiment.spec.items() if key not in ("search", "per_model")}
+    spec |= {
+        "name": f"{experiment.name[:94]}-final",
+        "storage": str(experiment.storage),
+        "models": list(dict.fromkeys(located["models"][model] for model in best)),
+        "datasets": located["datasets"],
+    }
+    points = {
+        located["models"][model]: {**experiment.spec["per_model"].get(model, {}), **standing.point}
+        for model, standing in best.items()
+    }
+    first = next(iter(points.values()))
+    if all(point == first for point in points.values()):
+        for name, value in first.items():
+            spec[SECTION_OF[name]] = {**spec[SECTION_OF[name]], name: value}
+    else:
+        spec["per_model"] = points
+    return (_HEADER + yaml.safe_dump(spec, sort_keys=False, allow_unicode=True, default_flow_style=None)).encode()

@@ -1,0 +1,178 @@
+"""Which trials a search has by now, and how far each may go: a grid or batches of proposals, and successive halving.
+
+All of it follows from the stored scores and the list of proposals, and none from the order in which trials ended.
+So a search that was killed goes on exactly as it would have.
+"""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any
+
+from jobs.search.adaptive import Tried, propose
+from jobs.search.point import Point
+from jobs.search.spec import SearchSpec
+from jobs.storage import Location
+from jobs.trials import Trial, TrialFiles, trial_id
+
+_FORMAT = 1
+
+
+@dataclass
+class _Candidate:
+    """A point of one model, with a trial for each data set and seed."""
+
+    trials: list[Trial]
+    results: list[dict[str, Any] | None]
+    failed: bool
+    rung: int = 0  # the comparison that it waits for, or lost
+    pruned_score: float | None = None
+
+    @property
+    def is_finished(self) -> bool:
+        return all(self.results)
+
+
+class Search:
+    def __init__(
+        self,
+        spec: SearchSpec,
+        models: Sequence[str],
+        trials_at: Callable[[str, Point], list[Trial]],
+        storage: Location,
+        folder: Location,
+    ) -> None:
+        """`trials_at` gives a model's trials at a point, by data set and then by seed. `folder` is the experiment's."""
+        self._spec, self._models, self._trials_at, self._storage = spec, models, trials_at, storage
+        corners = spec.corners()
+        self._files: dict[str, Location] = {}
+        self._batches = {model: [corners] for model in models}
+        if spec.points:
+            for model in models:
+                self._files[model] = file = folder / "proposals" / f"{self._identity(model, corners[0])}.json"
+                self._batches[model] = file.read_json(_FORMAT)["batches"] if file.exists() else []
+        self._rungs = self._rung_steps(corners)
+
+    def _identity(self, model: str, corner: Point) -> str:
+        """What proposals depend on. Not the seeds or the budget, so that adding to either keeps the points."""
+        trials = self._trials_at(model, corner)
+        problems = sorted({trial.problem for trial in trials})
+        space = self._spec.model_dump(mode="json", exclude={"points", "batch", "prune"}, exclude_none=True)
+        return trial_id({"problems": problems, "space": space})
+
+    def _rung_steps(self, corners: Sequence[Point]) -> dict[str, list[int]]:
+        """By data set: the steps at which points are compared, equally many for each."""
+        if not (prune := self._spec.prune):
+            return {}
+        shortest: dict[str, int] = {}
+        for trial in (trial for corner in corners for trial in self._trials_at(self._models[0], corner)):
+            shortest[trial.dataset] = min(trial.steps, shortest.get(trial.dataset, trial.steps))
+        return {name: prune.steps or [max(1, steps // 4), max(2, steps // 2)] for name, steps in shortest.items()}
+
+    def trials(self, failed: Collection[str]) -> list[Trial]:
+        """All trials so far, with a new batch for each model whose points have all come to an end.
+
+        `failed` has the ids of those that failed in this run. Earlier failures are tried again.
+        """
+        return [trial for model in self._models for trial in self._advance(model, failed)]
+
+    def save(self) -> None:
+        for model, file in self._files.items():
+            file.write_json({"batches": self._batches[model]}, _FORMAT)
+
+    def _advance(self, model: str, failed: Collection[str]) -> list[Trial]:
+        batches, budget = self._batches[model], self._spec.points or math.inf
+        candidates: list[_Candidate] = []
+        rivals: list[list[float]] = [[] for _ in next(iter(self._rungs.values()), ())]  # the scores at each rung
+        settled, number = True, 0
+        while (left := budget - len(candidates)) > 0:
+            if number == len(batches):
+                hopeless = candidates and all(candidate.failed for candidate in candidates)
+                if hopeless or not (settled and self._spec.points):
+                    break
+                count = int(min(self._spec.batch, left))
+                tried = list(map(_tried, candidates))
+                if not (points := propose(self._spec.space, tried, count, self._spec.sampler_seed)):
+                    break
+                batches.append(points)
+            batch = self._read(model, batches[number][: int(min(left, len(batches[number])))], failed)
+            if settled:  # later batches are judged against earlier ones, so they wait at the first rung
+                self._halve(batch, rivals)
+            settled = settled and all(self._has_ended(candidate, failed) for candidate in batch)
+            candidates += batch
+            number += 1
+        return [trial for candidate in candidates for trial in self._bounded(candidate)]
+
+    def _read(self, model: str, points: Sequence[Point], failed: Collection[str]) -> list[_Candidate]:
+        def read(point: Point) -> _Candidate:
+            trials = self._trials_at(model, point)
+            results = [TrialFiles(self._storage, trial.id).result() for trial in trials]
+            broken = any(trial.id in failed and not result for trial, result in zip(trials, results, strict=True))
+            return _Candidate(trials, results, broken)
+
+        with ThreadPoolExecutor(16) as readers:
+            return list(readers.map(read, points))
+
+    def _halve(self, batch: Sequence[_Candidate], rivals: list[list[float]]) -> None:
+        """Moves each candidate on to the rung that it waits for or loses. Adds the batch's scores to `rivals`."""
+        alive = list(batch)
+        for rung, earlier in enumerate(rivals):
+            assert self._spec.prune
+            scores = []
+            for candidate in alive:
+                seeds = [self._score(*pair, rung) for pair in zip(candidate.trials, candidate.results, strict=True)]
+                known = [score for score in seeds if score is not None]
+                if len(known) == len(seeds):
+                    scores.append((fmean(known), candidate))
+                elif any(score is None and result for score, result in zip(seeds, candidate.results, strict=True)):
+                    # Finished in another experiment, and with no score from that step. The point runs to its end.
+                    candidate.rung = len(rivals)
+                elif not candidate.failed:
+                    return
+            earlier += [score for score, _ in scores]
+            if not scores:
+                return
+            cut = sorted(earlier, reverse=True)[math.ceil(self._spec.prune.keep * len(earlier) - 1e-9) - 1]
+            alive = []
+            for score, candidate in scores:
+                if score >= cut:
+                    candidate.rung += 1
+                    alive.append(candidate)
+                else:
+                    candidate.pruned_score = score
+
+    def _score(self, trial: Trial, result: Mapping[str, Any] | None, rung: int) -> float | None:
+        step = self._rungs[trial.dataset][rung]
+        if result and result["steps"] <= step:
+            return float(result["dev"]["acc"])
+        pause = TrialFiles(self._storage, trial.id).pause(step)
+        return float(pause["dev_acc"]) if pause else None
+
+    def _has_ended(self, candidate: _Candidate, failed: Collection[str]) -> bool:
+        return all(
+            result or trial.pruned or trial.id in failed
+            for trial, result in zip(self._bounded(candidate), candidate.results, strict=True)
+        )
+
+    def _bounded(self, candidate: _Candidate) -> list[Trial]:
+        trials = []
+        for trial, result in zip(candidate.trials, candidate.results, strict=True):
+            steps = self._rungs.get(trial.dataset, [])
+            if not result and candidate.rung < len(steps):
+                stop = steps[candidate.rung]
+                # A point with a failed trial can't win, so its other trials go no further than they are.
+                lost = candidate.pruned_score is not None or candidate.failed
+                trial = replace(trial, stop=stop, pruned=lost and bool(TrialFiles(self._storage, trial.id).pause(stop)))
+            trials.append(trial)
+        return trials
+
+
+def _tried(candidate: _Candidate) -> Tried:
+    point = candidate.trials[0].point
+    if candidate.pruned_score is not None:
+        return Tried(point, candidate.pruned_score, candidate.rung)
+    if not candidate.is_finished:
+        return Tried(point, None)
+    return Tried(point, fmean(result["dev"]["acc"] for result in candidate.results if result))

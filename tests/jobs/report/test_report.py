@@ -1,0 +1,216 @@
+"""Reports on made-up predictions, whose figures are worked out here in other ways."""
+
+import csv
+import html
+import io
+import random
+import re
+import shutil
+import subprocess
+from dataclasses import asdict
+from itertools import permutations
+from pathlib import Path
+from statistics import fmean, stdev
+
+import pytest
+from sklearn.metrics import f1_score
+
+from coherence import metrics
+from coherence.settings import ENCODERS
+from corpora import Document, Pair
+from corpora.splits import fingerprint
+from jobs.datasets import Splits
+from jobs.inputs import share_splits
+from jobs.predictions import write_predictions
+from jobs.report.contents import report_files
+from jobs.report.ordering.chance import chance
+from jobs.results import Experiment
+from jobs.storage import Location
+from jobs.trials import Trial, TrialFiles
+
+NASTY = "=1+1 <script>a_b</script> 5% | $x$ & \\y {z} #~^"
+NOISE = {"roberta": 0.4, "bert": 1.2, "xlm-r": 0.7, "mbert": 1.2, NASTY.replace("/", ""): 3}
+
+
+def stored(storage, name, task, dataset, items, trials):
+    """`trials` maps a model and seed to its result and its predictions by split, or to None if it is unfinished."""
+    splits = Splits(items, {split: fingerprint(own) for split, own in items.items()}, ())
+    share_splits(splits, storage)
+    planned = []
+    for (model, seed), outcome in trials.items():
+        pretrained = {"encoder": {"name": ENCODERS.get(model, model), "revision": "abc123"}}
+        settings = {"pretrained": pretrained, "evaluate": {"long_document": 10}}
+        planned.append(Trial(f"{name}{len(planned)}", model, dataset, seed, settings, 1, 1))
+        if outcome:
+            files = TrialFiles(storage, planned[-1].id)
+            with (files.folder / "outputs").filling() as folder:
+                for split, rows in outcome[1].items():
+                    write_predictions(folder, split, rows)
+            files.finish({**outcome[0], "environment": {"libraries": {}}}, files.folder / "outputs")
+    experiment = Experiment(
+        storage, name, {"task": task, "keep_models": "best"}, {dataset: splits.description()}, planned
+    )
+    return experiment, experiment.entries()
+
+
+def ordering(storage, name, models, seeds, dataset="nips", unfinished=()):
+    lengths = [2, 3, 5, 5, 6, 12] * 25
+    documents = tuple(Document(f"d{i}", tuple(f"{NASTY} {i} {j}" for j in range(n))) for i, n in enumerate(lengths))
+
+    def trial(model, seed):
+        rng = random.Random(f"{name} {model} {seed}")
+        orders = [sorted(range(n), key=lambda gold: rng.gauss(gold, NOISE[model])) for n in lengths]
+        long = {f"long_{key}": value for key, value in metrics.summarize(orders[5::6]).items()}
+        scores = {**metrics.summarize(orders), **long, "long_documents": 25}
+        rows = [
+            {"order": o, "acc": metrics.accuracy(o), "tau": metrics.kendall_tau(o), "exact": metrics.is_exact(o)}
+            for o in orders
+        ]
+        curve = [{"epoch": 1, "metrics": {"dev_acc": scores["acc"]}}]
+        return {"dev": scores, "test": scores, "curve": curve, "train_seconds": 60}, {"dev": rows, "test": rows}
+
+    trials = {(m, s): None if (m, s) in unfinished else trial(m, s) for m in models for s in seeds}
+    return stored(storage, name, "ordering", dataset, dict.fromkeys(("train", "dev", "test"), documents), trials)
+
+
+def paraphrase(storage):
+    pairs = tuple(Pair(f"p{i}", f"{NASTY} {i // 5}", f"second {i}", int(i % 3 == 0)) for i in range(600))
+
+    def trial(noise):
+        rng = random.Random(noise)
+        chances = [min(1, max(0, rng.gauss(pair.label, noise))) for pair in pairs]
+        rows = [
+            {**asdict(p), "gold": p.label, "label": int(c > 0.5), "probability": c}
+            for p, c in zip(pairs, chances, strict=True)
+        ]
+        f1 = f1_score([row["gold"] for row in rows], [row["label"] for row in rows])
+        cv = dict.fromkeys(("f1", "accuracy", "precision", "recall"), f1)
+        curve = {"sizes": [100, 200], "f1": [0.5, f1]}
+        return {"cv": cv, "cv_grouped": None, "densities": {}, "learning_curve": curve}, {"cv": rows}
+
+    trials = {("es-cosine", 0): trial(0.6), ("ensemble-logreg", 0): trial(0.3)}
+    return stored(storage, "pairs", "paraphrase", "parmex", {"train": pairs}, trials)
+
+
+def rows(files, name):
+    return list(csv.DictReader(io.StringIO(files[f"tables/{name}.csv"].decode())))
+
+
+@pytest.fixture
+def storage(tmp_path):
+    return Location(str(tmp_path))
+
+
+@pytest.fixture(scope="module")
+def grid(tmp_path_factory):
+    outcome = ordering(Location(str(tmp_path_factory.mktemp("grid"))), "grid", NOISE, range(3))
+    return outcome[1], report_files([outcome])
+
+
+def test_our_rows_are_means_over_seeds_above_the_published_ones(grid):
+    entries, files = grid
+    table = {(row["model"], row["source"]): row for row in rows(files, "table6-baselines")}
+    accuracies = [entry["test"]["acc"] for entry in entries if entry["model"] == "bert"]
+    ours = table["bert", "ours, 3 seeds"]
+    assert (float(ours["nips test Acc"]), float(ours["nips test Acc sd"])) == (fmean(accuracies), stdev(accuracies))
+    assert table["BERSON", "published"]["nips test PMR"] == "48.01"
+    assert table["RankTxNet", "published"]["nips test Acc"] == ""
+    assert [source for _, source in table].count("published") == 11
+    assert b"nips is not the paper's split" in files["tables/table2-results.md"]
+    assert b"25 documents of more than 10 sentences" in files["tables/table5-long-documents.md"]
+
+
+def test_chance_is_the_mean_over_all_orders():
+    lengths = (2, 3, 5)
+    # As many orders of each length, so that sentences and documents weigh what they do in one data set.
+    orders = [
+        order for n in lengths for every in [list(permutations(range(n)))] for order in every * (120 // len(every))
+    ]
+    expected = metrics.summarize(orders)
+    assert chance(lengths) == pytest.approx({name: expected[name] for name in expected if name != "lcs"})
+
+
+def test_differences_equal_those_of_the_reported_figures_and_are_judged(grid):
+    entries, files = grid
+    table = {(row["metric"], row["A"], row["B"]): row for row in rows(files, "nips-comparisons")}
+    assert len(table) == 3 * 10
+    for metric in ("Acc", "Tau", "PMR"):
+        first, second = (
+            fmean(e["test"][metric.lower()] for e in entries if e["model"] == m) for m in ("roberta", "bert")
+        )
+        assert float(table[metric, "roberta", "bert"]["A − B"]) == pytest.approx(first - second)
+    assert table["Acc", "roberta", "bert"]["finding"] == "A is better"
+    assert table["Acc", "bert", "mbert"]["finding"] == "not supported"
+
+
+def test_the_papers_questions_are_answered_where_the_models_are_present(grid):
+    table = {(row["A"], row["B"]): row for row in rows(grid[1], "questions")}
+    assert list(table) == [
+        ("RoBERTa", "BERT"),
+        ("XLM-R", "mBERT"),
+        ("RoBERTa family", "BERT family"),
+        ("RoBERTa", "XLM-R"),
+        ("BERT", "mBERT"),
+        ("monolingual", "multilingual"),
+    ]
+    first, second, family = (float(row["A − B"]) for row in list(table.values())[:3])
+    assert family == pytest.approx((first + second) / 2)
+    assert float(table["RoBERTa", "BERT"]["published A − B"]) == pytest.approx(62.62 - 57.32)
+
+
+def test_users_text_stays_text_in_every_form(grid):
+    files = grid[1]
+    page = files["report.html"].decode()
+    assert html.escape(NASTY) in page and "<script" not in page
+    assert not re.search(r'(src|href)="(?!data:|#)', page)
+    assert rows(files, "table2-results")[4]["model"] == "'" + NASTY.replace("/", "")
+    assert r"=1+1 \<script\>a\_b\</script\> 5% \| \$x\$ \& \\y" in files["tables/nips-worst-documents.md"].decode()
+    latex = files["tables/nips-worst-documents.tex"].decode()
+    assert r"a\_b\textless{}/script\textgreater{} 5\% \textbar{} \$x\$ \& \textbackslash{}y \{z\} \#" in latex
+    assert "$x$" in files["figures/learning-curves.svg"].decode()
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex, with booktabs and adjustbox")
+def test_the_latex_tables_compile(grid, storage, tmp_path):
+    files = grid[1] | report_files([paraphrase(storage)])
+    body = "\\clearpage\n".join(content.decode() for name, content in files.items() if name.endswith(".tex"))
+    preamble = r"\documentclass{article}\usepackage{booktabs,adjustbox}\begin{document}"
+    (tmp_path / "all.tex").write_text(f"{preamble}\n{body}\\end{{document}}")
+    done = subprocess.run(["pdflatex", "-halt-on-error", "all"], cwd=tmp_path, capture_output=True, input=b"")
+    assert done.returncode == 0, done.stdout[-2000:]
+
+
+def test_paraphrase_comparisons_use_scikit_learns_f1_and_flag_a_single_seed(storage):
+    outcome = paraphrase(storage)
+    files, (weak, strong) = report_files([outcome]), outcome[1]
+    (row,) = rows(files, "parmex-f1-comparisons")
+    assert float(row["A − B"]) == pytest.approx(weak["cv"]["f1"] - strong["cv"]["f1"])
+    assert row["finding"] == "B is better (one seed)"
+    for mistake in rows(files, "parmex-mistakes"):
+        assert (int(mistake["pair"][1:]) % 3 == 0) == (float(mistake["probability"]) <= 0.5)
+    assert [row["seeds"] for row in rows(files, "table1-cross-validation")].count("published") == 6
+    assert files["figures/parmex-precision-recall.pdf"].startswith(b"%PDF")
+
+
+def test_a_joint_report_compares_across_experiments_unfinished_ones_too(storage):
+    first = ordering(storage, "first", ["bert"], range(3), dataset="mine", unfinished=[("bert", 2)])
+    second = ordering(storage, "second", ["bert"], range(2), dataset="the same by another name")
+    files = report_files([first, second, paraphrase(storage)])
+    assert [(row["model"], row["source"]) for row in rows(files, "table2-results")] == [
+        ("first: bert", "ours, 2 of 3 seeds"),
+        ("second: bert", "ours, 2 seeds"),
+        ("chance", "expected"),
+    ]
+    assert {(row["A"], row["B"]) for row in rows(files, "mine-comparisons")} == {("first: bert", "second: bert")}
+    assert b"first: 1 of 3 trials are unfinished" in files["report.html"] and "tables/parmex-mistakes.md" in files
+
+
+def test_a_report_stands_with_no_finished_trial_and_names_a_file_that_is_gone(storage):
+    nothing = ordering(storage, "nothing", ["bert"], [0], unfinished=[("bert", 0)])
+    assert b"1 of 1 trials are unfinished" in report_files([nothing])["report.html"]
+    outcome = ordering(storage, "damaged", ["bert", "mbert"], [0])
+    gone = Path(outcome[1][0]["outputs"], "predictions-test.parquet")
+    gone.unlink()
+    files = report_files([outcome])
+    assert str(gone).encode() in files["report.html"] and len(rows(files, "table2-results")) > 2
+    assert "tables/nips-comparisons.csv" not in files
