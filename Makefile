@@ -28,3 +28,4 @@ check: lint test
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.engine
+	$(BIN)/python -m benchmarks.comparisons

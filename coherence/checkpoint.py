@@ -99,7 +99,7 @@ class Checkpoints:
     every_seconds: float
     save: Callable[[TrainingState], None]
     resume: TrainingState | None = None
-    pause_at: int | None = None  # a step at which to raise Paused, unless training ends by then
+    pause_at: int | None = None  # a step at which to raise Paused, unless training ends by then or is past it
 
 
 def copy_to_cpu(value: Any) -> Any:

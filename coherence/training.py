@@ -14,7 +14,7 @@ from coherence import schedule
 from coherence.augment import EpochExamples
 from coherence.checkpoint import Checkpoints, DamagedCheckpoint, Epoch, Paused, Progress, TrainingState
 from coherence.encoding import TokenizedDocuments, tokenize
-from coherence.evaluation import ShuffledDocuments, evaluate_shuffled, shuffle_documents
+from coherence.evaluation import Evaluation, ShuffledDocuments, evaluate_shuffled, shuffle_documents
 from coherence.model import OrderingModel, usable_device
 from coherence.optimizer import Optimizer
 from coherence.settings import METHOD_VERSION, Settings, resolve_precision
@@ -36,6 +36,7 @@ class Outcome:
     forward_path: str  # "packed" or "stock"
     shortened: int  # training documents over the model's capacity
     notes: tuple[str, ...]
+    dev: Evaluation | None  # the best epoch's, unless that came before a resume
 
 
 def train(
@@ -96,6 +97,7 @@ def train(
         forward_path=model.forward_path,
         shortened=int((corpus.joint_lengths() > model.capacity).sum()),
         notes=_notes(run.progress, settings.train.batch_size, model.network.readout, left_out),
+        dev=run.best_dev,
     )
 
 
@@ -128,6 +130,7 @@ class _Run:
         self.optimizer = Optimizer(model, corpus.tokens, settings.train, precision)
         self.progress = Progress(micro_batch=settings.train.batch_size)
         self.best_weights: dict[str, torch.Tensor] = {}
+        self.best_dev: Evaluation | None = None
         self.saved_at = time.monotonic()
         self.fingerprint = self._fingerprint()
         device = model.device
@@ -167,7 +170,7 @@ class _Run:
                 "The checkpoint belongs to a run with another encoder, other settings, seed or data."
             )
         if state.progress.step > self.stop:
-            raise DamagedCheckpoint(f"The checkpoint is past step {self.stop}, where a score is wanted.")
+            self.stop = self.total_steps  # the pause can't be had any more, and the work done is kept
         self.progress = copy.deepcopy(state.progress)
         self.best_weights = state.best_weights
         self.optimizer.load_weights(state.weights)
@@ -218,20 +221,20 @@ class _Run:
         """Close the epoch: judge it, and keep its weights if they are the best."""
         progress = self.progress
         self.optimizer.publish()
-        metrics = evaluate_shuffled(self.model, self.dev, self.settings.evaluate).metrics
+        dev = evaluate_shuffled(self.model, self.dev, self.settings.evaluate)
         steps = progress.step - len(progress.history) * self.epoch_steps
         epoch = Epoch(
             epoch=len(progress.history) + 1,
             step=progress.step,
             train_loss=progress.loss_sum / min(self.epoch_size, steps * self.settings.train.batch_size),
             learning_rate=schedule.learning_rate(progress.step - 1, self.total_steps, self.settings.train),
-            dev={name: value for name, value in metrics.items() if value is not None},
+            dev={name: value for name, value in dev.metrics.items() if value is not None},
             at_chance=progress.loss_sum >= _CHANCE_SHARE * progress.chance_sum,
         )
         progress.history.append(epoch)
         progress.loss_sum = progress.chance_sum = 0.0
         if schedule.best_epoch(self.accuracies) == epoch.epoch:
-            self.best_weights = self.optimizer.copy_weights()
+            self.best_weights, self.best_dev = self.optimizer.copy_weights(), dev
         return epoch
 
     def pause(self) -> Paused:

@@ -28,8 +28,12 @@ def remove_unwanted_models(experiment: Experiment, entries: Sequence[Entry]) -> 
 
 
 def remove_pruned_checkpoints(experiment: Experiment) -> None:
-    files = (TrialFiles(experiment.storage, trial.id) for trial in experiment.trials if trial.pruned)
-    unwanted = {trial.id for trial in files if trial.checkpoint.exists()}
+    """A point that was stopped for a failed trial keeps its checkpoints, for when that trial is retried."""
+    if not any(trial.pruned for trial in experiment.trials):
+        return
+    points = (standing for points in standings(experiment.entries()).values() for standing in points)
+    lost = (entry["id"] for standing in points if standing.status == "pruned" for entry in standing.entries)
+    unwanted = {key for key in lost if TrialFiles(experiment.storage, key).checkpoint.exists()}
     if not unwanted or (others := _trials_of_others(experiment)) is None:
         return
     for trial_id in unwanted - {trial.id for trial in [*others, *experiment.trials] if not trial.pruned}:

@@ -38,7 +38,11 @@ class OrderingWork:
                 outcome = self._train(model, documents.pop("train"), documents["dev"], attempt)
             except Paused as paused:
                 return Pause(paused.step, paused.accuracy, paused.seconds, list(map(_curve_point, paused.history)))
-            scored = {name: evaluate(model, split, self.settings, device=device) for name, split in documents.items()}
+            known = {"dev": outcome.dev}
+            scored = {
+                name: known.get(name) or evaluate(model, split, self.settings, device=device)
+                for name, split in documents.items()
+            }
             with attempt.writing_outputs() as outputs:
                 model.save(outputs / "model")
                 for name, evaluation in scored.items():

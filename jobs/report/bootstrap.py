@@ -5,9 +5,12 @@ standard error. Their percentiles would not give a sound interval: two or three 
 between seeds, and a percentile test then rejects equal systems far too often. So one seed fewer than there are is
 drawn, which makes that variance unbiased, and its share of the error is widened by Student's t at the seeds' degrees
 of freedom (Welch's), and the rest at the items'.
+
+A seed's runs on several data sets may be lucky together, or be one model, so they are drawn together and count once.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -24,12 +27,14 @@ _SMALLEST_P = 1e-12
 class Scores:
     """A system's metric on one data set: for each seed, a sum over items divided by another."""
 
+    runs: str  # names the system and its seeds, alike on every data set
     numerators: np.ndarray  # [seeds, items]
     denominators: np.ndarray  # [seeds, items]
 
 
 @dataclass(frozen=True)
 class Resampled:
+    runs: str
     by_seed: np.ndarray  # [seeds], on the items as they are
     replicates: np.ndarray  # [REPLICATES], of the mean over seeds
     items: int
@@ -61,9 +66,10 @@ def resample(systems: Sequence[Scores], rng: np.random.Generator) -> list[Resamp
     resampled, first = [], 0
     for system in systems:
         seeds = len(system.numerators)
-        drawn = first + rng.integers(seeds, size=(REPLICATES, max(1, seeds - 1)))
+        own = np.random.default_rng(list(system.runs.encode()))
+        drawn = first + own.integers(seeds, size=(REPLICATES, max(1, seeds - 1)))
         replicates = np.take_along_axis(by_run, drawn, axis=1).mean(1)
-        resampled.append(Resampled(observed[first : first + seeds], replicates, items))
+        resampled.append(Resampled(system.runs, observed[first : first + seeds], replicates, items))
         first += seeds
     return resampled
 
@@ -77,11 +83,11 @@ def difference(pairs: Sequence[tuple[Resampled, Resampled]]) -> Difference:
     terms = [(sign / len(pairs), side) for pair in pairs for sign, side in zip((1, -1), pair, strict=True)]
     value = float(sum(weight * side.by_seed.mean() for weight, side in terms))
     variance = float(np.var(sum(weight * side.replicates for weight, side in terms), ddof=1))
-    seed_parts = [
-        (weight**2 * side.by_seed.var(ddof=1) / len(side.by_seed), len(side.by_seed) - 1)
-        for weight, side in terms
-        if len(side.by_seed) > 1
-    ]
+    by_system = defaultdict(list)
+    for weight, side in terms:
+        by_system[side.runs].append(weight * side.by_seed)
+    by_seed = [np.sum(parts, axis=0) for parts in by_system.values()]
+    seed_parts = [(values.var(ddof=1) / len(values), len(values) - 1) for values in by_seed if len(values) > 1]
     of_seeds = sum(part for part, _ in seed_parts)
     seed_freedom = of_seeds**2 / sum(part**2 / freedom for part, freedom in seed_parts) if of_seeds else 1.0
     items = min(side.items for _, side in terms)

@@ -8,6 +8,8 @@ from itertools import groupby
 
 from jobs.report.table import Cell, Number, Table
 
+_SYMBOLS = "leq geq neq approx infty to in"
+_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau phi chi psi omega"
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -24,6 +26,8 @@ _LATEX = {
     "±": r"$\pm$",
     "×": r"$\times$",
     "−": "$-$",
+    **{symbol: f"$\\{name}$" for symbol, name in zip("≤≥≠≈∞→∈", _SYMBOLS.split(), strict=True)},
+    **{unicodedata.lookup(f"greek small letter {name.replace('mb', 'm')}"): f"$\\{name}$" for name in _GREEK.split()},
 }
 _LONGEST_UNWRAPPED = 45  # characters in a LaTeX column
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -63,7 +67,7 @@ def latex(table: Table) -> str:
         for c in columns
     )
     lines = [
-        r"% Needs \usepackage{booktabs,adjustbox}.",
+        r"% Needs \usepackage[T1]{fontenc} and \usepackage{booktabs,adjustbox}.",
         r"\begin{table*}",
         r"\centering",
         r"\begin{adjustbox}{max width=\linewidth, max totalheight=0.8\textheight}",
@@ -87,7 +91,8 @@ def latex(table: Table) -> str:
 
 def _latex_cell(cell: Cell) -> str:
     text = str(cell).replace("-", "−") if isinstance(cell, Number) else unicodedata.normalize("NFC", _one_line(cell))
-    escaped = "".join(_LATEX.get(character, character) for character in text)
+    visible = (character for character in text if unicodedata.category(character) != "Cf")  # a zero-width space
+    escaped = "".join(_LATEX.get(character, character) for character in visible)
     return re.sub(r"([-',])(?=\1)", r"\1{}", escaped)  # doubled, these are ligatures
 
 

@@ -4,7 +4,11 @@ from collections.abc import Iterable, Sequence
 
 from jobs.report.table import Table
 from jobs.results import Experiment, finished
-from jobs.trials import Entry
+from jobs.search.point import value_text
+from jobs.search.standings import chosen
+from jobs.trials import Entry, dotted
+
+_SECTIONS = ("network", "train", "augment", "translation", "evaluate")
 
 
 def provenance_tables(experiment: Experiment, entries: Sequence[Entry], prefix: str) -> list[Table]:
@@ -25,8 +29,14 @@ def provenance_tables(experiment: Experiment, entries: Sequence[Entry], prefix: 
         )
         for environment in environments
     ]
+    settings = [
+        (entry["model"], ", ".join(f"{name} {value_text(value)}" for name, value in dotted(own).items()))
+        for entry in chosen(entries)
+        if (own := {key: entry[key] for key in _SECTIONS if key in entry})
+    ]
     machine = ("device", "hardware", "threads", "platform")
     tables = [
+        _table(f"{prefix}settings", "Settings as resolved", ("model", "settings"), settings),
         _table(f"{prefix}data", "Data", ("data set", "split", "items", "content hash"), data),
         _table(f"{prefix}models", "Pretrained models", ("role", "model", "revision"), models),
         _table(f"{prefix}code", "Code", ("sentlab", "commit", "source hash", "Python", "libraries"), code),

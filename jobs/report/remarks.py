@@ -57,10 +57,14 @@ def _about_the_search(experiment: Experiment, entries: Sequence[Entry]) -> Itera
     on_purpose = experiment.spec["search"].get("max_steps") or experiment.spec["search"].get("max_epochs")
     if len(lengths) > len({length[:2] for length in lengths}) and not on_purpose:
         yield "The points train for different numbers of steps. To hold those equal, set train.max_steps."
+    stopped_early = any(entry["steps"] < entry["planned_steps"] for entry in finished(entries))
+    if stopped_early and experiment.spec["train"]["max_steps"]:
+        yield "Some trials stopped early, so the steps were not equal. To prevent that, raise train.patience."
     steps = step_counts(entries)
     if steps["pruned"]:
         whole = steps["taken"] + steps["pruned"]
-        yield f"Pruning saved {steps['pruned']:,} of {whole:,} optimiser steps ({steps['pruned'] / whole:.0%})."
+        fewer = " Early stopping would have cut some of them too." * stopped_early
+        yield f"Pruning cut {steps['pruned']:,} of {whole:,} optimiser steps ({steps['pruned'] / whole:.0%}).{fewer}"
 
 
 def _about(entry: Entry) -> Iterator[str]:

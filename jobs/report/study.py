@@ -109,6 +109,11 @@ class Study:
         return self._tables[file]
 
 
+def runs_name(seeds: Sequence[Entry]) -> str:
+    """Names one system's seeds for the bootstrap."""
+    return f"{seeds[0]['model']} {seeds[0].get('point')} {[entry['seed'] for entry in seeds]}"
+
+
 def model_labels(entries: Sequence[Entry]) -> Mapping[str, str]:
     """Models without their owner or folder, unless two would then look alike."""
     models = dict.fromkeys(entry["model"] for entry in entries)

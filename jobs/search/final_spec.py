@@ -10,7 +10,10 @@ from jobs.search.standings import winners
 from jobs.trials import Entry
 
 FINAL_SPEC = "final.yaml"
-_HEADER = "# The best settings that the search found. Add seeds or data sets: the search's own trials are reused.\n"
+_HEADER = (
+    "# The best settings that the search found. Running this reuses the search's own trials.\n"
+    "# Each report writes this file anew: to add seeds or data sets, use overrides or edit a copy.\n"
+)
 
 
 def final_spec(experiment: Experiment, entries: Sequence[Entry]) -> bytes | None:

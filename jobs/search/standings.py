@@ -63,8 +63,12 @@ def chosen(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def step_counts(entries: Iterable[Entry]) -> dict[str, int]:
-    """The optimiser steps that the trials took, and those that pruning cut from their schedules."""
-    distinct = {entry["id"]: entry for entry in entries}.values()
+    """The optimiser steps that the trials stand at, and those that pruning cut from their schedules.
+
+    Points with a failed trial are left out: those were not pruned for their score.
+    """
+    sound = (standing for points in standings(entries).values() for standing in points if standing.status != "failed")
+    distinct = {entry["id"]: entry for standing in sound for entry in standing.entries}.values()
     return {
         "taken": sum(entry.get("steps", 0) for entry in distinct),
         "pruned": sum(entry["planned_steps"] - entry["steps"] for entry in distinct if entry["status"] == "pruned"),

@@ -1,5 +1,6 @@
 """An experiment's runs in MLflow: one parent, and one child for each trial. Every method can be repeated safely."""
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -99,9 +100,11 @@ class Runs:
         """Gives each trial its point's mean, since the contour view shows just one of the runs at a place."""
         for standing in (standing for points in standings(entries).values() for standing in points):
             for entry in standing.entries:
-                run = self._runs().get(entry["id"])
-                if run and standing.score is not None and run.data.metrics.get(_POINT_SCORE) != standing.score:
-                    self._log(run.info.run_id, [(_POINT_SCORE, standing.score, 0)])
+                if run := self._runs().get(entry["id"]):
+                    # A metric can't be removed, so a point that has lost its score, to a new seed, gets NaN.
+                    score = math.nan if standing.score is None else standing.score
+                    if repr(run.data.metrics.get(_POINT_SCORE, math.nan)) != repr(score):
+                        self._log(run.info.run_id, [(_POINT_SCORE, score, 0)])
 
     def _find_experiment(self, store: Store) -> Any:
         from mlflow.exceptions import MlflowException

@@ -38,7 +38,7 @@ def test_each_architecture_learns_and_reloads(new_model, family, tmp_path):
     model, test = new_model(family), learnable_documents(30, 2)
     outcome = fit(model, learnable_documents(100, 0))
     assert outcome.forward_path == ("stock" if family == "mpnet" else "packed")
-    assert outcome.notes == ()
+    assert outcome.notes == () and outcome.dev == judge(model, DEV)
     model.save(tmp_path)
     loaded = coherence.load(tmp_path)
     assert_same_weights(loaded.state_dict(), model.state_dict())
@@ -141,7 +141,8 @@ def test_resuming_from_any_checkpoint_gives_identical_results(new_model, tmp_pat
         model, epochs = new_model(family), []
         checkpoints = Checkpoints(math.inf, lambda _: None, TrainingState.read(tmp_path / "state"))
         outcome = fit(model, checkpoints=checkpoints, on_epoch=epochs.append, **settings)
-        assert replace(outcome, train_seconds=0) == replace(expected, train_seconds=0)
+        assert replace(outcome, train_seconds=0, dev=None) == replace(expected, train_seconds=0, dev=None)
+        assert outcome.dev in (None, expected.dev)
         assert outcome.train_seconds > 1000
         assert tuple(epochs) == expected.history[state.progress.step // 3 :]
         assert_same_weights(model.state_dict(), undisturbed.state_dict())
@@ -240,8 +241,8 @@ def test_pauses_score_the_model_and_change_nothing(new_model):
             fit(model, max_epochs=3, checkpoints=Checkpoints(1e9, saved.append, saved[-1], step))
         so_far = [epoch.dev["acc"] for epoch in expected.history if epoch.step <= step]
         assert (pause.value.step, pause.value.accuracy) == (step, max([judge(model, DEV).metrics["acc"], *so_far]))
-    with pytest.raises(DamagedCheckpoint, match="past step 3"):
-        fit(new_model(), max_epochs=3, checkpoints=Checkpoints(1e9, saved.append, saved[-1], 3))
+    past = fit(new_model(), max_epochs=3, checkpoints=Checkpoints(1e9, lambda state: None, saved[-1], 3))
+    assert past.history == expected.history
     model = new_model()
     assert (
         fit(model, max_epochs=3, checkpoints=Checkpoints(1e9, saved.append, saved[-1], 15)).history == expected.history

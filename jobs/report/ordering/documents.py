@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from jobs.report.bootstrap import Scores
-from jobs.report.study import Study
+from jobs.report.study import Study, runs_name
 from jobs.trials import Entry
 
 
@@ -15,6 +15,7 @@ from jobs.trials import Entry
 class Judged:
     """Several seeds of a model on one split."""
 
+    runs: str
     lengths: np.ndarray  # [documents], in sentences
     acc: np.ndarray  # [seeds, documents], as are the next two
     tau: np.ndarray
@@ -24,15 +25,15 @@ class Judged:
         """Sums whose ratio is the metric as a trial reports it."""
         ones = np.ones_like(self.acc)
         if metric == "acc":
-            return Scores(self.acc * self.lengths, ones * self.lengths)
-        return Scores({"tau": self.tau, "pmr": 100 * self.exact}[metric], ones)
+            return Scores(self.runs, self.acc * self.lengths, ones * self.lengths)
+        return Scores(self.runs, {"tau": self.tau, "pmr": 100 * self.exact}[metric], ones)
 
 
 def judged(study: Study, seeds: Sequence[Entry], split: str) -> Judged | None:
     if not (tables := study.predictions(seeds, split)):
         return None
     columns = (np.array([table[name].to_numpy() for table in tables], float) for name in ("acc", "tau", "exact"))
-    return Judged(pc.list_value_length(tables[0]["order"]).to_numpy(), *columns)
+    return Judged(runs_name(seeds), pc.list_value_length(tables[0]["order"]).to_numpy(), *columns)
 
 
 def judged_models(study: Study, dataset: str) -> dict[str, Judged]:

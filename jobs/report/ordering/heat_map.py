@@ -20,11 +20,12 @@ def heat_map(name: str, model: str, points: Sequence[Standing], best: Standing, 
     if all(isinstance(spec[key], list) for key in keys):
         colours = _cells(axes, keys, points, best)
         caption = "Mean validation accuracy at each point. The best one has a frame."
-        if len(varied) > 2:
-            caption += f" A cell shows its best value over {', '.join(varied[2:])}."
+        hidden = " A cell shows its best value over {}."
     else:
         colours = _dots(axes, keys, points, best, spec)
         caption = "Mean validation accuracy at each point tried. The best has a ring; a cross has no final score."
+        hidden = " The points also differ in {}."
+    caption += hidden.format(", ".join(varied[2:])) if varied[2:] else ""
     axes.set(xlabel=keys[0], ylabel=keys[1] if len(keys) == 2 else "")
     if scale := figure.colorbar(colours, ax=axes, label="Acc on dev").solids:
         scale.set(rasterized=False, edgecolor="face")
@@ -71,14 +72,19 @@ def _dots(axes: Any, keys: Sequence[str], points: Sequence[Standing], best: Stan
     dots = axes.scatter(*places(scored), c=[standing.score for standing in scored], s=70, cmap="viridis")
     axes.scatter(*places([standing for standing in points if standing.score is None]), marker="x", color="grey")
     axes.scatter(*places([best]), s=220, facecolors="none", edgecolors="#D55E00", linewidths=2)
-    axes.margins(0.08)
     for key, axis, scale in zip(keys, (axes.xaxis, axes.yaxis), (axes.set_xscale, axes.set_yscale), strict=False):
         if isinstance(spec[key], list):
             axis.set_ticks(range(len(spec[key])), map(value_text, spec[key]))
         elif spec[key].get("log"):
             scale("log")
-            axis.set_major_formatter("{x:g}")  # the default one writes mathtext, which is turned off
-            axis.set_minor_formatter("{x:g}" if spec[key]["high"] < 10 * spec[key]["low"] else "")
+            ticks = np.geomspace(spec[key]["low"], spec[key]["high"], 5)
+            axis.set_ticks(ticks, [f"{tick:.3g}" for tick in ticks])  # the default labels are mathtext, which is off
+            axis.set_ticks([], minor=True)
+    ends = [
+        (0, len(own) - 1) if isinstance(own, list) else (own["low"], own["high"]) for own in map(spec.get, keys) if own
+    ]
+    axes.update_datalim(list(zip(*[*ends, (0, 0)][:2], strict=True)))  # show the whole space, tried or not
+    axes.margins(0.08)
     if len(keys) == 1:
         axes.set_yticks([])
     return dots

@@ -10,6 +10,7 @@ from jobs.report.ordering.chance import chance
 from jobs.report.ordering.documents import judged
 from jobs.report.study import Study
 from jobs.report.table import Cell, Number, Table, over_seeds
+from jobs.search.point import point_label
 
 _PAPER_LONG = 10  # the paper's long documents have more sentences than this
 _HEADINGS = {"acc": "Acc", "tau": "Tau", "pmr": "PMR", "first_last": "mean", "acc_per_document": "Acc by document"}
@@ -40,7 +41,8 @@ _LAYOUTS = (
 def paper_tables(study: Study) -> Iterator[Table]:
     for layout in _LAYOUTS:
         datasets = [name for name in study.scored if not layout.long or _long_counts(study, name) != {0}]
-        known = any(published.paper_dataset(study.datasets[name]["name"]) for name in datasets)
+        tested = (study.datasets[name]["name"] for name in datasets if study.split(name) == "test")
+        known = any(map(published.paper_dataset, tested))
         if datasets and (known or layout.name != "table6-baselines"):
             yield _table(study, layout, datasets)
 
@@ -62,7 +64,8 @@ def _table(study: Study, layout: _Layout, datasets: Sequence[str]) -> Table:
     papers = {
         dataset: published.paper_dataset(study.datasets[dataset]["name"])
         for dataset in datasets
-        if not layout.long or _long_limits(study, dataset) == {_PAPER_LONG}
+        # The paper's figures are from test data.
+        if splits[dataset] == "test" and (not layout.long or _long_limits(study, dataset) == {_PAPER_LONG})
     }
 
     def digits(metric: str, published: bool = False) -> int:
@@ -84,10 +87,17 @@ def _table(study: Study, layout: _Layout, datasets: Sequence[str]) -> Table:
     ]
     blocks = [[row for row in block if any(row[2:])] for block in blocks]
     notes = ["Mean ± sample standard deviation over seeds."]
+    if points := {entry["model"]: entry["point"] for entry in study.entries if "point" in entry}:
+        best = "; ".join(f"{model} at {point_label(point)}" for model, point in points.items())
+        notes.append(f"Settings were searched on validation data: {best}.")
+    if "dev" in splits.values():
+        notes.append("Dev figures flatter, since the best epoch was chosen on the same documents.")
     if layout.long:
         notes += [_long_note(study, dataset) for dataset in datasets]
     if blocks[1]:
         notes.append(f"Published rows are from the paper {published.SOURCE}, not from our runs.")
+        if "BERSON" in layout.published:
+            notes.append("Our Acc is over all sentences. BERSON's is a mean over documents, like our Acc by document.")
         notes += [
             note for dataset in datasets if (paper := papers.get(dataset)) for note in _gaps(study, dataset, paper)
         ]

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from jobs.report.bootstrap import Scores
 from jobs.report.comparisons import all_pairs, comparison_table, resampled
-from jobs.report.study import Study
+from jobs.report.study import Study, runs_name
 from jobs.report.table import Number, Table
 
 _FOLDS = {"cv": "stratified", "cv_grouped": "grouped"}
@@ -24,7 +24,7 @@ def difference_tables(study: Study) -> Iterator[Table]:
         comparisons = []
         for section, folds in _FOLDS.items():
             scores = {
-                system: _f1(tables, groups)
+                system: _f1(runs_name(seeds), tables, groups)
                 for system, seeds in systems.items()
                 if (tables := study.predictions([entry for entry in seeds if entry[section]], section))
             }
@@ -40,10 +40,10 @@ def difference_tables(study: Study) -> Iterator[Table]:
             )
 
 
-def _f1(seeds: list[pa.Table], groups: np.ndarray) -> Scores:
+def _f1(runs: str, seeds: list[pa.Table], groups: np.ndarray) -> Scores:
     gold, label = (np.array([table[name].to_numpy() for table in seeds]) for name in ("gold", "label"))
     sums = (np.array([np.bincount(groups, row) for row in values]) for values in (2 * gold * label, gold + label))
-    return Scores(*sums)
+    return Scores(runs, *sums)
 
 
 def mistake_tables(study: Study) -> Iterator[Table]:

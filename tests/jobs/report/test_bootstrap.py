@@ -3,21 +3,8 @@ import pytest
 from scipy import stats
 
 from jobs.report import bootstrap
-from jobs.report.bootstrap import Scores, difference, holm, resample
-
-
-def compare(first, second, rng):
-    return difference([resample([Scores(values, np.ones_like(values)) for values in (first, second)], rng)])
-
-
-def simulate(rng, seeds, seed_sd, gain=0.0, documents=60):
-    """Documents differ in how hard they are and in which model they suit; runs differ as wholes and by document."""
-    hard = rng.normal(55, 20, documents)
-    runs = [
-        hard + rng.normal(0, 8, documents) + rng.normal(0, seed_sd, (seeds, 1)) + rng.normal(0, 8, (seeds, documents))
-        for _ in range(2)
-    ]
-    return compare(runs[0] + gain, runs[1], rng)
+from jobs.report.bootstrap import difference, holm
+from tests.simulated_runs import compare, paired, simulate
 
 
 @pytest.fixture
@@ -34,9 +21,18 @@ def test_equal_models_are_rejected_about_5_percent_of_the_time_or_less(few_repli
     assert all((one.p < 0.05) == (one.low > 0 or one.high < 0) for one in found)
 
 
+def test_a_seed_that_is_lucky_on_several_data_sets_counts_once(few_replicates):
+    rng = np.random.default_rng(0)
+    rejected = 0
+    for _ in range(300):
+        luck = rng.normal(0, 10, (2, 3, 1))
+        rejected += difference([paired(*(luck + rng.normal(0, 5, (2, 3, 30))), rng) for _ in range(3)]).p < 0.05
+    assert rejected / 300 <= 0.065
+
+
 def test_a_planted_difference_is_found_and_covered(few_replicates):
     rng = np.random.default_rng(0)
-    found = [simulate(rng, 3, 0.5, gain=4, documents=400) for _ in range(100)]
+    found = [simulate(rng, 3, 0.5, gain=4, documents=400) for _ in range(400)]
     assert np.mean([one.p < 0.05 and one.value > 0 for one in found]) >= 0.9
     assert np.mean([one.low < 4 < one.high for one in found]) >= 0.95
 

@@ -74,7 +74,7 @@ def ordering(storage, name, models, seeds, dataset="nips", unfinished=()):
 
 
 def paraphrase(storage):
-    pairs = tuple(Pair(f"p{i}", f"{NASTY} {i // 5}", f"second {i}", int(i % 3 == 0)) for i in range(600))
+    pairs = tuple(Pair(f"p{i}", f"{NASTY} {i // 5}", f"«Wałęsa» ≥ λ\u200b {i}", int(i % 3 == 0)) for i in range(600))
 
     def trial(noise):
         rng = random.Random(noise)
@@ -174,7 +174,7 @@ def test_users_text_stays_text_in_every_form(grid):
 def test_the_latex_tables_compile(grid, storage, tmp_path):
     files = grid[1] | report_files([paraphrase(storage)])
     body = "\\clearpage\n".join(content.decode() for name, content in files.items() if name.endswith(".tex"))
-    preamble = r"\documentclass{article}\usepackage{booktabs,adjustbox}\begin{document}"
+    preamble = r"\documentclass{article}\usepackage[T1]{fontenc}\usepackage{booktabs,adjustbox}\begin{document}"
     (tmp_path / "all.tex").write_text(f"{preamble}\n{body}\\end{{document}}")
     done = subprocess.run(["pdflatex", "-halt-on-error", "all"], cwd=tmp_path, capture_output=True, input=b"")
     assert done.returncode == 0, done.stdout[-2000:]
@@ -203,6 +203,13 @@ def test_a_joint_report_compares_across_experiments_unfinished_ones_too(storage)
     ]
     assert {(row["A"], row["B"]) for row in rows(files, "mine-comparisons")} == {("first: bert", "second: bert")}
     assert b"first: 1 of 3 trials are unfinished" in files["report.html"] and "tables/parmex-mistakes.md" in files
+
+
+def test_published_test_figures_never_stand_under_a_dev_heading(storage):
+    experiment, entries = ordering(storage, "untested", ["bert"], [0])
+    del experiment.datasets["nips"]["sizes"]["test"]
+    table = rows(report_files([(experiment, [{**entry, "test": None} for entry in entries])]), "table2-results")
+    assert [row["source"] for row in table] == ["ours, 1 seed", "expected"] and "nips dev Acc" in table[0]
 
 
 def test_a_report_stands_with_no_finished_trial_and_names_a_file_that_is_gone(storage):

@@ -161,6 +161,7 @@ def test_a_point_with_a_failed_seed_cannot_win_until_that_seed_has_run(tmp_path,
     results = bench.run({**GRID, "prune": prune})
     assert (OPTIMUM, "failed", None) in points(results)
     assert results["best_augment"] not in (OPTIMUM, None) and not results["unfinished"]
+    assert len(list(tmp_path.glob("trials/*/checkpoint.pt"))) == (2 if prune else 0)  # its other seeds lose nothing
     assert Bench(tmp_path).run({**GRID, "prune": prune})["best_augment"] == OPTIMUM
 
 

@@ -32,7 +32,7 @@ def test_a_killed_search_resumes_prunes_and_hands_its_winner_on(lab, first_run, 
     assert figures({"trials": winners}) == figures(first_run[0].results())  # the pause changed nothing
     assert [(trial["status"], trial["steps"]) for trial in losers] == [("pruned", 70)] * 2
     assert results["best"]["day"]["points"] == {"encoder": {"remove": 0, "learning_rate": 3e-3}}
-    assert "Pruning saved 260 of 800 optimiser steps" in process.stdout and not lab.checkpoints()
+    assert "Pruning cut 260 of 800 optimiser steps" in process.stdout and not lab.checkpoints()
 
     parent, children = lab.runs()
     assert parent.info.status == "FINISHED" and len(children) == 4
