@@ -29,3 +29,4 @@ check: lint test
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.engine
 	$(BIN)/python -m benchmarks.comparisons
+	$(BIN)/python -m benchmarks.ordering
