@@ -8,6 +8,8 @@ from jobs.search.point import point_label
 from jobs.search.standings import standings, step_counts, winners
 from jobs.trials import Entry, short_name, trial_label
 
+_TELLING_DROP = 0.1  # in F1
+
 
 def remarks(experiment: Experiment, entries: Sequence[Entry]) -> list[str]:
     """Each remark once, with the trials that it concerns unless it concerns them all."""
@@ -71,6 +73,11 @@ def _about(entry: Entry) -> Iterator[str]:
     if entry["status"] == "failed":
         yield f"FAILED: {entry['error']}"
     yield from entry.get("notes", ())
+    if entry.get("cv_grouped") and entry["cv"]["f1"] - entry["cv_grouped"]["f1"] > _TELLING_DROP:
+        yield (
+            "F1 falls steeply on folds grouped by first sentence, so the system relies on sentences that it has seen. "
+            "For new text, choose by the grouped figure."
+        )
     for split in ("dev", "test"):
         if trimmed := (entry.get(split) or {}).get("trimmed_documents"):
             yield f"{trimmed} of {entry[split]['documents']} {split} documents were trimmed to fit the encoder."

@@ -24,6 +24,7 @@ from jobs.inputs import share_splits
 from jobs.predictions import write_predictions
 from jobs.report.contents import report_files
 from jobs.report.ordering.chance import chance
+from jobs.report.remarks import remarks
 from jobs.results import Experiment
 from jobs.storage import Location
 from jobs.trials import Trial, TrialFiles
@@ -221,3 +222,11 @@ def test_a_report_stands_with_no_finished_trial_and_names_a_file_that_is_gone(st
     files = report_files([outcome])
     assert str(gone).encode() in files["report.html"] and len(rows(files, "table2-results")) > 2
     assert "tables/nips-comparisons.csv" not in files
+
+
+def test_a_system_that_fails_on_grouped_folds_is_named(storage):
+    experiment, entries = paraphrase(storage)
+    for entry, drop in zip(entries, (0.3, 0.02), strict=True):
+        entry["cv_grouped"] = {"f1": entry["cv"]["f1"] - drop}
+    (remark,) = remarks(experiment, entries)
+    assert remark.startswith("F1 falls steeply") and remark.endswith("[es-cosine / parmex / seed 0]")
