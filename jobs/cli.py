@@ -14,6 +14,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from corpora.errors import InputError, SentlabError
+from jobs.startup import collect_garbage_less_often
 
 _QUIET_LIBRARIES = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_VERBOSITY": "error", "TRANSFORMERS_VERBOSITY": "error"}
 
@@ -139,6 +140,7 @@ def _fail(message: object, status: int) -> NoReturn:
 
 
 def main() -> None:
+    collect_garbage_less_often()
     for name, value in _QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]

@@ -1,5 +1,9 @@
 import os
 
+from jobs.startup import collect_garbage_less_often
+
+collect_garbage_less_often()
+
 # Set before any test imports these libraries: nothing in the tests may reach beyond this machine.
 os.environ.update(
     HF_HUB_OFFLINE="1",

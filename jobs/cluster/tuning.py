@@ -16,6 +16,7 @@ from ray.exceptions import RayTaskError
 from jobs.attempt import Attempt, Checkpointed, Event, Failure, Progress, Work, attempt_trial
 from jobs.cluster.capacity import Allocation
 from jobs.provenance import code_version
+from jobs.startup import collect_garbage_less_often
 from jobs.storage import Location
 from jobs.trials import TrialFiles
 
@@ -66,6 +67,7 @@ def _trainable(
     def send(event: Event) -> None:
         tune.report({"events": [event]})
 
+    collect_garbage_less_often()
     send(Progress(0.0))
     attempt_trial(works[config["trial"]], Attempt(TrialFiles(storage, config["trial"]), allocation, send), code)
 

@@ -15,6 +15,7 @@ from ray.data.exceptions import ExecutionTimeoutError
 from corpora.errors import InputError, SentlabError
 from jobs.features.cache import from_table, texts_of, to_table
 from jobs.inputs import SharedModel
+from jobs.startup import collect_garbage_less_often
 from paraphrase.steps import Model, Output, Step, Texts, batch_size, batches_by_length, load_model
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ class StepActor:
     """
 
     def __init__(self, step: Step, shared: SharedModel, device: str, threads: int) -> None:
+        collect_garbage_less_often()
         self._step, self._shared, self._device, self._threads = step, shared, device, threads
         self._model: Model | None = None
         self._files = ExitStack()  # weights may be mapped from their file, which must then last as long as the actor

@@ -33,6 +33,7 @@ def test_paper_holds_the_published_values():
         "batch_size": 4,
         "warmup": 0.2,
         "schedule_power": 1,
+        "max_steps": None,
         "patience": 25,
         "min_gain": 1e-3,
         "clip": None,

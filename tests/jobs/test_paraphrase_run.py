@@ -47,14 +47,15 @@ def test_a_result_names_the_models_that_made_it_and_no_others(ran):
     assert set(ran[1]["cross-encoder"]["pretrained"]) == {"translator", "cross_encoder"}
 
 
-def test_both_figures_are_in_the_report_and_in_mlflow(ran):
+def test_the_figures_are_in_the_report_and_in_mlflow(ran):
     lab, trials = ran
     parent, children = lab.runs("pairs")
     assert {file.path for file in lab.mlflow().list_artifacts(parent.info.run_id, "figures")} == {
-        "figures/made-up-score-densities.svg",
-        "figures/made-up-learning-curves.svg",
+        f"figures/made-up-{name}.{form}"
+        for name in ("score-densities", "learning-curves", "precision-recall")
+        for form in ("svg", "pdf")
     }
-    assert (lab.storage / "experiments" / "pairs" / "report.html").read_text().count("<img") == 2
+    assert (lab.storage / "experiments" / "pairs" / "report.html").read_text().count("<img") == 3
     assert children["ensemble-logreg / made-up / seed 0"].data.metrics["cv_f1"] == trials["ensemble-logreg"]["cv"]["f1"]
 
 

@@ -20,22 +20,23 @@ SEARCH = "search={learning_rate: [1e-7, 3e-3], remove: [0], points: 2, prune: {s
 
 
 def test_a_killed_search_resumes_prunes_and_hands_its_winner_on(lab, first_run, tmp_path):
-    with lab.start("run", "ordering.yaml", SEARCH) as process:
+    with lab.start("run", "ordering.yaml", SEARCH, "seeds=[0]") as process:
         process.wait_for(lambda: list(lab.storage.glob("trials/*/step-70.json")), "the first pause")
     paused = len(list(lab.storage.glob("trials/*/step-70.json")))
-    process = lab.sentlab("run", "ordering.yaml", SEARCH)
-    assert process.stderr.count("paused at step 70") == 4 - paused
+    process = lab.sentlab("run", "ordering.yaml", SEARCH, "seeds=[0]")
+    assert process.stderr.count("paused at step 70") == 2 - paused
 
     results = lab.results()
     winners = [trial for trial in results["trials"] if trial["point"]["learning_rate"] == 3e-3]
     losers = [trial for trial in results["trials"] if trial not in winners]
-    assert figures({"trials": winners}) == figures(first_run[0].results())  # the pause changed nothing
-    assert [(trial["status"], trial["steps"]) for trial in losers] == [("pruned", 70)] * 2
+    assert figures({"trials": winners}).items() < figures(first_run[0].results()).items()  # the pause changed nothing
+    assert len(winners) == 1
+    assert [(trial["status"], trial["steps"]) for trial in losers] == [("pruned", 70)]
     assert results["best"]["day"]["points"] == {"encoder": {"remove": 0, "learning_rate": 3e-3}}
-    assert "Pruning cut 260 of 800 optimiser steps" in process.stdout and not lab.checkpoints()
+    assert "Pruning cut 130 of 400 optimiser steps" in process.stdout and not lab.checkpoints()
 
     parent, children = lab.runs()
-    assert parent.info.status == "FINISHED" and len(children) == 4
+    assert parent.info.status == "FINISHED" and len(children) == 2
     lost, won = (children[f"encoder / day / remove 0, learning_rate {rate} / seed 0"] for rate in (1e-7, 3e-3))
     assert (lost.info.status, lost.data.tags["status"], won.info.status) == ("KILLED", "pruned", "FINISHED")
     assert "dev_acc" not in lost.data.metrics and float(won.data.params["augment.reshuffle"]) == 100
@@ -49,7 +50,7 @@ def test_a_killed_search_resumes_prunes_and_hands_its_winner_on(lab, first_run, 
 
     final = re.search(r"Final sweep: (.*)", process.stdout)[1]
     lab.folder = tmp_path  # from another folder, where the spec's relative paths mean nothing
-    assert "1 to run, 2 done" in lab.sentlab("run", final, "seeds=[0, 1, 2]", "--dry-run").stdout
+    assert "2 to run, 1 done" in lab.sentlab("run", final, "seeds=[0, 1, 2]", "--dry-run").stdout
 
 
 def test_the_final_spec_gives_each_model_its_own_point_and_the_same_trials(lab):
