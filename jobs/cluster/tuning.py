@@ -48,6 +48,8 @@ def run_trials(
             tune.with_resources(trainable, {"cpu": allocation.cpu, "gpu": allocation.gpu}),
             param_space={"trial": tune.grid_search(list(works))},
             tune_config=tune.TuneConfig(
+                # Imports take a worker ten seconds. On a GPU that is worth paying: only its end frees the card whole.
+                reuse_actors=not allocation.gpu,
                 trial_name_creator=lambda trial: trial.config["trial"],
                 trial_dirname_creator=lambda trial: trial.config["trial"],
             ),
