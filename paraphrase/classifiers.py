@@ -23,13 +23,16 @@ class Classifier:
         """matrix: (pairs, features). Returns the probability of a paraphrase, (pairs,)."""
         if len(matrix) == 0:
             return np.empty(0)
-        return self._vote(matrix) if self.kind == "forest" else self._forward(matrix)
+        if self.kind == "forest":
+            return self._vote(matrix)
+        return np.exp(-np.logaddexp(0, -self.logits(matrix)))  # a sigmoid that can't overflow
 
-    def _forward(self, matrix: np.ndarray) -> np.ndarray:
+    def logits(self, matrix: np.ndarray) -> np.ndarray:
+        """The log-odds, which a forest doesn't have."""
         for layer in range(len(self.arrays) // 2):
             inputs = np.maximum(matrix, 0) if layer else matrix
             matrix = inputs @ self.arrays[f"weights.{layer}"] + self.arrays[f"bias.{layer}"]
-        return np.exp(-np.logaddexp(0, -matrix[:, 0].astype(np.float64)))  # a sigmoid that can't overflow
+        return matrix[:, 0].astype(np.float64)
 
     def _vote(self, matrix: np.ndarray) -> np.ndarray:
         left, right, feature, threshold = (self.arrays[name] for name in ("left", "right", "feature", "threshold"))

@@ -1,7 +1,7 @@
 """Cross-validation on stratified folds (the paper's section 2.3.1) and on folds grouped by first sentence."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
@@ -9,6 +9,7 @@ from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 from corpora.values import Pair
 from paraphrase.fitting import Fit
 from paraphrase.metrics import Metrics, measure, medians
+from paraphrase.settings import EvaluationSettings
 
 Fold = tuple[np.ndarray, np.ndarray]  # the rows to train on, and the rows held out
 
@@ -36,6 +37,22 @@ class CrossValidation:
     probabilities: tuple[float, ...]  # for each pair, from that fold's classifier
 
 
+@dataclass(frozen=True)
+class Folds:
+    stratified: list[Fold]
+    grouped: list[Fold]  # empty if turned off, or impossible: then a note says why
+    notes: tuple[str, ...] = ()
+
+
+def make_folds(pairs: Sequence[Pair], labels: np.ndarray, settings: EvaluationSettings, seed: int) -> Folds:
+    """These depend on the pairs and the seed alone, so systems are compared on the same ones."""
+    stratified = stratified_folds(labels, settings.folds, seed)
+    try:
+        return Folds(stratified, grouped_folds(pairs, labels, settings.folds, seed) if settings.grouped else [])
+    except NoGroupedFolds as reason:
+        return Folds(stratified, [], (f"No grouped cross-validation: {reason}.",))
+
+
 def stratified_folds(labels: np.ndarray, count: int, seed: int) -> list[Fold]:
     return list(StratifiedKFold(count, shuffle=True, random_state=seed).split(labels, labels))
 
@@ -57,19 +74,30 @@ def grouped_folds(pairs: Sequence[Pair], labels: np.ndarray, count: int, seed: i
 def cross_validate(
     fit: Fit, pairs: Sequence[Pair], matrix: np.ndarray, labels: np.ndarray, folds: Sequence[Fold]
 ) -> CrossValidation:
-    probabilities, fold_of = np.zeros(len(labels)), np.zeros(len(labels), int)
-    metrics, weights = [], []
-    for number, (train, held_out) in enumerate(folds):
+    answers, weights = [], []
+    for train, held_out in folds:
         classifier = fit(matrix[train], labels[train])
-        probabilities[held_out], fold_of[held_out] = classifier.probabilities(matrix[held_out]), number
-        metrics.append(measure(labels[held_out], probabilities[held_out]))
+        answers.append(classifier.probabilities(matrix[held_out]))
         if classifier.kind == "logistic":
             weights.append(classifier.arrays["weights.0"][:, 0])
+    median = tuple(np.median(weights, axis=0).tolist()) if weights else None
+    return replace(judge_folds(pairs, labels, folds, answers), weights=median)
+
+
+def judge_folds(
+    pairs: Sequence[Pair], labels: np.ndarray, folds: Sequence[Fold], answers: Sequence[np.ndarray]
+) -> CrossValidation:
+    """`answers` has the probabilities of each fold's held-out pairs."""
+    probabilities, fold_of = np.zeros(len(labels)), np.zeros(len(labels), int)
+    metrics = []
+    for number, ((_, held_out), answer) in enumerate(zip(folds, answers, strict=True)):
+        probabilities[held_out], fold_of[held_out] = answer, number
+        metrics.append(measure(labels[held_out], answer))
     return CrossValidation(
         medians=medians(metrics),
         folds=tuple(metrics),
         overlap=sentence_overlap(pairs, folds),
-        weights=tuple(np.median(weights, axis=0).tolist()) if weights else None,
+        weights=None,
         fold_of=tuple(fold_of.tolist()),
         probabilities=tuple(probabilities.tolist()),
     )

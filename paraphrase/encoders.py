@@ -1,6 +1,7 @@
 """Sentence embeddings and cross-encoder scores. An input longer than the model reads is flagged as trimmed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,21 +12,27 @@ from corpora.errors import InputError
 from corpora.pretrained import Pretrained
 from paraphrase.steps import Output, Texts
 
+_CPU_TOKENS = 512  # enough for matrix products at full speed
+
 
 class Embedder:
-    def __init__(self, pretrained: Pretrained, device: str) -> None:
+    def __init__(self, pretrained: Pretrained, device: str, int8: bool) -> None:
         self._name = pretrained.name
         self._model = SentenceTransformer(
             pretrained.name, device=device, model_kwargs={"dtype": torch.float32}, **pretrained.load_arguments
         )
+        if int8:
+            _quantise(self._model, pretrained)
 
     def __call__(self, inputs: Sequence[Texts]) -> list[Output]:
-        vectors = self._model.encode([text for (text,) in inputs], batch_size=len(inputs), show_progress_bar=False)
-        return _outputs(self._name, self._model, inputs, vectors)
+        return _outputs(self._name, self._model, inputs, self._run)
+
+    def _run(self, inputs: list[Texts]) -> Any:
+        return self._model.encode([text for (text,) in inputs], batch_size=len(inputs), show_progress_bar=False)
 
 
 class CrossScorer:
-    def __init__(self, pretrained: Pretrained, device: str) -> None:
+    def __init__(self, pretrained: Pretrained, device: str, int8: bool) -> None:
         config = AutoConfig.from_pretrained(pretrained.name, **pretrained.load_arguments)
         # A plain encoder would load too, under a random head.
         has_head = any(name.endswith("ForSequenceClassification") for name in config.architectures or ())
@@ -42,20 +49,34 @@ class CrossScorer:
             model_kwargs={"dtype": torch.float32},
             **pretrained.load_arguments,
         )
+        if int8:
+            _quantise(self._model, pretrained)
 
     def __call__(self, inputs: Sequence[Texts]) -> list[Output]:
-        scores = self._model.predict(list(inputs), batch_size=len(inputs), show_progress_bar=False)
-        return _outputs(self._name, self._model, inputs, scores)
+        return _outputs(self._name, self._model, inputs, self._run)
+
+    def _run(self, inputs: list[Texts]) -> Any:
+        return self._model.predict(inputs, batch_size=len(inputs), show_progress_bar=False)
+
+
+def _quantise(model: SentenceTransformer | CrossEncoder, pretrained: Pretrained) -> None:
+    from paraphrase.converted import run_in_int8
+
+    run_in_int8(model.transformers_model.base_model, pretrained)
 
 
 def _outputs(
-    name: str, model: SentenceTransformer | CrossEncoder, inputs: Sequence[Texts], values: np.ndarray
+    name: str, model: SentenceTransformer | CrossEncoder, inputs: Sequence[Texts], run: Callable[[list[Texts]], Any]
 ) -> list[Output]:
+    columns = [list(column) for column in zip(*inputs, strict=True)]
+    lengths = np.array(list(map(len, model.tokenizer(*columns, truncation=False, verbose=False)["input_ids"])))
+    # A batch is even in characters, but not in tokens. On a CPU, smaller groups of like length waste less on padding.
+    order = np.argsort(lengths, kind="stable")
+    groups = np.clip(lengths.sum() // _CPU_TOKENS, 1, len(inputs)) if model.device.type == "cpu" else 1
+    values = np.concatenate([run([inputs[row] for row in rows]) for rows in np.array_split(order, groups)])
     if not np.isfinite(values).all():
         raise InputError(f"{name} gave values that are not finite. Its weights may be damaged.")
-    columns = [list(column) for column in zip(*inputs, strict=True)]
-    tokens = model.tokenizer(*columns, truncation=False, verbose=False)["input_ids"]
     return [
-        Output(value, "trimmed" if len(row) > model.max_seq_length else "")
-        for value, row in zip(values.astype(np.float32), tokens, strict=True)
+        Output(value, "trimmed" if length > model.max_seq_length else "")
+        for value, length in zip(values[np.argsort(order)].astype(np.float32), lengths, strict=True)
     ]

@@ -1,13 +1,15 @@
 """Which pretrained models a set of features needs, pinned to their revisions."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained, resolve
+from paraphrase.engines import encoder_obstacle, translator_obstacle
 from paraphrase.settings import PretrainedNames, Role, TranslationSettings
 from paraphrase.steps import Step
 
@@ -70,6 +72,8 @@ def resolve_extractor(
     names: PretrainedNames,
     translation: TranslationSettings,
     find: Callable[[str], Pretrained] = resolve,
+    int8: Collection[Role] = (),
+    device: str = "cpu",
 ) -> Extractor:
     """Looks up the models that `features` need, and no others. Reads their configuration but no weights."""
     wanted = tuple(dict.fromkeys(features))
@@ -81,7 +85,14 @@ def resolve_extractor(
             pretrained = find(getattr(names, role))
         except InputError as error:
             raise InputError(f"pretrained.{role}: {error}") from error
-        steps.append(Step(role, pretrained, _with_prefix(pretrained, translation) if role == "translator" else None))
+        settings = None
+        if role in int8 and device != "cpu":
+            raise InputError("int8 runs on a CPU only. Take it out, or set resources.gpu=0.")
+        if role == "translator":
+            settings = _with_engine(pretrained, _with_prefix(pretrained, translation), role in int8, device)
+        elif role in int8 and (obstacle := encoder_obstacle(_read_json(pretrained, "config.json"))):
+            raise InputError(f"The {role} {pretrained.name} can't run in int8: {obstacle}.")
+        steps.append(Step(role, pretrained, settings, role in int8))
     return Extractor(wanted, tuple(steps))
 
 
@@ -90,6 +101,32 @@ def _roles(features: Iterable[Feature]) -> list[Role]:
     if roles.intersection(READS_ENGLISH):
         roles.add("translator")
     return [role for role in _ORDER if role in roles]
+
+
+def _with_engine(translator: Pretrained, settings: TranslationSettings, int8: bool, device: str) -> TranslationSettings:
+    if settings.engine == "transformers" and int8:
+        raise InputError("A translator in int8 needs CTranslate2, and translation.engine is transformers.")
+    # CTranslate2's wheels are built for one CUDA version, which need not be torch's.
+    if settings.engine == "transformers" or (settings.engine == "auto" and device != "cpu"):
+        return settings.model_copy(update={"engine": "transformers"})
+    file = "generation_config.json"
+    generation = _read_json(translator, file) if _has_file(translator, file) else None
+    obstacle = translator_obstacle(_read_json(translator, "config.json"), generation)
+    if obstacle and (int8 or settings.engine == "ctranslate2"):
+        asked = "int8" if int8 else "translation.engine"
+        raise InputError(f"{asked} asks for CTranslate2, which can't run {translator.name}: {obstacle}.")
+    return settings.model_copy(update={"engine": "transformers" if obstacle else "ctranslate2"})
+
+
+def _has_file(model: Pretrained, file: str) -> bool:
+    """False only if the model is known to lack it, so that a fault of the network never changes the engine."""
+    if model.folder:
+        return Path(model.name, file).is_file()
+    from huggingface_hub import _CACHED_NO_EXIST, hf_hub_download, try_to_load_from_cache
+
+    with suppress(OSError, ValueError):
+        hf_hub_download(model.name, file, revision=model.revision)
+    return try_to_load_from_cache(model.name, file, revision=model.revision) is not _CACHED_NO_EXIST
 
 
 def _with_prefix(translator: Pretrained, settings: TranslationSettings) -> TranslationSettings:
@@ -124,4 +161,4 @@ def _read_json(model: Pretrained, file: str) -> dict[str, Any]:
         path = hf_hub_download(model.name, file, revision=model.revision)
         return dict(json.loads(Path(path).read_bytes()))
     except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {file} of the translator {model.name}: {error}") from error
+        raise InputError(f"Cannot read {file} of {model.name}: {error}") from error

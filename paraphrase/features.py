@@ -57,6 +57,9 @@ class Features:
         ]
 
 
+FeatureSource = Callable[[Sequence[Pair], Extractor], Features]  # `extract` on some Source
+
+
 def extract(pairs: Sequence[Pair], extractor: Extractor, source: Source) -> Features:
     """Asks `source` once for each step, for distinct inputs only, and joins its answers to the pairs."""
     if not pairs:

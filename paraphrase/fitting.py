@@ -9,6 +9,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
+from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from paraphrase.classifiers import Classifier
@@ -35,6 +36,15 @@ def fit_classifier(kind: ClassifierKind, matrix: np.ndarray, labels: np.ndarray,
     for layer, (weights, bias) in enumerate(layers):
         arrays |= {f"weights.{layer}": np.ascontiguousarray(weights), f"bias.{layer}": bias}
     return Classifier(kind, arrays), bool(np.max(model.n_iter_) < model.max_iter)
+
+
+def fit_scaled_logistic(matrix: np.ndarray, labels: np.ndarray) -> Classifier:
+    """Not the paper's: standardised features, with the scaling folded into the weights."""
+    scaler = StandardScaler().fit(matrix)
+    # Newton's method ends at the optimum itself, so two machines agree on which pairs lie in a cascade's band.
+    model = LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(scaler.transform(matrix), labels)
+    weights = model.coef_.T / scaler.scale_[:, None]
+    return Classifier("logistic", {"weights.0": weights, "bias.0": model.intercept_ - scaler.mean_ @ weights})
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from corpora.errors import InputError
 from corpora.table import normalise
@@ -25,10 +26,10 @@ class Identifier:
     def predict(self, pairs: Iterable[Pair | Sequence[str]]) -> list[Prediction]:
         """A `label` and a `probability` for each pair, in order. Warns of trimmed texts and suspect translations."""
         cleaned = [_as_pair(item, index) for index, item in enumerate(pairs)]
-        features = extract(cleaned, self._model.extractor, self._source)
-        for note in features.notes:
+        predictions, notes = self._model.classify(cleaned, partial(extract, source=self._source))
+        for note in notes:
             warnings.warn(note, stacklevel=2)
-        return self._model.classify(features)
+        return predictions
 
 
 def _as_pair(item: Pair | Sequence[str], index: int) -> Pair:

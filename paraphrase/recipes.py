@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from paraphrase.settings import PretrainedNames
-from paraphrase.systems import SYSTEMS
+from paraphrase.systems import PAPER_SYSTEMS
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,7 @@ class Recipe:
 
 
 RECIPES = {
-    "paper": Recipe(tuple(SYSTEMS), PretrainedNames()),
+    "paper": Recipe(tuple(PAPER_SYSTEMS), PretrainedNames()),
     "fast": Recipe(
         ("es-cosine",), PretrainedNames(source_encoder="sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2")
     ),

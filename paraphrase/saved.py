@@ -2,20 +2,25 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
+import numpy as np
 import safetensors.numpy
 from pydantic import TypeAdapter
 
 from corpora.errors import InputError
 from corpora.pretrained import folder_hash
+from corpora.values import Pair
+from paraphrase.cascade import Cascade, cheap_matrix
 from paraphrase.classifiers import Classifier, decide
-from paraphrase.extractor import Extractor
-from paraphrase.features import Features
+from paraphrase.extractor import Extractor, Feature
+from paraphrase.features import FeatureSource
+from paraphrase.lexical import Lexical
 from paraphrase.steps import Step
-from paraphrase.systems import METHOD_VERSION, ClassifierKind, System
+from paraphrase.systems import CHEAP, COSTLY, METHOD_VERSION, ClassifierKind, System
 
 FORMAT = 1
 
@@ -33,12 +38,25 @@ class Prediction:
 class SavedModel:
     system: str
     extractor: Extractor
-    classifier: Classifier
+    classifier: Classifier | Cascade
 
-    def classify(self, features: Features) -> list[Prediction]:
-        """`features` are those that `extractor` makes, wherever it ran."""
-        probabilities = self.classifier.probabilities(features.matrix(self.extractor.features))
-        return list(map(Prediction, decide(probabilities).tolist(), probabilities.tolist()))
+    def classify(self, pairs: Sequence[Pair], source: FeatureSource) -> tuple[list[Prediction], list[str]]:
+        """The predictions, and notes on what went wrong in the features. A cascade asks `source` twice."""
+        notes: list[str] = []
+
+        def matrix(some: Sequence[Pair], wanted: Sequence[Feature]) -> np.ndarray:
+            features = source(some, self.extractor.only(wanted))
+            notes.extend(features.notes)
+            return features.matrix(wanted)
+
+        if not pairs:
+            return [], notes
+        if isinstance(self.classifier, Cascade):
+            cheap = cheap_matrix(Lexical(pairs), self.classifier.frequencies, matrix(pairs, CHEAP))
+            probabilities = self.classifier.probabilities(cheap, lambda rows: matrix([pairs[r] for r in rows], COSTLY))
+        else:
+            probabilities = self.classifier.probabilities(matrix(pairs, self.extractor.features))
+        return list(map(Prediction, decide(probabilities).tolist(), probabilities.tolist())), notes
 
 
 @dataclass(frozen=True)
@@ -49,7 +67,7 @@ class _Record:
     classifier_sha256: str
 
 
-def save_model(folder: Path, system: System, extractor: Extractor, classifier: Classifier) -> None:
+def save_model(folder: Path, system: System, extractor: Extractor, classifier: Classifier | Cascade) -> None:
     """Keeps the part of `extractor` that the system uses. Pretrained weights are named, not copied."""
     arrays = safetensors.numpy.save(classifier.arrays)
     record = _Record(system.name, extractor.only(system.features), classifier.kind, hashlib.sha256(arrays).hexdigest())
@@ -81,7 +99,9 @@ def read_model(path: str | PathLike[str]) -> SavedModel:
     for step in record.extractor.steps:
         if step.pretrained.folder:
             _check_unchanged(step, folder)
-    return SavedModel(record.system, record.extractor, Classifier(record.classifier, safetensors.numpy.load(arrays)))
+    named = safetensors.numpy.load(arrays)
+    classifier = Cascade.from_arrays(named) if record.classifier == "cascade" else Classifier(record.classifier, named)
+    return SavedModel(record.system, record.extractor, classifier)
 
 
 def _check_unchanged(step: Step, folder: Path) -> None:

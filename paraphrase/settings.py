@@ -24,8 +24,15 @@ class TranslationSettings(BaseModel):
     source_language: str = Field(default="es", pattern=r"^[a-z]{2,3}$")  # ISO 639; "en" skips translation
     prefix: str | None = None  # None: nothing for Marian, an instruction that names the language for T5
     beams: int | None = Field(default=None, ge=1)  # None: the translator's own
+    engine: Literal["auto", "ctranslate2", "transformers"] = "auto"  # auto: CTranslate2 on a CPU, if it can
     max_length_ratio: float = Field(default=2.0, gt=0)  # output tokens for each source token
     max_suspect_rate: float = Field(default=0.1, ge=0, le=1)  # the share of empty or looping output that stops a run
+
+
+class CascadeSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    mistakes: float = Field(default=0.7, ge=0, le=1)  # the share of the first stage's that its band must hold
 
 
 class EvaluationSettings(BaseModel):

@@ -43,6 +43,7 @@ class Step:
     role: Role
     pretrained: Pretrained
     translation: TranslationSettings | None = None  # the translator's only
+    int8: bool = False
 
     @property
     def kind(self) -> Kind:
@@ -58,7 +59,7 @@ class Step:
         identity = {"kind": self.kind, "version": _VERSIONS[self.kind], "revision": self.pretrained.revision}
         if self.translation:
             identity |= self.translation.model_dump(exclude={"max_suspect_rate"})
-        return identity
+        return identity | ({"int8": "ctranslate2"} if self.int8 else {})
 
     @property
     def key(self) -> str:
@@ -83,12 +84,14 @@ def load_model(step: Step, device: str) -> Model:
     from paraphrase.encoders import CrossScorer, Embedder
     from paraphrase.translation import Translator
 
+    if step.int8 and device != "cpu":
+        raise InputError(f"The {step.role} {step.pretrained.name} is set to int8, which runs on a CPU only.")
     bars = logging.is_progress_bar_enabled()
     logging.disable_progress_bar()
     try:
         if step.translation:
-            return Translator(step.pretrained, step.translation, device)
-        return (Embedder if step.kind == "embedding" else CrossScorer)(step.pretrained, device)
+            return Translator(step.pretrained, step.translation, device, step.int8)
+        return (Embedder if step.kind == "embedding" else CrossScorer)(step.pretrained, device, step.int8)
     except (SentlabError, MemoryError):
         raise
     except Exception as error:  # the loaders have no common exception for a wrong or damaged model

@@ -5,11 +5,11 @@ import warnings
 from collections.abc import Sequence
 
 import sentencex
-import torch
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, LogitsProcessorList
+from transformers import AutoConfig, AutoTokenizer
 
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained
+from paraphrase.generation import Converted, Stock
 from paraphrase.settings import TranslationSettings
 from paraphrase.steps import Output, Texts
 from paraphrase.suspects import has_words, loops
@@ -19,16 +19,20 @@ _T5_POSITIONS = 512  # T5 has no position table, but was trained on no more
 
 
 class Translator:
-    def __init__(self, pretrained: Pretrained, settings: TranslationSettings, device: str) -> None:
-        assert settings.prefix is not None, "resolve_extractor decides the prefix"
+    def __init__(self, pretrained: Pretrained, settings: TranslationSettings, device: str, int8: bool) -> None:
+        assert settings.prefix is not None and settings.engine != "auto", "resolve_extractor decides both"
         self._settings = settings
         self._prefix = settings.prefix
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Recommended: pip install sacremoses")  # for a normaliser it never calls
             self._tokenizer = AutoTokenizer.from_pretrained(pretrained.name, **pretrained.load_arguments)
-        model = AutoModelForSeq2SeqLM.from_pretrained(pretrained.name, dtype=torch.float32, **pretrained.load_arguments)
-        self._model = model.to(device).eval()
-        self._positions = getattr(model.config, "max_position_embeddings", None) or _T5_POSITIONS
+        self._engine = (
+            Converted(pretrained, self._tokenizer, settings.beams, device, int8)
+            if settings.engine == "ctranslate2"
+            else Stock(pretrained, self._tokenizer, settings.beams, device)
+        )
+        config = AutoConfig.from_pretrained(pretrained.name, **pretrained.load_arguments)
+        self._positions = getattr(config, "max_position_embeddings", None) or _T5_POSITIONS
         # Half, so that a translation longer than its source still fits the decoder.
         self._longest_piece = (self._positions - self._length(self._prefix)) // 2
         if self._longest_piece < 4:
@@ -61,48 +65,19 @@ class Translator:
     def _length(self, text: str) -> int:
         return len(self._tokenizer(text, verbose=False)["input_ids"])
 
-    @torch.inference_mode()
     def _generate(self, pieces: list[str]) -> list[Output]:
         ratio, end = self._settings.max_length_ratio, self._tokenizer.eos_token_id
         caps = [min(int(ratio * self._length(piece)) + _SPARE_TOKENS, self._positions - 2) for piece in pieces]
-        encoded = self._tokenizer([self._prefix + piece for piece in pieces], padding=True, return_tensors="pt")
-        tokens = self._model.generate(  # (pieces, 1 + longest output): each row opens with the start token
-            input_ids=encoded["input_ids"].to(self._model.device),
-            attention_mask=encoded["attention_mask"].to(self._model.device),
-            max_length=max(caps) + 2,
-            max_new_tokens=None,
-            do_sample=False,  # a cached translation must be the one that a second run would give
-            num_return_sequences=1,
-            logits_processor=LogitsProcessorList([_EndAtCap(caps, end)]),
-            **({"num_beams": self._settings.beams} if self._settings.beams else {}),
-        ).tolist()
+        rows = self._engine(self._tokenizer([self._prefix + piece for piece in pieces])["input_ids"], caps)
         outputs = []
-        for piece, cap, row in zip(pieces, caps, tokens, strict=True):
+        for piece, row in zip(pieces, rows, strict=True):
             english = " ".join(self._tokenizer.decode(row, skip_special_tokens=True).split())
             if not has_words(english):
                 # Two empty translations would look like a perfect paraphrase, so the source stands in.
                 outputs.append(Output(piece, "empty"))
             else:
-                ran_on = end not in row[1 : cap + 1]
-                outputs.append(Output(english, "looping" if ran_on or loops(english, piece) else ""))
+                outputs.append(Output(english, "looping" if end not in row or loops(english, piece) else ""))
         return outputs
-
-
-class _EndAtCap:
-    """Ends each output at its own cap, so that a translation doesn't depend on the rest of its batch."""
-
-    def __init__(self, caps: list[int], end_token: int) -> None:
-        self._caps = torch.tensor(caps)
-        self._end_token = end_token
-
-    def __call__(self, tokens: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        """tokens: (pieces × beams, length so far); scores: (pieces × beams, vocabulary)."""
-        full = (self._caps < tokens.shape[1]).repeat_interleave(len(tokens) // len(self._caps))
-        if not full.any():
-            return scores
-        only_end = torch.full_like(scores[0], -torch.inf)
-        only_end[self._end_token] = 0
-        return torch.where(full.to(scores.device)[:, None], only_end, scores)
 
 
 def _join(pieces: list[Output]) -> Output:

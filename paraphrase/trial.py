@@ -7,13 +7,7 @@ import numpy as np
 
 from corpora.values import Pair
 from paraphrase.classifiers import Classifier
-from paraphrase.cross_validation import (
-    CrossValidation,
-    NoGroupedFolds,
-    cross_validate,
-    grouped_folds,
-    stratified_folds,
-)
+from paraphrase.cross_validation import CrossValidation, cross_validate, make_folds
 from paraphrase.densities import Density, score_density
 from paraphrase.extractor import Feature
 from paraphrase.features import Features
@@ -34,6 +28,7 @@ class Evaluation:
     curve: LearningCurve | None
     densities: dict[Feature, Density]  # for each score among the system's features
     notes: tuple[str, ...]
+    band: dict[str, float] | None = None  # a cascade's: its edges, and the shares of pairs in it
 
 
 def run_trial(
@@ -44,23 +39,14 @@ def run_trial(
     settings: EvaluationSettings,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> tuple[Evaluation, Classifier]:
-    """Evaluates on the labelled `pairs`, then refits on all of them. `on_progress` gets fits done and fits in all.
-
-    Folds and splits depend on the pairs and the seed alone, so systems are compared on the same ones.
-    """
+    """Evaluates on the labelled `pairs`, then refits on all of them. `on_progress` gets fits done and fits in all."""
     check_labels(pairs, settings.folds)
     matrix, labels = features.matrix(system.features), np.array([pair.label for pair in pairs])
     assert len(matrix) == len(labels)
-    notes = features.notes
-
-    folds, by_sentence = stratified_folds(labels, settings.folds, seed), []
-    if settings.grouped:
-        try:
-            by_sentence = grouped_folds(pairs, labels, settings.folds, seed)
-        except NoGroupedFolds as reason:
-            notes.append(f"No grouped cross-validation: {reason}.")
+    folds = make_folds(pairs, labels, settings, seed)
+    notes = [*features.notes, *folds.notes]
     split = curve_split(labels, settings.curve_step, seed) if settings.curve_step else None
-    total = len(folds) + len(by_sentence) + (len(split.sizes) if split else 0) + 1
+    total = len(folds.stratified) + len(folds.grouped) + (len(split.sizes) if split else 0) + 1
     converged: list[bool] = []
 
     def fit(matrix: np.ndarray, labels: np.ndarray) -> Classifier:
@@ -70,8 +56,8 @@ def run_trial(
             on_progress(len(converged), total)
         return classifier
 
-    cv = cross_validate(fit, pairs, matrix, labels, folds)
-    grouped = cross_validate(fit, pairs, matrix, labels, by_sentence) if by_sentence else None
+    cv = cross_validate(fit, pairs, matrix, labels, folds.stratified)
+    grouped = cross_validate(fit, pairs, matrix, labels, folds.grouped) if folds.grouped else None
     curve = learning_curve(fit, matrix, labels, split) if split else None
     classifier = fit(matrix, labels)
     if not all(converged):

@@ -1,5 +1,7 @@
 import os
 
+import pytest
+
 from jobs.startup import collect_garbage_less_often
 
 collect_garbage_less_often()
@@ -15,3 +17,13 @@ os.environ.update(
 )
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "SENTLAB_STORAGE"):
     os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def conversions(tmp_path_factory):
+    """Keeps the tiny models that CTranslate2 converts out of the user's cache."""
+    from huggingface_hub import constants
+
+    folder = tmp_path_factory.mktemp("assets")
+    os.environ["HF_ASSETS_CACHE"] = constants.HF_ASSETS_CACHE = str(folder)
+    return folder / "sentlab" / "ctranslate2" / "models"

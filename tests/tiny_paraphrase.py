@@ -53,7 +53,7 @@ def build_cross_encoder(folder: Path, seed: int = 0) -> Path:
 
 
 def build_marian(folder: Path, behaviour: str = "sound", beams: int = 1) -> Path:
-    """A translator whose output is nonsense that depends on the source. `behaviour`: sound, empty or looping."""
+    """A translator whose output is nonsense that depends on the source. `behaviour`: sound, empty, looping or plain."""
     spm = _sentencepiece(folder, "source.spm")
     (folder / "target.spm").write_bytes(spm.read_bytes())
     pieces = sentencepiece.SentencePieceProcessor(model_file=str(spm))
@@ -74,6 +74,26 @@ def build_marian(folder: Path, behaviour: str = "sound", beams: int = 1) -> Path
     )
     torch.manual_seed(0)
     return _save_translator(folder, transformers.MarianMTModel(config), tokenizer, behaviour, beams)
+
+
+def build_opus_like(folder: Path, beams: int = 1, zero_start: bool = True) -> Path:
+    """A Marian laid out as the opus-mt models are: the last token is padding and the start, embedded as zeros."""
+    vocabulary = json.loads((build_marian(folder) / "vocab.json").read_text())
+    pieces = [piece for piece in vocabulary if piece != "<pad>"] + ["<pad>"]
+    (folder / "vocab.json").write_text(json.dumps({piece: index for index, piece in enumerate(pieces)}))
+    files = (str(folder / name) for name in ("source.spm", "target.spm", "vocab.json"))
+    transformers.MarianTokenizer(*files, source_lang="es", target_lang="en").save_pretrained(folder)
+    pad = len(pieces) - 1
+    tokens = {"pad_token_id": pad, "decoder_start_token_id": pad, "eos_token_id": 0, "forced_eos_token_id": 0}
+    torch.manual_seed(0)
+    model = transformers.MarianMTModel(transformers.MarianConfig.from_pretrained(folder, **tokens))
+    model.get_input_embeddings().weight.data[pad] = 0 if zero_start else torch.randn(16)
+    model.final_logits_bias[0, 0] = 3  # so that some translations end before their cap
+    model.generation_config = transformers.GenerationConfig(
+        num_beams=beams, bad_words_ids=[[pad]], renormalize_logits=True, max_length=POSITIONS, **tokens
+    )
+    model.save_pretrained(folder)
+    return folder
 
 
 def build_t5(folder: Path, behaviour: str = "sound", beams: int = 1) -> Path:
@@ -149,6 +169,7 @@ def _save_translator(folder: Path, model, tokenizer, behaviour: str, beams: int)
         },
         "empty": {"sequence_bias": [[[1], 1000.0]]},
         "looping": {"suppress_tokens": others},
+        "plain": {},
     }[behaviour]
     model.generation_config = transformers.GenerationConfig(num_beams=beams, **_TOKEN_IDS, **settings)
     model.save_pretrained(folder)

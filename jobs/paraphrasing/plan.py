@@ -1,6 +1,6 @@
 """Expands a paraphrase spec into trials, and computes their features before they start."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -11,19 +11,19 @@ from jobs.attempt import Work
 from jobs.cluster.capacity import Capacity
 from jobs.datasets import Splits, load_splits
 from jobs.display import Display
-from jobs.features.stage import ensure_features
-from jobs.inputs import share_splits
+from jobs.features.stage import ensure_features, load_features
+from jobs.inputs import SharedSplit, share_splits
 from jobs.paraphrasing.pool_size import feature_pool
 from jobs.paraphrasing.spec import ParaphraseSpec
 from jobs.paraphrasing.work import ParaphraseWork
 from jobs.paths import find_model
 from jobs.storage import Location
 from jobs.trials import Trial, trial_id
-from paraphrase.extractor import resolve_extractor
+from paraphrase.extractor import Feature, resolve_extractor
 from paraphrase.labels import check_labels
-from paraphrase.systems import SYSTEMS, System, features_of, identity
+from paraphrase.systems import CHEAP, COSTLY, SYSTEMS, System, band_mistakes, features_of, identity
 
-_COST = {"logistic": 1, "forest": 30, "mlp": 1000}  # of one pair
+_COST = {"logistic": 1, "forest": 30, "mlp": 1000, "cascade": 10}  # of one pair
 _DISK = 2 * 10**6
 
 
@@ -38,8 +38,10 @@ class ParaphrasePlan:
             _check_splits(name, splits, spec.evaluate.folds)
         features = features_of(SYSTEMS[name] for name in spec.models)
         find = partial(find_model, spec_folder=spec_folder)
-        self._extractor = resolve_extractor(features, spec.pretrained, spec.translation, find)
         self._pool = feature_pool(capacity, spec.resources)
+        self._extractor = resolve_extractor(
+            features, spec.pretrained, spec.translation, find, spec.int8, self._pool.device
+        )
         # The GPUs are for the features. The classifiers are small, and gain nothing from a second core.
         request = spec.resources.model_copy(update={"cpu": spec.resources.cpu or 1, "gpu": 0})
         self.allocation = capacity.allocate(request, workers=1, memory=1)
@@ -48,7 +50,7 @@ class ParaphrasePlan:
         self.trials = []
         for model, dataset, seed in product(spec.models, spec.datasets, spec.seeds):
             system, splits = SYSTEMS[model], self._splits[dataset]
-            method = identity(system, self._extractor, spec.evaluate)
+            method = identity(system, self._extractor, spec.evaluate, spec.cascade)
             decisive = {"task": "paraphrase", **method, "data": splits.fingerprints, "seed": seed}
             cost = _COST[system.classifier] * len(splits.items["train"])
             self.trials.append(Trial(trial_id(decisive), model, dataset, seed, self._settings(system), cost, _DISK))
@@ -59,6 +61,10 @@ class ParaphrasePlan:
         settings: dict[str, Any] = {"pretrained": pretrained, "evaluate": self._spec.evaluate.model_dump()}
         if used.translation:
             settings["translation"] = used.translation.model_dump(exclude={"max_suspect_rate"})
+        if int8 := [step.role for step in used.steps if step.int8]:
+            settings["int8"] = int8
+        if band_mistakes(system, self._spec.cascade) is not None:
+            settings["cascade"] = self._spec.cascade.model_dump()
         return settings
 
     def store_splits(self, storage: Location) -> None:
@@ -68,15 +74,39 @@ class ParaphrasePlan:
     def prepare(self, trials: Sequence[Trial], storage: Location, display: Display) -> dict[str, Work]:
         works: dict[str, Work] = {}
         for name in dict.fromkeys(trial.dataset for trial in trials):
-            own = {trial.id: (SYSTEMS[trial.model], trial.seed) for trial in trials if trial.dataset == name}
-            pairs = [pair for split in self._splits[name].items.values() for pair in split]
-            needed = self._extractor.only(features_of(system for system, _ in own.values()))
-            for note in ensure_features(pairs, needed, storage, self._pool, display.count).notes:
-                display.note(f"{name}: {note}")
             splits = share_splits(self._splits[name], storage)
-            for key, (system, seed) in own.items():
-                works[key] = ParaphraseWork(system, needed.only(system.features), splits, self._spec.evaluate, seed)
+            own = {trial.id: self._work(trial, splits) for trial in trials if trial.dataset == name}
+            self._compute_features(name, list(own.values()), storage, display)
+            works |= own
         return works
+
+    def _work(self, trial: Trial, splits: dict[str, SharedSplit[Pair]]) -> ParaphraseWork:
+        system = SYSTEMS[trial.model]
+        mistakes = band_mistakes(system, self._spec.cascade)
+        return ParaphraseWork(
+            system, self._extractor.only(system.features), splits, self._spec.evaluate, mistakes, trial.seed
+        )
+
+    def _compute_features(self, name: str, works: list[ParaphraseWork], storage: Location, display: Display) -> None:
+        """First what every pair needs, then the costly features of the pairs in any cascade's band."""
+
+        def compute(pairs: Sequence[Pair], features: Iterable[Feature]) -> None:
+            extractor = self._extractor.only(features)
+            for note in ensure_features(pairs, extractor, storage, self._pool, display.count).notes:
+                display.note(f"{name}: {note}")
+
+        train, *rest = self._splits[name].items.values()
+        others = [pair for split in rest for pair in split]
+        banded = [work for work in works if work.mistakes is not None]
+        everywhere = [*features_of(work.system for work in works if work.mistakes is None), *(CHEAP if banded else ())]
+        compute([*train, *others], everywhere)
+        if banded and not set(COSTLY) <= set(everywhere):
+            cached = partial(load_features, storage=storage)
+            uncertain = {
+                id(pair): pair for work in banded for pair in work.cascade().costly_pairs(train, others, cached)
+            }
+            display.note(f"{name}: {len(uncertain)} of {len(train) + len(others)} pairs lie in a cascade's band")
+            compute(list(uncertain.values()), COSTLY)
 
 
 def _check_splits(name: str, splits: Splits[Pair], folds: int) -> None:

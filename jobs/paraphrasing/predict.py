@@ -3,18 +3,20 @@
 import csv
 import io
 from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import cache, partial
 
 from corpora import InputError, Pair
 from jobs.cluster.runtime import Runtime
 from jobs.cluster.session import cluster_address
 from jobs.cluster.submitted import refuse_temporary_storage
 from jobs.display import Display
-from jobs.features.stage import ensure_features, features_missing, load_features
+from jobs.features.stage import Pool, ensure_features, features_missing, load_features
 from jobs.paraphrasing.pool_size import feature_pool
 from jobs.spec.schema import Resources
 from jobs.storage import Location
 from paraphrase.extractor import Extractor
-from paraphrase.features import Features, InProcess, extract
+from paraphrase.features import Features, FeatureSource, InProcess, extract
 from paraphrase.saved import Prediction, read_model
 
 LARGE = 5000  # pairs; below this, starting Ray and its actors costs more than it saves
@@ -25,30 +27,37 @@ def predict(model: Location, pairs: Sequence[Pair], storage: Location, device: s
         raise InputError(f"There is no model at {model}. Use a trial's model_path, or best_model, from results.json.")
     with model.reading() as folder:
         saved = read_model(folder)
-    with Display() as display:
-        if len(pairs) < LARGE:
-            features = extract(pairs, saved.extractor, InProcess(device, display.count))
-        else:
+    with Display() as display, ExitStack() as session:
+        source: FeatureSource = partial(extract, source=InProcess(device, display.count))
+        if len(pairs) >= LARGE:
             display.note(f"{len(pairs)} pairs go through Ray Data, and their features are cached in {storage}")
-            features = _through_ray_data(pairs, saved.extractor, storage, device, display)
-        for note in features.notes:
+            source = _through_ray_data(session, storage, device, display)
+        predictions, notes = saved.classify(pairs, source)
+        for note in notes:
             display.note(note)
-    return saved.classify(features)
+    return predictions
 
 
-def _through_ray_data(
-    pairs: Sequence[Pair], extractor: Extractor, storage: Location, device: str, display: Display
-) -> Features:
+def _through_ray_data(session: ExitStack, storage: Location, device: str, display: Display) -> FeatureSource:
+    """Ray starts when a feature is first missing from the cache, and lasts as long as `session`."""
     refuse_temporary_storage(storage.uri)
-    if not features_missing(pairs, extractor, storage):
-        return load_features(pairs, extractor, storage)
-    request = Resources(cpu=1 if cluster_address() else None, gpu=int(device == "cuda"))
-    with Runtime(request) as runtime:
+
+    @cache
+    def pool() -> Pool:
+        request = Resources(cpu=1 if cluster_address() else None, gpu=int(device == "cuda"))
+        runtime = session.enter_context(Runtime(request))
         if request.gpu and not any(nodes.gpu for nodes in runtime.capacity.nodes):
             raise InputError(f"--device cuda needs a GPU, and {runtime.capacity.owner} has none.")
-        pool = feature_pool(runtime.capacity, request)
+        actors = feature_pool(runtime.capacity, request)
         runtime.start()
-        return ensure_features(pairs, extractor, storage, pool, display.count)
+        return actors
+
+    def source(pairs: Sequence[Pair], extractor: Extractor) -> Features:
+        if features_missing(pairs, extractor, storage):
+            return ensure_features(pairs, extractor, storage, pool(), display.count)
+        return load_features(pairs, extractor, storage)
+
+    return source
 
 
 def submission(pairs: Sequence[Pair], predictions: Sequence[Prediction]) -> str:

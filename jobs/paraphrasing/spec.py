@@ -1,13 +1,13 @@
 """The spec of `task: paraphrase`."""
 
-from typing import Any
+from typing import Any, Self
 
-from pydantic import field_validator
+from pydantic import Field, field_validator, model_validator
 
 from jobs.spec.messages import suggestion
 from jobs.spec.schema import Spec
 from paraphrase.recipes import RECIPES
-from paraphrase.settings import EvaluationSettings, PretrainedNames, TranslationSettings
+from paraphrase.settings import CascadeSettings, EvaluationSettings, PretrainedNames, Role, TranslationSettings
 from paraphrase.systems import SYSTEMS
 
 
@@ -15,6 +15,14 @@ class ParaphraseSpec(Spec):
     pretrained: PretrainedNames
     translation: TranslationSettings = TranslationSettings()
     evaluate: EvaluationSettings = EvaluationSettings()
+    cascade: CascadeSettings = CascadeSettings()
+    int8: list[Role] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _paper_is_lossless(self) -> Self:
+        if self.int8 and self.recipe == "paper":
+            raise ValueError("int8 changes the features, so recipe paper never uses it. Use recipe fast, with models")
+        return self
 
     @classmethod
     def recipe_values(cls, recipe: str) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from corpora import Pair
@@ -14,6 +15,9 @@ from paraphrase.settings import EvaluationSettings
 from paraphrase.systems import System
 
 if TYPE_CHECKING:
+    from paraphrase.cascade import Cascade
+    from paraphrase.cascade_trial import CascadeTrial
+    from paraphrase.classifiers import Classifier
     from paraphrase.cross_validation import CrossValidation
 
 
@@ -23,7 +27,13 @@ class ParaphraseWork:
     extractor: Extractor
     splits: dict[str, SharedSplit[Pair]]
     settings: EvaluationSettings
+    mistakes: float | None  # that a cascade's band holds; None where every pair needs every feature
     seed: int
+
+    def cascade(self) -> "CascadeTrial":
+        from paraphrase.cascade_trial import CascadeTrial
+
+        return CascadeTrial(self.extractor, self.settings, self.mistakes, self.seed)
 
     def run(self, attempt: Attempt) -> dict[str, Any]:
         from threadpoolctl import threadpool_limits
@@ -33,12 +43,16 @@ class ParaphraseWork:
         from paraphrase.trial import run_trial
 
         pairs = {name: split.read() for name, split in self.splits.items()}
-        features = {name: load_features(split, self.extractor, attempt.files.storage) for name, split in pairs.items()}
+        cached = partial(load_features, storage=attempt.files.storage)
         train = pairs.pop("train")
+        classifier: Classifier | Cascade
         with threadpool_limits(attempt.allocation.threads):
-            found, classifier = run_trial(
-                self.system, train, features["train"], self.seed, self.settings, attempt.progress
-            )
+            if self.system.classifier == "cascade":
+                found, classifier = self.cascade().run(train, cached, attempt.progress)
+            else:
+                features = cached(train, self.extractor)
+                found, classifier = run_trial(self.system, train, features, self.seed, self.settings, attempt.progress)
+        notes = list(found.notes)
         model = SavedModel(self.system.name, self.extractor, classifier)
 
         result: dict[str, Any] = {"cv": None, "cv_grouped": None, "dev": None, "test": None, "folds": {}, "overlap": {}}
@@ -51,7 +65,8 @@ class ParaphraseWork:
                     result["folds"][name] = [asdict(fold) for fold in validation.folds]
                     result["overlap"][name] = asdict(validation.overlap)
             for name, split in pairs.items():
-                answers = model.classify(features[name])
+                answers, mishaps = model.classify(split, cached)
+                notes += [f"In {name}: {note}" for note in mishaps]
                 rows = (
                     {"id": pair.id, "gold": pair.label, **asdict(answer)}
                     for pair, answer in zip(split, answers, strict=True)
@@ -64,7 +79,8 @@ class ParaphraseWork:
             "weights": found.weights,
             "learning_curve": found.curve and asdict(found.curve),
             "densities": {name: asdict(density) for name, density in found.densities.items()},
-            "notes": [*found.notes, *(f"In {name}: {note}" for name in pairs for note in features[name].notes)],
+            "band": found.band,
+            "notes": notes,
         }
 
 

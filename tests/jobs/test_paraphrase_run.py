@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -94,6 +95,26 @@ def test_a_large_file_goes_through_ray_data_and_keeps_its_order(ran):
     assert list((lab.folder / "cache").glob("features/*/*.parquet"))
     assert [line["id"] for line in lines] == [pair.id for pair in pairs]
     assert [line["probability"] for line in lines] == pytest.approx([row.probability for row in expected], abs=1e-4)
+
+
+def test_a_cascade_computes_costly_features_for_its_band_alone_and_predicts_as_it_was_scored(lab):
+    noisy = [replace(pair, label=1 - pair.label) if row % 14 == 0 else pair for row, pair in enumerate(make_pairs(300))]
+    write_lines(lab.folder / "pairs.jsonl", noisy)
+    lab.sentlab(
+        "run", "paraphrase.yaml", "models=[cascade]", "cascade.mistakes=0.75", "datasets.made-up.test=pairs.jsonl"
+    )
+    (trial,) = lab.results("pairs")["trials"]
+    scored = sum(pq.read_metadata(file).num_rows for file in lab.storage.glob("features/cross-encoding-*/*.parquet"))
+    assert 0 < trial["band"]["held_out"] <= trial["band"]["scored"] < 0.9 and 20 <= scored < 280
+    assert trial["cascade"] == {"mistakes": 0.75} and trial["cv"]["f1"] > 0.8
+    expected = [row["probability"] for row in predictions(trial, "test")]
+    found = paraphrase.load(trial["model_path"]).predict(noisy)
+    assert [row.probability for row in found] == pytest.approx(expected, abs=1e-3)
+
+
+def test_recipe_paper_refuses_int8(sentlab_here):
+    status, _, error = sentlab_here("run", "paraphrase.yaml", "int8=[translator]")
+    assert status == 2 and "recipe paper never uses it" in error
 
 
 def test_a_driver_killed_amid_the_features_leaves_the_rest_to_a_rerun(lab):

@@ -11,7 +11,7 @@ from paraphrase.features import InProcess, extract
 from paraphrase.fitting import fit_classifier
 from paraphrase.saved import save_model
 from paraphrase.settings import PretrainedNames, TranslationSettings
-from paraphrase.systems import SYSTEMS
+from paraphrase.systems import PAPER_SYSTEMS, SYSTEMS
 from tests.tiny_paraphrase import WORDS, build_encoder, make_pairs
 
 PAIRS = make_pairs(30)
@@ -32,7 +32,7 @@ def folder(tmp_path):
     return tmp_path / "model"
 
 
-@pytest.mark.parametrize("name", SYSTEMS)
+@pytest.mark.parametrize("name", PAPER_SYSTEMS)
 def test_a_loaded_model_predicts_raw_pairs_as_the_fitted_one_did(tmp_path, extractor, name):
     expected = train(tmp_path, SYSTEMS[name], extractor)
     model = paraphrase.load(tmp_path)

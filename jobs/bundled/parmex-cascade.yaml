@@ -1,0 +1,7 @@
+# A cascade on PAR-MEX, with the stand-in models of parmex-stand-in.
+task: paraphrase
+name: parmex-cascade
+models: [cascade]
+pretrained: {translator: google/flan-t5-base}
+datasets:
+  parmex: {train: parmex/new_parmex_train.csv, dev: parmex/new_parmex_val.csv}

@@ -1,0 +1,88 @@
+"""Features of a pair that need no pretrained model: shared character n-grams, shared words, and length.
+
+Each is the same with the two texts swapped. Terms are hashed, so a saved model needs only their frequencies.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy import sparse
+from sklearn.feature_extraction.text import HashingVectorizer
+
+from corpora.values import Pair
+
+Frequencies = Mapping[str, np.ndarray]  # `texts`, a count; and for each kind of term `KIND.terms` and `KIND.texts`
+
+# Saved models hold these hashes, so the recipe never changes.
+_BUCKETS = 2**20
+_KINDS: dict[str, dict[str, object]] = {
+    "character": {"analyzer": "char_wb", "ngram_range": (3, 5)},
+    "word": {"token_pattern": r"\w+"},
+}
+_ROWS = 8192  # at a time, which bounds the temporary copies
+
+
+class Lexical:
+    """Counts the terms of `pairs` once, so that weighing them afresh for each fold costs little."""
+
+    def __init__(self, pairs: Sequence[Pair]) -> None:
+        numbers: dict[str, int] = {}
+        self._sides = np.array(  # (pairs, 2), into the distinct texts
+            [[numbers.setdefault(text, len(numbers)) for text in (pair.text1, pair.text2)] for pair in pairs]
+        )
+        self._lengths = np.array([len(text) for text in numbers])
+        self._terms = {kind: _Terms(list(numbers), self._sides, kind) for kind in _KINDS}
+
+    def frequencies(self, rows: np.ndarray) -> Frequencies:
+        """How many of the distinct texts in these pairs hold each term."""
+        chosen = np.zeros(len(self._lengths))
+        chosen[self._sides[rows]] = 1
+        found = {"texts": np.array([chosen.sum()], np.int64)}
+        for kind, terms in self._terms.items():
+            holding = terms.holding(chosen)
+            (seen,) = np.nonzero(holding)
+            found |= {f"{kind}.terms": seen.astype(np.int32), f"{kind}.texts": holding[seen].astype(np.int32)}
+        return found
+
+    def matrix(self, frequencies: Frequencies) -> np.ndarray:
+        """(pairs, 7): for each kind of term the TF-IDF cosine and two coverages, then the ratio of the lengths."""
+        columns = []
+        for kind, terms in self._terms.items():
+            holding = np.zeros(_BUCKETS)
+            holding[frequencies[f"{kind}.terms"]] = frequencies[f"{kind}.texts"]
+            columns += terms.similarities(1 + np.log((1 + frequencies["texts"]) / (1 + holding)))
+        lengths = self._lengths[self._sides]
+        return np.column_stack([*columns, lengths.min(axis=1) / np.maximum(lengths.max(axis=1), 1)])
+
+
+class _Terms:
+    def __init__(self, texts: list[str], sides: np.ndarray, kind: str) -> None:
+        hashing = HashingVectorizer(
+            n_features=_BUCKETS, alternate_sign=False, norm=None, dtype=np.float32, **_KINDS[kind]
+        )
+        self._sides = sides
+        counts = sparse.vstack([hashing.transform(texts[at : at + _ROWS]) for at in range(0, len(texts), _ROWS)])
+        counts.data = 1 + np.log(counts.data)
+        self._products = sparse.vstack(  # (pairs, buckets): only the terms that a pair shares
+            [
+                counts[part[:, 0]].multiply(counts[part[:, 1]])
+                for part in np.split(sides, range(_ROWS, len(sides), _ROWS))
+            ]
+        )
+        counts.data **= 2
+        self._squares = counts  # (texts, buckets)
+
+    def holding(self, chosen: np.ndarray) -> np.ndarray:
+        return _present(self._squares).T @ chosen
+
+    def similarities(self, idf: np.ndarray) -> list[np.ndarray]:
+        """The cosine; and the lesser and the greater of the shares, by weight, of a text's terms that the other has."""
+        norms = np.sqrt(self._squares @ idf**2)[self._sides]
+        cosine = self._products @ idf**2 / np.maximum(norms.prod(axis=1), 1e-12)
+        totals = (_present(self._squares) @ idf)[self._sides]
+        covered = (_present(self._products) @ idf)[:, None] / np.maximum(totals, 1e-12)
+        return [cosine, covered.min(axis=1), covered.max(axis=1)]
+
+
+def _present(counts: sparse.csr_matrix) -> sparse.csr_matrix:
+    return sparse.csr_matrix((np.ones(counts.nnz), counts.indices, counts.indptr), counts.shape)
