@@ -6,40 +6,27 @@ Both take word embeddings and give the last layer's states: (T, H), or (S, H) wi
 from typing import Any
 
 import torch
-from torch.nn.functional import scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
 
-from coherence import _layouts
+from coherence import _layouts, attention
 from coherence.encoding import Batch
 
 
 def packed(encoder: Any, word_TE: torch.Tensor, batch: Batch, *, markers_only: bool) -> torch.Tensor:
-    """Dense layers see the batch as one row without padding; attention runs on each document."""
+    """Dense layers see the batch as one row without padding; attention stays within each document."""
     state_TH = _layouts.embed(encoder, word_TE, batch.position_T, batch.segment_T)
     layers = _layouts.layers(encoder)
+    attend = attention.for_device(batch.token_counts, batch.token_counts, state_TH.device)
     for layer in layers:
         # Q: the tokens whose output is read. In the last layer, the others are needed only as keys and values.
+        input_QH = state_TH
         if markers_only and layer is layers[-1]:
-            input_QH, query_counts = state_TH.index_select(0, batch.marker_S), batch.sentence_counts
-        else:
-            input_QH, query_counts = state_TH, batch.token_counts
+            input_QH = state_TH.index_select(0, batch.marker_S)
+            attend = attention.for_device(batch.sentence_counts, batch.token_counts, state_TH.device)
         dropout = layer.attention_dropout if encoder.training else 0.0
-        contexts = [
-            scaled_dot_product_attention(query, key, value, dropout_p=dropout).squeeze(0).transpose(0, 1)
-            for query, key, value in zip(
-                _split_heads(layer.query(input_QH), query_counts, layer.heads),
-                _split_heads(layer.key(state_TH), batch.token_counts, layer.heads),
-                _split_heads(layer.value(state_TH), batch.token_counts, layer.heads),
-                strict=True,
-            )
-        ]
-        state_TH = layer.finish(torch.cat(contexts).flatten(1), input_QH)
+        context_QH = attend(layer.query(input_QH), layer.key(state_TH), layer.value(state_TH), layer.heads, dropout)
+        state_TH = layer.finish(context_QH, input_QH)
     return state_TH
-
-
-def _split_heads(state_TH: torch.Tensor, counts: list[int], heads: int) -> list[torch.Tensor]:
-    """A view of shape (1, heads, L, H / heads) for each document: the fused attention kernels need four dimensions."""
-    return [state_LH.unflatten(1, (heads, -1)).transpose(0, 1)[None] for state_LH in state_TH.split(counts)]
 
 
 def stock(encoder: Any, word_TE: torch.Tensor, batch: Batch, *, markers_only: bool) -> torch.Tensor:

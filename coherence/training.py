@@ -7,6 +7,7 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, replace
+from typing import Any
 
 import torch
 
@@ -21,7 +22,16 @@ from coherence.settings import METHOD_VERSION, Settings, resolve_precision
 from corpora.errors import InputError, SentlabError
 from corpora.values import Document
 
-__all__ = ["Checkpoints", "DamagedCheckpoint", "Epoch", "Outcome", "Paused", "TrainingState", "train"]
+__all__ = [
+    "Checkpoints",
+    "DamagedCheckpoint",
+    "Epoch",
+    "Outcome",
+    "Paused",
+    "TrainingState",
+    "train",
+    "train_on_tokens",
+]
 
 _CHANCE_SHARE = 0.98  # an epoch is at chance unless its loss is below this share of what equal scores cost
 _STEPS_PER_GPU_READ = 100  # reading the loss makes the host wait for the GPU
@@ -44,6 +54,23 @@ def train(
     train_documents: Sequence[Document],
     dev_documents: Sequence[Document],
     settings: Settings,
+    **arguments: Any,
+) -> Outcome:
+    """`train_on_tokens`, for texts."""
+    corpus = tokenize(model.tokenizer, [document.sentences for document in _orderable(train_documents, "training")])
+    dev = shuffle_documents(model, _orderable(dev_documents, "validation"))
+    outcome = train_on_tokens(model, corpus, dev, settings, **arguments)
+    if left_out := len(train_documents) + len(dev_documents) - len(corpus) - len(dev.ids):
+        note = f"Training and validation documents left out for having fewer than two sentences: {left_out}."
+        return replace(outcome, notes=(note, *outcome.notes))
+    return outcome
+
+
+def train_on_tokens(
+    model: OrderingModel,
+    corpus: TokenizedDocuments,
+    dev: ShuffledDocuments,
+    settings: Settings,
     *,
     seed: int,
     device: str,
@@ -55,7 +82,7 @@ def train(
 
     `on_progress` gets the steps taken and the steps to the end or the pause. To resume, pass a model built as the
     first one was; epochs that the checkpoint holds are in the outcome's history, but don't go to `on_epoch` again.
-    The network's settings are those that `model` was built with.
+    The network's settings are those that `model` was built with. Every document has two sentences or more.
     """
     precision = resolve_precision(settings.train.precision, device)
     model.to(usable_device(device))
@@ -64,8 +91,6 @@ def train(
         card = torch.cuda.get_device_name(model.device)
         raise InputError(f"train.precision=bf16 needs a card that has bf16, and {card} doesn't. Use fp16.")
 
-    corpus = tokenize(model.tokenizer, [document.sentences for document in _orderable(train_documents, "training")])
-    dev = shuffle_documents(model, _orderable(dev_documents, "validation"))
     run = _Run(model, corpus, dev, settings, seed, precision, checkpoints)
 
     with torch.random.fork_rng(devices=gpus):
@@ -88,7 +113,6 @@ def train(
             model.eval()
     run.optimizer.load_weights(run.best_weights)
 
-    left_out = len(train_documents) + len(dev_documents) - len(corpus) - len(dev.ids)
     return Outcome(
         history=tuple(run.progress.history),
         best_epoch=schedule.best_epoch(run.accuracies),
@@ -96,7 +120,7 @@ def train(
         train_seconds=run.progress.seconds,
         forward_path=model.forward_path,
         shortened=int((corpus.joint_lengths() > model.capacity).sum()),
-        notes=_notes(run.progress, settings.train.batch_size, model.network.readout, left_out),
+        notes=_notes(run.progress, settings.train.batch_size, model.network.readout),
         dev=run.best_dev,
     )
 
@@ -263,10 +287,8 @@ class _Run:
         self.saved_at = time.monotonic()
 
 
-def _notes(progress: Progress, batch_size: int, readout: str, left_out: int) -> tuple[str, ...]:
+def _notes(progress: Progress, batch_size: int, readout: str) -> tuple[str, ...]:
     notes = []
-    if left_out:
-        notes.append(f"Training and validation documents left out for having fewer than two sentences: {left_out}.")
     if progress.micro_batch < batch_size:
         notes.append(
             f"The GPU ran out of memory, so each batch of {batch_size} documents "

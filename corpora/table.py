@@ -17,7 +17,8 @@ ABSENT = object()
 
 def normalise(text: str) -> str:
     # Text pasted together from several files keeps a byte-order mark at the start of each piece.
-    return " ".join(unicodedata.normalize("NFC", text.lstrip().lstrip(BOM)).split())
+    clean = " ".join(unicodedata.normalize("NFC", text.lstrip().lstrip(BOM)).split())
+    return text if clean == text else clean  # the table's own string, so that a large file isn't held twice
 
 
 def error_at(path: Path, line: int, cause: str) -> InputError:

@@ -1,7 +1,7 @@
 """Brings what only the driver can see, data and model folders, to the workers by way of the storage."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from typing import Any, Generic
@@ -15,6 +15,7 @@ from jobs.datasets import Item, Splits
 from jobs.storage import Location
 
 _FORMAT = 1
+_CHUNK = 20_000  # items that are copied at a time
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,11 @@ class SharedSplit(Generic[Item]):
     kind: type[Item]
 
     def read(self) -> list[Item]:
-        columns = pq.read_table(pa.BufferReader(self.file.read_bytes())).to_pydict().values()
-        return [self.kind(*map(_frozen, row)) for row in zip(*columns, strict=True)]
+        return [item for chunk in self.chunks() for item in chunk]
+
+    def chunks(self) -> Iterator[list[Item]]:
+        for batch in pq.ParquetFile(pa.BufferReader(self.file.read_bytes())).iter_batches(_CHUNK):
+            yield [self.kind(*map(_frozen, row)) for row in zip(*batch.to_pydict().values(), strict=True)]
 
 
 def split_file(storage: Location, fingerprint: str) -> Location:
@@ -69,11 +73,16 @@ def share_splits(splits: Splits[Item], storage: Location) -> dict[str, SharedSpl
     for name, items in splits.items.items():
         file = split_file(storage, splits.fingerprints[name])
         if not file.exists():
-            columns = {field.name: [getattr(item, field.name) for item in items] for field in fields(items[0])}
-            with file.writing() as path:
-                pq.write_table(pa.table(columns), path)
+            schema = _table(items[:1]).schema  # a split is labelled throughout or not at all
+            with file.writing() as path, pq.ParquetWriter(path, schema) as writer:
+                for start in range(0, len(items), _CHUNK):
+                    writer.write_table(_table(items[start : start + _CHUNK]))
         shared[name] = SharedSplit(file, type(items[0]))
     return shared
+
+
+def _table(items: Sequence[Item]) -> pa.Table:
+    return pa.table({field.name: [getattr(item, field.name) for item in items] for field in fields(items[0])})
 
 
 def _frozen(value: Any) -> Any:

@@ -7,11 +7,13 @@ from coherence.settings import Settings
 from corpora import Document
 from jobs.attempt import Attempt, Checkpointed, CurvePoint, Note, Pause
 from jobs.inputs import SharedModel, SharedSplit
+from jobs.ordering.checkpoint_writer import CheckpointWriter
 from jobs.predictions import write_predictions
 
 if TYPE_CHECKING:
     from coherence.model import OrderingModel
     from coherence.training import Epoch, Outcome
+    from jobs.ordering.tokens import TokenCache
 
 _CURVE_METRICS = ("acc", "tau", "pmr")
 
@@ -26,22 +28,24 @@ class OrderingWork:
     pause_at: int | None
 
     def run(self, attempt: Attempt) -> dict[str, Any] | Pause:
-        from coherence.evaluation import evaluate
+        from coherence.evaluation import evaluate_shuffled
         from coherence.model import build
         from coherence.training import Paused
+        from jobs.ordering.tokens import TokenCache
 
-        device = attempt.allocation.claim()
-        documents = {name: split.read() for name, split in self.splits.items()}
+        attempt.allocation.claim()
         with self.encoder.local() as encoder:
             model = build(encoder.name, self.settings.network, seed=self.seed, **encoder.load_arguments)
+            tokens = TokenCache(attempt.files.storage, model, encoder.revision)
             try:
-                outcome = self._train(model, documents.pop("train"), documents["dev"], attempt)
+                outcome = self._train(model, tokens, attempt)
             except Paused as paused:
                 return Pause(paused.step, paused.accuracy, paused.seconds, list(map(_curve_point, paused.history)))
             known = {"dev": outcome.dev}
             scored = {
-                name: known.get(name) or evaluate(model, split, self.settings, device=device)
-                for name, split in documents.items()
+                name: known.get(name) or evaluate_shuffled(model, tokens.for_evaluation(split), self.settings.evaluate)
+                for name, split in self.splits.items()
+                if name != "train"
             }
             with attempt.writing_outputs() as outputs:
                 model.save(outputs / "model")
@@ -59,30 +63,30 @@ class OrderingWork:
             "notes": list(outcome.notes),
         }
 
-    def _train(
-        self, model: "OrderingModel", documents: list[Document], dev: list[Document], attempt: Attempt
-    ) -> "Outcome":
-        from coherence.training import Checkpoints, DamagedCheckpoint, TrainingState, train
+    def _train(self, model: "OrderingModel", tokens: "TokenCache", attempt: Attempt) -> "Outcome":
+        from coherence.training import Checkpoints, DamagedCheckpoint, TrainingState, train_on_tokens
 
         file = attempt.files.checkpoint
-
-        def save(state: TrainingState) -> None:
-            with file.writing() as path:
-                state.write(path)
-            attempt.send(Checkpointed())
+        corpus, dev = tokens.for_training(self.splits["train"]), tokens.for_evaluation(self.splits["dev"])
 
         def train_from(state: TrainingState | None) -> "Outcome":
-            return train(
-                model,
-                documents,
-                dev,
-                self.settings,
-                seed=self.seed,
-                device=attempt.allocation.device,
-                on_progress=attempt.progress,
-                on_epoch=lambda epoch: attempt.send(_curve_point(epoch)),
-                checkpoints=Checkpoints(self.checkpoint_seconds, save, state, self.pause_at),
-            )
+            with CheckpointWriter(file, lambda: attempt.send(Checkpointed())) as writer:
+
+                def on_progress(done: int, total: int) -> None:
+                    writer.poll()
+                    attempt.progress(done, total)
+
+                return train_on_tokens(
+                    model,
+                    corpus,
+                    dev,
+                    self.settings,
+                    seed=self.seed,
+                    device=attempt.allocation.device,
+                    on_progress=on_progress,
+                    on_epoch=lambda epoch: attempt.send(_curve_point(epoch)),
+                    checkpoints=Checkpoints(self.checkpoint_seconds, writer.save, state, self.pause_at),
+                )
 
         if file.exists():
             try:

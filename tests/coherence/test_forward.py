@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 
+from coherence import attention
 from coherence.augment import EpochExamples
 from coherence.encoding import tokenize
 from coherence.optimizer import Optimizer
@@ -99,6 +100,13 @@ def assert_steps_equal_a_plain_loop(model, settings):
 @each_readout
 def test_weights_after_several_steps_equal_a_plain_loop(new_model, family, readout):
     assert_steps_equal_a_plain_loop(new_model(family, dropout=0.0, readout=readout), TrainSettings(clip=1.0))
+
+
+@pytest.mark.parametrize("family", PACKED_FAMILIES)
+@each_readout
+def test_the_masked_attention_of_a_gpu_trains_as_a_plain_loop_does(new_model, monkeypatch, family, readout):
+    monkeypatch.setattr(attention, "for_device", attention.all_at_once)
+    assert_steps_equal_a_plain_loop(new_model(family, dropout=0.0, readout=readout), TrainSettings())
 
 
 def test_weight_decay_reaches_rows_that_training_never_sees(new_model):

@@ -1,0 +1,81 @@
+"""A split's tokens, made once for each tokenizer and kept in STORAGE/inputs/tokens/ as an Arrow file.
+
+Trials map that file into memory, so those on one machine share its pages and none holds the texts.
+"""
+
+import hashlib
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from filelock import FileLock
+
+from coherence.encoding import TokenizedDocuments, tokenize
+from coherence.evaluation import ShuffledDocuments, shuffle_documents
+from coherence.model import OrderingModel
+from coherence.settings import METHOD_VERSION
+from corpora import Document, InputError
+from jobs.inputs import SharedSplit
+from jobs.storage import Location
+
+_FORMAT = 1
+
+
+class TokenCache:
+    def __init__(self, storage: Location, model: OrderingModel, revision: str) -> None:
+        self._folder, self._model = storage / "inputs" / "tokens", model
+        tokenizer = model.tokenizer
+        # Encoders with one tokenizer, such as mBERT and its distilled form, share their files.
+        rules = tokenizer.backend_tokenizer.to_str() if hasattr(tokenizer, "backend_tokenizer") else revision
+        described = [METHOD_VERSION, type(tokenizer).__name__, rules, tokenizer.special_tokens_map]
+        self._tokenizer = hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:20]
+
+    def for_training(self, split: SharedSplit[Document]) -> TokenizedDocuments:
+        return _documents(self._table(split, shuffled=False))
+
+    def for_evaluation(self, split: SharedSplit[Document]) -> ShuffledDocuments:
+        table = self._table(split, shuffled=True)
+        return ShuffledDocuments(
+            table["id"].to_pylist(), list(map(tuple, table["shown"].to_pylist())), _documents(table)
+        )
+
+    def _table(self, split: SharedSplit[Document], shuffled: bool) -> pa.RecordBatch:
+        data = split.file.name.partition(".")[0][:32]
+        file = self._folder / f"{data}-{self._tokenizer}-{'shuffled' if shuffled else 'gold'}.v{_FORMAT}.arrow"
+        if not file.exists():
+            # A bucket has no locks, so machines that start together may each make the file. Their files are equal.
+            lock = f"sentlab-{hashlib.sha256(file.uri.encode()).hexdigest()[:20]}.lock"
+            with FileLock(Path(tempfile.gettempdir(), lock), mode=0o666):
+                if not file.exists():
+                    self._write(file, split, shuffled)
+        try:
+            with file.reading() as path:  # the mapping outlives a download's file
+                table = pa.ipc.open_file(pa.memory_map(str(path))).get_batch(0)
+            table.validate(full=True)
+        except (pa.ArrowInvalid, IndexError) as error:
+            raise InputError(f"{file} is damaged ({error}). Delete it, and the next run makes it again.") from error
+        return table
+
+    def _write(self, file: Location, split: SharedSplit[Document], shuffled: bool) -> None:
+        parts = pa.concat_batches([self._tokenized(documents, shuffled) for documents in split.chunks()])
+        with file.writing() as path, pa.ipc.new_file(str(path), parts.schema) as writer:
+            writer.write_batch(parts)
+
+    def _tokenized(self, documents: list[Document], shuffled: bool) -> pa.RecordBatch:
+        columns: dict[str, Any] = {}
+        if shuffled:
+            ready = shuffle_documents(self._model, documents)
+            tokens, columns = ready.shown, {"id": ready.ids, "shown": ready.shuffles}
+        else:
+            tokens = tokenize(self._model.tokenizer, [document.sentences for document in documents])
+        sentences = pa.LargeListArray.from_arrays(tokens.sentence_starts, tokens.tokens)
+        return pa.record_batch({**columns, "tokens": pa.LargeListArray.from_arrays(tokens.document_starts, sentences)})
+
+
+def _documents(table: pa.RecordBatch) -> TokenizedDocuments:
+    documents = table["tokens"]
+    sentences = documents.values
+    return TokenizedDocuments(*map(np.asarray, (sentences.values, sentences.offsets, documents.offsets)))

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+
+from coherence.encoding import tokenize
+from coherence.evaluation import shuffle_documents
+from coherence.model import build
+from coherence.settings import NetworkSettings
+from corpora import InputError
+from jobs import inputs
+from jobs.datasets import Splits
+from jobs.ordering.tokens import TokenCache
+from jobs.storage import Location
+from tests.tiny_encoders import learnable_documents, tiny_encoder
+
+DOCUMENTS = tuple(learnable_documents(25, seed=0))
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    """A split of several chunks, and a way to open its cache under a model of some family."""
+    monkeypatch.setattr(inputs, "_CHUNK", 10)
+    storage = Location(str(tmp_path))
+
+    def open_cache(family, revision="1"):
+        tiny_encoder(tmp_path / family / revision, family)
+        model = build(str(tmp_path / family / revision), NetworkSettings(), seed=0)
+        return model, TokenCache(storage, model, revision)
+
+    return inputs.share_splits(Splits({"train": DOCUMENTS}, {"train": "abc"}, ()), storage)["train"], open_cache
+
+
+def assert_same(found, expected):
+    for name, array in vars(expected).items():
+        np.testing.assert_array_equal(getattr(found, name), array, strict=True)
+
+
+def test_each_tokenizer_gets_its_own_tokens(stored):
+    split, open_cache = stored
+    for family in ("bert", "roberta"):
+        model, cache = open_cache(family)
+        assert_same(cache.for_training(split), tokenize(model.tokenizer, [one.sentences for one in DOCUMENTS]))
+        found, expected = cache.for_evaluation(split), shuffle_documents(model, DOCUMENTS)
+        assert (found.ids, found.shuffles) == (expected.ids, expected.shuffles)
+        assert_same(found.shown, expected.shown)
+
+
+def test_another_encoder_with_the_same_tokenizer_needs_no_text(stored):
+    split, open_cache = stored
+    expected = open_cache("bert")[1].for_training(split)
+    split.file.remove()
+    found = open_cache("bert", "2")[1].for_training(split)
+    assert_same(found, expected)
+    assert not found.tokens.flags.owndata
+
+
+def test_a_damaged_file_is_named(stored, tmp_path):
+    split, open_cache = stored
+    _, cache = open_cache("bert")
+    cache.for_training(split)
+    (file,) = tmp_path.glob("inputs/tokens/*")
+    file.write_bytes(file.read_bytes()[:200])
+    with pytest.raises(InputError, match=f"{file.name} is damaged"):
+        cache.for_training(split)
