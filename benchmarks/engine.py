@@ -1,39 +1,17 @@
 """The engine's own cost: `sentlab run` on trials that take one optimiser step of a tiny encoder.
 
-What remains of such a trial is what every trial pays: a fresh worker process, its imports, the storage and MLflow.
+What remains of such a trial is what every trial pays: its place in Tune, loading and saving, the storage and MLflow.
 Run it on an idle machine: python -m benchmarks.engine [COUNT ...]
 """
 
 import argparse
 import json
-import subprocess
-import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
+from benchmarks.timing import timed_run
 from tests.jobs.lab import write_lines
 from tests.tiny_encoders import learnable_documents, tiny_encoder
-
-
-def timed_run(spec: Path) -> tuple[float, float]:
-    """Seconds from start to exit, and the driver's peak resident memory in MB."""
-    log = spec.with_suffix(".log")
-    with log.open("w") as output:
-        started = time.perf_counter()
-        driver = psutil.Popen([sys.executable, "-m", "jobs", "run", str(spec)], stdout=output, stderr=subprocess.STDOUT)
-        peak = 0
-        while driver.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                peak = max(peak, driver.memory_info().rss)
-            time.sleep(0.05)
-        seconds = time.perf_counter() - started
-    if driver.returncode:
-        sys.exit(log.read_text())
-    return seconds, peak / 1e6
 
 
 def write_spec(folder: Path, trials: int) -> Path:
@@ -61,9 +39,9 @@ def main() -> None:
     for trials in counts:
         with tempfile.TemporaryDirectory() as folder:
             spec = write_spec(Path(folder), trials)
-            seconds, memory = timed_run(spec)
-            again, _ = timed_run(spec)
-        print(f"| {trials} | {seconds:.0f} | {seconds / trials:.1f} | {memory:.0f} | {again:.1f} |", flush=True)
+            first, again = timed_run(spec), timed_run(spec)
+        figures = f"{first.seconds:.0f} | {first.seconds / trials:.1f} | {first.driver:.0f} | {again.seconds:.1f}"
+        print(f"| {trials} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ import torch
 import transformers
 
 from benchmarks.ordering_baselines import Stock, padded
+from benchmarks.timing import seconds
 from coherence.augment import EpochExamples, Example
 from coherence.decoding import decode
 from coherence.encoding import joint_length, tokenize, trim
@@ -34,12 +35,6 @@ PAPER = RECIPES["paper"]
 RATE, BATCH = PAPER.train.learning_rate, PAPER.train.batch_size
 THREADS = 2
 Step = Callable[[Sequence[Example]], object]
-
-
-def seconds(action: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    action()
-    return time.perf_counter() - started
 
 
 def nips(split: str) -> list[Sequence[str]]:

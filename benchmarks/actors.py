@@ -1,0 +1,46 @@
+"""Two one-CPU feature actors against one, once they have started, embedding PAR-MEX sentences of middling length.
+
+Run it on an idle machine: SENTLAB_DATA=… python -m benchmarks.actors
+"""
+
+import os
+import time
+from pathlib import Path
+
+from corpora import read_pairs
+from jobs.cluster.session import ray_session
+from jobs.features.stage import Pool
+from jobs.inputs import SharedModel
+from paraphrase.extractor import resolve_extractor
+from paraphrase.recipes import RECIPES
+from paraphrase.settings import TranslationSettings
+from paraphrase.steps import batch_size
+
+BATCHES = 12
+WARM_UP = 4  # batches, by which time both actors have loaded the model
+
+
+def main() -> None:
+    if "SENTLAB_DATA" not in os.environ:
+        print("Skipping the actors benchmark: set SENTLAB_DATA to the folder that holds parmex/.")
+        return
+    (step,) = resolve_extractor(["source_cosine"], RECIPES["fast"].pretrained, TranslationSettings()).steps
+    pairs = read_pairs(Path(os.environ["SENTLAB_DATA"], "parmex", "new_parmex_train.csv")).items
+    texts = sorted({text for pair in pairs for text in (pair.text1, pair.text2)}, key=lambda text: (len(text), text))
+    size = batch_size(step, "cpu")
+    inputs = [(text,) for text in texts[(len(texts) - BATCHES * size) // 2 :][: BATCHES * size]]
+    spent = {1: 0.0, 2: 0.0}
+    with ray_session(cpus=2):
+        from jobs.features.pool import run_pool
+
+        for actors in (1, 2, 1, 2):
+            ends = [
+                time.perf_counter() for _ in run_pool(step, SharedModel(step.pretrained, None), inputs, Pool(actors))
+            ]
+            spent[actors] += ends[-1] - ends[WARM_UP - 1]
+    one, two = (2 * (BATCHES - WARM_UP) * size / total for total in spent.values())
+    print(f"Texts a second: {one:.1f} with one actor and {two:.1f} with two, which is {two / one:.2f} times as many")
+
+
+if __name__ == "__main__":
+    main()
