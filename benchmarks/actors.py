@@ -16,7 +16,7 @@ from paraphrase.recipes import RECIPES
 from paraphrase.settings import TranslationSettings
 from paraphrase.steps import batch_size
 
-BATCHES = 12
+BATCHES = 16
 WARM_UP = 4  # batches, by which time both actors have loaded the model
 
 

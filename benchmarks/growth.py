@@ -37,15 +37,17 @@ def documents(folder: Path, count: int) -> dict[str, Any]:
 
 
 def pairs(folder: Path, count: int) -> dict[str, Any]:
-    """With no text twice, embedded and cross-validated."""
+    """With no text twice, embedded, and cross-validated on the cosine and on a cascade's cheap features."""
     chance = random.Random(0)
     with (folder / "data").open("w") as file:
         file.write("text1,text2,label\n")
         file.writelines(f"{sentence(chance)},{sentence(chance)},{row % 2}\n" for row in range(count))
     return {
         "task": "paraphrase",
-        "models": ["es-cosine"],
-        "pretrained": {"source_encoder": "encoder"},
+        "models": ["es-cosine", "cascade"],
+        "cascade": {"mistakes": 0},  # the labels are arbitrary, so any band would hold most pairs
+        "translation": {"source_language": "en"},
+        "pretrained": dict.fromkeys(("source_encoder", "english_encoder", "cross_encoder"), "encoder"),
         "datasets": {"made-up": {"train": "data"}},
         "evaluate": {"curve_step": None, "grouped": False},
     }

@@ -48,7 +48,7 @@ def measure(folder: Path) -> None:
     source, translator, encoder, scorer = resolve_extractor(SCORES, spec.pretrained, spec.translation).steps
     every = [text for column in zip(*rows, strict=True) for text in column]
     scripts = {"every row": every, "duplicates removed": list(dict.fromkeys(every))}
-    sample = partial(translation_seconds, translator, batches=2, chance=random.Random(0))
+    sample = partial(translation_seconds, translator, batches=3, chance=random.Random(0))
 
     before = {name: sample(texts) for name, texts in scripts.items()}
     ours = {"cascade": run(folder / "fp32")}

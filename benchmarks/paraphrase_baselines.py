@@ -20,7 +20,7 @@ _SORTED_BATCHES = 4
 
 
 def translation_seconds(step: Step, texts: Sequence[str], batches: int, chance: random.Random) -> float:
-    """In random batches of the file's order. Outputs may be twice as long as their batch, as ours may."""
+    """In random batches of the file's order. Outputs are capped at twice the batch's longest prompt."""
     assert step.translation
     tokenizer = AutoTokenizer.from_pretrained(step.pretrained.name)
     model = AutoModelForSeq2SeqLM.from_pretrained(step.pretrained.name)

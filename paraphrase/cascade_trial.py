@@ -65,8 +65,11 @@ class CascadeTrial:
 
         folds, count = stages.folds, len(stages.folds.stratified)
         notes = [*stages.features.notes, *features.notes, *folds.notes]
-        if not cascade.second:
-            notes.append(f"The band held under {_FEWEST} training pairs of a class, so the first stage decides all.")
+        if empty := sum(not fitted.band for fitted in stages.cascades):
+            notes.append(
+                f"In {empty} of {len(stages.fits)} fits the first stage decides all, as its band had too few pairs to "
+                f"learn from ({_FEWEST} of each class)."
+            )
         edge = 1 / (1 + math.exp(-cascade.band))
         evaluation = Evaluation(
             cv=judge_folds(pairs, labels, folds.stratified, answers[:count]),

@@ -5,7 +5,7 @@ from typing import Any
 
 _ENCODERS = ("bert", "roberta", "xlm-roberta", "distilbert")
 _ACTIVATIONS = ("relu", "gelu", "gelu_new", "swish", "silu")
-# Generation settings that we pass on, that we override under either engine, or that change no output.
+# Generation settings that we pass on, that we override under either engine, or that change no greedy output.
 _UNDERSTOOD = {
     *("num_beams", "length_penalty"),
     *("do_sample", "max_length", "max_new_tokens", "forced_eos_token_id"),

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -57,6 +57,16 @@ class Extractor:
         assert set(wanted) <= set(self.features)
         return Extractor(wanted, tuple(step for step in self.steps if step.role in _roles(wanted)))
 
+    def moved_to(self, device: str, on_note: Callable[[str], object]) -> "Extractor":
+        """For a saved model: on a GPU, transformers takes over from CTranslate2, as it would have in training there."""
+        steps = []
+        for step in self.steps:
+            if device != "cpu" and step.translation and step.translation.engine == "ctranslate2" and not step.int8:
+                on_note(f"On {device}, {step.pretrained.name} runs on transformers. In training it ran on CTranslate2.")
+                step = replace(step, translation=step.translation.model_copy(update={"engine": "transformers"}))
+            steps.append(step)
+        return Extractor(self.features, tuple(steps))
+
     @property
     def pretrained(self) -> dict[Role, Pretrained]:
         return {step.role: step.pretrained for step in self.steps}
@@ -67,13 +77,25 @@ class Extractor:
         return next((step.translation for step in self.steps if step.translation), None)
 
 
+@dataclass(frozen=True)
+class Compute:
+    """What decides the engines, besides the models themselves."""
+
+    device: str = "cpu"
+    int8: Collection[Role] = ()
+    exact: bool = False  # whether the translations must be those of transformers
+
+
+_ON_A_CPU = Compute()
+
+
 def resolve_extractor(
     features: Iterable[Feature],
     names: PretrainedNames,
     translation: TranslationSettings,
     find: Callable[[str], Pretrained] = resolve,
-    int8: Collection[Role] = (),
-    device: str = "cpu",
+    compute: Compute = _ON_A_CPU,
+    on_note: Callable[[str], object] = lambda note: None,
 ) -> Extractor:
     """Looks up the models that `features` need, and no others. Reads their configuration but no weights."""
     wanted = tuple(dict.fromkeys(features))
@@ -85,14 +107,18 @@ def resolve_extractor(
             pretrained = find(getattr(names, role))
         except InputError as error:
             raise InputError(f"pretrained.{role}: {error}") from error
-        settings = None
-        if role in int8 and device != "cpu":
+        settings, int8 = None, role in compute.int8
+        if int8 and compute.device != "cpu":
             raise InputError("int8 runs on a CPU only. Take it out, or set resources.gpu=0.")
         if role == "translator":
-            settings = _with_engine(pretrained, _with_prefix(pretrained, translation), role in int8, device)
-        elif role in int8 and (obstacle := encoder_obstacle(_read_json(pretrained, "config.json"))):
+            settings = _with_prefix(pretrained, translation)
+            obstacle = _engine_obstacle(pretrained, translation, compute)
+            if obstacle and translation.engine == "auto":
+                on_note(f"{pretrained.name} runs on transformers and not on the faster CTranslate2: {obstacle}.")
+            settings = settings.model_copy(update={"engine": "transformers" if obstacle else "ctranslate2"})
+        elif int8 and (obstacle := encoder_obstacle(_read_json(pretrained, "config.json"))):
             raise InputError(f"The {role} {pretrained.name} can't run in int8: {obstacle}.")
-        steps.append(Step(role, pretrained, settings, role in int8))
+        steps.append(Step(role, pretrained, settings, int8))
     return Extractor(wanted, tuple(steps))
 
 
@@ -103,19 +129,23 @@ def _roles(features: Iterable[Feature]) -> list[Role]:
     return [role for role in _ORDER if role in roles]
 
 
-def _with_engine(translator: Pretrained, settings: TranslationSettings, int8: bool, device: str) -> TranslationSettings:
-    if settings.engine == "transformers" and int8:
-        raise InputError("A translator in int8 needs CTranslate2, and translation.engine is transformers.")
-    # CTranslate2's wheels are built for one CUDA version, which need not be torch's.
-    if settings.engine == "transformers" or (settings.engine == "auto" and device != "cpu"):
-        return settings.model_copy(update={"engine": "transformers"})
+def _engine_obstacle(translator: Pretrained, settings: TranslationSettings, compute: Compute) -> str | None:
+    """Why transformers is to translate, or None for CTranslate2. Raises if that was asked for and can't be had."""
+    asked = "int8" if "translator" in compute.int8 else "translation.engine" * (settings.engine == "ctranslate2")
     file = "generation_config.json"
     generation = _read_json(translator, file) if _has_file(translator, file) else None
     obstacle = translator_obstacle(_read_json(translator, "config.json"), generation)
-    if obstacle and (int8 or settings.engine == "ctranslate2"):
-        asked = "int8" if int8 else "translation.engine"
+    if settings.engine == "transformers":
+        obstacle = "translation.engine is transformers"
+    if asked and obstacle:
         raise InputError(f"{asked} asks for CTranslate2, which can't run {translator.name}: {obstacle}.")
-    return settings.model_copy(update={"engine": "transformers" if obstacle else "ctranslate2"})
+    if asked or obstacle:
+        return obstacle
+    if compute.device != "cpu":
+        return "CTranslate2 is built for one CUDA version, which need not be torch's"
+    if compute.exact and (settings.beams or (generation or {}).get("num_beams") or 1) > 1:
+        return "recipe paper keeps its beam search, and CTranslate2's can end on another translation"
+    return None
 
 
 def _has_file(model: Pretrained, file: str) -> bool:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from corpora.errors import InputError
@@ -15,7 +16,7 @@ class Identifier:
     """What `paraphrase.load` returns."""
 
     def __init__(self, model: SavedModel, device: str) -> None:
-        self._model = model
+        self._model = replace(model, extractor=model.extractor.moved_to(device, warnings.warn))
         self._source = InProcess(device)
 
     @property

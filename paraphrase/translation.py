@@ -20,7 +20,7 @@ _T5_POSITIONS = 512  # T5 has no position table, but was trained on no more
 
 class Translator:
     def __init__(self, pretrained: Pretrained, settings: TranslationSettings, device: str, int8: bool) -> None:
-        assert settings.prefix is not None and settings.engine != "auto", "resolve_extractor decides both"
+        assert settings.prefix is not None, "resolve_extractor decides the prefix"
         self._settings = settings
         self._prefix = settings.prefix
         with warnings.catch_warnings():

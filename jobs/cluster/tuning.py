@@ -3,6 +3,7 @@
 Tune only schedules. Results and checkpoints are ours, under each trial's id, so that a fresh Tuner resumes them.
 """
 
+import gc
 import logging
 import os
 import tempfile
@@ -70,6 +71,7 @@ def _trainable(
         tune.report({"events": [event]})
 
     collect_garbage_less_often()
+    gc.collect()  # whatever an earlier trial in this process left in cycles
     send(Progress(0.0))
     attempt_trial(works[config["trial"]], Attempt(TrialFiles(storage, config["trial"]), allocation, send), code)
 

@@ -1,6 +1,6 @@
 """A split's tokens, made once for each tokenizer and kept in STORAGE/inputs/tokens/ as an Arrow file.
 
-Trials map that file into memory, so those on one machine share its pages and none holds the texts.
+Trials map that file into memory, so none holds the texts. From a folder, those on one machine share its pages.
 """
 
 import hashlib

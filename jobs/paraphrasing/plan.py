@@ -19,7 +19,7 @@ from jobs.paraphrasing.work import ParaphraseWork
 from jobs.paths import find_model
 from jobs.storage import Location
 from jobs.trials import Trial, trial_id
-from paraphrase.extractor import Feature, resolve_extractor
+from paraphrase.extractor import Compute, Feature, resolve_extractor
 from paraphrase.labels import check_labels
 from paraphrase.systems import CHEAP, COSTLY, SYSTEMS, System, band_mistakes, features_of, identity
 
@@ -39,8 +39,10 @@ class ParaphrasePlan:
         features = features_of(SYSTEMS[name] for name in spec.models)
         find = partial(find_model, spec_folder=spec_folder)
         self._pool = feature_pool(capacity, spec.resources)
+        compute = Compute(self._pool.device, spec.int8, exact=spec.recipe == "paper")
+        self._notes: list[str] = []
         self._extractor = resolve_extractor(
-            features, spec.pretrained, spec.translation, find, spec.int8, self._pool.device
+            features, spec.pretrained, spec.translation, find, compute, self._notes.append
         )
         # The GPUs are for the features. The classifiers are small, and gain nothing from a second core.
         request = spec.resources.model_copy(update={"cpu": spec.resources.cpu or 1, "gpu": 0})
@@ -72,6 +74,8 @@ class ParaphrasePlan:
             share_splits(splits, storage)
 
     def prepare(self, trials: Sequence[Trial], storage: Location, display: Display) -> dict[str, Work]:
+        for note in self._notes:
+            display.note(note)
         works: dict[str, Work] = {}
         for name in dict.fromkeys(trial.dataset for trial in trials):
             splits = share_splits(self._splits[name], storage)

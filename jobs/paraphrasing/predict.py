@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache, partial
 
 from corpora import InputError, Pair
@@ -28,6 +29,7 @@ def predict(model: Location, pairs: Sequence[Pair], storage: Location, device: s
     with model.reading() as folder:
         saved = read_model(folder)
     with Display() as display, ExitStack() as session:
+        saved = replace(saved, extractor=saved.extractor.moved_to(device, display.note))
         source: FeatureSource = partial(extract, source=InProcess(device, display.count))
         if len(pairs) >= LARGE:
             display.note(f"{len(pairs)} pairs go through Ray Data, and their features are cached in {storage}")

@@ -9,7 +9,7 @@ import transformers
 
 from corpora.errors import InputError
 from paraphrase import converted
-from paraphrase.extractor import resolve_extractor
+from paraphrase.extractor import Compute, Extractor, resolve_extractor
 from paraphrase.settings import TranslationSettings
 from paraphrase.steps import load_model
 from tests.tiny_paraphrase import build_opus_like, build_t5, make_pairs
@@ -19,10 +19,12 @@ TEXTS = [(second,) for _, second in PAIRS]
 plain_t5 = partial(build_t5, behaviour="plain")
 
 
-def translator(folder, names, int8=(), device="cpu", **settings):
+def translator(folder, names, int8=(), device="cpu", exact=False, on_note=print, **settings):
     names = names.model_copy(update={"translator": str(folder)})
     settings = TranslationSettings(**settings)
-    return resolve_extractor(["english_cosine"], names, settings, int8=int8, device=device).steps[0]
+    return resolve_extractor(
+        ["english_cosine"], names, settings, compute=Compute(device, int8, exact), on_note=on_note
+    ).steps[0]
 
 
 @pytest.mark.parametrize("build", [build_opus_like, plain_t5])
@@ -69,6 +71,20 @@ def test_transformers_takes_what_ctranslate2_cannot_unless_that_was_asked_for(tm
         translator(tmp_path / "plain", names, int8=["translator"], device="cuda")
 
 
+def test_an_exact_recipe_leaves_a_beam_search_to_transformers_and_says_so(tmp_path, names):
+    notes = []
+    exact = partial(translator, build_opus_like(tmp_path, beams=3), names, exact=True, on_note=notes.append)
+    assert [exact(beams=beams).translation.engine for beams in (None, 1)] == ["transformers", "ctranslate2"]
+    assert len(notes) == 1 and "beam search" in notes[0]
+
+
+def test_a_model_trained_on_a_cpu_translates_with_transformers_on_a_gpu_and_says_so(tmp_path, names):
+    trained, notes = Extractor((), (translator(plain_t5(tmp_path), names),)), []
+    assert trained.moved_to("cpu", notes.append) == trained and not notes
+    assert trained.moved_to("cuda", notes.append).steps == (translator(tmp_path, names, device="cuda"),)
+    assert "runs on transformers" in notes[0]
+
+
 @pytest.mark.parametrize(("role", "inputs"), [("source_encoder", TEXTS), ("cross_encoder", PAIRS)])
 def test_an_encoder_in_int8_differs_by_its_arithmetic_alone(extractor, monkeypatch, role, inputs):
     (step,) = (step for step in extractor.steps if step.role == role)
@@ -87,4 +103,4 @@ def test_an_encoder_that_ctranslate2_lacks_is_refused_in_int8(tmp_path, names):
     transformers.MPNetConfig().save_pretrained(tmp_path)
     names = names.model_copy(update={"source_encoder": str(tmp_path)})
     with pytest.raises(InputError, match="can't run in int8: its architecture, mpnet"):
-        resolve_extractor(["source_cosine"], names, TranslationSettings(), int8=["source_encoder"])
+        resolve_extractor(["source_cosine"], names, TranslationSettings(), compute=Compute(int8=["source_encoder"]))

@@ -31,12 +31,14 @@ def paraphrase_tables(study: Study) -> Iterator[Table]:
         for kind, section in (("stratified", "cv"), ("grouped", "cv_grouped"))
         for side in ("first", "either", "both")
     ]
+    band = [Column(key.replace("_", " "), "band", key, 3) for key in ("low", "high", "held_out", "scored")]
     table_1 = {system: dict(zip(_METRICS, figures, strict=True)) for system, figures in _TABLE_1.items()}
     layouts: list[tuple[str, str, list[Column], Mapping[str, Mapping[str, float]]]] = [
         ("table1-cross-validation", "Medians over stratified folds", metrics("cv"), table_1),
         ("grouped-folds", "Medians over folds grouped by first sentence", metrics("cv_grouped"), {}),
         ("overlap", "Share of held-out pairs that have a sentence in the training folds", overlaps, {}),
         ("weights", "Median weights", [Column(n, "weights", n, 2) for n in weights], {"ensemble-logreg": _WEIGHTS}),
+        ("band", "The cascade's band, and the shares of pairs in it", band, {}),
         ("paraphrase-dev", "Dev", metrics("dev"), {}),
         ("paraphrase-test", "Test", metrics("test"), {}),
     ]
