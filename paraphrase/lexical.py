@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy import sparse
-from sklearn.feature_extraction.text import HashingVectorizer
 
 from corpora.values import Pair
 
@@ -57,6 +56,8 @@ class Lexical:
 
 class _Terms:
     def __init__(self, texts: list[str], sides: np.ndarray, kind: str) -> None:
+        from sklearn.feature_extraction.text import HashingVectorizer  # slow, and other systems load without it
+
         hashing = HashingVectorizer(
             n_features=_BUCKETS, alternate_sign=False, norm=None, dtype=np.float32, **_KINDS[kind]
         )

@@ -12,7 +12,7 @@ from corpora.errors import InputError
 from corpora.values import Pair
 from paraphrase.extractor import ROLE_OF, resolve_extractor
 from paraphrase.features import InProcess, extract
-from paraphrase.settings import EvaluationSettings, PretrainedNames, TranslationSettings
+from paraphrase.settings import CascadeSettings, EvaluationSettings, PretrainedNames, TranslationSettings
 from paraphrase.steps import load_model
 from paraphrase.systems import SYSTEMS, identity
 from tests.tiny_paraphrase import WORDS, make_pairs
@@ -74,12 +74,14 @@ def test_a_systems_identity_holds_only_what_decides_its_result(names, extractor)
     other = resolve_extractor(ROLE_OF, names, TranslationSettings(beams=2))
     lenient = resolve_extractor(ROLE_OF, names, TranslationSettings(max_suspect_rate=0.5))
 
-    def of(system, extractor):
-        return identity(SYSTEMS[system], extractor, EvaluationSettings())
+    def of(system, extractor, **cascade):
+        return identity(SYSTEMS[system], extractor, EvaluationSettings(), CascadeSettings(**cascade))
 
     assert of("es-cosine", extractor) == of("es-cosine", other)
     assert of("en-cosine", lenient) == of("en-cosine", extractor) != of("en-cosine", other)
     assert names.translator not in str(of("en-cosine", extractor))
+    assert of("cascade", extractor, mistakes=0.5) != of("cascade", extractor)
+    assert of("cascade-all", extractor, mistakes=0.5) == of("cascade-all", extractor)
 
 
 def test_what_a_spec_needs_imports_nothing_heavy():
