@@ -61,7 +61,7 @@ def latex(table: Table) -> str:
         return " & ".join(map(_latex_cell, cells)) + r" \\"
 
     columns = range(len(table.header))
-    wrapped = [c for c in columns if any(len(str(row[c])) > _LONGEST_UNWRAPPED for row in table.rows)]
+    wrapped = [c for c in columns if any(_needs_wrapping(str(row[c])) for row in table.rows)]
     layout = "".join(
         rf"p{{{0.7 / max(len(wrapped), 2):.2f}\linewidth}}" if c in wrapped else "l" if table.is_text(c) else "r"
         for c in columns
@@ -87,6 +87,10 @@ def latex(table: Table) -> str:
     caption = _latex_cell(" ".join([f"{table.title}.", *table.notes]))
     lines += [r"\bottomrule", r"\end{tabular}", r"\end{adjustbox}", rf"\caption{{{caption}}}"]
     return "\n".join([*lines, rf"\label{{tab:{table.name}}}", r"\end{table*}", ""])
+
+
+def _needs_wrapping(text: str) -> bool:
+    return len(text) > _LONGEST_UNWRAPPED and " " in text  # a hash can't break, and would run out of its column
 
 
 def _latex_cell(cell: Cell) -> str:
