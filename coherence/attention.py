@@ -59,4 +59,19 @@ def _padded(counts: list[int]) -> tuple[np.ndarray, np.ndarray]:
 def _attend(*states_BLH: torch.Tensor, heads: int, dropout: float, mask: torch.Tensor | None = None) -> torch.Tensor:
     """Takes queries, keys and values. Returns a row for each query, (B × L, H)."""
     query, key, value = (state.unflatten(2, (heads, -1)).transpose(1, 2) for state in states_BLH)
-    return scaled_dot_product_attention(query, key, value, mask, dropout).transpose(1, 2).flatten(2).flatten(0, 1)
+    if dropout and mask is None and query.is_cpu:
+        weight = ((query * query.shape[3] ** -0.5) @ key.mT).softmax(3)
+        context = (weight * _kept(weight.shape, dropout)) @ value / (1 - dropout)
+    else:
+        context = scaled_dot_product_attention(query, key, value, mask, dropout)
+    return context.transpose(1, 2).flatten(2).flatten(0, 1)
+
+
+def _kept(shape: torch.Size, dropout: float) -> torch.Tensor:
+    """Ones, and zeros with probability `dropout`. On a CPU, torch draws these several times more slowly.
+
+    The seed comes from torch's generator, whose state is thus all that a checkpoint needs.
+    """
+    source = np.random.SFC64(int(torch.randint(2**62, ())))
+    draws = source.random_raw((shape.numel() + 1) // 2).view(np.uint32)[: shape.numel()]
+    return torch.from_numpy((draws >= round(dropout * 2**32)).astype(np.float32)).view(shape)

@@ -128,6 +128,16 @@ def test_attention_dropout_acts_in_training_only(new_model, family):
     assert not torch.equal(model(batch), model(batch))
 
 
+def test_attention_dropout_zeroes_its_share_of_the_weights_and_scales_up_the_rest():
+    torch.manual_seed(0)
+    query, key, identity = torch.randn(201, 201), torch.randn(201, 201), torch.eye(201)
+    attend = attention.one_by_one([201], [201], torch.device("cpu"))
+    whole, first, second = (attend(query, key, identity, 1, dropout) for dropout in (0.0, 0.1, 0.1))
+    torch.testing.assert_close(first, whole * (first != 0) / 0.9)
+    assert (first == 0).float().mean() == pytest.approx(0.1, abs=0.005)
+    assert ((first == 0) & (second == 0)).float().mean() == pytest.approx(0.01, abs=0.002)
+
+
 @each_family
 @each_readout
 def test_scores_stay_fp32_under_autocast(new_model, family, readout):
