@@ -2,7 +2,7 @@
 
 Ours are whole `sentlab run` commands, with Ray's start, the conversion, the trials and the report. The run over all
 features goes on from the cascade's cache and is charged for both. The scripts' translation is sampled before and after.
-It takes over an hour on an idle machine: SENTLAB_DATA=… python -m benchmarks.paraphrase [--keep FOLDER]
+It takes about 40 minutes on an idle machine: SENTLAB_DATA=… python -m benchmarks.paraphrase [--keep FOLDER]
 """
 
 import argparse
