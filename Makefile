@@ -30,6 +30,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.engine
 	$(BIN)/python -m benchmarks.comparisons
 	$(BIN)/python -m benchmarks.ordering
+	$(BIN)/python -m benchmarks.pair_head
 	$(BIN)/python -m benchmarks.growth
 	$(BIN)/python -m benchmarks.actors
 	$(BIN)/python -m benchmarks.paraphrase

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
-from coherence.encoding import TokenizedDocuments, Tokens, joint_length, trim
+from coherence import ranking
+from coherence.encoding import Batch, TokenizedDocuments, Tokens, joint_length, trim
+from coherence.pair_head import PairScores
 from corpora.errors import SentlabError
 
 if TYPE_CHECKING:
@@ -23,18 +27,16 @@ _GPU_TOKENS = 16384
 
 @dataclass(frozen=True)
 class Decoded:
-    order: tuple[int, ...]  # indices into the sentences as shown, in predicted order
+    orders: list[ranking.RankedOrder]  # the best first, each as indices into the sentences as shown
     scores: tuple[float, ...]  # of the sentences as shown
     trimmed: bool
 
 
-def sort_by_score(scores: Sequence[float]) -> tuple[int, ...]:
-    """Highest first. Ties stay in the order shown."""
-    return tuple(sorted(range(len(scores)), key=lambda place: -scores[place]))
+_Scored = tuple[list[float], PairScores | None]  # of one window
 
 
-def decode(model: OrderingModel, shown: TokenizedDocuments) -> list[Decoded]:
-    """Order every document: in fp32, without dropout, and on the model's device."""
+def decode(model: OrderingModel, shown: TokenizedDocuments, count: int = 1) -> list[Decoded]:
+    """Every document's `count` best orders: scored in fp32, without dropout, and on the model's device."""
     owners: list[int] = []
     windows: list[list[Tokens]] = []
     for document in range(len(shown)):
@@ -43,11 +45,16 @@ def decode(model: OrderingModel, shown: TokenizedDocuments) -> list[Decoded]:
             windows.append(window)
 
     scores: list[list[float]] = [[] for _ in range(len(shown))]
-    for document, window_scores in zip(owners, _score(model, windows), strict=True):
+    paired: dict[int, PairScores] = {}
+    parts = Counter(owners)
+    for document, (window_scores, pairs) in zip(owners, _score(model, windows), strict=True):
         scores[document] += window_scores
+        if pairs is not None and parts[document] == 1:  # sentences in different parts have no pair scores
+            paired[document] = pairs
+    ranked = dict(zip(paired, ranking.by_pairs(list(paired.values()), count), strict=True))
     return [
-        Decoded(sort_by_score(values), tuple(values), trimmed=bool(length > model.capacity))
-        for values, length in zip(scores, shown.joint_lengths(), strict=True)
+        Decoded(ranked.get(document) or ranking.by_scalars(values, count), tuple(values), bool(length > model.capacity))
+        for document, (values, length) in enumerate(zip(scores, shown.joint_lengths(), strict=True))
     ]
 
 
@@ -62,7 +69,7 @@ def _windows(sentences: list[Tokens], capacity: int) -> list[list[Tokens]]:
     return [trim(sentences[start:end], capacity) for start, end in pairwise(bounds)]
 
 
-def _score(model: OrderingModel, windows: list[list[Tokens]]) -> list[list[float]]:
+def _score(model: OrderingModel, windows: list[list[Tokens]]) -> list[_Scored]:
     budget = _CPU_TOKENS if model.device.type == "cpu" else _GPU_TOKENS
     was_training = model.training
     model.eval()
@@ -81,16 +88,29 @@ def _score(model: OrderingModel, windows: list[list[Tokens]]) -> list[list[float
 
 
 @torch.no_grad()
-def _score_within(model: OrderingModel, windows: list[list[Tokens]], budget: int) -> list[list[float]]:
-    scores: list[list[float]] = [[] for _ in windows]
+def _score_within(model: OrderingModel, windows: list[list[Tokens]], budget: int) -> list[_Scored]:
+    scored: dict[int, _Scored] = {}
     for members in _length_sorted_batches([joint_length(window) for window in windows], budget):
         batch = model.collate([windows[member] for member in members])
-        score_S = model(batch).cpu()
-        if not score_S.isfinite().all():
-            raise SentlabError("The model gave a non-finite score: its weights diverged. Lower train.learning_rate.")
-        for member, score_N in zip(members, score_S.split(batch.sentence_counts), strict=True):
-            scores[member] = score_N.tolist()
-    return scores
+        scored |= zip(members, _score_batch(model, batch), strict=True)
+    return [scored[member] for member in range(len(windows))]
+
+
+def _score_batch(model: OrderingModel, batch: Batch) -> list[_Scored]:
+    counts = batch.sentence_counts
+    if model.pair_head is None:
+        return [(score_N.tolist(), None) for score_N in _finite(model(batch)).split(counts)]
+    index_BN = pad_sequence(list(torch.arange(sum(counts)).split(counts)), batch_first=True)
+    score_BN, pairs = model.with_pairs(batch, index_BN.to(model.device))
+    score_BN, pairs = _finite(score_BN), PairScores(*map(_finite, pairs))
+    return [(score_BN[row, :count].tolist(), pairs.only(row, count)) for row, count in enumerate(counts)]
+
+
+def _finite(scores: torch.Tensor) -> torch.Tensor:
+    """On the CPU."""
+    if not scores.isfinite().all():
+        raise SentlabError("The model gave a non-finite score: its weights diverged. Lower train.learning_rate.")
+    return scores.cpu()
 
 
 def _length_sorted_batches(lengths: list[int], budget: int) -> Iterator[list[int]]:

@@ -20,6 +20,7 @@ class Prediction:
     shown: tuple[int, ...]  # gold indices, in the order that the model saw
     order: tuple[int, ...]  # gold indices, in predicted order: 0, 1, 2, … is right
     scores: tuple[float, ...]  # by gold index
+    confidence: float  # the probability that the model gives its order
     trimmed: bool
     acc: float | None  # 0 to 100
     tau: float | None
@@ -72,13 +73,15 @@ def evaluate_shuffled(model: OrderingModel, documents: ShuffledDocuments, settin
 
 
 def _judge(identifier: str, shown: tuple[int, ...], decoded: Decoded) -> Prediction:
-    order = tuple(shown[place] for place in decoded.order)
+    best = decoded.orders[0]
+    order = tuple(shown[place] for place in best.order)
     judged = len(order) >= 2
     return Prediction(
         id=identifier,
         shown=shown,
         order=order,
         scores=tuple(score for _, score in sorted(zip(shown, decoded.scores, strict=True))),
+        confidence=best.confidence,
         trimmed=decoded.trimmed,
         acc=metrics.accuracy(order) if judged else None,
         tau=metrics.kendall_tau(order) if judged else None,

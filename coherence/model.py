@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
@@ -15,7 +16,9 @@ from torch import nn
 from coherence import _layouts, forward
 from coherence.decoding import decode
 from coherence.encoding import Batch, Tokens, collate, tokenize
+from coherence.pair_head import PairHead, PairScores
 from coherence.pretrained import read_encoder, write_encoder
+from coherence.ranking import RankedOrder
 from coherence.settings import ENCODERS, METHOD_VERSION, NetworkSettings
 from coherence.shuffle import evaluation_shuffle
 from corpora.errors import InputError
@@ -25,10 +28,11 @@ _SETTINGS_FILE = "ordering.json"
 _HEAD_FILE = "head.safetensors"
 
 WordLookup = Callable[[torch.Tensor], torch.Tensor]  # token ids (T,) → embeddings (T, E)
+_MOST_ORDERS = 100
 
 
 class OrderingModel(nn.Module):
-    """Puts sentences in order. Of its methods, only `order` is public."""
+    """Puts sentences in order. Of its methods, only `order` and `best_orders` are public."""
 
     def __init__(self, encoder: Any, tokenizer: Any, network: NetworkSettings) -> None:
         super().__init__()
@@ -47,19 +51,26 @@ class OrderingModel(nn.Module):
             # Zeros, so that the pretrained encoder starts undisturbed.
             self.segments = nn.Embedding(2, encoder.get_input_embeddings().weight.shape[1])
             nn.init.zeros_(self.segments.weight)
+        self.pair_head = PairHead(encoder.config.hidden_size, network.hidden_size) if network.head == "pairs" else None
 
     def order(self, sentences: Sequence[str]) -> list[int]:
         """Indices into `sentences`, in predicted order: `[sentences[i] for i in model.order(sentences)]` is the text.
 
         That text is the same in whatever order the sentences are given. No sentence is left out, however many.
         """
+        return self.best_orders(sentences)[0].order
+
+    def best_orders(self, sentences: Sequence[str], count: int = 1) -> list[RankedOrder]:
+        """The `count` likeliest orders, or all if they are fewer, each with its probability under the model."""
         if isinstance(sentences, str) or not all(isinstance(sentence, str) for sentence in sentences):
-            raise InputError("order() takes a list of strings, one for each sentence.")
+            raise InputError("Give a list of strings, one for each sentence.")
+        if not isinstance(count, int | np.integer) or not 1 <= count <= _MOST_ORDERS:
+            raise InputError(f"count must be a whole number from 1 to {_MOST_ORDERS}, not {count!r}.")
         if len(sentences) < 2:
-            return list(range(len(sentences)))
+            return [RankedOrder(list(range(len(sentences))), 1.0)]
         shown = evaluation_shuffle(sentences)
-        (decoded,) = decode(self, tokenize(self.tokenizer, [[sentences[index] for index in shown]]))
-        return [shown[place] for place in decoded.order]
+        (decoded,) = decode(self, tokenize(self.tokenizer, [[sentences[index] for index in shown]]), int(count))
+        return [RankedOrder([shown[place] for place in order], confidence) for order, confidence in decoded.orders]
 
     @property
     def device(self) -> torch.device:
@@ -86,6 +97,18 @@ class OrderingModel(nn.Module):
         sentence_SH = self.read_sentences(batch, words)
         with torch.autocast(self.device.type, enabled=False):
             return self.perceptron(sentence_SH).squeeze(1)
+
+    def with_pairs(
+        self, batch: Batch, index_BN: torch.Tensor, words: WordLookup | None = None
+    ) -> tuple[torch.Tensor, PairScores]:
+        """Both heads' fp32 scores for the sentences at these indices into S. The first has shape (B, N)."""
+        assert self.pair_head is not None
+        sentence_BNH = (
+            self.read_sentences(batch, words).index_select(0, index_BN.flatten()).unflatten(0, index_BN.shape)
+        )
+        with torch.autocast(self.device.type, enabled=False):
+            score_BN = self.perceptron(sentence_BNH).squeeze(2)
+            return score_BN, self.pair_head(sentence_BNH, score_BN)
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write all that `coherence.load` needs. The encoder and tokenizer are in the format of `transformers`."""

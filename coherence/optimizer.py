@@ -1,5 +1,6 @@
 """One training step: the loss of a batch, its gradient and Adam's update, without waiting for the device."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,11 +13,14 @@ from coherence.checkpoint import copy_to_cpu
 from coherence.encoding import Tokens
 from coherence.listmle import listmle
 from coherence.model import OrderingModel
+from coherence.order_loss import order_loss
 from coherence.seen_rows import SeenRows
 from coherence.settings import TrainSettings
 from corpora.errors import SentlabError
 
 _DTYPES = {"fp32": None, "fp16": torch.float16, "bf16": torch.bfloat16}
+_HEAD = ("perceptron.", "pair_head.")
+_LISTMLE_WEIGHT = 0.3  # beside the pair head's loss
 
 
 class Optimizer:
@@ -37,11 +41,11 @@ class Optimizer:
             self._weights = {name: weight for name, weight in self._weights.items() if weight is not table.weight}
             self._weights["seen_rows"] = self._seen_rows.weight_RE
 
-        weights = self._weights.values()
-        groups = [
-            {"params": [weight for weight in weights if weight.ndim > 1], "weight_decay": settings.weight_decay},
-            {"params": [weight for weight in weights if weight.ndim <= 1], "weight_decay": 0.0},
-        ]
+        alike = defaultdict(list)
+        for name, weight in self._weights.items():
+            rate = settings.head_rate if name.startswith(_HEAD) else 1.0
+            alike[rate, settings.weight_decay if weight.ndim > 1 else 0.0].append(weight)
+        groups = [{"params": own, "rate": rate, "weight_decay": decay} for (rate, decay), own in alike.items()]
         self._adam = torch.optim.AdamW(groups, lr=settings.learning_rate, fused=True)  # without decay, plain Adam
         self._scaler = torch.amp.GradScaler(model.device.type, enabled=precision == "fp16")
         self._adam.zero_grad()
@@ -53,7 +57,7 @@ class Optimizer:
             self._scaler.unscale_(self._adam)
             nn.utils.clip_grad_norm_(self._weights.values(), self._clip)
         for group in self._adam.param_groups:
-            group["lr"] = learning_rate
+            group["lr"] = learning_rate * group["rate"]
         try:
             self._scaler.step(self._adam)
         except torch.OutOfMemoryError as error:
@@ -86,8 +90,13 @@ class Optimizer:
         batch = self._model.collate([example.sentences for example in examples])
         gold_BN = _gold_order(examples).to(device, non_blocking=True)
         with torch.autocast(device.type, dtype=self._half, enabled=self._half is not None):
-            score_S = self._model(batch, self._seen_rows)
-        loss = listmle(score_S[gold_BN.clamp(min=0)], gold_BN >= 0).sum()
+            if self._model.pair_head is None:
+                score_BN, pairs = self._model(batch, self._seen_rows)[gold_BN.clamp(min=0)], None
+            else:
+                score_BN, pairs = self._model.with_pairs(batch, gold_BN.clamp(min=0), self._seen_rows)
+        loss = listmle(score_BN, gold_BN >= 0).sum()
+        if pairs is not None:  # as a weighted mean, so that chance costs the same under either head
+            loss = (order_loss(pairs, batch.sentence_counts).sum() + _LISTMLE_WEIGHT * loss) / (1 + _LISTMLE_WEIGHT)
         self._scaler.scale(loss / batch_size).backward()
         return loss.detach()
 

@@ -22,6 +22,7 @@ ENCODERS = {
 }
 
 Readout = Literal["marker", "mean"]
+Head = Literal["scalar", "pairs"]
 Precision = Literal["auto", "fp32", "fp16", "bf16"]
 
 
@@ -55,9 +56,11 @@ class NetworkSettings:
     segment_embedding: bool = True  # add two learned segment rows to an encoder that lacks them
     max_tokens: int = 512  # a document's; the encoder's own limit holds where that is lower
     attention_dropout: float | None = 0.0  # None: the encoder's own
+    head: Head = "scalar"
 
     def __post_init__(self) -> None:
         _check_choice("readout", self.readout, get_args(Readout))
+        _check_choice("head", self.head, get_args(Head))
         _check_count("hidden_size", self.hidden_size, 1)
         _check_count("max_tokens", self.max_tokens, 5)  # two markers, a token after each, and the separator
         if self.attention_dropout is not None:
@@ -81,10 +84,12 @@ class TrainSettings:
     weight_decay: float = 0.0  # decoupled, on matrices only
     precision: Precision = "auto"
     max_steps: int | None = None  # optimiser steps, in place of `max_epochs`
+    head_rate: float = 1.0  # the head's learning rate, as a multiple of the encoder's
 
     def __post_init__(self) -> None:
         _check_count("max_epochs", self.max_epochs, 1)
         _check_number("learning_rate", self.learning_rate, 0, above=True)
+        _check_number("head_rate", self.head_rate, 0, above=True)
         _check_count("batch_size", self.batch_size, 1)
         _check_number("warmup", self.warmup, 0, 1)
         _check_number("schedule_power", self.schedule_power, 0)
@@ -143,7 +148,12 @@ RECIPES = {
     # Every value is spelled out, so that a change of the defaults can't move the published method.
     "paper": Settings(
         NetworkSettings(
-            readout="marker", hidden_size=768, segment_embedding=True, max_tokens=512, attention_dropout=None
+            readout="marker",
+            hidden_size=768,
+            segment_embedding=True,
+            max_tokens=512,
+            attention_dropout=None,
+            head="scalar",
         ),
         TrainSettings(
             max_epochs=100,
@@ -157,11 +167,13 @@ RECIPES = {
             weight_decay=0.0,
             precision="auto",
             max_steps=None,
+            head_rate=1.0,
         ),
         AugmentSettings(reshuffle=100.0, remove=25.0),
         EvaluateSettings(long_document=10),
     ),
     "fast": Settings(),
+    "best": Settings(NetworkSettings(head="pairs"), TrainSettings(head_rate=30.0)),
 }
 
 

@@ -29,6 +29,7 @@ __all__ = [
     "Outcome",
     "Paused",
     "TrainingState",
+    "advice_at_chance",
     "train",
     "train_on_tokens",
 ]
@@ -287,6 +288,12 @@ class _Run:
         self.saved_at = time.monotonic()
 
 
+def advice_at_chance(readout: str) -> str:
+    if readout == "marker":
+        return "The marker readout starts on a long plateau: train for more epochs, or set network.readout=mean."
+    return "Try more data or epochs, or another train.learning_rate; and check that documents are in order."
+
+
 def _notes(progress: Progress, batch_size: int, readout: str) -> tuple[str, ...]:
     notes = []
     if progress.micro_batch < batch_size:
@@ -295,11 +302,6 @@ def _notes(progress: Progress, batch_size: int, readout: str) -> tuple[str, ...]
             f"was accumulated from micro-batches of {progress.micro_batch}."
         )
     if stuck := sum(epoch.at_chance for epoch in progress.history):
-        if not progress.history[-1].at_chance:
-            advice = "It then fell: the model did learn."
-        elif readout == "marker":
-            advice = "The marker readout starts on a long plateau: train for more epochs, or set network.readout=mean."
-        else:
-            advice = "Try more data or epochs, or another train.learning_rate; and check that documents are in order."
+        advice = advice_at_chance(readout) if progress.history[-1].at_chance else "It then fell: the model did learn."
         notes.append(f"The training loss stayed at chance in {stuck} of {len(progress.history)} epochs. {advice}")
     return tuple(notes)

@@ -1,7 +1,7 @@
 """The spec of `task: ordering`."""
 
 from dataclasses import asdict
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -13,6 +13,7 @@ from jobs.spec.schema import Spec
 
 
 class OrderingSpec(Spec):
+    recipe: Literal["paper", "fast", "best"] = "fast"
     network: NetworkSettings
     train: TrainSettings
     augment: AugmentSettings

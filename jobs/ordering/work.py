@@ -64,10 +64,16 @@ class OrderingWork:
         }
 
     def _train(self, model: "OrderingModel", tokens: "TokenCache", attempt: Attempt) -> "Outcome":
-        from coherence.training import Checkpoints, DamagedCheckpoint, TrainingState, train_on_tokens
+        from coherence.training import Checkpoints, DamagedCheckpoint, TrainingState, advice_at_chance, train_on_tokens
 
         file = attempt.files.checkpoint
         corpus, dev = tokens.for_training(self.splits["train"]), tokens.for_evaluation(self.splits["dev"])
+
+        def on_epoch(epoch: "Epoch") -> None:
+            attempt.send(_curve_point(epoch))
+            if epoch.at_chance:
+                advice = advice_at_chance(self.settings.network.readout)
+                attempt.send(Note(f"the loss stayed at chance in epoch {epoch.epoch}. {advice}"))
 
         def train_from(state: TrainingState | None) -> "Outcome":
             with CheckpointWriter(file, lambda: attempt.send(Checkpointed())) as writer:
@@ -84,7 +90,7 @@ class OrderingWork:
                     seed=self.seed,
                     device=attempt.allocation.device,
                     on_progress=on_progress,
-                    on_epoch=lambda epoch: attempt.send(_curve_point(epoch)),
+                    on_epoch=on_epoch,
                     checkpoints=Checkpoints(self.checkpoint_seconds, writer.save, state, self.pause_at),
                 )
 

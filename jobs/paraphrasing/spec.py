@@ -1,6 +1,6 @@
 """The spec of `task: paraphrase`."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -12,6 +12,7 @@ from paraphrase.systems import SYSTEMS
 
 
 class ParaphraseSpec(Spec):
+    recipe: Literal["paper", "fast"] = "fast"
     pretrained: PretrainedNames
     translation: TranslationSettings = TranslationSettings()
     evaluate: EvaluationSettings = EvaluationSettings()

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import ValidationError
 
@@ -48,7 +48,8 @@ def load_spec(path: Path, overrides: Sequence[str] = ()) -> Spec:
         raise InputError(f"{path}: task {found}; it must be {' or '.join(_TASKS)}.{suggestion(str(task), _TASKS)}")
     kind = _TASKS[task]
     # An unknown recipe is reported by the validation below.
-    recipe = "paper" if values.get("recipe") == "paper" else "fast"
+    known = get_args(kind.model_fields["recipe"].annotation)
+    recipe = values["recipe"] if values.get("recipe") in known else "fast"
     values = _merged({"name": path.stem, "storage": default_storage(), **kind.recipe_values(recipe)}, values)
     try:
         # By way of JSON, strict validation takes a mapping for a dataclass, but never `true` for a number.

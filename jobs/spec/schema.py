@@ -68,7 +68,7 @@ class Spec(Section):
     task: str
     name: Annotated[str, AfterValidator(_folder_name)]
     storage: Text
-    recipe: Literal["paper", "fast"] = "fast"
+    recipe: str  # each task names its own
     models: Names
     datasets: Annotated[dict[Text, Dataset], Field(min_length=1)]
     seeds: Seeds = [0]

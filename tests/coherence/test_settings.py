@@ -26,6 +26,7 @@ def test_paper_holds_the_published_values():
         "segment_embedding": True,
         "max_tokens": 512,
         "attention_dropout": None,
+        "head": "scalar",
     }
     assert asdict(paper.train) == {
         "max_epochs": 100,
@@ -34,6 +35,7 @@ def test_paper_holds_the_published_values():
         "warmup": 0.2,
         "schedule_power": 1,
         "max_steps": None,
+        "head_rate": 1,
         "patience": 25,
         "min_gain": 1e-3,
         "clip": None,
@@ -48,6 +50,8 @@ def test_paper_holds_the_published_values():
     [
         (NetworkSettings, "readout", "max"),
         (NetworkSettings, "max_tokens", 4),
+        (NetworkSettings, "head", "pair"),
+        (TrainSettings, "head_rate", 0),
         (NetworkSettings, "attention_dropout", 1.0),
         (TrainSettings, "learning_rate", 0),
         (TrainSettings, "learning_rate", float("inf")),

@@ -2,6 +2,7 @@ import copy
 import math
 import random
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -33,9 +34,11 @@ def assert_same_weights(actual, expected):
     torch.testing.assert_close(actual, expected, atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("family", [*PACKED_FAMILIES, "mpnet"])
-def test_each_architecture_learns_and_reloads(new_model, family, tmp_path):
-    model, test = new_model(family), learnable_documents(30, 2)
+@pytest.mark.parametrize(
+    ("family", "head"), [*((family, "scalar") for family in (*PACKED_FAMILIES, "mpnet")), ("distilbert", "pairs")]
+)
+def test_each_architecture_learns_and_reloads(new_model, family, head, tmp_path):
+    model, test = new_model(family, head=head), learnable_documents(30, 2)
     outcome = fit(model, learnable_documents(100, 0))
     assert outcome.forward_path == ("stock" if family == "mpnet" else "packed")
     assert outcome.notes == () and outcome.dev == judge(model, DEV)
@@ -46,6 +49,22 @@ def test_each_architecture_learns_and_reloads(new_model, family, tmp_path):
     assert judge(loaded, test).metrics["tau"] > 0.7
     in_order = [loaded.order(document.sentences) == list(range(len(document.sentences))) for document in test]
     assert sum(in_order) >= 12  # chance gives 2 of the 30
+
+
+def test_head_rate_scales_the_steps_of_both_heads_and_not_the_encoders(new_model):
+    def moves(head_rate):
+        model = new_model(head="pairs")
+        start = copy.deepcopy(model.state_dict())
+        fit(model, max_steps=1, warmup=0, head_rate=head_rate)
+        return {name: (weight - start[name]).abs().max().item() for name, weight in model.state_dict().items()}
+
+    slow, quick = moves(1), moves(10)
+    for name, factor in (
+        ("perceptron.0.weight", 10),
+        ("pair_head.both.weight", 10),
+        ("encoder.embeddings.LayerNorm.bias", 1),
+    ):
+        assert quick[name] == pytest.approx(factor * slow[name], rel=1e-3) and slow[name] > 0
 
 
 def test_a_model_trained_on_randomly_ordered_documents_is_at_chance_and_says_so(new_model):
@@ -128,9 +147,10 @@ def test_a_non_finite_loss_fails_before_it_is_checkpointed(new_model):
     assert all(math.isfinite(state.progress.loss_sum) for state in states)
 
 
-@pytest.mark.parametrize(("family", "weight_decay"), [("roberta", 0), ("mpnet", 0.1)])
-def test_resuming_from_any_checkpoint_gives_identical_results(new_model, tmp_path, family, weight_decay):
-    settings = {"max_epochs": 3, "batch_size": 8, "remove": 20, "weight_decay": weight_decay}
+@pytest.mark.parametrize(("family", "head", "decay"), [("roberta", "scalar", 0), ("mpnet", "pairs", 0.1)])
+def test_resuming_from_any_checkpoint_gives_identical_results(new_model, tmp_path, family, head, decay):
+    settings = {"max_epochs": 3, "batch_size": 8, "remove": 20, "weight_decay": decay, "head_rate": 2}
+    new_model = partial(new_model, head=head)
     undisturbed, states = new_model(family), []
     expected = fit(undisturbed, **settings)
     fit(new_model(family), checkpoints=Checkpoints(0, states.append), **settings)

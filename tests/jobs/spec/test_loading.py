@@ -31,6 +31,12 @@ def test_a_partial_section_keeps_the_rest_of_its_recipe(load):
     assert (spec.augment.reshuffle, spec.augment.remove, spec.network.readout) == (100, 50, "marker")
 
 
+def test_each_task_has_its_own_recipes(load):
+    assert load("recipe=best").network.head == "pairs"
+    with pytest.raises(InputError, match="'paper' or 'fast'"):
+        load_spec(find_spec("parmex"), ["recipe=best"])
+
+
 def test_values_mean_what_their_author_meant(load):
     assert load("train.learning_rate=3e-5").train.learning_rate == 3e-5
     assert load("train.clip=null").train.clip is None

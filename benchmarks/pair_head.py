@@ -1,0 +1,59 @@
+"""What recipe `best` costs beside `fast`: a training step of all-MiniLM-L6-v2, by turns on each batch; and decoding.
+
+Run it on an idle machine: SENTLAB_DATA=… python -m benchmarks.pair_head
+"""
+
+import os
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import torch
+
+from benchmarks.timing import seconds
+from coherence.augment import EpochExamples
+from coherence.encoding import tokenize
+from coherence.model import build
+from coherence.optimizer import Optimizer
+from coherence.pair_head import PairScores
+from coherence.ranking import LONGEST_EXACT, by_pairs
+from coherence.settings import RECIPES
+from corpora import read_documents
+
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+STEPS = 30
+
+
+def step_ratio(file: Path) -> float:
+    recipes = [RECIPES["fast"], RECIPES["best"]]
+    models = [build(ENCODER, recipe.network, seed=0).train() for recipe in recipes]
+    documents = [document.sentences for document in read_documents(file).items if len(document.sentences) > 1]
+    corpus = tokenize(models[0].tokenizer, documents)
+    epoch = EpochExamples(corpus, recipes[0].augment, models[0].capacity, seed=0, epoch=1)
+    optimizers = [Optimizer(m, corpus.tokens, r.train, "fp32") for m, r in zip(models, recipes, strict=True)]
+    size, rate = recipes[0].train.batch_size, recipes[0].train.learning_rate
+    batches = [[epoch[step * size + index] for index in range(size)] for step in range(1 + STEPS)]
+    times = [[seconds(partial(optimizer.step, batch, rate)) for optimizer in optimizers] for batch in batches]
+    fast, best = map(sum, zip(*times[1:], strict=True))  # the first step builds Adam's state
+    return best / fast
+
+
+def decoding_seconds(length: int) -> float:
+    lead = torch.randn(1, length, length)
+    scores = PairScores(lead - lead.mT, torch.randn(1, length, length), *torch.randn(2, 1, length))
+    return median(seconds(partial(by_pairs, [scores], 1)) for _ in range(5))
+
+
+def main() -> None:
+    torch.set_num_threads(2)
+    for length in (LONGEST_EXACT, 40):
+        print(f"Decoding {length} sentences: {1000 * decoding_seconds(length):.0f} ms")
+    if "SENTLAB_DATA" not in os.environ:
+        print("Skipping the training steps: set SENTLAB_DATA to the folder that holds nips/ and rocstories/.")
+        return
+    for name in ("rocstories/valid.tsv", "nips/train.lower"):
+        print(f"A step of best on {name}: {step_ratio(Path(os.environ['SENTLAB_DATA'], name)):.2f} × fast")
+
+
+if __name__ == "__main__":
+    main()

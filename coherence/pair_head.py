@@ -1,0 +1,61 @@
+"""Scores for pairs of sentences, and the score of a whole order that they add up to. M is N + 1."""
+
+from typing import NamedTuple
+
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+# A sentence has many precedence scores, which mostly repeat one another, and only two neighbours.
+PRECEDENCE_WEIGHT = 0.25
+_PAIRS_AT_ONCE = 16384  # each takes some 15 kB
+
+
+class PairScores(NamedTuple):
+    """An order scores `before` for each of its pairs, `follows` for its neighbours, and one of each of the others."""
+
+    before_BNN: torch.Tensor  # [a, b]: a stands anywhere before b. It is minus [b, a]
+    follows_BNN: torch.Tensor  # [a, b]: b directly follows a
+    opens_BN: torch.Tensor
+    closes_BN: torch.Tensor
+
+    def of(self, order_BKN: torch.Tensor) -> torch.Tensor:
+        """The scores of K orders of each document, shape (B, K)."""
+        document = torch.arange(len(order_BKN), device=order_BKN.device)[:, None, None]
+        before = self.before_BNN[document[..., None], order_BKN[..., :, None], order_BKN[..., None, :]]
+        follows = self.follows_BNN[document, order_BKN[..., :-1], order_BKN[..., 1:]]
+        ends = self.opens_BN.gather(1, order_BKN[..., 0]) + self.closes_BN.gather(1, order_BKN[..., -1])
+        return before.triu(1).sum((2, 3)) + follows.sum(2) + ends
+
+    def only(self, document: int, sentences: int) -> "PairScores":
+        """One document without its padding, as a batch."""
+        own, real = slice(document, document + 1), slice(sentences)
+        return PairScores(*(part[(own, *[real] * (part.ndim - 1))] for part in self))
+
+
+class PairHead(nn.Module):
+    """A perceptron on [a, b, a × b]. A learned vector stands for the document's edge, before and after all else."""
+
+    def __init__(self, width: int, hidden_size: int) -> None:
+        super().__init__()
+        self.edge_H = nn.Parameter(torch.zeros(width))
+        self.left = nn.Linear(width, hidden_size)
+        self.right = nn.Linear(width, hidden_size, bias=False)
+        self.both = nn.Linear(width, hidden_size, bias=False)
+        self.output = nn.Linear(hidden_size, 2, bias=False)  # a shift would move all orders alike
+
+    def forward(self, sentence_BNH: torch.Tensor, score_BN: torch.Tensor) -> PairScores:
+        node_BMH = torch.cat([self.edge_H.expand(len(sentence_BNH), 1, -1), sentence_BNH], dim=1)
+        rows = max(1, _PAIRS_AT_ONCE // node_BMH.shape[:2].numel())
+        if rows >= node_BMH.shape[1]:
+            parts = [self._pairs(node_BMH, node_BMH)]
+        else:  # the hidden states are computed again in the backward pass, not kept
+            parts = [checkpoint(self._pairs, some, node_BMH, use_reentrant=False) for some in node_BMH.split(rows, 1)]
+        before_BMM, follows_BMM = torch.cat(parts, dim=1).unbind(3)
+        lead_BNN = before_BMM[:, 1:, 1:] + score_BN[:, :, None]
+        before_BNN = PRECEDENCE_WEIGHT * (lead_BNN - lead_BNN.mT)
+        return PairScores(before_BNN, follows_BMM[:, 1:, 1:], follows_BMM[:, 0, 1:], follows_BMM[:, 1:, 0])
+
+    def _pairs(self, first_BMH: torch.Tensor, second_BMH: torch.Tensor) -> torch.Tensor:
+        a, b = first_BMH[:, :, None], second_BMH[:, None, :]
+        return self.output(nn.functional.gelu(self.left(a) + self.right(b) + self.both(a * b)))

@@ -1,0 +1,64 @@
+"""From a document's scores to its best orders, each with the probability that the model gives it. On the CPU."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from coherence import beam, subsets
+from coherence.pair_head import PairScores
+
+LONGEST_EXACT = 12  # sentences
+_BEAM_WIDTH = 256
+_VALUES_AT_ONCE = 2**22  # bounds a batch's memory
+
+
+class RankedOrder(NamedTuple):
+    order: list[int]
+    confidence: float  # 0 to 1
+
+
+def sort_by_score(scores: Sequence[float]) -> tuple[int, ...]:
+    """Highest first. Ties stay in the order shown."""
+    return tuple(sorted(range(len(scores)), key=lambda place: -scores[place]))
+
+
+def by_scalars(scores: Sequence[float], count: int) -> list[RankedOrder]:
+    """Under ListMLE's Plackett-Luce model, whose likeliest order is the sorted one. A beam finds the others."""
+    orders = [list(sort_by_score(scores))]
+    score_N = np.array(scores, np.float64)
+    if count > 1:
+        score_BN = torch.from_numpy(score_N)[None]
+        (found,) = beam.search(beam.scalar_gains(score_BN), score_BN, max(count, _BEAM_WIDTH)).tolist()
+        orders += [order for order in found if order != orders[0]][: count - 1]
+    backwards = score_N[np.array(orders, np.int64)[:, ::-1]]
+    confidences = np.exp((backwards - np.logaddexp.accumulate(backwards, axis=1)).sum(1))
+    return list(map(RankedOrder, orders, confidences.tolist()))
+
+
+def by_pairs(documents: Sequence[PairScores], count: int) -> list[list[RankedOrder]]:
+    """Each of `documents` is a batch of one. Those of equal length are searched together."""
+    by_length = defaultdict(list)
+    for index, scores in enumerate(documents):
+        by_length[scores.opens_BN.shape[1]].append(index)
+    ranked: list[list[RankedOrder]] = [[] for _ in documents]
+    for length, indices in by_length.items():
+        size = length**2 * (count * 2**length if length <= LONGEST_EXACT else max(count, _BEAM_WIDTH))
+        at_once = max(1, _VALUES_AT_ONCE // size)
+        for start in range(0, len(indices), at_once):
+            members = indices[start : start + at_once]
+            parts = zip(*(documents[member] for member in members), strict=True)
+            orders, confidences = _search(PairScores(*(torch.cat(part).double() for part in parts)), count)
+            for member, *found in zip(members, orders.tolist(), confidences.tolist(), strict=True):
+                ranked[member] = list(map(RankedOrder, *found))
+    return ranked
+
+
+def _search(scores: PairScores, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+    if scores.opens_BN.shape[1] <= LONGEST_EXACT:
+        order_BKN = subsets.best_orders(scores, count)
+        return order_BKN, (scores.of(order_BKN) - subsets.log_partitions(scores)[:, -1:]).exp().clamp(max=1)
+    order_BKN = beam.search(beam.pair_gains(scores), scores.opens_BN, max(count, _BEAM_WIDTH))
+    return order_BKN[:, :count], scores.of(order_BKN).softmax(1)[:, :count]  # a share of the beam, so too high
