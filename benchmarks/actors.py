@@ -3,10 +3,9 @@
 Run it on an idle machine: SENTLAB_DATA=… python -m benchmarks.actors
 """
 
-import os
 import time
-from pathlib import Path
 
+from benchmarks.data import public_file
 from corpora import read_pairs
 from jobs.cluster.session import ray_session
 from jobs.features.stage import Pool
@@ -21,11 +20,8 @@ WARM_UP = 4  # batches, by which time both actors have loaded the model
 
 
 def main() -> None:
-    if "SENTLAB_DATA" not in os.environ:
-        print("Skipping the actors benchmark: set SENTLAB_DATA to the folder that holds parmex/.")
-        return
+    pairs = read_pairs(public_file("parmex/new_parmex_train.csv")).items
     (step,) = resolve_extractor(["source_cosine"], RECIPES["fast"].pretrained, TranslationSettings()).steps
-    pairs = read_pairs(Path(os.environ["SENTLAB_DATA"], "parmex", "new_parmex_train.csv")).items
     texts = sorted({text for pair in pairs for text in (pair.text1, pair.text2)}, key=lambda text: (len(text), text))
     size = batch_size(step, "cpu")
     inputs = [(text,) for text in texts[(len(texts) - BATCHES * size) // 2 :][: BATCHES * size]]

@@ -7,20 +7,19 @@ loading are not timed. Run it on an idle machine: SENTLAB_DATA=… python -m ben
 import argparse
 import copy
 import multiprocessing
-import os
 import resource
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
 import torch
 import transformers
 
+from benchmarks.data import public_file
 from benchmarks.ordering_baselines import Stock, padded
 from benchmarks.timing import seconds
 from coherence.augment import EpochExamples, Example
@@ -38,7 +37,7 @@ Step = Callable[[Sequence[Example]], object]
 
 
 def nips(split: str) -> list[Sequence[str]]:
-    documents = read_documents(Path(os.environ["SENTLAB_DATA"], "nips", f"{split}.lower")).items
+    documents = read_documents(public_file(f"nips/{split}.lower")).items
     return [document.sentences for document in documents if len(document.sentences) > 1]
 
 
@@ -159,9 +158,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=6, help="timed steps for each encoder")
     parser.add_argument("--documents", type=int, default=32, help="validation documents for each encoder")
     arguments = parser.parse_args()
-    if "SENTLAB_DATA" not in os.environ:
-        print("Skipping the ordering benchmark: set SENTLAB_DATA to the folder that holds nips/.")
-        return
+    public_file("nips")
     if "xlm-r" in arguments.encoders:  # first, since a child's peak starts from its parent's
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
             plain, ours = (pool.apply(peak_gigabytes, (step, "xlm-r")) for step in (plain_step, our_step))

@@ -3,13 +3,13 @@
 Run it on an idle machine: SENTLAB_DATA=… python -m benchmarks.pair_head
 """
 
-import os
 from functools import partial
 from pathlib import Path
 from statistics import median
 
 import torch
 
+from benchmarks.data import public_file
 from benchmarks.timing import seconds
 from coherence.augment import EpochExamples
 from coherence.encoding import tokenize
@@ -48,11 +48,8 @@ def main() -> None:
     torch.set_num_threads(2)
     for length in (LONGEST_EXACT, 40):
         print(f"Decoding {length} sentences: {1000 * decoding_seconds(length):.0f} ms")
-    if "SENTLAB_DATA" not in os.environ:
-        print("Skipping the training steps: set SENTLAB_DATA to the folder that holds nips/ and rocstories/.")
-        return
     for name in ("rocstories/valid.tsv", "nips/train.lower"):
-        print(f"A step of best on {name}: {step_ratio(Path(os.environ['SENTLAB_DATA'], name)):.2f} × fast")
+        print(f"A step of best on {name}: {step_ratio(public_file(name)):.2f} × fast")
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from statistics import fmean
 
 import torch
 
+from benchmarks.data import public_file
 from benchmarks.paraphrase_baselines import encoding_seconds, translation_seconds
 from benchmarks.timing import timed_run
 from corpora import read_pairs
@@ -85,9 +86,7 @@ def main() -> None:
     keep = parser.parse_args().keep
     if keep and keep.exists():
         parser.error(f"{keep} exists, and the caches must start empty")
-    if "SENTLAB_DATA" not in os.environ:
-        print("Skipping the paraphrase benchmark: set SENTLAB_DATA to the folder that holds parmex/.")
-        return
+    public_file("parmex")
     torch.set_num_threads(os.cpu_count() or 1)  # as many cores as our actors take
     with tempfile.TemporaryDirectory() as scratch:
         measure((keep or Path(scratch)).resolve())

@@ -43,12 +43,15 @@ class Optimizer:
 
         alike = defaultdict(list)
         for name, weight in self._weights.items():
-            rate = settings.head_rate if name.startswith(_HEAD) else 1.0
-            alike[rate, settings.weight_decay if weight.ndim > 1 else 0.0].append(weight)
+            alike[self._rate(name, settings), settings.weight_decay if weight.ndim > 1 else 0.0].append(weight)
         groups = [{"params": own, "rate": rate, "weight_decay": decay} for (rate, decay), own in alike.items()]
         self._adam = torch.optim.AdamW(groups, lr=settings.learning_rate, fused=True)  # without decay, plain Adam
         self._scaler = torch.amp.GradScaler(model.device.type, enabled=precision == "fp16")
         self._adam.zero_grad()
+
+    def _rate(self, name: str, settings: TrainSettings) -> float:
+        """A weight's learning rate, as a multiple of the schedule's."""
+        return settings.head_rate if name.startswith(_HEAD) else 1.0
 
     def step(self, examples: Sequence[Example], learning_rate: float) -> torch.Tensor:
         """Descend the mean loss of `examples`. Returns their summed loss, still on the device."""
