@@ -16,7 +16,7 @@ from coherence.encoding import tokenize
 from coherence.evaluation import evaluate
 from coherence.model import build
 from coherence.optimizer import Optimizer
-from coherence.settings import RECIPES, AugmentSettings, Readout, TrainSettings
+from coherence.settings import RECIPES, AugmentSettings, TrainSettings
 from corpora import read_documents
 from corpora.splits import sample, split
 
@@ -31,7 +31,6 @@ class Variant:
     head_rate: float = 30
     layer_decay: float = 1  # each layer's rate, as a share of the next one's
     schedule_power: float = 1
-    readout: Readout = "mean"
     remove: float = 0
 
 
@@ -39,9 +38,7 @@ VARIANTS = {
     "best": Variant(),
     "layer-decay": Variant(learning_rate=1e-4, head_rate=15, layer_decay=0.8),
     "constant-rate": Variant(schedule_power=0),
-    "marker": Variant(readout="marker"),
     "remove-25": Variant(remove=25),
-    "head-rate-100": Variant(head_rate=100),
 }
 
 
@@ -61,7 +58,7 @@ def run(name: str, variant: Variant) -> None:
         schedule_power=variant.schedule_power,
     )
     train, dev = split(read_documents(public_file("rocstories/valid.tsv")).items, (0.9, 0.1))
-    model = build(ENCODER, replace(best.network, readout=variant.readout), seed=0).train()
+    model = build(ENCODER, best.network, seed=0).train()
     corpus = tokenize(model.tokenizer, [story.sentences for story in sample(train, STORIES)])
     examples = EpochExamples(corpus, AugmentSettings(0, variant.remove), model.capacity, seed=0, epoch=1)
     optimizer = LayerWise(model, corpus.tokens, settings, "fp32")

@@ -1,6 +1,6 @@
 """Sentence ordering with a pretrained encoder.
 
-The public surface is `coherence.load` and the `order` and `best_orders` methods of the model that it returns.
+The public surface is `coherence.load` and the methods `order`, `best_orders` and `score` of the model that it returns.
 """
 
 from __future__ import annotations

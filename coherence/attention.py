@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
+from coherence.encoding import to_device
+
 # (query_QH, key_TH, value_TH, heads, dropout) → context_QH
 Attend = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, int, float], torch.Tensor]
 
@@ -32,11 +34,10 @@ def one_by_one(query_counts: list[int], token_counts: list[int], device: torch.d
 def all_at_once(query_counts: list[int], token_counts: list[int], device: torch.device) -> Attend:
     """One masked call. Every index is made on the host, so nothing waits for the device."""
 
-    def send(values: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(values).to(device, non_blocking=True)
-
     (query_BL, asks_BL), (token_BL, real_BL) = _padded(query_counts), _padded(token_counts)
-    queries, tokens, kept_Q, mask = map(send, (query_BL, token_BL, np.flatnonzero(asks_BL), real_BL[:, None, None]))
+    queries, tokens, kept_Q, mask = (
+        to_device(values, device) for values in (query_BL, token_BL, np.flatnonzero(asks_BL), real_BL[:, None, None])
+    )
 
     def attend(
         query_QH: torch.Tensor, key_TH: torch.Tensor, value_TH: torch.Tensor, heads: int, dropout: float

@@ -32,11 +32,22 @@ class Decoded:
     trimmed: bool
 
 
-_Scored = tuple[list[float], PairScores | None]  # of one window
+_Scored = tuple[list[float], PairScores | None]  # of one window or document
 
 
 def decode(model: OrderingModel, shown: TokenizedDocuments, count: int = 1) -> list[Decoded]:
-    """Every document's `count` best orders: scored in fp32, without dropout, and on the model's device."""
+    """Every document's `count` best orders."""
+    scored = score_documents(model, shown)
+    paired = {document: pairs for document, (_, pairs) in enumerate(scored) if pairs is not None}
+    ranked = dict(zip(paired, ranking.by_pairs(list(paired.values()), count), strict=True))
+    return [
+        Decoded(ranked.get(document) or ranking.by_scalars(values, count), tuple(values), bool(length > model.capacity))
+        for document, ((values, _), length) in enumerate(zip(scored, shown.joint_lengths(), strict=True))
+    ]
+
+
+def score_documents(model: OrderingModel, shown: TokenizedDocuments) -> list[_Scored]:
+    """In fp32, without dropout, and on the model's device."""
     owners: list[int] = []
     windows: list[list[Tokens]] = []
     for document in range(len(shown)):
@@ -51,11 +62,7 @@ def decode(model: OrderingModel, shown: TokenizedDocuments, count: int = 1) -> l
         scores[document] += window_scores
         if pairs is not None and parts[document] == 1:  # sentences in different parts have no pair scores
             paired[document] = pairs
-    ranked = dict(zip(paired, ranking.by_pairs(list(paired.values()), count), strict=True))
-    return [
-        Decoded(ranked.get(document) or ranking.by_scalars(values, count), tuple(values), bool(length > model.capacity))
-        for document, (values, length) in enumerate(zip(scores, shown.joint_lengths(), strict=True))
-    ]
+    return [(values, paired.get(document)) for document, values in enumerate(scores)]
 
 
 def _windows(sentences: list[Tokens], capacity: int) -> list[list[Tokens]]:

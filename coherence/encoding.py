@@ -97,6 +97,10 @@ class Batch:
     sentence_counts: list[int]
 
 
+def to_device(values: np.ndarray, device: torch.device) -> torch.Tensor:
+    return torch.from_numpy(values).to(device, non_blocking=True)
+
+
 def collate(documents: Sequence[Sequence[Tokens]], marker: int, separator: int, device: torch.device) -> Batch:
     """Lay out each document as marker, sentence, marker, sentence, …, separator."""
     token_counts = [joint_length(sentences) for sentences in documents]
@@ -118,7 +122,7 @@ def collate(documents: Sequence[Sequence[Tokens]], marker: int, separator: int, 
         start += 1
 
     def send(values: Any) -> torch.Tensor:
-        return torch.as_tensor(values, dtype=torch.long).to(device, non_blocking=True)
+        return to_device(np.asarray(values, np.int64), device)
 
     return Batch(
         token_T=send(token_T),

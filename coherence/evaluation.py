@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 from coherence import metrics
 from coherence.decoding import Decoded, decode
-from coherence.encoding import TokenizedDocuments, tokenize
+from coherence.encoding import TokenizedDocuments
 from coherence.model import OrderingModel, usable_device
 from coherence.settings import EvaluateSettings, Settings
-from coherence.shuffle import evaluation_shuffle
 from corpora.values import Document
 
 
@@ -52,9 +51,8 @@ def evaluate(
 
 
 def shuffle_documents(model: OrderingModel, documents: Sequence[Document]) -> ShuffledDocuments:
-    shuffles = [evaluation_shuffle(document.sentences) for document in documents]
-    texts = [[doc.sentences[gold] for gold in shuffle] for doc, shuffle in zip(documents, shuffles, strict=True)]
-    return ShuffledDocuments([document.id for document in documents], shuffles, tokenize(model.tokenizer, texts))
+    shown = model.show([document.sentences for document in documents])
+    return ShuffledDocuments([document.id for document in documents], *shown)
 
 
 def evaluate_shuffled(model: OrderingModel, documents: ShuffledDocuments, settings: EvaluateSettings) -> Evaluation:

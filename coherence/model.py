@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -14,11 +14,12 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from coherence import _layouts, forward
-from coherence.decoding import decode
-from coherence.encoding import Batch, Tokens, collate, tokenize
+from coherence.decoding import decode, score_documents
+from coherence.encoding import Batch, TokenizedDocuments, Tokens, collate, tokenize
 from coherence.pair_head import PairHead, PairScores
 from coherence.pretrained import read_encoder, write_encoder
 from coherence.ranking import RankedOrder
+from coherence.rating import Rating, rate
 from coherence.settings import ENCODERS, METHOD_VERSION, NetworkSettings
 from coherence.shuffle import evaluation_shuffle
 from corpora.errors import InputError
@@ -31,8 +32,13 @@ WordLookup = Callable[[torch.Tensor], torch.Tensor]  # token ids (T,) → embedd
 _MOST_ORDERS = 100
 
 
+class ShownDocuments(NamedTuple):
+    shuffles: list[tuple[int, ...]]  # indices into each document's sentences, in the order shown
+    tokens: TokenizedDocuments
+
+
 class OrderingModel(nn.Module):
-    """Puts sentences in order. Of its methods, only `order` and `best_orders` are public."""
+    """Puts sentences in order. Of its methods, only `order`, `best_orders` and `score` are public."""
 
     def __init__(self, encoder: Any, tokenizer: Any, network: NetworkSettings) -> None:
         super().__init__()
@@ -62,15 +68,36 @@ class OrderingModel(nn.Module):
 
     def best_orders(self, sentences: Sequence[str], count: int = 1) -> list[RankedOrder]:
         """The `count` likeliest orders, or all if they are fewer, each with its probability under the model."""
-        if isinstance(sentences, str) or not all(isinstance(sentence, str) for sentence in sentences):
-            raise InputError("Give a list of strings, one for each sentence.")
         if not isinstance(count, int | np.integer) or not 1 <= count <= _MOST_ORDERS:
             raise InputError(f"count must be a whole number from 1 to {_MOST_ORDERS}, not {count!r}.")
-        if len(sentences) < 2:
-            return [RankedOrder(list(range(len(sentences))), 1.0)]
-        shown = evaluation_shuffle(sentences)
-        (decoded,) = decode(self, tokenize(self.tokenizer, [[sentences[index] for index in shown]]), int(count))
-        return [RankedOrder([shown[place] for place in order], confidence) for order, confidence in decoded.orders]
+        shown = self.show([sentences])
+        return (
+            self.rank(shown, int(count))[0] if len(sentences) > 1 else [RankedOrder(list(range(len(sentences))), 1.0)]
+        )
+
+    def score(self, sentences: Sequence[str]) -> Rating:
+        """The `coherence` of the sentences as given, and the index of the one most `out_of_place`."""
+        return self.rate(self.show([sentences]))[0]
+
+    def show(self, documents: Sequence[Sequence[str]]) -> ShownDocuments:
+        """Shuffles and tokenises them, so that nothing after this sees the order in which they came."""
+        if any(isinstance(texts, str) or not all(isinstance(text, str) for text in texts) for texts in documents):
+            raise InputError("Give a list of strings, one for each sentence.")
+        shuffles = [evaluation_shuffle(sentences) for sentences in documents]
+        texts = [
+            [sentences[index] for index in shuffle] for sentences, shuffle in zip(documents, shuffles, strict=True)
+        ]
+        return ShownDocuments(shuffles, tokenize(self.tokenizer, texts))
+
+    def rank(self, shown: ShownDocuments, count: int = 1) -> list[list[RankedOrder]]:
+        return [
+            [RankedOrder([shuffle[place] for place in order], confidence) for order, confidence in decoded.orders]
+            for shuffle, decoded in zip(shown.shuffles, decode(self, shown.tokens, count), strict=True)
+        ]
+
+    def rate(self, shown: ShownDocuments) -> list[Rating]:
+        scored = zip(shown.shuffles, score_documents(self, shown.tokens), strict=True)
+        return [rate(scores, pairs, np.argsort(shuffle).tolist()) for shuffle, (scores, pairs) in scored]
 
     @property
     def device(self) -> torch.device:

@@ -6,11 +6,13 @@ with the rest of the document in place, and pairs further apart by their precede
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from torch.nn.functional import softplus
 
+from coherence.encoding import to_device
 from coherence.pair_head import PRECEDENCE_WEIGHT, PairScores
 from coherence.subsets import log_partitions
 
@@ -21,9 +23,7 @@ _STRIDE = 5
 def order_loss(scores: PairScores, lengths: Sequence[int]) -> torch.Tensor:
     """The loss of each document, shape (B,), from scores in gold order. Equal scores cost log N!, as in ListMLE."""
     device = scores.opens_BN.device
-
-    def send(values: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(values).to(device, non_blocking=True)
+    send = partial(to_device, device=device)
 
     length_B = np.array(lengths)
     document_V, start_V = np.array(
@@ -36,15 +36,7 @@ def order_loss(scores: PairScores, lengths: Sequence[int]) -> torch.Tensor:
     size_V = np.minimum(length_B[document_V], WINDOW)
     end_V, place_N = start_V + size_V, np.arange(size_V.max())
 
-    # Node 0 is the document's edge, and node a + 1 is sentence a.
-    edge = scores.opens_BN.new_zeros(len(lengths), 1)
-    follows_BMM = torch.cat(
-        [
-            torch.cat([edge, scores.opens_BN], 1)[:, None],
-            torch.cat([scores.closes_BN[:, :, None], scores.follows_BNN], 2),
-        ],
-        dim=1,
-    )
+    follows_BMM = scores.with_edge()
 
     def pick(values: torch.Tensor, rows: np.ndarray, columns: np.ndarray) -> torch.Tensor:
         index = (document_V[:, None, None] * values.shape[1] + rows) * values.shape[2] + columns

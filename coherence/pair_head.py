@@ -27,6 +27,11 @@ class PairScores(NamedTuple):
         ends = self.opens_BN.gather(1, order_BKN[..., 0]) + self.closes_BN.gather(1, order_BKN[..., -1])
         return before.triu(1).sum((2, 3)) + follows.sum(2) + ends
 
+    def with_edge(self) -> torch.Tensor:
+        """`follows` with the document's edge as node 0, and sentence a as node a + 1: (B, M, M)."""
+        from_edge = nn.functional.pad(self.opens_BN, (1, 0))[:, None]
+        return torch.cat([from_edge, torch.cat([self.closes_BN[:, :, None], self.follows_BNN], 2)], dim=1)
+
     def only(self, document: int, sentences: int) -> "PairScores":
         """One document without its padding, as a batch."""
         own, real = slice(document, document + 1), slice(sentences)

@@ -33,9 +33,14 @@ def by_scalars(scores: Sequence[float], count: int) -> list[RankedOrder]:
         score_BN = torch.from_numpy(score_N)[None]
         (found,) = beam.search(beam.scalar_gains(score_BN), score_BN, max(count, _BEAM_WIDTH)).tolist()
         orders += [order for order in found if order != orders[0]][: count - 1]
-    backwards = score_N[np.array(orders, np.int64)[:, ::-1]]
-    confidences = np.exp((backwards - np.logaddexp.accumulate(backwards, axis=1)).sum(1))
+    confidences = np.exp(log_likelihoods(score_N[np.array(orders, np.int64)]))
     return list(map(RankedOrder, orders, confidences.tolist()))
+
+
+def log_likelihoods(score_KN: np.ndarray) -> np.ndarray:
+    """Under Plackett-Luce, of K orders in which these scores stand."""
+    backwards = score_KN[:, ::-1]
+    return (backwards - np.logaddexp.accumulate(backwards, axis=1)).sum(1)
 
 
 def by_pairs(documents: Sequence[PairScores], count: int) -> list[list[RankedOrder]]:

@@ -5,15 +5,24 @@ import unicodedata
 from collections.abc import Sequence
 
 from corpora.errors import InputError
+from corpora.options import Column
 from corpora.table import Table
 
 # Names as `fold` gives them. Each tuple is in order of preference.
-ID = ("id", "pairid", "docid", "documentid", "storyid", "paperid", "uid", "guid", "uuid", "idx", "index")
+ID = (
+    *("id", "pairid", "docid", "documentid", "storyid", "paperid", "uid", "guid", "uuid", "idx", "index"),
+    *("inputstoryid", "awardnumber"),
+)
 LABEL = (
     *("label", "labels", "goldlabel", "quality", "isparaphrase", "paraphrase", "isduplicate", "duplicate", "class"),
     *("target", "gold", "etiqueta", "parafrasis", "clase", "score", "similarity", "similarityscore"),
 )
-SENTENCES = ("sentences", "sents", "oraciones", "frases", "text", "document", "doc", "story", "abstract", "paragraph")
+SENTENCES = (
+    *("sentences", "sents", "oraciones", "frases", "text", "document", "doc", "story", "abstract", "paragraph"),
+    *("body", "content", "article", "texto", "resumen"),
+)
+ONE_SENTENCE = ("sentence", "sent", "oracion", "frase")
+POSITION = ("position", "order", "sentenceid", "sentid", "sentenceindex", "sentencenumber", "posicion", "orden")
 
 _STEM = "(?:sentence|sent|s|text|string|question|q|phrase|texto|oracion|frase)"
 _NUMBERED = re.compile(rf"{_STEM}(\d{{1,4}}|[ab])|([12])string")
@@ -35,7 +44,7 @@ def text_number(name: str) -> int | None:
 
 
 def is_usual(name: str) -> bool:
-    return fold(name) in (*ID, *LABEL, *SENTENCES) or text_number(name) is not None
+    return fold(name) in (*ID, *LABEL, *SENTENCES, *ONE_SENTENCE) or text_number(name) is not None
 
 
 def find(table: Table, names: Sequence[str]) -> int | None:
@@ -47,6 +56,29 @@ def find(table: Table, names: Sequence[str]) -> int | None:
         if name in folded:
             return folded.index(name)
     return None
+
+
+def find_each(table: Table, names: Sequence[str]) -> list[int]:
+    """The columns of those names that the header has."""
+    return [column for name in names if (column := find(table, [name])) is not None]
+
+
+def locate(table: Table, column: Column) -> int:
+    """The column that a user has named, or numbered from 1."""
+    if (found := find(table, [fold(str(column))]) if isinstance(column, str) else None) is not None:
+        return found
+    if str(column).isdecimal() and 1 <= int(column) <= table.width:
+        return int(column) - 1
+    has = f"Its columns are {listed(table)}." if table.header else f"It has {table.width}, and no header."
+    raise InputError(f"{table.path}: has no column {column!r}. {has}")
+
+
+def given(table: Table, column: Column | None, usual: Sequence[str] = ()) -> int | None:
+    return find(table, usual) if column is None else locate(table, column)
+
+
+def name_of(table: Table, column: int) -> str:
+    return repr(table.header[column]) if table.header else str(column + 1)
 
 
 def numbered_texts(table: Table) -> list[int]:

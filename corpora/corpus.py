@@ -1,4 +1,4 @@
-"""What reading one file gives."""
+"""What reading gives."""
 
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -10,9 +10,9 @@ Item = TypeVar("Item", Document, Pair)
 
 @dataclass(frozen=True)
 class Corpus(Generic[Item]):
-    """A file's items in its own order, duplicates included.
+    """Items in their files' order, duplicates included.
 
-    `form` is "eos", "tsv", "csv", "jsonl" or "parquet". `skipped` counts what was left out, by reason.
+    `form` is such as "csv" or "text", joined by "+" where files differ. `skipped` counts what was left out, by reason.
     """
 
     items: tuple[Item, ...]

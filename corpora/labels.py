@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from corpora.table import Table
+from corpora.options import option
+from corpora.table import Row, Table
 
 _WORDS = {
     **dict.fromkeys(("p", "true", "yes", "sí", "si", "verdadero"), 1),
@@ -28,8 +29,12 @@ def look_like_labels(values: Sequence[str]) -> bool:
     return bool(values) and 2 * sum(label_of(value) is not None for value in values) >= len(values)
 
 
-def read_labels(table: Table, column: int) -> list[int | None]:
+def read_labels(table: Table, column: int | None, threshold: float | None) -> list[int | None]:
     """A label for each row, None where its cell is empty."""
+    if column is None or set(table.values(column)) == {"-1"}:  # so the hub's data sets mark withheld labels
+        return [None] * len(table.rows)
+    if threshold is not None:
+        return [_at_least(table, row, column, threshold) for row in table.rows]
     labels = []
     for row in table.rows:
         value = table.scalar(row, column)
@@ -39,11 +44,19 @@ def read_labels(table: Table, column: int) -> list[int | None]:
                 raise table.error(
                     row,
                     f"{value!r} is a graded score, not a label. Scores need a threshold: "
-                    "replace those at or above the one you choose by 1, and the others by 0.",
+                    f"give the lowest that counts as a paraphrase with {option('threshold')}.",
                 )
             raise table.error(row, f"unknown label {value!r}. Labels are 1/0, P/NP, true/false, yes/no or sí/no.")
         labels.append(label)
     return labels
+
+
+def _at_least(table: Table, row: Row, column: int, threshold: float) -> int | None:
+    if not (value := table.scalar(row, column)):
+        return None
+    if (score := number_of(value)) is None:
+        raise table.error(row, f"{value!r} is not a number, so the threshold can't apply to it.")
+    return int(score >= threshold)
 
 
 def _are_grades(values: Sequence[str]) -> bool:

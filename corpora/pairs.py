@@ -1,18 +1,20 @@
 """A table understood as pairs of texts."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from corpora import columns
 from corpora.corpus import Corpus
 from corpora.errors import InputError
-from corpora.forms import read_table
 from corpora.labels import label_of, look_like_labels, number_of, read_labels
+from corpora.options import Column, Options, option
+from corpora.reading import read
 from corpora.table import ABSENT, Table
 from corpora.values import Pair
 
-_ADD_HEADER = "Add a header that names the columns: text1, text2, and id and label if there are such."
+_ADD_HEADER = f"Add a header, or give the columns' numbers with {option('columns')} and --label-column."
 
 
 class _Layout(NamedTuple):
@@ -21,19 +23,45 @@ class _Layout(NamedTuple):
     label: int | None
 
 
-def read_pairs(path: str | Path) -> Corpus[Pair]:
-    """Read one file of text pairs, labelled or not. Raises InputError if it is anything else."""
-    table = read_table(Path(path))
+def read_pairs(
+    path: str | Path,
+    *,
+    columns: Sequence[Column] = (),
+    id_column: Column | None = None,
+    label_column: Column | None = None,
+    threshold: float | None = None,
+    sheet: str | None = None,
+) -> Corpus[Pair]:
+    """Read a file, a folder, a glob, hf://… or "-" for standard input. Raises InputError if it holds no pairs."""
+    return read(path, Options(columns, id_column, label_column, threshold, sheet=sheet), as_pairs)
+
+
+def as_unlabelled_pairs(table: Table, options: Options) -> Corpus[Pair]:
+    """For predicting, where labels and scores play no part, and so are no fault."""
+    return as_pairs(table, options, labelled=False)
+
+
+def as_pairs(table: Table, options: Options, *, labelled: bool = True) -> Corpus[Pair]:
+    options.refuse("pairs", "layout", "language")
+    if table.form in ("text", "xml", "id list"):
+        kind = "XML" if table.form == "xml" else "plain text"
+        raise InputError(f"{table.path}: is {kind}. Pairs need two columns, separated by tabs, commas or semicolons.")
+    if len(options.columns) not in (0, 2):
+        raise InputError(f"A pair has 2 columns of text, but {option('columns')} names {len(options.columns)}.")
     if table.form == "eos":
         raise InputError(f"{table.path}: holds documents (sentences joined by <eos>), not pairs.")
     if table.header is None:
         _check_widths(table, Counter(len(row.cells) for row in table.rows).most_common(1)[0][0])
-        layout = _by_content(table)
+        layout = _by_content(table, options)
     else:
-        layout = _by_name(table)
+        layout = _by_name(table, options)
+        if labelled and layout.label is None:
+            _refuse_unnamed_labels(table, layout)
         if table.delimited:
             _check_widths(table, table.width)
-    labels = [None] * len(table.rows) if layout.label is None else read_labels(table, layout.label)
+    if layout.label is None and options.threshold is not None and not _lacks_numbers(table, layout):
+        raise InputError(f"{table.path}: name the column that the threshold applies to with {option('label_column')}.")
+    labels = read_labels(table, layout.label if labelled else None, options.threshold)
     pairs, skipped = [], table.skipped.copy()
     for row, identifier, label in zip(table.rows, table.ids(layout.id), labels, strict=True):
         values = [row.cell(column) for column in layout.texts]
@@ -44,9 +72,12 @@ def read_pairs(path: str | Path) -> Corpus[Pair]:
             pairs.append(Pair(identifier, text1, text2, label))
         else:
             skipped["empty text"] += 1
-    if not pairs:
-        raise InputError(f"{table.path}: every pair has an empty text.")
     return Corpus(tuple(pairs), table.form, dict(skipped))
+
+
+def _lacks_numbers(table: Table, layout: _Layout) -> bool:
+    others = [column for column in range(table.width) if column not in (layout.id, *layout.texts)]
+    return all(number_of(str(table.rows[0].cell(column)).strip()) is None for column in others)
 
 
 def _check_widths(table: Table, width: int) -> None:
@@ -59,31 +90,35 @@ def _check_widths(table: Table, width: int) -> None:
             )
 
 
-def _by_name(table: Table) -> _Layout:
+def _by_name(table: Table, options: Options) -> _Layout:
     assert table.header is not None
-    texts = columns.numbered_texts(table)
+    texts = [columns.locate(table, column) for column in options.columns] or columns.numbered_texts(table)
     if len(texts) > 2:
         raise InputError(f"{table.path}: has {len(texts)} columns of sentences, so it holds documents, not pairs.")
     if len(texts) < 2:
         raise InputError(
             f"{table.path}: no pair of texts found in its columns ({columns.listed(table)}). "
-            "Name the two texts text1 and text2, or sentence1 and sentence2."
+            f"Call them text1 and text2, or name both with {option('columns')}."
         )
-    layout = _Layout(columns.find(table, columns.ID), texts, columns.find(table, columns.LABEL))
-    if layout.label is None:
-        # Otherwise a labelled file would pass for an unlabelled one.
-        for column, name in enumerate(table.header):
-            if column in (layout.id, *texts) or any(isinstance(row.cell(column), list | dict) for row in table.rows):
-                continue
-            if {label_of(value) for value in table.values(column)} == {0, 1}:
-                raise InputError(
-                    f"{table.path}: column {column + 1} ({name!r}) looks like labels. "
-                    "Name it 'label' if it is, and remove it if not."
-                )
-    return layout
+    label = columns.given(table, options.label_column, columns.LABEL)
+    if options.label_column is None and label in texts:  # as in a pair of columns "original" and "paraphrase"
+        label = columns.find(table, [name for name in columns.LABEL if columns.find(table, [name]) not in texts])
+    return _Layout(columns.given(table, options.id_column, columns.ID), texts, label)
 
 
-def _by_content(table: Table) -> _Layout:
+def _refuse_unnamed_labels(table: Table, layout: _Layout) -> None:
+    """Otherwise a labelled file would pass for an unlabelled one."""
+    for column, name in enumerate(table.header or ()):
+        if column in (layout.id, *layout.texts) or table.holds(column, list) or table.holds(column, dict):
+            continue
+        if {label_of(value) for value in table.values(column)} == {0, 1}:
+            raise InputError(
+                f"{table.path}: column {column + 1} ({name!r}) looks like labels. "
+                f"Name it with {option('label_column')} if it is, and remove it if not."
+            )
+
+
+def _by_content(table: Table, options: Options) -> _Layout:
     filled = {column: values for column in range(table.width) if (values := table.values(column))}
     worded = [
         column
@@ -92,16 +127,18 @@ def _by_content(table: Table) -> _Layout:
     ]
     # Ids and unknown labels may be words too, but only texts have several.
     spaced = [column for column in worded if any(" " in value for value in filled[column])]
-    texts = spaced if len(spaced) >= 2 else worded
+    texts = [columns.locate(table, column) for column in options.columns] or (spaced if len(spaced) >= 2 else worded)
     if len(texts) != 2:
         raise table.error(table.rows[0], f"pairs have 2 columns of text, but this file has {len(texts)}. {_ADD_HEADER}")
 
-    rest = [column for column in filled if column not in texts]
-    id_column = None
-    if rest and rest[0] < texts[0] and columns.look_like_ids(filled[rest[0]]):
+    id_column, label = columns.given(table, options.id_column), columns.given(table, options.label_column)
+    rest = [column for column in filled if column not in (*texts, id_column, label)]
+    if id_column is None and rest and rest[0] < texts[0] and columns.look_like_ids(filled[rest[0]]):
         could_be_labels = all(label_of(value) is not None for value in filled[rest[0]])
-        if not could_be_labels or any(look_like_labels(filled[column]) for column in rest[1:]):
+        if label is not None or not could_be_labels or any(look_like_labels(filled[column]) for column in rest[1:]):
             id_column = rest.pop(0)
+    if label is not None:
+        return _Layout(id_column, texts, label)
     candidates = [column for column in rest if look_like_labels(filled[column])] or rest
     if len(candidates) > 1:
         numbers = " and ".join(str(column + 1) for column in candidates)

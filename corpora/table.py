@@ -5,8 +5,8 @@ import reprlib
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 
+from corpora import limits
 from corpora.errors import InputError
 
 BOM = "\ufeff"
@@ -21,7 +21,7 @@ def normalise(text: str) -> str:
     return text if clean == text else clean  # the table's own string, so that a large file isn't held twice
 
 
-def error_at(path: Path, line: int, cause: str) -> InputError:
+def error_at(path: str, line: int, cause: str) -> InputError:
     return InputError(f"{path}, line {line}: {cause}")
 
 
@@ -40,7 +40,7 @@ class Row:
 class Table:
     """A file's records, without its title, header and blank rows. Cells hold text, or whatever a typed form stores."""
 
-    path: Path
+    path: str
     form: str
     header: tuple[str, ...] | None
     rows: list[Row]
@@ -48,16 +48,18 @@ class Table:
 
     @property
     def delimited(self) -> bool:
-        return self.form in ("csv", "tsv")
+        return self.form in ("csv", "tsv", "xlsx")
 
     @property
     def width(self) -> int:
         return max(len(row.cells) for row in self.rows) if self.header is None else len(self.header)
 
     def error(self, row: Row, cause: str) -> InputError:
-        if self.form == "parquet":
-            return InputError(f"{self.path}, row {row.line}: {cause}")
-        return error_at(self.path, row.line, cause)
+        unit = {"parquet": "row", "xlsx": "row", "json": "record"}.get(self.form, "line")
+        return InputError(f"{self.path}, {unit} {row.line}: {cause}")
+
+    def holds(self, column: int, kind: type) -> bool:
+        return any(isinstance(row.cell(column), kind) for row in self.rows)
 
     def text(self, row: Row, value: object) -> str:
         """A value that must be text, normalised. A null is empty text."""
@@ -65,7 +67,12 @@ class Table:
             return ""
         if not isinstance(value, str):
             raise self.error(row, f"expected text, found {reprlib.repr(value)}.")
+        self.check_length(row, value)
         return normalise(value)
+
+    def check_length(self, row: Row, text: str) -> None:
+        if len(text) > limits.CHARACTERS:
+            raise self.error(row, f"a text has {len(text):,} characters. The limit is {limits.CHARACTERS:,}.")
 
     def scalar(self, row: Row, column: int) -> str:
         """An id or a label as text, however the form stores it."""

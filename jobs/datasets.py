@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from corpora import Corpus, Document, InputError, Pair
+from corpora.options import Options
+from corpora.reading import read
 from corpora.splits import fingerprint, sample, shared, split
+from corpora.table import Table
 from jobs.paths import find_files
 from jobs.spec.schema import Dataset, Limit
 
@@ -31,16 +34,16 @@ def load_splits(
     dataset: Dataset,
     limit: Limit,
     spec_folder: Path,
-    read: Callable[[Path], Corpus[Item]],
+    understand: Callable[[Table, Options], Corpus[Item]],
     *,
     needs_dev: bool,
 ) -> Splits[Item]:
     """Reads, splits and samples. With `needs_dev`, a tenth of train serves where the spec gives no dev."""
     notes: list[str] = []
     items: dict[str, tuple[Item, ...]] = {}
-    for part, patterns in dataset.model_dump(exclude_none=True).items():
+    for part, patterns in dataset.parts.items():
         files = list(dict.fromkeys(file for pattern in patterns for file in find_files(pattern, spec_folder)))
-        items[part], skipped = _read_all(files, read)
+        items[part], skipped = _read_all(files, dataset.read or Options(), understand)
         notes += skipped
         if not items[part]:
             raise InputError(f"The {part} split of {name} is empty ({'; '.join(skipped) or files[0]}).")
@@ -65,12 +68,14 @@ def load_splits(
     return Splits(items, {part: fingerprint(items[part]) for part in items}, tuple(notes))
 
 
-def _read_all(files: Sequence[Path], read: Callable[[Path], Corpus[Item]]) -> tuple[tuple[Item, ...], list[str]]:
+def _read_all(
+    files: Sequence[Path | str], options: Options, understand: Callable[[Table, Options], Corpus[Item]]
+) -> tuple[tuple[Item, ...], list[str]]:
     items: list[Item] = []
     notes = []
     for number, file in enumerate(files, 1):
-        corpus = read(file)
-        notes += [f"{file.name}: left out {count} ({reason})" for reason, count in corpus.skipped.items()]
+        corpus = read(file, options, understand, may_be_empty=True)
+        notes += [f"{Path(file).name}: left out {count} ({reason})" for reason, count in corpus.skipped.items()]
         # Each file counts its records from 1. Its place keeps ids apart, as its name must not reach the trial id.
         items += corpus.items if len(files) == 1 else [replace(item, id=f"{number}:{item.id}") for item in corpus.items]
     return tuple(items), notes

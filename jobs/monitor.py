@@ -8,7 +8,7 @@ from dataclasses import asdict
 from corpora.errors import InputError
 from jobs.attempt import CurvePoint, Event, Failure, Note, Pause, Progress
 from jobs.display import Display
-from jobs.results import CHOSEN_ON, Experiment, has_arrived
+from jobs.results import Experiment, chosen_on, has_arrived
 from jobs.retention import remove_unwanted_models
 from jobs.tracking.tracker import Tracker
 from jobs.trials import Entry, Trial, TrialFiles
@@ -89,7 +89,7 @@ class Monitor:
     def _take_outcome(self, trial: Trial) -> None:
         entry = self._with_failure(self._experiment.entry(trial))
         if entry["status"] == "finished":
-            split, metric = CHOSEN_ON[self._experiment.task]
+            split, metric = chosen_on(entry)
             self._display.note(f"{trial.label}: finished, {split} {metric} {entry[split][metric]:.4g}")
         elif entry["status"] == "failed":
             self._display.note(f"{trial.label}: FAILED: {entry['error']}")

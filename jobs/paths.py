@@ -2,26 +2,31 @@
 
 import glob
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
+from corpora import hub
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained, resolve
+from corpora.public import how_to_get
 from jobs.cluster.submitted import is_temporary, why_not_uploaded
 
 
-def find_files(pattern: str, spec_folder: Path) -> list[Path]:
-    """The files of a path or glob, from the first place that has any: beside the spec, here, under SENTLAB_DATA."""
+def find_files(pattern: str, spec_folder: Path) -> Sequence[Path | str]:
+    """What a path or glob means, from the first place that has it: beside the spec, here, under SENTLAB_DATA."""
+    if pattern.startswith(hub.SCHEME):
+        return [pattern]
     path = Path(pattern).expanduser()
     places = [Path(path.anchor)] if path.is_absolute() else _places(spec_folder)
     for place in places:
         if files := _files_in(place, path):
             return files
-    if any((place / path).is_dir() for place in places):
-        raise InputError(f"{pattern} is a folder. Name a file, or a glob such as {Path(pattern, '*')}.")
+    if folders := [place / path for place in places if (place / path).is_dir()]:
+        return folders[:1]
     if path.is_absolute():
         raise InputError(f"The data file {pattern} does not exist.")
-    advice = why_not_uploaded(path, places) or (
-        "" if os.environ.get("SENTLAB_DATA") else " Set SENTLAB_DATA to the folder that holds it."
+    advice = why_not_uploaded(path, places) or how_to_get(pattern) + (
+        "" if os.environ.get("SENTLAB_DATA") else " If you have it, set SENTLAB_DATA to the folder that holds it."
     )
     raise InputError(f"The data file {pattern} is not in {' or '.join(map(str, places))}.{advice}")
 
@@ -39,7 +44,7 @@ def anchored(name: str, spec_folder: Path, *, folder: bool = False) -> str:
     """A path or glob that was found beside the spec or here, in a form that holds for a spec in any folder."""
     path = Path(name).expanduser()
     for place in (spec_folder, Path.cwd()):
-        if not path.is_absolute() and ((place / path).is_dir() if folder else _files_in(place, path)):
+        if not path.is_absolute() and ((place / path).is_dir() or (not folder and _files_in(place, path))):
             if is_temporary(place):  # the next `ray job submit` uploads the working folder to another place
                 return os.path.relpath(place / path)
             return str(place / path if (place / path).exists() else glob.escape(str(place)) / path)

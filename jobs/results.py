@@ -15,8 +15,6 @@ from jobs.storage import Location
 from jobs.trials import Entry, Trial, TrialFiles
 
 _FORMAT = 1
-# The figure that picks a best model or seed. Test data plays no part.
-CHOSEN_ON = {"ordering": ("dev", "acc"), "paraphrase": ("cv", "f1")}
 
 
 @dataclass(frozen=True)
@@ -92,14 +90,18 @@ class Experiment:
         trials = [trial for trial, entry in zip(self.trials, self.entries(), strict=True) if not has_arrived(entry)]
         return sorted(replace(self, trials=trials).distinct_trials, key=lambda trial: -trial.cost)
 
-    def save_results(self, entries: Sequence[Entry]) -> dict[str, Any]:
+    def best(self, entries: Sequence[Entry]) -> dict[str, dict[str, Any]]:
+        """By data set."""
         chosen = standings.chosen(entries)
         points = {model: standing.point for model, standing in standings.winners(entries).items()}
-        best = {
+        return {
             dataset: {**choice, "points": points} if points else choice
             for dataset in self.datasets
-            if (choice := _best_model([entry for entry in chosen if entry["dataset"] == dataset], self.task))
+            if (choice := _best_model([entry for entry in chosen if entry["dataset"] == dataset]))
         }
+
+    def save_results(self, entries: Sequence[Entry]) -> dict[str, Any]:
+        best, chosen = self.best(entries), standings.chosen(entries)
         results: dict[str, Any] = {
             "name": self.name,
             "task": self.task,
@@ -139,29 +141,38 @@ def has_arrived(entry: Entry) -> bool:
     return entry["status"] == "finished" or "dev_acc_at_stop" in entry
 
 
-def best_seed(entries: Iterable[Entry], task: str) -> Entry | None:
+def best_seed(entries: Iterable[Entry]) -> Entry | None:
     """Of those that still have their model, if any has."""
-    return max(finished(entries), key=lambda entry: (bool(entry["model_path"]), _score(entry, task)), default=None)
+    return max(finished(entries), key=lambda entry: (bool(entry["model_path"]), score(entry)), default=None)
 
 
-def _score(entry: Mapping[str, Any], task: str) -> float:
-    split, metric = CHOSEN_ON[task]
+def chosen_on(entry: Mapping[str, Any]) -> tuple[str, str]:
+    """The figure of a finished trial that picks a best model or seed. Test data plays no part."""
+    return ("dev", "acc") if "cv" not in entry else ("cv" if entry["cv"] else "holdout", "f1")
+
+
+def score(entry: Mapping[str, Any]) -> float:
+    split, metric = chosen_on(entry)
     return float(entry[split][metric])
 
 
-def _best_model(entries: Sequence[Entry], task: str) -> dict[str, Any] | None:
+def merit(seeds: Sequence[Entry]) -> tuple[bool, float]:
+    """Of a model, by its finished seeds. One hold-out can't be set against cross-validation, so it comes last."""
+    return chosen_on(seeds[0])[0] != "holdout", fmean(map(score, seeds))
+
+
+def _best_model(entries: Sequence[Entry]) -> dict[str, Any] | None:
     """The model with the best mean over its finished seeds, and its best seed."""
-    choices = [
-        {
-            "model": model,
-            "chosen_on": " ".join(CHOSEN_ON[task]),
-            "score": fmean(_score(entry, task) for entry in finished(seeds)),
-            "seeds": [entry["seed"] for entry in finished(seeds)],
-            "missing_seeds": [entry["seed"] for entry in seeds if entry["status"] != "finished"],
-            "trial": winner["id"],
-            "model_path": winner["model_path"],
-        }
-        for (model, _), seeds in by_model_and_dataset(entries).items()
-        if (winner := best_seed(seeds, task))
-    ]
-    return max(choices, key=lambda choice: choice["score"], default=None)
+    models = [seeds for seeds in by_model_and_dataset(entries).values() if finished(seeds)]
+    seeds = max(models, key=lambda seeds: merit(finished(seeds)), default=[])
+    if not (winner := best_seed(seeds)):
+        return None
+    return {
+        "model": winner["model"],
+        "chosen_on": " ".join(chosen_on(winner)),
+        "score": merit(finished(seeds))[1],
+        "seeds": [entry["seed"] for entry in finished(seeds)],
+        "missing_seeds": [entry["seed"] for entry in seeds if entry["status"] != "finished"],
+        "trial": winner["id"],
+        "model_path": winner["model_path"],
+    }

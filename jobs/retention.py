@@ -13,9 +13,7 @@ def remove_unwanted_models(experiment: Experiment, entries: Sequence[Entry]) -> 
     if experiment.spec["keep_models"] == "all":
         return
     kept = (
-        best_seed(seeds, experiment.task)
-        for contender in _contenders(entries)
-        for seeds in by_model_and_dataset(contender).values()
+        best_seed(seeds) for contender in _contenders(entries) for seeds in by_model_and_dataset(contender).values()
     )
     unwanted = {entry["id"] for entry in entries if entry["model_path"]} - {best["id"] for best in kept if best}
     if not unwanted or (others := _trials_of_others(experiment)) is None:

@@ -15,6 +15,5 @@ __all__ = ["load"]
 def load(path: str | PathLike[str], *, device: str = "cpu") -> "Identifier":
     """Opens the folder of a saved model. Its pretrained models are loaded on `device` at the first prediction."""
     from paraphrase.identifier import Identifier
-    from paraphrase.saved import read_model
 
-    return Identifier(read_model(path), device)
+    return Identifier(path, device)

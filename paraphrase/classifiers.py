@@ -18,6 +18,7 @@ class Classifier:
 
     kind: ClassifierKind
     arrays: dict[str, np.ndarray]
+    threshold: float = 0.5  # a probability above this is a paraphrase
 
     def probabilities(self, matrix: np.ndarray) -> np.ndarray:
         """matrix: (pairs, features). Returns the probability of a paraphrase, (pairs,)."""
@@ -25,7 +26,7 @@ class Classifier:
             return np.empty(0)
         if self.kind == "forest":
             return self._vote(matrix)
-        return np.exp(-np.logaddexp(0, -self.logits(matrix)))  # a sigmoid that can't overflow
+        return sigmoid(self.logits(matrix))
 
     def logits(self, matrix: np.ndarray) -> np.ndarray:
         """The log-odds, which a forest doesn't have."""
@@ -47,6 +48,10 @@ class Classifier:
         return total / len(self.arrays["roots"])
 
 
-def decide(probabilities: np.ndarray) -> np.ndarray:
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return np.exp(-np.logaddexp(0, -logits))  # this form can't overflow
+
+
+def decide(probabilities: np.ndarray, threshold: float = 0.5) -> np.ndarray:
     """Labels. An even vote gives 0, as in scikit-learn."""
-    return (probabilities > 0.5).astype(int)
+    return (probabilities > threshold).astype(int)

@@ -35,6 +35,7 @@ class CrossValidation:
     weights: tuple[float, ...] | None  # a logistic regression's median weight for each feature
     fold_of: tuple[int, ...]  # for each pair, the fold that held it out
     probabilities: tuple[float, ...]  # for each pair, from that fold's classifier
+    thresholds: tuple[float, ...]  # each fold's
 
 
 @dataclass(frozen=True)
@@ -81,18 +82,22 @@ def cross_validate(
         if classifier.kind == "logistic":
             weights.append(classifier.arrays["weights.0"][:, 0])
     median = tuple(np.median(weights, axis=0).tolist()) if weights else None
-    return replace(judge_folds(pairs, labels, folds, answers), weights=median)
+    return replace(judge_folds(pairs, labels, folds, answers, [0.5] * len(folds)), weights=median)
 
 
 def judge_folds(
-    pairs: Sequence[Pair], labels: np.ndarray, folds: Sequence[Fold], answers: Sequence[np.ndarray]
+    pairs: Sequence[Pair],
+    labels: np.ndarray,
+    folds: Sequence[Fold],
+    answers: Sequence[np.ndarray],
+    thresholds: Sequence[float],
 ) -> CrossValidation:
     """`answers` has the probabilities of each fold's held-out pairs."""
     probabilities, fold_of = np.zeros(len(labels)), np.zeros(len(labels), int)
     metrics = []
     for number, ((_, held_out), answer) in enumerate(zip(folds, answers, strict=True)):
         probabilities[held_out], fold_of[held_out] = answer, number
-        metrics.append(measure(labels[held_out], answer))
+        metrics.append(measure(labels[held_out], answer, thresholds[number]))
     return CrossValidation(
         medians=medians(metrics),
         folds=tuple(metrics),
@@ -100,6 +105,7 @@ def judge_folds(
         weights=None,
         fold_of=tuple(fold_of.tolist()),
         probabilities=tuple(probabilities.tolist()),
+        thresholds=tuple(thresholds),
     )
 
 

@@ -18,17 +18,14 @@ _CPU_TOKENS = 512  # enough for matrix products at full speed
 class Embedder:
     def __init__(self, pretrained: Pretrained, device: str, int8: bool) -> None:
         self._name = pretrained.name
-        self._model = SentenceTransformer(
-            pretrained.name, device=device, model_kwargs={"dtype": torch.float32}, **pretrained.load_arguments
-        )
-        if int8:
-            _quantise(self._model, pretrained)
+        self._model = load_sentence_encoder(pretrained, device, int8)
 
     def __call__(self, inputs: Sequence[Texts]) -> list[Output]:
-        return _outputs(self._name, self._model, inputs, self._run)
+        return outputs_by_length(self._model, inputs, self._run)
 
-    def _run(self, inputs: list[Texts]) -> Any:
-        return self._model.encode([text for (text,) in inputs], batch_size=len(inputs), show_progress_bar=False)
+    def _run(self, inputs: list[Texts]) -> np.ndarray:
+        texts = [text for (text,) in inputs]
+        return check_finite(self._name, self._model.encode(texts, batch_size=len(texts), show_progress_bar=False))
 
 
 class CrossScorer:
@@ -53,10 +50,25 @@ class CrossScorer:
             _quantise(self._model, pretrained)
 
     def __call__(self, inputs: Sequence[Texts]) -> list[Output]:
-        return _outputs(self._name, self._model, inputs, self._run)
+        return outputs_by_length(self._model, inputs, self._run)
 
-    def _run(self, inputs: list[Texts]) -> Any:
-        return self._model.predict(inputs, batch_size=len(inputs), show_progress_bar=False)
+    def _run(self, inputs: list[Texts]) -> np.ndarray:
+        return check_finite(self._name, self._model.predict(inputs, batch_size=len(inputs), show_progress_bar=False))
+
+
+def load_sentence_encoder(pretrained: Pretrained, device: str, int8: bool) -> SentenceTransformer:
+    model = SentenceTransformer(
+        pretrained.name, device=device, model_kwargs={"dtype": torch.float32}, **pretrained.load_arguments
+    )
+    if int8:
+        _quantise(model, pretrained)
+    return model
+
+
+def check_finite(name: str, values: np.ndarray) -> np.ndarray:
+    if not np.isfinite(values).all():
+        raise InputError(f"{name} gave values that are not finite. Its weights may be damaged.")
+    return values.astype(np.float32, copy=False)
 
 
 def _quantise(model: SentenceTransformer | CrossEncoder, pretrained: Pretrained) -> None:
@@ -65,18 +77,16 @@ def _quantise(model: SentenceTransformer | CrossEncoder, pretrained: Pretrained)
     run_in_int8(model.transformers_model.base_model, pretrained)
 
 
-def _outputs(
-    name: str, model: SentenceTransformer | CrossEncoder, inputs: Sequence[Texts], run: Callable[[list[Texts]], Any]
+def outputs_by_length(
+    model: SentenceTransformer | CrossEncoder, inputs: Sequence[Texts], run: Callable[[list[Texts]], Any]
 ) -> list[Output]:
     columns = [list(column) for column in zip(*inputs, strict=True)]
     lengths = np.array(list(map(len, model.tokenizer(*columns, truncation=False, verbose=False)["input_ids"])))
     # A batch is even in characters, but not in tokens. On a CPU, smaller groups of like length waste less on padding.
     order = np.argsort(lengths, kind="stable")
     groups = np.clip(lengths.sum() // _CPU_TOKENS, 1, len(inputs)) if model.device.type == "cpu" else 1
-    values = np.concatenate([run([inputs[row] for row in rows]) for rows in np.array_split(order, groups)])
-    if not np.isfinite(values).all():
-        raise InputError(f"{name} gave values that are not finite. Its weights may be damaged.")
+    values = [value for rows in np.array_split(order, groups) for value in run([inputs[row] for row in rows])]
     return [
-        Output(value, "trimmed" if length > model.max_seq_length else "")
-        for value, length in zip(values[np.argsort(order)].astype(np.float32), lengths, strict=True)
+        Output(values[place], "trimmed" if length > model.max_seq_length else "")
+        for place, length in zip(np.argsort(order), lengths, strict=True)
     ]

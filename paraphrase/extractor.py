@@ -13,7 +13,7 @@ from paraphrase.engines import encoder_obstacle, translator_obstacle
 from paraphrase.settings import PretrainedNames, Role, TranslationSettings
 from paraphrase.steps import Step
 
-Feature = Literal["english_concat", "source_concat", "english_cosine", "source_cosine", "cross_encoder"]
+Feature = Literal["english_concat", "source_concat", "english_cosine", "source_cosine", "cross_encoder", "alignment"]
 
 ROLE_OF: dict[Feature, Role] = {
     "english_concat": "english_encoder",
@@ -21,6 +21,7 @@ ROLE_OF: dict[Feature, Role] = {
     "english_cosine": "english_encoder",
     "source_cosine": "source_encoder",
     "cross_encoder": "cross_encoder",
+    "alignment": "source_encoder",
 }
 READS_ENGLISH: tuple[Role, ...] = ("english_encoder", "cross_encoder")
 
@@ -55,7 +56,7 @@ class Extractor:
         """The part that makes some of the features."""
         wanted = tuple(dict.fromkeys(features))
         assert set(wanted) <= set(self.features)
-        return Extractor(wanted, tuple(step for step in self.steps if step.role in _roles(wanted)))
+        return Extractor(wanted, tuple(step for step in self.steps if (step.role, step.aligns) in _needs(wanted)))
 
     def moved_to(self, device: str, on_note: Callable[[str], object]) -> "Extractor":
         """For a saved model: on a GPU, transformers takes over from CTranslate2, as it would have in training there."""
@@ -100,7 +101,7 @@ def resolve_extractor(
     """Looks up the models that `features` need, and no others. Reads their configuration but no weights."""
     wanted = tuple(dict.fromkeys(features))
     steps = []
-    for role in _roles(wanted):
+    for role, aligns in _needs(wanted):
         if role == "translator" and translation.source_language == "en":
             continue
         try:
@@ -118,15 +119,16 @@ def resolve_extractor(
             settings = settings.model_copy(update={"engine": "transformers" if obstacle else "ctranslate2"})
         elif int8 and (obstacle := encoder_obstacle(_read_json(pretrained, "config.json"))):
             raise InputError(f"The {role} {pretrained.name} can't run in int8: {obstacle}.")
-        steps.append(Step(role, pretrained, settings, int8))
+        steps.append(Step(role, pretrained, settings, int8, aligns))
     return Extractor(wanted, tuple(steps))
 
 
-def _roles(features: Iterable[Feature]) -> list[Role]:
-    roles = {ROLE_OF[feature] for feature in features}
-    if roles.intersection(READS_ENGLISH):
-        roles.add("translator")
-    return [role for role in _ORDER if role in roles]
+def _needs(features: Iterable[Feature]) -> list[tuple[Role, bool]]:
+    """Each step's role, and whether it aligns."""
+    needs = {(ROLE_OF[feature], feature == "alignment") for feature in features}
+    if any(role in READS_ENGLISH for role, _ in needs):
+        needs.add(("translator", False))
+    return sorted(needs, key=lambda need: (_ORDER.index(need[0]), need[1]))
 
 
 def _engine_obstacle(translator: Pretrained, settings: TranslationSettings, compute: Compute) -> str | None:

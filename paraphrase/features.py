@@ -1,4 +1,4 @@
-"""Pairs → the paper's five feature representations (its section 2.1).
+"""Pairs → the paper's five feature representations (its section 2.1), and our token alignment.
 
 `extract` holds the joins and the arithmetic. Where a step's outputs come from is the caller's choice: models in this
 process, a cache, or a pool of actors.
@@ -13,7 +13,7 @@ import numpy as np
 from corpora.values import Pair
 from paraphrase.extractor import READS_ENGLISH, ROLE_OF, Extractor, Feature
 from paraphrase.settings import Role
-from paraphrase.steps import Model, Output, Step, Texts, batch_size, batches_by_length, load_model
+from paraphrase.steps import Model, Output, Step, Texts, batches_for, load_model
 from paraphrase.suspects import SuspectCount
 
 Source = Callable[[Step, list[Texts]], Mapping[Texts, Output]]
@@ -36,7 +36,7 @@ class StepCount:
 
 @dataclass(frozen=True)
 class Features:
-    values: dict[Feature, np.ndarray]  # float32, (pairs, 1) for a score and (pairs, 2 × width) for a concatenation
+    values: dict[Feature, np.ndarray]  # float32, a row for each pair; a score has one column
     counts: tuple[StepCount, ...]
 
     def matrix(self, features: Sequence[Feature]) -> np.ndarray:
@@ -69,9 +69,10 @@ def extract(pairs: Sequence[Pair], extractor: Extractor, source: Source) -> Feat
     counts = []
     for step in extractor.steps:
         rows = english if step.role in READS_ENGLISH else original
-        inputs: list[Texts] = list(
-            dict.fromkeys(rows if step.kind == "cross-encoding" else ((text,) for row in rows for text in row))
-        )
+        if step.aligns:
+            rows = [(min(row), max(row)) for row in rows]  # so that a pair and its mirror are one input
+        in_pairs = step.kind in ("cross-encoding", "alignment")
+        inputs: list[Texts] = list(dict.fromkeys(rows if in_pairs else ((text,) for row in rows for text in row)))
         outputs = source(step, inputs)
         flags = Counter(outputs[texts].flag for texts in inputs)
         counts.append(
@@ -81,12 +82,14 @@ def extract(pairs: Sequence[Pair], extractor: Extractor, source: Source) -> Feat
             english = [(outputs[first,].value, outputs[second,].value) for first, second in rows]
         elif step.kind == "cross-encoding":
             values["cross_encoder"] = np.array([[outputs[row].value] for row in rows], np.float32)
+        elif step.aligns:
+            values["alignment"] = np.stack([outputs[row].value for row in rows])
         else:
             vectors = np.stack([outputs[texts].value for texts in inputs])  # (texts, width)
             position = {text: index for index, (text,) in enumerate(inputs)}
             sides = np.array([(position[first], position[second]) for first, second in rows])  # (pairs, 2)
             for feature in extractor.features:
-                if ROLE_OF[feature] == step.role:
+                if ROLE_OF[feature] == step.role and feature != "alignment":
                     values[feature] = (_cosines if feature.endswith("_cosine") else _concatenations)(vectors, sides)
     return Features(values, tuple(counts))
 
@@ -115,7 +118,7 @@ class InProcess:
         outputs: dict[Texts, Output] = {}
         suspects = SuspectCount(step, len(inputs))
         self._on_progress(step.title, 0, len(inputs))
-        for batch in batches_by_length(inputs, batch_size(step, self._device)):
+        for batch in batches_for(step, inputs, self._device):
             answers = self._models[step.key](batch)
             suspects.add(answers)
             suspects.check()

@@ -2,21 +2,21 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import partial
+from os import PathLike
 
 from corpora.errors import InputError
 from corpora.table import normalise
 from corpora.values import Pair
 from paraphrase.features import InProcess, extract
-from paraphrase.saved import Prediction, SavedModel
+from paraphrase.saved import Prediction, read_model
 
 
 class Identifier:
     """What `paraphrase.load` returns."""
 
-    def __init__(self, model: SavedModel, device: str) -> None:
-        self._model = replace(model, extractor=model.extractor.moved_to(device, warnings.warn))
+    def __init__(self, path: str | PathLike[str], device: str) -> None:
+        self._model = read_model(path, device, warnings.warn)
         self._source = InProcess(device)
 
     @property

@@ -38,5 +38,6 @@ def learning_curve(fit: Fit, matrix: np.ndarray, labels: np.ndarray, split: Curv
     f1 = []
     for size in split.sizes:
         classifier = fit(matrix[split.train[:size]], labels[split.train[:size]])
-        f1.append(measure(labels[split.held_out], classifier.probabilities(matrix[split.held_out])).f1)
+        probabilities = classifier.probabilities(matrix[split.held_out])
+        f1.append(measure(labels[split.held_out], probabilities, classifier.threshold).f1)
     return LearningCurve(split.sizes, tuple(f1), len(split.held_out))

@@ -72,16 +72,17 @@ class _Terms:
         )
         counts.data **= 2
         self._squares = counts  # (texts, buckets)
+        self._held, self._shared = _present(counts), _present(self._products)
 
     def holding(self, chosen: np.ndarray) -> np.ndarray:
-        return _present(self._squares).T @ chosen
+        return self._held.T @ chosen
 
     def similarities(self, idf: np.ndarray) -> list[np.ndarray]:
         """The cosine; and the lesser and the greater of the shares, by weight, of a text's terms that the other has."""
         norms = np.sqrt(self._squares @ idf**2)[self._sides]
         cosine = self._products @ idf**2 / np.maximum(norms.prod(axis=1), 1e-12)
-        totals = (_present(self._squares) @ idf)[self._sides]
-        covered = (_present(self._products) @ idf)[:, None] / np.maximum(totals, 1e-12)
+        totals = (self._held @ idf)[self._sides]
+        covered = (self._shared @ idf)[:, None] / np.maximum(totals, 1e-12)
         return [cosine, covered.min(axis=1), covered.max(axis=1)]
 
 

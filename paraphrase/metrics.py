@@ -19,8 +19,8 @@ class Metrics:
     recall: float
 
 
-def measure(labels: ArrayLike, probabilities: ArrayLike) -> Metrics:
-    gold, predicted = np.asarray(labels) == 1, decide(np.asarray(probabilities)) == 1
+def measure(labels: ArrayLike, probabilities: ArrayLike, threshold: float = 0.5) -> Metrics:
+    gold, predicted = np.asarray(labels) == 1, decide(np.asarray(probabilities), threshold) == 1
     assert gold.shape == predicted.shape
     hits, positives, claimed = int((gold & predicted).sum()), int(gold.sum()), int(predicted.sum())
     return Metrics(
@@ -29,6 +29,13 @@ def measure(labels: ArrayLike, probabilities: ArrayLike) -> Metrics:
         precision=hits / max(claimed, 1),
         recall=hits / max(positives, 1),
     )
+
+
+def calibration(labels: ArrayLike, probabilities: ArrayLike) -> dict[str, float]:
+    """The Brier score, and the mean gap between probability and outcome over ten bins of equal width."""
+    gaps = np.asarray(probabilities) - np.asarray(labels)
+    bins = np.minimum(10 * np.asarray(probabilities), 9).astype(int)
+    return {"brier": float(np.mean(gaps**2)), "error": float(np.abs(np.bincount(bins, gaps)).sum() / len(gaps))}
 
 
 def medians(folds: Sequence[Metrics]) -> Metrics:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from paraphrase.settings import PretrainedNames
+from paraphrase.settings import SMALL_ENCODER, PretrainedNames
 from paraphrase.systems import PAPER_SYSTEMS
 
 
@@ -14,7 +14,6 @@ class Recipe:
 
 RECIPES = {
     "paper": Recipe(tuple(PAPER_SYSTEMS), PretrainedNames()),
-    "fast": Recipe(
-        ("es-cosine",), PretrainedNames(source_encoder="sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2")
-    ),
+    "fast": Recipe(("stack",), PretrainedNames(source_encoder=SMALL_ENCODER)),
+    "best": Recipe(("stack",), PretrainedNames(source_encoder="sentence-transformers/LaBSE")),
 }

@@ -1,11 +1,15 @@
-"""A model's folder: `model.json` names the pretrained models and settings, `classifier.safetensors` holds arrays."""
+"""A model's folder: `model.json` names the pretrained models and settings, `classifier.safetensors` holds arrays.
+
+A fine-tuned model's weights are in `network/`. Format 1 lacks the threshold, which is 0.5, and the kinds that have one.
+"""
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import safetensors.numpy
@@ -14,18 +18,21 @@ from pydantic import TypeAdapter
 from corpora.errors import InputError
 from corpora.pretrained import folder_hash
 from corpora.values import Pair
-from paraphrase.cascade import Cascade, cheap_matrix
+from paraphrase.cascade import Cascade, Cheap, as_scored
 from paraphrase.classifiers import Classifier, decide
 from paraphrase.extractor import Extractor, Feature
-from paraphrase.features import FeatureSource
-from paraphrase.lexical import Lexical
+from paraphrase.features import Features, FeatureSource
 from paraphrase.steps import Step
-from paraphrase.systems import CHEAP, COSTLY, METHOD_VERSION, ClassifierKind, System
+from paraphrase.systems import COSTLY, METHOD_VERSION, SYSTEMS, ClassifierKind
 
-FORMAT = 1
+if TYPE_CHECKING:
+    from paraphrase.fine_tuned import FineTuned
+
+FORMAT = 2
 
 _RECORD = "model.json"
 _ARRAYS = "classifier.safetensors"
+_NETWORK = "network"
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,25 +45,48 @@ class Prediction:
 class SavedModel:
     system: str
     extractor: Extractor
-    classifier: Classifier | Cascade
+    classifier: "Classifier | Cascade | FineTuned"
 
     def classify(self, pairs: Sequence[Pair], source: FeatureSource) -> tuple[list[Prediction], list[str]]:
         """The predictions, and notes on what went wrong in the features. A cascade asks `source` twice."""
         notes: list[str] = []
 
-        def matrix(some: Sequence[Pair], wanted: Sequence[Feature]) -> np.ndarray:
-            features = source(some, self.extractor.only(wanted))
-            notes.extend(features.notes)
-            return features.matrix(wanted)
+        def features(some: Sequence[Pair], wanted: Sequence[Feature]) -> Features:
+            found = source(some, self.extractor.only(wanted))
+            notes.extend(found.notes)
+            return found
 
         if not pairs:
             return [], notes
-        if isinstance(self.classifier, Cascade):
-            cheap = cheap_matrix(Lexical(pairs), self.classifier.frequencies, matrix(pairs, CHEAP))
-            probabilities = self.classifier.probabilities(cheap, lambda rows: matrix([pairs[r] for r in rows], COSTLY))
+        classifier, wanted = self.classifier, self.extractor.features
+        if isinstance(classifier, Cascade):
+            kind = classifier.kind
+            cheap = Cheap(kind, pairs, features(pairs, SYSTEMS[self.system].cheap))
+            probabilities = classifier.probabilities(
+                cheap.matrix(classifier.frequencies),
+                lambda rows: features([as_scored(kind, pairs[row]) for row in rows], COSTLY).matrix(COSTLY),
+            )
+        elif isinstance(classifier, Classifier):
+            probabilities = classifier.probabilities(features(pairs, wanted).matrix(wanted))
         else:
-            probabilities = self.classifier.probabilities(matrix(pairs, self.extractor.features))
-        return list(map(Prediction, decide(probabilities).tolist(), probabilities.tolist())), notes
+            probabilities, notes = classifier.probabilities(pairs), classifier.network.notes(pairs)
+        labels = decide(probabilities, classifier.threshold)
+        return list(map(Prediction, labels.tolist(), probabilities.tolist())), notes
+
+    def save(self, folder: Path) -> None:
+        """Keeps the part of the extractor that the system uses. Pretrained weights are named, not copied."""
+        classifier, arrays = self.classifier, safetensors.numpy.save(self.classifier.arrays)
+        extractor = self.extractor.only(SYSTEMS[self.system].features)
+        record = _Record(
+            self.system, extractor, classifier.kind, hashlib.sha256(arrays).hexdigest(), classifier.threshold
+        )
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / _ARRAYS).write_bytes(arrays)
+        if not isinstance(classifier, Classifier | Cascade):
+            classifier.network.save(folder / _NETWORK)
+        about = {"format": FORMAT, "task": "paraphrase", "method": METHOD_VERSION}
+        fields = TypeAdapter(_Record).dump_python(record, mode="json")
+        (folder / _RECORD).write_text(json.dumps(about | fields, indent=1) + "\n", encoding="utf-8")
 
 
 @dataclass(frozen=True)
@@ -65,20 +95,12 @@ class _Record:
     extractor: Extractor
     classifier: ClassifierKind
     classifier_sha256: str
+    threshold: float = 0.5
 
 
-def save_model(folder: Path, system: System, extractor: Extractor, classifier: Classifier | Cascade) -> None:
-    """Keeps the part of `extractor` that the system uses. Pretrained weights are named, not copied."""
-    arrays = safetensors.numpy.save(classifier.arrays)
-    record = _Record(system.name, extractor.only(system.features), classifier.kind, hashlib.sha256(arrays).hexdigest())
-    fields = TypeAdapter(_Record).dump_python(record, mode="json")
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / _ARRAYS).write_bytes(arrays)
-    about = {"format": FORMAT, "task": "paraphrase", "method": METHOD_VERSION}
-    (folder / _RECORD).write_text(json.dumps(about | fields, indent=1) + "\n", encoding="utf-8")
-
-
-def read_model(path: str | PathLike[str]) -> SavedModel:
+def read_model(
+    path: str | PathLike[str], device: str = "cpu", on_note: Callable[[str], object] = lambda note: None
+) -> SavedModel:
     if "://" in str(path):
         raise InputError(f"{path} is not on this machine. Copy the model's folder here, and load that.")
     folder = Path(path).expanduser()
@@ -88,8 +110,8 @@ def read_model(path: str | PathLike[str]) -> SavedModel:
         fields = dict(json.loads((folder / _RECORD).read_bytes()))
         if fields.get("task") != "paraphrase":
             raise InputError(f"{folder} is not a paraphrase model: its task is {fields.get('task')!r}.")
-        if (found := fields.get("format")) != FORMAT:
-            raise InputError(f"{folder} has format {found} and this sentlab reads format {FORMAT}. Upgrade sentlab.")
+        if (found := fields.get("format")) not in range(1, FORMAT + 1):
+            raise InputError(f"{folder} has format {found} and this sentlab reads up to {FORMAT}. Upgrade sentlab.")
         record = TypeAdapter(_Record).validate_python(fields)
         arrays = (folder / _ARRAYS).read_bytes()
     except (OSError, TypeError, ValueError) as error:
@@ -99,9 +121,22 @@ def read_model(path: str | PathLike[str]) -> SavedModel:
     for step in record.extractor.steps:
         if step.pretrained.folder:
             _check_unchanged(step, folder)
-    named = safetensors.numpy.load(arrays)
-    classifier = Cascade.from_arrays(named) if record.classifier == "cascade" else Classifier(record.classifier, named)
-    return SavedModel(record.system, record.extractor, classifier)
+    classifier = _classifier(record, safetensors.numpy.load(arrays), folder, device)
+    return SavedModel(record.system, record.extractor.moved_to(device, on_note), classifier)
+
+
+def _classifier(
+    record: _Record, arrays: dict[str, np.ndarray], folder: Path, device: str
+) -> "Classifier | Cascade | FineTuned":
+    if record.classifier == "cascade" or record.classifier == "stack":
+        return Cascade.from_arrays(record.classifier, arrays, record.threshold)
+    if record.classifier != "fine-tuned":
+        return Classifier(record.classifier, arrays, record.threshold)
+    from paraphrase.fine_tuned import FineTuned, Network
+
+    if not (folder / _NETWORK).is_dir():
+        raise InputError(f"The model in {folder} is damaged: {_NETWORK}/ is gone.")
+    return FineTuned(Network(str(folder / _NETWORK), device), Classifier("logistic", arrays, record.threshold))
 
 
 def _check_unchanged(step: Step, folder: Path) -> None:

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 Role = Literal["translator", "source_encoder", "english_encoder", "cross_encoder"]
+SMALL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 class PretrainedNames(BaseModel):
@@ -33,6 +34,17 @@ class CascadeSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     mistakes: float = Field(default=0.7, ge=0, le=1)  # the share of the first stage's that its band must hold
+
+
+class FineTuningSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    encoder: str = Field(default=SMALL_ENCODER, min_length=1)
+    epochs: int = Field(default=1, ge=1)
+    learning_rate: float = Field(default=5e-5, gt=0)
+    batch_size: int = Field(default=16, ge=1)  # pairs
+    max_tokens: int = Field(default=256, ge=8)  # of a pair; the encoder's own limit holds where that is lower
+    refit: bool = True  # train the saved model anew, on the held-out pairs too
 
 
 class EvaluationSettings(BaseModel):

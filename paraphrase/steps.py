@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -10,12 +11,12 @@ from corpora.errors import InputError, SentlabError
 from corpora.pretrained import Pretrained
 from paraphrase.settings import Role, TranslationSettings
 
-Kind = Literal["translation", "embedding", "cross-encoding"]
+Kind = Literal["translation", "embedding", "cross-encoding", "alignment"]
 Flag = Literal["", "empty", "looping", "trimmed"]
-Texts = tuple[str, ...]  # one text, or two for the cross-encoder
+Texts = tuple[str, ...]  # one text, or two for the cross-encoder and for alignment
 
 # Raise a kind's number when its outputs change: its cached values are then left unused.
-_VERSIONS: dict[Kind, int] = {"translation": 1, "embedding": 1, "cross-encoding": 1}
+_VERSIONS: dict[Kind, int] = {"translation": 1, "embedding": 1, "cross-encoding": 1, "alignment": 1}
 _KINDS: dict[Role, Kind] = {
     "translator": "translation",
     "source_encoder": "embedding",
@@ -44,14 +45,15 @@ class Step:
     pretrained: Pretrained
     translation: TranslationSettings | None = None  # the translator's only
     int8: bool = False
+    aligns: bool = False  # an encoder's: it compares pairs token by token, and gives no embeddings
 
     @property
     def kind(self) -> Kind:
-        return _KINDS[self.role]
+        return "alignment" if self.aligns else _KINDS[self.role]
 
     @property
     def title(self) -> str:
-        return _TITLES[self.role]
+        return "token alignments" if self.aligns else _TITLES[self.role]
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -68,7 +70,17 @@ class Step:
 
 def batch_size(step: Step, device: str) -> int:
     """On a CPU larger batches are no faster, and a killed run would lose more."""
-    return (64 if step.kind == "embedding" else 32) * (1 if device == "cpu" else 2)
+    return {"embedding": 64, "alignment": 256}.get(step.kind, 32) * (1 if device == "cpu" else 2)
+
+
+def batches_for(step: Step, inputs: Collection[Texts], device: str) -> list[list[Texts]]:
+    if not step.aligns:
+        return batches_by_length(inputs, batch_size(step, device))
+    # The pairs of one text stay together, so that it is encoded once. Its commoner partner is likelier still at hand.
+    uses = Counter(text for pair in inputs for text in pair)
+    ordered = sorted(inputs, key=lambda pair: (min((uses[text], -len(text), text) for text in pair)[1:], pair))
+    size = batch_size(step, device)
+    return [ordered[start : start + size] for start in range(0, len(ordered), size)]
 
 
 def batches_by_length(inputs: Iterable[Texts], size: int) -> list[list[Texts]]:
@@ -81,6 +93,7 @@ def load_model(step: Step, device: str) -> Model:
     """Imports torch, which nothing else in this module needs."""
     from transformers.utils import logging
 
+    from paraphrase.alignment import Aligner
     from paraphrase.encoders import CrossScorer, Embedder
     from paraphrase.translation import Translator
 
@@ -91,7 +104,8 @@ def load_model(step: Step, device: str) -> Model:
     try:
         if step.translation:
             return Translator(step.pretrained, step.translation, device, step.int8)
-        return (Embedder if step.kind == "embedding" else CrossScorer)(step.pretrained, device, step.int8)
+        kind = Aligner if step.aligns else Embedder if step.kind == "embedding" else CrossScorer
+        return kind(step.pretrained, device, step.int8)
     except (SentlabError, MemoryError):
         raise
     except Exception as error:  # the loaders have no common exception for a wrong or damaged model

@@ -1,26 +1,23 @@
-"""Each system is a choice of features and a classifier: the paper's seven (its section 2.2), and our cascades."""
+"""Each system is a choice of features and a classifier: the paper's seven (its section 2.2), and our own."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from corpora.errors import InputError
 from paraphrase.extractor import Extractor, Feature
 from paraphrase.settings import CascadeSettings, EvaluationSettings
 
 # Raise this when a classifier or the evaluation gives other results: stored trials are then run again.
 METHOD_VERSION = 1
 
-ClassifierKind = Literal["logistic", "forest", "mlp", "cascade"]
+ClassifierKind = Literal["logistic", "forest", "mlp", "cascade", "stack", "fine-tuned"]
 
 SCORES: dict[Feature, str] = {
     "english_cosine": "English cosine",
     "source_cosine": "Source cosine",
     "cross_encoder": "Cross-encoder score",
 }
-# A cascade's two stages.
-CHEAP: tuple[Feature, ...] = ("source_cosine",)
-COSTLY: tuple[Feature, ...] = ("english_cosine", "cross_encoder")
+COSTLY: tuple[Feature, ...] = ("english_cosine", "cross_encoder")  # what a cascade's second stage adds
 
 
 @dataclass(frozen=True)
@@ -28,6 +25,15 @@ class System:
     name: str
     features: tuple[Feature, ...]
     classifier: ClassifierKind
+
+    @property
+    def cheap(self) -> tuple[Feature, ...]:
+        return tuple(feature for feature in self.features if feature not in COSTLY)
+
+    @property
+    def has_band(self) -> bool:
+        """Whether only the uncertain pairs get the costly features."""
+        return self.name in ("cascade", "stack-cascade")
 
 
 # In the order of the paper's Table 1. "es" stands for the source language, whichever that is.
@@ -43,18 +49,16 @@ PAPER_SYSTEMS = {
         System("ensemble-forest", tuple(SCORES), "forest"),
     )
 }
-# cascade-all has the same features and sends every pair to the second stage, which shows what the band costs.
-SYSTEMS = PAPER_SYSTEMS | {name: System(name, tuple(SCORES), "cascade") for name in ("cascade", "cascade-all")}
-
-
-def band_mistakes(system: System, settings: CascadeSettings) -> float | None:
-    return settings.mistakes if system.name == "cascade" else None
-
-
-def find_system(name: str) -> System:
-    if name not in SYSTEMS:
-        raise InputError(f"There is no paraphrase system '{name}'. Choose from {', '.join(SYSTEMS)}.")
-    return SYSTEMS[name]
+SYSTEMS = PAPER_SYSTEMS | {
+    system.name: system
+    for system in (
+        System("cascade", tuple(SCORES), "cascade"),
+        System("cascade-all", tuple(SCORES), "cascade"),  # sends every pair on, which shows what the band costs
+        System("stack", ("alignment",), "stack"),
+        System("stack-cascade", ("alignment", *COSTLY), "stack"),
+        System("fine-tuned", (), "fine-tuned"),
+    )
+}
 
 
 def features_of(systems: Iterable[System]) -> tuple[Feature, ...]:
@@ -70,5 +74,5 @@ def identity(
         "system": system.name,
         "steps": {step.role: step.identity for step in extractor.only(system.features).steps},
         "evaluate": evaluation.model_dump(),
-        **({} if band_mistakes(system, cascade) is None else {"cascade": cascade.model_dump()}),
+        **({"cascade": cascade.model_dump()} if system.has_band else {}),
     }

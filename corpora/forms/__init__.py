@@ -1,76 +1,74 @@
 """Tells a file's form from its content, and has that form's module parse it into a Table."""
 
 import re
-from pathlib import Path
 
 from corpora.errors import InputError
-from corpora.forms import delimited, eos_lines, json_lines, parquet
-from corpora.table import BOM, Table, error_at
+from corpora.forms import delimited, eos_lines, id_list, json_records, parquet, plain, xlsx, xml_texts
+from corpora.forms.decoding import decode
+from corpora.options import Options
+from corpora.running_text import without_tags
+from corpora.sources import File
+from corpora.table import Table
 
-_READABLE = "Readable forms are <eos> lines, tab-separated sentences, CSV, TSV, JSON Lines and Parquet."
+_READABLE = "Readable forms are plain text, <eos> lines, CSV, TSV, xlsx, JSON, JSON Lines, XML and Parquet, and gzip."
 _FOREIGN = {
-    b"\x1f\x8b": "a gzip archive",
-    b"PK\x03\x04": "a zip archive or an Office file such as xlsx",
-    b"\xd0\xcf\x11\xe0": "an Office file such as xls",
-    b"%PDF-": "a PDF",
-    b"{\\rtf": "an RTF document",
+    re.compile(rb"\xd0\xcf\x11\xe0"): "an old Office file such as xls",
+    re.compile(rb"%PDF-"): "a PDF",
+    re.compile(rb"\{\\rtf"): "an RTF document",
+    re.compile(rb"(?s).{257}ustar(\0| {2}\0)"): "a tar archive",
+    re.compile(rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd"): "compressed with bzip2, xz or zstd",
+    re.compile(rb"(?i)\s*<(!doctype\s+)?html"): "a web page",
 }
-_MARKUP = re.compile(r"\s*(<\?xml|<!doctype|<html|<(\w+)[\s>].*</\2>\s*\Z)", re.IGNORECASE | re.DOTALL)
-
-# From the most distinctive form to the least: JSON holds commas, and a table's cell may hold "<eos>".
-_TEXT_FORMS = (json_lines.parse, delimited.parse_with_header, eos_lines.parse, delimited.parse_without_header)
+_XML = re.compile(r"\s*(<\?xml|<!doctype|(<([\w:-]+)[\s>]).*</\3>\s*\Z)", re.IGNORECASE | re.DOTALL)
 
 
-def read_table(path: Path) -> Table:
-    table = _parse(path, _read_bytes(path))
+class EmptyFile(InputError):
+    """No fault where other files have records."""
+
+
+def read_table(file: File, options: Options) -> Table:
+    table = _parse(file, file.read(), options)
     if not table.rows:
-        raise InputError(f"{path}: the file is empty but for its header.")
+        raise EmptyFile(f"{file.name}: the file is empty but for its header.")
+    for row in table.rows:
+        for cell in row.cells:
+            if isinstance(cell, str):
+                table.check_length(row, cell)
     return table
 
 
-def _read_bytes(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except FileNotFoundError:
-        raise InputError(f"{path}: no such file.") from None
-    except IsADirectoryError:
-        raise InputError(f"{path}: is a folder. Name a file in it.") from None
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
-
-
-def _parse(path: Path, data: bytes) -> Table:
+def _parse(file: File, data: bytes, options: Options) -> Table:
+    path = file.name
     if data.startswith(parquet.MAGIC):
         return parquet.parse(path, data)
+    if data.startswith(xlsx.MAGIC):
+        return xlsx.parse(path, data, options)
     for magic, kind in _FOREIGN.items():
-        if data.startswith(magic):
+        if magic.match(data):
             raise InputError(f"{path}: is {kind}, which sentlab does not read. {_READABLE}")
-    text = _decode(path, data)
+    text = decode(path, data)
     if not text.strip():
-        raise InputError(f"{path}: the file is empty.")
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise error_at(
-            path, line, "holds a NUL byte, so it is binary, damaged or UTF-16 with no BOM. Save it as UTF-8."
-        )
-    if _MARKUP.match(text):
-        raise InputError(f"{path}: is XML or HTML, which sentlab does not read. {_READABLE}")
-    for parse in _TEXT_FORMS:
-        if table := parse(path, text):
-            return table
-    raise InputError(f"{path}: is plain text with no columns or <eos> marks, which sentlab does not read. {_READABLE}")
+        raise EmptyFile(f"{path}: the file is empty.")
+    table = None if options.layout else _parse_structured(file, text, options)
+    return table or plain.parse(path, text, options, one_document=file.member is not None)
 
 
-def _decode(path: Path, data: bytes) -> str:
-    """The text, with every line ending as a line feed and no byte-order mark at the start of a line."""
-    from charset_normalizer import from_bytes
+def _parse_structured(file: File, text: str, options: Options) -> Table | None:
+    """From the most distinctive form to the least: JSON holds commas, and a table's cell may hold "<eos>"."""
+    path = file.name
+    if (xml := _XML.match(text)) and (not xml[3] or without_tags(f"<{xml[3]}>").strip()):
+        return xml_texts.parse(path, text, options)
+    return (
+        id_list.parse(file, text)
+        or json_records.parse(path, text)
+        or delimited.parse_with_header(path, text, options.names)
+        or _one_column(path, text, options)
+        or eos_lines.parse(path, text)
+        or delimited.parse_without_header(path, text)
+    )
 
-    # Left to judge how natural the text looks, the library takes some valid UTF-8 for Windows-1252. With nothing to
-    # judge and no bar to clear, it goes by the byte-order mark and by which encoding is valid, UTF-8 first.
-    encodings = ["utf_8", "utf_16", "cp1252"]
-    match = from_bytes(
-        data, cp_isolation=encodings, steps=1, chunk_size=1, threshold=99, preemptive_behaviour=False
-    ).best()
-    if match is None:
-        raise InputError(f"{path}: is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8. {_READABLE}")
-    return re.sub(r"\r*\n|\r", "\n", str(match)).lstrip(BOM).replace("\n" + BOM, "\n")
+
+def _one_column(path: str, text: str, options: Options) -> Table | None:
+    table = delimited.parse_one_column(path, text, options.names)
+    # "Abstract" above a wrapped paragraph is a title.
+    return None if table and '\n"' not in text and plain.is_wrapped(text.lstrip().partition("\n")[2]) else table

@@ -4,9 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
-from pathlib import Path
 
-from corpora.columns import fold, is_usual
+from corpora.columns import ONE_SENTENCE, SENTENCES, fold, is_usual
 from corpora.forms.quoting import Record, scan, split_records
 from corpora.labels import label_of, number_of
 from corpora.table import Row, Table, error_at, normalise
@@ -23,14 +22,15 @@ _SEPARATES = {
 _SENTENCE_END = tuple('.!?…"”»。')
 
 
-def parse_with_header(path: Path, text: str) -> Table | None:
+def parse_with_header(path: str, text: str, named: Sequence[str], delimiters: str = "\t;,") -> Table | None:
+    """`named` are the columns that the user expects, which settles what the header is."""
     found = []
-    for delimiter in _SEPARATES:
+    for delimiter in delimiters:
         sample = [
             Record(line, [cell.strip('" ') for cell in cells])
             for line, cells in scan(text[:_SAMPLE_CHARACTERS], delimiter)
         ]
-        if header := _find_header(_filled(sample)):
+        if header := _header_with(named, sample) or _find_header(_filled(sample)):
             found.append((len(header.cells), header.line, delimiter))
     if not found:
         return None
@@ -61,8 +61,24 @@ def parse_with_header(path: Path, text: str) -> Table | None:
     return Table(path, _form(delimiter), tuple(names), rows, +skipped)
 
 
-def parse_without_header(path: Path, text: str) -> Table | None:
-    delimiter = _find_delimiter(text[:_SAMPLE_CHARACTERS])
+def parse_one_column(path: str, text: str, named: Sequence[str]) -> Table | None:
+    """A lone name of a text column, with a text on each line below it."""
+    body = text.lstrip()
+    name, _, below = body.partition("\n")
+    name = name.strip('" \t')
+    if fold(name) not in (*SENTENCES, *ONE_SENTENCE, *map(fold, named)) or name.endswith((".", ":")):
+        return None
+    if not below.partition("\n")[0].strip():
+        return None
+    above = text.count("\n", 0, len(text) - len(body)) + 1
+    # With a delimiter that no text holds, a comma that was left unquoted does no harm.
+    records = split_records(path, "\n" * above + below.rstrip("\n"), "\0")[above:]
+    rows = [Row(line, tuple(cells)) for line, cells in _filled(records)]
+    return Table(path, "csv", (name,), rows, +Counter({"blank row": len(records) - len(rows)}))
+
+
+def parse_without_header(path: str, text: str, delimiter: str | None = None) -> Table | None:
+    delimiter = delimiter or _find_delimiter(text[:_SAMPLE_CHARACTERS])
     if delimiter is None:
         return None
     records = split_records(path, text.rstrip("\n"), delimiter)
@@ -110,6 +126,12 @@ def _find_delimiter(sample: str) -> str | None:
     best = max(_SEPARATES, key=share)
     # Tabs are rare in prose, so a few suffice; the lines without one are one-sentence documents.
     return best if share(best) >= (0.25 if best == "\t" else 0.6) else None
+
+
+def _header_with(named: Sequence[str], records: list[Record]) -> Record | None:
+    wanted = set(map(fold, named))
+    fitting = (r for r in records[:_TITLE_ROWS] if len(r.cells) > 1 and wanted <= set(map(fold, r.cells)))
+    return next(fitting, None) if wanted else None
 
 
 def _find_header(records: list[Record]) -> Record | None:

@@ -2,24 +2,23 @@
 
 import re
 from collections import Counter
-from pathlib import Path
 
 from corpora.forms.delimited import count_titles
 from corpora.forms.quoting import QUOTED
+from corpora.running_text import EOS
 from corpora.table import Row, Table, error_at
 
-_EOS = re.compile("<eos>", re.IGNORECASE)
 # SIND was saved as two CSV cells, all sentences but the last and then the last, and lost the tab between them.
 _TWO_CELLS = re.compile(r'("(?:[^"]|"")*<eos>\s*")\s*((?!.*<eos>).*)')
 
 
-def parse(path: Path, text: str) -> Table | None:
+def parse(path: str, text: str) -> Table | None:
     lines = text.rstrip().split("\n")
     filled = {number: line.strip() for number, line in enumerate(lines, 1) if line.strip()}
     # One-sentence documents have no mark, but a rare mark is just a word in a file of another form.
-    if 4 * sum(bool(_EOS.search(line)) for line in filled.values()) < len(filled):
+    if 4 * sum(bool(EOS.search(line)) for line in filled.values()) < len(filled):
         return None
-    tabbed = [number for number, line in filled.items() if any("\t" in part.strip() for part in _EOS.split(line))]
+    tabbed = [number for number, line in filled.items() if any("\t" in part.strip() for part in EOS.split(line))]
     if len(tabbed) == len(filled):
         raise error_at(path, tabbed[0], "every line has both tabs and <eos> marks. Keep only the <eos> sentences.")
 
@@ -27,7 +26,7 @@ def parse(path: Path, text: str) -> Table | None:
     # Quotes that no CSV writer would produce show that the file's quotes are its own, unless some are doubled.
     if len(unquoted) == len(filled) or any('""' in filled[number] for number in unquoted):
         filled |= unquoted
-    rows = [Row(number, tuple(_EOS.split(line))) for number, line in filled.items()]
+    rows = [Row(number, tuple(EOS.split(line))) for number, line in filled.items()]
     titles = count_titles(rows)
     skipped = +Counter({"title": titles, "blank row": len(lines) - len(filled)})
     return Table(path, "eos", None, rows[titles:], skipped)
@@ -37,7 +36,7 @@ def _unquote(line: str) -> str | None:
     """The line without CSV quoting, or None if its quotes are not CSV's."""
     if '"' not in line:
         return line
-    readings = [(" <eos> ", _EOS.split(line)), ("", [line])]
+    readings = [(" <eos> ", EOS.split(line)), ("", [line])]
     if match := _TWO_CELLS.fullmatch(line):
         readings.append(("", list(match.groups())))
     plain = []
@@ -46,4 +45,4 @@ def _unquote(line: str) -> str | None:
         if all('"' not in cell or QUOTED.fullmatch(cell) for cell in cells):
             plain.append(joint.join(cell[1:-1].replace('""', '"') if '"' in cell else cell for cell in cells))
     # Two quotes before the last sentence are one doubled quote, or the seam of two cells: its quotes must pair up.
-    return min(plain, key=lambda text: _EOS.split(text)[-1].count('"') % 2, default=None)
+    return min(plain, key=lambda text: EOS.split(text)[-1].count('"') % 2, default=None)

@@ -4,7 +4,6 @@ The csv module has to be told which of the two a file has, and merges rows witho
 """
 
 import re
-from pathlib import Path
 from typing import NamedTuple
 
 from corpora.table import error_at
@@ -17,7 +16,7 @@ class Record(NamedTuple):
     cells: list[str]
 
 
-def split_records(path: Path, text: str, delimiter: str) -> list[Record]:
+def split_records(path: str, text: str, delimiter: str) -> list[Record]:
     lines = text.split("\n")
     bare = [Record(number, line.split(delimiter)) for number, line in enumerate(lines, 1)]
     if '"' not in text:
@@ -79,7 +78,7 @@ def _is_regular(records: list[Record]) -> bool:
     return len({len(cells) for _, cells in records if len(cells) > 1}) == 1
 
 
-def _unquote(path: Path, line: int, cell: str) -> str:
+def _unquote(path: str, line: int, cell: str) -> str:
     cell = cell.strip()
     if QUOTED.fullmatch(cell):
         return cell[1:-1].replace('""', '"')

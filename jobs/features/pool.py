@@ -16,7 +16,7 @@ from corpora.errors import InputError, SentlabError
 from jobs.features.cache import from_table, texts_of, to_table
 from jobs.inputs import SharedModel
 from jobs.startup import collect_garbage_less_often
-from paraphrase.steps import Model, Output, Step, Texts, batch_size, batches_by_length, load_model
+from paraphrase.steps import Model, Output, Step, Texts, batches_for, load_model
 
 if TYPE_CHECKING:
     from jobs.features.stage import Pool
@@ -70,7 +70,7 @@ def run_pool(
     remaining = set(inputs)
     stuck_at, attempts = None, 0
     while remaining:
-        batches = batches_by_length(remaining, batch_size(step, pool.device))
+        batches = batches_for(step, remaining, pool.device)
         try:
             with closing(_run_once(step, shared, batches, pool)) as results:
                 for outputs in results:

@@ -1,6 +1,6 @@
-"""What the engine calls: ask whether features are cached, compute those that aren't, and read them."""
+"""What the engine calls: compute the features that the cache lacks, and read them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from jobs.features.cache import StepCache
 from jobs.inputs import share
 from jobs.storage import Location
 from paraphrase.extractor import Extractor
-from paraphrase.features import Features, Progress, extract
+from paraphrase.features import Features, Progress, Source, extract
 from paraphrase.steps import Output, Step, Texts
 from paraphrase.suspects import SuspectCount, SuspectTranslator
 
@@ -45,19 +45,15 @@ def load_features(pairs: Sequence[Pair], extractor: Extractor, storage: Location
     return extract(pairs, extractor, cached)
 
 
-def features_missing(pairs: Sequence[Pair], extractor: Extractor, storage: Location) -> bool:
-    """Whether `ensure_features` has work to do, and so needs a Ray session."""
-    try:
-        load_features(pairs, extractor, storage)
-    except NotCached:
-        return True
-    return False
-
-
 def ensure_features(
     pairs: Sequence[Pair], extractor: Extractor, storage: Location, pool: Pool, on_progress: Progress | None = None
 ) -> Features:
     """Computes what the cache lacks, one actor pool at a time, and returns the pairs' features."""
+    return extract(pairs, extractor, computing(storage, lambda: pool, on_progress))
+
+
+def computing(storage: Location, pool: Callable[[], Pool], on_progress: Progress | None) -> Source:
+    """`pool` is called only if something is missing, and may then start Ray."""
 
     def computed(step: Step, inputs: list[Texts]) -> dict[Texts, Output]:
         cache = StepCache(storage, step)
@@ -67,11 +63,11 @@ def ensure_features(
         suspects = SuspectCount(step, len(inputs))
         suspects.add(known.values())
         missing = [texts for texts in inputs if texts not in known]
-        _fill(cache, step, missing, suspects, storage, pool, on_progress or (lambda *_: None))
+        _fill(cache, step, missing, suspects, storage, pool(), on_progress or (lambda *_: None))
         # Read back, so that the next step builds on what trials will read, should another driver have been first.
         return cache.read(inputs)
 
-    return extract(pairs, extractor, computed)
+    return computed
 
 
 def _fill(

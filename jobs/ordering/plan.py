@@ -8,7 +8,10 @@ from typing import Any
 
 from coherence.schedule import planned_steps
 from coherence.settings import ENCODERS, METHOD_VERSION, Settings, resolve_precision
-from corpora import Corpus, Document, read_documents
+from corpora import Corpus, Document
+from corpora.documents import as_documents
+from corpora.options import Options
+from corpora.table import Table
 from jobs.attempt import Work
 from jobs.cluster.capacity import Capacity
 from jobs.datasets import load_splits
@@ -29,7 +32,7 @@ class OrderingPlan:
     def __init__(self, spec: OrderingSpec, spec_folder: Path, capacity: Capacity) -> None:
         self._spec, self._spec_folder = spec, spec_folder
         self._splits = {
-            name: load_splits(name, dataset, spec.limit, spec_folder, _read_orderable, needs_dev=True)
+            name: load_splits(name, dataset, spec.limit, spec_folder, _orderable, needs_dev=True)
             for name, dataset in spec.datasets.items()
         }
         self._encoders = {name: find_model(ENCODERS.get(name, name), spec_folder) for name in spec.models}
@@ -83,10 +86,8 @@ class OrderingPlan:
             for name, encoder in self._encoders.items()
         }
         datasets = {
-            name: {
-                split: [anchored(pattern, self._spec_folder) for pattern in patterns]
-                for split, patterns in dataset.model_dump(exclude_none=True).items()
-            }
+            name: dataset.model_dump(mode="json", exclude_none=True)
+            | {split: [anchored(one, self._spec_folder) for one in files] for split, files in dataset.parts.items()}
             for name, dataset in self._spec.datasets.items()
         }
         return {"models": models, "datasets": datasets}
@@ -111,8 +112,8 @@ class OrderingPlan:
         }
 
 
-def _read_orderable(path: Path) -> Corpus[Document]:
-    corpus = read_documents(path)
+def _orderable(table: Table, options: Options) -> Corpus[Document]:
+    corpus = as_documents(table, options)
     kept = tuple(document for document in corpus.items if len(document.sentences) > 1)
     if len(kept) == len(corpus.items):
         return corpus

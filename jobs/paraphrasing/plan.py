@@ -6,13 +6,15 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from corpora import InputError, Pair, read_pairs
+from corpora import InputError, Pair
+from corpora.pairs import as_pairs
 from jobs.attempt import Work
 from jobs.cluster.capacity import Capacity
 from jobs.datasets import Splits, load_splits
 from jobs.display import Display
 from jobs.features.stage import ensure_features, load_features
-from jobs.inputs import SharedSplit, share_splits
+from jobs.inputs import SharedSplit, share, share_splits
+from jobs.paraphrasing.fine_tuning import FineTuningWork
 from jobs.paraphrasing.pool_size import feature_pool
 from jobs.paraphrasing.spec import ParaphraseSpec
 from jobs.paraphrasing.work import ParaphraseWork
@@ -21,17 +23,18 @@ from jobs.storage import Location
 from jobs.trials import Trial, trial_id
 from paraphrase.extractor import Compute, Feature, resolve_extractor
 from paraphrase.labels import check_labels
-from paraphrase.systems import CHEAP, COSTLY, SYSTEMS, System, band_mistakes, features_of, identity
+from paraphrase.systems import COSTLY, METHOD_VERSION, SYSTEMS, System, features_of, identity
 
-_COST = {"logistic": 1, "forest": 30, "mlp": 1000, "cascade": 10}  # of one pair
-_DISK = 2 * 10**6
+_COST = {"logistic": 1, "forest": 30, "mlp": 1000, "cascade": 10, "stack": 20, "fine-tuned": 10**5}  # of one pair
+_DISK, _FINE_TUNED_DISK = 2 * 10**6, 5 * 10**8
+_FINE_TUNING_MEMORY = 3e9
 
 
 class ParaphrasePlan:
     def __init__(self, spec: ParaphraseSpec, spec_folder: Path, capacity: Capacity) -> None:
         self._spec = spec
         self._splits = {
-            name: load_splits(name, dataset, spec.limit, spec_folder, read_pairs, needs_dev=False)
+            name: load_splits(name, dataset, spec.limit, spec_folder, as_pairs, needs_dev=False)
             for name, dataset in spec.datasets.items()
         }
         for name, splits in self._splits.items():
@@ -44,18 +47,36 @@ class ParaphrasePlan:
         self._extractor = resolve_extractor(
             features, spec.pretrained, spec.translation, find, compute, self._notes.append
         )
-        # The GPUs are for the features. The classifiers are small, and gain nothing from a second core.
-        request = spec.resources.model_copy(update={"cpu": spec.resources.cpu or 1, "gpu": 0})
-        self.allocation = capacity.allocate(request, workers=1, memory=1)
+        if "fine-tuned" in spec.models:
+            from paraphrase.holdout import make_holdout
+
+            for splits, seed in product(self._splits.values(), spec.seeds):
+                make_holdout(splits.items["train"], seed)  # too few pairs are refused now
+            self._tuned = find(spec.fine_tuning.encoder)
+            workers = len(spec.datasets) * len(spec.seeds)
+            self.allocation = capacity.allocate(spec.resources, workers=workers, memory=_FINE_TUNING_MEMORY)
+        else:  # the GPUs are for the features; the classifiers are small, and gain nothing from a second core
+            request = spec.resources.model_copy(update={"cpu": spec.resources.cpu or 1, "gpu": 0})
+            self.allocation = capacity.allocate(request, workers=1, memory=1)
 
         self.datasets = {name: splits.description() for name, splits in self._splits.items()}
         self.trials = []
         for model, dataset, seed in product(spec.models, spec.datasets, spec.seeds):
             system, splits = SYSTEMS[model], self._splits[dataset]
-            method = identity(system, self._extractor, spec.evaluate, spec.cascade)
+            method, settings, disk = self._method(system)
             decisive = {"task": "paraphrase", **method, "data": splits.fingerprints, "seed": seed}
             cost = _COST[system.classifier] * len(splits.items["train"])
-            self.trials.append(Trial(trial_id(decisive), model, dataset, seed, self._settings(system), cost, _DISK))
+            self.trials.append(Trial(trial_id(decisive), model, dataset, seed, settings, cost, disk))
+
+    def _method(self, system: System) -> tuple[dict[str, Any], dict[str, Any], int]:
+        """What goes into a trial's id, the settings that its result lists, and its bytes on disk."""
+        spec = self._spec
+        if system.classifier != "fine-tuned":
+            return identity(system, self._extractor, spec.evaluate, spec.cascade), self._settings(system), _DISK
+        tuning = {"fine_tuning": spec.fine_tuning.model_dump(exclude={"encoder"})}
+        method = {"method": METHOD_VERSION, "system": system.name, "encoder": self._tuned.revision, **tuning}
+        pretrained = {"encoder": {"name": self._tuned.name, "revision": self._tuned.revision}}
+        return method, {"pretrained": pretrained, **tuning}, _FINE_TUNED_DISK
 
     def _settings(self, system: System) -> dict[str, Any]:
         used = self._extractor.only(system.features)
@@ -65,7 +86,7 @@ class ParaphrasePlan:
             settings["translation"] = used.translation.model_dump(exclude={"max_suspect_rate"})
         if int8 := [step.role for step in used.steps if step.int8]:
             settings["int8"] = int8
-        if band_mistakes(system, self._spec.cascade) is not None:
+        if system.has_band:
             settings["cascade"] = self._spec.cascade.model_dump()
         return settings
 
@@ -79,17 +100,17 @@ class ParaphrasePlan:
         works: dict[str, Work] = {}
         for name in dict.fromkeys(trial.dataset for trial in trials):
             splits = share_splits(self._splits[name], storage)
-            own = {trial.id: self._work(trial, splits) for trial in trials if trial.dataset == name}
-            self._compute_features(name, list(own.values()), storage, display)
+            own = {trial.id: self._work(trial, splits, storage) for trial in trials if trial.dataset == name}
+            self._compute_features(name, [w for w in own.values() if isinstance(w, ParaphraseWork)], storage, display)
             works |= own
         return works
 
-    def _work(self, trial: Trial, splits: dict[str, SharedSplit[Pair]]) -> ParaphraseWork:
-        system = SYSTEMS[trial.model]
-        mistakes = band_mistakes(system, self._spec.cascade)
-        return ParaphraseWork(
-            system, self._extractor.only(system.features), splits, self._spec.evaluate, mistakes, trial.seed
-        )
+    def _work(self, trial: Trial, splits: dict[str, SharedSplit[Pair]], storage: Location) -> Work:
+        system, spec = SYSTEMS[trial.model], self._spec
+        if system.classifier == "fine-tuned":
+            return FineTuningWork(share(self._tuned, storage), splits, spec.fine_tuning, trial.seed)
+        extractor = self._extractor.only(system.features)
+        return ParaphraseWork(system, extractor, splits, spec.evaluate, spec.cascade, trial.seed)
 
     def _compute_features(self, name: str, works: list[ParaphraseWork], storage: Location, display: Display) -> None:
         """First what every pair needs, then the costly features of the pairs in any cascade's band."""
@@ -101,16 +122,17 @@ class ParaphrasePlan:
 
         train, *rest = self._splits[name].items.values()
         others = [pair for split in rest for pair in split]
-        banded = [work for work in works if work.mistakes is not None]
-        everywhere = [*features_of(work.system for work in works if work.mistakes is None), *(CHEAP if banded else ())]
+        systems = [work.system for work in works]
+        everywhere = [feature for one in systems for feature in (one.cheap if one.has_band else one.features)]
         compute([*train, *others], everywhere)
-        if banded and not set(COSTLY) <= set(everywhere):
+        has_all = set(COSTLY) <= set(everywhere)  # but a stack shows some pairs the other way round
+        banded = [work for work in works if work.system.has_band and (work.system.classifier == "stack" or not has_all)]
+        if banded:
             cached = partial(load_features, storage=storage)
-            uncertain = {
-                id(pair): pair for work in banded for pair in work.cascade().costly_pairs(train, others, cached)
-            }
-            display.note(f"{name}: {len(uncertain)} of {len(train) + len(others)} pairs lie in a cascade's band")
-            compute(list(uncertain.values()), COSTLY)
+            uncertain = dict.fromkeys(p for work in banded for p in work.cascade().costly_pairs(train, others, cached))
+            count = len({(pair.id, frozenset((pair.text1, pair.text2))) for pair in uncertain})
+            display.note(f"{name}: {count} of {len(train) + len(others)} pairs lie in a cascade's band")
+            compute(list(uncertain), COSTLY)
 
 
 def _check_splits(name: str, splits: Splits[Pair], folds: int) -> None:

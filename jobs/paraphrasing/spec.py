@@ -7,16 +7,24 @@ from pydantic import Field, field_validator, model_validator
 from jobs.spec.messages import suggestion
 from jobs.spec.schema import Spec
 from paraphrase.recipes import RECIPES
-from paraphrase.settings import CascadeSettings, EvaluationSettings, PretrainedNames, Role, TranslationSettings
+from paraphrase.settings import (
+    CascadeSettings,
+    EvaluationSettings,
+    FineTuningSettings,
+    PretrainedNames,
+    Role,
+    TranslationSettings,
+)
 from paraphrase.systems import SYSTEMS
 
 
 class ParaphraseSpec(Spec):
-    recipe: Literal["paper", "fast"] = "fast"
+    recipe: Literal["paper", "fast", "best"] = "fast"
     pretrained: PretrainedNames
     translation: TranslationSettings = TranslationSettings()
     evaluate: EvaluationSettings = EvaluationSettings()
     cascade: CascadeSettings = CascadeSettings()
+    fine_tuning: FineTuningSettings = FineTuningSettings()
     int8: list[Role] = Field(default_factory=list)
 
     @model_validator(mode="after")

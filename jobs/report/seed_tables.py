@@ -24,7 +24,9 @@ def headline(task: str, entries: Sequence[Entry]) -> Table | None:
     entries = [{**entry, "model": labels[entry["model"]]} for entry in chosen(entries)]
     if task == "paraphrase":
         columns = [Column(metric, "cv", metric, 3) for metric in ("f1", "accuracy", "precision", "recall")]
-        columns += [Column(f"{key.removeprefix('cv_')} f1", key, "f1", 3) for key in ("cv_grouped", "dev", "test")]
+        columns += [
+            Column(f"{key.removeprefix('cv_')} f1", key, "f1", 3) for key in ("cv_grouped", "holdout", "dev", "test")
+        ]
         return seed_table("Paraphrase identification, medians over stratified folds", columns, entries)
     columns = [Column("dev acc", "dev", "acc", 2)]
     for split in ("test", "dev"):  # dev stands in for a data set that has no test split

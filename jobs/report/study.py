@@ -5,14 +5,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jobs.inputs import split_file
-from jobs.results import CHOSEN_ON, Experiment, finished
+from jobs.results import Experiment, finished, merit, score
 from jobs.search.standings import chosen
 from jobs.storage import Location
 from jobs.trials import Entry, short_name
@@ -81,9 +80,7 @@ class Study:
 
     def leader(self, dataset: str) -> Entry:
         """The best seed of the best model, by validation."""
-        split, metric = CHOSEN_ON[self.task]
-        seeds = max(self.seeds(dataset).values(), key=lambda seeds: fmean(entry[split][metric] for entry in seeds))
-        return max(seeds, key=lambda entry: entry[split][metric])
+        return max(max(self.seeds(dataset).values(), key=merit), key=score)
 
     def stem(self, dataset: str) -> str:
         return file_stem(dataset, list(self.datasets))

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from corpora.options import Options
+
 
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
@@ -36,12 +38,17 @@ class Section(BaseModel):
 
 
 class Dataset(Section):
-    """Each value is a path or a glob, or a list of them."""
+    """Each split is a file, folder, glob or hf:// address, or a list of them."""
 
     file: Names | None = None
     train: Names | None = None
     dev: Names | None = None
     test: Names | None = None
+    read: Options | None = None
+
+    @property
+    def parts(self) -> dict[str, list[str]]:
+        return self.model_dump(exclude_none=True, exclude={"read"})
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:

@@ -8,6 +8,8 @@ from typing import Any
 
 from jobs.results import Experiment
 from jobs.search.standings import standings
+from jobs.storage import Location
+from jobs.tracking.models import log_model
 from jobs.tracking.store import Store
 from jobs.trials import Entry, Trial, dotted
 
@@ -17,7 +19,10 @@ _RECORDED = "sentlab.recorded"  # which outcome a run shows, so that a rerun ski
 _CURRENT = "sentlab.current"  # whether the spec as last run has the trial
 _PARENT_RUN = "mlflow.parentRunId"
 _NOTE = "mlflow.note.content"
-_MEASURED = ("cv", "cv_grouped", "dev", "test", "weights", "band", "overlap", "train_seconds", "steps", "best_epoch")
+_MEASURED = (
+    *("cv", "cv_grouped", "holdout", "dev", "test", "weights", "band", "overlap", "calibration", "threshold"),
+    *("train_seconds", "steps", "best_epoch"),
+)
 _STATUS = {"finished": "FINISHED", "failed": "FAILED", "pruned": "KILLED"}  # MLflow has no status for pruned
 _POINT_SCORE = "point_dev_acc"
 _BATCH = 900
@@ -95,6 +100,22 @@ class Runs:
         self._client.set_terminated(parent.info.run_id, status)
         if not self.was_moved:
             self._client.log_artifacts(parent.info.run_id, str(attachments))
+
+    def log_best_models(self, experiment: Experiment, entries: Sequence[Entry]) -> dict[str, str]:
+        """Returns their URIs, by data set. An unfinished experiment has no best yet."""
+        if self.was_moved or any(entry["status"] == "unfinished" for entry in entries):
+            return {}
+        best = {name: choice for name, choice in experiment.best(entries).items() if choice["model_path"]}
+        return {
+            name: log_model(
+                self._client,
+                self._runs()[choice["trial"]],
+                experiment.task,
+                choice["trial"],
+                Location(choice["model_path"]),
+            )
+            for name, choice in best.items()
+        }
 
     def _log_point_scores(self, entries: Sequence[Entry]) -> None:
         """Gives each trial its point's mean, since the contour view shows just one of the runs at a place."""

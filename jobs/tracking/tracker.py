@@ -38,6 +38,8 @@ class Tracker:
         self._thread.shutdown(cancel_futures=True)
         try:
             self._runs.reconcile(experiment, entries, attachments)
+            for dataset, uri in self._runs.log_best_models(experiment, entries).items():
+                self._note(f"The best model on {dataset} is in MLflow as {uri}")
         except Exception as error:
             self._note(
                 f"MLflow at {self._store} is not up to date ({root_cause(error)}). The results are safe in the "

@@ -73,7 +73,7 @@ def test_a_model_trained_on_randomly_ordered_documents_is_at_chance_and_says_so(
     model = new_model()
     outcome = fit(model, documents[:300], max_epochs=1, learning_rate=1e-3)
     assert outcome.history[0].train_loss == pytest.approx(math.log(6), abs=0.05)
-    assert "stayed at chance" in outcome.notes[0]
+    assert "stayed at chance" in outcome.notes[0] and outcome.history[-1].at_chance
     metrics = judge(model, documents[300:]).metrics
     assert metrics["tau"] == pytest.approx(0, abs=0.08)  # four standard errors
     assert metrics["acc"] == pytest.approx(100 / 3, abs=4.2)

@@ -1,3 +1,5 @@
+import io
+
 import pytest
 
 
@@ -27,3 +29,20 @@ def parquet():
         return sink.getvalue().to_pybytes()
 
     return parquet
+
+
+@pytest.fixture
+def workbook():
+    """The bytes of an xlsx file with these rows, by sheet."""
+    from openpyxl import Workbook
+
+    def workbook(sheets):
+        book, sink = Workbook(write_only=True), io.BytesIO()
+        for title, rows in sheets.items():
+            sheet = book.create_sheet(title)
+            for row in rows:
+                sheet.append(row)
+        book.save(sink)
+        return sink.getvalue()
+
+    return workbook

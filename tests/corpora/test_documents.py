@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from corpora import Document, InputError, read_documents
@@ -75,6 +77,29 @@ def test_what_is_left_out_is_counted_and_only_records_take_a_number(write):
         '{"id": "70", "orig_sents": ["2", "0", "1"], "shuf_sents": ["We ate.", "We left.", "We met."]}',
         "storyid,storytitle,sentence3,sentence1,sentence2\n70,Lunch,We left.,We met.,We ate.",
         "70\tWe met.\tWe ate.\tWe left.",
+        "70\tWe met. We ate. We left.",
+        "id,Title,Abstract\n70,On lunch,  We met.<br/>We ate. <b>We</b> left.",
+        "id,text\n70,We met. <eos> We ate. <eos> We left.",
+        "id,sentences\n70,\"['We met.', 'We ate.', 'We left.']\"",
+        "doc_id,position,sentence\n70,10,We left.\n70,1,We met.\n70,2,We ate.",
+        '{"id": 70, "sentences": ["<p>We met.", "We ate.", "We left.</p>"]}',
+        '{\n "id": 70,\n "text": "We met. We ate. We left."\n}',
+        '{"version": 1, "data": [{"id": 70, "text": "We met. We ate. We left."}]}',
+        '{"id": {"0": 70}, "text": {"0": "We met. We ate. We left."}}',
+        '<c><paper id="70"><title>A</title><abstract>We <i>met</i>. We ate. We left.</abstract></paper></c>',
+        '<c><doc id="70"><s>We met.</s><s>We ate.</s><s>We left.</s></doc></c>',
+        "InputStoryid,InputSentence1,InputSentence2,InputSentence3,InputSentence4,RandomFifthSentenceQuiz1,"
+        "RandomFifthSentenceQuiz2,AnswerRightEnding\n70,We met.,We ate.,,,We flew.,We left.,2",
+        "AwardNumber,Abstract\n70,Proposal: DMS-9912345<br/>PI: A. Ruiz<br/><br/>We met. We ate. We left. ***",
+        json.dumps(
+            {
+                "albums": [],
+                "annotations": [
+                    [{"story_id": "70", "worker_arranged_photo_order": place, "original_text": text, "text": "x"}]
+                    for place, text in ((2, "We left."), (0, "We met."), (1, "We ate."))
+                ],
+            }
+        ),
     ],
 )
 def test_ids_and_sentences_are_found(write, content):
@@ -94,8 +119,10 @@ def test_sentence_columns_sort_by_number(write):
         ("A cat sat.\tA cat rested.\t1\n", "line 1: column 3 holds labels"),
         ("P\tA cat sat.\tA cat rested.\n", "line 1: column 1 holds labels"),
         ("left\tright\nA cat sat.\tA cat rested.\n", "no sentences found.*'left'"),
-        ("id,Title,Abstract\n1,On cats,Cats sit. Cats rest.\n", "Running text"),
-        ("id,text\n1,Cats sit. <eos> Cats rest.\n", "no sentences found"),
+        ("id,Text,Abstract\n1,On cats.,Cats sit. Cats rest.\n", "more than one could hold the text.*--column"),
+        ("doc_id,position,sentence\na,1,Cats sit.\na,1,Cats rest.\n", "line 3: .*second sentence at position 1"),
+        ("One. Two.\nThree.\nFour. Five.\nSix.\n", "a sentence or a document.*--layout"),
+        ('{"id": 1, "text": "A b."}\n{"id": 2}\n', "line 2: the text is missing"),
         ("1\tCats sit. <eos> Cats rest.\n", "line 1: .*tabs and <eos>"),
         ("sentence1,sentence2,sentence4\nA b.,C d.,E f.\n", "gap"),
         ("sentence1,sentence2,sentence3\nA b.,C, d.,E f.\n", "line 2: found 4 values"),
@@ -103,7 +130,7 @@ def test_sentence_columns_sort_by_number(write):
         ('{"sentences": ["A."]}\n{"id": 2}\n', "line 2: 'sentences' is missing"),
         ('["A cat sat.", "A cat rested.", 1]\n', "line 1: expected text, found 1"),
         ('{"orig_sents": ["0", "0"], "shuf_sents": ["A.", "B."]}', "line 1: 'orig_sents'"),
-        ("[]\n", "every document is empty"),
+        ("[]\n", "every record is empty"),
     ],
 )
 def test_what_is_not_documents_is_refused_with_the_cause(write, content, message):

@@ -20,6 +20,7 @@ SAVINGS = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
     "windows-1252": lambda text: text.encode("cp1252"),
+    "gzip": lambda text: gzip.compress(text.encode()),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "decomposed": lambda text: unicodedata.normalize("NFD", text).encode(),
@@ -59,13 +60,14 @@ def test_random_documents_survive_every_form(write, parquet, saving):
             delimited(rng, [header, *([spaced(rng, text) for text in texts] for texts in lists)], rng.choice(",;")),
             json_lines(lists),
             json_lines(map(asdict, documents)),
+            json.dumps(list(map(asdict, documents)), ensure_ascii=False, indent=rng.choice([None, 1])),
         ):
             assert read_documents(write(SAVINGS[saving](text))).items == documents, text
     assert read_documents(write(parquet(list(map(asdict, documents))))).items == documents
 
 
 @pytest.mark.parametrize("saving", SAVINGS)
-def test_random_pairs_survive_every_form(write, parquet, saving):
+def test_random_pairs_survive_every_form(write, parquet, workbook, saving):
     rng = random.Random(saving)
     for _ in range(20):
         count = rng.randint(1, 8)
@@ -76,9 +78,12 @@ def test_random_pairs_survive_every_form(write, parquet, saving):
             delimited(rng, rows, rng.choice(",;\t")),
             delimited(rng, [["id", "text1", "text2", "label"], *untidy], rng.choice(",;\t")),
             json_lines(map(asdict, pairs)),
+            json.dumps(list(map(asdict, pairs)), ensure_ascii=False, indent=rng.choice([None, 1])),
         ):
             assert read_pairs(write(SAVINGS[saving](text))).items == pairs, text
     assert read_pairs(write(parquet(list(map(asdict, pairs))))).items == pairs
+    for top in ([], [["My pairs"], [], ["id", "text1", "text2", "label"]]):
+        assert read_pairs(write(workbook({"one": top + untidy, "empty": []}))).items == pairs
 
 
 @pytest.mark.parametrize("read", [read_documents, read_pairs])
@@ -110,21 +115,25 @@ def test_only_line_feeds_and_returns_end_a_line_and_no_bom_survives(write):
         ("", "is empty"),
         ("\ufeff \r\n", "is empty"),
         ("id,text1,text2\n", "empty but for its header"),
-        ("It rained, so we stayed in.\nLater, 1,000 birds came; we watched.\n", "plain text"),
-        ('\t"Well," he said.\n\t“Fine,” she said.\n', "plain text"),
+        ("<!DOCTYPE html><p>A.</p>", "web page"),
+        ('<?xml version="1.0"?>\n<a>\n<b></a>', "line 3: invalid XML"),
+        ('<!DOCTYPE a [\n<!ENTITY e "x">]><a><doc>&e;</doc></a>', "line 2: .*never expanded"),
+        pytest.param("<doc>" * 51 + "</doc>" * 51, "nested more than 50", id="deep XML"),
+        pytest.param("text1,text2\nA b.," + "x " * 500_001, "line 2: .*limit is 1,000,000", id="long text"),
         ('<?xml version="1.0"?>\n<a>\tb,c</a>', "XML"),
-        ("<docs>\n<doc>a,b</doc>\n</docs>\n", "XML"),
-        (gzip.compress(b"A. <eos> B."), "gzip"),
+        pytest.param(gzip.compress(b"A. <eos> B.")[:-9], "damaged gzip", id="cut gzip"),
         (b"PK\x03\x04rest", "xlsx"),
         (b"PAR1 cut short", "damaged Parquet"),
         ("A. <eos> B.".encode("utf-16-le"), "line 1: holds a NUL"),
         (b"A\x81. <eos> B.", "not text in UTF-8"),
-        ('[{"sentences": ["A."]}]', "JSON array"),
+        ('[\n{"sentences": ["A."]},\n{"sentences": ["B."}\n]', "line 3: invalid JSON"),
+        ('[{"sentences": ["A."]}, 3]', "record 2: this is a single value"),
+        ('{"train": [["A."]], "test": [["B."]]}', "several lists"),
         ('["A."]\n["B.",\n', "line 2: invalid JSON"),
         ('Title\n["A.","B."]\n', "line 1: invalid JSON"),
         ('{"id": 1, "id": 2}', "'id' occurs twice"),
         ('["\\ud800"]', "surrogate"),
-        pytest.param("[" * 100_000, "line 1: ", id="deep nesting"),
+        pytest.param("[" * 100_000, "line 1: .*nested more than 50", id="deep JSON"),
     ],
 )
 def test_other_forms_are_refused_not_misread(write, read, content, message):
@@ -132,11 +141,37 @@ def test_other_forms_are_refused_not_misread(write, read, content, message):
         read(write(content))
 
 
-def test_a_missing_file_or_a_folder_is_named(tmp_path):
+def test_a_missing_file_or_an_empty_folder_is_named(tmp_path):
     with pytest.raises(InputError, match="gone: no such file"):
         read_pairs(str(tmp_path / "gone"))
-    with pytest.raises(InputError, match="is a folder"):
+    with pytest.raises(InputError, match="holds no data file"):
         read_documents(tmp_path)
+
+
+@pytest.mark.parametrize("form", ["gzip", "xlsx", "parquet"])
+def test_what_unpacks_to_too_much_is_refused(write, parquet, workbook, monkeypatch, form):
+    monkeypatch.setattr("corpora.limits.UNPACKED_BYTES", 1000)
+    text = "A b. " * 1000
+    content = {
+        "gzip": gzip.compress(text.encode()),
+        "xlsx": workbook({"a": [[text]]}),
+        "parquet": parquet([{"text": text}]),
+    }
+    with pytest.raises(InputError, match="unpacks to more than"):
+        read_documents(write(content[form]))
+
+
+def test_a_document_of_too_many_sentences_is_refused(write):
+    with pytest.raises(InputError, match=r"line 1: .*10,001 sentences"):
+        read_documents(write(" <eos> ".join(["A b."] * 10_001)))
+
+
+def test_a_workbook_with_several_sheets_needs_the_name_of_one(write, workbook):
+    file = write(workbook({"notes": [["By me"]], "texts": [["Text"], ["We met, at last.\nWe ate."], ["NA"]]}))
+    with pytest.raises(InputError, match=r"'notes', 'texts'.*--sheet"):
+        read_documents(file)
+    found = read_documents(file, sheet="texts").items
+    assert [document.sentences for document in found] == [("We met, at last.", "We ate."), ("NA",)]
 
 
 def test_importing_needs_only_the_standard_library():

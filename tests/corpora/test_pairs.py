@@ -96,3 +96,37 @@ def test_an_error_in_parquet_names_the_row(write, parquet):
     records = [{"text1": "A.", "text2": "B.", "label": label} for label in (1, -1)]
     with pytest.raises(InputError, match="row 2: unknown label '-1'"):
         read_pairs(write(parquet(records)))
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (
+            "the source text,my own rewrite,verdict\n" + ROWS,
+            {"columns": ["The source text", 2], "label_column": "verdict"},
+        ),
+        ("original,paraphrase,label\n" + ROWS, {"columns": ["original", "paraphrase"]}),
+        (ROWS.replace("\n", ",0\n"), {"label_column": 3}),
+        (ROWS.replace(",1", ",4").replace(",0", ",3.9"), {"threshold": 4}),
+        ("text1,text2,sim\n" + ROWS, {"threshold": 0.5, "label_column": "sim"}),
+    ],
+)
+def test_options_settle_what_is_in_doubt(write, content, options):
+    assert read_pairs(write(content), **options).items == PAIRS
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"columns": ["text1", "other"]}, "no column 'other'. Its columns are 'text1', 'text2', 'sim'"),
+        ({"columns": ["text1"]}, "2 columns"),
+        ({"threshold": 3}, "--label-column"),
+    ],
+)
+def test_options_that_do_not_fit_are_refused(write, options, message):
+    with pytest.raises(InputError, match=message):
+        read_pairs(write("text1,text2,sim\nA b.,C d.,3.5\n"), **options)
+
+
+def test_a_split_whose_labels_are_all_minus_one_has_none(write, parquet):
+    assert read_pairs(write(parquet([{"text1": "A.", "text2": "B.", "label": -1}]))).items[0].label is None

@@ -1,6 +1,7 @@
 """The counts are those that the data sets' makers published."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -57,12 +58,21 @@ def test_every_pair_is_read(name, count):
 def test_graded_scores_need_a_threshold():
     with pytest.raises(InputError, match="threshold"):
         read_pairs(real("sts2017/es-es.tsv"))
+    assert len(read_pairs(real("sts2017/es-es.tsv"), threshold=4).items) == 250
 
 
-@pytest.mark.parametrize("read", [read_documents, read_pairs])
-@pytest.mark.parametrize(
-    "name", ["nsf/Awards-Topology-1990.csv", "acl/E17.xml", "storycloze/val.csv", "tatoeba/tatoeba.spa-eng.spa"]
-)
-def test_other_forms_are_refused(read, name):
-    with pytest.raises(InputError):
-        read(real(name))
+@pytest.mark.parametrize(("name", "count"), [("acl", 4733), ("nsf", 3737), ("storycloze/val.csv", 1871)])
+def test_every_record_is_read_or_counted(name, count):
+    corpus = read_documents(real(name))
+    assert len(corpus.items) + corpus.skipped.get("empty document", 0) == count
+    assert not any("<br" in text or text != text.strip() for item in corpus.items for text in item.sentences)
+
+
+def test_award_numbers_seldom_mark_a_first_sentence():
+    firsts = [document.sentences[0] for document in read_documents(real("nsf")).items]
+    assert sum(bool(re.search(r"\d{7}", first)) for first in firsts) < 0.01 * len(firsts)
+
+
+def test_aligned_lines_are_read_one_for_one():
+    for language in ("spa", "eng"):
+        assert len(read_documents(real(f"tatoeba/tatoeba.spa-eng.{language}"), layout="lines").items) == 1000

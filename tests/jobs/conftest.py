@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from tests.jobs.lab import Lab, write_lines, write_ordering
+from tests.jobs.lab import ROOT, Lab, write_lines, write_ordering
 from tests.tiny_encoders import tiny_encoder
 
 
@@ -55,20 +55,42 @@ def finished_lab(first_run, new_lab):
 
 
 @pytest.fixture
-def sentlab_here(lab, monkeypatch, capsys):
+def stored(tmp_path, monkeypatch):
+    """Copies one of tests/stored, and makes it the current folder."""
+
+    def restore(name):
+        lab = Lab(shutil.copytree(ROOT / "tests" / "stored" / name, tmp_path / "my old lab"))
+        (lab.folder / "storage").rename(lab.storage)
+        for file in lab.storage.rglob("*.json"):
+            file.write_text(file.read_text().replace("{LAB}", str(lab.folder)))
+        monkeypatch.chdir(lab.folder)
+        return lab
+
+    return restore
+
+
+@pytest.fixture
+def sentlab_here(lab, command_line, monkeypatch):
+    monkeypatch.chdir(lab.folder)
+    return command_line
+
+
+@pytest.fixture
+def command_line(monkeypatch, capsys):
     """The command line in this process, for commands that end before Ray starts. Returns status, stdout, stderr."""
+    import io
     import os
     import signal
 
     from jobs.cli import main
 
-    def run(*arguments):
+    def run(*arguments, stdin=""):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
         monkeypatch.setattr("sys.argv", ["sentlab", *map(str, arguments)])
         with pytest.raises(SystemExit) as stop:
             main()
         return stop.value.code, *capsys.readouterr()
 
-    monkeypatch.chdir(lab.folder)
     monkeypatch.setattr(os, "environ", os.environ.copy())
     on_terminate = signal.getsignal(signal.SIGTERM)
     yield run

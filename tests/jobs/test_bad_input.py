@@ -30,7 +30,7 @@ def refused(sentlab_here, lab):
         ("models=[models]", "has no config.json"),
         ("models=[models/marian]", "marian text generator"),
         ("datasets.day.test=gone.jsonl", "gone.jsonl is not in"),
-        ("datasets.day.test=encoder", "encoder is a folder"),
+        ("datasets.day.read={threshold: 3}", "does not apply to documents"),
         ("datasets.day.test=pairs.jsonl", "pairs, not of documents"),
         ("resources.cpu=4096", "resources.cpu=4096 can't be met"),
         ("resources.gpu=2", "resources.gpu=2"),

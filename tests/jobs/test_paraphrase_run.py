@@ -12,7 +12,7 @@ from sklearn.metrics import f1_score
 
 import paraphrase
 from corpora import Pair
-from jobs.paraphrasing.predict import LARGE
+from jobs.paraphrasing.use import LARGE
 from tests.jobs.lab import write_lines
 from tests.tiny_paraphrase import make_pairs
 
@@ -97,19 +97,26 @@ def test_a_large_file_goes_through_ray_data_and_keeps_its_order(ran):
     assert [line["probability"] for line in lines] == pytest.approx([row.probability for row in expected], abs=1e-4)
 
 
-def test_a_cascade_computes_costly_features_for_its_band_alone_and_predicts_as_it_was_scored(lab):
+def test_our_systems_compute_costly_features_for_a_band_alone_and_predict_as_they_were_scored(lab):
     noisy = [replace(pair, label=1 - pair.label) if row % 14 == 0 else pair for row, pair in enumerate(make_pairs(300))]
     write_lines(lab.folder / "pairs.jsonl", noisy)
     lab.sentlab(
-        "run", "paraphrase.yaml", "models=[cascade]", "cascade.mistakes=0.75", "datasets.made-up.test=pairs.jsonl"
+        *("run", "paraphrase.yaml", "models=[cascade, stack, fine-tuned]", "fine_tuning.encoder=models/source"),
+        *("cascade.mistakes=0.75", "datasets.made-up.test=pairs.jsonl"),
     )
-    (trial,) = lab.results("pairs")["trials"]
+    trial, stack, tuned = lab.results("pairs")["trials"]
     scored = sum(pq.read_metadata(file).num_rows for file in lab.storage.glob("features/cross-encoding-*/*.parquet"))
     assert 0 < trial["band"]["held_out"] <= trial["band"]["scored"] < 0.9 and 20 <= scored < 280
     assert trial["cascade"] == {"mistakes": 0.75} and trial["cv"]["f1"] > 0.8
-    expected = [row["probability"] for row in predictions(trial, "test")]
-    found = paraphrase.load(trial["model_path"]).predict(noisy)
-    assert [row.probability for row in found] == pytest.approx(expected, abs=1e-3)
+    for one in (trial, stack, tuned):
+        expected = [row["probability"] for row in predictions(one, "test")]
+        found = paraphrase.load(one["model_path"]).predict(noisy)
+        assert [row.probability for row in found] == pytest.approx(expected, abs=1e-3)
+        assert [row.label for row in found] == [row.probability > one["threshold"] for row in found]
+
+    held_out = predictions(tuned, "holdout")
+    assert tuned["holdout"]["f1"] == pytest.approx(f1_score(*([row[k] for row in held_out] for k in ("gold", "label"))))
+    assert tuned["cv"] is None and lab.results("pairs")["best"]["made-up"]["chosen_on"] == "cv f1"
 
 
 def test_recipe_paper_refuses_int8(sentlab_here):

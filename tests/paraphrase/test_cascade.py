@@ -9,7 +9,7 @@ from corpora.values import Pair
 from paraphrase.cascade_trial import CascadeTrial, choose_band
 from paraphrase.features import Features
 from paraphrase.lexical import Lexical
-from paraphrase.saved import SavedModel, read_model, save_model
+from paraphrase.saved import SavedModel, read_model
 from paraphrase.settings import EvaluationSettings
 from paraphrase.systems import SYSTEMS
 from tests.tiny_paraphrase import WORDS
@@ -46,7 +46,13 @@ class Source:
 
 @pytest.fixture
 def trial(extractor):
-    return CascadeTrial(extractor.only(SYSTEMS["cascade"].features), EvaluationSettings(folds=3), 0.9, seed=0)
+    return CascadeTrial(
+        SYSTEMS["cascade"], extractor.only(SYSTEMS["cascade"].features), EvaluationSettings(folds=3), 0.9, seed=0
+    )
+
+
+def with_band(trial, share):
+    return replace(trial, system=SYSTEMS["cascade-all"]) if share is None else replace(trial, mistakes=share)
 
 
 def test_cosines_equal_scikit_learns_tf_idf():
@@ -76,7 +82,7 @@ def test_the_band_is_the_narrowest_that_holds_its_share_of_the_mistakes():
 
 def test_a_cascade_scores_few_pairs_and_lands_between_its_first_stage_and_scoring_all(trial):
     sources = {share: Source() for share in (0, 0.9, None)}
-    found = {share: replace(trial, mistakes=share).run(PAIRS, source)[0] for share, source in sources.items()}
+    found = {share: with_band(trial, share).run(PAIRS, source)[0] for share, source in sources.items()}
     assert found[0].cv.medians.f1 + 0.03 < found[0.9].cv.medians.f1 <= found[None].cv.medians.f1
     assert 0 == len(sources[0].costly) < len(sources[0.9].costly) < 250 and len(sources[None].costly) == 400
     assert found[0.9].band["scored"] == len(sources[0.9].costly) / 400
@@ -98,11 +104,11 @@ def test_a_folds_predictions_depend_on_no_other_held_out_pair(trial):
 
 @pytest.mark.parametrize("share", [0, 0.9, None])
 def test_a_saved_cascade_predicts_as_before_from_the_features_that_were_planned(tmp_path, trial, share):
-    trial, source = replace(trial, mistakes=share), Source()
+    trial, source = with_band(trial, share), Source()
     planned = {pair.id for pair in trial.costly_pairs(PAIRS, NEW, source)}
     assert not source.costly
     _, cascade = trial.run(PAIRS, source)
-    save_model(tmp_path, SYSTEMS["cascade"], trial.extractor, cascade)
+    SavedModel(trial.system.name, trial.extractor, cascade).save(tmp_path)
     predictions, _ = read_model(tmp_path).classify(NEW, source)
     assert predictions == SavedModel("cascade", trial.extractor, cascade).classify(NEW, Source())[0]
     assert source.costly <= planned and len(planned) <= len(source.costly) + 2

@@ -24,7 +24,7 @@ ENGLISH = TranslationSettings(source_language="en")
 def test_features_equal_those_of_stock_models_run_on_every_row(names, extractor):
     values = extract(PAIRS, extractor, InProcess()).values
     source = [[pair.text1 for pair in PAIRS], [pair.text2 for pair in PAIRS]]
-    translate = load_model(extractor.steps[1], "cpu")
+    translate = load_model(extractor.only(["cross_encoder"]).steps[0], "cpu")
     english = [[translate([(text,)])[0].value for text in side] for side in source]
     for language, name, sides in (
         ("source", names.source_encoder, source),

@@ -9,7 +9,7 @@ from corpora.errors import InputError
 from paraphrase.extractor import resolve_extractor
 from paraphrase.features import InProcess, extract
 from paraphrase.fitting import fit_classifier
-from paraphrase.saved import save_model
+from paraphrase.saved import SavedModel
 from paraphrase.settings import PretrainedNames, TranslationSettings
 from paraphrase.systems import PAPER_SYSTEMS, SYSTEMS
 from tests.tiny_paraphrase import WORDS, build_encoder, make_pairs
@@ -21,7 +21,7 @@ LABELS = np.array([pair.label for pair in PAIRS])
 def train(folder, system, extractor):
     matrix = extract(PAIRS, extractor.only(system.features), InProcess()).matrix(system.features)
     classifier, _ = fit_classifier(system.classifier, matrix, LABELS, seed=0)
-    save_model(folder, system, extractor, classifier)
+    SavedModel(system.name, extractor, classifier).save(folder)
     return classifier.probabilities(matrix)
 
 
@@ -69,6 +69,6 @@ def test_a_wrong_damaged_or_newer_folder_is_reported(folder):
     with pytest.raises(InputError, match="damaged"):
         paraphrase.load(folder)
     record = json.loads((folder / "model.json").read_text())
-    (folder / "model.json").write_text(json.dumps(record | {"format": 2}))
-    with pytest.raises(InputError, match="format 2"):
+    (folder / "model.json").write_text(json.dumps(record | {"format": 3}))
+    with pytest.raises(InputError, match="format 3"):
         paraphrase.load(folder)

@@ -39,7 +39,7 @@ def paraphrase_figures(study: Study) -> Iterator[Drawing]:
                 *(np.concatenate([table[name].to_numpy() for table in tables]) for name in ("gold", "probability"))
             )
             for system, seeds in systems.items()
-            if (tables := study.predictions(seeds, "cv"))
+            if seeds[0]["cv"] and (tables := study.predictions(seeds, "cv"))
         }
         if curves:
             caption = f"Precision against recall on {dataset}, over the out-of-fold predictions of all seeds."

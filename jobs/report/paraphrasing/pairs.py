@@ -49,7 +49,7 @@ def _f1(runs: str, seeds: list[pa.Table], groups: np.ndarray) -> Scores:
 def mistake_tables(study: Study) -> Iterator[Table]:
     for dataset in study.scored:
         entry = study.leader(dataset)
-        predictions, texts = study.predictions([entry], "cv"), study.texts(dataset, "train")
+        predictions, texts = entry["cv"] and study.predictions([entry], "cv"), study.texts(dataset, "train")
         if not predictions or texts is None:
             continue
         gold, label, probability = (predictions[0][name].to_numpy() for name in ("gold", "label", "probability"))

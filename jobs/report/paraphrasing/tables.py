@@ -32,10 +32,13 @@ def paraphrase_tables(study: Study) -> Iterator[Table]:
         for side in ("first", "either", "both")
     ]
     band = [Column(key.replace("_", " "), "band", key, 3) for key in ("low", "high", "held_out", "scored")]
+    calibration = [Column("Brier score", "calibration", "brier", 4), Column("mean gap", "calibration", "error", 4)]
     table_1 = {system: dict(zip(_METRICS, figures, strict=True)) for system, figures in _TABLE_1.items()}
     layouts: list[tuple[str, str, list[Column], Mapping[str, Mapping[str, float]]]] = [
         ("table1-cross-validation", "Medians over stratified folds", metrics("cv"), table_1),
         ("grouped-folds", "Medians over folds grouped by first sentence", metrics("cv_grouped"), {}),
+        ("holdout", "One grouped hold-out, not comparable with the folds' medians", metrics("holdout"), {}),
+        ("calibration", "Calibration of the out-of-fold probabilities", calibration, {}),
         ("overlap", "Share of held-out pairs that have a sentence in the training folds", overlaps, {}),
         ("weights", "Median weights", [Column(n, "weights", n, 2) for n in weights], {"ensemble-logreg": _WEIGHTS}),
         ("band", "The cascade's band, and the shares of pairs in it", band, {}),

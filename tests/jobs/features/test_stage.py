@@ -15,7 +15,7 @@ from corpora.pretrained import Pretrained
 from corpora.values import Pair
 from jobs.cluster.session import ray_session
 from jobs.features.cache import StepCache
-from jobs.features.stage import NotCached, Pool, ensure_features, features_missing, load_features
+from jobs.features.stage import NotCached, Pool, ensure_features, load_features
 from jobs.storage import Location
 from paraphrase.extractor import ROLE_OF, Extractor, resolve_extractor
 from paraphrase.features import InProcess, extract
@@ -72,12 +72,12 @@ def cached(storage):
 def test_features_equal_an_in_process_runs_and_a_second_run_loads_no_model(tmp_path, storage, monkeypatch):
     extractor = resolve_extractor(ROLE_OF, build_models(tmp_path), TranslationSettings())
     pairs = make_pairs(60) + make_pairs(60)[::-7]
-    assert features_missing(pairs, extractor, storage)
+    with pytest.raises(NotCached):
+        load_features(pairs, extractor, storage)
     expected = extract(pairs, extractor, InProcess())
     computed = ensure_features(pairs, extractor, storage, Pool(2))
 
     monkeypatch.setattr("jobs.features.pool.run_pool", None)
-    assert not features_missing(pairs, extractor, storage)
     again = ensure_features(pairs, extractor, storage, Pool(2))
     for features in (computed, again, load_features(pairs, extractor, storage)):
         assert features.counts == expected.counts
@@ -168,4 +168,4 @@ def test_one_pool_follows_another_on_a_single_cpu(tmp_path, storage):
     work = (make_pairs(), extractor, storage)
     done = subprocess.run([sys.executable, "-c", ON_ONE_CPU], input=pickle.dumps(work), stdout=subprocess.PIPE)
     assert (done.returncode, done.stdout) == (0, b"")
-    assert not features_missing(*work)
+    assert load_features(*work).counts

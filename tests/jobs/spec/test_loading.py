@@ -33,8 +33,9 @@ def test_a_partial_section_keeps_the_rest_of_its_recipe(load):
 
 def test_each_task_has_its_own_recipes(load):
     assert load("recipe=best").network.head == "pairs"
-    with pytest.raises(InputError, match="'paper' or 'fast'"):
-        load_spec(find_spec("parmex"), ["recipe=best"])
+    assert load_spec(find_spec("parmex-best")).pretrained.source_encoder.endswith("LaBSE")
+    with pytest.raises(InputError, match="'paper', 'fast' or 'best'"):
+        load_spec(find_spec("parmex"), ["recipe=finest"])
 
 
 def test_values_mean_what_their_author_meant(load):

@@ -1,0 +1,50 @@
+"""What a user can say about a file where its content leaves doubt."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, get_args
+
+from corpora.errors import InputError
+
+Layout = Literal["paragraphs", "lines", "sentences"]
+Column = str | int  # a name, or a number from 1
+
+
+@dataclass(frozen=True)
+class Options:
+    __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
+
+    columns: Sequence[Column] = ()  # of the texts, in order
+    id_column: Column | None = None
+    label_column: Column | None = None
+    threshold: float | None = None  # a score this high or higher is a paraphrase
+    layout: Layout | None = None  # of plain text
+    language: str | None = None  # of running text; None: English or Spanish, whichever it looks like
+    sheet: str | None = None  # of a workbook
+
+    def __post_init__(self) -> None:
+        if isinstance(self.columns, str | int):
+            object.__setattr__(self, "columns", (self.columns,))
+        if self.layout not in (None, *get_args(Layout)):
+            raise InputError(f"layout must be one of {', '.join(get_args(Layout))}, not {self.layout!r}.")
+        if self.threshold is not None and not math.isfinite(self.threshold):
+            raise InputError(f"threshold must be a finite number, not {self.threshold}.")
+        if self.language is not None and not (self.language.isalpha() and len(self.language) in (2, 3)):
+            raise InputError(f"language must be an ISO 639 code such as en or es, not {self.language!r}.")
+
+    def refuse(self, kind: str, *names: str) -> None:
+        if given := [name for name in names if getattr(self, name) is not None]:
+            raise InputError(f"{option(given[0])} does not apply to {kind}.")
+
+    @property
+    def names(self) -> list[str]:
+        """The columns that are given by name, which the file's header must therefore have."""
+        given = (*self.columns, self.id_column, self.label_column)
+        return [column for column in given if isinstance(column, str) and not column.isdecimal()]
+
+
+def option(name: str) -> str:
+    """How a message names an option, which has one spelling on the command line and one in a spec."""
+    flag = "column" if name == "columns" else name.replace("_", "-")
+    return f"--{flag} (in a spec, the data set's read.{name})"

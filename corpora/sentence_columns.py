@@ -1,0 +1,183 @@
+"""Where in a table the documents' sentences are."""
+
+import reprlib
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from corpora import columns
+from corpora.award_headings import without_heading
+from corpora.errors import InputError
+from corpora.labels import label_of, number_of
+from corpora.options import Options, option
+from corpora.running_text import without_tags
+from corpora.table import ABSENT, Row, Table
+
+_Content = Callable[[Row], str | Sequence[object]]  # running text, or sentences
+_CLOZE = [f"inputsentence{place}" for place in range(1, 5)] + [f"randomfifthsentencequiz{choice}" for choice in (1, 2)]
+
+
+class Found(NamedTuple):
+    table: Table  # with a row for each document
+    id_column: int | None
+    content_of: _Content
+
+
+def find_sentences(table: Table, options: Options) -> Found:
+    if table.header is None and not options.columns:
+        return _by_content(table, columns.given(table, options.id_column))
+    id_column = columns.given(table, options.id_column, columns.ID)
+    if options.columns:
+        chosen = [columns.locate(table, column) for column in options.columns]
+        return _from_one(table, id_column, chosen[0]) if len(chosen) == 1 else _from_several(table, id_column, chosen)
+
+    order, shuffled = columns.find(table, ["origsents"]), columns.find(table, ["shufsents"])
+    if order is not None and shuffled is not None:
+        return Found(table, id_column, lambda row: _unshuffled(table, row, order, shuffled))
+    if len(cloze := columns.find_each(table, [*_CLOZE, "answerrightending"])) == len(_CLOZE) + 1:
+        return Found(table, id_column, lambda row: _with_right_ending(table, row, cloze))
+    named = columns.find_each(table, columns.SENTENCES)
+    if lists := [column for column in named if table.holds(column, list)]:
+        return _from_one(table, id_column, lists[0])
+    numbered = columns.numbered_texts(table)
+    if len(numbered) == 2:
+        raise InputError(f"{table.path}: its columns ({columns.listed(table)}) are those of pairs, not of documents.")
+    if len(numbered) > 2:
+        return _from_several(table, id_column, numbered)
+
+    named += columns.find_each(table, columns.ONE_SENTENCE)
+    worded = [column for column in range(table.width) if column != id_column and _holds_words(table, column)]
+    texts = [column for column in named if column in worded] or named or worded
+    if len(texts) != 1:
+        cause = "more than one could hold the text" if named else "no sentences found"
+        raise InputError(
+            f"{table.path}: {cause} among its columns ({columns.listed(table)}). "
+            f"Name the column of the text, or each column of a sentence, with {option('columns')}."
+        )
+    return _from_one(table, id_column, texts[0])
+
+
+def _holds_words(table: Table, column: int) -> bool:
+    cells = [row.cell(column) for row in table.rows[:1000]]
+    return any(isinstance(cell, str) and " " in cell.strip() for cell in cells)
+
+
+def _by_content(table: Table, id_column: int | None) -> Found:
+    if table.delimited and id_column is None:
+        first = table.values(0)
+        has_ids = (
+            len(first) == len(table.rows)
+            and columns.look_like_ids(first)
+            and not all(label_of(value) is not None for value in first)
+            and any(" " in value for value in table.values(1))
+        )
+        id_column = 0 if has_ids else None
+    texts = [column for column in range(table.width) if column != id_column]
+    if table.delimited:
+        for column in texts:
+            _refuse_codes(table, column)
+        if len(filled := [column for column in texts if any(table.scalar(row, column) for row in table.rows)]) == 1:
+            return _from_one(table, id_column, filled[0])
+    return Found(table, id_column, lambda row: [cell for at, cell in enumerate(row.cells) if at != id_column])
+
+
+def _refuse_codes(table: Table, column: int) -> None:
+    codes = [
+        row
+        for row in table.rows
+        if label_of(value := table.scalar(row, column)) is not None or number_of(value) is not None
+    ]
+    if 2 * len(codes) > len(table.rows):
+        raise table.error(
+            codes[0],
+            f"column {column + 1} holds labels or numbers such as {table.scalar(codes[0], column)!r}, not "
+            f"sentences. Read the file as pairs, or number the sentences' columns with {option('columns')}.",
+        )
+
+
+def _from_several(table: Table, id_column: int | None, chosen: list[int]) -> Found:
+    def sentences(row: Row) -> list[object]:
+        if row.cell(chosen[0]) is ABSENT:
+            raise table.error(row, "the row has no first sentence.")
+        return [row.cell(column) for column in chosen]
+
+    return Found(table, id_column, sentences)
+
+
+def _from_one(table: Table, id_column: int | None, column: int) -> Found:
+    """A list of sentences, running text, or one sentence of the document whose id the row has."""
+    if table.holds(column, list) and table.form != "xml":
+        return Found(table, id_column, lambda row: _list(table, row, column))
+    if id_column is not None and column in columns.find_each(table, columns.ONE_SENTENCE):
+        return _gathered(table, id_column, column)
+
+    def text(row: Row) -> str | Sequence[object]:
+        value = row.cell(column)
+        if value is ABSENT:
+            raise table.error(row, f"the text is missing from column {columns.name_of(table, column)}.")
+        return value if isinstance(value, str | list) else table.text(row, value)
+
+    if columns.find(table, ["awardnumber"]) is None:
+        return Found(table, id_column, lambda row: _listed_in(table, text(row)))
+    whole = {row.line: without_tags(str(text(row))).strip() for row in table.rows}
+    cut = {line: without_heading(abstract) for line, abstract in whole.items()}
+    skipped = table.skipped.copy()
+    skipped["award heading"] = sum(not whole[line].lstrip("* \n").startswith(cut[line]) for line in whole)
+    return Found(replace(table, skipped=skipped), id_column, lambda row: cut[row.line])
+
+
+def _listed_in(table: Table, content: str | Sequence[object]) -> str | Sequence[object]:
+    """pandas writes a list into a cell of CSV as Python would print it."""
+    if table.delimited and isinstance(content, str) and content.strip()[:2] in ("['", '["') and content.endswith("]"):
+        from ast import literal_eval
+
+        try:
+            if isinstance(sentences := literal_eval(content.strip()), list):
+                return sentences
+        except (ValueError, SyntaxError, TypeError, RecursionError):
+            pass
+    return content
+
+
+def _gathered(table: Table, id_column: int, column: int) -> Found:
+    position = columns.find(table, columns.POSITION)
+    by_id: dict[str, dict[float, Row]] = defaultdict(dict)
+    for number, row in enumerate(table.rows):
+        place = number if position is None else number_of(table.scalar(row, position))
+        if not (identifier := table.scalar(row, id_column)) or place is None:
+            raise table.error(row, "a sentence needs its document's id, and a number as its position.")
+        if by_id[identifier].setdefault(place, row) is not row:
+            raise table.error(row, f"the document {identifier} has a second sentence at position {place:g}.")
+    rows = [
+        Row(min(row.line for row in own.values()), (identifier, [own[place].cell(column) for place in sorted(own)]))
+        for identifier, own in by_id.items()
+    ]
+    gathered = replace(table, header=("id", "sentences"), rows=rows)
+    return Found(gathered, 0, lambda row: _list(gathered, row, 1))
+
+
+def _list(table: Table, row: Row, column: int) -> list[object]:
+    value = row.cell(column)
+    if value is None:
+        return []
+    if not isinstance(value, list):
+        found = "is missing" if value is ABSENT else f"must be a list, not {reprlib.repr(value)}"
+        raise table.error(row, f"{columns.name_of(table, column)} {found}.")
+    return value
+
+
+def _unshuffled(table: Table, row: Row, order: int, shuffled: int) -> list[object]:
+    """Re-BART's layout: true sentence i is shuf_sents[orig_sents[i]]."""
+    sentences = {str(place): sentence for place, sentence in enumerate(_list(table, row, shuffled))}
+    places = [str(place) for place in _list(table, row, order)]
+    if sorted(places) != sorted(sentences):
+        raise table.error(row, f"'orig_sents' must hold each of 0 to {len(sentences) - 1} once, not {places}.")
+    return [sentences[place] for place in places]
+
+
+def _with_right_ending(table: Table, row: Row, cloze: list[int]) -> list[object]:
+    """Story Cloze: four sentences, two endings, and the number of the right one."""
+    if (answer := table.scalar(row, cloze[-1])) not in ("1", "2"):
+        raise table.error(row, f"the right ending must be 1 or 2, not {answer!r}.")
+    return [row.cell(column) for column in (*cloze[:4], cloze[3 + int(answer)])]

@@ -1,0 +1,82 @@
+"""`read` and `fetch`."""
+
+from dataclasses import asdict
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from corpora import reading
+from corpora.documents import as_documents, as_sentences
+from corpora.errors import InputError
+from corpora.options import Options
+from corpora.pairs import as_pairs
+from corpora.public import HOST, PUBLIC
+from jobs.commands.arguments import Columns, File, IdColumn, LabelColumn, Language, Sheet, TextLayout, Threshold
+from jobs.commands.output import note, note_skipped, print_lines
+
+
+class Kind(StrEnum):
+    documents = "documents"
+    pairs = "pairs"
+    sentences = "sentences"
+
+
+def read(
+    kind: Annotated[Kind, typer.Option("--as", help="What the file holds.")],
+    file: File = "-",
+    columns: Columns = None,
+    id_column: IdColumn = None,
+    label_column: LabelColumn = None,
+    threshold: Threshold = None,
+    layout: TextLayout = None,
+    language: Language = None,
+    sheet: Sheet = None,
+) -> None:
+    """Print what was understood of a data file, a JSON line each."""
+    options = Options(columns or (), id_column, label_column, threshold, layout, language, sheet)
+    if kind is Kind.sentences:
+        sentences = reading.read(file, options, as_sentences)
+        records = [{"id": item.id, "text": item.sentences[0]} for item in sentences.items]
+        form, skipped = sentences.form, sentences.skipped
+    else:
+        corpus = (
+            reading.read(file, options, as_pairs) if kind is Kind.pairs else reading.read(file, options, as_documents)
+        )
+        records, form, skipped = [asdict(item) for item in corpus.items], corpus.form, corpus.skipped
+    print_lines(records)
+    note(f"{len(records)} {kind}, read as {form}")
+    note_skipped(skipped)
+
+
+def fetch(
+    name: Annotated[str, typer.Argument(help=f"One of {', '.join(PUBLIC)}.")],
+    to: Annotated[Path, typer.Option(envvar="SENTLAB_DATA", help="The folder to put NAME/ in.")] = Path(),
+    mirror: Annotated[str, typer.Option(help="A server that has the same paths.")] = HOST,
+) -> None:
+    """Download a public data set to where the bundled specs look for it, and print its files' paths."""
+    from corpora.download import download, is_present
+    from jobs.display import Display
+    from jobs.spec.messages import suggestion
+
+    name = name.lower().replace("-", "")
+    if name not in PUBLIC:
+        raise InputError(f"There is no data set {name}. Choose from {', '.join(PUBLIC)}.{suggestion(name, PUBLIC)}")
+    data = PUBLIC[name]
+    if not data.files:
+        raise InputError(f"{name} can't be downloaded. {data.credit} {data.terms}")
+    note(f"{data.credit}\n{data.terms}")
+    with Display() as display:
+        for file, sha256 in data.files.items():
+            target = to.expanduser() / name / file
+            if not is_present(target, sha256):
+                download(
+                    f"{mirror.rstrip('/')}/{data.folder}/{file}",
+                    target,
+                    sha256,
+                    partial(display.count, f"bytes of {file}"),
+                )
+            display.note(f"{file}: " + ("checksum verified" if sha256 else "not verified, as we know no checksum"))
+    print("\n".join(str((to.expanduser() / name / file).resolve()) for file in data.files))

@@ -1,0 +1,46 @@
+"""`run`, `report` and `ui`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from jobs.commands.arguments import Storage
+from jobs.commands.output import note
+
+
+def run(
+    spec: Annotated[str, typer.Argument(help="A YAML file, or the name of a bundled spec.")],
+    overrides: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Dotted spec keys.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the trials and their disk use; run none.")] = False,
+) -> None:
+    """Run the trials of an experiment that have no result yet, and report on all."""
+    from jobs.spec.loading import find_spec, load_spec
+
+    path = find_spec(spec)
+    settings = load_spec(path, overrides or ())
+
+    from jobs import engine
+
+    if not engine.run(settings, path.parent, dry_run=dry_run):
+        sys.exit(1)
+
+
+def report(
+    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="Experiments.")],
+    storage: Storage = "runs",
+) -> None:
+    """Rebuild results.json, the report and MLflow from the storage. Several names give one report over all."""
+    from jobs.publish import rebuild
+    from jobs.storage import Location
+
+    print(rebuild(Location.parse(storage), names, note))
+
+
+def ui(storage: Storage = "runs", port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
+    """Open MLflow on the storage."""
+    from jobs.storage import Location
+    from jobs.tracking.store import Store
+    from jobs.tracking.ui import serve
+
+    serve(Store.of(Location.parse(storage)), port)

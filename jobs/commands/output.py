@@ -1,0 +1,20 @@
+"""Results go to stdout, and notes to stderr."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+
+def print_lines(records: Iterable[Mapping[str, Any]]) -> None:
+    for record in records:
+        print(json.dumps(record, ensure_ascii=False))
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def note_skipped(skipped: Mapping[str, int]) -> None:
+    for reason, count in skipped.items():
+        note(f"left out {count} ({reason})")

@@ -1,0 +1,51 @@
+"""A saved ordering model on a user's documents, for `order`, `score` and a served model."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import coherence
+from corpora import Document
+from jobs.saved_models import model_folder
+from jobs.storage import Location
+
+if TYPE_CHECKING:
+    from coherence.model import OrderingModel, ShownDocuments
+
+_AT_ONCE = 512  # documents
+
+Note = Callable[[str], object]
+
+
+def load(name: str, storage: str, device: str) -> "OrderingModel":
+    with model_folder(name, Location.parse(storage), "ordering") as folder:
+        return coherence.load(folder, device)
+
+
+def ordered(model: "OrderingModel", documents: Sequence[Document], note: Note) -> Iterator[dict[str, Any]]:
+    for some, shown in _in_batches(model, documents, note):
+        for document, (best,) in zip(some, model.rank(shown), strict=True):
+            sentences = [document.sentences[index] for index in best.order]
+            yield {"id": document.id, "order": best.order, "sentences": sentences, "confidence": best.confidence}
+
+
+def rated(model: "OrderingModel", documents: Sequence[Document], note: Note) -> Iterator[dict[str, Any]]:
+    for some, shown in _in_batches(model, documents, note):
+        for document, rating in zip(some, model.rate(shown), strict=True):
+            yield {"id": document.id, **rating._asdict()}
+
+
+def _in_batches(
+    model: "OrderingModel", documents: Sequence[Document], note: Note
+) -> Iterator[tuple[Sequence[Document], "ShownDocuments"]]:
+    trimmed = 0
+    for start in range(0, len(documents), _AT_ONCE):
+        some = documents[start : start + _AT_ONCE]
+        shown = model.show([document.sentences for document in some])
+        trimmed += int((shown.tokens.joint_lengths() > model.capacity).sum())
+        yield some, shown
+    if trimmed:
+        note(
+            f"{trimmed} of {len(documents)} documents are over {model.capacity} tokens, so the model read them trimmed"
+        )
+    if single := sum(len(document.sentences) < 2 for document in documents):
+        note(f"{single} of {len(documents)} documents have one sentence only; `sentlab read` shows how they were read")

@@ -1,0 +1,51 @@
+import random
+import textwrap
+
+import pytest
+
+from corpora import read_documents
+
+ENGLISH = (
+    "Lee et al. (2019) found a gain, e.g. in Fig. 3.",
+    "It rose by 3.14 points, i.e. twice as much.",
+    "Dr. Ruiz asked why, and nobody knew.",
+    "Is x < y and y > z for the token <unk>?",
+    "We think so!",
+)
+SPANISH = (
+    "El Sr. Pérez llegó a EE. UU. en 1999.",
+    "¿Vino la Dra. Gil?",
+    "Costó 3,5 euros, p. ej. en la plaza.",
+    "Según Gil et al. (2020), el precio de la fruta subió.",
+    "¡Qué caro es todo!",
+)
+LAYOUTS = {
+    "a paragraph a line": lambda texts: "\n\n".join(map(" ".join, texts)),
+    "wrapped": lambda texts: "\n\n".join(textwrap.fill(" ".join(text), 47) for text in texts),
+    "a line a document": lambda texts: "\n".join(map(" ".join, texts)),
+    "a sentence a line": lambda texts: "\n\n\n".join("\n".join(text) for text in texts),
+    "indented, under a title": lambda texts: "My texts\n\n" + "\n\n".join("\t" + "  ".join(text) for text in texts),
+    "markup": lambda texts: "\n\n".join(f'<p class="a">{"<br/>".join(text)}</p>' for text in texts),
+    "one column": lambda texts: "Text\n" + "\n".join(f'"{" ".join(text)}"' for text in texts),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("sentences", [ENGLISH, SPANISH], ids=["en", "es"])
+def test_random_documents_survive_every_layout(write, layout, sentences):
+    chance = random.Random(layout)
+    for _ in range(10):
+        texts = [tuple(chance.sample(sentences, chance.randint(3, 5))) for _ in range(chance.randint(2, 4))]
+        content = LAYOUTS[layout](texts)
+        assert [document.sentences for document in read_documents(write(content)).items] == texts, content
+
+
+def test_lines_with_no_blank_line_are_one_document_unless_the_layout_says_otherwise(write):
+    file = write("Mix the flour\nAdd two eggs\nBake it\n")
+    assert [item.sentences for item in read_documents(file).items] == [("Mix the flour", "Add two eggs", "Bake it")]
+    assert len(read_documents(file, layout="lines").items) == 3
+
+
+def test_entities_are_decoded_and_another_language_can_be_named(write):
+    file = write("id,text\n1,Er kam z. B. am 3. Mai &amp; ging. Sie blieb.")
+    assert read_documents(file, language="de").items[0].sentences == ("Er kam z. B. am 3. Mai & ging.", "Sie blieb.")

@@ -1,0 +1,46 @@
+"""What earlier versions stored opens whole: results, caches and models."""
+
+import json
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+from corpora import read_pairs
+from jobs.features.stage import load_features
+from jobs.storage import Location
+from paraphrase.saved import read_model
+
+EXPERIMENTS = [
+    ("format-1", "tiny", "ordering.yaml"),
+    ("format-1", "pairs", "paraphrase.yaml"),
+    ("format-2", "pairs", "paraphrase.yaml"),
+]
+
+
+@pytest.mark.parametrize(("version", "name", "spec"), EXPERIMENTS)
+def test_nothing_runs_again_and_the_results_and_predictions_are_the_same(stored, command_line, version, name, spec):
+    lab = stored(version)
+    before = lab.results(name)
+    status, _, notes = command_line("run", spec)
+    assert status == 0 and "0 to run" in notes and "is in MLflow as models:/" in notes
+    assert (lab.results(name)["trials"], lab.results(name)["best"]) == (before["trials"], before["best"])
+
+    for trial in before["trials"]:
+        rows = pq.read_table(Path(trial["outputs"], "predictions-test.parquet")).to_pylist()
+        command, file, answer, figure = (
+            ("order", "test.jsonl", "order", "confidence")
+            if name == "tiny"
+            else ("predict", "new-pairs.jsonl", "label", "probability")
+        )
+        lines = list(map(json.loads, command_line(command, trial["model_path"], file)[1].splitlines()))
+        assert [(line["id"], line[answer]) for line in lines] == [(row["id"], row[answer]) for row in rows]
+        assert [line[figure] for line in lines] == pytest.approx([row[figure] for row in rows], abs=0.011)
+
+
+@pytest.mark.parametrize("version", ["format-1", "format-2"])
+def test_the_feature_cache_still_serves(stored, version):
+    lab = stored(version)
+    model = read_model(lab.results("pairs")["trials"][0]["model_path"])
+    features = load_features(read_pairs("pairs.jsonl").items, model.extractor, Location(str(lab.storage)))
+    assert len(features.matrix(model.extractor.features)) == 120

@@ -1,0 +1,64 @@
+"""Stores a tiny experiment of each task, for every later version to open: python -m tests.stored.make NAME SYSTEM…
+
+Make a new one whenever a stored format changes, and never change an old one. --no-ordering leaves that task out.
+"""
+
+import re
+import shutil
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import yaml
+
+from tests.jobs.lab import ORDERING, Lab, write_lines, write_ordering
+from tests.tiny_encoders import tiny_encoder
+from tests.tiny_paraphrase import build_models, make_pairs
+
+
+def run_both(lab, systems):
+    folder = lab.folder
+    build_models(folder / "models")
+    noisy = [replace(pair, label=1 - pair.label) if row % 8 == 0 else pair for row, pair in enumerate(make_pairs(120))]
+    write_lines(folder / "pairs.jsonl", noisy)
+    write_lines(folder / "new-pairs.jsonl", make_pairs(30, seed=1))
+    roles = {"translator": "marian", "source_encoder": "source", "english_encoder": "english", "cross_encoder": "cross"}
+    pairs = {
+        "task": "paraphrase",
+        "name": "pairs",
+        "models": systems,
+        "pretrained": {role: f"models/{name}" for role, name in roles.items()},
+        "datasets": {"made-up": {"train": "pairs.jsonl", "test": "new-pairs.jsonl"}},
+        "evaluate": {"folds": 2, "curve_step": 50},
+        "cascade": {"mistakes": 1},
+    } | ({"fine_tuning": {"encoder": "models/source"}} if "fine-tuned" in systems else {})
+    (folder / "paraphrase.yaml").write_text(yaml.safe_dump(pairs))
+    lab.sentlab("run", "paraphrase.yaml")
+    if "--no-ordering" not in sys.argv:
+        tiny_encoder(folder / "encoder")
+        write_ordering(folder)
+        (folder / "ordering.yaml").write_text(yaml.safe_dump(ORDERING | {"recipe": "best", "seeds": [0]}))
+        lab.sentlab("run", "ordering.yaml")
+
+
+def keep(lab, target):
+    """Less what `sentlab report` rebuilds, and with nothing of this machine."""
+    rebuilt = shutil.ignore_patterns("mlflow*", "report.html", "tables", "figures", ".gitignore")
+    shutil.copytree(lab.folder, target, ignore=rebuilt)
+    (target / "runs").rename(target / "storage")
+    for file in (target / "storage").rglob("*.json"):
+        text = file.read_text().replace(str(lab.folder), "{LAB}")
+        file.write_text(re.sub(r'"(host|node|platform)": "[^"]*"', r'"\1": ""', text))
+    for file in target.glob("storage/features/*/*.parquet"):
+        table = pq.read_table(file)
+        pq.write_table(table.replace_schema_metadata(table.schema.metadata | {b"model": b""}), file)
+
+
+if __name__ == "__main__":
+    name, *systems = (argument for argument in sys.argv[1:] if not argument.startswith("--"))
+    with tempfile.TemporaryDirectory() as scratch:
+        lab = Lab(Path(scratch, "lab"))
+        run_both(lab, systems)
+        keep(lab, Path(__file__).parent / name)
