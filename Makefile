@@ -32,5 +32,6 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.ordering
 	$(BIN)/python -m benchmarks.pair_head
 	$(BIN)/python -m benchmarks.growth
+	$(BIN)/python -m benchmarks.mining
 	$(BIN)/python -m benchmarks.actors
 	$(BIN)/python -m benchmarks.paraphrase

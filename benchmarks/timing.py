@@ -1,4 +1,4 @@
-"""Times a call, or a whole `sentlab run`."""
+"""Times a call, or a whole `sentlab` command."""
 
 import os
 import subprocess
@@ -30,7 +30,11 @@ def seconds(action: Callable[[], object]) -> float:
 
 
 def timed_run(spec: Path | str, *overrides: str, environment: Mapping[str, str] | None = None) -> Cost:
-    command = [sys.executable, "-m", "jobs", "run", str(spec), *overrides]
+    return timed_command("run", str(spec), *overrides, environment=environment)
+
+
+def timed_command(*arguments: str, environment: Mapping[str, str] | None = None) -> Cost:
+    command = [sys.executable, "-m", "jobs", *arguments]
     with tempfile.TemporaryFile("w+") as log:
         started = time.perf_counter()
         driver = psutil.Popen(command, stdout=log, stderr=subprocess.STDOUT, env={**os.environ, **(environment or {})})

@@ -5,7 +5,7 @@ import re
 from corpora.running_text import without_tags
 
 _NUMBER = re.compile(r"(?<!\d)(?:\d{7,8}|\d\d-\d{5}|DMS\W{0,3}\d{5,6})(?!\d)")
-_CAPTION = re.compile(r"\b(?:ABSTRACT\b[:.]?|Abstract(?:\s*[:.]|(?=\s*\n|\s\s|\s[A-Z])))")
+_CAPTION = re.compile(r"\b(?:ABSTRACT\b[:.]?|^abstract\b|Abstract(?:\s*[:.]|(?=\s*\n|\s\s|\s[A-Z])))")
 _GAP = re.compile(r"\s*\n\s*|\s{2,}")
 _FIELD = re.compile(
     r"(?:P\.?I\.?s?|Principal Investigators?|Institutions?|Title|Proposal( \w+)?|Award( \w+)?)\s*:", re.I

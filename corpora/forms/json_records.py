@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from itertools import pairwise
 from typing import Any
 
 from corpora import limits
@@ -21,6 +22,9 @@ def parse(path: str, text: str) -> Table | None:
     filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
     # Later lines count too, so that JSON below a title or a damaged start is not taken for CSV.
     later = any(_OPENING.match(line) and line.rstrip().endswith(("}", "]")) for _, line in filled[1:5])
+    later |= any(
+        line.strip() in ("[", "{") and below.lstrip()[0] in '{["' for (_, line), (_, below) in pairwise(filled[:6])
+    )
     opens = _OPENING.match(filled[0][1])
     if not (opens or later):
         return None

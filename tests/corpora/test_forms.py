@@ -131,6 +131,7 @@ def test_only_line_feeds_and_returns_end_a_line_and_no_bom_survives(write):
         ('{"train": [["A."]], "test": [["B."]]}', "several lists"),
         ('["A."]\n["B.",\n', "line 2: invalid JSON"),
         ('Title\n["A.","B."]\n', "line 1: invalid JSON"),
+        ('// exported\n[\n {\n "text": "A."\n }\n]', "line 1: invalid JSON"),
         ('{"id": 1, "id": 2}', "'id' occurs twice"),
         ('["\\ud800"]', "surrogate"),
         pytest.param("[" * 100_000, "line 1: .*nested more than 50", id="deep JSON"),

@@ -1,0 +1,61 @@
+"""How often `score` prefers a test document to a shuffle of it, finds a moved sentence, and picks a story's ending.
+
+SENTLAB_DATA=… python -m benchmarks.score MODEL_FOLDER FILE [DOCUMENTS]
+"""
+
+import random
+import sys
+from collections import defaultdict
+from statistics import fmean
+
+import numpy as np
+
+import coherence
+from benchmarks.data import public_file
+from coherence.decoding import score_documents
+from coherence.rating import rate
+from corpora import read_documents
+from corpora.splits import sample
+
+SHUFFLES = 20
+
+
+def against_shuffles(model, documents: list[tuple[str, ...]]) -> None:
+    """The model sees any order of a document alike, so one pass of the encoder serves all its shuffles."""
+    chance, shown = random.Random(0), model.show(documents)
+    wins, found, by_length = [], [], defaultdict(list)
+    for shuffle, scored in zip(shown.shuffles, score_documents(model, shown.tokens), strict=True):
+        written = np.argsort(shuffle).tolist()
+        own = rate(*scored, written).coherence
+        others = (chance.sample(written, len(written)) for _ in range(10 * SHUFFLES))
+        shuffled = [rate(*scored, other).coherence for other in [o for o in others if o != written][:SHUFFLES]]
+        wins += [own > other for other in shuffled]
+        by_length[min((len(written) - 1) // 3, 3)].append((own, fmean(shuffled)))
+        if len(written) > 3:  # of two neighbours that swap, neither is the one that moved
+            source, target = chance.choice([(a, b) for a in written for b in written if abs(a - b) > 1])
+            moved = list(written)
+            moved.insert(target, moved.pop(source))
+            found.append(rate(*scored, moved).out_of_place == target)
+    print(f"original over shuffled: {fmean(wins):.1%} of {len(wins)} pairs; moved sentence found: {fmean(found):.1%}")
+    for group, ratings in sorted(by_length.items()):
+        own, shuffled = np.mean(ratings, axis=0)
+        print(f"from {3 * group + 1} sentences ({len(ratings)} documents): original {own:.2f}, shuffled {shuffled:.2f}")
+
+
+def story_cloze(model) -> None:
+    file, start = public_file("storycloze/val.csv"), [f"InputSentence{place}" for place in range(1, 5)]
+    endings = [read_documents(file, columns=[*start, f"RandomFifthSentenceQuiz{n}"]).items for n in (1, 2)]
+    first, second = (model.rate(model.show([story.sentences for story in stories])) for stories in endings)
+    choices = [endings[a.coherence < b.coherence][row] for row, (a, b) in enumerate(zip(first, second, strict=True))]
+    right = [choice == story for choice, story in zip(choices, read_documents(file).items, strict=True)]
+    print(f"Story Cloze: {fmean(right):.1%} of {len(right)}")
+
+
+if __name__ == "__main__":
+    loaded, name = coherence.load(sys.argv[1]), sys.argv[2]
+    items = [item for item in read_documents(public_file(name)).items if len(item.sentences) > 1]
+    against_shuffles(
+        loaded, [item.sentences for item in sample(items, int(sys.argv[3]) if sys.argv[3:] else len(items))]
+    )
+    if "rocstories" in name:
+        story_cloze(loaded)

@@ -1,0 +1,65 @@
+"""What each addition to the stack gains on PAR-MEX by cross-validation, and what its features cost.
+
+It reads the alignments that `sentlab run SPEC` cached: python -m benchmarks.stack_ablation SPEC [STORAGE]
+"""
+
+import sys
+from functools import partial
+
+import numpy as np
+
+from benchmarks.data import public_file
+from benchmarks.timing import seconds
+from corpora import read_pairs
+from jobs.features.stage import load_features
+from jobs.paths import find_model
+from jobs.spec.loading import BUNDLED, default_storage, find_spec, load_spec
+from jobs.storage import Location
+from paraphrase.agreement import agreement_matrix
+from paraphrase.calibration import fit_calibrated
+from paraphrase.cross_validation import make_folds
+from paraphrase.extractor import resolve_extractor
+from paraphrase.fitting import fit_scaled_logistic
+from paraphrase.lexical import Lexical
+from paraphrase.metrics import calibration, measure
+
+
+def main() -> None:
+    spec = load_spec(find_spec(sys.argv[1]))
+    storage = Location.parse(sys.argv[2] if len(sys.argv) > 2 else default_storage())
+    pairs = read_pairs(public_file("parmex/new_parmex_train.csv")).items
+    labels = np.array([pair.label for pair in pairs])
+    find = partial(find_model, spec_folder=BUNDLED)
+    extractor = resolve_extractor(["alignment"], spec.pretrained, spec.translation, find)
+    aligned = load_features(pairs, extractor, storage).values["alignment"]
+    lexical, agreement = Lexical(pairs), agreement_matrix(pairs)
+    print(
+        f"TF-IDF: {seconds(partial(Lexical, pairs)):.1f} s; agreement: {seconds(partial(agreement_matrix, pairs)):.1f} s"
+    )
+
+    folds = make_folds(pairs, labels, spec.evaluate, seed=0)
+    fits = [*folds.stratified, *folds.grouped]
+    weighed = [lexical.matrix(lexical.frequencies(train)) for train, _ in fits]
+    additions = {
+        "the cosine": [aligned[:, :1]] * len(fits),
+        "TF-IDF and the ratio of lengths": weighed,
+        "alignment at the last layer": [aligned[:, -8:]] * len(fits),
+        "alignment at two more layers": [aligned[:, 1:-8]] * len(fits),
+        "numbers, names, negation, word order, lengths": [agreement] * len(fits),
+        "calibration and threshold": [],
+    }
+    matrices = [np.empty((len(pairs), 0))] * len(fits)
+    for name, columns in additions.items():
+        matrices = list(map(np.hstack, zip(matrices, columns, strict=True))) if columns else matrices
+        fit = fit_scaled_logistic if columns else partial(fit_calibrated, seed=0)
+        f1, grouped = [], np.zeros(len(pairs))
+        for (train, held_out), matrix in zip(fits, matrices, strict=True):
+            classifier = fit(matrix[train], labels[train])
+            grouped[held_out] = classifier.probabilities(matrix[held_out])  # the grouped folds come last
+            f1.append(measure(labels[held_out], grouped[held_out], classifier.threshold).f1)
+        medians = " | ".join(f"{np.median(half):.3f}" for half in np.split(np.array(f1), 2))
+        print(f"| {name} | {medians} | {calibration(labels, grouped)['brier']:.4f} |")
+
+
+if __name__ == "__main__":
+    main()

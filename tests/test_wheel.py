@@ -1,0 +1,36 @@
+"""The wheel holds all that an installed sentlab needs."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+PACKAGES = ("corpora", "coherence", "paraphrase", "jobs")
+
+
+def test_the_wheel_has_every_file_of_the_packages_and_runs_outside_the_checkout(tmp_path):
+    source, installed = tmp_path / "source", tmp_path / "my packages"
+    for package in PACKAGES:
+        shutil.copytree(ROOT / package, source / package, ignore=shutil.ignore_patterns("__pycache__", ".*"))
+    expected = {file.relative_to(source).as_posix() for file in source.rglob("*") if file.is_file()}
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    build = "import setuptools.build_meta as backend; backend.build_wheel('..')"
+    subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
+        wheel.extractall(installed)
+
+    def python(*arguments):
+        environment = {**os.environ, "PYTHONPATH": str(installed)}
+        return subprocess.check_output([sys.executable, *arguments], cwd=tmp_path, env=environment, text=True)
+
+    find = "from jobs.spec.loading import *; load_spec(spec := find_spec('quickstart')); print(spec.parent)"
+    bundled = Path(python("-c", find).strip())
+    assert bundled == installed / "jobs" / "bundled"
+    first = python("-m", "jobs", "read", str(bundled / "pares.csv"), "--as", "pairs").splitlines()[0]
+    assert set(json.loads(first)) == {"id", "text1", "text2", "label"}
