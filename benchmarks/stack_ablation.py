@@ -33,9 +33,8 @@ def main() -> None:
     extractor = resolve_extractor(["alignment"], spec.pretrained, spec.translation, find)
     aligned = load_features(pairs, extractor, storage).values["alignment"]
     lexical, agreement = Lexical(pairs), agreement_matrix(pairs)
-    print(
-        f"TF-IDF: {seconds(partial(Lexical, pairs)):.1f} s; agreement: {seconds(partial(agreement_matrix, pairs)):.1f} s"
-    )
+    for name, compute in (("TF-IDF", Lexical), ("agreement", agreement_matrix)):
+        print(f"{name}: {seconds(partial(compute, pairs)):.1f} s")
 
     folds = make_folds(pairs, labels, spec.evaluate, seed=0)
     fits = [*folds.stratified, *folds.grouped]

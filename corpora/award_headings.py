@@ -4,7 +4,7 @@ import re
 
 from corpora.running_text import without_tags
 
-_NUMBER = re.compile(r"(?<!\d)(?:\d{7,8}|\d\d-\d{5}|DMS\W{0,3}\d{5,6})(?!\d)")
+_NUMBER = re.compile(r"(?<!\d)(?:\d{7,9}|\d\d-\d{5}|DMS\W{0,3}\d{5,6})(?!\d)")
 _CAPTION = re.compile(r"\b(?:ABSTRACT\b[:.]?|^abstract\b|Abstract(?:\s*[:.]|(?=\s*\n|\s\s|\s[A-Z])))")
 _GAP = re.compile(r"\s*\n\s*|\s{2,}")
 _FIELD = re.compile(
@@ -17,7 +17,7 @@ _REACH = 600  # characters in which a heading ends
 
 def without_heading(abstract: str) -> str:
     """Also without the row of stars that closes some. The headings are free-form, so this is a heuristic."""
-    text = without_tags(abstract).strip(" \t\n*")
+    text = without_tags(abstract).strip(" \t\n*/=_-")
     number, caption = _NUMBER.search(text, 0, _REACH // 2), _CAPTION.search(text, 0, _REACH)
     first = min((match.start() for match in (number, caption) if match), default=None)
     if first is None or (_is_prose(text[:first]) and not _FIELD.match(text) and ". " in text[:first]):

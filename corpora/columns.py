@@ -11,18 +11,26 @@ from corpora.table import Table
 # Names as `fold` gives them. Each tuple is in order of preference.
 ID = (
     *("id", "pairid", "docid", "documentid", "storyid", "paperid", "uid", "guid", "uuid", "idx", "index"),
-    *("inputstoryid", "awardnumber"),
+    *("inputstoryid", "awardnumber", "articleid", "abstractid", "textid"),
 )
 LABEL = (
     *("label", "labels", "goldlabel", "quality", "isparaphrase", "paraphrase", "isduplicate", "duplicate", "class"),
     *("target", "gold", "etiqueta", "parafrasis", "clase", "score", "similarity", "similarityscore"),
+    "relatednessscore",
 )
 SENTENCES = (
     *("sentences", "sents", "oraciones", "frases", "text", "document", "doc", "story", "abstract", "paragraph"),
     *("body", "content", "article", "texto", "resumen"),
 )
 ONE_SENTENCE = ("sentence", "sent", "oracion", "frase")
-POSITION = ("position", "order", "sentenceid", "sentid", "sentenceindex", "sentencenumber", "posicion", "orden")
+POSITION = (
+    *("position", "pos", "order", "posicion", "orden"),
+    *(
+        stem + end
+        for stem in ("sentence", "sent")
+        for end in ("position", "order", "index", "idx", "number", "num", "no", "id")
+    ),
+)
 
 _STEM = "(?:sentence|sent|s|text|string|question|q|phrase|texto|oracion|frase)"
 _NUMBERED = re.compile(rf"{_STEM}(\d{{1,4}}|[ab])|([12])string")

@@ -1,6 +1,5 @@
 """A table understood as documents, or as single sentences."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +10,7 @@ from corpora.options import Column, Layout, Options
 from corpora.reading import read
 from corpora.running_text import clean_sentence, guess_language, split_sentences
 from corpora.sentence_columns import find_sentences
-from corpora.table import Row, Table
+from corpora.table import Table
 from corpora.values import Document
 
 
@@ -38,7 +37,7 @@ def as_documents(table: Table, options: Options, *, split: bool = True) -> Corpu
         if isinstance(content, str):
             texts = split_sentences(content, language) if split else [clean_sentence(content)]
         else:
-            texts = [_sentence(table, row, value) for value in content]
+            texts = [clean_sentence(table.text(row, value)) for value in content]
         # Empty cells at the end only pad a short document to the width of the table.
         while texts and not texts[-1]:
             texts.pop()
@@ -52,16 +51,12 @@ def as_documents(table: Table, options: Options, *, split: bool = True) -> Corpu
     return Corpus(tuple(documents), table.form, dict(+skipped))
 
 
-def as_sentences(table: Table, options: Options) -> Corpus[Document]:
+def read_sentences(source: str | Path, options: Options) -> Corpus[Document]:
     """Each line, cell or listed sentence as a document of its own. Nothing is split."""
-    if table.form == "text":
-        lines = [
-            Row(row.line + below, (line,))
-            for row in table.rows
-            for below, line in enumerate("\n".join(map(str, row.cells)).split("\n"))
-            if line.strip()
-        ]
-        table = replace(table, header=("text",), rows=lines, skipped=Counter(table.skipped))
+    return read(source, options, _as_sentences, plain_layout="lines")
+
+
+def _as_sentences(table: Table, options: Options) -> Corpus[Document]:
     corpus = as_documents(table, options, split=False)
     sentences = [
         Document(document.id if len(document.sentences) == 1 else f"{document.id}.{place}", (sentence,))
@@ -69,8 +64,3 @@ def as_sentences(table: Table, options: Options) -> Corpus[Document]:
         for place, sentence in enumerate(document.sentences, 1)
     ]
     return replace(corpus, items=tuple(sentences))
-
-
-def _sentence(table: Table, row: Row, value: object) -> str:
-    text = table.text(row, value)
-    return clean_sentence(text) if "<" in text else text

@@ -8,7 +8,7 @@ from pathlib import Path
 from corpora.corpus import Corpus, Item
 from corpora.errors import InputError
 from corpora.forms import EmptyFile, read_table
-from corpora.options import Options
+from corpora.options import Layout, Options
 from corpora.sources import files_of
 from corpora.table import Table
 
@@ -19,13 +19,14 @@ def read(
     understand: Callable[[Table, Options], Corpus[Item]],
     *,
     may_be_empty: bool = False,
+    plain_layout: Layout | None = None,
 ) -> Corpus[Item]:
     files, clutter = files_of(source)
     items: list[Item] = []
     forms, skipped = [], Counter({"file that is not data": clutter})
     for number, file in enumerate(files, 1):
         try:
-            table = read_table(file, options)
+            table = read_table(file, options, plain_layout)
         except EmptyFile:
             if len(files) == 1:
                 raise

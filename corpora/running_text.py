@@ -7,10 +7,15 @@ from itertools import islice
 
 from corpora.table import normalise
 
-# Known names only, since texts also hold "<unk>" and "x < y and y > z".
-_ATTRIBUTES = r"""(?:\s+[\w:-]+\s*=\s*(?:"[^"<>]*"|'[^'<>]*'|[^\s"'<>]+))*\s*/?>"""
-_INLINE = re.compile(rf"</?(?:a|b|i|u|em|strong|span|font|sub|sup|small|tt|code|img){_ATTRIBUTES}", re.IGNORECASE)
-_BREAK = re.compile(rf"</?(?:br|p|div|li|ul|ol|h[1-6]|hr|blockquote){_ATTRIBUTES}", re.IGNORECASE)
+# Known names only, since texts also hold "<unk>" and "x < y and y > z". A prefix marks JATS, as Crossref gives it.
+_TAG = re.compile(r"""<(/?)(\w+:)?([a-z][\w-]*)(?:\s+[\w:-]+\s*=\s*(?:"[^"<>]*"|'[^'<>]*'|[^\s"'<>]+))*\s*/?>""", re.I)
+_INLINE = re.compile(r"a|b|i|u|em|strong|span|font|sub|sup|small|tt|code")
+_BLOCK = re.compile(r"p|div|li|ul|ol|h[1-6]|blockquote")
+_TITLE = re.compile(r"<(\w+:title)>[^<]*</\1>")
+_INVISIBLE = " \u200b\u200c\u2060\ufeff"
+_ENUMERATOR = re.compile(r"\(?(\d{1,2}|[a-z]|[ivx]+)\)?\.|\(?\w\)")
+_BEFORE_NUMBER = re.compile(r"\b(Eqs?|Figs?|Sec|Tab|Thm|[Vv]ol|pp?|págs?|núm)\.$")
+_SHORT_WORD = re.compile(r"\b\w{1,3}\.$")
 _ENTITY = re.compile(r"&(?:[a-zA-Z]\w{1,30}|#\d{1,7}|#[xX][\da-fA-F]{1,6});")
 _BLANK_LINE = re.compile(r"\n[^\S\n]*\n\s*")
 EOS = re.compile("<eos>", re.IGNORECASE)
@@ -23,13 +28,30 @@ _COMMON = {
 }
 
 
-def without_tags(text: str) -> str:
-    """A tag that breaks the line becomes a line feed."""
-    return _BREAK.sub("\n", _INLINE.sub("", text)) if "<" in text else text
+def without_tags(text: str, *, is_sentence: bool = False) -> str:
+    """A tag that breaks the line becomes a line feed. One that is never closed may be notation, as in "let <a> be"."""
+    if "<" not in text:
+        return text
+    text = _TITLE.sub("", text)
+    closed = {tag[3].lower() for tag in _TAG.finditer(text) if tag[1]}
+
+    def replacement(tag: re.Match[str]) -> str:
+        name = tag[3].lower()
+        if name in ("br", "hr"):
+            return "\n"
+        if _BLOCK.fullmatch(name) and (name in closed or not is_sentence or not tag.start()):
+            return "\n"
+        return "" if tag[2] or name == "img" or (_INLINE.fullmatch(name) and name in closed) else tag[0]
+
+    return _TAG.sub(replacement, text)
+
+
+def is_html_tag(name: str) -> bool:
+    return bool(_INLINE.fullmatch(name.lower()) or _BLOCK.fullmatch(name.lower()) or name.startswith("jats:"))
 
 
 def clean_sentence(text: str) -> str:
-    return normalise(without_tags(text))
+    return normalise(without_tags(text, is_sentence=True)).strip(_INVISIBLE)
 
 
 def guess_language(texts: Iterable[str]) -> str:
@@ -46,8 +68,8 @@ def split_sentences(text: str, language: str) -> list[str]:
         return [sentence for part in EOS.split(text) if (sentence := normalise(part))]
     sentences: list[list[str]] = []
     for paragraph in _paragraphs(text):
-        for place, piece in enumerate(filter(None, map(str.strip, segment(language, paragraph)))):
-            if place and _goes_on(sentences[-1][-1], piece):
+        for place, piece in enumerate(filter(None, (one.strip(_INVISIBLE) for one in segment(language, paragraph)))):
+            if place and _goes_on(sentences[-1][-1], piece, cased=not paragraph[0].islower()):
                 sentences[-1].append(piece)
             else:
                 sentences.append([piece])
@@ -65,7 +87,13 @@ def _paragraphs(text: str) -> list[str]:
     return [" ".join(parts) for parts in paragraphs]
 
 
-def _goes_on(before: str, piece: str) -> bool:
+def _goes_on(before: str, piece: str, cased: bool) -> bool:
     if not any(map(str.isalnum, piece)):  # a stray quote or bracket is no sentence
         return True
-    return before.endswith(_NEVER_LAST) or (before.endswith("et al.") and not piece.lstrip("¿¡")[0].isupper())
+    if before.endswith(_NEVER_LAST) or _ENUMERATOR.fullmatch(before):
+        return True
+    if piece[0].isdigit() and _BEFORE_NUMBER.search(before):
+        return True
+    if cased and piece[0].islower() and _SHORT_WORD.search(before):
+        return True
+    return before.endswith("et al.") and not piece.lstrip("¿¡")[0].isupper()

@@ -1,8 +1,11 @@
 """Where in a table the documents' sentences are."""
 
+import re
 import reprlib
+from ast import literal_eval
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,6 +18,8 @@ from corpora.running_text import without_tags
 from corpora.table import ABSENT, Row, Table
 
 _Content = Callable[[Row], str | Sequence[object]]  # running text, or sentences
+_LITERAL = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
+_LIST = re.compile(rf"\s*\[(?:(?:{_LITERAL.pattern})[,\s]*+)++\]\s*")
 _CLOZE = [f"inputsentence{place}" for place in range(1, 5)] + [f"randomfifthsentencequiz{choice}" for choice in (1, 2)]
 
 
@@ -28,6 +33,8 @@ def find_sentences(table: Table, options: Options) -> Found:
     if table.header is None and not options.columns:
         return _by_content(table, columns.given(table, options.id_column))
     id_column = columns.given(table, options.id_column, columns.ID)
+    if options.id_column is None and columns.find_each(table, (*columns.ONE_SENTENCE, *columns.POSITION)):
+        id_column = next((one for one in columns.find_each(table, columns.ID) if _repeats(table, one)), id_column)
     if options.columns:
         chosen = [columns.locate(table, column) for column in options.columns]
         return _from_one(table, id_column, chosen[0]) if len(chosen) == 1 else _from_several(table, id_column, chosen)
@@ -56,6 +63,10 @@ def find_sentences(table: Table, options: Options) -> Found:
             f"Name the column of the text, or each column of a sentence, with {option('columns')}."
         )
     return _from_one(table, id_column, texts[0])
+
+
+def _repeats(table: Table, column: int) -> bool:
+    return len(set(values := table.values(column))) < len(values)
 
 
 def _holds_words(table: Table, column: int) -> bool:
@@ -109,8 +120,10 @@ def _from_one(table: Table, id_column: int | None, column: int) -> Found:
     """A list of sentences, running text, or one sentence of the document whose id the row has."""
     if table.holds(column, list) and table.form != "xml":
         return Found(table, id_column, lambda row: _list(table, row, column))
-    if id_column is not None and column in columns.find_each(table, columns.ONE_SENTENCE):
-        return _gathered(table, id_column, column)
+    if id_column is not None and _repeats(table, id_column):
+        is_one = column in columns.find_each(table, columns.ONE_SENTENCE)
+        if is_one or columns.find(table, columns.POSITION) is not None:
+            return _gathered(table, id_column, column)
 
     def text(row: Row) -> str | Sequence[object]:
         value = row.cell(column)
@@ -123,20 +136,15 @@ def _from_one(table: Table, id_column: int | None, column: int) -> Found:
     whole = {row.line: without_tags(str(text(row))).strip() for row in table.rows}
     cut = {line: without_heading(abstract) for line, abstract in whole.items()}
     skipped = table.skipped.copy()
-    skipped["award heading"] = sum(not whole[line].lstrip("* \n").startswith(cut[line]) for line in whole)
+    skipped["award heading"] = sum(not whole[line].lstrip(" \t\n*/=_-").startswith(cut[line]) for line in whole)
     return Found(replace(table, skipped=skipped), id_column, lambda row: cut[row.line])
 
 
 def _listed_in(table: Table, content: str | Sequence[object]) -> str | Sequence[object]:
-    """pandas writes a list into a cell of CSV as Python would print it."""
-    if table.delimited and isinstance(content, str) and content.strip()[:2] in ("['", '["') and content.endswith("]"):
-        from ast import literal_eval
-
-        try:
-            if isinstance(sentences := literal_eval(content.strip()), list):
-                return sentences
-        except (ValueError, SyntaxError, TypeError, RecursionError):
-            pass
+    """pandas writes a list into a cell of CSV as Python would print it, or as numpy would, with no commas."""
+    if table.delimited and isinstance(content, str) and _LIST.fullmatch(content):
+        with suppress(SyntaxError):
+            return [literal_eval(literal) for literal in _LITERAL.findall(content)]
     return content
 
 

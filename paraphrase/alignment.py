@@ -58,14 +58,14 @@ class Aligner:
         output = self._model(dict(tokens))
         states = output.get("all_layer_embeddings")
         inner = [states[0], states[round(0.75 * (len(states) - 1))]] if states else []
-        vector_BH = normalize(output["sentence_embedding"], dim=1)
-        state_BLTH = normalize(torch.stack([*inner, output["token_embeddings"]], dim=1), dim=3)
-        check_finite(self._name, vector_BH.cpu().numpy())
+        vector_BH = normalize(output["sentence_embedding"], dim=1).cpu()
+        state_BLTH = normalize(torch.stack([*inner, output["token_embeddings"]], dim=1), dim=3).cpu()
+        check_finite(self._name, vector_BH.numpy())
         real_BT = tokens["attention_mask"].bool()
         word_BT = real_BT & ~torch.isin(tokens["input_ids"], self._markers)
-        kept_BT = torch.where(word_BT.any(dim=1, keepdim=True), word_BT, real_BT)  # a text may have no token
+        kept_BT = torch.where(word_BT.any(dim=1, keepdim=True), word_BT, real_BT).cpu()  # a text may have no token
         return [
-            (vector_H.cpu().numpy(), state_LTH[:, kept_T].cpu().numpy())
+            (vector_H.numpy(), state_LTH[:, kept_T].numpy())
             for vector_H, state_LTH, kept_T in zip(vector_BH, state_BLTH, kept_BT, strict=True)
         ]
 

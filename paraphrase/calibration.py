@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import precision_recall_curve
 
@@ -11,6 +12,7 @@ from paraphrase.cross_validation import stratified_folds
 from paraphrase.fitting import fit_scaled_logistic
 
 _INNER_FOLDS = 5
+_LEAST_SLOPE = 0.01
 
 
 def calibrate(logits: np.ndarray, labels: np.ndarray) -> Classifier:
@@ -20,7 +22,11 @@ def calibrate(logits: np.ndarray, labels: np.ndarray) -> Classifier:
     model = LogisticRegression(C=1e4, solver="newton-cholesky", tol=1e-10).fit(
         np.tile(logits, 2)[:, None], np.repeat([1, 0], len(labels)), sample_weight=np.r_[targets, 1 - targets]
     )
-    scaling = Classifier("logistic", {"weights.0": model.coef_.T, "bias.0": model.intercept_})
+    slope, shift = model.coef_.T, model.intercept_
+    if slope.item() < _LEAST_SLOPE:  # by chance, on few pairs; the ranking must not be turned upside down
+        slope = np.array([[_LEAST_SLOPE]])
+        shift = np.array([logit(targets.mean()) - _LEAST_SLOPE * logits.mean()])
+    scaling = Classifier("logistic", {"weights.0": slope, "bias.0": shift})
     precision, recall, _ = precision_recall_curve(labels, scaling.logits(logits[:, None]))
     best = np.max(2 * precision * recall / np.maximum(precision + recall, 1e-12))
     # On calibrated probabilities, F1 is highest at half of its own best value. The cut that happened to reach that

@@ -13,6 +13,7 @@ from corpora.pretrained import Pretrained
 from paraphrase.steps import Output, Texts
 
 _CPU_TOKENS = 512  # enough for matrix products at full speed
+_GPU_TOKENS = 32768  # with padding; the aligner keeps every layer's states
 
 
 class Embedder:
@@ -84,7 +85,9 @@ def outputs_by_length(
     lengths = np.array(list(map(len, model.tokenizer(*columns, truncation=False, verbose=False)["input_ids"])))
     # A batch is even in characters, but not in tokens. On a CPU, smaller groups of like length waste less on padding.
     order = np.argsort(lengths, kind="stable")
-    groups = np.clip(lengths.sum() // _CPU_TOKENS, 1, len(inputs)) if model.device.type == "cpu" else 1
+    padded = len(inputs) * min(lengths.max(), model.max_seq_length)
+    wanted = lengths.sum() // _CPU_TOKENS if model.device.type == "cpu" else -(-padded // _GPU_TOKENS)
+    groups = np.clip(wanted, 1, len(inputs))
     values = [value for rows in np.array_split(order, groups) for value in run([inputs[row] for row in rows])]
     return [
         Output(values[place], "trimmed" if length > model.max_seq_length else "")

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, get_linear_schedule_with_warmup
 from transformers.utils import logging
 
@@ -32,7 +33,7 @@ class Network:
             self._model = AutoModelForSequenceClassification.from_pretrained(
                 name, num_labels=1, ignore_mismatched_sizes=True, dtype=torch.float32, **arguments
             ).to(device)
-        except (OSError, ValueError, RuntimeError, AssertionError) as error:
+        except (OSError, ValueError, RuntimeError, AssertionError, SafetensorError) as error:
             raise InputError(f"Cannot load {name} as a cross-encoder on {device}: {error}") from error
         if self._tokenizer.pad_token is None:
             raise InputError(f"{name} has no padding token. Set fine_tuning.encoder to a BERT-like encoder.")

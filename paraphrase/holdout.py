@@ -19,8 +19,11 @@ class Holdout(NamedTuple):
 
 
 def make_holdout(pairs: Sequence[Pair], seed: int) -> Holdout:
+    labels = np.array([pair.label for pair in pairs])
     try:
-        folds = [held_out for _, held_out in grouped_folds(pairs, np.array([pair.label for pair in pairs]), 10, seed)]
+        folds = [held_out for _, held_out in grouped_folds(pairs, labels, 10, seed)]
+        if labels[folds[2]].all():
+            raise NoGroupedFolds("the part to calibrate on has paraphrases only")
     except NoGroupedFolds as reason:
         raise InputError(f"fine-tuned is judged on a grouped hold-out, but {reason}. Give it more pairs.") from None
     return Holdout(np.sort(np.concatenate(folds[3:])), folds[2], np.sort(np.concatenate(folds[:2])))

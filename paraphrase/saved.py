@@ -6,7 +6,7 @@ A fine-tuned model's weights are in `network/`. Format 1 lacks the threshold, wh
 import hashlib
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -84,6 +84,7 @@ class SavedModel:
         (folder / _ARRAYS).write_bytes(arrays)
         if not isinstance(classifier, Classifier | Cascade):
             classifier.network.save(folder / _NETWORK)
+            record = replace(record, network_hash=folder_hash(folder / _NETWORK))
         about = {"format": FORMAT, "task": "paraphrase", "method": METHOD_VERSION}
         fields = TypeAdapter(_Record).dump_python(record, mode="json")
         (folder / _RECORD).write_text(json.dumps(about | fields, indent=1) + "\n", encoding="utf-8")
@@ -96,6 +97,7 @@ class _Record:
     classifier: ClassifierKind
     classifier_sha256: str
     threshold: float = 0.5
+    network_hash: str | None = None
 
 
 def read_model(
@@ -134,8 +136,8 @@ def _classifier(
         return Classifier(record.classifier, arrays, record.threshold)
     from paraphrase.fine_tuned import FineTuned, Network
 
-    if not (folder / _NETWORK).is_dir():
-        raise InputError(f"The model in {folder} is damaged: {_NETWORK}/ is gone.")
+    if not (folder / _NETWORK).is_dir() or record.network_hash not in (None, folder_hash(folder / _NETWORK)):
+        raise InputError(f"The model in {folder} is damaged: {_NETWORK}/ does not hold the files that were saved.")
     return FineTuned(Network(str(folder / _NETWORK), device), Classifier("logistic", arrays, record.threshold))
 
 

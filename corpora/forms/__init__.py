@@ -5,8 +5,8 @@ import re
 from corpora.errors import InputError
 from corpora.forms import delimited, eos_lines, id_list, json_records, parquet, plain, xlsx, xml_texts
 from corpora.forms.decoding import decode
-from corpora.options import Options
-from corpora.running_text import without_tags
+from corpora.options import Layout, Options
+from corpora.running_text import is_html_tag
 from corpora.sources import File
 from corpora.table import Table
 
@@ -26,8 +26,9 @@ class EmptyFile(InputError):
     """No fault where other files have records."""
 
 
-def read_table(file: File, options: Options) -> Table:
-    table = _parse(file, file.read(), options)
+def read_table(file: File, options: Options, plain_layout: Layout | None = None) -> Table:
+    """`plain_layout` holds if the file turns out to be plain text, while the options' layout says that it is."""
+    table = _parse(file, file.read(), options, options.layout or plain_layout)
     if not table.rows:
         raise EmptyFile(f"{file.name}: the file is empty but for its header.")
     for row in table.rows:
@@ -37,7 +38,7 @@ def read_table(file: File, options: Options) -> Table:
     return table
 
 
-def _parse(file: File, data: bytes, options: Options) -> Table:
+def _parse(file: File, data: bytes, options: Options, layout: Layout | None) -> Table:
     path = file.name
     if data.startswith(parquet.MAGIC):
         return parquet.parse(path, data)
@@ -50,25 +51,33 @@ def _parse(file: File, data: bytes, options: Options) -> Table:
     if not text.strip():
         raise EmptyFile(f"{path}: the file is empty.")
     table = None if options.layout else _parse_structured(file, text, options)
-    return table or plain.parse(path, text, options, one_document=file.member is not None)
+    return table or plain.parse(path, text, layout, options.language, one_document=file.member is not None)
 
 
 def _parse_structured(file: File, text: str, options: Options) -> Table | None:
     """From the most distinctive form to the least: JSON holds commas, and a table's cell may hold "<eos>"."""
     path = file.name
-    if (xml := _XML.match(text)) and (not xml[3] or without_tags(f"<{xml[3]}>").strip()):
+    if (xml := _XML.match(text)) and not (xml[3] and is_html_tag(xml[3])):
         return xml_texts.parse(path, text, options)
     return (
         id_list.parse(file, text)
         or json_records.parse(path, text)
         or delimited.parse_with_header(path, text, options.names)
-        or _one_column(path, text, options)
+        or _one_column(file, text, options)
         or eos_lines.parse(path, text)
-        or delimited.parse_without_header(path, text)
+        or _without_header(file, text)
     )
 
 
-def _one_column(path: str, text: str, options: Options) -> Table | None:
-    table = delimited.parse_one_column(path, text, options.names)
-    # "Abstract" above a wrapped paragraph is a title.
-    return None if table and '\n"' not in text and plain.is_wrapped(text.lstrip().partition("\n")[2]) else table
+def _one_column(file: File, text: str, options: Options) -> Table | None:
+    table = delimited.parse_one_column(file.name, text, options.names)
+    if table is None or options.names or '\n"' in text:
+        return table
+    # "Abstract" is a title above a wrapped paragraph, or in one of a folder's texts.
+    return None if file.member or plain.is_wrapped(text.lstrip().partition("\n")[2]) else table
+
+
+def _without_header(file: File, text: str) -> Table | None:
+    """A folder's text is often a single line, in which one comma that lacks its space proves nothing."""
+    lone_line = file.member and "\n" not in text.strip() and "\t" not in text.strip()
+    return None if lone_line else delimited.parse_without_header(file.name, text)

@@ -19,6 +19,7 @@ _SEPARATES = {
     ";": re.compile(r";[^\s”’']"),
     ",": re.compile(r"(?<!\d),[^\s”’']|,[^\s\d”’']|,[01]$"),
 }
+_NO_SEPARATOR = re.compile(r'"[^"]*"|\([^()\n"]{0,40}\)|\[[^][\n"]{0,40}\]|&#?\w{1,8};')  # quotes, f(x,y), &amp;
 _SENTENCE_END = tuple('.!?…"”»。')
 
 
@@ -66,7 +67,8 @@ def parse_one_column(path: str, text: str, named: Sequence[str]) -> Table | None
     body = text.lstrip()
     name, _, below = body.partition("\n")
     name = name.strip('" \t')
-    if fold(name) not in (*SENTENCES, *ONE_SENTENCE, *map(fold, named)) or name.endswith((".", ":")):
+    known = fold(name) in (*SENTENCES, *ONE_SENTENCE, *map(fold, named)) and not name.endswith((".", ":"))
+    if not (known or (name.isidentifier() and re.search(r'(?m)^"[^"\n]*,[^"\n]*"$', below))):
         return None
     if not below.partition("\n")[0].strip():
         return None
@@ -87,7 +89,8 @@ def parse_without_header(path: str, text: str, delimiter: str | None = None) -> 
         if _is_header(cells) and sum(map(is_usual, cells)) > 1:
             raise error_at(path, line, "this looks like a header, but there are rows of data above it.")
     rows = [Row(line, tuple(cells)) for line, cells in filled]
-    titles = count_titles(rows)
+    numbered = len(rows) > 1 and re.fullmatch(r",?0,1(,\d+)*", ",".join(filled[0].cells).strip())  # by pandas
+    titles = 1 if numbered else count_titles(rows)
     skipped = +Counter({"title": titles, "blank row": len(records) - len(filled)})
     return Table(path, _form(delimiter), None, rows[titles:], skipped) if rows else None
 
@@ -117,7 +120,7 @@ def _filled(records: list[Record]) -> list[Record]:
 
 def _find_delimiter(sample: str) -> str | None:
     lines = [line for line in sample.split("\n") if line.strip(" \t,;")]
-    outside_quotes = [line for line in re.sub(r'"[^"]*"', "_", sample).split("\n") if line.strip(" \t,;")]
+    outside_quotes = [line for line in _NO_SEPARATOR.sub("_", sample).split("\n") if line.strip(" \t,;")]
 
     def share(delimiter: str) -> float:
         among = lines if delimiter == "\t" else outside_quotes

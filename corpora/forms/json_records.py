@@ -9,6 +9,7 @@ from typing import Any
 from corpora import limits
 from corpora.columns import fold, is_usual
 from corpora.errors import InputError
+from corpora.running_text import split_sentences
 from corpora.table import ABSENT, Row, Table, error_at
 
 # A bracket alone proves nothing: stories begin with "[female] went", and abstracts with "[1] shows".
@@ -48,6 +49,8 @@ def _is_one_value(filled: list[tuple[int, str]]) -> bool:
 def _records_in(path: str, value: Any) -> list[Any] | None:
     """The records of a whole file's value, or None if that is itself one record."""
     if isinstance(value, list):
+        if len(value) > 1 and all(isinstance(item, str) and len(split_sentences(item, "en")) > 1 for item in value):
+            return [{"text": item} for item in value]
         return value if any(isinstance(item, list | dict) for item in value) else None
     if isinstance(value.get("annotations"), list) and not any(map(is_usual, value)):
         return _vist_rows(path, value["annotations"])
@@ -55,7 +58,7 @@ def _records_in(path: str, value: Any) -> list[Any] | None:
         if all(isinstance(row, list) and len(row) == len(value["columns"]) for row in value["data"]):  # pandas' split
             return [dict(zip(map(str, value["columns"]), row, strict=True)) for row in value["data"]]
         return None
-    if any(map(is_usual, value)):
+    if any(is_usual(name) or fold(name) == "shufsents" for name in value):
         if all(isinstance(column, dict) for column in value.values()):  # pandas' default: column → row → value
             rows = dict.fromkeys(row for column in value.values() for row in column)
             return [{name: column.get(row) for name, column in value.items()} for row in rows]

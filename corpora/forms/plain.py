@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from itertools import pairwise
 
+from corpora.columns import SENTENCES
 from corpora.errors import InputError
-from corpora.forms.delimited import count_titles
-from corpora.options import Layout, Options, option
+from corpora.options import Layout, option
 from corpora.running_text import guess_language, split_sentences, without_tags
 from corpora.table import Row, Table
 
@@ -15,29 +15,26 @@ _CLOSED = re.compile(r"""[.!?…:。]["'”’»)\]\s]*$""")
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 500, 2000
 
 
-def parse(path: str, text: str, options: Options, *, one_document: bool = False) -> Table:
-    """`one_document` holds unless the options name a layout."""
-    blocks = _blocks(text)
-    heads = [Row(number, (line,)) for block in blocks[:20] for number, line in block[:20]]
-    titles = 0 if options.layout else _count_titles(heads, blocks)
-    skipped = +Counter({"title": titles})
-    if titles:
-        blocks = [kept for block in blocks if (kept := [line for line in block if line[0] >= heads[titles].line])]
-    layout = options.layout or guess_layout(blocks, options.language)
+def parse(path: str, text: str, layout: Layout | None, language: str | None, *, one_document: bool) -> Table:
+    """With no `layout`, it is guessed, a title is left out, and `one_document` holds."""
+    blocks, skipped = _blocks(text), Counter[str]()
+    if layout is None:
+        skipped["title"] = _drop_titles(blocks)
+        layout = guess_layout(blocks, language)
+        if one_document and layout != "sentences":
+            return Table(path, "text", ("text",), [Row(1, ("\n\n".join(map(_joined, blocks)),))], +skipped)
+        if one_document:
+            blocks = [[line for block in blocks for line in block]]
     if layout is None:
         raise InputError(
-            f"{path}: some lines hold one sentence and others several, so a line may be a sentence or a document. "
-            f"Say which with {option('layout')}: sentences or lines."
+            f"{path}: its lines could be sentences, documents, or parts of a paragraph that is a document. "
+            f"Say which with {option('layout')}: sentences, lines or paragraphs."
         )
-    if one_document and not options.layout:
-        if layout != "sentences":
-            return Table(path, "text", ("text",), [Row(1, ("\n\n".join(map(_joined, blocks)),))], skipped)
-        blocks = [[line for block in blocks for line in block]]
-    elif layout == "lines":
+    if layout == "lines":
         blocks = [[line] for block in blocks for line in block]
     if layout == "sentences":
-        return Table(path, "text", None, [Row(b[0][0], tuple(line for _, line in b)) for b in blocks], skipped)
-    return Table(path, "text", ("text",), [Row(block[0][0], (_joined(block),)) for block in blocks], skipped)
+        return Table(path, "text", None, [Row(b[0][0], tuple(line for _, line in b)) for b in blocks], +skipped)
+    return Table(path, "text", ("text",), [Row(block[0][0], (_joined(block),)) for block in blocks], +skipped)
 
 
 def is_wrapped(text: str) -> bool:
@@ -52,7 +49,7 @@ def guess_layout(blocks: list[_Block], language: str | None) -> Layout | None:
     lines = [line for block in sample for line in block]
     several = sum(len(split_sentences(line, language)) > 1 for line in lines) / len(lines)
     if several > 0.5:
-        return "lines" if len(blocks) == 1 else "paragraphs"
+        return "lines" if len(blocks) == 1 else None
     return "sentences" if several <= 0.25 else None
 
 
@@ -66,14 +63,21 @@ def _blocks(text: str) -> list[_Block]:
     return blocks
 
 
-def _count_titles(heads: list[Row], blocks: list[_Block]) -> int:
-    """Where no line ends in punctuation, the first ones are no title for lacking it."""
-    titles = count_titles([Row(row.line, (without_tags(str(row.cells[0])),)) for row in heads])
-    marked = titles and str(heads[titles - 1].cells[0]).startswith("# ")
-    if marked or not titles:
-        return titles
-    short = titles <= 3 and all(len(str(row.cells[0]).split()) <= 12 for row in heads[:titles])
-    return titles if short and all(_CLOSED.search(block[-1][1]) for block in blocks[titles:][:5] or blocks[-1:]) else 0
+def _drop_titles(blocks: list[_Block]) -> int:
+    """Lines at the top that start with "# ", a caption such as "Abstract", or one short unpunctuated paragraph."""
+    count = 0
+    while len(blocks) > 1 or len(blocks[0]) > 1:
+        line = without_tags(blocks[0][0][1]).strip()
+        alone = not count and len(blocks[0]) == 1 and len(line.split()) <= 12 and not _CLOSED.search(line)
+        # Where no line ends in punctuation, the first is no title for lacking it.
+        alone = alone and all(_CLOSED.search(without_tags(block[-1][1])) for block in blocks[1:6])
+        if not (alone or line.startswith("# ") or line.casefold() in SENTENCES):
+            break
+        del blocks[0][0]
+        if not blocks[0]:
+            del blocks[0]
+        count += 1
+    return count
 
 
 def _sample(blocks: list[_Block]) -> list[list[str]]:

@@ -67,6 +67,9 @@ def _has_csv_quoting(records: list[Record], bare: list[Record], delimiter: str, 
     strays = sum('"' in cell for cell in cells) - len(quoted)
     if any('""' in cell for cell in quoted) or 2 * len(quoted) > len(cells):
         return True
+    last = next((record.cells[-1] for record in reversed(records) if any(record.cells)), "")
+    if delimiter != "\t" and quoted and strays == 1 == last.count('"') and last.startswith('"'):
+        return True  # a file that was cut short
     holds_delimiter = any(delimiter in cell and "\n" not in cell for cell in quoted)
     if holds_delimiter and delimiter == "\t":
         # Speech that runs over two sentences is far more common than a tab inside a sentence.

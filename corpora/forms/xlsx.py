@@ -1,6 +1,7 @@
 """An Excel workbook. Its sheet is read as delimited text is, with titles, a header or none."""
 
 import io
+import re
 import warnings
 import zipfile
 from dataclasses import replace
@@ -13,6 +14,7 @@ from corpora.options import Options, option
 from corpora.table import Table, error_at
 
 MAGIC = b"PK\x03\x04"
+_NOT_COMPUTED = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f>[^<]*</f>(<v ?/>|<v></v>)?</c>')
 
 
 def parse(path: str, data: bytes, options: Options) -> Table:
@@ -23,6 +25,11 @@ def parse(path: str, data: bytes, options: Options) -> Table:
                     f"{path}: is a zip archive or an Office file, but not xlsx. Unpack it, or save as CSV."
                 )
             limits.check_unpacked(path, sum(member.file_size for member in archive.infolist()))
+            for name in archive.namelist():
+                if name.startswith("xl/worksheets/") and (cell := _NOT_COMPUTED.search(archive.read(name))):
+                    raise InputError(
+                        f"{path}: the formula in {cell[1].decode()} has no value yet. Save the file in Excel."
+                    )
         with warnings.catch_warnings(action="ignore"):  # of styles and extensions, which play no part
             text = _as_text(path, data, options.sheet)
     except (InputError, MemoryError):

@@ -10,6 +10,7 @@ from corpora.options import Options, option
 from corpora.table import Row, Table, error_at
 
 _SENTENCE_TAGS = ("s", *columns.ONE_SENTENCE)
+_LEFT_OUT = ("title", "author", "head", "headline", "meta", "date")
 _BLOCK_TAGS = ("p", "br", "par", "li")
 
 
@@ -33,13 +34,19 @@ def parse(path: str, text: str, options: Options) -> Table:
         if len(around) == limits.NESTING:
             raise error_at(path, parser.CurrentLineNumber, f"the XML {limits.TOO_DEEP}")
         identifier = "-".join(filter(None, (around[-1].id if around else "", attributes.get("id"))))
+        if columns.fold(name) in _BLOCK_TAGS:
+            pieces.append("\n")
         around.append(_Element(columns.fold(name), parser.CurrentLineNumber, identifier, len(pieces)))
 
     def end(_: str) -> None:
         element = around.pop()
         if element.tag in wanted:
-            content = element.sentences or "".join(pieces[element.start :])
+            whole = "".join(pieces[element.start :])
+            is_split = "".join("".join(element.sentences).split()) == "".join(whole.split())
+            content = element.sentences if is_split else whole
             found[element.tag].append(Row(element.line, (element.id, content)))
+        elif element.tag in _LEFT_OUT:
+            del pieces[element.start :]
         elif around and element.tag in _SENTENCE_TAGS:
             around[-1].sentences.append("".join(pieces[element.start :]))
         elif around:

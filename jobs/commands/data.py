@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from corpora import reading
-from corpora.documents import as_documents, as_sentences
+from corpora.documents import as_documents, read_sentences
 from corpora.errors import InputError
 from corpora.options import Options
 from corpora.pairs import as_pairs
@@ -38,7 +38,7 @@ def read(
     """Print what was understood of a data file, a JSON line each."""
     options = Options(columns or (), id_column, label_column, threshold, layout, language, sheet)
     if kind is Kind.sentences:
-        sentences = reading.read(file, options, as_sentences)
+        sentences = read_sentences(file, options)
         records = [{"id": item.id, "text": item.sentences[0]} for item in sentences.items]
         form, skipped = sentences.form, sentences.skipped
     else:

@@ -9,7 +9,7 @@ import typer
 
 from corpora import Corpus, reading
 from corpora.corpus import Item
-from corpora.documents import as_documents, as_sentences
+from corpora.documents import as_documents, read_sentences
 from corpora.options import Options
 from corpora.pairs import as_unlabelled_pairs
 from jobs.commands.arguments import Columns, Device, File, IdColumn, Language, Model, Sheet, Storage, TextLayout
@@ -94,7 +94,7 @@ def mine(
     """Find the paraphrase pairs among a list of sentences. A large list's features are cached in the storage."""
     from jobs.paraphrasing import use
 
-    sentences = _items(reading.read(file, Options(columns or (), id_column, sheet=sheet), as_sentences))
+    sentences = _items(read_sentences(file, Options(columns or (), id_column, sheet=sheet)))
     print_lines(use.mine(model, sentences, neighbours, encoder, storage, device.value))
 
 

@@ -26,6 +26,7 @@ class FineTuningWork:
         import numpy as np
 
         from paraphrase.calibration import calibrate
+        from paraphrase.cross_validation import sentence_overlap
         from paraphrase.fine_tuned import FineTuned, Network, count_steps
         from paraphrase.holdout import make_holdout
         from paraphrase.saved import SavedModel
@@ -62,4 +63,5 @@ class FineTuningWork:
                 model = train(refit_rows)
             result = save_and_score(model, self.splits, attempt, outputs)
         judged = f"Judged on one grouped hold-out of {len(parts.judged)} pairs, and not by cross-validation."
+        result["overlap"] = {"holdout": asdict(sentence_overlap(pairs, [(parts.train, parts.judged)]))}
         return {**result, "holdout": holdout and asdict(holdout), "notes": [judged, *notes, *result["notes"]]}

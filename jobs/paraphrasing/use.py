@@ -41,8 +41,9 @@ def mine(
     from paraphrase.candidates import candidate_pairs
 
     texts = [sentence.sentences[0] for sentence in sentences]
+    most = len(texts) * min(neighbours, len(texts) // 2)  # candidate pairs
     with Display() as display, ExitStack() as session:
-        saved, source = _open(model, len(texts) * neighbours, Location.parse(storage), device, display, session)
+        saved, source = _open(model, most, Location.parse(storage), device, display, session)
         step = _embedding_step(saved, encoder)
 
         def embed(distinct: list[str]) -> np.ndarray:
@@ -82,7 +83,7 @@ def _open(
 ) -> tuple[SavedModel, Source]:
     """Ray starts when a feature of many pairs is first missing from the cache, and lasts as long as `session`."""
     saved = read_model(session.enter_context(model_folder(model, storage, "paraphrase")), device, display.note)
-    if pairs < LARGE:
+    if pairs < LARGE or not saved.extractor.steps:
         return saved, InProcess(device, display.count)
     refuse_temporary_storage(storage.uri)
     display.note(f"So many pairs go through Ray Data, and their features are cached in {storage}")

@@ -8,7 +8,7 @@ from jobs.search.point import value_text
 from jobs.search.standings import chosen
 from jobs.trials import Entry, dotted
 
-_SECTIONS = ("network", "train", "augment", "translation", "evaluate")
+_SECTIONS = ("network", "train", "augment", "translation", "cascade", "fine_tuning", "evaluate")
 
 
 def provenance_tables(experiment: Experiment, entries: Sequence[Entry], prefix: str) -> list[Table]:

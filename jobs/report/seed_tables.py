@@ -27,7 +27,8 @@ def headline(task: str, entries: Sequence[Entry]) -> Table | None:
         columns += [
             Column(f"{key.removeprefix('cv_')} f1", key, "f1", 3) for key in ("cv_grouped", "holdout", "dev", "test")
         ]
-        return seed_table("Paraphrase identification, medians over stratified folds", columns, entries)
+        folds = ", medians over stratified folds" * any(entry["cv"] for entry in finished(entries))
+        return seed_table(f"Paraphrase identification{folds}", columns, entries)
     columns = [Column("dev acc", "dev", "acc", 2)]
     for split in ("test", "dev"):  # dev stands in for a data set that has no test split
         if any(bool(entry["test"]) == (split == "test") for entry in finished(entries)):

@@ -167,6 +167,11 @@ def test_a_document_of_too_many_sentences_is_refused(write):
         read_documents(write(" <eos> ".join(["A b."] * 10_001)))
 
 
+def test_a_formula_that_was_never_computed_is_not_an_empty_cell(write, workbook):
+    with pytest.raises(InputError, match="formula in C1"):
+        read_pairs(write(workbook({"one": [["A b.", "C d.", "=1+0"]]})))
+
+
 def test_a_workbook_with_several_sheets_needs_the_name_of_one(write, workbook):
     file = write(workbook({"notes": [["By me"]], "texts": [["Text"], ["We met, at last.\nWe ate."], ["NA"]]}))
     with pytest.raises(InputError, match=r"'notes', 'texts'.*--sheet"):

@@ -49,3 +49,22 @@ def test_lines_with_no_blank_line_are_one_document_unless_the_layout_says_otherw
 def test_entities_are_decoded_and_another_language_can_be_named(write):
     file = write("id,text\n1,Er kam z. B. am 3. Mai &amp; ging. Sie blieb.")
     assert read_documents(file, language="de").items[0].sentences == ("Er kam z. B. am 3. Mai & ging.", "Sie blieb.")
+
+
+@pytest.mark.parametrize(
+    ("content", "documents"),
+    [
+        ("We study f(x,y) here. It is &quot;smooth&quot;.", [("We study f(x,y) here.", 'It is "smooth".')]),
+        ("let <a> be so . <eos> if a<b>c and <p> , stop .", [("let <a> be so .", "if a<b>c and <p> , stop .")]),
+        ("See Eq. 2 for this. It holds.", [("See Eq. 2 for this.", "It holds.")]),
+        ("We had fun\nWe left\n\nAnn ate.\nShe left.", [("We had fun", "We left"), ("Ann ate.", "She left.")]),
+        ('["Tom ran. He fell.", "Ann ate. She left."]', [("Tom ran.", "He fell."), ("Ann ate.", "She left.")]),
+        (
+            'summary\n"Yes, we met. We ate."\nIt fell. It broke.',
+            [("Yes, we met.", "We ate."), ("It fell.", "It broke.")],
+        ),
+        ("0,1,2" + "\nWe met.,We ate.,We left." * 2, [("We met.", "We ate.", "We left.")] * 2),
+    ],
+)
+def test_what_resembles_another_form_is_read_as_meant(write, content, documents):
+    assert [document.sentences for document in read_documents(write(content)).items] == documents

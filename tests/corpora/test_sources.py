@@ -18,14 +18,14 @@ def fill(folder, files):
 
 def test_each_text_file_of_a_folder_is_a_document(tmp_path):
     files = {
-        "10.txt": "One.\nTwo.\n",
+        "10.txt": "Abstract\nOne.\nTwo.\n",
         "2.txt.gz": gzip.compress(b"We met. We ate.\n\nWe left."),
         "3.txt": "",
         ".hidden": b"\0",
     }
     corpus = read_documents(fill(tmp_path, {**files, "README.md": "About."}))
     assert corpus.items == (Document("2", ("We met.", "We ate.", "We left.")), Document("10", ("One.", "Two.")))
-    assert corpus.skipped == {"file that is not data": 2, "empty file": 1}
+    assert corpus.skipped == {"file that is not data": 2, "empty file": 1, "title": 1}
 
 
 def test_a_glob_keeps_the_ids_of_its_files_apart(tmp_path):

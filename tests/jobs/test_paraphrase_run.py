@@ -11,7 +11,7 @@ import pytest
 from sklearn.metrics import f1_score
 
 import paraphrase
-from corpora import Pair
+from corpora import InputError, Pair
 from jobs.paraphrasing.use import LARGE
 from tests.jobs.lab import write_lines
 from tests.tiny_paraphrase import make_pairs
@@ -116,6 +116,10 @@ def test_our_systems_compute_costly_features_for_a_band_alone_and_predict_as_the
 
     held_out = predictions(tuned, "holdout")
     assert tuned["holdout"]["f1"] == pytest.approx(f1_score(*([row[k] for row in held_out] for k in ("gold", "label"))))
+    assert tuned["overlap"]["holdout"]["first"] == 0
+    Path(tuned["model_path"], "network", "tokenizer.json").unlink()
+    with pytest.raises(InputError, match="damaged"):
+        paraphrase.load(tuned["model_path"])
     assert tuned["cv"] is None and lab.results("pairs")["best"]["made-up"]["chosen_on"] == "cv f1"
 
 

@@ -71,6 +71,12 @@ def test_calibration_recovers_true_probabilities_and_a_threshold_that_raises_f1(
     assert measure(labels, found).f1 + 0.05 < best < measure(labels, found, scaling.threshold).f1 + 0.005
 
 
+def test_calibration_never_turns_the_ranking_upside_down():
+    logits = np.linspace(-2, 2, 20)
+    found = calibrate(logits, (logits < -1).astype(int)).probabilities(logits[:, None])
+    assert (np.diff(found) > 0).all() and found == pytest.approx(0.26, abs=0.02)
+
+
 def test_a_fit_to_noise_is_not_confident():
     chance = np.random.default_rng(0)
     fitted = fit_calibrated(chance.normal(size=(100, 40)), np.arange(100) % 2, seed=0)

@@ -28,7 +28,7 @@ def paraphrase_tables(study: Study) -> Iterator[Table]:
     weights = dict.fromkeys(name for entry in study.entries for name in entry.get("weights") or ())
     overlaps = [
         Column(f"{kind}: {side}", "overlap", f"{section}.{side}", 3)
-        for kind, section in (("stratified", "cv"), ("grouped", "cv_grouped"))
+        for kind, section in (("stratified", "cv"), ("grouped", "cv_grouped"), ("hold-out", "holdout"))
         for side in ("first", "either", "both")
     ]
     band = [Column(key.replace("_", " "), "band", key, 3) for key in ("low", "high", "held_out", "scored")]
