@@ -1,6 +1,7 @@
 """Saved models as MLflow models: the model's own folder, with an MLmodel file that names `served` as its loader."""
 
 import json
+import os
 import platform
 import tempfile
 from pathlib import Path
@@ -66,9 +67,10 @@ def download(store: Store, uri: str, folder: str) -> Path:
     if store.database and not store.database.exists():
         raise InputError(f"There is no MLflow at {store} to have {uri}. Set --storage or MLFLOW_TRACKING_URI.")
     store.client()
+    os.environ["MLFLOW_TRACKING_URI"] = store.uri  # MLflow looks a logged model up there, whatever it is passed
     from mlflow.artifacts import download_artifacts
 
     try:
-        return Path(download_artifacts(uri, dst_path=folder, tracking_uri=store.uri, registry_uri=store.uri))
+        return Path(download_artifacts(uri, dst_path=folder))
     except Exception as error:  # MLflow passes on whatever its database or HTTP client raises
         raise InputError(f"MLflow at {store} does not give {uri}: {root_cause(error)}") from error

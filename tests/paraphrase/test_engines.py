@@ -87,7 +87,7 @@ def test_a_model_trained_on_a_cpu_translates_with_transformers_on_a_gpu_and_says
 
 @pytest.mark.parametrize(("role", "inputs"), [("source_encoder", TEXTS), ("cross_encoder", PAIRS)])
 def test_an_encoder_in_int8_differs_by_its_arithmetic_alone(extractor, monkeypatch, role, inputs):
-    (step,) = (step for step in extractor.steps if step.role == role)
+    (step,) = (step for step in extractor.steps if step.role == role and not step.aligns)
     lossy = replace(step, int8=True)
 
     def values(step):
