@@ -37,7 +37,7 @@ def as_documents(table: Table, options: Options, *, split: bool = True) -> Corpu
         if isinstance(content, str):
             texts = split_sentences(content, language) if split else [clean_sentence(content)]
         else:
-            texts = [clean_sentence(table.text(row, value)) for value in content]
+            texts = [clean_sentence(table.raw_text(row, value)) for value in content]
         # Empty cells at the end only pad a short document to the width of the table.
         while texts and not texts[-1]:
             texts.pop()

@@ -62,13 +62,16 @@ class Table:
         return any(isinstance(row.cell(column), kind) for row in self.rows)
 
     def text(self, row: Row, value: object) -> str:
-        """A value that must be text, normalised. A null is empty text."""
+        return normalise(self.raw_text(row, value))
+
+    def raw_text(self, row: Row, value: object) -> str:
+        """A value that must be text. A null is empty text."""
         if value is None or value is ABSENT:
             return ""
         if not isinstance(value, str):
             raise self.error(row, f"expected text, found {reprlib.repr(value)}.")
         self.check_length(row, value)
-        return normalise(value)
+        return value
 
     def check_length(self, row: Row, text: str) -> None:
         if len(text) > limits.CHARACTERS:
