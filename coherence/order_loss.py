@@ -61,9 +61,8 @@ def order_loss(scores: PairScores, lengths: Sequence[int]) -> torch.Tensor:
     apart_B = (softplus(-scores.before_BNN / PRECEDENCE_WEIGHT) * send(apart_BNN)).sum((1, 2))
     loss_B = (PRECEDENCE_WEIGHT * apart_B).index_add(0, send(document_V.copy()), loss_V)
 
-    chance_B = np.bincount(document_V, _log_factorials(size_V)) + PRECEDENCE_WEIGHT * math.log(2) * apart_BNN.sum(
-        (1, 2)
-    )
+    distant_B = apart_BNN.sum((1, 2))
+    chance_B = np.bincount(document_V, _log_factorials(size_V)) + PRECEDENCE_WEIGHT * math.log(2) * distant_B
     return loss_B * send((_log_factorials(length_B) / chance_B).astype(np.float32))
 
 

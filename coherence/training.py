@@ -5,34 +5,20 @@ import hashlib
 import math
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import astuple, dataclass, replace
-from typing import Any
 
 import torch
 
 from coherence import schedule
 from coherence.augment import EpochExamples
 from coherence.checkpoint import Checkpoints, DamagedCheckpoint, Epoch, Paused, Progress, TrainingState
-from coherence.encoding import TokenizedDocuments, tokenize
-from coherence.evaluation import Evaluation, ShuffledDocuments, evaluate_shuffled, shuffle_documents
+from coherence.encoding import TokenizedDocuments
+from coherence.evaluation import Evaluation, ShuffledDocuments, evaluate_shuffled
 from coherence.model import OrderingModel, usable_device
 from coherence.optimizer import Optimizer
 from coherence.settings import METHOD_VERSION, Settings, resolve_precision
 from corpora.errors import InputError, SentlabError
-from corpora.values import Document
-
-__all__ = [
-    "Checkpoints",
-    "DamagedCheckpoint",
-    "Epoch",
-    "Outcome",
-    "Paused",
-    "TrainingState",
-    "advice_at_chance",
-    "train",
-    "train_on_tokens",
-]
 
 _CHANCE_SHARE = 0.98  # an epoch is at chance unless its loss is below this share of what equal scores cost
 _STEPS_PER_GPU_READ = 100  # reading the loss makes the host wait for the GPU
@@ -51,23 +37,6 @@ class Outcome:
 
 
 def train(
-    model: OrderingModel,
-    train_documents: Sequence[Document],
-    dev_documents: Sequence[Document],
-    settings: Settings,
-    **arguments: Any,
-) -> Outcome:
-    """`train_on_tokens`, for texts."""
-    corpus = tokenize(model.tokenizer, [document.sentences for document in _orderable(train_documents, "training")])
-    dev = shuffle_documents(model, _orderable(dev_documents, "validation"))
-    outcome = train_on_tokens(model, corpus, dev, settings, **arguments)
-    if left_out := len(train_documents) + len(dev_documents) - len(corpus) - len(dev.ids):
-        note = f"Training and validation documents left out for having fewer than two sentences: {left_out}."
-        return replace(outcome, notes=(note, *outcome.notes))
-    return outcome
-
-
-def train_on_tokens(
     model: OrderingModel,
     corpus: TokenizedDocuments,
     dev: ShuffledDocuments,
@@ -124,13 +93,6 @@ def train_on_tokens(
         notes=_notes(run.progress, settings.train.batch_size, model.network.readout),
         dev=run.best_dev,
     )
-
-
-def _orderable(documents: Sequence[Document], split: str) -> list[Document]:
-    kept = [document for document in documents if len(document.sentences) >= 2]
-    if not kept:
-        raise InputError(f"The {split} data has no document with two sentences or more.")
-    return kept
 
 
 class _Run:

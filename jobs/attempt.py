@@ -120,10 +120,8 @@ def attempt_trial(work: Work, attempt: Attempt, code: dict[str, Any]) -> None:
 
 def _may_pass(error: BaseException) -> bool:
     """Whether the network, a bucket or the model hub is at fault, and not the trial."""
-    if type(error) is OSError and error.errno not in (
-        errno.ENOSPC,
-        errno.EDQUOT,
-    ):  # pyarrow reports a bucket's faults so
+    # pyarrow reports a bucket's faults as bare OSErrors.
+    if type(error) is OSError and error.errno not in (errno.ENOSPC, errno.EDQUOT):
         return True
     cause: BaseException | None = error
     while cause:

@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
-from corpora import Corpus, Document, InputError, Pair
+from corpora import Corpus, InputError
+from corpora.corpus import Item
 from corpora.options import Options
 from corpora.reading import read
 from corpora.splits import fingerprint, sample, shared, split
@@ -14,7 +15,6 @@ from corpora.table import Table
 from jobs.paths import find_files
 from jobs.spec.schema import Dataset, Limit
 
-Item = TypeVar("Item", Document, Pair)
 _SPLITS = ("train", "dev", "test")
 
 

@@ -9,9 +9,10 @@ from typing import Any, Generic
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from corpora.corpus import Item
 from corpora.pretrained import Pretrained
 from jobs.cluster.session import cluster_address
-from jobs.datasets import Item, Splits
+from jobs.datasets import Splits
 from jobs.storage import Location
 
 _FORMAT = 1

@@ -8,7 +8,8 @@ from dataclasses import asdict
 from corpora.errors import InputError
 from jobs.attempt import CurvePoint, Event, Failure, Note, Pause, Progress
 from jobs.display import Display
-from jobs.results import Experiment, chosen_on, has_arrived
+from jobs.entries import chosen_on, has_arrived
+from jobs.results import Experiment
 from jobs.retention import remove_unwanted_models
 from jobs.tracking.tracker import Tracker
 from jobs.trials import Entry, Trial, TrialFiles

@@ -1,13 +1,12 @@
 """An experiment's files: plan.json says which trials it has, and results.json gathers what they came to."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
-from statistics import fmean
 from typing import Any
 
 from corpora.errors import InputError
+from jobs.entries import best_model, finished, has_arrived
 from jobs.search import standings
 from jobs.spec.messages import suggestion
 from jobs.spec.schema import Spec
@@ -97,7 +96,7 @@ class Experiment:
         return {
             dataset: {**choice, "points": points} if points else choice
             for dataset in self.datasets
-            if (choice := _best_model([entry for entry in chosen if entry["dataset"] == dataset]))
+            if (choice := best_model([entry for entry in chosen if entry["dataset"] == dataset]))
         }
 
     def save_results(self, entries: Sequence[Entry]) -> dict[str, Any]:
@@ -122,57 +121,3 @@ class Experiment:
 
 def experiment_names(storage: Location) -> list[str]:
     return [folder.name for folder in (storage / "experiments").children() if not folder.name.startswith(".")]
-
-
-def by_model_and_dataset(entries: Iterable[Entry]) -> dict[tuple[str, str], list[Entry]]:
-    """The seeds of each model × dataset, finished or not."""
-    groups = defaultdict(list)
-    for entry in entries:
-        groups[entry["model"], entry["dataset"]].append(entry)
-    return dict(groups)
-
-
-def finished(entries: Iterable[Entry]) -> list[Entry]:
-    return [entry for entry in entries if entry["status"] == "finished"]
-
-
-def has_arrived(entry: Entry) -> bool:
-    """Whether the trial has gone as far as it may for now."""
-    return entry["status"] == "finished" or "dev_acc_at_stop" in entry
-
-
-def best_seed(entries: Iterable[Entry]) -> Entry | None:
-    """Of those that still have their model, if any has."""
-    return max(finished(entries), key=lambda entry: (bool(entry["model_path"]), score(entry)), default=None)
-
-
-def chosen_on(entry: Mapping[str, Any]) -> tuple[str, str]:
-    """The figure of a finished trial that picks a best model or seed. Test data plays no part."""
-    return ("dev", "acc") if "cv" not in entry else ("cv" if entry["cv"] else "holdout", "f1")
-
-
-def score(entry: Mapping[str, Any]) -> float:
-    split, metric = chosen_on(entry)
-    return float(entry[split][metric])
-
-
-def merit(seeds: Sequence[Entry]) -> tuple[bool, float]:
-    """Of a model, by its finished seeds. One hold-out can't be set against cross-validation, so it comes last."""
-    return chosen_on(seeds[0])[0] != "holdout", fmean(map(score, seeds))
-
-
-def _best_model(entries: Sequence[Entry]) -> dict[str, Any] | None:
-    """The model with the best mean over its finished seeds, and its best seed."""
-    models = [seeds for seeds in by_model_and_dataset(entries).values() if finished(seeds)]
-    seeds = max(models, key=lambda seeds: merit(finished(seeds)), default=[])
-    if not (winner := best_seed(seeds)):
-        return None
-    return {
-        "model": winner["model"],
-        "chosen_on": " ".join(chosen_on(winner)),
-        "score": merit(finished(seeds))[1],
-        "seeds": [entry["seed"] for entry in finished(seeds)],
-        "missing_seeds": [entry["seed"] for entry in seeds if entry["status"] != "finished"],
-        "trial": winner["id"],
-        "model_path": winner["model_path"],
-    }

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from corpora.errors import InputError
-from jobs.results import Experiment, best_seed, by_model_and_dataset, experiment_names
+from jobs.entries import best_seed, by_model_and_dataset
+from jobs.results import Experiment, experiment_names
 from jobs.search.standings import standings, winners
 from jobs.trials import Entry, Trial, TrialFiles
 

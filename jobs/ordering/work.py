@@ -11,8 +11,9 @@ from jobs.ordering.checkpoint_writer import CheckpointWriter
 from jobs.predictions import write_predictions
 
 if TYPE_CHECKING:
+    from coherence.checkpoint import Epoch
     from coherence.model import OrderingModel
-    from coherence.training import Epoch, Outcome
+    from coherence.training import Outcome
     from jobs.ordering.tokens import TokenCache
 
 _CURVE_METRICS = ("acc", "tau", "pmr")
@@ -28,9 +29,9 @@ class OrderingWork:
     pause_at: int | None
 
     def run(self, attempt: Attempt) -> dict[str, Any] | Pause:
+        from coherence.checkpoint import Paused
         from coherence.evaluation import evaluate_shuffled
         from coherence.model import build
-        from coherence.training import Paused
         from jobs.ordering.tokens import TokenCache
 
         attempt.allocation.claim()
@@ -64,7 +65,8 @@ class OrderingWork:
         }
 
     def _train(self, model: "OrderingModel", tokens: "TokenCache", attempt: Attempt) -> "Outcome":
-        from coherence.training import Checkpoints, DamagedCheckpoint, TrainingState, advice_at_chance, train_on_tokens
+        from coherence.checkpoint import Checkpoints, DamagedCheckpoint, TrainingState
+        from coherence.training import advice_at_chance, train
 
         file = attempt.files.checkpoint
         corpus, dev = tokens.for_training(self.splits["train"]), tokens.for_evaluation(self.splits["dev"])
@@ -82,7 +84,7 @@ class OrderingWork:
                     writer.poll()
                     attempt.progress(done, total)
 
-                return train_on_tokens(
+                return train(
                     model,
                     corpus,
                     dev,

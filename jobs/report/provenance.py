@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+from jobs.entries import finished
 from jobs.report.table import Table
-from jobs.results import Experiment, finished
+from jobs.results import Experiment
 from jobs.search.point import value_text
 from jobs.search.standings import chosen
 from jobs.trials import Entry, dotted

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from jobs.results import Experiment, finished
+from jobs.entries import finished
+from jobs.results import Experiment
 from jobs.search.point import point_label
 from jobs.search.standings import standings, step_counts, winners
 from jobs.trials import Entry, short_name, trial_label

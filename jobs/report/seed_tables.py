@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from jobs.entries import by_model_and_dataset, finished
 from jobs.report.study import model_labels
 from jobs.report.table import Table, over_seeds
-from jobs.results import by_model_and_dataset, finished
 from jobs.search.standings import chosen
 from jobs.trials import Entry, dotted
 

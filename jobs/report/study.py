@@ -10,8 +10,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from jobs.entries import finished, merit, score
 from jobs.inputs import split_file
-from jobs.results import Experiment, finished, merit, score
+from jobs.results import Experiment
 from jobs.search.standings import chosen
 from jobs.storage import Location
 from jobs.trials import Entry, short_name

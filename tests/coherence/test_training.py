@@ -9,10 +9,12 @@ import pytest
 import torch
 
 import coherence
-from coherence.evaluation import evaluate
+from coherence.checkpoint import Checkpoints, DamagedCheckpoint, Paused, TrainingState
+from coherence.encoding import tokenize
+from coherence.evaluation import evaluate, shuffle_documents
 from coherence.settings import AugmentSettings, Settings, TrainSettings
-from coherence.training import Checkpoints, DamagedCheckpoint, Paused, TrainingState, train
-from corpora.errors import InputError, SentlabError
+from coherence.training import train
+from corpora.errors import SentlabError
 from corpora.values import Document
 from tests.tiny_encoders import PACKED_FAMILIES, learnable_documents
 
@@ -23,7 +25,8 @@ DEV = learnable_documents(20, 1)
 def fit(model, documents=FEW, dev=DEV, *, seed=0, remove=0, on_epoch=None, on_progress=None, checkpoints=None, **rest):
     settings = Settings(train=TrainSettings(**{"learning_rate": 3e-3, **rest}), augment=AugmentSettings(100, remove))
     hooks = {"on_epoch": on_epoch, "on_progress": on_progress, "checkpoints": checkpoints}
-    return train(model, documents, dev, settings, seed=seed, device="cpu", **hooks)
+    corpus = tokenize(model.tokenizer, [document.sentences for document in documents])
+    return train(model, corpus, shuffle_documents(model, dev), settings, seed=seed, device="cpu", **hooks)
 
 
 def judge(model, documents):
@@ -126,18 +129,10 @@ def test_only_the_embedding_rows_that_occur_are_trained_and_checkpointed(new_mod
     assert len(states[0].weights["seen_rows"]) == len(seen)
 
 
-def test_documents_over_capacity_and_with_one_sentence_are_counted(new_model):
-    odd = [Document("many", ("the cat runs",) * 90), Document("long", ("a " * 300,) * 2), Document("one", ("a",))]
+def test_documents_over_capacity_are_counted(new_model):
+    odd = [Document("many", ("the cat runs",) * 90), Document("long", ("a " * 300,) * 2)]
     outcome = fit(new_model(), [*FEW, *odd], max_epochs=1)
     assert (outcome.shortened, outcome.steps) == (2, 6)
-    assert "fewer than two sentences: 1" in outcome.notes[0]
-
-
-def test_a_split_with_nothing_to_order_is_refused(new_model):
-    with pytest.raises(InputError, match="training"):
-        fit(new_model(), [Document("one", ("a",))])
-    with pytest.raises(InputError, match="validation"):
-        fit(new_model(), dev=[])
 
 
 def test_a_non_finite_loss_fails_before_it_is_checkpointed(new_model):

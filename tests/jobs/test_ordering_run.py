@@ -124,6 +124,14 @@ def test_a_failing_trial_fails_once_with_its_cause_and_the_others_finish(lab, fi
     )
 
 
+def test_a_trial_that_stays_at_chance_says_so_in_its_log_and_result(finished_lab):
+    unable = ("seeds=[0]", "train.max_epochs=1", "train.learning_rate=1e-9")
+    process = finished_lab.sentlab("run", "ordering.yaml", *unable)
+    assert "seed 0: the loss stayed at chance in epoch 1. Try" in process.stderr
+    (note,) = finished_lab.results()["trials"][0]["notes"]
+    assert "at chance in 1 of 1 epochs" in note and "train.learning_rate" in note
+
+
 def test_report_rebuilds_everything_from_the_trials_files(finished_lab):
     lab, before = finished_lab, figures(finished_lab.results())
     for name in ("mlflow.db", "experiments/tiny/results.json", "experiments/tiny/report.html"):

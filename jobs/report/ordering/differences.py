@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
+from jobs.entries import finished
 from jobs.report.bootstrap import Resampled, difference
 from jobs.report.comparisons import Comparison, all_pairs, comparison_table, resampled
 from jobs.report.ordering import published
 from jobs.report.ordering.documents import judged_models
 from jobs.report.study import Study
 from jobs.report.table import Number, Table
-from jobs.results import finished
 
 _METRICS = {"acc": ("Acc", 2), "tau": ("Tau", 3), "pmr": ("PMR", 2)}
 _QUESTIONS = {

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from jobs.entries import finished
 from jobs.report.drawing import Drawing, drawing, legend, look, panels
 from jobs.report.study import Study
-from jobs.results import finished
 from paraphrase.figures import density_figure
 
 _MOST_CORNERS = 1000  # of a precision-recall curve; more can't be seen
