@@ -10,16 +10,17 @@ import signal
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from pathlib import Path
 
 import psutil
 
-from corpora.errors import InputError
+from corpora.errors import InputError, SentlabError
 from jobs.cluster.watchdog import watch
 
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0", "RAY_AIR_NEW_OUTPUT": "0"}
 _TOKEN = secrets.token_hex(32)  # one for the process, as Ray keeps the first that it reads
+_STARTS = 3
 
 
 def cluster_address() -> str | None:
@@ -53,9 +54,7 @@ def ray_session(cpus: int | None = None, gpus: int = 0) -> Iterator[None]:
             _join(address)
         else:
             home = session.enter_context(tempfile.TemporaryDirectory(prefix="sentlab-ray-"))
-            others = set(psutil.Process().children(recursive=True))
-            _start_private(Path(home), cpus, gpus)
-            session.enter_context(watch(set(psutil.Process().children(recursive=True)) - others))
+            session.enter_context(watch(_start_patiently(Path(home), cpus, gpus)))
         import ray
 
         session.callback(ray.shutdown)
@@ -71,6 +70,32 @@ def _join(address: str) -> None:
         ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise InputError(f"Cannot join the Ray cluster at RAY_ADDRESS={address}: {error}") from error
+
+
+def _start_patiently(home: Path, cpus: int | None, gpus: int) -> set[psutil.Process]:
+    """Returns Ray's processes.
+
+    Ray gives its agent 15 seconds to come up. That is too few on a busy machine where Python has yet to compile the
+    agent's modules, as after an install by uv. The next start finds them compiled.
+    """
+    others = _children()
+    for left in reversed(range(_STARTS)):
+        try:
+            _start_private(home, cpus, gpus)
+            return _children() - others
+        except Exception as error:  # Ray raises a bare one
+            if "timed out during startup" not in str(error):
+                raise
+        for process in _children() - others:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        if left:
+            print("Ray timed out while starting; trying again", file=sys.stderr)
+    raise SentlabError(f"Ray timed out while starting, {_STARTS} times. Run this again when the machine is less busy.")
+
+
+def _children() -> set[psutil.Process]:
+    return set(psutil.Process().children(recursive=True))
 
 
 def _start_private(home: Path, cpus: int | None, gpus: int) -> None:
