@@ -91,7 +91,10 @@ def _start_patiently(home: Path, cpus: int | None, gpus: int) -> set[psutil.Proc
                 process.kill()
         if left:
             print("Ray timed out while starting; trying again", file=sys.stderr)
-    raise SentlabError(f"Ray timed out while starting, {_STARTS} times. Run this again when the machine is less busy.")
+    raise SentlabError(
+        f"Ray timed out while starting, {_STARTS} times. Run this again when the machine is less busy. "
+        "After an install by uv, it helps to add --compile-bytecode there, or to unset PYTHONDONTWRITEBYTECODE."
+    )
 
 
 def _children() -> set[psutil.Process]:
