@@ -6,12 +6,14 @@ Ray reads several settings when it is imported, so modules that import it are im
 import logging
 import os
 import secrets
+import shlex
 import signal
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -103,6 +105,9 @@ def _children() -> set[psutil.Process]:
 
 def _start_private(home: Path, cpus: int | None, gpus: int) -> None:
     real_home = str(Path.home())
+    workers: dict[str, Any] = {"env_vars": {"HOME": real_home}}  # they need the user's model cache and credentials
+    if (python := shlex.quote(sys.executable)) != sys.executable and sys.platform != "win32":
+        workers["py_executable"] = python  # Ray hands this path to bash as it is, and waits for ever if that fails
     os.environ.update(private_environment(home))
     try:
         import ray
@@ -116,7 +121,7 @@ def _start_private(home: Path, cpus: int | None, gpus: int) -> None:
             include_dashboard=False,
             logging_level=logging.ERROR,
             log_to_driver=False,
-            runtime_env={"env_vars": {"HOME": real_home}},  # workers need the user's model cache and credentials
+            runtime_env=workers,
         )
     finally:
         os.environ["HOME"] = real_home
