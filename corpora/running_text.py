@@ -51,7 +51,9 @@ def is_html_tag(name: str) -> bool:
 
 
 def clean_sentence(text: str) -> str:
-    return normalise(without_tags(text, is_sentence=True)).strip(_INVISIBLE)
+    if "<" in text:  # whether a tag opens the sentence must not depend on the blanks before it
+        text = without_tags(normalise(text).lstrip(_INVISIBLE), is_sentence=True)
+    return normalise(text).strip(_INVISIBLE)
 
 
 def guess_language(texts: Iterable[str]) -> str:

@@ -88,6 +88,7 @@ def test_what_is_left_out_is_counted_and_only_records_take_a_number(write):
         "id,sentences\n70,\"['We met.', 'We ate.', 'We left.']\"",
         "doc_id,position,sentence\n70,10,We left.\n70,1,We met.\n70,2,We ate.",
         '{"id": 70, "sentences": ["<p>We met.", "We ate.", "We left.</p>"]}',
+        '{"id": 70, "sentences": [" <p>We met.", "\ufeff<p>We ate.", "\u200b <p>We left."]}',
         '{\n "id": 70,\n "text": "We met. We ate. We left."\n}',
         '{"version": 1, "data": [{"id": 70, "text": "We met. We ate. We left."}]}',
         '{"id": {"0": 70}, "text": {"0": "We met. We ate. We left."}}',
