@@ -23,10 +23,11 @@ SHUFFLES = 20
 def against_shuffles(model, documents: list[tuple[str, ...]]) -> None:
     """The model sees any order of a document alike, so one pass of the encoder serves all its shuffles."""
     chance, shown = random.Random(0), model.show(documents)
-    wins, found, by_length = [], [], defaultdict(list)
+    wins, found, guessed, flagged, by_length = [], [], [], [], defaultdict(list)
     for shuffle, scored in zip(shown.shuffles, score_documents(model, shown.tokens), strict=True):
         written = np.argsort(shuffle).tolist()
-        own = rate(*scored, written).coherence
+        own, suspect = rate(*scored, written)
+        flagged.append(suspect is not None)
         others = (chance.sample(written, len(written)) for _ in range(10 * SHUFFLES))
         shuffled = [rate(*scored, other).coherence for other in [o for o in others if o != written][:SHUFFLES]]
         wins += [own > other for other in shuffled]
@@ -36,7 +37,10 @@ def against_shuffles(model, documents: list[tuple[str, ...]]) -> None:
             moved = list(written)
             moved.insert(target, moved.pop(source))
             found.append(rate(*scored, moved).out_of_place == target)
-    print(f"original over shuffled: {fmean(wins):.1%} of {len(wins)} pairs; moved sentence found: {fmean(found):.1%}")
+            guessed.append(1 / len(written))
+    print(f"original over shuffled: {fmean(wins):.1%} of {len(wins)} pairs")
+    print(f"moved sentence found: {fmean(found):.1%}, where a guess finds {fmean(guessed):.1%}")
+    print(f"originals in which a sentence is called out of place: {fmean(flagged):.1%}")
     for group, ratings in sorted(by_length.items()):
         own, shuffled = np.mean(ratings, axis=0)
         print(f"from {3 * group + 1} sentences ({len(ratings)} documents): original {own:.2f}, shuffled {shuffled:.2f}")
