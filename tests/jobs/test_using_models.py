@@ -1,6 +1,7 @@
 """`order`, `score` and `mine`, and the same models through MLflow."""
 
 import json
+import math
 import os
 import re
 import sys
@@ -12,6 +13,7 @@ import pytest
 import coherence
 import paraphrase
 from tests.jobs.lab import ROOT, Process, free_port
+from tests.tiny_paraphrase import make_pairs
 
 DAY = [f"the cat sleeps at {time} ." for time in ("dawn", "noon", "afternoon", "night")]
 MOVED = [DAY[3], *DAY[:3]]
@@ -65,6 +67,19 @@ def test_mine_finds_what_classifying_every_pair_finds(stored, command_line):
     answers = paraphrase.load(model).predict([(texts[a], texts[b]) for a, b in every])
     assert [pair for pair, answer in zip(every, answers, strict=True) if answer.label] == [(0, 2), (1, 4)]
     assert [(line["id1"], line["id2"], line["text2"]) for line in found] == [("1", "3", texts[2]), ("2", "5", texts[4])]
+
+
+def test_a_large_list_is_mined_through_ray_data_as_in_one_process(stored, command_line, monkeypatch):
+    lab = stored("format-2")
+    texts = dict.fromkeys(text for pair in make_pairs(90, seed=6) for text in (pair.text1, pair.text2))
+    (lab.folder / "list.txt").write_text("\n".join(texts))
+    arguments = ("mine", lab.results("pairs")["trials"][0]["model_path"], "list.txt", "--neighbours", "50")
+    monkeypatch.setattr("jobs.paraphrasing.use.LARGE", math.inf)
+    expected = lines(command_line(*arguments))
+    assert len(expected) >= 25
+    process = lab.sentlab(*arguments, "--storage", "mined")
+    assert list((lab.folder / "mined").glob("features/*/*.parquet"))
+    assert list(map(json.loads, process.stdout.splitlines())) == [pytest.approx(row, abs=1e-4) for row in expected]
 
 
 def logged_uri(command_line, name):
