@@ -21,7 +21,10 @@ _STRIDE = 5
 
 
 def order_loss(scores: PairScores, lengths: Sequence[int]) -> torch.Tensor:
-    """The loss of each document, shape (B,), from scores in gold order. Equal scores cost log N!, as in ListMLE."""
+    """The loss of each document, shape (B,), from scores in gold order. Equal scores cost log N!, as in ListMLE.
+
+    Every document has at least two sentences.
+    """
     device = scores.opens_BN.device
     send = partial(to_device, device=device)
 

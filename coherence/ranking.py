@@ -12,6 +12,7 @@ from coherence.pair_head import PairScores
 
 LONGEST_EXACT = 12  # sentences
 _BEAM_WIDTH = 256
+_SAMPLED_ORDERS = 1024
 _VALUES_AT_ONCE = 2**22  # bounds a batch's memory
 
 
@@ -65,5 +66,9 @@ def _search(scores: PairScores, count: int) -> tuple[torch.Tensor, torch.Tensor]
     if scores.opens_BN.shape[1] <= LONGEST_EXACT:
         order_BKN = subsets.best_orders(scores, count)
         return order_BKN, (scores.of(order_BKN) - subsets.log_partitions(scores)[:, -1:]).exp().clamp(max=1)
-    order_BKN = beam.search(beam.pair_gains(scores), scores.opens_BN, max(count, _BEAM_WIDTH))
-    return order_BKN[:, :count], scores.of(order_BKN).softmax(1)[:, :count]  # a share of the beam, so too high
+    hard, soft = beam.relative(scores, torch.amax), beam.relative(scores, torch.logsumexp)
+    order_BKN = beam.search(beam.pair_gains(hard), scores.opens_BN, max(count, _BEAM_WIDTH))
+    score_BK = soft.of(order_BKN)
+    # The orders found bound the sum from below, so their confidences never add up to more than 1.
+    whole_B = beam.log_total(beam.pair_gains(soft), scores.opens_BN, _SAMPLED_ORDERS).maximum(score_BK.logsumexp(1))
+    return order_BKN[:, :count], (score_BK[:, :count] - whole_B[:, None]).exp()

@@ -3,6 +3,7 @@
 import math
 import random
 from itertools import combinations, pairwise, permutations
+from statistics import median
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from coherence.evaluation import evaluate
 from coherence.order_loss import order_loss
 from coherence.pair_head import PairHead, PairScores
 from coherence.settings import Settings
+from coherence.subsets import log_partitions
 from corpora.errors import InputError, SentlabError
 from corpora.values import Document
 from tests.tiny_encoders import learnable_documents
@@ -68,6 +70,35 @@ def test_the_beam_mostly_finds_the_exact_best_even_in_noise(monkeypatch):
     exact = ranking.by_pairs(documents, 1)
     monkeypatch.setattr(ranking, "LONGEST_EXACT", 0)
     assert sum(a.order == b.order for (a,), (b,) in zip(exact, ranking.by_pairs(documents, 1), strict=True)) >= 15
+
+
+def test_a_long_documents_confidence_is_close_to_the_exact_one():
+    documents, errors = [random_scores(13) for _ in range(30)], []
+    for scores, (best,) in zip(documents, ranking.by_pairs(documents, 1), strict=True):
+        score = plain_score([part[0].tolist() for part in scores], best.order)
+        errors.append(abs(math.log(best.confidence) - score + log_partitions(scores)[0, -1].item()))
+    assert median(errors) < math.log(1.1) and max(errors) < math.log(2)  # it is sampled
+
+
+@pytest.mark.parametrize("length", [12, 13, 40])
+def test_equal_scores_give_every_order_the_confidence_of_a_guess(length):
+    (found,) = ranking.by_pairs([PairScores(*map(torch.zeros_like, random_scores(length)))], 3)
+    assert [confidence * math.factorial(length) for _, confidence in found] == pytest.approx([1] * 3, rel=0.5)
+
+
+def test_a_long_documents_confidence_is_the_same_in_any_batch_and_at_any_count():
+    documents = [random_scores(15) for _ in range(4)]
+    for scores, together in zip(documents, ranking.by_pairs(documents, 5), strict=True):
+        rounded = PairScores(*(part * (1 + 2e-7) for part in scores))  # as another batch of the encoder might
+        assert ranking.by_pairs([rounded], 1) == [
+            [(together[0].order, pytest.approx(together[0].confidence, rel=1e-4))]
+        ]
+
+
+def test_the_confidences_of_a_long_document_never_add_up_to_more_than_one():
+    documents = [PairScores(*(part * scale for part in random_scores(20))) for scale in (5, 20, 1000)]
+    for found in ranking.by_pairs(documents, 100):
+        assert 0 < sum(confidence for _, confidence in found) <= 1 + 1e-9
 
 
 def test_the_beam_follows_a_chain_of_forty_successions():

@@ -70,10 +70,11 @@ def test_head_rate_scales_the_steps_of_both_heads_and_not_the_encoders(new_model
         assert quick[name] == pytest.approx(factor * slow[name], rel=1e-3) and slow[name] > 0
 
 
-def test_a_model_trained_on_randomly_ordered_documents_is_at_chance_and_says_so(new_model):
+@pytest.mark.parametrize("head", ["scalar", "pairs"])
+def test_a_model_trained_on_randomly_ordered_documents_is_at_chance_and_says_so(new_model, head):
     rng = random.Random(0)
     documents = [Document(d.id, tuple(rng.sample(d.sentences, 3))) for d in learnable_documents(1300, 0)]
-    model = new_model()
+    model = new_model(head=head)
     outcome = fit(model, documents[:300], max_epochs=1, learning_rate=1e-3)
     assert outcome.history[0].train_loss == pytest.approx(math.log(6), abs=0.05)
     assert "stayed at chance" in outcome.notes[0] and outcome.history[-1].at_chance
