@@ -17,7 +17,9 @@ demo: $(INSTALLED)
 	$(BIN)/sentlab run quickstart
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	@# Under PYTHONDONTWRITEBYTECODE, each of the many processes that the tests start would compile these again.
+	$(BIN)/python -m compileall -q corpora coherence paraphrase jobs
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -18,6 +18,22 @@ os.environ.update(
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "SENTLAB_STORAGE"):
     os.environ.pop(name, None)
 
+# Each takes minutes, the longest first. Begun late, one would keep a worker busy long after the other has finished.
+SLOW_FILES = (
+    "test_on_a_cluster",
+    "test_paraphrase_run",
+    "test_faults",
+    "test_stage",
+    "test_ordering_run",
+    "test_search_run",
+    "test_using_models",
+)
+
+
+def pytest_collection_modifyitems(items):
+    ranks = {name: rank for rank, name in enumerate(SLOW_FILES)}
+    items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
+
 
 @pytest.fixture(scope="session", autouse=True)
 def conversions(tmp_path_factory):
