@@ -52,6 +52,11 @@ def _whole_if_possible(number: float) -> float:
     return int(number) if number.is_integer() else number
 
 
+def stored_trial_ids(storage: Location) -> set[str]:
+    """The trials of which the storage has anything: a result, a checkpoint, a pause or a failure."""
+    return {folder.name for folder in (storage / "trials").children()}
+
+
 def dotted(values: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:
     """Nested mappings as one."""
     flat: dict[str, Any] = {}

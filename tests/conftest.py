@@ -35,6 +35,14 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA card, and torch finds none")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def conversions(tmp_path_factory):
     """Keeps the tiny models that CTranslate2 converts out of the user's cache."""
