@@ -24,7 +24,7 @@ from benchmarks.ordering_baselines import Stock, padded
 from benchmarks.timing import seconds
 from coherence.augment import EpochExamples, Example
 from coherence.decoding import decode
-from coherence.encoding import joint_length, tokenize, trim
+from coherence.encoding import TokenizedDocuments, joint_length, tokenize, trim
 from coherence.model import OrderingModel, build
 from coherence.optimizer import Optimizer
 from coherence.settings import ENCODERS, RECIPES
@@ -41,24 +41,24 @@ def nips(split: str) -> list[Sequence[str]]:
     return [document.sentences for document in documents if len(document.sentences) > 1]
 
 
-def prepare(encoder: str, steps: int) -> tuple[OrderingModel, Any, list[list[Example]]]:
-    """The model, all training tokens, and an epoch's first batches."""
+def prepare(encoder: str, steps: int) -> tuple[OrderingModel, TokenizedDocuments, list[list[Example]]]:
+    """The model, the training set, and an epoch's first batches."""
     torch.set_num_threads(THREADS)
     model = build(encoder, PAPER.network, seed=0).train()
     corpus = tokenize(model.tokenizer, nips("train"))
     epoch = EpochExamples(corpus, PAPER.augment, model.capacity, seed=0, epoch=1)
-    return model, corpus.tokens, [[epoch[step * BATCH + index] for index in range(BATCH)] for step in range(steps)]
+    return model, corpus, [[epoch[step * BATCH + index] for index in range(BATCH)] for step in range(steps)]
 
 
 def collate(tokenizer: Any, batch: Sequence[Example]) -> dict[str, Any]:
     return padded(tokenizer, [example.sentences for example in batch], [example.shown for example in batch])
 
 
-def our_step(model: OrderingModel, tokens: Any) -> Step:
-    return partial(Optimizer(model, tokens, PAPER.train, "fp32").step, learning_rate=RATE)
+def our_step(model: OrderingModel, corpus: TokenizedDocuments) -> Step:
+    return partial(Optimizer(model, corpus, PAPER.train, "fp32").step, learning_rate=RATE)
 
 
-def plain_step(model: OrderingModel, tokens: Any) -> Step:
+def plain_step(model: OrderingModel, corpus: TokenizedDocuments) -> Step:
     stock = Stock(model)
     adam = torch.optim.Adam(stock.parameters(), lr=RATE)
 
@@ -70,10 +70,10 @@ def plain_step(model: OrderingModel, tokens: Any) -> Step:
     return step
 
 
-def time_training(model: OrderingModel, tokens: Any, batches: list[list[Example]]) -> dict[str, float]:
+def time_training(model: OrderingModel, corpus: TokenizedDocuments, batches: list[list[Example]]) -> dict[str, float]:
     """Seconds for all batches but the first, on which each builds its optimiser's state."""
     stock = Stock(copy.deepcopy(model))
-    others = {"plain": plain_step(copy.deepcopy(model), tokens), "ours": our_step(model, tokens)}
+    others = {"plain": plain_step(copy.deepcopy(model), corpus), "ours": our_step(model, corpus)}
     times: dict[str, list[float]] = {"trainer": [], "plain": [], "ours": []}
 
     class TakeTurns(transformers.TrainerCallback):
@@ -143,10 +143,10 @@ def matrix_rate() -> float:
     return 2 * 2048 * 768 * 3072 / min(seconds(lambda: left @ right) for _ in range(10))
 
 
-def peak_gigabytes(make_step: Callable[[OrderingModel, Any], Step], encoder: str) -> float:
+def peak_gigabytes(make_step: Callable[[OrderingModel, TokenizedDocuments], Step], encoder: str) -> float:
     """Of this process, which should be a fresh one, after two steps."""
-    model, tokens, batches = prepare(encoder, 2)
-    step = make_step(model, tokens)
+    model, corpus, batches = prepare(encoder, 2)
+    step = make_step(model, corpus)
     for batch in batches:
         step(batch)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
@@ -167,8 +167,8 @@ def main() -> None:
     print("|---" * 6 + "|")
     ratios = []
     for encoder in arguments.encoders:
-        model, tokens, batches = prepare(encoder, 1 + arguments.steps)
-        times = time_training(model, tokens, batches)
+        model, corpus, batches = prepare(encoder, 1 + arguments.steps)
+        times = time_training(model, corpus, batches)
         share = dense_operations(model, batches[1:]) / times["ours"] / matrix_rate()
         evaluation = evaluation_ratio(model, nips("val")[: arguments.documents])
         ratios.append((times["plain"] / times["ours"], times["trainer"] / times["ours"], evaluation))

@@ -61,7 +61,7 @@ def run(name: str, variant: Variant) -> None:
     model = build(ENCODER, best.network, seed=0).train()
     corpus = tokenize(model.tokenizer, [story.sentences for story in sample(train, STORIES)])
     examples = EpochExamples(corpus, AugmentSettings(0, variant.remove), model.capacity, seed=0, epoch=1)
-    optimizer = LayerWise(model, corpus.tokens, settings, "fp32")
+    optimizer = LayerWise(model, corpus, settings, "fp32")
 
     torch.manual_seed(0)
     average = {key: torch.zeros_like(weight) for key, weight in optimizer.copy_weights().items()}

@@ -30,7 +30,7 @@ def step_ratio(file: Path) -> float:
     documents = [document.sentences for document in read_documents(file).items if len(document.sentences) > 1]
     corpus = tokenize(models[0].tokenizer, documents)
     epoch = EpochExamples(corpus, recipes[0].augment, models[0].capacity, seed=0, epoch=1)
-    optimizers = [Optimizer(m, corpus.tokens, r.train, "fp32") for m, r in zip(models, recipes, strict=True)]
+    optimizers = [Optimizer(m, corpus, r.train, "fp32") for m, r in zip(models, recipes, strict=True)]
     size, rate = recipes[0].train.batch_size, recipes[0].train.learning_rate
     batches = [[epoch[step * size + index] for index in range(size)] for step in range(1 + STEPS)]
     times = [[seconds(partial(optimizer.step, batch, rate)) for optimizer in optimizers] for batch in batches]

@@ -9,17 +9,28 @@ import torch
 _BERT_LAYOUT = ("bert", "roberta", "xlm-roberta")
 _ATTENTION_DROPOUT_KEYS = ("attention_probs_dropout_prob", "attention_dropout")
 
+_Residual = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]  # (a part's output, its input) → the next state
+
 
 @dataclass(frozen=True)
 class Layer:
-    """A transformer layer, cut around attention: the only part in which tokens meet."""
+    """A transformer layer, cut around its matrix products and around attention, the only part in which tokens meet."""
 
-    query: torch.nn.Module
-    key: torch.nn.Module
-    value: torch.nn.Module
+    query: torch.nn.Linear
+    key: torch.nn.Linear
+    value: torch.nn.Linear
     heads: int
     attention_dropout: float
-    finish: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]  # (attention's output, layer's input) → its output
+    merge: torch.nn.Linear  # of the heads
+    after_attention: _Residual
+    widen: torch.nn.Linear
+    activation: Callable[[torch.Tensor], torch.Tensor]
+    narrow: torch.nn.Linear
+    after_feed_forward: _Residual
+
+    @property
+    def head_size(self) -> int:
+        return self.query.out_features // self.heads
 
 
 def can_pack(encoder: Any) -> bool:
@@ -68,19 +79,34 @@ def layers(encoder: Any) -> list[Layer]:
 
 
 def _bert_layer(block: Any) -> Layer:
-    def finish(context_TH: torch.Tensor, input_TH: torch.Tensor) -> torch.Tensor:
-        state_TH = block.attention.output(context_TH, input_TH)
-        return block.output(block.intermediate(state_TH), state_TH)
-
-    inner = block.attention.self
-    return Layer(inner.query, inner.key, inner.value, inner.num_attention_heads, inner.dropout.p, finish)
+    inner, attended, fed = block.attention.self, block.attention.output, block.output
+    return Layer(
+        query=inner.query,
+        key=inner.key,
+        value=inner.value,
+        heads=inner.num_attention_heads,
+        attention_dropout=inner.dropout.p,
+        merge=attended.dense,
+        after_attention=lambda output, input_: attended.LayerNorm(attended.dropout(output) + input_),
+        widen=block.intermediate.dense,
+        activation=block.intermediate.intermediate_act_fn,
+        narrow=fed.dense,
+        after_feed_forward=lambda output, input_: fed.LayerNorm(fed.dropout(output) + input_),
+    )
 
 
 def _distilbert_layer(block: Any) -> Layer:
-    inner = block.attention
-
-    def finish(context_TH: torch.Tensor, input_TH: torch.Tensor) -> torch.Tensor:
-        state_TH = block.sa_layer_norm(inner.out_lin(context_TH) + input_TH)
-        return block.output_layer_norm(block.ffn.ff_chunk(state_TH) + state_TH)
-
-    return Layer(inner.q_lin, inner.k_lin, inner.v_lin, inner.n_heads, inner.dropout.p, finish)
+    inner, fed = block.attention, block.ffn
+    return Layer(
+        query=inner.q_lin,
+        key=inner.k_lin,
+        value=inner.v_lin,
+        heads=inner.n_heads,
+        attention_dropout=inner.dropout.p,
+        merge=inner.out_lin,
+        after_attention=lambda output, input_: block.sa_layer_norm(output + input_),
+        widen=fed.lin1,
+        activation=fed.activation,
+        narrow=fed.lin2,
+        after_feed_forward=lambda output, input_: block.output_layer_norm(fed.dropout(output) + input_),
+    )

@@ -1,28 +1,38 @@
 """Attention within each document of a batch that is laid end to end. Q counts the tokens that ask."""
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from coherence.encoding import to_device
+from coherence import devices
+from coherence.batches import Spans
+from corpora.errors import first_line
 
 # (query_QH, key_TH, value_TH, heads, dropout) → context_QH
 Attend = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, int, float], torch.Tensor]
 
-
-def for_device(query_counts: list[int], token_counts: list[int], device: torch.device) -> Attend:
-    """A CPU pays for each padded place, and a GPU for each kernel that it starts."""
-    return (one_by_one if device.type == "cpu" else all_at_once)(query_counts, token_counts, device)
+_FLASH_TOLERANCE = 0.05  # of a result's norm; bf16 rounds to about a tenth of this
 
 
-def one_by_one(query_counts: list[int], token_counts: list[int], device: torch.device) -> Attend:
+def for_device(queries: Spans, tokens: Spans, head_size: int) -> Attend:
+    device = tokens.starts.device
+    if not devices.is_card(device):
+        return one_by_one(queries, tokens)
+    half = devices.autocast_type(device)
+    if has_flash(device, half, head_size) and not flash_fault(device, half, head_size):
+        return flash(queries, tokens)
+    return masked(queries, tokens)
+
+
+def one_by_one(queries: Spans, tokens: Spans) -> Attend:
     def attend(
         query_QH: torch.Tensor, key_TH: torch.Tensor, value_TH: torch.Tensor, heads: int, dropout: float
     ) -> torch.Tensor:
         documents = zip(
-            query_QH.split(query_counts), key_TH.split(token_counts), value_TH.split(token_counts), strict=True
+            query_QH.split(queries.counts), key_TH.split(tokens.counts), value_TH.split(tokens.counts), strict=True
         )
         return torch.cat(
             [_attend(*(part[None] for part in parts), heads=heads, dropout=dropout) for parts in documents]
@@ -31,30 +41,81 @@ def one_by_one(query_counts: list[int], token_counts: list[int], device: torch.d
     return attend
 
 
-def all_at_once(query_counts: list[int], token_counts: list[int], device: torch.device) -> Attend:
-    """One masked call. Every index is made on the host, so nothing waits for the device."""
+def flash(queries: Spans, tokens: Spans) -> Attend:
+    """One call of the variable-length kernel. torch's public `varlen_attn` wraps the same, but has no dropout."""
 
-    (query_BL, asks_BL), (token_BL, real_BL) = _padded(query_counts), _padded(token_counts)
-    queries, tokens, kept_Q, mask = (
-        to_device(values, device) for values in (query_BL, token_BL, np.flatnonzero(asks_BL), real_BL[:, None, None])
-    )
+    def attend(
+        query_QH: torch.Tensor, key_TH: torch.Tensor, value_TH: torch.Tensor, heads: int, dropout: float
+    ) -> torch.Tensor:
+        query, key, value = (state.unflatten(1, (heads, -1)) for state in (query_QH, key_TH, value_TH))
+        context, *_ = torch.ops.aten._flash_attention_forward(
+            query, key, value, queries.starts, tokens.starts, queries.longest, tokens.longest, dropout, False, False
+        )
+        return context.flatten(1)
+
+    return attend
+
+
+def masked(queries: Spans, tokens: Spans) -> Attend:
+    """One call on the documents padded to a common length. Every index is made on the device."""
+    (query_BL, _), (token_BL, real_BL) = _padded(queries), _padded(tokens)
+    starts = queries.starts.long()
+    row_Q = torch.arange(sum(queries.counts), device=starts.device)  # the sum is part of a batch's shape
+    document_Q = torch.searchsorted(starts, row_Q, right=True) - 1
+    kept_Q = document_Q * queries.longest + row_Q - starts[document_Q]
 
     def attend(
         query_QH: torch.Tensor, key_TH: torch.Tensor, value_TH: torch.Tensor, heads: int, dropout: float
     ) -> torch.Tensor:
         padded = (
             state.index_select(0, rows.flatten()).unflatten(0, rows.shape)
-            for state, rows in ((query_QH, queries), (key_TH, tokens), (value_TH, tokens))
+            for state, rows in ((query_QH, query_BL), (key_TH, token_BL), (value_TH, token_BL))
         )
-        return _attend(*padded, heads=heads, dropout=dropout, mask=mask).index_select(0, kept_Q)
+        return _attend(*padded, heads=heads, dropout=dropout, mask=real_BL[:, None, None]).index_select(0, kept_Q)
 
     return attend
 
 
-def _padded(counts: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    """Each document's rows, filled up with row 0, and which of them are real: both (B, L)."""
-    real_BL = np.arange(max(counts)) < np.array(counts)[:, None]
-    return np.where(real_BL, real_BL.cumsum().reshape(real_BL.shape) - 1, 0), real_BL
+def has_flash(device: torch.device, half: torch.dtype | None, head_size: int) -> bool:
+    return (
+        half is not None
+        and head_size in range(8, 129, 8)
+        and devices.is_ampere_or_later(device)
+        and torch.backends.cuda.is_flash_attention_available()
+    )
+
+
+@cache
+def flash_fault(device: torch.device, half: torch.dtype, head_size: int) -> str | None:
+    """What is wrong with the kernel here, if anything: torch promises nothing about calling it directly."""
+    counts, heads = [5, 1, 150], 2
+    spans = Spans(torch.tensor(np.cumsum([0, *counts]), dtype=torch.int32, device=device), 256, counts)
+    drawn = torch.randn(sum(counts), 4 * heads * head_size, generator=torch.Generator().manual_seed(0))
+
+    def with_gradient(attend: Attend, dtype: torch.dtype) -> list[torch.Tensor]:
+        joined = drawn.to(half).to(device, dtype).requires_grad_()
+        query, key, value, direction = joined.chunk(4, dim=1)
+        context = attend(query, key, value, heads, 0.0)
+        return [context.detach().float(), torch.autograd.grad(context, joined, direction.detach())[0].float()]
+
+    with torch.enable_grad(), torch.autocast(device.type, enabled=False):
+        expected = with_gradient(one_by_one(spans, spans), torch.float32)
+        try:
+            found = with_gradient(flash(spans, spans), half)
+        except torch.OutOfMemoryError:
+            raise
+        except (RuntimeError, AttributeError) as error:
+            return first_line(error)
+    agree = all((a - b).norm() <= _FLASH_TOLERANCE * b.norm() for a, b in zip(found, expected, strict=True))
+    return None if agree else "its results differ from plain attention"
+
+
+def _padded(spans: Spans) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each document's rows, and which of them are its own: both (B, L)."""
+    starts = spans.starts.long()
+    row_BL = starts[:-1, None] + torch.arange(spans.longest, device=starts.device)
+    # Padding reads whatever rows follow. Were it all one row, that row's gradient would be summed one by one.
+    return row_BL % starts[-1], row_BL < starts[1:, None]
 
 
 def _attend(*states_BLH: torch.Tensor, heads: int, dropout: float, mask: torch.Tensor | None = None) -> torch.Tensor:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch.nn.functional import pad
 
+from coherence import devices
 from coherence.pair_head import PairScores
 
 # (1 for each sentence not yet placed (B, W, N), the orders so far (B, W, placed)) → what each would add (B, W, N)
@@ -20,7 +21,7 @@ class _Beam(NamedTuple):
 
     @classmethod
     def empty(cls, like_BN: torch.Tensor) -> "_Beam":
-        orders = torch.zeros(len(like_BN), 1, 0, dtype=torch.long)
+        orders = torch.zeros(len(like_BN), 1, 0, dtype=torch.long, device=like_BN.device)
         return cls(orders, torch.ones_like(like_BN)[:, None], like_BN.new_zeros(len(like_BN), 1))
 
     @property
@@ -34,7 +35,7 @@ class _Beam(NamedTuple):
 
     def advance(self, choice_BW: torch.Tensor, total_BW: torch.Tensor) -> "_Beam":
         """`choice_BW` indexes what `reach` gave."""
-        document, sentences = torch.arange(len(choice_BW))[:, None], self.left_BWN.shape[2]
+        document, sentences = torch.arange(len(choice_BW), device=choice_BW.device)[:, None], self.left_BWN.shape[2]
         parent_BW, sentence = choice_BW // sentences, (choice_BW % sentences)[:, :, None]
         orders = torch.cat([self.orders[document, parent_BW], sentence], dim=2)
         return _Beam(orders, self.left_BWN[document, parent_BW].scatter(2, sentence, 0), total_BW)
@@ -59,7 +60,7 @@ def log_total(gains: Gains, like_BN: torch.Tensor, width: int) -> torch.Tensor:
     beam = _Beam.empty(like_BN)
     for _ in range(like_BN.shape[1]):
         reached = beam.reach(gains)
-        priority = reached + torch.from_numpy(chance.exponential(size=reached.shape[1]))
+        priority = reached + devices.send(chance.exponential(size=reached.shape[1]), reached.device)
         highest, choice = pad(priority, (0, 1), value=-torch.inf).topk(min(width, beam.continuations) + 1)
         choice_BW = choice[:, :-1].sort().values  # by rank, a rounding error would deal the next draws anew
         beam = beam.advance(choice_BW, reached.gather(1, choice_BW).maximum(highest[:, -1:]))
@@ -71,7 +72,7 @@ def relative(scores: PairScores, pool: Callable[[torch.Tensor, int], torch.Tenso
 
     That moves all whole orders alike, and makes unfinished ones comparable though they hold different sentences.
     """
-    itself = torch.eye(scores.opens_BN.shape[1], dtype=torch.bool)
+    itself = torch.eye(scores.opens_BN.shape[1], dtype=torch.bool, device=scores.opens_BN.device)
     before_BNN = scores.before_BNN - pool(torch.stack([scores.before_BNN, -scores.before_BNN]), 0)
     entry_BN = pool(torch.cat([scores.follows_BNN.masked_fill(itself, -torch.inf), scores.opens_BN[:, None]], 1), 1)
     follows_BNN = scores.follows_BNN - entry_BN[:, None]
@@ -81,7 +82,7 @@ def relative(scores: PairScores, pool: Callable[[torch.Tensor, int], torch.Tenso
 def pair_gains(scores: PairScores) -> Gains:
     """From `relative` scores. A whole order's gains add up to its score."""
     sentences = scores.opens_BN.shape[1]
-    document = torch.arange(len(scores.opens_BN))[:, None]
+    document = torch.arange(len(scores.opens_BN), device=scores.opens_BN.device)[:, None]
 
     def gains(left_BWN: torch.Tensor, orders: torch.Tensor) -> torch.Tensor:
         entry = scores.follows_BNN[document, orders[:, :, -1]] if orders.shape[2] else scores.opens_BN[:, None]

@@ -94,7 +94,7 @@ class TrainingState:
 
 @dataclass(frozen=True)
 class Checkpoints:
-    """`save` is called after each epoch but the last, and every `every_seconds` within an epoch."""
+    """`save` is called every `every_seconds`, and after each epoch but the last: on a card, once a minute at most."""
 
     every_seconds: float
     save: Callable[[TrainingState], None]

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import TYPE_CHECKING
+from itertools import islice, pairwise
+from typing import TYPE_CHECKING, TypeVar
 
+import numpy as np
 import torch
-from torch.nn.utils.rnn import pad_sequence
 
-from coherence import ranking
-from coherence.encoding import Batch, TokenizedDocuments, Tokens, joint_length, trim
+from coherence import devices, ranking
+from coherence.batches import Batch
+from coherence.encoding import TokenizedDocuments, Tokens, joint_length, trim
 from coherence.pair_head import PairScores
 from corpora.errors import SentlabError
 
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 # Tokens in a batch. A CPU is busy with few, and faster while they fit its cache.
 _CPU_TOKENS = 2048
 _GPU_TOKENS = 16384
+_VALUES_PER_TOKEN = 2048  # the search for orders may hold this many for each token of the budget
+_CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -33,21 +36,55 @@ class Decoded:
 
 
 _Scored = tuple[list[float], PairScores | None]  # of one window or document
+_Result = TypeVar("_Result")
 
 
 def decode(model: OrderingModel, shown: TokenizedDocuments, count: int = 1) -> list[Decoded]:
-    """Every document's `count` best orders."""
-    scored = score_documents(model, shown)
-    paired = {document: pairs for document, (_, pairs) in enumerate(scored) if pairs is not None}
-    ranked = dict(zip(paired, ranking.by_pairs(list(paired.values()), count), strict=True))
-    return [
-        Decoded(ranked.get(document) or ranking.by_scalars(values, count), tuple(values), bool(length > model.capacity))
-        for document, ((values, _), length) in enumerate(zip(scored, shown.joint_lengths(), strict=True))
-    ]
+    """Every document's `count` best orders. Pair scores stay on a card, and only the orders come back."""
+    # The search is in fp64, which other accelerators may lack.
+    search_on = model.device if devices.is_card(model.device) else _CPU
+
+    def within(budget: int) -> list[Decoded]:
+        scored = _score_documents(model, shown, budget, search_on)
+        paired = {document: pairs for document, (_, pairs) in enumerate(scored) if pairs is not None}
+        orders = ranking.by_pairs(list(paired.values()), count, budget * _VALUES_PER_TOKEN)
+        ranked, trimmed = dict(zip(paired, orders, strict=True)), (shown.joint_lengths() > model.capacity).tolist()
+        return [
+            Decoded(ranked.get(document) or ranking.by_scalars(values, count), tuple(values), trimmed[document])
+            for document, (values, _) in enumerate(scored)
+        ]
+
+    return _evaluating(model, within)
 
 
 def score_documents(model: OrderingModel, shown: TokenizedDocuments) -> list[_Scored]:
-    """In fp32, without dropout, and on the model's device."""
+    """The scores alone, brought to the CPU."""
+    return _evaluating(model, lambda budget: _score_documents(model, shown, budget, _CPU))
+
+
+def _evaluating(model: OrderingModel, within: Callable[[int], _Result]) -> _Result:
+    """In fp32 and without dropout, with the largest budget of tokens for a batch that fits in memory."""
+    budget = _CPU_TOKENS if model.device.type == "cpu" else _GPU_TOKENS
+    was_training = model.training
+    model.eval()
+    try:
+        while True:
+            try:
+                with torch.no_grad():
+                    return within(budget)
+            except torch.OutOfMemoryError as error:
+                if budget <= model.capacity:
+                    raise SentlabError(
+                        "The GPU ran out of memory while scoring. Give this model a larger share of it."
+                    ) from error
+                budget //= 2
+    finally:
+        model.train(was_training)
+
+
+def _score_documents(
+    model: OrderingModel, shown: TokenizedDocuments, budget: int, pairs_on: torch.device
+) -> list[_Scored]:
     owners: list[int] = []
     windows: list[list[Tokens]] = []
     for document in range(len(shown)):
@@ -58,7 +95,7 @@ def score_documents(model: OrderingModel, shown: TokenizedDocuments) -> list[_Sc
     scores: list[list[float]] = [[] for _ in range(len(shown))]
     paired: dict[int, PairScores] = {}
     parts = Counter(owners)
-    for document, (window_scores, pairs) in zip(owners, _score(model, windows), strict=True):
+    for document, (window_scores, pairs) in zip(owners, _score_windows(model, windows, budget, pairs_on), strict=True):
         scores[document] += window_scores
         if pairs is not None and parts[document] == 1:  # sentences in different parts have no pair scores
             paired[document] = pairs
@@ -76,48 +113,38 @@ def _windows(sentences: list[Tokens], capacity: int) -> list[list[Tokens]]:
     return [trim(sentences[start:end], capacity) for start, end in pairwise(bounds)]
 
 
-def _score(model: OrderingModel, windows: list[list[Tokens]]) -> list[_Scored]:
-    budget = _CPU_TOKENS if model.device.type == "cpu" else _GPU_TOKENS
-    was_training = model.training
-    model.eval()
-    try:
-        while True:
-            try:
-                return _score_within(model, windows, budget)
-            except torch.OutOfMemoryError as error:
-                if budget <= model.capacity:
-                    raise SentlabError(
-                        "The GPU ran out of memory while scoring. Give this model a larger share of it."
-                    ) from error
-                budget //= 2
-    finally:
-        model.train(was_training)
-
-
-@torch.no_grad()
-def _score_within(model: OrderingModel, windows: list[list[Tokens]], budget: int) -> list[_Scored]:
-    scored: dict[int, _Scored] = {}
-    for members in _length_sorted_batches([joint_length(window) for window in windows], budget):
-        batch = model.collate([windows[member] for member in members])
-        scored |= zip(members, _score_batch(model, batch), strict=True)
-    return [scored[member] for member in range(len(windows))]
-
-
-def _score_batch(model: OrderingModel, batch: Batch) -> list[_Scored]:
-    counts = batch.sentence_counts
-    if model.pair_head is None:
-        return [(score_N.tolist(), None) for score_N in _finite(model(batch)).split(counts)]
-    index_BN = pad_sequence(list(torch.arange(sum(counts)).split(counts)), batch_first=True)
-    score_BN, pairs = model.with_pairs(batch, index_BN.to(model.device))
-    score_BN, pairs = _finite(score_BN), PairScores(*map(_finite, pairs))
-    return [(score_BN[row, :count].tolist(), pairs.only(row, count)) for row, count in enumerate(counts)]
-
-
-def _finite(scores: torch.Tensor) -> torch.Tensor:
-    """On the CPU."""
-    if not scores.isfinite().all():
+def _score_windows(
+    model: OrderingModel, windows: list[list[Tokens]], budget: int, pairs_on: torch.device
+) -> list[_Scored]:
+    """The host lays out the next batch while a card computes, and reads the scores once, at the end."""
+    if not windows:
+        return []
+    batches = list(_length_sorted_batches([joint_length(window) for window in windows], budget))
+    scores, finite = [], []
+    paired: dict[int, PairScores] = {}
+    for members in batches:
+        score_S, pairs = _score_batch(model, model.collate([windows[member] for member in members]))
+        scores.append(score_S)
+        finite += [part.isfinite().all() for part in (score_S, *(pairs or ()))]
+        if pairs is not None:
+            pairs = PairScores(*(part.to(pairs_on) for part in pairs))
+            paired |= {member: pairs.only(row, len(windows[member])) for row, member in enumerate(members)}
+    if not torch.stack(finite).all():
         raise SentlabError("The model gave a non-finite score: its weights diverged. Lower train.learning_rate.")
-    return scores.cpu()
+
+    values = iter(torch.cat(scores).tolist())
+    by_window = {member: list(islice(values, len(windows[member]))) for members in batches for member in members}
+    return [(by_window[member], paired.get(member)) for member in range(len(windows))]
+
+
+def _score_batch(model: OrderingModel, batch: Batch) -> tuple[torch.Tensor, PairScores | None]:
+    """The scalar scores have shape (S,)."""
+    if model.pair_head is None:
+        return model(batch), None
+    real_BN = np.arange(batch.sentences.longest) < np.array(batch.sentences.counts)[:, None]
+    index_BN = np.where(real_BN, real_BN.cumsum().reshape(real_BN.shape) - 1, 0)
+    score_BN, pairs = model.with_pairs(batch, devices.send(index_BN, model.device))
+    return score_BN.flatten().index_select(0, devices.send(np.flatnonzero(real_BN), model.device)), pairs
 
 
 def _length_sorted_batches(lengths: list[int], budget: int) -> Iterator[list[int]]:

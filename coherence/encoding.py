@@ -10,7 +10,6 @@ from itertools import chain, islice
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 Tokens = NDArray[np.int32]  # one sentence, without its marker
@@ -73,6 +72,8 @@ def trim(sentences: Sequence[Tokens], capacity: int) -> list[Tokens]:
 
     All are cut to one common length, so there is no tie to break and their order plays no part.
     """
+    if joint_length(sentences) <= capacity:
+        return list(sentences)
     room = capacity - len(sentences) - 1
     assert room >= len(sentences), "each sentence needs a marker and a token"
     for done, length in enumerate(sorted(map(len, sentences))):
@@ -81,56 +82,3 @@ def trim(sentences: Sequence[Tokens], capacity: int) -> list[Tokens]:
             return [sentence[:share] for sentence in sentences]
         room -= length
     return list(sentences)
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Joint sequences end to end, without padding. The counts stay on the host, where reading them costs nothing."""
-
-    token_T: torch.Tensor
-    position_T: torch.Tensor  # from 0 in each document
-    segment_T: torch.Tensor  # 0 and 1 by turns, a sentence each
-    sentence_T: torch.Tensor  # index into S; a closing separator belongs to no sentence and has S itself
-    marker_S: torch.Tensor  # index into T
-    length_S: torch.Tensor  # with the marker
-    token_counts: list[int]  # of each document
-    sentence_counts: list[int]
-
-
-def to_device(values: np.ndarray, device: torch.device) -> torch.Tensor:
-    return torch.from_numpy(values).to(device, non_blocking=True)
-
-
-def collate(documents: Sequence[Sequence[Tokens]], marker: int, separator: int, device: torch.device) -> Batch:
-    """Lay out each document as marker, sentence, marker, sentence, …, separator."""
-    token_counts = [joint_length(sentences) for sentences in documents]
-    sentence_counts = [len(sentences) for sentences in documents]
-    token_T = np.full(sum(token_counts), separator)
-    segment_T = np.zeros_like(token_T)
-    sentence_T = np.full_like(token_T, sum(sentence_counts))
-    markers: list[int] = []
-    start = 0
-    for sentences in documents:
-        for place, sentence in enumerate(sentences):
-            end = start + 1 + len(sentence)
-            token_T[start] = marker
-            token_T[start + 1 : end] = sentence
-            segment_T[start : end + 1] = place % 2  # one further, for the separator after the last sentence
-            sentence_T[start:end] = len(markers)
-            markers.append(start)
-            start = end
-        start += 1
-
-    def send(values: Any) -> torch.Tensor:
-        return to_device(np.asarray(values, np.int64), device)
-
-    return Batch(
-        token_T=send(token_T),
-        position_T=send(np.concatenate([np.arange(count) for count in token_counts])),
-        segment_T=send(segment_T),
-        sentence_T=send(sentence_T),
-        marker_S=send(markers),
-        length_S=send([len(sentence) + 1 for sentence in chain.from_iterable(documents)]),
-        token_counts=token_counts,
-        sentence_counts=sentence_counts,
-    )

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from coherence import metrics
 from coherence.decoding import Decoded, decode
+from coherence.devices import usable_device
 from coherence.encoding import TokenizedDocuments
-from coherence.model import OrderingModel, usable_device
+from coherence.model import OrderingModel
 from coherence.settings import EvaluateSettings, Settings
 from corpora.values import Document
 

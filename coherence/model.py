@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
@@ -12,10 +13,13 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from coherence import _layouts, forward
+from coherence.batches import Batch, collate
 from coherence.decoding import decode, score_documents
-from coherence.encoding import Batch, TokenizedDocuments, Tokens, collate, tokenize
+from coherence.devices import usable_device
+from coherence.encoding import TokenizedDocuments, Tokens, tokenize
 from coherence.pair_head import PairHead, PairScores
 from coherence.pretrained import read_encoder, write_encoder
 from coherence.ranking import RankedOrder
@@ -30,6 +34,8 @@ _HEAD_FILE = "head.safetensors"
 
 WordLookup = Callable[[torch.Tensor], torch.Tensor]  # token ids (T,) → embeddings (T, E)
 _MOST_ORDERS = 100
+# Without cuDNN's, which torch prefers on recent cards, and which takes up to a second to plan for each new shape.
+_ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class ShownDocuments(NamedTuple):
@@ -112,12 +118,13 @@ class OrderingModel(nn.Module):
         if self.segments is not None:
             word_TE = word_TE + self.segments(batch.segment_T)
         encode = forward.packed if self.forward_path == "packed" else forward.stock
-        if self.network.readout == "marker":
-            return encode(self.encoder, word_TE, batch, markers_only=True).float()
-
-        state_TH = encode(self.encoder, word_TE, batch, markers_only=False).float()
-        zero_SH = state_TH.new_zeros(len(batch.marker_S) + 1, state_TH.shape[1])  # a last row takes the separators
-        return zero_SH.index_add(0, batch.sentence_T, state_TH)[:-1] / batch.length_S[:, None]
+        markers_only = self.network.readout == "marker"
+        with sdpa_kernel(_ATTENTION_KERNELS) if word_TE.is_cuda else nullcontext():
+            states = encode(self.encoder, word_TE, batch, markers_only=markers_only).float()
+        if markers_only:
+            return states
+        zero_SH = states.new_zeros(len(batch.marker_S) + 1, states.shape[1])  # a last row takes the separators
+        return zero_SH.index_add(0, batch.sentence_T, states)[:-1] / batch.length_S[:, None]
 
     def forward(self, batch: Batch, words: WordLookup | None = None) -> torch.Tensor:
         """An fp32 score for each sentence, shape (S,). The higher, the earlier."""
@@ -186,13 +193,3 @@ def _read_network(folder: Path) -> NetworkSettings:
         return NetworkSettings(**description["network"])
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{file} is damaged: {error!r}") from error
-
-
-def usable_device(name: str) -> torch.device:
-    try:
-        device = torch.device(name)
-    except RuntimeError as error:
-        raise InputError(f"{name!r} is not a device. Use cpu, cuda or cuda:N.") from error
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"There is no device {name}: torch sees {torch.cuda.device_count()} GPUs here.")
-    return device

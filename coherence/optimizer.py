@@ -1,43 +1,63 @@
-"""One training step: the loss of a batch, its gradient and Adam's update, without waiting for the device."""
+"""One training step: the gradient of a batch's loss and Adam's update, without waiting for the device.
+
+The step is the same everywhere. On a card its batch is padded to one of a few shapes, and it is replayed as a graph.
+"""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
+from coherence import _layouts, attention, devices
 from coherence.augment import Example
+from coherence.batches import Layout, lay_out
 from coherence.checkpoint import copy_to_cpu
-from coherence.encoding import Tokens
-from coherence.listmle import listmle
+from coherence.encoding import TokenizedDocuments
+from coherence.graph_check import GraphFailure, StepState
+from coherence.graphs import Graphs
+from coherence.loss import summed_loss, with_gold
+from coherence.loss_scale import LossScale
 from coherence.model import OrderingModel
-from coherence.order_loss import order_loss
 from coherence.seen_rows import SeenRows
 from coherence.settings import TrainSettings
+from coherence.shapes import Shape, Shapes
 from corpora.errors import SentlabError
 
-_DTYPES = {"fp32": None, "fp16": torch.float16, "bf16": torch.bfloat16}
 _HEAD = ("perceptron.", "pair_head.")
-_LISTMLE_WEIGHT = 0.3  # beside the pair head's loss
+_NO_ROOM = "the GPU ran out of memory"
 
 
 class Optimizer:
-    """Trains `model`, which is on its device, on examples made of `tokens`. Call `publish` before using the model."""
+    """Trains `model`, which is on its device, on examples from `corpus`. Call `publish` before using the model."""
 
-    def __init__(self, model: OrderingModel, tokens: Tokens, settings: TrainSettings, precision: str) -> None:
-        self._model = model
-        self._clip = settings.clip
-        self._half = _DTYPES[precision]
+    def __init__(
+        self,
+        model: OrderingModel,
+        corpus: TokenizedDocuments,
+        settings: TrainSettings,
+        precision: str,
+        *,
+        graphs: bool = True,
+        on_note: Callable[[str], object] = lambda note: None,
+    ) -> None:
+        self._model, self._on_note = model, on_note
+        self._clip, self._batch_size = settings.clip, settings.batch_size
+        self._half = devices.HALF_TYPES[precision]
+        self._special = [model.tokenizer.cls_token_id, model.tokenizer.sep_token_id]
         self.micro_batch = settings.batch_size
+        self.forward_path: str = model.forward_path  # or "graphed", or "eager: " and why graphs were given up
 
         self._weights = dict(model.named_parameters())
         self._seen_rows = None
         table = model.encoder.get_input_embeddings()
         # Weight decay moves unseen rows too, and a subclass of Embedding may do more than look rows up.
         if settings.weight_decay == 0 and type(table) is nn.Embedding:
-            self._seen_rows = SeenRows(table, tokens, [model.tokenizer.cls_token_id, model.tokenizer.sep_token_id])
+            self._seen_rows = SeenRows(table, corpus.tokens, self._special)
             self._weights = {name: weight for name, weight in self._weights.items() if weight is not table.weight}
             self._weights["seen_rows"] = self._seen_rows.weight_RE
 
@@ -46,8 +66,17 @@ class Optimizer:
             alike[self._rate(name, settings), settings.weight_decay if weight.ndim > 1 else 0.0].append(weight)
         groups = [{"params": own, "rate": rate, "weight_decay": decay} for (rate, decay), own in alike.items()]
         self._adam = torch.optim.AdamW(groups, lr=settings.learning_rate, fused=True)  # without decay, plain Adam
-        self._scaler = torch.amp.GradScaler(model.device.type, enabled=precision == "fp16")
+        self._loss_scale = LossScale(model.device) if precision == "fp16" else None
         self._adam.zero_grad()
+
+        self._shapes: Shapes | None = None
+        self._graphs: Graphs | None = None
+        if devices.is_card(model.device) and model.forward_path == "packed":
+            self._shapes = Shapes(corpus, model.capacity)
+            self._graphs = Graphs(model.device, self._step_state) if graphs else None
+            kernel = (model.device, self._half, _layouts.layers(model.encoder)[0].head_size)
+            if attention.has_flash(*kernel) and (fault := attention.flash_fault(*kernel)):
+                on_note(f"Flash attention fails here ({fault}), so training uses the slower masked attention.")
 
     def _rate(self, name: str, settings: TrainSettings) -> float:
         """A weight's learning rate, as a multiple of the schedule's."""
@@ -55,53 +84,99 @@ class Optimizer:
 
     def step(self, examples: Sequence[Example], learning_rate: float) -> torch.Tensor:
         """Descend the mean loss of `examples`. Returns their summed loss, still on the device."""
-        loss = self._backward_within_memory(examples)
-        if self._clip is not None:
-            self._scaler.unscale_(self._adam)
-            nn.utils.clip_grad_norm_(self._weights.values(), self._clip)
-        for group in self._adam.param_groups:
-            group["lr"] = learning_rate * group["rate"]
-        try:
-            self._scaler.step(self._adam)
-        except torch.OutOfMemoryError as error:
-            raise SentlabError(
-                "The GPU ran out of memory for the optimiser's state. Give each trial a larger share of it."
-            ) from error
-        self._scaler.update()
-        self._adam.zero_grad()
-        return loss
-
-    def _backward_within_memory(self, examples: Sequence[Example]) -> torch.Tensor:
+        if self.micro_batch < self._batch_size:  # as a checkpoint may say
+            self._give_up_graphs(_NO_ROOM)
         while True:
-            size = min(self.micro_batch, len(examples))
+            reason = _NO_ROOM
             try:
-                parts = [examples[start : start + size] for start in range(0, len(examples), size)]
-                return torch.stack([self._backward(part, len(examples)) for part in parts]).sum()
+                return self._try_step(examples, learning_rate)
+            except GraphFailure as failure:
+                reason = str(failure)
             except torch.OutOfMemoryError as error:
-                if size == 1:
+                if self._graphs is None and min(self.micro_batch, len(examples)) == 1:
                     raise SentlabError(
                         "The GPU ran out of memory on a single document. "
                         "Give each trial a larger share of it, or lower network.max_tokens."
                     ) from error
             # Only out here has the exception let go of the failed pass's tensors.
             self._adam.zero_grad()
-            torch.cuda.empty_cache()
-            self.micro_batch = (size + 1) // 2
+            if self._graphs is None:
+                self.micro_batch = (min(self.micro_batch, len(examples)) + 1) // 2
+            self._give_up_graphs(reason)
+            devices.free_memory()
 
-    def _backward(self, examples: Sequence[Example], batch_size: int) -> torch.Tensor:
-        device = self._model.device
-        batch = self._model.collate([example.sentences for example in examples])
-        gold_BN = _gold_order(examples).to(device, non_blocking=True)
-        with torch.autocast(device.type, dtype=self._half, enabled=self._half is not None):
-            if self._model.pair_head is None:
-                score_BN, pairs = self._model(batch, self._seen_rows)[gold_BN.clamp(min=0)], None
-            else:
-                score_BN, pairs = self._model.with_pairs(batch, gold_BN.clamp(min=0), self._seen_rows)
-        loss = listmle(score_BN, gold_BN >= 0).sum()
-        if pairs is not None:  # as a weighted mean, so that chance costs the same under either head
-            loss = (order_loss(pairs, batch.sentence_counts).sum() + _LISTMLE_WEIGHT * loss) / (1 + _LISTMLE_WEIGHT)
-        self._scaler.scale(loss / batch_size).backward()
+    def close(self) -> None:
+        """Frees the graphs' memory."""
+        self._graphs = None
+
+    def _give_up_graphs(self, reason: str) -> None:
+        if self._graphs is not None:
+            self.close()
+            self.forward_path = f"eager: {reason}"
+            self._on_note(f"Training goes on without CUDA graphs, and so more slowly: {reason}.")
+
+    def _try_step(self, examples: Sequence[Example], learning_rate: float) -> torch.Tensor:
+        starts = range(0, len(examples), self.micro_batch)
+        parts = [self._lay_out(examples[at : at + self.micro_batch], len(examples), learning_rate) for at in starts]
+        *earlier, (shape, last) = parts
+        if self._graphs is not None:
+            loss = self._graphs.step(shape, last.flat(), partial(self._whole_step, last))
+            if self._graphs.replays:
+                self.forward_path = "graphed"
+            return loss
+        send = partial(devices.send, device=self._model.device)
+        losses = [self._backward(layout, layout.split(send(layout.flat()))) for _, layout in earlier]
+        return sum(losses, self._whole_step(last, send(last.flat())))
+
+    def _lay_out(self, examples: Sequence[Example], batch_size: int, rate: float) -> tuple[Shape | None, Layout]:
+        """All that differs from step to step goes in here, or a replay would not see it."""
+        documents = [example.sentences for example in examples]
+        shape = None if self._shapes is None else self._shapes.fitting(documents, self.micro_batch)
+        layout = with_gold(lay_out(documents, self._special[0], self._special[1], shape), examples, shape)
+        numbers = {"batch_size": np.array(batch_size, np.int64), "rate": np.array(rate, np.float64).view(np.int64)}
+        return shape, replace(layout, arrays=layout.arrays | numbers)
+
+    def _whole_step(self, layout: Layout, flat: torch.Tensor) -> torch.Tensor:
+        tensors = layout.split(flat)
+        loss = self._backward(layout, tensors)
+        self._update(tensors["rate"].view(torch.float64))
+        return loss
+
+    def _backward(self, layout: Layout, tensors: dict[str, torch.Tensor]) -> torch.Tensor:
+        loss = summed_loss(self._model, layout.batch(tensors), tensors["gold_BN"], self._seen_rows, self._half)
+        mean = loss / tensors["batch_size"]
+        (mean if self._loss_scale is None else mean * self._loss_scale.scale).backward()
         return loss.detach()
+
+    def _update(self, learning_rate: torch.Tensor) -> None:
+        on_cuda = learning_rate.is_cuda
+        for group in self._adam.param_groups:
+            rate = learning_rate * group["rate"]
+            group["lr"] = rate.float() if on_cuda else rate  # the card's kernel reads it as fp32
+            # Fused Adam computes the same either way, but objects unless this says whether it is being recorded.
+            group["capturable"] = on_cuda and torch.cuda.is_current_stream_capturing()
+        try:
+            if self._loss_scale is not None:
+                gradients = [weight.grad for weight in self._weights.values() if weight.grad is not None]
+                self._loss_scale.hand_over(self._adam, gradients, self._clip)
+            elif self._clip is not None:
+                nn.utils.clip_grad_norm_(self._weights.values(), self._clip)
+            self._adam.step()
+        except torch.OutOfMemoryError as error:
+            if self._adam.param_groups[0]["capturable"]:
+                raise  # a recording has changed nothing
+            raise SentlabError(
+                "The GPU ran out of memory for the optimiser's state. Give each trial a larger share of it."
+            ) from error
+        self._adam.zero_grad()
+
+    def _step_state(self) -> StepState:
+        moments = list(self._adam.state.values())
+        others = [own[name] for own in moments for name in ("exp_avg_sq", "step")]
+        if self._loss_scale is not None:
+            others += [self._loss_scale.scale, self._loss_scale.calm_steps]
+        mean_gradients = [own["exp_avg"] for own in moments]
+        return StepState(list(self._weights.values()), mean_gradients, others, devices.generator(self._model.device))
 
     def publish(self) -> None:
         """Bring the model's whole embedding table up to date."""
@@ -118,18 +193,11 @@ class Optimizer:
         self.publish()
 
     def copy_state(self) -> dict[str, Any]:
-        return copy_to_cpu({"adam": self._adam.state_dict(), "scaler": self._scaler.state_dict()})
+        scaler = {} if self._loss_scale is None else self._loss_scale.state()
+        return copy_to_cpu({"adam": self._adam.state_dict(), "scaler": scaler})
 
     def load_state(self, state: dict[str, Any]) -> None:
+        """Before the first step: Adam gets new tensors, which a recorded step would not know."""
         self._adam.load_state_dict(copy_to_cpu(state["adam"]))  # Adam would update the given tensors in place
-        self._scaler.load_state_dict(state["scaler"])
-
-
-def _gold_order(examples: Sequence[Example]) -> torch.Tensor:
-    """For each example, the indices into S of its sentences in gold order, padded with -1: shape (B, N)."""
-    gold_BN = np.full((len(examples), max(len(example.shown) for example in examples)), -1)
-    start = 0
-    for gold_N, example in zip(gold_BN, examples, strict=True):
-        gold_N[: len(example.shown)] = start + np.argsort(example.shown)
-        start += len(example.shown)
-    return torch.from_numpy(gold_BN)
+        if self._loss_scale is not None:
+            self._loss_scale.load(state["scaler"])

@@ -1,18 +1,16 @@
 """The pair head's loss: minus the log-probability of the gold order among all orders.
 
 That is out of reach for a long document. There, each window of neighbouring sentences is judged among its own orders,
-with the rest of the document in place, and pairs further apart by their precedence alone. V counts the windows.
+with the rest of the document in place, and pairs further apart by their precedence alone. V counts the windows that a
+document of N sentences has; a shorter one leaves some unused, so that no size depends on the documents' lengths.
 """
 
 import math
 from collections.abc import Sequence
-from functools import partial
 
-import numpy as np
 import torch
 from torch.nn.functional import softplus
 
-from coherence.encoding import to_device
 from coherence.pair_head import PRECEDENCE_WEIGHT, PairScores
 from coherence.subsets import log_partitions
 
@@ -20,54 +18,50 @@ WINDOW = 10  # sentences
 _STRIDE = 5
 
 
-def order_loss(scores: PairScores, lengths: Sequence[int]) -> torch.Tensor:
-    """The loss of each document, shape (B,), from scores in gold order. Equal scores cost log N!, as in ListMLE.
+def order_loss(scores: PairScores, lengths: torch.Tensor | Sequence[int]) -> torch.Tensor:
+    """The loss of each document, shape (B,), from scores in gold order. Equal scores cost log N!, as in ListMLE."""
+    device, places = scores.opens_BN.device, scores.opens_BN.shape[1]
+    length_B = torch.as_tensor(lengths, device=device).clamp(min=1)
+    size_B = length_B.clamp(max=WINDOW)
+    last_start_B1 = (length_B - size_B)[:, None]
+    regular_V = torch.arange(0, max(places - WINDOW, 0) + _STRIDE, _STRIDE, device=device)
+    used_BV = regular_V < last_start_B1 + _STRIDE
+    loss_BV = _window_losses(scores, regular_V.minimum(last_start_B1), size_B, length_B) * used_BV
 
-    Every document has at least two sentences.
-    """
-    device = scores.opens_BN.device
-    send = partial(to_device, device=device)
+    place_N, length_B11 = torch.arange(places, device=device), length_B[:, None, None]
+    apart_BNN = (place_N - place_N[:, None] > _STRIDE) & (place_N < length_B11) & (length_B11 > WINDOW)
+    apart_B = (softplus(-scores.before_BNN / PRECEDENCE_WEIGHT) * apart_BNN).sum((1, 2))
+    loss_B = PRECEDENCE_WEIGHT * apart_B + loss_BV.sum(1)
 
-    length_B = np.array(lengths)
-    document_V, start_V = np.array(
-        [
-            (document, start)
-            for document, length in enumerate(lengths)
-            for start in (*range(0, length - WINDOW, _STRIDE), max(0, length - WINDOW))
-        ]
-    ).T
-    size_V = np.minimum(length_B[document_V], WINDOW)
-    end_V, place_N = start_V + size_V, np.arange(size_V.max())
+    log_factorial_N = (place_N + 1).float().log().cumsum(0)  # entry n - 1 is log n!
+    chance_B = used_BV.sum(1) * log_factorial_N[size_B - 1] + PRECEDENCE_WEIGHT * math.log(2) * apart_BNN.sum((1, 2))
+    return loss_B * (log_factorial_N[length_B - 1] / chance_B).masked_fill(length_B < 2, 0)
 
-    follows_BMM = scores.with_edge()
 
-    def pick(values: torch.Tensor, rows: np.ndarray, columns: np.ndarray) -> torch.Tensor:
-        index = (document_V[:, None, None] * values.shape[1] + rows) * values.shape[2] + columns
-        return values.flatten().index_select(0, send(index.ravel())).view(index.shape)
+def _window_losses(
+    scores: PairScores, start_BV: torch.Tensor, size_B: torch.Tensor, length_B: torch.Tensor
+) -> torch.Tensor:
+    """Shape (B, V)."""
+    device, follows_BMM = start_BV.device, scores.with_edge()
+    document = torch.arange(len(start_BV), device=device)[:, None, None, None]
 
-    row = (start_V[:, None] + place_N)[:, :, None]
-    column = row.transpose(0, 2, 1)
-    after_V = np.where(end_V < length_B[document_V], end_V + 1, 0)
+    def pick(values: torch.Tensor, rows: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
+        """With a row for each window of each document."""
+        index = ((document * values.shape[1] + rows) * values.shape[2] + columns).flatten(0, 1)
+        return values.flatten().index_select(0, index.flatten()).view(index.shape)
+
+    start, end_BV = start_BV[:, :, None, None], start_BV + size_B[:, None]
+    row = start + torch.arange(min(scores.opens_BN.shape[1], WINDOW), device=device)[:, None]
+    column = row.mT
+    after = (end_BV + 1).masked_fill(end_BV >= length_B[:, None], 0)[:, :, None, None]
     windows = PairScores(
         pick(scores.before_BNN, row, column),
         pick(follows_BMM, row + 1, column + 1),
-        pick(follows_BMM, start_V[:, None, None], column + 1)[:, 0],
-        pick(follows_BMM, row + 1, after_V[:, None, None])[:, :, 0],
+        pick(follows_BMM, start, column + 1)[:, 0],
+        pick(follows_BMM, row + 1, after)[:, :, 0],
     )
     # Column n - 1: the score of the first n sentences in gold order.
-    entry_VN = torch.cat([windows.opens_BN[:, :1], windows.follows_BNN.diagonal(1, 1, 2)], dim=1)
-    gold_VN = (entry_VN + windows.before_BNN.triu(1).sum(1)).cumsum(1) + windows.closes_BN
-    loss_V = (log_partitions(windows) - gold_VN).gather(1, send(size_V[:, None] - 1))[:, 0]
-
-    first, second = np.indices(scores.before_BNN.shape[1:])
-    apart_BNN = (second - first > _STRIDE) & (second < length_B[:, None, None]) & (length_B > WINDOW)[:, None, None]
-    apart_B = (softplus(-scores.before_BNN / PRECEDENCE_WEIGHT) * send(apart_BNN)).sum((1, 2))
-    loss_B = (PRECEDENCE_WEIGHT * apart_B).index_add(0, send(document_V.copy()), loss_V)
-
-    distant_B = apart_BNN.sum((1, 2))
-    chance_B = np.bincount(document_V, _log_factorials(size_V)) + PRECEDENCE_WEIGHT * math.log(2) * distant_B
-    return loss_B * send((_log_factorials(length_B) / chance_B).astype(np.float32))
-
-
-def _log_factorials(counts: np.ndarray) -> np.ndarray:
-    return np.array([math.lgamma(count + 1) for count in counts])
+    entry = torch.cat([windows.opens_BN[:, :1], windows.follows_BNN.diagonal(1, 1, 2)], dim=1)
+    gold = (entry + windows.before_BNN.triu(1).sum(1)).cumsum(1) + windows.closes_BN
+    loss_BVN = (log_partitions(windows) - gold).unflatten(0, start_BV.shape)
+    return loss_BVN.gather(2, (size_B - 1)[:, None, None].expand(*start_BV.shape, 1))[:, :, 0]

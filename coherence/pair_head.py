@@ -55,7 +55,10 @@ class PairHead(nn.Module):
         if rows >= node_BMH.shape[1]:
             parts = [self._pairs(node_BMH, node_BMH)]
         else:  # the hidden states are computed again in the backward pass, not kept
-            parts = [checkpoint(self._pairs, some, node_BMH, use_reentrant=False) for some in node_BMH.split(rows, 1)]
+            parts = [
+                checkpoint(self._pairs, some, node_BMH, use_reentrant=False, preserve_rng_state=False)  # none is drawn
+                for some in node_BMH.split(rows, 1)
+            ]
         before_BMM, follows_BMM = torch.cat(parts, dim=1).unbind(3)
         lead_BNN = before_BMM[:, 1:, 1:] + score_BN[:, :, None]
         before_BNN = PRECEDENCE_WEIGHT * (lead_BNN - lead_BNN.mT)

@@ -12,7 +12,7 @@ from transformers import MODEL_FOR_MASKED_LM_MAPPING, MODEL_MAPPING, AutoConfig,
 from transformers.utils import logging
 
 from coherence import _layouts
-from corpora.errors import InputError
+from corpora.errors import InputError, first_line
 
 
 def read_encoder(source: str, attention_dropout: float | None, revision: str | None = None) -> tuple[Any, Any]:
@@ -90,8 +90,7 @@ def _reading(part: str, source: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, SafetensorError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(f"Can't read the {part} of {source}: {cause}") from error
+        raise InputError(f"Can't read the {part} of {source}: {first_line(error)}") from error
 
 
 @contextmanager

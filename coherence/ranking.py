@@ -1,4 +1,4 @@
-"""From a document's scores to its best orders, each with the probability that the model gives it. On the CPU."""
+"""From a document's scores to its best orders, each with the probability that the model gives it."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,7 +13,6 @@ from coherence.pair_head import PairScores
 LONGEST_EXACT = 12  # sentences
 _BEAM_WIDTH = 256
 _SAMPLED_ORDERS = 1024
-_VALUES_AT_ONCE = 2**22  # bounds a batch's memory
 
 
 class RankedOrder(NamedTuple):
@@ -44,15 +43,18 @@ def log_likelihoods(score_KN: np.ndarray) -> np.ndarray:
     return (backwards - np.logaddexp.accumulate(backwards, axis=1)).sum(1)
 
 
-def by_pairs(documents: Sequence[PairScores], count: int) -> list[list[RankedOrder]]:
-    """Each of `documents` is a batch of one. Those of equal length are searched together."""
+def by_pairs(documents: Sequence[PairScores], count: int, values_at_once: int = 2**22) -> list[list[RankedOrder]]:
+    """Each of `documents` is a batch of one. Those of equal length are searched together, on their device.
+
+    `values_at_once` bounds the memory that this takes.
+    """
     by_length = defaultdict(list)
     for index, scores in enumerate(documents):
         by_length[scores.opens_BN.shape[1]].append(index)
     ranked: list[list[RankedOrder]] = [[] for _ in documents]
     for length, indices in by_length.items():
         size = length**2 * (count * 2**length if length <= LONGEST_EXACT else max(count, _BEAM_WIDTH))
-        at_once = max(1, _VALUES_AT_ONCE // size)
+        at_once = max(1, values_at_once // size)
         for start in range(0, len(indices), at_once):
             members = indices[start : start + at_once]
             parts = zip(*(documents[member] for member in members), strict=True)

@@ -177,14 +177,16 @@ RECIPES = {
 }
 
 
-def resolve_precision(precision: str, device: str) -> str:
-    """The precision that training uses on `device` ("cpu", "cuda" or "cuda:N"): fp32, fp16 or bf16."""
+def resolve_precision(precision: str, device: str, recipe: str = "fast") -> str:
+    """The precision that training uses on `device` ("cpu", "cuda" or "cuda:N"): fp32, fp16 or bf16.
+
+    It stays auto where that is up to the card, which a plan may not know yet: bf16 if the card has it, else fp16.
+    """
     kind = str(device).partition(":")[0]
     if kind not in ("cpu", "cuda"):
         raise InputError(f"Training runs on cpu or cuda, not on {device}.")
-    if precision == "auto":
-        # Unlike bf16, fp16 with loss scaling works on every card, so a trial's id doesn't depend on the card.
-        return "fp16" if kind == "cuda" else "fp32"
-    if kind == "cpu" and precision != "fp32":
+    if kind == "cuda":
+        return "fp16" if precision == "auto" and recipe == "paper" else precision
+    if precision not in ("auto", "fp32"):
         raise InputError(f"train.precision={precision} needs a GPU. On a CPU, use auto or fp32.")
-    return precision
+    return "fp32"

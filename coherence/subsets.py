@@ -69,7 +69,8 @@ def best_orders(scores: PairScores, count: int) -> torch.Tensor:
 
     closed = (states[:, 0] + scores.closes_BN[:, :, None]).flatten(1)
     choice_BK = closed.topk(min(count, closed.shape[1])).indices
-    document, subset, ways = torch.arange(len(closed))[:, None], torch.zeros_like(choice_BK), states.shape[3]
+    document = torch.arange(len(closed), device=closed.device)[:, None]
+    subset, ways = torch.zeros_like(choice_BK), states.shape[3]
     backwards = []
     for level, came_from, ways_below in reversed(trail):
         member, way = choice_BK // ways, choice_BK % ways

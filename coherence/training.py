@@ -10,18 +10,19 @@ from dataclasses import astuple, dataclass, replace
 
 import torch
 
-from coherence import schedule
+from coherence import devices, schedule
 from coherence.augment import EpochExamples
 from coherence.checkpoint import Checkpoints, DamagedCheckpoint, Epoch, Paused, Progress, TrainingState
 from coherence.encoding import TokenizedDocuments
 from coherence.evaluation import Evaluation, ShuffledDocuments, evaluate_shuffled
-from coherence.model import OrderingModel, usable_device
+from coherence.model import OrderingModel
 from coherence.optimizer import Optimizer
 from coherence.settings import METHOD_VERSION, Settings, resolve_precision
-from corpora.errors import InputError, SentlabError
+from corpora.errors import SentlabError
 
 _CHANCE_SHARE = 0.98  # an epoch is at chance unless its loss is below this share of what equal scores cost
 _STEPS_PER_GPU_READ = 100  # reading the loss makes the host wait for the GPU
+_GPU_SAVE_SECONDS = 60  # on a card an epoch may take less time than writing its checkpoint
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class Outcome:
     best_epoch: int  # from 1
     steps: int
     train_seconds: float  # training steps only, summed across resumes
-    forward_path: str  # "packed" or "stock"
+    forward_path: str  # "packed", "stock", "graphed", or "eager: " and why graphs were given up
+    precision: str
     shortened: int  # training documents over the model's capacity
     notes: tuple[str, ...]
     dev: Evaluation | None  # the best epoch's, unless that came before a resume
@@ -46,22 +48,30 @@ def train(
     device: str,
     on_progress: Callable[[int, int], None] | None = None,
     on_epoch: Callable[[Epoch], None] | None = None,
+    on_note: Callable[[str], None] | None = None,
     checkpoints: Checkpoints | None = None,
+    graphs: bool = True,
 ) -> Outcome:
     """Train `model` in place, and leave it on `device` with the weights of its best epoch.
 
     `on_progress` gets the steps taken and the steps to the end or the pause. To resume, pass a model built as the
     first one was; epochs that the checkpoint holds are in the outcome's history, but don't go to `on_epoch` again.
     The network's settings are those that `model` was built with. Every document has two sentences or more.
+    `on_note` hears at once when a card's fast path is given up. Without `graphs`, a card takes each step eagerly.
     """
     precision = resolve_precision(settings.train.precision, device)
-    model.to(usable_device(device))
+    model.to(devices.usable_device(device))
+    precision = devices.precision_on(model.device, precision)
     gpus = [model.device] if model.device.type == "cuda" else []
-    if precision == "bf16" and torch.cuda.get_device_capability(model.device)[0] < 8:
-        card = torch.cuda.get_device_name(model.device)
-        raise InputError(f"train.precision=bf16 needs a card that has bf16, and {card} doesn't. Use fp16.")
+    notes: list[str] = []
 
-    run = _Run(model, corpus, dev, settings, seed, precision, checkpoints)
+    def note(text: str) -> None:
+        notes.append(text)
+        if on_note is not None:
+            on_note(text)
+
+    optimizer = Optimizer(model, corpus, settings.train, precision, graphs=graphs, on_note=note)
+    run = _Run(model, optimizer, corpus, dev, settings, seed, precision, checkpoints)
 
     with torch.random.fork_rng(devices=gpus):
         run.start()
@@ -78,19 +88,22 @@ def train(
                     break
                 if epoch.step == run.stop:
                     raise run.pause()
-                run.save()
+                if not devices.is_card(model.device) or run.save_is_due(_GPU_SAVE_SECONDS):
+                    run.save()
         finally:
             model.eval()
-    run.optimizer.load_weights(run.best_weights)
+            optimizer.close()
+    optimizer.load_weights(run.best_weights)
 
     return Outcome(
         history=tuple(run.progress.history),
         best_epoch=schedule.best_epoch(run.accuracies),
         steps=run.progress.step,
         train_seconds=run.progress.seconds,
-        forward_path=model.forward_path,
+        forward_path=optimizer.forward_path,
+        precision=precision,
         shortened=int((corpus.joint_lengths() > model.capacity).sum()),
-        notes=_notes(run.progress, settings.train.batch_size, model.network.readout),
+        notes=(*notes, *_notes(run.progress, settings.train.batch_size, model.network.readout)),
         dev=run.best_dev,
     )
 
@@ -101,6 +114,7 @@ class _Run:
     def __init__(
         self,
         model: OrderingModel,
+        optimizer: Optimizer,
         corpus: TokenizedDocuments,
         dev: ShuffledDocuments,
         settings: Settings,
@@ -114,16 +128,13 @@ class _Run:
         self.epoch_steps = schedule.steps_per_epoch(len(corpus), settings)
         self.total_steps = schedule.planned_steps(len(corpus), settings)
         self.stop = min(self.total_steps, (checkpoints and checkpoints.pause_at) or self.total_steps)
-        self.optimizer = Optimizer(model, corpus.tokens, settings.train, precision)
+        self.optimizer = optimizer
         self.progress = Progress(micro_batch=settings.train.batch_size)
         self.best_weights: dict[str, torch.Tensor] = {}
         self.best_dev: Evaluation | None = None
         self.saved_at = time.monotonic()
         self.fingerprint = self._fingerprint()
-        device = model.device
-        self.generator = (
-            torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
-        )
+        self.generator = devices.generator(model.device)
 
     def _fingerprint(self) -> str:
         parts = (self.model.network, self.settings.augment, replace(self.settings.train, precision="auto"))
@@ -174,7 +185,7 @@ class _Run:
         examples = EpochExamples(self.corpus, self.settings.augment, self.model.capacity, seed=self.seed, epoch=epoch)
         last_step = min(self.end_of_epoch, self.stop)
         unread: list[torch.Tensor] = []
-        most_unread = 1 if self.model.device.type == "cpu" else _STEPS_PER_GPU_READ
+        most_unread = _STEPS_PER_GPU_READ if devices.is_card(self.model.device) else 1
         while progress.step < last_step:
             began = time.perf_counter()
             start = progress.step % self.epoch_steps * batch_size
@@ -185,7 +196,7 @@ class _Run:
             progress.micro_batch = self.optimizer.micro_batch
             progress.chance_sum += sum(math.lgamma(len(example.shown) + 1) for example in batch)
 
-            save_now = progress.step < last_step and self._save_is_due()
+            save_now = progress.step < last_step and self.save_is_due()
             if save_now or progress.step == last_step or len(unread) >= most_unread:
                 self._add_losses(torch.stack(unread).tolist())
                 unread.clear()
@@ -232,8 +243,10 @@ class _Run:
             accuracies.append(evaluate_shuffled(self.model, self.dev, self.settings.evaluate).metrics["acc"] or 0.0)
         return Paused(progress.step, max(accuracies), progress.seconds, tuple(progress.history))
 
-    def _save_is_due(self) -> bool:
-        return self.checkpoints is not None and time.monotonic() - self.saved_at >= self.checkpoints.every_seconds
+    def save_is_due(self, at_the_latest: float = math.inf) -> bool:
+        if self.checkpoints is None:
+            return False
+        return time.monotonic() - self.saved_at >= min(self.checkpoints.every_seconds, at_the_latest)
 
     def save(self) -> None:
         if self.checkpoints is None:

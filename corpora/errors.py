@@ -7,3 +7,8 @@ class SentlabError(Exception):
 
 class InputError(SentlabError):
     """A file, setting or model that the user must correct. The command line exits with status 2."""
+
+
+def first_line(error: BaseException) -> str:
+    """The part of a library's error that fits into a message of ours."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__

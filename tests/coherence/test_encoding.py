@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from coherence.encoding import collate, tokenize, trim
+from coherence.batches import collate
+from coherence.encoding import tokenize, trim
 from tests.tiny_encoders import PACKED_FAMILIES
 
 

@@ -1,54 +1,17 @@
 """Our paths against a plain implementation: stock transformers, a document at a time, and torch's default Adam."""
 
-import copy
-
 import pytest
 import torch
 
-from coherence import attention
-from coherence.augment import EpochExamples
-from coherence.encoding import tokenize
-from coherence.optimizer import Optimizer
-from coherence.settings import AugmentSettings, TrainSettings
-from tests.tiny_encoders import PACKED_FAMILIES, STOCK_FAMILIES, learnable_documents
+from coherence import attention, dense
+from coherence.batches import Spans
+from coherence.settings import TrainSettings
+from tests.coherence.plain_loop import assert_steps_equal_a_plain_loop, plain_scores, prepared
+from tests.coherence.simulated_card import OperatorCalls
+from tests.tiny_encoders import PACKED_FAMILIES, STOCK_FAMILIES
 
 each_family = pytest.mark.parametrize("family", PACKED_FAMILIES + STOCK_FAMILIES)
 each_readout = pytest.mark.parametrize("readout", ["marker", "mean"])
-
-
-def plain_scores(model, sentences):
-    ids, segments, spans = [], [], []
-    for place, sentence in enumerate(sentences):
-        tokens = [model.tokenizer.cls_token_id, *sentence.tolist()]
-        spans.append((len(ids), len(ids) + len(tokens)))
-        ids += tokens
-        segments += [place % 2] * len(tokens)
-    ids, segments = torch.tensor([[*ids, model.tokenizer.sep_token_id]]), torch.tensor([[*segments, segments[-1]]])
-    if model.segments is not None:
-        output = model.encoder(inputs_embeds=model.encoder.get_input_embeddings()(ids) + model.segments(segments))
-    elif model.encoder.config.model_type in ("bert", "electra", "albert"):
-        output = model.encoder(input_ids=ids, token_type_ids=segments)
-    else:
-        output = model.encoder(input_ids=ids)
-    states = output.last_hidden_state[0]
-    read = [states[a] if model.network.readout == "marker" else states[a:b].mean(0) for a, b in spans]
-    return model.perceptron(torch.stack(read))[:, 0]
-
-
-def plain_loss(model, example):
-    scores = plain_scores(model, example.sentences)[[example.shown.index(gold) for gold in sorted(example.shown)]]
-    return sum(scores[k:].logsumexp(0) - scores[k] for k in range(len(scores)))
-
-
-def prepared(model):
-    """A corpus and its batches. The weights are stirred, because at their start attention is nearly uniform."""
-    generator = torch.Generator().manual_seed(0)
-    with torch.no_grad():
-        for weight in model.parameters():
-            weight += 0.15 * torch.randn(weight.shape, generator=generator)
-    corpus = tokenize(model.tokenizer, [document.sentences for document in learnable_documents(6, 0)])
-    examples = EpochExamples(corpus, AugmentSettings(50, 50), model.capacity, seed=0, epoch=1)
-    return corpus, [[examples[index] for index in range(start, start + 3)] for start in range(0, 12, 3)]
 
 
 @each_family
@@ -71,42 +34,31 @@ def test_scores_and_gradients_equal_stock_transformers(new_model, family, readou
     )
 
 
-def assert_steps_equal_a_plain_loop(model, settings):
-    corpus, batches = prepared(model)
-    plain = copy.deepcopy(model)
-    start = copy.deepcopy(model.state_dict())
-    optimizer = Optimizer(model.train(), corpus.tokens, settings, "fp32")
-    adam = torch.optim.Adam(plain.parameters(), lr=1e-3)
-    for batch in batches:
-        loss = sum(plain_loss(plain, example) for example in batch)
-        assert optimizer.step(batch, 1e-3).item() == pytest.approx(loss.item(), rel=1e-5)
-        adam.zero_grad()
-        (loss / len(batch)).backward()
-        if settings.clip:
-            torch.nn.utils.clip_grad_norm_(plain.parameters(), settings.clip)
-        with torch.no_grad():
-            for weight in plain.parameters():
-                weight *= 1 - 1e-3 * settings.weight_decay * (weight.ndim > 1)
-        adam.step()
-    optimizer.publish()
-
-    for (name, ours), expected in zip(model.named_parameters(), plain.parameters(), strict=True):
-        # Softmax ignores a key's bias, so its gradient is rounding noise, which Adam scales up to whole steps.
-        if not name.endswith(("key.bias", "k_lin.bias", "k.bias")):
-            assert (ours - expected).norm() <= 0.01 * (expected - start[name]).norm(), name
-
-
 @each_family
 @each_readout
 def test_weights_after_several_steps_equal_a_plain_loop(new_model, family, readout):
     assert_steps_equal_a_plain_loop(new_model(family, dropout=0.0, readout=readout), TrainSettings(clip=1.0))
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 @pytest.mark.parametrize("family", PACKED_FAMILIES)
 @each_readout
-def test_the_masked_attention_of_a_gpu_trains_as_a_plain_loop_does(new_model, monkeypatch, family, readout):
-    monkeypatch.setattr(attention, "for_device", attention.all_at_once)
-    assert_steps_equal_a_plain_loop(new_model(family, dropout=0.0, readout=readout), TrainSettings())
+def test_the_products_of_an_amd_processor_train_as_a_plain_loop_does(new_model, monkeypatch, family, readout):
+    monkeypatch.setattr(dense, "prefers_onednn", lambda: True)
+    model = new_model(family, dropout=0.0, readout=readout)
+    assert_steps_equal_a_plain_loop(model, TrainSettings())
+    with OperatorCalls() as calls:
+        model.order(["the cat", "a dog"])
+    assert calls.names.count("_linear_pointwise") == 12  # six in each layer
+
+
+@pytest.mark.parametrize(
+    ("features", "expected"), [(["sse4a", "avx512_f"], True), (["sse4a", "avx2"], False), (["avx512_f"], False)]
+)
+def test_only_amd_with_avx512_leaves_torchs_own_products(monkeypatch, features, expected):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(features, True))
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    assert dense.prefers_onednn.__wrapped__() is expected
 
 
 def test_weight_decay_reaches_rows_that_training_never_sees(new_model):
@@ -131,7 +83,8 @@ def test_attention_dropout_acts_in_training_only(new_model, family):
 def test_attention_dropout_zeroes_its_share_of_the_weights_and_scales_up_the_rest():
     torch.manual_seed(0)
     query, key, identity = torch.randn(201, 201), torch.randn(201, 201), torch.eye(201)
-    attend = attention.one_by_one([201], [201], torch.device("cpu"))
+    spans = Spans(torch.tensor([0, 201]), 201, [201])
+    attend = attention.one_by_one(spans, spans)
     whole, first, second = (attend(query, key, identity, 1, dropout) for dropout in (0.0, 0.1, 0.1))
     torch.testing.assert_close(first, whole * (first != 0) / 0.9)
     assert (first == 0).float().mean() == pytest.approx(0.1, abs=0.005)

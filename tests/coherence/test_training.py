@@ -10,31 +10,10 @@ import torch
 
 import coherence
 from coherence.checkpoint import Checkpoints, DamagedCheckpoint, Paused, TrainingState
-from coherence.encoding import tokenize
-from coherence.evaluation import evaluate, shuffle_documents
-from coherence.settings import AugmentSettings, Settings, TrainSettings
-from coherence.training import train
 from corpora.errors import SentlabError
 from corpora.values import Document
+from tests.coherence.fitting import DEV, FEW, assert_same_weights, fit, judge, limit_memory
 from tests.tiny_encoders import PACKED_FAMILIES, learnable_documents
-
-FEW = learnable_documents(10, 0)
-DEV = learnable_documents(20, 1)
-
-
-def fit(model, documents=FEW, dev=DEV, *, seed=0, remove=0, on_epoch=None, on_progress=None, checkpoints=None, **rest):
-    settings = Settings(train=TrainSettings(**{"learning_rate": 3e-3, **rest}), augment=AugmentSettings(100, remove))
-    hooks = {"on_epoch": on_epoch, "on_progress": on_progress, "checkpoints": checkpoints}
-    corpus = tokenize(model.tokenizer, [document.sentences for document in documents])
-    return train(model, corpus, shuffle_documents(model, dev), settings, seed=seed, device="cpu", **hooks)
-
-
-def judge(model, documents):
-    return evaluate(model, documents, Settings(), device="cpu")
-
-
-def assert_same_weights(actual, expected):
-    torch.testing.assert_close(actual, expected, atol=0, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -206,21 +185,6 @@ def test_a_damaged_checkpoint_is_recognised(state, tmp_path):
 def test_a_full_disk_is_reported_as_one(state):
     with pytest.raises(OSError, match="No space"):
         state.write("/dev/full")
-
-
-def limit_memory(model, documents):
-    """Fail a larger training batch at the end of its backward pass, when most gradients have been written."""
-
-    def fail(gradient):
-        raise torch.OutOfMemoryError
-
-    def watch(module, inputs, output):
-        if model.training and sizes[-1] > documents:
-            output.register_hook(fail)
-
-    sizes = []
-    model.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0].token_counts)))
-    model.encoder.embeddings.LayerNorm.register_forward_hook(watch)
 
 
 def test_out_of_memory_leads_to_micro_batches_with_the_same_result(new_model):

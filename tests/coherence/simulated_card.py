@@ -1,0 +1,127 @@
+"""Stands in for a card on a CPU, with the limits that make CUDA graphs hard to get right.
+
+A recording changes nothing and refuses to read a value on the host. A replay runs no Python of the step: only the
+recorded operators, with the same numbers as arguments and on the same tensors.
+"""
+
+from contextlib import contextmanager
+from itertools import pairwise
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_leaves
+
+aten = torch.ops.aten
+_NEED_THE_HOST = {
+    aten._local_scalar_dense,
+    aten.is_nonzero,
+    aten.equal,
+    aten.nonzero,
+    aten.masked_select,
+    aten._unique2,
+    aten.repeat_interleave,
+    aten.lift_fresh,  # a tensor made from the host's data
+}
+
+
+def _tensors(values):
+    return [value for value in tree_leaves(values) if isinstance(value, torch.Tensor)]
+
+
+class OperatorCalls(TorchDispatchMode):
+    """Lists the operators that the host calls within the block."""
+
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        self.names.append(operator.overloadpacket.__name__)
+        return operator(*args, **(kwargs or {}))
+
+
+class _Tape(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls, self.overwritten = [], []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if operator.overloadpacket in _NEED_THE_HOST:
+            raise RuntimeError(f"{operator} is not permitted when the stream is capturing")
+        given = dict(zip((argument.name for argument in operator._schema.arguments), args, strict=False)) | kwargs
+        for argument in operator._schema.arguments:
+            if argument.alias_info and argument.alias_info.is_write:
+                self.overwritten += [(own.data, own.detach().clone()) for own in _tensors(given.get(argument.name))]
+        result = operator(*args, **kwargs)
+        if operator.namespace == "aten" and not operator.is_view and torch.Tag.inplace_view not in operator.tags:
+            self.calls.append((operator, args, kwargs, [own.data for own in _tensors(result)]))
+        return result
+
+
+class SimulatedRecorder:
+    def __init__(self, device):
+        self.tapes = []
+
+    def eagerly(self, step):
+        return step()
+
+    def record(self, step):
+        tape = _Tape()
+        try:
+            with torch.random.fork_rng(devices=[]), tape:
+                loss = step()
+        finally:
+            for tensor, value in reversed(tape.overwritten):
+                tensor.copy_(value)
+        self.tapes.append(tape)
+
+        def replay():
+            with torch.no_grad(), _disable_current_modes():  # a card would run these without the host
+                for operator, args, kwargs, outputs in tape.calls:
+                    for output, value in zip(outputs, _tensors(operator(*args, **kwargs)), strict=True):
+                        output.copy_(value)
+            return loss.clone()
+
+        return replay
+
+
+def _flash(query, key, value, query_starts, key_starts, most_queries, most_keys):
+    """As the kernel is documented: (rows, heads, size) and int32 starts. A row that it doesn't reach is garbage."""
+    assert query.dtype == key.dtype == value.dtype and query.dtype in (torch.float16, torch.bfloat16)
+    assert query_starts.dtype == key_starts.dtype == torch.int32 and query.stride(2) == key.stride(2) == 1
+    context = torch.full(query.shape, torch.nan)
+    for (a, b), (c, d) in zip(pairwise(query_starts.tolist()), pairwise(key_starts.tolist()), strict=True):
+        assert 0 < b - a <= most_queries and 0 < d - c <= most_keys
+        weight = torch.einsum("qhs,khs->hqk", query[a:b].float(), key[c:d].float()) / query.shape[2] ** 0.5
+        context[a:b] = torch.einsum("hqk,khs->qhs", weight.softmax(2), value[c:d].float())
+    return context.to(query.dtype)
+
+
+def _flash_forward(query, key, value, query_starts, key_starts, most_queries, most_keys, dropout, causal, debug, **_):
+    assert not (dropout or causal or debug)
+    with torch.autocast("cpu", enabled=False):
+        context = _flash(query, key, value, query_starts, key_starts, most_queries, most_keys)
+    return context, *(torch.empty(0) for _ in range(4))
+
+
+def _flash_backward(gradient, query, key, value, context, _, query_starts, key_starts, *rest, **more):
+    results = [torch.full(state.shape, torch.nan) for state in (query, key, value)]
+    for (a, b), (c, d) in zip(pairwise(query_starts.tolist()), pairwise(key_starts.tolist()), strict=True):
+        q, k, v, g = (state.float().transpose(0, 1) for state in (query[a:b], key[c:d], value[c:d], gradient[a:b]))
+        scale = q.shape[2] ** -0.5
+        weight, weight_gradient = (q @ k.mT * scale).softmax(2), g @ v.mT
+        logit_gradient = scale * weight * (weight_gradient - (weight * weight_gradient).sum(2, keepdim=True))
+        results[0][a:b] = (logit_gradient @ k).transpose(0, 1)
+        results[1][c:d] = (logit_gradient.mT @ q).transpose(0, 1)
+        results[2][c:d] = (weight.mT @ g).transpose(0, 1)
+    return tuple(result.to(query.dtype) for result in results)
+
+
+@contextmanager
+def simulated_flash_kernel():
+    """Gives torch's own operator a CPU kernel, so that its signature and its derivative are the real ones."""
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("_flash_attention_forward", _flash_forward, "CPU")
+        library.impl("_flash_attention_backward", _flash_backward, "CPU")
+        yield

@@ -1,0 +1,193 @@
+"""A card's step: padded to a few shapes, recorded and replayed. Each test on `card` runs on a real one too."""
+
+import copy
+import random
+
+import pytest
+import torch
+
+from coherence import attention, devices
+from coherence.batches import lay_out
+from coherence.encoding import tokenize
+from coherence.evaluation import evaluate
+from coherence.loss import summed_loss, with_gold
+from coherence.loss_scale import LossScale
+from coherence.optimizer import Optimizer
+from coherence.settings import Settings, TrainSettings
+from coherence.shapes import Shapes
+from corpora.values import Document
+from tests.coherence.plain_loop import assert_steps_equal_a_plain_loop, plain_loss, prepared
+from tests.coherence.simulated_card import OperatorCalls, simulated_flash_kernel
+from tests.tiny_encoders import PACKED_FAMILIES, learnable_documents
+
+each_family = pytest.mark.parametrize("family", PACKED_FAMILIES)
+each_readout = pytest.mark.parametrize("readout", ["marker", "mean"])
+each_head = pytest.mark.parametrize("head", ["scalar", "pairs"])
+
+
+def of_lengths(*counts):
+    rng = random.Random(0)
+    return [[" ".join(rng.choices("abcdefgh", k=rng.randint(0, 2))) for _ in range(count)] for count in counts]
+
+
+def padded_loss(model, corpus, examples, half):
+    documents = [example.sentences for example in examples]
+    shape = Shapes(corpus, model.capacity).fitting(documents, 6)
+    special = model.tokenizer.cls_token_id, model.tokenizer.sep_token_id
+    layout = with_gold(lay_out(documents, *special, shape), examples, shape)
+    tensors = layout.split(devices.send(layout.flat(), model.device))
+    return summed_loss(model, layout.batch(tensors), tensors["gold_BN"], None, half)
+
+
+def assert_equal_to_stock(model, half, tolerance):
+    corpus, batches = prepared(model, of_lengths(2, 11, 23, 7))
+    examples, weights = [*batches[0], batches[1][0]], list(model.parameters())
+    ours, plain = padded_loss(model, corpus, examples, half), sum(plain_loss(model, one) for one in examples)
+    assert ours.item() == pytest.approx(plain.item(), rel=tolerance / 10)
+    found, expected = (torch.cat([g.flatten() for g in torch.autograd.grad(loss, weights)]) for loss in (ours, plain))
+    assert (found - expected).norm() < tolerance * expected.norm()
+
+
+@each_family
+@each_readout
+@each_head
+def test_the_loss_and_gradients_of_a_padded_batch_equal_stock_transformers(new_model, card, family, readout, head):
+    assert_equal_to_stock(new_model(family, dropout=0.0, readout=readout, head=head).to(card).train(), None, 1e-4)
+
+
+@each_family
+@each_readout
+@each_head
+def test_replayed_steps_train_as_a_plain_loop_does(new_model, card, family, readout, head):
+    model = new_model(family, dropout=0.0, readout=readout, head=head).to(card)
+    assert assert_steps_equal_a_plain_loop(model, TrainSettings()).forward_path == "graphed"
+
+
+@each_head
+def test_no_sentence_of_a_long_document_is_left_out(new_model, card, monkeypatch, head):
+    monkeypatch.setattr("coherence.pair_head._PAIRS_AT_ONCE", 4000)  # so that pairs are computed again, too
+    model, documents = new_model(dropout=0.0, head=head).to(card), of_lengths(45, 3, 17, 41, 12, 90, 36)
+    settings = TrainSettings(weight_decay=0.1)
+    assert assert_steps_equal_a_plain_loop(model, settings, documents).forward_path == "graphed"
+
+
+@pytest.fixture
+def flash_card(card, monkeypatch):
+    attention.flash_fault.cache_clear()
+    if card == "cuda":
+        if not devices.is_ampere_or_later(torch.device(card)):
+            pytest.skip("this card has neither bf16 nor flash attention")
+        yield card
+    else:
+        monkeypatch.setattr(attention, "has_flash", lambda device, half, head_size: half is not None)
+        with simulated_flash_kernel():
+            yield card
+    attention.flash_fault.cache_clear()
+
+
+@pytest.mark.parametrize(("half", "tolerance"), [(torch.float16, 0.02), (torch.bfloat16, 0.1)])
+@pytest.mark.parametrize(("family", "readout"), [("roberta", "marker"), ("distilbert", "mean")])
+def test_flash_attention_in_half_precision_is_close_to_stock(new_model, flash_card, half, tolerance, family, readout):
+    model = new_model(family, dropout=0.0, readout=readout, head="pairs").to(flash_card).train()
+    assert attention.flash_fault(model.device, half, 16) is None
+    with OperatorCalls() as calls:
+        assert_equal_to_stock(model, half, tolerance)
+    assert calls.names.count("_flash_attention_forward") == 2
+
+
+def test_a_flash_kernel_that_is_wrong_is_named_and_not_used(new_model, flash_card, monkeypatch):
+    monkeypatch.setattr(attention, "flash", lambda *spans: lambda query, key, value, *rest: value)
+    model, notes = new_model(dropout=0.0).to(flash_card).train(), []
+    Optimizer(model, prepared(copy.deepcopy(model))[0], TrainSettings(), "fp16", on_note=notes.append)
+    assert len(notes) == 1 and "differ from plain attention" in notes[0]
+    assert_equal_to_stock(model, torch.float16, 0.02)
+
+
+def test_every_batch_fits_its_shape_and_equal_shapes_have_equal_sizes(new_model):
+    rng, tokenizer, sizes = random.Random(0), new_model().tokenizer, {}
+    texts = [["a " * rng.randint(0, 11) for _ in range(rng.randint(2, 40))] for _ in range(60)]
+    corpus = tokenize(tokenizer, texts)
+    shapes = Shapes(corpus, 512)
+    for _ in range(300):
+        documents = [corpus.sentences(index) for index in rng.sample(range(60), rng.randint(1, 12))]
+        shape = shapes.fitting(documents, 12)
+        layout = lay_out(documents, 1, 2, shape)
+        assert min(layout.token_counts) > 0 and max(layout.token_counts) <= shape.longest
+        assert max(map(len, documents)) <= shape.sentences and sum(layout.token_counts) == shape.tokens
+        own = [array.shape for array in layout.arrays.values()]
+        assert sizes.setdefault(shape, own) == own
+
+
+@each_head
+def test_the_host_makes_under_twenty_calls_for_a_replayed_step(new_model, card, head):
+    model = new_model(head=head).to(card).train()
+    corpus, (batch, *_) = prepared(model)
+    optimizer = Optimizer(model, corpus, TrainSettings(), "fp32")
+    for _ in range(2):
+        optimizer.step(batch, 1e-3)
+    with OperatorCalls() as calls:
+        optimizer.step(batch, 1e-3)
+    assert optimizer.forward_path == "graphed" and 0 < len(calls.names) < 20
+
+
+@pytest.mark.parametrize("clip", [None, 1.0])
+def test_loss_scaling_does_what_torchs_scaler_does(card, monkeypatch, clip):
+    monkeypatch.setattr("coherence.loss_scale._CALM_STEPS", 3)
+    ours, theirs = (torch.nn.Parameter(torch.ones(5, device=card)) for _ in range(2))
+    our_adam, their_adam = (torch.optim.AdamW([weight], 0.1, eps=1.0, fused=True) for weight in (ours, theirs))
+    scale, scaler = LossScale(ours.device), torch.amp.GradScaler(card, growth_interval=3)
+    for size in (1, torch.inf, 0.01, 2, 3, 1, torch.nan, torch.inf, 5, 1):
+        direction = size * torch.linspace(-1, 2, 5, device=card)
+        ours.grad = theirs.grad = None
+        (ours @ direction * scale.scale).backward()
+        scale.hand_over(our_adam, [ours.grad], clip)
+        our_adam.step()
+        scaler.scale(theirs @ direction).backward()
+        if clip:
+            scaler.unscale_(their_adam)
+            torch.nn.utils.clip_grad_norm_([theirs], clip)
+        scaler.step(their_adam)
+        scaler.update()
+        torch.testing.assert_close(ours, theirs)
+        assert scale.state().items() <= scaler.state_dict().items()
+
+    stored = LossScale(ours.device)  # the checkpoints of earlier releases hold that scaler's state
+    stored.load(scaler.state_dict())
+    assert stored.state() == scale.state()
+
+
+@pytest.mark.parametrize(("capability", "expected"), [((7, 5), "fp16"), ((8, 0), "bf16"), ((12, 0), "bf16")])
+def test_auto_is_bf16_where_the_card_has_it(monkeypatch, capability, expected):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    assert devices.precision_on(torch.device("cuda"), "auto") == expected
+    assert devices.precision_on(torch.device("cuda"), "fp16") == "fp16"
+
+
+@each_head
+def test_a_card_evaluates_as_a_cpu_does(new_model, card, monkeypatch, head):
+    model = new_model(head=head)
+    prepared(model)
+    texts = [[f"{letter} {count}" for letter in "abcdefghijklmno"[:count]] for count in (0, 1, 2, 9, 13, 15)]
+    documents = [*learnable_documents(12, 0), *(Document(str(len(own)), tuple(own)) for own in texts)]
+    found = evaluate(model, documents, Settings(), device=card)
+    monkeypatch.undo()
+    expected = evaluate(model, documents, Settings(), device="cpu")
+    assert found.metrics == expected.metrics
+    for ours, theirs in zip(found.predictions, expected.predictions, strict=True):
+        assert ours.scores == pytest.approx(theirs.scores, abs=1e-4)
+        assert ours.confidence == pytest.approx(theirs.confidence, rel=0.01)
+
+
+@each_head
+def test_evaluation_reads_no_more_often_from_the_card_for_more_documents(new_model, card, monkeypatch, head):
+    model, reads = new_model(head=head), []
+    for name in ("tolist", "item", "cpu", "numpy", "__bool__"):
+        read = getattr(torch.Tensor, name)
+        monkeypatch.setattr(torch.Tensor, name, lambda tensor, read=read: reads.append(read) or read(tensor))
+
+    def count(documents):
+        reads.clear()
+        evaluate(model, learnable_documents(documents, 0), Settings(), device=card)
+        return len(reads)
+
+    assert 0 < count(20) == count(200)
