@@ -2,7 +2,8 @@
 
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,12 +11,12 @@ import numpy as np
 import torch
 from safetensors import SafetensorError
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, get_linear_schedule_with_warmup
-from transformers.utils import logging
 
 from corpora.errors import InputError, SentlabError
 from corpora.pretrained import Pretrained
 from corpora.values import Pair
 from paraphrase.classifiers import Classifier
+from paraphrase.progress_bars import no_progress_bars
 from paraphrase.settings import FineTuningSettings
 from paraphrase.steps import Texts, batches_by_length
 from paraphrase.systems import ClassifierKind
@@ -27,12 +28,12 @@ _SCORING_BATCH = 32
 
 class Network:
     def __init__(self, name: str, device: str, **arguments: Any) -> None:
-        logging.disable_progress_bar()
         try:
-            self._tokenizer = AutoTokenizer.from_pretrained(name, **arguments)
-            self._model = AutoModelForSequenceClassification.from_pretrained(
-                name, num_labels=1, ignore_mismatched_sizes=True, dtype=torch.float32, **arguments
-            ).to(device)
+            with no_progress_bars():
+                self._tokenizer = AutoTokenizer.from_pretrained(name, **arguments)
+                self._model = AutoModelForSequenceClassification.from_pretrained(
+                    name, num_labels=1, ignore_mismatched_sizes=True, dtype=torch.float32, **arguments
+                ).to(device)
         except (OSError, ValueError, RuntimeError, AssertionError, SafetensorError) as error:
             raise InputError(f"Cannot load {name} as a cross-encoder on {device}: {error}") from error
         if self._tokenizer.pad_token is None:
@@ -48,8 +49,7 @@ class Network:
         device: str,
         on_step: Callable[[], None],
     ) -> "Network":
-        with torch.random.fork_rng():
-            torch.manual_seed(seed)
+        with _seeded(seed, device):
             network = cls(encoder.name, device, **encoder.load_arguments)
             network._fit(pairs, settings, random.Random(seed), on_step)
         return network
@@ -96,7 +96,8 @@ class Network:
         return [f"{count} of {len(pairs)} pairs were longer than the model reads, and were trimmed."] if count else []
 
     def save(self, folder: Path) -> None:
-        self._model.save_pretrained(folder)
+        with no_progress_bars():
+            self._model.save_pretrained(folder)
         self._tokenizer.save_pretrained(folder)
 
     def _run(self, inputs: Sequence[Texts]) -> torch.Tensor:
@@ -120,6 +121,18 @@ class FineTuned:
 
 def count_steps(pairs: int, settings: FineTuningSettings) -> int:
     return settings.epochs * math.ceil(pairs / settings.batch_size)
+
+
+@contextmanager
+def _seeded(seed: int, device: str) -> Iterator[None]:
+    """Seeds the CPU and `device` for the block. Unless told which cards, `fork_rng` starts CUDA on all of them."""
+    cards = [] if device == "cpu" else [torch.device(device)]
+    with torch.random.fork_rng(devices=cards):
+        torch.default_generator.manual_seed(seed)
+        for card in cards:
+            with torch.cuda.device(card):
+                torch.cuda.manual_seed(seed)
+        yield
 
 
 def _batches(pairs: Sequence[Pair], size: int, chance: random.Random) -> list[list[Pair]]:

@@ -13,6 +13,7 @@ import ray.data
 from ray.data.exceptions import ExecutionTimeoutError
 
 from corpora.errors import InputError, SentlabError
+from jobs.cluster.capacity import Allocation
 from jobs.features.cache import from_table, texts_of, to_table
 from jobs.inputs import SharedModel
 from jobs.startup import collect_garbage_less_often
@@ -31,9 +32,9 @@ class StepActor:
     Ray wraps an exception in several tracebacks and drops its type, so failures travel as data.
     """
 
-    def __init__(self, step: Step, shared: SharedModel, device: str, threads: int) -> None:
+    def __init__(self, step: Step, shared: SharedModel, allocation: Allocation) -> None:
         collect_garbage_less_often()
-        self._step, self._shared, self._device, self._threads = step, shared, device, threads
+        self._step, self._shared, self._allocation = step, shared, allocation
         self._model: Model | None = None
         self._files = ExitStack()  # weights may be mapped from their file, which must then last as long as the actor
 
@@ -50,11 +51,9 @@ class StepActor:
 
     def _loaded(self) -> Model:
         if self._model is None:
-            import torch
-
-            torch.set_num_threads(self._threads)
+            device = self._allocation.claim()
             pretrained = self._files.enter_context(self._shared.local())
-            self._model = load_model(replace(self._step, pretrained=pretrained), self._device)
+            self._model = load_model(replace(self._step, pretrained=pretrained), device)
         return self._model
 
 
@@ -101,7 +100,7 @@ def _run_once(
         warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
         dataset = ray.data.from_blocks(blocks).map_batches(
             StepActor,
-            fn_constructor_args=(step, shared, pool.device, max(1, int(pool.cpus))),
+            fn_constructor_args=(step, shared, Allocation(pool.cpus, pool.gpus, pool.device)),
             compute=ray.data.ActorPoolStrategy(
                 min_size=min(pool.size, len(batches)), max_size=min(pool.size + pool.spare, len(batches))
             ),
