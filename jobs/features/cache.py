@@ -20,7 +20,9 @@ from paraphrase.steps import Output, Step, Texts
 FORMAT = 1
 
 _LISTINGS = 5
-_MERGED_PARTS = 256  # bounds both the files that a reader opens and the memory that one file takes
+# One merged file holds at most this much. That bounds both the files that a reader opens and the memory that one takes.
+_MERGED_PARTS = 256
+_MERGED_BYTES = 2**27
 
 
 def to_table(outputs: Mapping[Texts, Output]) -> pa.Table:
@@ -48,7 +50,7 @@ class StepCache:
     def __init__(self, storage: Location, step: Step) -> None:
         self._step = step
         self._folder = storage / "features" / step.key
-        self._written: list[Location] = []
+        self._written: dict[Location, int] = {}  # and the bytes of each, in memory
 
     def read(self, inputs: Collection[Texts]) -> dict[Texts, Output]:
         """The outputs that the cache has for `inputs`."""
@@ -74,24 +76,27 @@ class StepCache:
 
     def add(self, outputs: Mapping[Texts, Output]) -> None:
         part = self._folder / f"{time.time_ns():020}-{uuid.uuid4().hex[:12]}.parquet"
-        self._write(part, to_table(outputs))
-        self._written.append(part)
+        table = to_table(outputs)
+        self._write(part, table)
+        self._written[part] = table.nbytes
 
     def discard_added(self) -> None:
         for part in self._written:
             part.remove()
-        self._written = []
+        self._written = {}
 
     def merge_added(self) -> None:
         """Turns the file for each batch into a few large ones, which matters in a bucket."""
-        for start in range(0, len(self._written), _MERGED_PARTS):
-            parts = self._written[start : start + _MERGED_PARTS]
+        written, largest = list(self._written), max(self._written.values(), default=1)
+        count = max(1, min(_MERGED_PARTS, _MERGED_BYTES // largest))
+        for start in range(0, len(written), count):
+            parts = written[start : start + count]
             if len(parts) > 1:
                 merged = self._folder / parts[0].name.replace(".parquet", "-merged.parquet")
                 self._write(merged, pa.concat_tables(map(_read_part, parts)))
                 for part in parts:
                     part.remove()
-        self._written = []
+        self._written = {}
 
     def _write(self, part: Location, table: pa.Table) -> None:
         about = {"format": str(FORMAT), "model": self._step.pretrained.name, "step": json.dumps(self._step.identity)}

@@ -61,3 +61,12 @@ def test_a_damaged_file_is_named(storage, tmp_path):
     part.write_bytes(part.read_bytes()[:50])
     with pytest.raises(InputError, match=f"{part.name} is damaged"):
         StepCache(storage, STEP).read(ONE)
+
+
+def test_large_batches_are_merged_a_few_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr("jobs.features.cache._MERGED_BYTES", 10_000)
+    cache, inputs = StepCache(Location(str(tmp_path)), Step("source_encoder", MODEL)), [(str(n),) for n in range(5)]
+    for texts in inputs:
+        cache.add({texts: Output(np.ones(1000, np.float32))})
+    cache.merge_added()
+    assert len(list(tmp_path.rglob("*.parquet"))) == 3 and set(cache.read(inputs)) == set(inputs)
