@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForSeq2SeqLM, GenerationConfig, LogitsProcessorList
 
+from corpora.errors import InputError
 from corpora.pretrained import Pretrained
 
 Rows = list[list[int]]
@@ -68,7 +69,7 @@ class Converted:
             self._check(ctranslate2.Translator(str(folder), **runtime("cpu", False)), _load(pretrained))
 
         self._tokenizer = tokenizer
-        self._translator = ctranslate2.Translator(converted(pretrained, check), **runtime(device, int8))
+        folder = converted(pretrained, check)
         own = GenerationConfig.from_pretrained(pretrained.name, **pretrained.load_arguments)
         self._options = {  # CTranslate2's defaults are not the model's: two beams, and at least one token
             "beam_size": beams or own.num_beams or 1,
@@ -77,6 +78,18 @@ class Converted:
             "max_input_length": 0,
             "return_end_token": True,
         }
+        try:
+            self._translator = ctranslate2.Translator(folder, **runtime(device, int8))
+            if device != "cpu":  # it looks for cuBLAS only at its first product
+                self._translate([tokenizer(_PROBE)["input_ids"]], cap=2)
+        except (RuntimeError, ValueError) as error:
+            if device == "cpu":
+                raise
+            raise InputError(
+                f"translation.engine=ctranslate2 can't compute on this GPU: {str(error).strip().rstrip('.')}. "
+                "Set translation.engine=transformers. Or give CTranslate2 the cuBLAS 12 that it is built for: "
+                "install nvidia-cublas-cu12 on every GPU node, and add its lib folder to LD_LIBRARY_PATH."
+            ) from error
 
     def __call__(self, sources: Rows, caps: list[int]) -> Rows:
         rows = self._translate(sources, max(caps))

@@ -52,6 +52,15 @@ def ensure_features(
     return extract(pairs, extractor, computing(storage, lambda: pool, on_progress))
 
 
+def check_translator(extractor: Extractor, storage: Location, pool: Pool) -> None:
+    """Refuses CTranslate2 on a card where it can't translate. An actor tries it, as the driver may have no card."""
+    for step in extractor.steps:
+        if step.translation and step.translation.engine == "ctranslate2" and pool.device != "cpu":
+            from jobs.features.pool import run_pool
+
+            list(run_pool(step, share(step.pretrained, storage), [("Hola.",)], pool))
+
+
 def computing(storage: Location, pool: Callable[[], Pool], on_progress: Progress | None) -> Source:
     """`pool` is called only if something is missing, and may then start Ray."""
 
