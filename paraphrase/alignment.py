@@ -2,16 +2,15 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from sentence_transformers.util import batch_to_device
+from sentence_transformers import SentenceTransformer
 from torch.nn.functional import normalize
 
-from corpora.pretrained import Pretrained
-from paraphrase.encoders import check_finite, load_sentence_encoder, outputs_by_length
-from paraphrase.steps import Output, Texts
+from paraphrase.encoders import check_finite, load_encoder, run_encoder
+from paraphrase.steps import Output, Step, Texts
 
 _KEPT_BYTES = 2**28  # of texts' states: a text that is in many pairs is then encoded once
 _WORST = 3  # tokens
@@ -29,9 +28,9 @@ class Aligner:
     The layers are the embeddings, the one three quarters up, and the last. In int8 only the last can be had.
     """
 
-    def __init__(self, pretrained: Pretrained, device: str, int8: bool) -> None:
-        self._name = pretrained.name
-        self._model = load_sentence_encoder(pretrained, device, int8).eval()
+    def __init__(self, step: Step, device: str) -> None:
+        self._step = step
+        self._model = load_encoder(SentenceTransformer, step, device)
         self._kept: OrderedDict[str, _Text] = OrderedDict()
         self._kept_bytes = 0
         self._model.transformers_model.config.output_hidden_states = True
@@ -41,7 +40,7 @@ class Aligner:
     def __call__(self, inputs: Sequence[Texts]) -> list[Output]:
         texts = list(dict.fromkeys(text for pair in inputs for text in pair))
         if new := [(text,) for text in texts if text not in self._kept]:
-            for (text,), output in zip(new, outputs_by_length(self._model, new, self._encode), strict=True):
+            for (text,), output in zip(new, run_encoder(self._model, new, self._read), strict=True):
                 vector_H, state_LTH = output.value
                 self._kept[text] = _Text(vector_H, state_LTH, bool(output.flag))
                 self._kept_bytes += state_LTH.nbytes
@@ -52,17 +51,13 @@ class Aligner:
             self._kept_bytes -= self._kept.popitem(last=False)[1].state_LTH.nbytes
         return outputs
 
-    @torch.inference_mode()
-    def _encode(self, inputs: list[Texts]) -> list[tuple[np.ndarray, np.ndarray]]:
-        tokens = batch_to_device(self._model.preprocess([text for (text,) in inputs]), self._model.device)
-        output = self._model(dict(tokens))
+    def _read(self, output: dict[str, Any]) -> list[tuple[np.ndarray, np.ndarray]]:
         states = output.get("all_layer_embeddings")
         inner = [states[0], states[round(0.75 * (len(states) - 1))]] if states else []
-        vector_BH = normalize(output["sentence_embedding"], dim=1).cpu()
-        state_BLTH = normalize(torch.stack([*inner, output["token_embeddings"]], dim=1), dim=3).cpu()
-        check_finite(self._name, vector_BH.numpy())
-        real_BT = tokens["attention_mask"].bool()
-        word_BT = real_BT & ~torch.isin(tokens["input_ids"], self._markers)
+        vector_BH = normalize(output["sentence_embedding"].float(), dim=1).cpu()
+        state_BLTH = normalize(torch.stack([*inner, output["token_embeddings"]], dim=1).float(), dim=3).cpu()
+        real_BT = output["attention_mask"].bool()
+        word_BT = real_BT & ~torch.isin(output["input_ids"], self._markers)
         kept_BT = torch.where(word_BT.any(dim=1, keepdim=True), word_BT, real_BT).cpu()  # a text may have no token
         return [
             (vector_H.numpy(), state_LTH[:, kept_T].numpy())
@@ -72,7 +67,8 @@ class Aligner:
     def _compare(self, first: _Text, second: _Text) -> Output:
         similarity_LTT = first.state_LTH @ second.state_LTH.transpose(0, 2, 1)
         values = [first.vector_H @ second.vector_H, *(value for layer in similarity_LTT for value in align(layer))]
-        return Output(np.array(values, np.float32), "trimmed" if first.trimmed or second.trimmed else "")
+        figures = check_finite(self._step, np.array(values, np.float32))
+        return Output(figures, "trimmed" if first.trimmed or second.trimmed else "")
 
 
 def align(similarity: np.ndarray) -> list[float]:

@@ -1,36 +1,40 @@
 """Sentence embeddings and cross-encoder scores. An input longer than the model reads is flagged as trimmed."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing, nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 from sentence_transformers import CrossEncoder, SentenceTransformer
+from sentence_transformers.util import batch_to_device
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AutoConfig
 
 from corpora.errors import InputError
-from corpora.pretrained import Pretrained
-from paraphrase.steps import Output, Texts
+from paraphrase.batching import tokenised_groups
+from paraphrase.steps import Output, Step, Texts
 
-_CPU_TOKENS = 512  # enough for matrix products at full speed
-_GPU_TOKENS = 32768  # with padding; the aligner keeps every layer's states
+# Left to itself, torch takes cuDNN's for half precision on recent cards, and that makes a plan for each new shape.
+_ATTENTION_WITHOUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Embedder:
-    def __init__(self, pretrained: Pretrained, device: str, int8: bool) -> None:
-        self._name = pretrained.name
-        self._model = load_sentence_encoder(pretrained, device, int8)
+    def __init__(self, step: Step, device: str) -> None:
+        self._step = step
+        self._model = load_encoder(SentenceTransformer, step, device)
 
     def __call__(self, inputs: Sequence[Texts]) -> list[Output]:
-        return outputs_by_length(self._model, inputs, self._run)
+        return run_encoder(self._model, inputs, self._read, _default_prompt(self._model))
 
-    def _run(self, inputs: list[Texts]) -> np.ndarray:
-        texts = [text for (text,) in inputs]
-        return check_finite(self._name, self._model.encode(texts, batch_size=len(texts), show_progress_bar=False))
+    def _read(self, output: dict[str, Any]) -> np.ndarray:
+        vector_BH = output["sentence_embedding"][:, : self._model.truncate_dim]
+        return check_finite(self._step, vector_BH.float().cpu().numpy())
 
 
 class CrossScorer:
-    def __init__(self, pretrained: Pretrained, device: str, int8: bool) -> None:
+    def __init__(self, step: Step, device: str) -> None:
+        pretrained = step.pretrained
         config = AutoConfig.from_pretrained(pretrained.name, **pretrained.load_arguments)
         # A plain encoder would load too, under a random head.
         has_head = any(name.endswith("ForSequenceClassification") for name in config.architectures or ())
@@ -39,57 +43,54 @@ class CrossScorer:
                 f"{pretrained.name} is not a cross-encoder that gives one score for a pair. "
                 "Set pretrained.cross_encoder to one, such as cross-encoder/stsb-roberta-large."
             )
-        self._name = pretrained.name
-        self._model = CrossEncoder(
-            pretrained.name,
-            device=device,
-            activation_fn=torch.nn.Sigmoid(),  # left to the model, the scale would differ from one to the next
-            model_kwargs={"dtype": torch.float32},
-            **pretrained.load_arguments,
-        )
-        if int8:
-            _quantise(self._model, pretrained)
+        self._step = step
+        self._model = load_encoder(CrossEncoder, step, device)
 
     def __call__(self, inputs: Sequence[Texts]) -> list[Output]:
-        return outputs_by_length(self._model, inputs, self._run)
+        return run_encoder(self._model, inputs, self._read, _default_prompt(self._model))
 
-    def _run(self, inputs: list[Texts]) -> np.ndarray:
-        return check_finite(self._name, self._model.predict(inputs, batch_size=len(inputs), show_progress_bar=False))
-
-
-def load_sentence_encoder(pretrained: Pretrained, device: str, int8: bool) -> SentenceTransformer:
-    model = SentenceTransformer(
-        pretrained.name, device=device, model_kwargs={"dtype": torch.float32}, **pretrained.load_arguments
-    )
-    if int8:
-        _quantise(model, pretrained)
-    return model
+    def _read(self, output: dict[str, Any]) -> np.ndarray:
+        logit_B = output["scores"].flatten().float().cpu()
+        check_finite(self._step, logit_B.numpy())  # the sigmoid would hide an overflow
+        return logit_B.sigmoid().numpy()  # under the model's own activation, the scale would differ between models
 
 
-def check_finite(name: str, values: np.ndarray) -> np.ndarray:
-    if not np.isfinite(values).all():
-        raise InputError(f"{name} gave values that are not finite. Its weights may be damaged.")
-    return values.astype(np.float32, copy=False)
+def load_encoder(kind: Any, step: Step, device: str) -> Any:
+    """`kind` is SentenceTransformer or CrossEncoder. Given no device, either would look for a card and take it."""
+    pretrained, dtype = step.pretrained, torch.float16 if step.half else torch.float32
+    model = kind(pretrained.name, device=device, model_kwargs={"dtype": dtype}, **pretrained.load_arguments)
+    if step.int8:
+        from paraphrase.converted import run_in_int8
+
+        run_in_int8(model.transformers_model.base_model, pretrained)
+    return model.eval()
 
 
-def _quantise(model: SentenceTransformer | CrossEncoder, pretrained: Pretrained) -> None:
-    from paraphrase.converted import run_in_int8
-
-    run_in_int8(model.transformers_model.base_model, pretrained)
-
-
-def outputs_by_length(
-    model: SentenceTransformer | CrossEncoder, inputs: Sequence[Texts], run: Callable[[list[Texts]], Any]
+@torch.inference_mode()
+def run_encoder(
+    model: Any, inputs: Sequence[Texts], read: Callable[[dict[str, Any]], Any], prompt: str | None = None
 ) -> list[Output]:
-    columns = [list(column) for column in zip(*inputs, strict=True)]
-    lengths = np.array(list(map(len, model.tokenizer(*columns, truncation=False, verbose=False)["input_ids"])))
-    # A batch is even in characters, but not in tokens. On a CPU, smaller groups of like length waste less on padding.
-    order = np.argsort(lengths, kind="stable")
-    padded = len(inputs) * min(lengths.max(), model.max_seq_length)
-    wanted = lengths.sum() // _CPU_TOKENS if model.device.type == "cpu" else -(-padded // _GPU_TOKENS)
-    groups = np.clip(wanted, 1, len(inputs))
-    values = [value for rows in np.array_split(order, groups) for value in run([inputs[row] for row in rows])]
-    return [
-        Output(values[place], "trimmed" if length > model.max_seq_length else "")
-        for place, length in zip(np.argsort(order), lengths, strict=True)
-    ]
+    """`read` turns the model's output for a group of inputs into a value for each."""
+    outputs: dict[int, Output] = {}
+    attention = sdpa_kernel(_ATTENTION_WITHOUT_CUDNN) if model.dtype == torch.float16 else nullcontext()
+    device, limit = model.device, model.max_seq_length
+    with attention, closing(tokenised_groups(model, inputs, prompt)) as groups:
+        for group in groups:
+            values = read(model(batch_to_device(dict(group.tokens), device)))
+            for row, length, value in zip(group.rows, group.lengths, values, strict=True):
+                outputs[row] = Output(value, "trimmed" if length > limit else "")
+    return [outputs[row] for row in range(len(inputs))]
+
+
+def check_finite(step: Step, values: np.ndarray) -> np.ndarray:
+    if np.isfinite(values).all():
+        return values
+    problem = f"{step.pretrained.name} gave values that are not finite"
+    if step.half:
+        raise InputError(f"{problem} in fp16, whose range is too small for some models. Set precision=fp32.")
+    raise InputError(f"{problem}. Its weights may be damaged.")
+
+
+def _default_prompt(model: Any) -> str | None:
+    """What the model's own `encode` or `predict` puts before a text."""
+    return model.prompts.get(model.default_prompt_name)

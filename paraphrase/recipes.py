@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from paraphrase.settings import SMALL_ENCODER, PretrainedNames
+from paraphrase.settings import LARGE_ENCODER, SMALL_ENCODER, PretrainedNames
 from paraphrase.systems import PAPER_SYSTEMS
 
 
@@ -15,5 +15,5 @@ class Recipe:
 RECIPES = {
     "paper": Recipe(tuple(PAPER_SYSTEMS), PretrainedNames()),
     "fast": Recipe(("stack",), PretrainedNames(source_encoder=SMALL_ENCODER)),
-    "best": Recipe(("stack",), PretrainedNames(source_encoder="sentence-transformers/LaBSE")),
+    "best": Recipe(("stack",), PretrainedNames(source_encoder=LARGE_ENCODER)),
 }

@@ -33,6 +33,8 @@ FORMAT = 2
 _RECORD = "model.json"
 _ARRAYS = "classifier.safetensors"
 _NETWORK = "network"
+# A loaded model computes its features in fp32, whatever it was trained on, so that it serves on any device.
+_NOT_SAVED = {"extractor": {"steps": {"__all__": {"half"}}}}
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +88,7 @@ class SavedModel:
             classifier.network.save(folder / _NETWORK)
             record = replace(record, network_hash=folder_hash(folder / _NETWORK))
         about = {"format": FORMAT, "task": "paraphrase", "method": METHOD_VERSION}
-        fields = TypeAdapter(_Record).dump_python(record, mode="json")
+        fields = TypeAdapter(_Record).dump_python(record, mode="json", exclude=_NOT_SAVED)
         (folder / _RECORD).write_text(json.dumps(about | fields, indent=1) + "\n", encoding="utf-8")
 
 

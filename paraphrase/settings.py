@@ -5,7 +5,9 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 Role = Literal["translator", "source_encoder", "english_encoder", "cross_encoder"]
+Precision = Literal["auto", "fp32", "fp16"]  # of the encoders; auto: fp16 on a GPU, where it is known to keep F1
 SMALL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+LARGE_ENCODER = "sentence-transformers/LaBSE"
 
 
 class PretrainedNames(BaseModel):

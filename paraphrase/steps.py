@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from corpora.errors import InputError, SentlabError
 from corpora.pretrained import Pretrained
+from paraphrase.progress_bars import no_progress_bars
 from paraphrase.settings import Role, TranslationSettings
 
 Kind = Literal["translation", "embedding", "cross-encoding", "alignment"]
@@ -29,6 +30,10 @@ _TITLES: dict[Role, str] = {
     "english_encoder": "English embeddings",
     "cross_encoder": "cross-encoder scores",
 }
+# Inputs in a batch. On a CPU larger ones are no faster, and a killed run would lose more. A card's are divided again
+# by a budget of tokens; its alignments are few because every text's states wait in the host's memory.
+_CPU_BATCHES: dict[Kind, int] = {"translation": 32, "embedding": 64, "cross-encoding": 32, "alignment": 256}
+_CARD_BATCHES: dict[Kind, int] = {"translation": 256, "embedding": 4096, "cross-encoding": 2048, "alignment": 512}
 
 
 class Output(NamedTuple):
@@ -46,6 +51,7 @@ class Step:
     translation: TranslationSettings | None = None  # the translator's only
     int8: bool = False
     aligns: bool = False  # an encoder's: it compares pairs token by token, and gives no embeddings
+    half: bool = False  # an encoder's: it runs in fp16
 
     @property
     def kind(self) -> Kind:
@@ -61,6 +67,8 @@ class Step:
         identity = {"kind": self.kind, "version": _VERSIONS[self.kind], "revision": self.pretrained.revision}
         if self.translation:
             identity |= self.translation.model_dump(exclude={"max_suspect_rate"})
+        if self.half:
+            identity["precision"] = "fp16"
         return identity | ({"int8": "ctranslate2"} if self.int8 else {})
 
     @property
@@ -69,8 +77,7 @@ class Step:
 
 
 def batch_size(step: Step, device: str) -> int:
-    """On a CPU larger batches are no faster, and a killed run would lose more."""
-    return {"embedding": 64, "alignment": 256}.get(step.kind, 32) * (1 if device == "cpu" else 2)
+    return (_CPU_BATCHES if device == "cpu" else _CARD_BATCHES)[step.kind]
 
 
 def batches_for(step: Step, inputs: Collection[Texts], device: str) -> list[list[Texts]]:
@@ -91,25 +98,19 @@ def batches_by_length(inputs: Iterable[Texts], size: int) -> list[list[Texts]]:
 
 def load_model(step: Step, device: str) -> Model:
     """Imports torch, which nothing else in this module needs."""
-    from transformers.utils import logging
-
     from paraphrase.alignment import Aligner
     from paraphrase.encoders import CrossScorer, Embedder
     from paraphrase.translation import Translator
 
     if step.int8 and device != "cpu":
         raise InputError(f"The {step.role} {step.pretrained.name} is set to int8, which runs on a CPU only.")
-    bars = logging.is_progress_bar_enabled()
-    logging.disable_progress_bar()
     try:
-        if step.translation:
-            return Translator(step.pretrained, step.translation, device, step.int8)
-        kind = Aligner if step.aligns else Embedder if step.kind == "embedding" else CrossScorer
-        return kind(step.pretrained, device, step.int8)
+        with no_progress_bars():
+            if step.translation:
+                return Translator(step.pretrained, step.translation, device, step.int8)
+            kind = Aligner if step.aligns else Embedder if step.kind == "embedding" else CrossScorer
+            return kind(step, device)
     except (SentlabError, MemoryError):
         raise
     except Exception as error:  # the loaders have no common exception for a wrong or damaged model
         raise InputError(f"Cannot load {step.pretrained.name} as the {step.role} on {device}: {error}") from error
-    finally:
-        if bars:
-            logging.enable_progress_bar()

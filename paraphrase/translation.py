@@ -4,11 +4,13 @@ import re
 import warnings
 from collections.abc import Sequence
 
+import numpy as np
 import sentencex
 from transformers import AutoConfig, AutoTokenizer
 
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained
+from paraphrase.batching import within_budget
 from paraphrase.generation import Converted, Stock
 from paraphrase.settings import TranslationSettings
 from paraphrase.steps import Output, Texts
@@ -16,6 +18,7 @@ from paraphrase.suspects import has_words, loops
 
 _SPARE_TOKENS = 10  # on top of the length ratio, which alone is too tight for a word or two
 _T5_POSITIONS = 512  # T5 has no position table, but was trained on no more
+_CARD_TOKENS = 8192  # of the sources that a card translates at once, with padding
 
 
 class Translator:
@@ -23,6 +26,7 @@ class Translator:
         assert settings.prefix is not None, "resolve_extractor decides the prefix"
         self._settings = settings
         self._prefix = settings.prefix
+        self._device = device
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Recommended: pip install sacremoses")  # for a normaliser it never calls
             self._tokenizer = AutoTokenizer.from_pretrained(pretrained.name, **pretrained.load_arguments)
@@ -42,9 +46,7 @@ class Translator:
         texts = [self.pieces(text) for (text,) in inputs]
         pieces = sorted({piece for text in texts for piece in text if has_words(piece)}, key=lambda p: (-len(p), p))
         translated: dict[str, Output] = {}
-        size = max(len(inputs), 16)  # a text of many sentences must not make one huge batch
-        for start in range(0, len(pieces), size):
-            batch = pieces[start : start + size]
+        for batch in self._batches(pieces, len(inputs)):
             translated.update(zip(batch, self._generate(batch), strict=True))
         return [_join([translated.get(piece, Output(piece)) for piece in text]) for text in texts]
 
@@ -52,6 +54,17 @@ class Translator:
         """The text's sentences, with those too long for the model divided. Nothing but spaces is lost."""
         sentences = sentencex.segment(self._settings.source_language, text) if has_words(text) else [text]
         return [piece for sentence in sentences if sentence.strip() for piece in self._divide(sentence.strip())]
+
+    def _batches(self, pieces: list[str], texts: int) -> list[list[str]]:
+        size = max(texts, 16)  # a text of many sentences must not make one huge batch
+        batches = [pieces[start : start + size] for start in range(0, len(pieces), size)]
+        if self._device == "cpu":
+            return batches
+        return [part for batch in batches for part in self._within_budget(batch)]
+
+    def _within_budget(self, pieces: list[str]) -> list[list[str]]:
+        lengths = np.array([self._length(self._prefix + piece) for piece in pieces])
+        return [[pieces[row] for row in rows] for rows in within_budget(lengths, _CARD_TOKENS)]
 
     def _divide(self, text: str) -> list[str]:
         if len(text) < 2 or self._length(text) <= self._longest_piece:
