@@ -12,7 +12,7 @@ from jobs.attempt import Work
 from jobs.cluster.capacity import Capacity
 from jobs.datasets import Splits, load_splits
 from jobs.display import Display
-from jobs.features.stage import ensure_features, load_features
+from jobs.features.stage import check_translator, ensure_features, load_features
 from jobs.inputs import SharedSplit, share, share_splits
 from jobs.paraphrasing.fine_tuning import FineTuningWork
 from jobs.paraphrasing.pool_size import feature_pool
@@ -20,9 +20,10 @@ from jobs.paraphrasing.spec import ParaphraseSpec
 from jobs.paraphrasing.work import ParaphraseWork
 from jobs.paths import find_model
 from jobs.storage import Location
-from jobs.trials import Trial, trial_id
-from paraphrase.extractor import Compute, Feature, resolve_extractor
+from jobs.trials import Trial, TrialFiles, stored_trial_ids, trial_id
+from paraphrase.extractor import Compute, Extractor, Feature, resolve_extractor
 from paraphrase.labels import check_labels
+from paraphrase.precision import in_precision
 from paraphrase.systems import COSTLY, METHOD_VERSION, SYSTEMS, System, features_of, identity
 
 _COST = {"logistic": 1, "forest": 30, "mlp": 1000, "cascade": 10, "stack": 20, "fine-tuned": 10**5}  # of one pair
@@ -44,9 +45,8 @@ class ParaphrasePlan:
         self._pool = feature_pool(capacity, spec.resources)
         compute = Compute(self._pool.device, spec.int8, exact=spec.recipe == "paper")
         self._notes: list[str] = []
-        self._extractor = resolve_extractor(
-            features, spec.pretrained, spec.translation, find, compute, self._notes.append
-        )
+        in_fp32 = resolve_extractor(features, spec.pretrained, spec.translation, find, compute, self._notes.append)
+        self._extractor = in_precision(in_fp32, "fp32" if compute.exact else spec.precision, compute.device)
         if "fine-tuned" in spec.models:
             from paraphrase.holdout import make_holdout
 
@@ -60,32 +60,59 @@ class ParaphrasePlan:
             self.allocation = capacity.allocate(request, workers=1, memory=1)
 
         self.datasets = {name: splits.description() for name, splits in self._splits.items()}
-        self.trials = []
+        self.notes: list[str] = []
+        self.trials = self._trials(self._extractor)
+        if spec.precision == "auto" and self._extractor != in_fp32:
+            self._keep_finished(self._trials(in_fp32))
+
+    def _trials(self, extractor: Extractor) -> list[Trial]:
+        spec, trials = self._spec, []
         for model, dataset, seed in product(spec.models, spec.datasets, spec.seeds):
             system, splits = SYSTEMS[model], self._splits[dataset]
-            method, settings, disk = self._method(system)
+            method, settings, disk = self._method(system, extractor)
             decisive = {"task": "paraphrase", **method, "data": splits.fingerprints, "seed": seed}
             cost = _COST[system.classifier] * len(splits.items["train"])
-            self.trials.append(Trial(trial_id(decisive), model, dataset, seed, settings, cost, disk))
+            trials.append(Trial(trial_id(decisive), model, dataset, seed, settings, cost, disk))
+        return trials
 
-    def _method(self, system: System) -> tuple[dict[str, Any], dict[str, Any], int]:
+    def _keep_finished(self, in_fp32: list[Trial]) -> None:
+        """A trial that has finished on fp32 features stands in for its twin on fp16 ones. Never the other way round."""
+        storage = Location.parse(self._spec.storage)
+        stored, kept = stored_trial_ids(storage), set()
+
+        def is_finished(trial: Trial) -> bool:
+            return trial.id in stored and TrialFiles(storage, trial.id).result() is not None
+
+        for place, twin in enumerate(in_fp32):
+            if not is_finished(self.trials[place]) and is_finished(twin):
+                self.trials[place] = twin
+                kept.add(twin.id)
+        if kept:
+            self.notes.append(
+                f"Reusing {len(kept)} finished on fp32 features, where a new trial would have fp16 ones. "
+                "Set precision=fp32 or precision=fp16 to have all trials alike."
+            )
+
+    def _method(self, system: System, extractor: Extractor) -> tuple[dict[str, Any], dict[str, Any], int]:
         """What goes into a trial's id, the settings that its result lists, and its bytes on disk."""
         spec = self._spec
         if system.classifier != "fine-tuned":
-            return identity(system, self._extractor, spec.evaluate, spec.cascade), self._settings(system), _DISK
+            return identity(system, extractor, spec.evaluate, spec.cascade), self._settings(system, extractor), _DISK
         tuning = {"fine_tuning": spec.fine_tuning.model_dump(exclude={"encoder"})}
         method = {"method": METHOD_VERSION, "system": system.name, "encoder": self._tuned.revision, **tuning}
         pretrained = {"encoder": {"name": self._tuned.name, "revision": self._tuned.revision}}
         return method, {"pretrained": pretrained, **tuning}, _FINE_TUNED_DISK
 
-    def _settings(self, system: System) -> dict[str, Any]:
-        used = self._extractor.only(system.features)
+    def _settings(self, system: System, extractor: Extractor) -> dict[str, Any]:
+        used = extractor.only(system.features)
         pretrained = {role: {"name": model.name, "revision": model.revision} for role, model in used.pretrained.items()}
         settings: dict[str, Any] = {"pretrained": pretrained, "evaluate": self._spec.evaluate.model_dump()}
         if used.translation:
             settings["translation"] = used.translation.model_dump(exclude={"max_suspect_rate"})
         if int8 := [step.role for step in used.steps if step.int8]:
             settings["int8"] = int8
+        if half := [step.role for step in used.steps if step.half]:
+            settings["fp16"] = half
         if system.has_band:
             settings["cascade"] = self._spec.cascade.model_dump()
         return settings
@@ -97,6 +124,8 @@ class ParaphrasePlan:
     def prepare(self, trials: Sequence[Trial], storage: Location, display: Display) -> dict[str, Work]:
         for note in self._notes:
             display.note(note)
+        needed = features_of(SYSTEMS[trial.model] for trial in trials)
+        check_translator(self._extractor.only(needed), storage, self._pool)
         works: dict[str, Work] = {}
         for name in dict.fromkeys(trial.dataset for trial in trials):
             splits = share_splits(self._splits[name], storage)

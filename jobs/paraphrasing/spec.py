@@ -11,6 +11,7 @@ from paraphrase.settings import (
     CascadeSettings,
     EvaluationSettings,
     FineTuningSettings,
+    Precision,
     PretrainedNames,
     Role,
     TranslationSettings,
@@ -26,11 +27,14 @@ class ParaphraseSpec(Spec):
     cascade: CascadeSettings = CascadeSettings()
     fine_tuning: FineTuningSettings = FineTuningSettings()
     int8: list[Role] = Field(default_factory=list)
+    precision: Precision = "auto"
 
     @model_validator(mode="after")
     def _paper_is_lossless(self) -> Self:
         if self.int8 and self.recipe == "paper":
             raise ValueError("int8 changes the features, so recipe paper never uses it. Use recipe fast, with models")
+        if self.precision == "fp16" and self.recipe == "paper":
+            raise ValueError("fp16 changes the features, so recipe paper never uses it. Use recipe fast, with models")
         return self
 
     @classmethod

@@ -1,0 +1,125 @@
+"""What a card changes in a paraphrase plan. Nothing here starts Ray."""
+
+import sys
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from corpora import InputError
+from jobs.cluster.capacity import Capacity, Nodes
+from jobs.display import Display
+from jobs.features.stage import NotCached, load_features
+from jobs.paraphrasing import plan as planning
+from jobs.spec.loading import load_spec
+from jobs.storage import Location
+from jobs.trials import TrialFiles
+from paraphrase.settings import SMALL_ENCODER
+from paraphrase.steps import load_model
+from tests.tiny_paraphrase import build_t5, make_pairs
+
+
+@pytest.fixture
+def storage(lab):
+    return Location(str(lab.storage))
+
+
+@pytest.fixture
+def plan(lab, monkeypatch):
+    """Recipe fast, whose encoder's name finds the tiny one."""
+    find = planning.find_model
+
+    def find_model(name, spec_folder):
+        if name == SMALL_ENCODER:
+            return replace(find("models/source", spec_folder), name=name)
+        return find(name, spec_folder)
+
+    def plan(*overrides, gpus=1):
+        fast = ("recipe=fast", f"pretrained.source_encoder={SMALL_ENCODER}", f"storage={lab.storage}")
+        spec = load_spec(lab.folder / "paraphrase.yaml", [*fast, *overrides])
+        return planning.ParaphrasePlan(spec, lab.folder, Capacity((Nodes(4, gpus),), "this machine"))
+
+    monkeypatch.setattr(planning, "find_model", find_model)
+    return plan
+
+
+def pool_in_this_process(monkeypatch, device):
+    """Returns the list of the steps that it is asked for."""
+    asked = []
+
+    def run_pool(step, shared, inputs, pool):
+        asked.append(step)
+        yield dict(zip(inputs, load_model(step, device)(inputs), strict=True))
+
+    monkeypatch.setitem(sys.modules, "jobs.features.pool", SimpleNamespace(run_pool=run_pool))
+    return asked
+
+
+def ids(plan):
+    return [trial.id for trial in plan.trials]
+
+
+def finish(storage, trial):
+    files = TrialFiles(storage, trial.id)
+    files.finish({}, files.folder / "outputs")
+
+
+@pytest.mark.parametrize(
+    ("overrides", "in_fp16"),
+    [
+        ([], ["source_encoder"]),
+        (["models=[stack-cascade]"], ["source_encoder"]),
+        (["models=[cascade]", "precision=fp16"], ["source_encoder", "english_encoder", "cross_encoder"]),
+        (["models=[cascade]"], None),
+        (["pretrained.source_encoder=models/source"], None),
+        (["recipe=paper", "models=[stack]"], None),
+        (["precision=fp32"], None),
+        (["resources.gpu=0"], None),
+    ],
+)
+def test_only_what_was_measured_or_asked_for_runs_in_fp16_and_the_rest_keep_a_cpus_ids(plan, overrides, in_fp16):
+    on_a_card, on_a_cpu = plan(*overrides), plan(*overrides, "precision=auto", gpus=0)
+    assert on_a_card.trials[0].settings.get("fp16") == in_fp16
+    assert (ids(on_a_card) == ids(on_a_cpu)) == (in_fp16 is None)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"), [("recipe=paper", "recipe paper never uses it"), ("resources.gpu=0", "needs a GPU")]
+)
+def test_fp16_is_refused_where_it_cannot_be_had(plan, override, message):
+    with pytest.raises(InputError, match=message):
+        plan("precision=fp16", override)
+
+
+def test_a_trial_that_finished_in_fp32_is_reused_and_one_in_fp16_never_serves_for_fp32(plan, storage):
+    seeds = "seeds=[0, 1, 2, 3]"
+    full, half = plan(seeds, gpus=0), plan(seeds)
+    for trial in (full.trials[0], half.trials[1], full.trials[2], half.trials[2]):
+        finish(storage, trial)
+    TrialFiles(storage, full.trials[3].id).fail("no good", "")
+
+    again = plan(seeds)
+    assert again.trials == [full.trials[0], *half.trials[1:]]
+    assert not half.notes and "Reusing 1 finished on fp32 features" in again.notes[0]
+    assert ids(plan(seeds, "precision=fp16")) == ids(half)
+    assert ids(plan(seeds, "precision=fp32")) == ids(plan(seeds, gpus=0)) == ids(full)
+
+
+def test_cached_fp16_features_are_not_served_for_fp32(plan, storage, monkeypatch):
+    pool_in_this_process(monkeypatch, "cpu")
+    half = plan("pretrained.source_encoder=models/source", "precision=fp16")
+    with Display() as display:
+        (work,) = half.prepare(half.trials, storage, display).values()
+    assert len(load_features(make_pairs(90), work.extractor, storage).values["alignment"]) == 90
+    in_fp32 = replace(work.extractor, steps=(replace(work.extractor.steps[0], half=False),))
+    with pytest.raises(NotCached):
+        load_features(make_pairs(90), in_fp32, storage)
+
+
+def test_ctranslate2_on_a_card_that_it_cannot_use_is_refused_before_any_feature(plan, lab, storage, monkeypatch):
+    asked = pool_in_this_process(monkeypatch, "cuda:99")
+    translator = build_t5(lab.folder / "t5", "plain")
+    refused = plan("models=[cascade]", f"pretrained.translator={translator}", "translation.engine=ctranslate2")
+    with Display() as display, pytest.raises(InputError, match=r"\A[^\n]*can't compute on this GPU[^\n]*\Z"):
+        refused.prepare(refused.trials, storage, display)
+    assert [step.role for step in asked] == ["translator"] and not (storage / "features").exists()
