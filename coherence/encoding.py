@@ -32,6 +32,13 @@ class TokenizedDocuments:
         first, end = self.document_starts[document : document + 2]
         return [self.tokens[self.sentence_starts[i] : self.sentence_starts[i + 1]] for i in range(first, end)]
 
+    def select(self, documents: Iterable[int]) -> "TokenizedDocuments":
+        chosen = [self.sentences(document) for document in documents]
+        sentences = list(chain.from_iterable(chosen))
+        return TokenizedDocuments(
+            np.concatenate(sentences), np.cumsum([0, *map(len, sentences)]), np.cumsum([0, *map(len, chosen)])
+        )
+
     def joint_lengths(self) -> NDArray[np.int64]:
         """`joint_length` of every document."""
         return np.diff(self.sentence_starts[self.document_starts]) + np.diff(self.document_starts) + 1

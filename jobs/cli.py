@@ -9,7 +9,7 @@ from typing import NoReturn
 import typer
 
 from corpora.errors import InputError, SentlabError
-from jobs.commands import data, experiments, models
+from jobs.commands import data, doctor, experiments, models
 from jobs.commands.output import note
 from jobs.startup import collect_garbage_less_often
 
@@ -23,7 +23,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(experiments.run, experiments.report, experiments.ui),
+    *(experiments.run, experiments.report, experiments.ui, doctor.doctor),
     *(data.read, data.fetch),
     *(models.order, models.score, models.predict, models.mine),
 ):

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from jobs.cluster.capacity import Capacity
+from jobs.cluster.capacity import Allocation, Capacity
 from jobs.cluster.checks import check_nodes_see_storage, check_storage_is_writable
 from jobs.cluster.runtime import Runtime
+from jobs.cluster.sharing import CardSharing
 from jobs.cluster.submitted import refuse_temporary_storage
 from jobs.display import Display
 from jobs.monitor import Monitor
@@ -25,6 +26,8 @@ from jobs.storage import Location
 from jobs.tracking.store import Store
 from jobs.tracking.tracker import Tracker
 from jobs.trials import Trial, TrialFiles
+
+_WAITING = "No node that can take a trial is up yet. Waiting for the autoscaler; `ray status` shows its work."
 
 
 def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
@@ -45,6 +48,10 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
             search = Search(spec.search, spec.models, plan.trials_at, storage, experiment.folder)
             experiment = replace(experiment, trials=search.trials(failed=()), located=plan.located())
         pending = experiment.pending()
+        if runtime.capacity.card_fault:
+            display.note(f"This run leaves a GPU out. {runtime.capacity.card_fault}")
+        for note in plan.notes:
+            display.note(note)
         if dry_run:
             runtime.close()
             display.result(plan_text(experiment, pending))
@@ -52,6 +59,8 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
 
         if pending and runtime.is_cluster:
             check_nodes_see_storage(storage)
+        card_memory = runtime.check_cards() if pending else 0
+        sharing = CardSharing(runtime.capacity, spec.resources, card_memory, storage, display.note)
         tracker = Tracker(store, experiment, display.note)
         _save(experiment, search)
         plan.store_splits(storage)
@@ -61,9 +70,10 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
             if pending:
                 display.note(f"MLflow: {tracker.directions}")
                 runtime.start()
-                _announce(plan, len(pending), runtime.capacity, display)
+                if not runtime.capacity.slots_now(plan.allocation):
+                    display.note(_WAITING)
             while pending:
-                _run_round(experiment, pending, plan, runtime.capacity, display, monitor)
+                _run_round(experiment, pending, plan, sharing, runtime.capacity, display, monitor)
                 if search is None:
                     break
                 experiment, pending = _next_round(experiment, search, display, monitor)
@@ -91,28 +101,34 @@ def _save(experiment: Experiment, search: Search | None) -> None:
         remove_pruned_checkpoints(experiment)
 
 
-def _announce(plan: Plan, trials: int, capacity: Capacity, display: Display) -> None:
-    allocation = plan.allocation
+def _announce(allocation: Allocation, at_once: int, display: Display) -> None:
     display.note(
         f"Each trial runs on {allocation.device} with {allocation.cpu:g} CPU and {allocation.gpu:g} GPU, "
-        f"up to {min(capacity.slots(allocation), trials)} at a time"
+        f"up to {at_once} at a time"
     )
-    if not capacity.slots_now(allocation):
-        display.note("No node that can take one is up yet. Waiting for the autoscaler; `ray status` shows its work.")
 
 
 def _run_round(
-    experiment: Experiment, pending: Sequence[Trial], plan: Plan, capacity: Capacity, display: Display, monitor: Monitor
+    experiment: Experiment,
+    pending: Sequence[Trial],
+    plan: Plan,
+    sharing: CardSharing,
+    capacity: Capacity,
+    display: Display,
+    monitor: Monitor,
 ) -> None:
     from jobs.cluster.tuning import run_trials
 
-    storage, slots = experiment.storage, capacity.slots(plan.allocation)
+    storage = experiment.storage
     works = plan.prepare(pending, storage, display)
+    allocation = sharing.allocate(plan.allocation, works.values())
+    slots = capacity.slots(allocation)
+    _announce(allocation, min(slots, len(pending)), display)
     for trial in pending:
         TrialFiles(storage, trial.id).forget_failure()
     monitor.begin(experiment, pending)
     ordered = {trial.id: works[trial.id] for trial in pending}
-    run_trials(ordered, storage, plan.allocation, slots, monitor.on_event, monitor.on_retry, monitor.on_end)
+    run_trials(ordered, storage, allocation, slots, monitor.on_event, monitor.on_retry, monitor.on_end)
 
 
 def _next_round(

@@ -17,6 +17,10 @@ class Plan(Protocol):
     datasets: dict[str, dict[str, Any]]  # each one's sizes, fingerprints and notes
     allocation: Allocation  # a trial's
 
+    @property
+    def notes(self) -> Sequence[str]:
+        """What the user should know about the trials so far."""
+
     def store_splits(self, storage: Location) -> None:
         """Puts the data in the storage, where the report reads its texts."""
 

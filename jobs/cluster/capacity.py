@@ -1,11 +1,14 @@
 """What each trial or feature actor gets of a machine or a cluster."""
 
 import math
+import os
 from dataclasses import dataclass
 
 from corpora.errors import InputError
+from jobs.cluster.cards import Card, require_card
 from jobs.spec.schema import Resources
 
+WITHOUT_GPU = "To run on CPUs, set resources.gpu=0."
 _MOST_CPUS_BESIDE_A_GPU = 4
 
 
@@ -20,15 +23,15 @@ class Allocation:
         return max(1, math.floor(self.cpu))
 
     def claim(self) -> str:
-        """Holds torch in this worker to the threads that Ray assigned, and returns the device."""
+        """Holds torch in this worker to the threads and the device that Ray assigned, and returns the device."""
+        if self.device == "cpu":
+            # Ray shows such a worker every card, and some of torch, Adam included, starts CUDA wherever it can.
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        else:
+            require_card(WITHOUT_GPU)
         import torch
 
         torch.set_num_threads(self.threads)
-        if self.device == "cuda" and not torch.cuda.is_available():
-            raise InputError(
-                "Ray assigned a GPU, but torch finds no CUDA device on this node. Install a CUDA build of torch, "
-                "or set resources.gpu=0."
-            )
         return self.device
 
 
@@ -52,6 +55,11 @@ class Capacity:
     nodes: tuple[Nodes, ...]
     owner: str  # for messages
     running: tuple[Nodes, ...] | None = None  # those that are up now, where an autoscaler may add more
+    cards: tuple[Card, ...] = ()  # of a single machine, with those that don't count
+
+    @property
+    def card_fault(self) -> str | None:
+        return next((card.fault for card in self.cards if card.fault), None)
 
     def slots(self, allocation: Allocation) -> int:
         """How many can run at once."""
@@ -69,6 +77,8 @@ class Capacity:
         gpu = request.gpu
         if gpu is None:
             gpu = 1 if with_gpus and request.device == "auto" else 0
+        if gpu and not with_gpus and self.card_fault:
+            raise InputError(f"resources.gpu={gpu:g} can't be met. {self.card_fault} {WITHOUT_GPU}")
         if gpu and not with_gpus:
             raise InputError(f"resources.gpu={gpu:g} can't be met: {self.owner} has no CUDA GPU. Set resources.gpu=0.")
         if gpu > 1:

@@ -1,51 +1,48 @@
-"""Checks that the storage serves, before anything slow begins."""
+"""Checks that the storage and the cards serve, before anything slow begins."""
 
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from corpora.errors import InputError
+from jobs.cluster.capacity import WITHOUT_GPU
+from jobs.cluster.cards import Card, inspect_cards
+from jobs.cluster.nodes import ask_nodes, node_name, running_nodes
 from jobs.storage import Location
 
-_ANSWER_SECONDS = 120  # a node may first have to fetch the job's files
+STORAGE_ADVICE = "Set storage= to a bucket that every node has credentials for, or to a folder that every node mounts."
 
 
 def check_storage_is_writable(storage: Location) -> None:
-    with _marker(storage):
+    with storage_marker(storage):
         pass
 
 
 def check_nodes_see_storage(storage: Location) -> None:
     """Has every running node that can take work read and write the storage. Later nodes check as their trials start."""
-    import ray
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-    probe = ray.remote(num_cpus=0, max_retries=0)(_problem_with)
-    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-    with _marker(storage) as marker:
-        answers = [
-            probe.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(marker)
-            for node in nodes
-        ]
-        for node, answer in zip(nodes, answers, strict=True):
-            name = f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']}, id {node['NodeID'][:8]})"
-            try:
-                problem = ray.get(answer, timeout=_ANSWER_SECONDS)
-            except ray.exceptions.RayError as error:
-                if not any(other["Alive"] and other["NodeID"] == node["NodeID"] for other in ray.nodes()):
-                    continue  # a spot node may go at any time
-                raise InputError(
-                    f"The node {name} can't run sentlab: {str(error).strip().splitlines()[-1]} "
-                    "Submit with --working-dir, and install the dependencies on every node."
-                ) from error
+    with storage_marker(storage) as marker:
+        for node, problem in ask_nodes(running_nodes("CPU"), partial(problem_with_storage, marker)):
+            if isinstance(problem, InputError):
+                raise problem
             if problem:
-                raise InputError(
-                    f"The node {name} {problem} the storage {storage}. Set storage= to a bucket that every node has "
-                    "credentials for, or to a folder that every node mounts."
-                )
+                raise InputError(f"The node {node_name(node)} {problem} the storage {storage}. {STORAGE_ADVICE}")
 
 
-def _problem_with(marker: Location) -> str | None:
+def check_nodes_cards() -> list[Card]:
+    """Has torch compute on every running node's cards. Ray can't be kept from one that fails, so that ends the run."""
+    found = []
+    for node, cards in ask_nodes(running_nodes("GPU"), inspect_cards):
+        if isinstance(cards, InputError):
+            raise cards
+        faults = [card.fault for card in cards if card.fault] if cards else ["torch finds no CUDA device there."]
+        if faults:
+            raise InputError(f"The node {node_name(node)} offers a GPU that can't be used. {faults[0]} {WITHOUT_GPU}")
+        found += cards
+    return found
+
+
+def problem_with_storage(marker: Location) -> str | None:
     try:
         if not marker.exists():
             return "does not see"
@@ -58,7 +55,7 @@ def _problem_with(marker: Location) -> str | None:
 
 
 @contextmanager
-def _marker(storage: Location) -> Iterator[Location]:
+def storage_marker(storage: Location) -> Iterator[Location]:
     marker = storage / "experiments" / f".check-{uuid.uuid4().hex}"
     try:
         if not storage.is_remote and not storage.exists():

@@ -1,9 +1,11 @@
 """The Ray that a command works with: the user's cluster, or a private one that starts only if it is needed."""
 
+import math
 from contextlib import ExitStack
 from typing import Self
 
 from jobs.cluster.capacity import Capacity
+from jobs.cluster.checks import check_nodes_cards
 from jobs.cluster.session import cluster_address, ray_session
 from jobs.cluster.survey import cluster_capacity, machine_capacity
 from jobs.spec.schema import Resources
@@ -23,9 +25,16 @@ class Runtime(ExitStack):
         with ExitStack() as joined:
             if self.is_cluster:
                 joined.enter_context(ray_session())
-            self.capacity = cluster_capacity(self._request) if self.is_cluster else machine_capacity()
+            self.capacity = cluster_capacity(self._request) if self.is_cluster else machine_capacity(self._request)
             self.push(joined.pop_all())
         return self
+
+    def check_cards(self) -> float:
+        """Of a cluster that is to use them; a machine's were checked on entering. Returns the smallest one's memory."""
+        cards = self.capacity.cards
+        if self.is_cluster and self._request.may_use_cuda and any(nodes.gpu for nodes in self.capacity.nodes):
+            cards = tuple(check_nodes_cards())
+        return min((card.memory for card in cards if card.memory and not card.fault), default=math.inf)
 
     def start(self) -> None:
         """Call once, before anything imports Ray."""

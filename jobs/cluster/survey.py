@@ -1,6 +1,7 @@
 """Finds out what this machine or the cluster can run."""
 
 import math
+import os
 import shutil
 import sys
 from collections.abc import Mapping
@@ -11,6 +12,8 @@ import yaml
 
 from corpora.errors import InputError
 from jobs.cluster.capacity import Capacity, Nodes
+from jobs.cluster.cards import Card, are_hidden, inspect_cards_apart
+from jobs.cluster.nodes import running_nodes
 from jobs.spec.schema import Resources
 
 _USABLE_MEMORY = 0.7  # as Ray counts it; the rest is for its object store, the driver and the user
@@ -18,28 +21,40 @@ _CONTAINER_MEMORY = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/mem
 _MANY = 200
 
 
-def machine_capacity() -> Capacity:
-    """This machine's, without starting Ray."""
+def machine_capacity(request: Resources) -> Capacity:
+    """This machine's, without starting Ray. A card counts only if torch can compute on it."""
     import joblib
     import psutil
 
-    gpus = 0
-    if shutil.which("nvidia-smi"):  # spares other machines the seconds that importing torch takes
-        import torch
-
-        gpus = torch.cuda.device_count()
+    cards = _cards(request)
+    sound = [index for index, card in enumerate(cards) if not card.fault]
+    if 0 < len(sound) < len(cards):  # Ray would hand out the others too
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        names = visible.split(",") if visible else list(map(str, range(len(cards))))
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(names[index] for index in sound)
     cpus = joblib.cpu_count()  # it heeds a container's quota
     limits = (file.read_text().strip() for file in _CONTAINER_MEMORY if file.is_file())
     memory = min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
-    return Capacity((Nodes(cpus, gpus, _USABLE_MEMORY * memory),), "this machine")
+    return Capacity((Nodes(cpus, len(sound), _USABLE_MEMORY * memory),), "this machine", cards=tuple(cards))
+
+
+def _cards(request: Resources) -> list[Card]:
+    """Machines without a card, and runs that want none, are spared the seconds that starting torch and CUDA takes."""
+    if not shutil.which("nvidia-smi") or are_hidden():
+        return []
+    if request.may_use_cuda:
+        return inspect_cards_apart()
+    if not request.gpu:
+        return []
+    import torch
+
+    return [Card("GPU")] * torch.cuda.device_count()  # to be reserved and not used. This count starts no CUDA
 
 
 def cluster_capacity(request: Resources) -> Capacity:
     """The joined cluster's, at its largest: an autoscaler's nodes count whether or not they are up."""
-    import ray
-
-    alive = [node for node in ray.nodes() if node["Alive"]]
-    running = tuple(_nodes(node["Resources"], 1) for node in alive)
+    alive = running_nodes()
+    running = tuple(nodes_offering(node["Resources"], 1) for node in alive)
     if launchable := _launcher_nodes():
         return Capacity(launchable, "the cluster", running)
     if not any("ray.io/node-group" in node["Labels"] for node in alive):
@@ -63,9 +78,9 @@ def _launcher_nodes() -> tuple[Nodes, ...]:
     most = config.get("max_workers", _MANY)
     counts = {name: min(kind.get("max_workers", most), most) for name, kind in types.items()}
     counts[config["head_node_type"]] = 1 + types[config["head_node_type"]].get("max_workers", 0)
-    return tuple(_nodes(types[name].get("resources", {}), count) for name, count in counts.items() if count)
+    return tuple(nodes_offering(types[name].get("resources", {}), count) for name, count in counts.items() if count)
 
 
-def _nodes(offer: Mapping[str, Any], count: int) -> Nodes:
+def nodes_offering(offer: Mapping[str, Any], count: int) -> Nodes:
     gpus = 0 if sys.platform == "darwin" else offer.get("GPU", 0)  # Ray counts Apple's chip as a GPU
     return Nodes(offer.get("CPU", 0), gpus, offer.get("memory", math.inf), count)

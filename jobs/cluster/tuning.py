@@ -49,8 +49,7 @@ def run_trials(
             tune.with_resources(trainable, {"cpu": allocation.cpu, "gpu": allocation.gpu}),
             param_space={"trial": tune.grid_search(list(works))},
             tune_config=tune.TuneConfig(
-                # Imports take a worker ten seconds. On a GPU that is worth paying: only its end frees the card whole.
-                reuse_actors=not allocation.gpu,
+                reuse_actors=True,  # imports take a worker ten seconds, and CUDA's start some more
                 trial_name_creator=lambda trial: trial.config["trial"],
                 trial_dirname_creator=lambda trial: trial.config["trial"],
             ),
@@ -72,8 +71,19 @@ def _trainable(
 
     collect_garbage_less_often()
     gc.collect()  # whatever an earlier trial in this process left in cycles
+    if allocation.device == "cuda":
+        _clear_card()
     send(Progress(0.0))
     attempt_trial(works[config["trial"]], Attempt(TrialFiles(storage, config["trial"]), allocation, send), code)
+
+
+def _clear_card() -> None:
+    """Raises if an earlier trial has left CUDA broken in this process. Tune then tries this trial in a new one."""
+    import torch
+
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()
 
 
 class _Relay(tune.Callback):

@@ -19,6 +19,7 @@ from jobs.display import Display
 from jobs.inputs import share, share_splits
 from jobs.ordering.encoder_size import encoder_size
 from jobs.ordering.spec import OrderingSpec
+from jobs.ordering.stored_precision import StoredPrecision
 from jobs.ordering.work import OrderingWork
 from jobs.paths import anchored, find_model
 from jobs.search.point import Point, at_point
@@ -31,6 +32,7 @@ class OrderingPlan:
 
     def __init__(self, spec: OrderingSpec, spec_folder: Path, capacity: Capacity) -> None:
         self._spec, self._spec_folder = spec, spec_folder
+        self._stored = StoredPrecision(Location.parse(spec.storage))
         self._splits = {
             name: load_splits(name, dataset, spec.limit, spec_folder, _orderable, needs_dev=True)
             for name, dataset in spec.datasets.items()
@@ -56,27 +58,45 @@ class OrderingPlan:
 
     def _settings(self, model: str, point: Point) -> Settings:
         settings = at_point(self._spec.settings, {**self._spec.per_model.get(model, {}), **point})
-        return at_point(settings, {"precision": resolve_precision(settings.train.precision, self.allocation.device)})
+        precision = resolve_precision(settings.train.precision, self.allocation.device, self._spec.recipe)
+        return at_point(settings, {"precision": precision})
+
+    @property
+    def notes(self) -> list[str]:
+        if not self._stored.kept:
+            return []
+        return [
+            f"{len(self._stored.kept)} trials stay in fp16, as they or their other seeds are stored in it. "
+            "Set train.precision=bf16 to train them anew."
+        ]
 
     def trials_at(self, model: str, point: Point) -> list[Trial]:
-        encoder, size, settings = self._encoders[model], self._sizes[model], self._settings(model, point)
+        settings, trials = self._settings(model, point), []
+        for dataset in self._splits:
+            seeds = self._seeds(model, dataset, point, settings)
+            if settings.train.precision == "auto":
+                in_fp16 = self._seeds(model, dataset, point, at_point(settings, {"precision": "fp16"}))
+                seeds = self._stored.choose(seeds, in_fp16)
+            trials += seeds
+        return trials
+
+    def _seeds(self, model: str, dataset: str, point: Point, settings: Settings) -> list[Trial]:
+        encoder, size, splits = self._encoders[model], self._sizes[model], self._splits[dataset]
         listed = {**settings.in_use(), "pretrained": {"encoder": {"name": encoder.name, "revision": encoder.revision}}}
+        decisive = {
+            "task": "ordering",
+            "method": METHOD_VERSION,
+            "settings": settings.in_use(),
+            "encoder": encoder.revision,
+            "data": splits.fingerprints,
+        }
+        documents = len(splits.items["train"])
+        steps = planned_steps(documents, settings)
+        cost = size.layer_weights * self._characters[dataset] / documents * settings.train.batch_size * steps
         trials = []
-        for dataset, splits in self._splits.items():
-            decisive = {
-                "task": "ordering",
-                "method": METHOD_VERSION,
-                "settings": settings.in_use(),
-                "encoder": encoder.revision,
-                "data": splits.fingerprints,
-            }
-            documents = len(splits.items["train"])
-            steps = planned_steps(documents, settings)
-            cost = size.layer_weights * self._characters[dataset] / documents * settings.train.batch_size * steps
-            for seed in self._spec.seeds:
-                key = trial_id({**decisive, "seed": seed})
-                trial = Trial(key, model, dataset, seed, listed, cost, size.disk)
-                trials.append(replace(trial, steps=steps, point=point, problem=trial_id(decisive)))
+        for seed in self._spec.seeds:
+            trial = Trial(trial_id({**decisive, "seed": seed}), model, dataset, seed, listed, cost, size.disk)
+            trials.append(replace(trial, steps=steps, point=point, problem=trial_id(decisive)))
         return trials
 
     def located(self) -> dict[str, Any]:
@@ -103,10 +123,11 @@ class OrderingPlan:
             trial.id: OrderingWork(
                 encoders[trial.model],
                 splits[trial.dataset],
-                self._settings(trial.model, trial.point),
+                at_point(self._settings(trial.model, trial.point), {"precision": trial.settings["train"]["precision"]}),
                 trial.seed,
                 self._spec.checkpoint_seconds,
                 trial.stop,
+                self._spec.resources.cuda_graphs,
             )
             for trial in trials
         }

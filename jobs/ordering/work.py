@@ -1,14 +1,17 @@
 """An ordering trial: train, keep the best epoch, score dev and test, save. The driver imports this without torch."""
 
+from collections.abc import Hashable
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 from coherence.settings import Settings
 from corpora import Document
 from jobs.attempt import Attempt, Checkpointed, CurvePoint, Note, Pause
+from jobs.cluster.sharing import Footprint
 from jobs.inputs import SharedModel, SharedSplit
 from jobs.ordering.checkpoint_writer import CheckpointWriter
 from jobs.predictions import write_predictions
+from jobs.storage import Location
 
 if TYPE_CHECKING:
     from coherence.checkpoint import Epoch
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
     from jobs.ordering.tokens import TokenCache
 
 _CURVE_METRICS = ("acc", "tau", "pmr")
+_HOST_COPIES = 4  # of the weights: the best ones, and a checkpoint with Adam's two moments
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,33 @@ class OrderingWork:
     seed: int
     checkpoint_seconds: float
     pause_at: int | None
+    cuda_graphs: bool
+
+    @property
+    def size(self) -> Hashable:
+        train = self.settings.train
+        data = self.splits["train"], self.splits["dev"]
+        return self.encoder, data, self.settings.network, train.batch_size, train.precision, train.weight_decay > 0
+
+    def measure(self, storage: Location) -> Footprint:
+        import psutil
+        import torch
+
+        from coherence.devices import free_memory
+        from coherence.model import build
+        from coherence.rehearsal import rehearse
+        from jobs.ordering.tokens import TokenCache
+
+        free_memory()
+        torch.cuda.reset_peak_memory_stats()
+        free, _ = torch.cuda.mem_get_info()
+        with self.encoder.local() as encoder:
+            model = build(encoder.name, self.settings.network, seed=self.seed, **encoder.load_arguments)
+            tokens = TokenCache(storage, model, encoder.revision)
+            corpus, dev = tokens.for_training(self.splits["train"]), tokens.for_evaluation(self.splits["dev"])
+            rehearse(model.to("cuda"), corpus, dev.shown, self.settings, self.cuda_graphs)
+        copies = _HOST_COPIES * sum(weight.nbytes for weight in model.parameters())
+        return Footprint(torch.cuda.max_memory_reserved(), psutil.Process().memory_info().rss + copies, free)
 
     def run(self, attempt: Attempt) -> dict[str, Any] | Pause:
         from coherence.checkpoint import Paused
@@ -60,6 +91,7 @@ class OrderingWork:
             "best_epoch": outcome.best_epoch,
             "shortened_documents": outcome.shortened,
             "forward_path": outcome.forward_path,
+            "precision": outcome.precision,
             "curve": [asdict(_curve_point(epoch)) for epoch in outcome.history],
             "notes": list(outcome.notes),
         }
@@ -93,6 +125,8 @@ class OrderingWork:
                     device=attempt.allocation.device,
                     on_progress=on_progress,
                     on_epoch=on_epoch,
+                    on_note=lambda text: attempt.send(Note(text)),
+                    graphs=self.cuda_graphs,
                     checkpoints=Checkpoints(self.checkpoint_seconds, writer.save, state, self.pause_at),
                 )
 

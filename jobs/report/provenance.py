@@ -35,15 +35,22 @@ def provenance_tables(experiment: Experiment, entries: Sequence[Entry], prefix: 
         for entry in chosen(entries)
         if (own := {key: entry[key] for key in _SECTIONS if key in entry})
     ]
-    machine = ("device", "hardware", "threads", "platform")
+    machine: tuple[str, ...] = ("device", "hardware", "threads", "platform")
+    if any(entry.get("train", {}).get("precision") == "auto" for entry in entries):  # the card chose
+        machine += ("precision",)
+    used = [{**entry["environment"], "precision": _precision(entry)} for entry in finished(entries)]
     tables = [
         _table(f"{prefix}settings", "Settings as resolved", ("model", "settings"), settings),
         _table(f"{prefix}data", "Data", ("data set", "split", "items", "content hash"), data),
         _table(f"{prefix}models", "Pretrained models", ("role", "model", "revision"), models),
         _table(f"{prefix}code", "Code", ("sentlab", "commit", "source hash", "Python", "libraries"), code),
-        _table(f"{prefix}hardware", "Hardware", machine, (map(found.get, machine) for found in environments)),
+        _table(f"{prefix}hardware", "Hardware", machine, (map(found.get, machine) for found in used)),
     ]
     return [table for table in tables if table.rows]
+
+
+def _precision(entry: Entry) -> str | None:
+    return entry.get("precision") or entry.get("train", {}).get("precision")
 
 
 def _table(name: str, title: str, header: tuple[str, ...], rows: Iterable[Iterable[object]]) -> Table:

@@ -69,6 +69,11 @@ class Resources(Section):
     cpu: Annotated[float, Field(gt=0)] | None = None
     gpu: Annotated[float, Field(ge=0)] | None = None
     device: Literal["auto", "cpu"] = "auto"
+    cuda_graphs: bool = True
+
+    @property
+    def may_use_cuda(self) -> bool:
+        return self.gpu != 0 and self.device == "auto"
 
 
 class Spec(Section):

@@ -75,6 +75,7 @@ class Runs:
         self._client.set_terminated(run.info.run_id, _STATUS[entry["status"]], _milliseconds(environment.get("ended")))
         tags = {name: environment.get(name) for name in ("device", "threads", "host", "commit")}
         tags |= {"status": entry["status"], "model_path": entry["model_path"], "error": entry.get("error")}
+        tags |= {name: entry[name] for name in ("precision", "forward_path") if name in entry}
         tags[_NOTE] = entry.get("error") or "\n\n".join(entry.get("notes", ()))
         self._tag(run, {**tags, _RECORDED: _outcome(entry)})
 

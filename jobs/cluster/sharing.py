@@ -1,0 +1,105 @@
+"""Puts several trials on a card, as many as the memory that they are measured to need allows."""
+
+import math
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from corpora.errors import InputError, first_line
+from jobs.attempt import Work
+from jobs.cluster.capacity import Allocation, Capacity
+from jobs.spec.schema import Resources
+from jobs.storage import Location
+
+# Processes take turns on a card. A few fill the time in which one loads, scores or saves; more would only queue.
+_MOST_ON_A_CARD = 4
+_MARGIN = 1.25  # a run records more shapes than a measurement does
+_CUDA_CONTEXT = 10**9  # bytes of a card that each process takes, which torch doesn't count
+
+
+class Footprint(NamedTuple):
+    """In bytes."""
+
+    card: int
+    host: int
+    free: int  # of the card that it was measured on
+
+
+@runtime_checkable
+class Measurable(Protocol):
+    """Work that can be tried out before it runs."""
+
+    @property
+    def size(self) -> Hashable:
+        """Equal for trials that need the same memory."""
+
+    def measure(self, storage: Location) -> Footprint: ...
+
+
+class CardSharing:
+    """Keeps its measurements, for the rounds of a search."""
+
+    def __init__(
+        self, capacity: Capacity, request: Resources, card_memory: float, storage: Location, note: Callable[[str], None]
+    ) -> None:
+        """`card_memory` is that of the smallest card known."""
+        self._capacity, self._request, self._card_memory = capacity, request, card_memory
+        self._storage, self._note = storage, note
+        self._footprints: dict[Hashable, Footprint | str] = {}
+
+    def allocate(self, whole: Allocation, works: Collection[Work]) -> Allocation:
+        """`whole` is what the plan gave a trial. It stands if the user asked for it."""
+        measurable = [work for work in works if isinstance(work, Measurable)]
+        if whole.device != "cuda" or self._request.gpu is not None or len(measurable) < len(works):
+            return whole
+        nodes = [nodes for nodes in self._capacity.nodes if nodes.gpu >= 1 and nodes.cpu > 0]
+        by_cpus = min(own.cpu / own.gpu for own in nodes) / (self._request.cpu or 1)
+        wanted = int(min(_MOST_ON_A_CARD, by_cpus, math.ceil(len(works) / self._capacity.slots(whole))))
+        if wanted < 2 or not (footprints := self._measured(whole, measurable)):
+            return whole
+
+        need = _MARGIN * max(own.card for own in footprints) + _CUDA_CONTEXT
+        room = min(self._card_memory, *(own.free + _CUDA_CONTEXT for own in footprints))
+        by_host = min(own.memory / own.gpu for own in nodes) / max(own.host for own in footprints)
+        count = max(1, int(min(wanted, room / need, by_host)))
+        self._note(f"A trial needs up to {need / 1e9:.1f} GB of a card's {room / 1e9:.1f}: {count} on each card")
+        shared = self._request.model_copy(update={"gpu": math.floor(100 / count) / 100})
+        return self._capacity.allocate(shared, workers=len(works), memory=1)
+
+    def _measured(self, whole: Allocation, works: Sequence[Measurable]) -> list[Footprint]:
+        """Empty unless every one could be measured."""
+        if new := {work.size: work for work in works if work.size not in self._footprints}:
+            self._note("Measuring what a trial needs of a card. Set resources.gpu to skip this.")
+            self._footprints.update(zip(new, measure_on_a_card(whole, list(new.values()), self._storage), strict=True))
+        found = [self._footprints[work.size] for work in works]
+        if cause := next((own for own in found if isinstance(own, str)), None):
+            self._note(f"Each trial takes a whole card, as one could not be measured: {cause}")
+            return []
+        return [own for own in found if isinstance(own, Footprint)]
+
+
+def measure_on_a_card(whole: Allocation, works: list[Measurable], storage: Location) -> list[Footprint | str]:
+    """In one process, inside a Ray session. A failure is given as its cause: the trial itself will report it."""
+    import ray
+
+    task = ray.remote(num_cpus=whole.cpu, num_gpus=whole.gpu, max_calls=1, max_retries=1)(_measure)
+    try:
+        answer = ray.get(task.remote(whole, works, storage))
+    except ray.exceptions.RayError as error:
+        return [first_line(error)] * len(works)
+    if isinstance(answer, InputError):
+        raise answer
+    return list(answer)
+
+
+def _measure(whole: Allocation, works: list[Measurable], storage: Location) -> list[Footprint | str] | InputError:
+    try:
+        whole.claim()
+    except InputError as error:  # as data, since Ray would wrap it in tracebacks
+        return error
+    footprints: list[Footprint | str] = []
+    for work in works:
+        try:
+            footprints.append(work.measure(storage))
+        except Exception as error:
+            footprints.append(first_line(error))
+    return footprints

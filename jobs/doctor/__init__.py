@@ -1,0 +1,1 @@
+"""`sentlab doctor`: whether this machine or cluster is fit for a run."""

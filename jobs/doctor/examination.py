@@ -1,0 +1,63 @@
+"""Takes the checks to every running node, through the same Ray that a run would use."""
+
+from contextlib import ExitStack
+from functools import partial
+
+from corpora.errors import InputError
+from jobs.cluster.checks import STORAGE_ADVICE, problem_with_storage, storage_marker
+from jobs.cluster.nodes import ask_nodes, node_name, running_nodes
+from jobs.cluster.session import ray_session
+from jobs.cluster.submitted import refuse_temporary_storage
+from jobs.cluster.survey import nodes_offering
+from jobs.doctor.computing import check_computing
+from jobs.doctor.findings import Finding, NodeReport
+from jobs.doctor.services import check_hub, check_mlflow, check_mlflow_from_a_node
+from jobs.startup import collect_garbage_less_often
+from jobs.storage import Location
+from jobs.tracking.store import Store
+
+_NODE_SECONDS = 600  # a node may have eight cards
+_MOST_THREADS = 4
+
+
+def examine(storage: Location) -> list[NodeReport]:
+    """The driver's report comes first."""
+    with ExitStack() as stack:
+        marker: Location | None = None
+        try:
+            refuse_temporary_storage(storage.uri)
+            marker = stack.enter_context(storage_marker(storage))
+            stored = Finding("storage", "ok", f"can write to {storage}")
+        except InputError as error:
+            stored = Finding("storage", "failed", str(error))
+        tracked = check_mlflow(storage)
+        reports = [NodeReport("The driver", [stored, tracked, check_hub()])]
+        store = Store.of(storage) if tracked.status == "ok" else None
+
+        stack.enter_context(ray_session())
+        question = partial(_examine_node, marker, store if store and store.is_server else None)
+        for node, answer in ask_nodes(running_nodes(), question, _NODE_SECONDS):
+            if isinstance(answer, InputError):
+                answer = [Finding("ray", "failed", str(answer))], 0
+            reports.append(NodeReport(f"The node {node_name(node)}", *answer))
+    return reports
+
+
+def _examine_node(marker: Location | None, server: Store | None) -> tuple[list[Finding], int]:
+    import ray
+
+    collect_garbage_less_often()
+    here = ray.get_runtime_context().get_node_id()
+    (offer,) = (node["Resources"] for node in running_nodes() if node["NodeID"] == here)
+    if not offer.get("CPU"):
+        return [Finding("ray", "ok", "it has no CPU to offer, and so takes no trials")], 0
+    findings, gpus = check_computing(nodes_offering(offer, 1).gpu, min(int(offer["CPU"]), _MOST_THREADS))
+    return [*findings, _check_storage(marker), check_mlflow_from_a_node(server), check_hub()], gpus
+
+
+def _check_storage(marker: Location | None) -> Finding:
+    if marker is None:
+        return Finding("storage", "skipped", "the driver can't use it")
+    if problem := problem_with_storage(marker):
+        return Finding("storage", "failed", f"This node {problem} the storage. {STORAGE_ADVICE}")
+    return Finding("storage", "ok", "can read and write it")
