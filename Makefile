@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test lint check bench
+.PHONY: install demo test lint check bench gpu-check
 
 install: $(INSTALLED)
 
@@ -32,8 +32,22 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.engine
 	$(BIN)/python -m benchmarks.comparisons
 	$(BIN)/python -m benchmarks.ordering
+	$(BIN)/python -m benchmarks.step
+	$(BIN)/python -m benchmarks.against_release
 	$(BIN)/python -m benchmarks.pair_head
 	$(BIN)/python -m benchmarks.growth
 	$(BIN)/python -m benchmarks.mining
 	$(BIN)/python -m benchmarks.actors
 	$(BIN)/python -m benchmarks.paraphrase
+
+# Offline, on random weights. Where sentlab's dependencies are installed already: make gpu-check GPU_PYTHON=python3
+# One part's failure doesn't keep the others from a card that may be hard to get again.
+GPU_PYTHON ?= $(BIN)/python
+gpu-check: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),$(INSTALLED))
+	@$(GPU_PYTHON) -c 'import sys; from jobs.cluster.cards import first_fault; sys.exit(first_fault())'
+	@export HF_HUB_OFFLINE=1 PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}"; status=0; \
+	$(GPU_PYTHON) -m pytest -m gpu -q || status=1; \
+	$(GPU_PYTHON) -m benchmarks.step --profile || status=1; \
+	$(GPU_PYTHON) -m benchmarks.feature_speed || status=1; \
+	$(GPU_PYTHON) -m benchmarks.against_release $(if $(RELEASE),--release "$(RELEASE)") || status=1; \
+	exit $$status

@@ -11,13 +11,16 @@ from torch.nn.utils.rnn import pad_sequence
 from coherence.encoding import Tokens
 from coherence.listmle import listmle
 from coherence.model import OrderingModel
+from coherence.order_loss import order_loss
+from coherence.pair_head import PairScores
 
 
 def padded(tokenizer: Any, documents: Sequence[Sequence[Tokens]], shown: Sequence[Sequence[int]]) -> dict[str, Any]:
-    """`markers` has the place of each sentence's marker, in gold order, and -1 as padding."""
-    tokens, segments, markers = [], [], []
+    """`markers` and `ends` have the places at which each sentence begins and ends, in gold order; -1 is padding."""
+    tokens, segments, markers, ends = [], [], [], []
     for sentences, order in zip(documents, shown, strict=True):
         parts = [[tokenizer.cls_token_id, *sentence.tolist()] for sentence in sentences]
+        ends.append(torch.tensor(np.cumsum(list(map(len, parts)))[np.argsort(order)]))
         parts[-1].append(tokenizer.sep_token_id)
         tokens.append(torch.tensor([token for part in parts for token in part]))
         segments.append(torch.tensor([place % 2 for place, part in enumerate(parts) for _ in part]))
@@ -27,23 +30,40 @@ def padded(tokenizer: Any, documents: Sequence[Sequence[Tokens]], shown: Sequenc
         "mask": pad_sequence([torch.ones_like(row) for row in tokens], batch_first=True),
         "segments": pad_sequence(segments, batch_first=True),
         "markers": pad_sequence(markers, batch_first=True, padding_value=-1),
+        "ends": pad_sequence(ends, batch_first=True, padding_value=-1),
     }
 
 
 class Stock(nn.Module):
-    """Takes over the weights of `model`, and uses none of its code."""
+    """Takes over the weights of `model`. Of its code, it uses only the pair head and the losses."""
 
     def __init__(self, model: OrderingModel) -> None:
         super().__init__()
         self.encoder, self.segments, self.perceptron = model.encoder, model.segments, model.perceptron
+        self.pair_head, self.readout = model.pair_head, model.network.readout
 
     def forward(
-        self, tokens: torch.Tensor, mask: torch.Tensor, segments: torch.Tensor, markers: torch.Tensor
+        self,
+        tokens: torch.Tensor,
+        mask: torch.Tensor,
+        segments: torch.Tensor,
+        markers: torch.Tensor,
+        ends: torch.Tensor,
     ) -> dict[str, torch.Tensor]:
         if self.segments is None:
             inputs = {"input_ids": tokens, "token_type_ids": segments}
         else:
             inputs = {"inputs_embeds": self.encoder.get_input_embeddings()(tokens) + self.segments(segments)}
         state_BLH = self.encoder(attention_mask=mask, **inputs).last_hidden_state
-        score_BN = self.perceptron(state_BLH.take_along_dim(markers.clamp(min=0)[:, :, None], dim=1)).squeeze(2)
-        return {"loss": listmle(score_BN, markers >= 0).mean(), "scores": score_BN}
+        if self.readout == "marker":
+            sentence_BNH = state_BLH.take_along_dim(markers.clamp(min=0)[:, :, None], dim=1)
+        else:
+            place_L = torch.arange(tokens.shape[1], device=tokens.device)
+            inside_BNL = (place_L >= markers[:, :, None]) & (place_L < ends[:, :, None])
+            sentence_BNH = inside_BNL.to(state_BLH.dtype) @ state_BLH / (ends - markers).clamp(min=1)[:, :, None]
+        score_BN = self.perceptron(sentence_BNH).squeeze(2).float()
+        loss = listmle(score_BN, markers >= 0).mean()
+        if self.pair_head is not None:
+            pairs = PairScores(*(part.float() for part in self.pair_head(sentence_BNH, score_BN)))
+            loss = (order_loss(pairs, (markers >= 0).sum(1)).mean() + 0.3 * loss) / 1.3
+        return {"loss": loss, "scores": score_BN}

@@ -5,10 +5,9 @@ import os
 from dataclasses import dataclass
 
 from corpora.errors import InputError
-from jobs.cluster.cards import Card, require_card
+from jobs.cluster.cards import WITHOUT_GPU, Card, require_card
 from jobs.spec.schema import Resources
 
-WITHOUT_GPU = "To run on CPUs, set resources.gpu=0."
 _MOST_CPUS_BESIDE_A_GPU = 4
 
 

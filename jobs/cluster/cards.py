@@ -14,6 +14,9 @@ from pathlib import Path
 
 from corpora.errors import InputError, first_line
 
+WITHOUT_GPU = "To run on CPUs, set resources.gpu=0."
+WITHOUT_CUDA = "To run on the CPU, leave out --device."
+
 _OLDEST_DRIVERS = {"11": 450, "12": 525, "13": 580}  # by CUDA's major version
 _BUILDS = "https://pytorch.org/get-started/locally/ gives the command"
 _IN_USE = ("out of memory", "busy or unavailable")
@@ -67,16 +70,19 @@ def inspect_cards_apart() -> list[Card]:
     return [Card(**card) for card in json.loads(answer.stdout.splitlines()[-1])]
 
 
-def require_card(otherwise: str) -> None:
-    """Of the first card that this process may use. `otherwise` tells the user how to do without."""
+def first_fault() -> str | None:
+    """Why this process can't compute on its first card, if it can't."""
     import torch
 
     with warnings.catch_warnings(action="ignore"):
         cards = [_try_card(0)] if torch.cuda.device_count() else inspect_cards()
-    if not cards:
-        raise InputError(f"torch {torch.__version__} finds no CUDA device on this machine. {otherwise}")
-    if cards[0].fault:
-        raise InputError(f"{cards[0].fault} {otherwise}")
+    return cards[0].fault if cards else f"torch {torch.__version__} finds no CUDA device on this machine."
+
+
+def require_card(otherwise: str) -> None:
+    """`otherwise` tells the user how to do without."""
+    if fault := first_fault():
+        raise InputError(f"{fault} {otherwise}")
 
 
 def _try_card(index: int) -> Card:

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from corpora.errors import InputError
-from jobs.cluster.capacity import WITHOUT_GPU
-from jobs.cluster.cards import Card, inspect_cards
+from jobs.cluster.cards import WITHOUT_GPU, Card, inspect_cards
 from jobs.cluster.nodes import ask_nodes, node_name, running_nodes
 from jobs.storage import Location
 

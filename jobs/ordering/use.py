@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import coherence
 from corpora import Document
-from jobs.cluster.cards import require_card
+from jobs.cluster.cards import WITHOUT_CUDA, require_card
 from jobs.saved_models import model_folder
 from jobs.storage import Location
 
@@ -19,7 +19,7 @@ Note = Callable[[str], object]
 
 def load(name: str, storage: str, device: str) -> "OrderingModel":
     if device == "cuda":
-        require_card("To run on the CPU, leave out --device.")
+        require_card(WITHOUT_CUDA)
     with model_folder(name, Location.parse(storage), "ordering") as folder:
         return coherence.load(folder, device)
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from corpora import Document, InputError, Pair
+from jobs.cluster.cards import WITHOUT_CUDA, require_card
 from jobs.cluster.runtime import Runtime
 from jobs.cluster.session import cluster_address
 from jobs.cluster.submitted import refuse_temporary_storage
@@ -82,6 +83,8 @@ def _open(
     model: str, pairs: int, storage: Location, device: str, display: Display, session: ExitStack
 ) -> tuple[SavedModel, Source]:
     """Ray starts when a feature of many pairs is first missing from the cache, and lasts as long as `session`."""
+    if device == "cuda" and pairs < LARGE:  # more go to Ray's actors, whose cards are checked below
+        require_card(WITHOUT_CUDA)
     saved = read_model(session.enter_context(model_folder(model, storage, "paraphrase")), device, display.note)
     if pairs < LARGE or not saved.extractor.steps:
         return saved, InProcess(device, display.count)
@@ -93,7 +96,8 @@ def _open(
         request = Resources(cpu=1 if cluster_address() else None, gpu=int(device == "cuda"))
         runtime = session.enter_context(Runtime(request))
         if request.gpu and not any(nodes.gpu for nodes in runtime.capacity.nodes):
-            raise InputError(f"--device cuda needs a GPU, and {runtime.capacity.owner} has none.")
+            cause = runtime.capacity.card_fault or ""
+            raise InputError(f"--device cuda needs a GPU, and {runtime.capacity.owner} has none. {cause}".strip())
         actors = feature_pool(runtime.capacity, request)
         runtime.start()
         return actors

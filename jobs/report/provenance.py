@@ -9,7 +9,7 @@ from jobs.search.point import value_text
 from jobs.search.standings import chosen
 from jobs.trials import Entry, dotted
 
-_SECTIONS = ("network", "train", "augment", "translation", "cascade", "fine_tuning", "evaluate")
+_SECTIONS = ("network", "train", "augment", "translation", "int8", "fp16", "cascade", "fine_tuning", "evaluate")
 
 
 def provenance_tables(experiment: Experiment, entries: Sequence[Entry], prefix: str) -> list[Table]:

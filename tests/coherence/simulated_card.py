@@ -40,6 +40,14 @@ class OperatorCalls(TorchDispatchMode):
         return operator(*args, **(kwargs or {}))
 
 
+class OneDevice(TorchDispatchMode):
+    """Refuses an operator whose tensors are on several devices."""
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        assert len({tensor.device for tensor in _tensors((args, kwargs))}) <= 1, operator
+        return operator(*args, **(kwargs or {}))
+
+
 class _Tape(TorchDispatchMode):
     def __init__(self):
         super().__init__()

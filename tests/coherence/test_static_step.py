@@ -2,22 +2,24 @@
 
 import copy
 import random
+from contextlib import nullcontext
 
 import pytest
 import torch
 
-from coherence import attention, devices
+from coherence import attention, devices, ranking
 from coherence.batches import lay_out
 from coherence.encoding import tokenize
 from coherence.evaluation import evaluate
 from coherence.loss import summed_loss, with_gold
 from coherence.loss_scale import LossScale
 from coherence.optimizer import Optimizer
+from coherence.pair_head import PairScores
 from coherence.settings import Settings, TrainSettings
 from coherence.shapes import Shapes
 from corpora.values import Document
 from tests.coherence.plain_loop import assert_steps_equal_a_plain_loop, plain_loss, prepared
-from tests.coherence.simulated_card import OperatorCalls, simulated_flash_kernel
+from tests.coherence.simulated_card import OneDevice, OperatorCalls, simulated_flash_kernel
 from tests.tiny_encoders import PACKED_FAMILIES, learnable_documents
 
 each_family = pytest.mark.parametrize("family", PACKED_FAMILIES)
@@ -69,6 +71,27 @@ def test_no_sentence_of_a_long_document_is_left_out(new_model, card, monkeypatch
     model, documents = new_model(dropout=0.0, head=head).to(card), of_lengths(45, 3, 17, 41, 12, 90, 36)
     settings = TrainSettings(weight_decay=0.1)
     assert assert_steps_equal_a_plain_loop(model, settings, documents).forward_path == "graphed"
+
+
+@each_readout
+@each_head
+def test_the_step_mixes_in_no_tensor_of_the_hosts(new_model, simulated_card, readout, head):
+    """On torch's meta device, whose tensors have no values to read and belong to no CPU."""
+    model = new_model("roberta", readout=readout, head=head).train()
+    corpus, (batch, *_) = prepared(model, of_lengths(2, 23))
+    model.to("meta")
+    with OneDevice(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch, "autocast", lambda *arguments, **options: nullcontext())  # it doesn't know this device
+        padded_loss(model, corpus, batch, None).backward()
+    assert all(weight.grad.is_meta for weight in model.parameters())
+
+
+@pytest.mark.parametrize("length", [6, 14])
+def test_nor_does_the_search_for_orders(length):
+    pairs, ends = torch.empty(3, length, length, device="meta"), torch.empty(3, length, device="meta")
+    with OneDevice():
+        orders, confidences = ranking._search(PairScores(pairs, pairs, ends, ends), 2)
+    assert (orders.shape, confidences.shape) == ((3, 2, length), (3, 2))
 
 
 @pytest.fixture

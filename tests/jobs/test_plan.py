@@ -10,6 +10,7 @@ from jobs.ordering.plan import OrderingPlan
 from jobs.results import Experiment
 from jobs.spec.loading import load_spec
 from jobs.storage import Location
+from jobs.trials import TrialFiles
 from tests.jobs.lab import write_lines
 from tests.tiny_encoders import learnable_documents, tiny_encoder
 
@@ -17,7 +18,7 @@ from tests.tiny_encoders import learnable_documents, tiny_encoder
 @pytest.fixture
 def plan(lab):
     def plan(*overrides, gpus=0):
-        spec = load_spec(lab.folder / "ordering.yaml", overrides)
+        spec = load_spec(lab.folder / "ordering.yaml", [f"storage={lab.storage}", *overrides])
         return OrderingPlan(spec, lab.folder, Capacity((Nodes(4, gpus),), "this machine"))
 
     return plan
@@ -41,6 +42,40 @@ def test_precision_and_the_models_files_change_the_id(plan, lab):
     assert ids(plan("train.precision=fp32", gpus=1)) == before
     tiny_encoder(lab.folder / "encoder", dropout=0.2)
     assert not ids(plan()) & before
+
+
+def precisions(plan):
+    return [trial.settings["train"]["precision"] for trial in plan.trials]
+
+
+def store(lab, trial, name):
+    (TrialFiles(Location(str(lab.storage)), trial.id).folder / name).write_bytes(b"")
+
+
+def test_on_a_gpu_the_card_chooses_the_precision_except_under_recipe_paper(plan):
+    assert precisions(plan(gpus=1)) == ["auto", "auto"]
+    assert precisions(plan("recipe=paper", gpus=1)) == ["fp16", "fp16"]
+    assert not ids(plan(gpus=1)) & ids(plan("train.precision=fp16", gpus=1))
+    assert ids(plan("resources.cuda_graphs=false", gpus=1)) == ids(plan(gpus=1))
+
+
+@pytest.mark.parametrize("name", ["result.json", "checkpoint.pt"])
+def test_a_trial_stored_in_fp16_is_kept_and_new_seeds_go_with_it(plan, lab, name):
+    in_fp16, fresh = plan("train.precision=fp16", gpus=1), plan(gpus=1)
+    store(lab, in_fp16.trials[1], "failure.json")
+    assert ids(plan(gpus=1)) == ids(fresh) and not fresh.notes
+    assert fresh.trials[0].problem == in_fp16.trials[0].problem
+
+    store(lab, in_fp16.trials[0], name)
+    again = plan(gpus=1)
+    assert again.trials == in_fp16.trials and "stay in fp16" in again.notes[0]
+    works = again.prepare(again.trials, Location(str(lab.storage)), None).values()
+    assert [work.settings.train.precision for work in works] == ["fp16", "fp16"]
+    assert precisions(plan("train.precision=bf16", gpus=1)) == ["bf16", "bf16"]
+
+    for trial in fresh.trials:
+        store(lab, trial, "result.json")
+    assert ids(plan(gpus=1)) == ids(fresh)
 
 
 def test_names_paths_and_resources_do_not(plan, lab):

@@ -7,7 +7,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from corpora import read_pairs
+from jobs.cluster.capacity import Capacity, Nodes
 from jobs.features.stage import load_features
+from jobs.ordering.plan import OrderingPlan
+from jobs.results import Experiment
+from jobs.spec.loading import load_spec
 from jobs.storage import Location
 from paraphrase.saved import read_model
 
@@ -44,3 +48,17 @@ def test_the_feature_cache_still_serves(stored, version):
     model = read_model(lab.results("pairs")["trials"][0]["model_path"])
     features = load_features(read_pairs("pairs.jsonl").items, model.extractor, Location(str(lab.storage)))
     assert len(features.matrix(model.extractor.features)) == 120
+
+
+@pytest.mark.parametrize(
+    ("recipe", "trial_id", "problem"),
+    [("best", "2a5ebb9379a2ef54", "5a35ed5d48b124be"), ("paper", "cc04f448fecca143", "1202e349f91e40b3")],
+)
+def test_a_trial_that_a_gpu_trained_in_fp16_does_not_run_again(stored, recipe, trial_id, problem):
+    """The ids are those that release 5556db0 gives this spec on a GPU."""
+    lab = stored("format-1")
+    (lab.storage / "trials" / lab.results()["trials"][0]["id"]).rename(lab.storage / "trials" / trial_id)
+    spec = load_spec(lab.folder / "ordering.yaml", [f"recipe={recipe}"])
+    plan = OrderingPlan(spec, lab.folder, Capacity((Nodes(4, 1),), "this machine"))
+    assert [(trial.id, trial.problem) for trial in plan.trials] == [(trial_id, problem)]
+    assert not Experiment.planned(Location(str(lab.storage)), spec, plan.datasets, plan.trials).pending()

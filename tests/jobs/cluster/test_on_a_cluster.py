@@ -1,5 +1,6 @@
 """A real Ray cluster of several nodes on loopback, with token auth and an S3 server."""
 
+import json
 import shutil
 import sys
 from itertools import combinations
@@ -139,6 +140,7 @@ def test_half_a_gpu_each_runs_two_trials_a_card_and_never_more(cluster, add_work
 
     assert {group[0]["gpus"][0] for group in together(2)} == {"0", "1"}
     assert not together(3)
+    assert len({span["process"] for span in spans}) < len(spans)  # a worker stays for the next trial
 
 
 def test_a_node_that_does_not_see_the_storage_is_named_before_any_trial(cluster, add_worker, s3_server, lab):
@@ -148,6 +150,20 @@ def test_a_node_that_does_not_see_the_storage_is_named_before_any_trial(cluster,
         run = lab.sentlab("run", "ordering.yaml", "storage=s3://bucket/hid", status=2, environment=cluster.environment)
     assert f"id {blind['id'][:8]}) does not see the storage s3://bucket/hid" in run.stderr
     assert not (Location("s3://bucket/hid") / "trials").exists()
+
+
+def test_a_node_whose_gpu_torch_cannot_use_is_named_by_a_run_and_by_doctor(cluster, add_worker, lab):
+    node = add_worker(num_cpus=1, num_gpus=1, environment={"CUDA_VISIBLE_DEVICES": "GPU-none"})
+    run = lab.sentlab("run", "ordering.yaml", status=2, environment=cluster.environment)
+    assert f"id {node['id'][:8]}) offers a GPU that can't be used" in run.stderr and run.stderr.count("sentlab: ") == 1
+    assert not (lab.storage / "trials").exists()
+
+    doctor = lab.sentlab("doctor", "--json", "--storage", "s3://bucket/x", status=1, environment=cluster.environment)
+    answer = json.loads(doctor.stdout)
+    (worker,) = (own for own in answer["nodes"] if node["id"][:8] in own["name"])
+    statuses = {finding["check"]: finding["status"] for finding in worker["findings"]}
+    assert (answer["healthy"], len(answer["nodes"])) == (False, 3)  # with the driver and the head
+    assert (statuses["card"], statuses["storage"]) == ("failed", "ok")
 
 
 def test_a_gpu_request_is_valid_only_if_an_autoscaler_can_meet_it(cluster, add_worker, lab, tmp_path):

@@ -1,0 +1,39 @@
+"""What `doctor` and the sharing of cards try out on a card."""
+
+import pytest
+import torch
+
+from coherence import attention, devices
+from coherence.checkup import compare_with_cpu
+from coherence.graphs import Graphs
+from coherence.rehearsal import rehearse
+from coherence.settings import Settings
+from tests.coherence.plain_loop import prepared
+
+
+@pytest.fixture
+def card_after_the_cpu(card, monkeypatch):
+    """The simulated card is the CPU, so it must begin only once the CPU's own steps are over."""
+    if card == "cpu":
+        moved = []
+        monkeypatch.setattr(devices, "is_card", lambda device: bool(moved))
+        monkeypatch.setattr("coherence.model.OrderingModel.to", lambda model, device: moved.append(device) or model)
+    return torch.device(card)
+
+
+def test_a_sound_card_agrees_with_the_cpu(card_after_the_cpu):
+    found = compare_with_cpu(card_after_the_cpu, "fp32")
+    assert found.agrees and (found.forward_path, found.attention, found.notes) == ("graphed", "masked", [])
+
+
+def test_a_card_whose_attention_is_wrong_does_not(card_after_the_cpu, monkeypatch):
+    monkeypatch.setattr(attention, "masked", lambda *spans: lambda query, key, value, *rest: value + 0 * query * key)
+    assert not compare_with_cpu(card_after_the_cpu, "fp32").agrees
+
+
+def test_a_rehearsal_replays_the_largest_batch(new_model, card, monkeypatch):
+    model, step, taken = new_model(head="pairs").to(card), Graphs.step, []
+    monkeypatch.setattr(Graphs, "step", lambda self, shape, *rest: taken.append(shape) or step(self, shape, *rest))
+    corpus, _ = prepared(model, [["a", "b"]] * 9 + [["a " * 50] * 2, ["a"] * 20] * 4)
+    rehearse(model, corpus, corpus, Settings(), graphs=True)
+    assert [(shape.tokens, shape.sentences) for shape in taken] == [(512, 16)] * 2 + [(256, 20)] * 2

@@ -1,0 +1,91 @@
+"""Machines whose driver or card torch can't use, played by a script for nvidia-smi and by torch's own errors."""
+
+import os
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from corpora import InputError
+from jobs.cluster import cards, survey
+from jobs.cluster.capacity import Allocation
+from jobs.cluster.cards import Card, inspect_cards
+from jobs.spec.schema import Resources
+
+OLD_DRIVER = "The NVIDIA driver on your system is too old (found version 12020). Please update your GPU driver by ..."
+OLD_CARD = "CUDA error: no kernel image is available for execution on the device\nFor debugging consider ..."
+
+
+@pytest.fixture
+def nvidia_smi(tmp_path, monkeypatch):
+    script = tmp_path / "nvidia-smi"
+    script.write_text("#!/bin/sh\necho 'Tesla V100, 535.104.05'\n")
+    script.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-a,GPU-b,GPU-c")  # none of a real machine's
+
+
+@pytest.fixture
+def failing_with(nvidia_smi, monkeypatch):
+    def prepare(message):
+        def fail(*arguments, **options):
+            raise RuntimeError(message)
+
+        card = SimpleNamespace(name="Tesla V100", total_memory=16 * 10**9)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+        monkeypatch.setattr(torch.cuda, "get_device_properties", fail if message == OLD_DRIVER else lambda index: card)
+        monkeypatch.setattr(torch, "ones", fail)
+        monkeypatch.setattr(torch.version, "cuda", "13.0")
+        flags = "NVCC architecture flags: -gencode;arch=compute_75,code=sm_75;-gencode;arch=compute_120,code=sm_120"
+        monkeypatch.setattr(torch.__config__, "show", lambda: flags)
+
+    return prepare
+
+
+@pytest.mark.parametrize(("error", "cause"), [(OLD_DRIVER, "too old (found version 12020)."), (OLD_CARD, "no kernel")])
+def test_one_message_names_the_cause_what_torch_needs_and_the_way_out(failing_with, error, cause):
+    failing_with(error)
+    with pytest.raises(InputError) as refusal:
+        Allocation(1, 1, "cuda").claim()
+    needs = "CUDA 13.0, and needs driver 580 or later and a card of compute capability 7.5 to 12.0"
+    for part in ("Tesla V100, with driver 535.104.05", cause, needs, "install a torch", "resources.gpu=0"):
+        assert part in str(refusal.value)
+    assert "\n" not in str(refusal.value)
+
+
+def test_a_card_that_others_have_filled_is_sound(failing_with):
+    failing_with("CUDA error: out of memory")
+    assert inspect_cards() == [Card("Tesla V100", 16 * 10**9)]
+
+
+def test_a_card_that_torch_cannot_use_is_not_counted_and_the_run_says_so(nvidia_smi, sentlab_here):
+    status, _, notes = sentlab_here("run", "ordering.yaml", "--dry-run")
+    assert status == 0 and notes.count("can't compute on the Tesla V100") == 1
+
+
+def test_asking_for_such_a_card_is_refused(nvidia_smi, sentlab_here, monkeypatch):
+    monkeypatch.setattr(survey, "inspect_cards_apart", lambda: [Card("old", fault="It is too old.")])
+    status, _, notes = sentlab_here("run", "ordering.yaml", "resources.gpu=1")
+    assert status == 2 and notes.count("It is too old.") == 1
+
+
+@pytest.mark.parametrize(("command", "file"), [("order", "test.jsonl"), ("predict", "pairs.jsonl")])
+def test_using_a_model_on_such_a_card_is_refused(failing_with, sentlab_here, command, file):
+    failing_with(OLD_CARD)
+    status, _, notes = sentlab_here(command, "tiny", file, "--device", "cuda")
+    assert status == 2 and "no kernel image" in notes and "leave out --device" in notes
+
+
+def test_ray_is_shown_only_the_cards_that_count(nvidia_smi, monkeypatch):
+    monkeypatch.setattr(survey, "inspect_cards_apart", lambda: [Card("a"), Card("b", fault="old"), Card("c")])
+    assert survey.machine_capacity(Resources()).nodes[0].gpu == 2
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == "GPU-a,GPU-c"
+
+
+@pytest.mark.parametrize("request_", [{"gpu": 0}, {"device": "cpu"}])
+def test_without_a_gpu_nothing_asks_for_one_and_workers_see_none(nvidia_smi, monkeypatch, request_):
+    monkeypatch.setattr(survey, "inspect_cards_apart", pytest.fail)
+    monkeypatch.setattr(torch, "set_num_threads", lambda count: None)
+    capacity = survey.machine_capacity(Resources(**request_))
+    assert capacity.allocate(Resources(**request_), workers=1, memory=1).claim() == "cpu"
+    assert cards.are_hidden()

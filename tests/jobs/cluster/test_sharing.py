@@ -1,0 +1,75 @@
+"""How many trials go on a card, given what they are measured to need."""
+
+import math
+from dataclasses import dataclass
+
+import pytest
+
+from jobs.cluster import sharing
+from jobs.cluster.capacity import Capacity, Nodes
+from jobs.cluster.sharing import CardSharing, Footprint
+from jobs.spec.schema import Resources
+
+GB = 10**9
+
+
+@dataclass(frozen=True)
+class Work:
+    size: float  # GB of the card
+
+    def measure(self, storage):
+        return Footprint(self.size * GB, host=5 * GB, free=39 * GB) if self.size else "it is damaged"
+
+
+@pytest.fixture
+def measured(monkeypatch):
+    works = []
+
+    def measure_here(whole, some, storage):
+        works.extend(some)
+        return [work.measure(storage) for work in some]
+
+    monkeypatch.setattr(sharing, "measure_on_a_card", measure_here)
+    return works
+
+
+def on_a_card(works, nodes=None, smallest=math.inf, notes=None, rounds=1, **request):
+    nodes, request = nodes or Nodes(16, 1), Resources(**request)
+    capacity = Capacity((nodes,), "this machine")
+    shared = CardSharing(capacity, request, smallest, None, ([] if notes is None else notes).append)
+    for _ in range(rounds):
+        allocation = shared.allocate(capacity.allocate(request, workers=len(works), memory=1), works)
+    return nodes.slots(allocation) / nodes.gpu / nodes.count
+
+
+@pytest.mark.parametrize(("need", "count"), [(1, 4), (7, 4), (8, 3), (12, 2), (16, 1), (38, 1)])
+def test_a_card_takes_as_many_as_fit_with_a_margin_and_four_at_most(measured, need, count):
+    assert on_a_card([Work(need)] * 8) == count
+
+
+def test_the_largest_trial_and_the_smallest_card_decide_and_each_size_is_measured_once(measured):
+    assert on_a_card([Work(1), Work(12)] * 4, rounds=3) == 2
+    assert measured == [Work(1), Work(12)]
+    assert on_a_card([Work(4)] * 8, smallest=16 * GB) == 2
+
+
+def test_cpus_and_the_hosts_memory_are_limits_too(measured):
+    assert on_a_card([Work(1)] * 80, Nodes(12, 4)) == 3
+    assert on_a_card([Work(1)] * 80, cpu=8) == 2
+    assert on_a_card([Work(1)] * 80, Nodes(16, 1, memory=11 * GB)) == 2
+
+
+def test_trials_spread_over_the_cards_before_they_share(measured):
+    assert on_a_card([Work(1)] * 8, Nodes(64, 4, count=2)) == 1 and not measured
+    assert on_a_card([Work(1)] * 9, Nodes(64, 4, count=2)) == 2
+
+
+@pytest.mark.parametrize(("gpu", "count"), [(1, 1), (0.125, 8)])
+def test_the_users_share_stands(measured, gpu, count):
+    assert on_a_card([Work(1)] * 8, gpu=gpu) == count and not measured
+
+
+def test_what_cannot_be_measured_takes_a_whole_card(measured):
+    notes = []
+    assert on_a_card([Work(1), Work(0)] * 4, notes=notes) == 1 and "it is damaged" in notes[-1]
+    assert on_a_card([Work(1), object()] * 4) == 1

@@ -1,0 +1,46 @@
+import json
+
+import pytest
+
+from jobs.doctor.findings import Finding, NodeReport, as_text, is_healthy
+from jobs.doctor.services import check_hub, check_mlflow
+from jobs.storage import Location
+from tests.jobs.lab import free_port
+
+
+def by_check(node):
+    return {finding["check"]: finding for finding in node["findings"]}
+
+
+def test_a_machine_without_a_card_is_healthy_and_called_cpu_only(lab):
+    answer = json.loads(lab.sentlab("doctor", "--json", environment={"CUDA_VISIBLE_DEVICES": ""}).stdout)
+    driver, node = map(by_check, answer["nodes"])
+    assert answer["healthy"] and answer["verdict"].startswith("This is a healthy CPU-only machine.")
+    assert [driver[check]["status"] for check in ("storage", "mlflow", "hub")] == ["ok", "ok", "skipped"]
+    assert node["storage"]["status"] == "ok" and node["speed"]["figures"]["milliseconds"] > 0
+    assert [path.name for path in lab.storage.rglob("*") if path.is_file()] == [".gitignore"]
+
+
+@pytest.mark.gpu
+def test_a_card_agrees_with_the_cpu_and_replays_its_step(lab):
+    answer = json.loads(lab.sentlab("doctor", "--json").stdout)
+    steps = [finding for finding in answer["nodes"][1]["findings"] if finding["check"] in ("step", "speed")]
+    assert len(steps) >= 3 and "GPU" in answer["verdict"]
+    assert {(step["status"], step["figures"]["forward_path"]) for step in steps} == {("ok", "graphed")}, steps
+
+
+def test_an_mlflow_that_does_not_answer_fails_and_its_password_is_not_shown(monkeypatch, tmp_path):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{free_port()}")
+    reports = [NodeReport("The driver", [check_mlflow(Location(str(tmp_path)))])]
+    text = as_text(reports, "machine")
+    assert not is_healthy(reports) and "does not answer" in text and "secret" not in text
+
+
+def test_a_hub_that_does_not_answer_is_only_a_warning(monkeypatch):
+    def refuse(*arguments, **options):
+        raise ConnectionError("refused")
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", refuse)
+    reports = [NodeReport("a", [check_hub(), Finding("card", "ok", "")], gpus=2)]
+    assert as_text(reports, "cluster").endswith("This is a healthy cluster with 2 GPUs. Warnings: 1.")
