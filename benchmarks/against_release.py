@@ -64,6 +64,8 @@ def compare(release: Path, workload: Workload, works: list[str], turns: int, *op
             before, after = (sum(answer["seconds"] for answer in own) / turns for own in zip(*answers, strict=True))
             orders = list(zip(*(answer["orders"] for answer in answers[-1]), strict=True))
             remark = f"{sum(a != b for a, b in orders)} of {len(orders)} orders differ" if orders else ""
+            if work.endswith("tf32"):
+                remark += "; an experiment, as sentlab evaluates in fp32"
             print(f"| {' '.join([work, *options])} | {before:.3f} | {after:.3f} | {before / after:.2f} | {remark} |")
 
 
@@ -104,7 +106,7 @@ def main() -> None:
     parser.add_argument("works", nargs="*", metavar="WORK", help="step, evaluation or grid")
     add_arguments(parser)
     parser.add_argument("--release", type=Path, help="a folder with the release's code")
-    parser.add_argument("--turns", type=int, default=12)
+    parser.add_argument("--turns", type=int, help="by default 3 on a card and 12 on a CPU")
     parser.add_argument("--whole", action="store_true", help="run all of the release's grid on a card too")
     parser.add_argument("--onednn", action="store_true", help="take the matrix products of an AMD processor")
     arguments = parser.parse_args()
@@ -118,7 +120,8 @@ def main() -> None:
         parts = ["evaluation", "scores", *(["evaluation in tf32"] if workload.device == "cuda" else [])]
         timed = [*(parts if "evaluation" in works else []), *(["step"] if "step" in works else [])]
         if timed:
-            compare(release, workload, timed, arguments.turns, *(["onednn"] if arguments.onednn else []))
+            turns = arguments.turns or (3 if workload.device == "cuda" else 12)
+            compare(release, workload, timed, turns, *(["onednn"] if arguments.onednn else []))
         if "grid" in works:
             grid(release, workload, arguments.whole)
 

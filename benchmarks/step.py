@@ -85,29 +85,33 @@ def timed(step: Step, batches: Sequence[Sequence[Example]]) -> float:
     return seconds(run)
 
 
-def speed_row(trial: Trial, steps: int, profile: bool) -> str:
+def speed_row(trial: Trial, steps: int) -> str:
     batches, replayed = trial.batches[:steps], trial.optimizer()
     contenders = {
         "plain": plain_step(copy.deepcopy(trial.model), trial.settings.train),
         "eager": partial(trial.optimizer(with_graphs=False).step, learning_rate=_RATE),
         "graphed": partial(replayed.step, learning_rate=_RATE),
     }
-    for name in ("plain", "eager"):
-        timed(contenders[name], batches[: max(1, steps // 10)])
     first_two_passes = timed(contenders["graphed"], 2 * batches)  # after which every shape is recorded
+    for name in ("plain", "eager"):  # only now, as recording empties the allocator's cache
+        timed(contenders[name], batches)
     total = dict.fromkeys(contenders, 0.0)
     for turn in range(_TURNS):
         for name, step in contenders.items():
             total[name] += timed(step, batches[turn::_TURNS])
-    if profile:
-        with torch.profiler.profile() as profiler:
-            timed(contenders["graphed"], batches[:20])
-        print(profiler.key_averages().table(sort_by="self_device_time_total", row_limit=25))
     replayed.close()
     cells = [trial.recipe, trial.precision, replayed.forward_path]
     cells += [f"{1000 * own / len(batches):.1f}" for own in total.values()]
     cells += [f"{total['plain'] / total['graphed']:.2f}", f"{first_two_passes - 2 * total['graphed']:.1f}"]
     return f"| {' | '.join(cells)} |"
+
+
+def profile(trial: Trial) -> str:
+    step, batches = partial(trial.optimizer().step, learning_rate=_RATE), trial.batches[:20]
+    timed(step, 2 * batches)
+    with torch.profiler.profile() as profiler:
+        timed(step, batches)
+    return profiler.key_averages().table(sort_by="self_device_time_total", row_limit=25)
 
 
 def counts_row(trial: Trial) -> str:
@@ -137,7 +141,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_arguments(parser)
     parser.add_argument("--steps", type=int, help="timed steps; by default 200 on a card, and none on a CPU")
-    parser.add_argument("--profile", action="store_true", help="also list where a replayed step's time goes")
+    parser.add_argument(
+        "--profile", action="store_true", help="also list where the time of 20 replayed steps of best goes"
+    )
     arguments = parser.parse_args()
     with ExitStack() as stack:
         workload = write_workload(Path(stack.enter_context(tempfile.TemporaryDirectory())), arguments)
@@ -155,7 +161,9 @@ def main() -> None:
             print("\n| Recipe | Precision | Path | Plain loop, ms | No graphs | Ours | × plain | Seconds to record |")
             print("|---" * 3 + "|--:" * 5 + "|")
             for trial in trials:
-                print(speed_row(trial, steps, arguments.profile), flush=True)
+                print(speed_row(trial, steps), flush=True)
+        if arguments.profile:  # last, as a profiler slows the launches after it
+            print(profile(trials[-1]))
 
 
 if __name__ == "__main__":

@@ -88,26 +88,38 @@ def has_flash(device: torch.device, half: torch.dtype | None, head_size: int) ->
 @cache
 def flash_fault(device: torch.device, half: torch.dtype, head_size: int) -> str | None:
     """What is wrong with the kernel here, if anything: torch promises nothing about calling it directly."""
-    counts, heads = [5, 1, 150], 2
-    spans = Spans(torch.tensor(np.cumsum([0, *counts]), dtype=torch.int32, device=device), 256, counts)
-    drawn = torch.randn(sum(counts), 4 * heads * head_size, generator=torch.Generator().manual_seed(0))
 
-    def with_gradient(attend: Attend, dtype: torch.dtype) -> list[torch.Tensor]:
-        joined = drawn.to(half).to(device, dtype).requires_grad_()
-        query, key, value, direction = joined.chunk(4, dim=1)
-        context = attend(query, key, value, heads, 0.0)
-        return [context.detach().float(), torch.autograd.grad(context, joined, direction.detach())[0].float()]
+    def spans(*counts: int) -> Spans:
+        return Spans(torch.tensor(np.cumsum([0, *counts]), dtype=torch.int32, device=device), 256, list(counts))
 
-    with torch.enable_grad(), torch.autocast(device.type, enabled=False):
-        expected = with_gradient(one_by_one(spans, spans), torch.float32)
+    tokens, fewer, heads = spans(5, 1, 150), spans(3, 1, 40), 2
+    drawn = torch.randn(sum(tokens.counts), 3 * heads * head_size, generator=torch.Generator().manual_seed(0)).to(half)
+
+    def results(kind: Callable[..., Attend], dtype: torch.dtype, queries: Spans, dropout: float) -> list[torch.Tensor]:
+        """The context, and the gradient of half its square, by query, key and value."""
+        joined = drawn.to(device, dtype, copy=True).requires_grad_()
+        query, key, value = joined.chunk(3, dim=1)
+        context = kind(queries, tokens)(query[: sum(queries.counts)], key, value, heads, dropout)
+        (gradient,) = torch.autograd.grad(context, joined, context.detach())
+        return [context.detach().float(), *gradient.float().chunk(3, dim=1)]
+
+    cards = [device] if device.type == "cuda" else []
+    with torch.enable_grad(), torch.autocast(device.type, enabled=False), torch.random.fork_rng(devices=cards):
+        expected = [part for queries in (tokens, fewer) for part in results(one_by_one, torch.float32, queries, 0.0)]
         try:
-            found = with_gradient(flash(spans, spans), half)
+            found = [part for queries in (tokens, fewer) for part in results(flash, half, queries, 0.0)]
+            context, _, _, value_gradient = results(flash, half, fewer, 0.5)
         except torch.OutOfMemoryError:
             raise
         except (RuntimeError, AttributeError) as error:
             return first_line(error)
-    agree = all((a - b).norm() <= _FLASH_TOLERANCE * b.norm() for a, b in zip(found, expected, strict=True))
-    return None if agree else "its results differ from plain attention"
+    if not all((a - b).norm() <= _FLASH_TOLERANCE * b.norm() for a, b in zip(found, expected, strict=True)):
+        return "its results differ from plain attention"
+    # The context is linear in the values, so these two are equal if both passes drop the same weights.
+    backward = (drawn.chunk(3, dim=1)[2].to(device) * value_gradient).sum()
+    if not backward.isclose(context.square().sum(), rtol=_FLASH_TOLERANCE):
+        return "its backward pass drops other weights than its forward pass"
+    return None
 
 
 def _padded(spans: Spans) -> tuple[torch.Tensor, torch.Tensor]:

@@ -21,8 +21,9 @@ _VOCABULARY = 8000
 _TINY, _SMALL, _BASE = (2, 128), (6, 384), (12, 768)  # layers and width
 _COMPARED_STEPS = 6
 _COMPARED_RATE = 1e-4
+_STIR = 0.08
 # The largest share by which a loss and the mean gradient may differ from those of fp32 on the CPU.
-_TOLERANCES = {"fp32": (1e-3, 0.01), "fp16": (0.01, 0.05), "bf16": (0.02, 0.15)}
+_TOLERANCES = {"fp32": (1e-3, 0.01), "fp16": (0.01, 0.05), "bf16": (0.02, 0.05)}
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,9 @@ def compare_with_cpu(device: torch.device, precision: str) -> Comparison:
     """Several steps without dropout, from the same weights. All but the first are replays, where graphs work."""
     corpus, batches = _made_up(_COMPARED_STEPS)
     model = _random_model(*_TINY, dropout=0.0)
+    stir = torch.Generator().manual_seed(0)
+    for weight in model.encoder.parameters():  # at their start, attention is so nearly uniform that a fault hides
+        weight.data += _STIR * torch.randn(weight.shape, generator=stir)
     notes: list[str] = []
 
     def train(optimizer: Optimizer) -> tuple[torch.Tensor, torch.Tensor]:

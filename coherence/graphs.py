@@ -18,6 +18,8 @@ class Recorder:
     """All that needs a card. Its graphs share one pool of memory, since they never run at the same time."""
 
     def __init__(self, device: torch.device) -> None:
+        # An earlier graph that was collected later could spoil a recording, or free a workspace that ours use.
+        devices.free_memory()
         self._device, self._stream = device, _side_stream(device)
         self._pool = torch.cuda.graph_pool_handle()
 

@@ -76,8 +76,10 @@ class Capacity:
         gpu = request.gpu
         if gpu is None:
             gpu = 1 if with_gpus and request.device == "auto" else 0
-        if gpu and not with_gpus and self.card_fault:
-            raise InputError(f"resources.gpu={gpu:g} can't be met. {self.card_fault} {WITHOUT_GPU}")
+        # On CPUs, a run that was meant for the card would take days, and would not find the trials that it has stored.
+        is_meant = request.may_use_cuda and any(card.is_found for card in self.cards)
+        if (gpu or is_meant) and not with_gpus and self.card_fault:
+            raise InputError(f"{self.card_fault} {WITHOUT_GPU}")
         if gpu and not with_gpus:
             raise InputError(f"resources.gpu={gpu:g} can't be met: {self.owner} has no CUDA GPU. Set resources.gpu=0.")
         if gpu > 1:

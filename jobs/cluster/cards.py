@@ -21,6 +21,7 @@ _OLDEST_DRIVERS = {"11": 450, "12": 525, "13": 580}  # by CUDA's major version
 _BUILDS = "https://pytorch.org/get-started/locally/ gives the command"
 _IN_USE = ("out of memory", "busy or unavailable")
 _SMI_SECONDS = 60
+_PCI_DEVICES, _NVIDIA = Path("/sys/bus/pci/devices"), "0x10de"
 
 
 @dataclass(frozen=True)
@@ -28,19 +29,32 @@ class Card:
     name: str
     memory: int = 0  # bytes
     fault: str | None = None  # a whole message
+    is_found: bool = True  # by torch. A build without CUDA finds none, and nor does any behind a broken driver
 
 
 def listed_by_driver() -> list[tuple[str, str]]:
     """Each card's name and its driver's version. Raises OSError if nvidia-smi is missing or fails."""
-    command = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    rows = (line.rpartition(", ") for line in _ask_driver("name,driver_version").splitlines())
+    return [(name, driver) for name, _, driver in rows if name]
+
+
+def are_exclusive() -> bool:
+    """Whether a card here takes only one process at a time, as on many Slurm clusters."""
+    try:
+        return "Exclusive" in _ask_driver("compute_mode")
+    except OSError:
+        return False
+
+
+def _ask_driver(fields: str) -> str:
+    command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"]
     try:
         answer = subprocess.run(command, capture_output=True, text=True, timeout=_SMI_SECONDS)
     except subprocess.TimeoutExpired as error:
         raise OSError(f"nvidia-smi gave no answer in {_SMI_SECONDS} seconds") from error
     if answer.returncode:
         raise OSError(" ".join((answer.stdout + answer.stderr).split()) or "nvidia-smi failed")
-    rows = (line.rpartition(", ") for line in answer.stdout.splitlines())
-    return [(name, driver) for name, _, driver in rows if name]
+    return answer.stdout
 
 
 def are_hidden() -> bool:
@@ -56,7 +70,15 @@ def inspect_cards() -> list[Card]:
     with warnings.catch_warnings(action="ignore"):  # torch's advice would come on top of ours
         if count := torch.cuda.device_count():
             return [_try_card(index) for index in range(count)]
-    return [Card(name, fault=_explain(name, "it finds no CUDA device")) for name, _ in _listed()]
+    try:
+        names = [name for name, _ in listed_by_driver()]
+    except OSError as error:
+        # An image made for GPU nodes has nvidia-smi on machines without a card too.
+        if isinstance(error, FileNotFoundError) or not _has_nvidia_hardware():
+            return []
+        fault = f"The NVIDIA driver does not work: {str(error).rstrip('.')}. Restart the machine, or install it again."
+        return [Card("GPU", fault=fault, is_found=False)]
+    return [Card(name, fault=_explain(name, "it finds no CUDA device"), is_found=False) for name in names]
 
 
 def inspect_cards_apart() -> list[Card]:
@@ -99,6 +121,10 @@ def _try_card(index: int) -> Card:
             name = name or " or ".join(dict(_listed())) or "GPU"
             return Card(name, memory, _explain(name, first_line(error).partition(". ")[0]))
     return Card(name, memory)
+
+
+def _has_nvidia_hardware() -> bool:
+    return any(file.read_text().strip() == _NVIDIA for file in _PCI_DEVICES.glob("*/vendor"))
 
 
 def _listed() -> list[tuple[str, str]]:

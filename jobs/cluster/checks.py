@@ -10,7 +10,7 @@ from jobs.cluster.cards import WITHOUT_GPU, Card, inspect_cards
 from jobs.cluster.nodes import ask_nodes, node_name, running_nodes
 from jobs.storage import Location
 
-STORAGE_ADVICE = "Set storage= to a bucket that every node has credentials for, or to a folder that every node mounts."
+STORAGE_ADVICE = "Use a bucket that every node has credentials for, or a folder that every node mounts."
 
 
 def check_storage_is_writable(storage: Location) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 from corpora.errors import InputError, first_line
 from jobs.attempt import Work
 from jobs.cluster.capacity import Allocation, Capacity
+from jobs.cluster.cards import are_exclusive
 from jobs.spec.schema import Resources
 from jobs.storage import Location
 
@@ -22,6 +23,9 @@ class Footprint(NamedTuple):
     card: int
     host: int
     free: int  # of the card that it was measured on
+
+
+_Found = dict[Hashable, Footprint | str]  # by size; or why such trials don't share
 
 
 @runtime_checkable
@@ -44,7 +48,7 @@ class CardSharing:
         """`card_memory` is that of the smallest card known."""
         self._capacity, self._request, self._card_memory = capacity, request, card_memory
         self._storage, self._note = storage, note
-        self._footprints: dict[Hashable, Footprint | str] = {}
+        self._footprints: _Found = {}
 
     def allocate(self, whole: Allocation, works: Collection[Work]) -> Allocation:
         """`whole` is what the plan gave a trial. It stands if the user asked for it."""
@@ -68,38 +72,44 @@ class CardSharing:
     def _measured(self, whole: Allocation, works: Sequence[Measurable]) -> list[Footprint]:
         """Empty unless every one could be measured."""
         if new := {work.size: work for work in works if work.size not in self._footprints}:
-            self._note("Measuring what a trial needs of a card. Set resources.gpu to skip this.")
-            self._footprints.update(zip(new, measure_on_a_card(whole, list(new.values()), self._storage), strict=True))
+            self._note(f"Measuring what a trial needs of a card ({len(new)} to try). Set resources.gpu to skip this.")
+            self._footprints |= measure_on_cards(whole, list(new.values()), self._storage, self._capacity.slots(whole))
         found = [self._footprints[work.size] for work in works]
         if cause := next((own for own in found if isinstance(own, str)), None):
-            self._note(f"Each trial takes a whole card, as one could not be measured: {cause}")
+            self._note(f"Each trial takes a whole card: {cause}")
             return []
         return [own for own in found if isinstance(own, Footprint)]
 
 
-def measure_on_a_card(whole: Allocation, works: list[Measurable], storage: Location) -> list[Footprint | str]:
-    """In one process, inside a Ray session. A failure is given as its cause: the trial itself will report it."""
+def measure_on_cards(whole: Allocation, works: list[Measurable], storage: Location, cards: int) -> _Found:
+    """In one process on each card, inside a Ray session. A failure is only noted: the trial itself will report it."""
     import ray
 
     task = ray.remote(num_cpus=whole.cpu, num_gpus=whole.gpu, max_calls=1, max_retries=1)(_measure)
+    shares = [works[start::cards] for start in range(min(cards, len(works)))]
     try:
-        answer = ray.get(task.remote(whole, works, storage))
+        answers = ray.get([task.remote(whole, share, storage) for share in shares])
     except ray.exceptions.RayError as error:
-        return [first_line(error)] * len(works)
-    if isinstance(answer, InputError):
-        raise answer
-    return list(answer)
+        return {work.size: f"measuring failed ({first_line(error)})" for work in works}
+    found: _Found = {}
+    for answer in answers:
+        if isinstance(answer, InputError):
+            raise answer
+        found |= answer
+    return found
 
 
-def _measure(whole: Allocation, works: list[Measurable], storage: Location) -> list[Footprint | str] | InputError:
+def _measure(whole: Allocation, works: list[Measurable], storage: Location) -> _Found | InputError:
     try:
         whole.claim()
     except InputError as error:  # as data, since Ray would wrap it in tracebacks
         return error
-    footprints: list[Footprint | str] = []
+    if are_exclusive():
+        return {work.size: "the cards are set to take one process at a time" for work in works}
+    found: _Found = {}
     for work in works:
         try:
-            footprints.append(work.measure(storage))
+            found[work.size] = work.measure(storage)
         except Exception as error:
-            footprints.append(first_line(error))
-    return footprints
+            found[work.size] = f"measuring failed ({first_line(error)})"
+    return found

@@ -14,11 +14,11 @@ def is_temporary(path: Path) -> bool:
     return _package_root(path) is not None
 
 
-def refuse_temporary_storage(storage: str) -> None:
+def refuse_temporary_storage(storage: str, option: str = "storage=") -> None:
     if is_temporary(Path(storage)):
         raise InputError(
             f"The storage would be {storage}, in Ray's temporary copy of the working folder, where results get lost. "
-            "Add storage=s3://BUCKET/FOLDER or storage=/A/SHARED/FOLDER, or set SENTLAB_STORAGE on the cluster."
+            f"Add {option}s3://BUCKET/FOLDER or {option}/A/SHARED/FOLDER, or set SENTLAB_STORAGE on the cluster."
         )
 
 

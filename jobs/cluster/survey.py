@@ -55,7 +55,7 @@ def cluster_capacity(request: Resources) -> Capacity:
     """The joined cluster's, at its largest: an autoscaler's nodes count whether or not they are up."""
     alive = running_nodes()
     running = tuple(nodes_offering(node["Resources"], 1) for node in alive)
-    if launchable := _launcher_nodes():
+    if launchable := launcher_nodes():
         return Capacity(launchable, "the cluster", running)
     if not any("ray.io/node-group" in node["Labels"] for node in alive):
         return Capacity(running, "the cluster")
@@ -68,7 +68,7 @@ def cluster_capacity(request: Resources) -> Capacity:
     return Capacity((Nodes(request.cpu, math.ceil(request.gpu), count=_MANY),), "the cluster", running)
 
 
-def _launcher_nodes() -> tuple[Nodes, ...]:
+def launcher_nodes() -> tuple[Nodes, ...]:
     """From the file that `ray up` leaves on the head, with each type's resources filled in."""
     file = Path.home() / "ray_bootstrap_config.yaml"
     config = (yaml.safe_load(file.read_bytes()) if file.is_file() else None) or {}

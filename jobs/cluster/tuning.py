@@ -22,6 +22,7 @@ from jobs.storage import Location
 from jobs.trials import TrialFiles
 
 _RETRIES = 3  # since the last checkpoint, so that a long trial outlives any number of spot nodes
+_MOST_KEPT = 10**9  # bytes of a card between trials; cuBLAS keeps some of its own
 
 
 def run_trials(
@@ -78,12 +79,14 @@ def _trainable(
 
 
 def _clear_card() -> None:
-    """Raises if an earlier trial has left CUDA broken in this process. Tune then tries this trial in a new one."""
+    """Raises if an earlier trial broke CUDA or kept memory, as a failed recording can. Tune then starts afresh."""
     import torch
 
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
         torch.cuda.empty_cache()
+        if (kept := torch.cuda.memory_reserved()) > _MOST_KEPT:
+            raise RuntimeError(f"An earlier trial in this process still holds {kept / 1e9:.1f} GB of the card")
 
 
 class _Relay(tune.Callback):

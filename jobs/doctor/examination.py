@@ -3,12 +3,12 @@
 from contextlib import ExitStack
 from functools import partial
 
-from corpora.errors import InputError
+from corpora.errors import InputError, SentlabError
 from jobs.cluster.checks import STORAGE_ADVICE, problem_with_storage, storage_marker
 from jobs.cluster.nodes import ask_nodes, node_name, running_nodes
-from jobs.cluster.session import ray_session
+from jobs.cluster.session import cluster_address, ray_session
 from jobs.cluster.submitted import refuse_temporary_storage
-from jobs.cluster.survey import nodes_offering
+from jobs.cluster.survey import launcher_nodes, nodes_offering
 from jobs.doctor.computing import check_computing
 from jobs.doctor.findings import Finding, NodeReport
 from jobs.doctor.services import check_hub, check_mlflow, check_mlflow_from_a_node
@@ -25,17 +25,20 @@ def examine(storage: Location) -> list[NodeReport]:
     with ExitStack() as stack:
         marker: Location | None = None
         try:
-            refuse_temporary_storage(storage.uri)
+            refuse_temporary_storage(storage.uri, "--storage ")
             marker = stack.enter_context(storage_marker(storage))
             stored = Finding("storage", "ok", f"can write to {storage}")
         except InputError as error:
             stored = Finding("storage", "failed", str(error))
-        tracked = check_mlflow(storage)
-        reports = [NodeReport("The driver", [stored, tracked, check_hub()])]
-        store = Store.of(storage) if tracked.status == "ok" else None
+        tracked = check_mlflow(storage, storage_serves=marker is not None)
+        driver = [stored, tracked, check_hub()]
+        try:
+            stack.enter_context(ray_session())
+        except SentlabError as error:
+            return [NodeReport("The driver", [*driver, Finding("ray", "failed", str(error))])]
 
-        stack.enter_context(ray_session())
-        question = partial(_examine_node, marker, store if store and store.is_server else None)
+        reports = [NodeReport("The driver", [*driver, _check_coverage()])]
+        question = partial(_examine_node, marker, Store.of(storage) if tracked.status == "ok" else None)
         for node, answer in ask_nodes(running_nodes(), question, _NODE_SECONDS):
             if isinstance(answer, InputError):
                 answer = [Finding("ray", "failed", str(answer))], 0
@@ -43,7 +46,17 @@ def examine(storage: Location) -> list[NodeReport]:
     return reports
 
 
-def _examine_node(marker: Location | None, server: Store | None) -> tuple[list[Finding], int]:
+def _check_coverage() -> Finding:
+    """An autoscaler's cluster at rest has none of the nodes that trials would run on."""
+    awaits_gpus = cluster_address() and any(nodes.gpu for nodes in launcher_nodes()) and not running_nodes("GPU")
+    if awaits_gpus or not running_nodes("CPU"):
+        kind = "with a GPU" if awaits_gpus else "that takes trials"
+        advice = "Run this beside a trial, or have the autoscaler keep one worker up."
+        return Finding("ray", "warning", f"No node {kind} is up, so none was checked. {advice}")
+    return Finding("ray", "ok", f"running nodes: {len(running_nodes())}")
+
+
+def _examine_node(marker: Location | None, store: Store | None) -> tuple[list[Finding], int]:
     import ray
 
     collect_garbage_less_often()
@@ -52,7 +65,7 @@ def _examine_node(marker: Location | None, server: Store | None) -> tuple[list[F
     if not offer.get("CPU"):
         return [Finding("ray", "ok", "it has no CPU to offer, and so takes no trials")], 0
     findings, gpus = check_computing(nodes_offering(offer, 1).gpu, min(int(offer["CPU"]), _MOST_THREADS))
-    return [*findings, _check_storage(marker), check_mlflow_from_a_node(server), check_hub()], gpus
+    return [*findings, _check_storage(marker), check_mlflow_from_a_node(store), check_hub()], gpus
 
 
 def _check_storage(marker: Location | None) -> Finding:

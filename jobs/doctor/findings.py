@@ -29,6 +29,8 @@ def is_healthy(reports: Sequence[NodeReport]) -> bool:
 def verdict(reports: Sequence[NodeReport], owner: str) -> str:
     if failed := _count(reports, "failed"):
         return f"Checks that failed: {failed}."
+    if any((finding.check, finding.status) == ("ray", "warning") for finding in reports[0].findings):
+        return "No check failed, but the workers are unchecked."
     gpus, warnings = sum(report.gpus for report in reports), _count(reports, "warning")
     kind = f"{owner} with {gpus} GPU{'s' if gpus > 1 else ''}" if gpus else f"CPU-only {owner}"
     return f"This is a healthy {kind}." + (f" Warnings: {warnings}." if warnings else "")

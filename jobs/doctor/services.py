@@ -9,24 +9,29 @@ from jobs.tracking.store import Store
 _HUB_SECONDS = 10
 
 
-def check_mlflow(storage: Location) -> Finding:
+def check_mlflow(storage: Location, storage_serves: bool = True) -> Finding:
     """From the driver, which alone has to reach it."""
     try:
         store = Store.of(storage)
     except InputError as error:
         return Finding("mlflow", "failed", str(error))
+    if store.is_in_storage and not storage_serves:
+        return Finding("mlflow", "skipped", "its database would be in the storage")
     if store.is_in_storage and store.database and not store.database.exists():
         return Finding("mlflow", "ok", f"the first run will make {store.database}")
     problem = _mlflow_problem(store)
     return Finding("mlflow", "failed" if problem else "ok", problem or f"{store} answers")
 
 
-def check_mlflow_from_a_node(server: Store | None) -> Finding:
-    if server is None:
+def check_mlflow_from_a_node(store: Store | None) -> Finding:
+    """`store` is None if the driver has none that works."""
+    if store is None:
+        return Finding("mlflow", "skipped", "the driver can't use it")
+    if not store.is_server:
         return Finding("mlflow", "skipped", "it is no server, and only the driver writes to it")
-    if problem := _mlflow_problem(server):
+    if problem := _mlflow_problem(store):
         return Finding("mlflow", "warning", f"{problem} That matters only for a driver on this node.")
-    return Finding("mlflow", "ok", f"{server} answers")
+    return Finding("mlflow", "ok", f"{store} answers")
 
 
 def _mlflow_problem(store: Store) -> str | None:

@@ -74,6 +74,9 @@ class StepCache:
                 break
         return found
 
+    def is_empty(self) -> bool:
+        return not self._folder.children()
+
     def add(self, outputs: Mapping[Texts, Output]) -> None:
         part = self._folder / f"{time.time_ns():020}-{uuid.uuid4().hex[:12]}.parquet"
         table = to_table(outputs)

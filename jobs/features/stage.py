@@ -53,9 +53,14 @@ def ensure_features(
 
 
 def check_translator(extractor: Extractor, storage: Location, pool: Pool) -> None:
-    """Refuses CTranslate2 on a card where it can't translate. An actor tries it, as the driver may have no card."""
+    """Refuses CTranslate2 on a card where it can't translate. An actor tries it, as the driver may have no card.
+
+    With translations in the cache it may never be needed, so then it is tried only once one is missing.
+    """
     for step in extractor.steps:
         if step.translation and step.translation.engine == "ctranslate2" and pool.device != "cpu":
+            if not StepCache(storage, step).is_empty():
+                continue
             from jobs.features.pool import run_pool
 
             list(run_pool(step, share(step.pretrained, storage), [("Hola.",)], pool))

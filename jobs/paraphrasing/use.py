@@ -88,7 +88,7 @@ def _open(
     saved = read_model(session.enter_context(model_folder(model, storage, "paraphrase")), device, display.note)
     if pairs < LARGE or not saved.extractor.steps:
         return saved, InProcess(device, display.count)
-    refuse_temporary_storage(storage.uri)
+    refuse_temporary_storage(storage.uri, "--storage ")
     display.note(f"So many pairs go through Ray Data, and their features are cached in {storage}")
 
     @cache

@@ -94,36 +94,41 @@ class SimulatedRecorder:
         return replay
 
 
-def _flash(query, key, value, query_starts, key_starts, most_queries, most_keys):
+def _flash_forward(query, key, value, query_starts, key_starts, most_queries, most_keys, dropout, causal, debug, **_):
     """As the kernel is documented: (rows, heads, size) and int32 starts. A row that it doesn't reach is garbage."""
     assert query.dtype == key.dtype == value.dtype and query.dtype in (torch.float16, torch.bfloat16)
     assert query_starts.dtype == key_starts.dtype == torch.int32 and query.stride(2) == key.stride(2) == 1
-    context = torch.full(query.shape, torch.nan)
-    for (a, b), (c, d) in zip(pairwise(query_starts.tolist()), pairwise(key_starts.tolist()), strict=True):
-        assert 0 < b - a <= most_queries and 0 < d - c <= most_keys
-        weight = torch.einsum("qhs,khs->hqk", query[a:b].float(), key[c:d].float()) / query.shape[2] ** 0.5
-        context[a:b] = torch.einsum("hqk,khs->qhs", weight.softmax(2), value[c:d].float())
-    return context.to(query.dtype)
-
-
-def _flash_forward(query, key, value, query_starts, key_starts, most_queries, most_keys, dropout, causal, debug, **_):
-    assert not (dropout or causal or debug)
+    assert not (causal or debug)
+    context, seed = torch.full(query.shape, torch.nan), torch.randint(2**62, ())
     with torch.autocast("cpu", enabled=False):
-        context = _flash(query, key, value, query_starts, key_starts, most_queries, most_keys)
-    return context, *(torch.empty(0) for _ in range(4))
+        for asks, own, weight, kept in _documents(query, key, query_starts, key_starts, dropout, seed):
+            assert 0 < asks.stop - asks.start <= most_queries and 0 < own.stop - own.start <= most_keys
+            context[asks] = torch.einsum("hqk,khs->qhs", weight * kept, value[own].float())
+    return context.to(query.dtype), torch.empty(0), seed, torch.empty(0), torch.empty(0)
 
 
-def _flash_backward(gradient, query, key, value, context, _, query_starts, key_starts, *rest, **more):
+def _flash_backward(gradient, query, key, value, context, sums, query_starts, key_starts, *rest, **more):
+    _, _, dropout, _, seed, _ = rest
     results = [torch.full(state.shape, torch.nan) for state in (query, key, value)]
-    for (a, b), (c, d) in zip(pairwise(query_starts.tolist()), pairwise(key_starts.tolist()), strict=True):
-        q, k, v, g = (state.float().transpose(0, 1) for state in (query[a:b], key[c:d], value[c:d], gradient[a:b]))
-        scale = q.shape[2] ** -0.5
-        weight, weight_gradient = (q @ k.mT * scale).softmax(2), g @ v.mT
-        logit_gradient = scale * weight * (weight_gradient - (weight * weight_gradient).sum(2, keepdim=True))
-        results[0][a:b] = (logit_gradient @ k).transpose(0, 1)
-        results[1][c:d] = (logit_gradient.mT @ q).transpose(0, 1)
-        results[2][c:d] = (weight.mT @ g).transpose(0, 1)
+    for asks, own, weight, kept in _documents(query, key, query_starts, key_starts, dropout, seed):
+        q, k, v, g = (state.float().transpose(0, 1) for state in (query[asks], key[own], value[own], gradient[asks]))
+        weight_gradient = g @ v.mT * kept
+        logit_gradient = (
+            weight * (weight_gradient - (weight * weight_gradient).sum(2, keepdim=True)) / q.shape[2] ** 0.5
+        )
+        results[0][asks] = (logit_gradient @ k).transpose(0, 1)
+        results[1][own] = (logit_gradient.mT @ q).transpose(0, 1)
+        results[2][own] = ((weight * kept).mT @ g).transpose(0, 1)
     return tuple(result.to(query.dtype) for result in results)
+
+
+def _documents(query, key, query_starts, key_starts, dropout, seed):
+    """Each one's rows of queries and of keys, its attention weights, and what dropout multiplies them by."""
+    generator = torch.Generator().manual_seed(int(seed))
+    for (a, b), (c, d) in zip(pairwise(query_starts.tolist()), pairwise(key_starts.tolist()), strict=True):
+        logit = torch.einsum("qhs,khs->hqk", query[a:b].float(), key[c:d].float()) / query.shape[2] ** 0.5
+        kept = (torch.rand(logit.shape, generator=generator) >= dropout) / (1 - dropout)
+        yield slice(a, b), slice(c, d), logit.softmax(2), kept
 
 
 @contextmanager

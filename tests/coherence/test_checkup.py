@@ -1,9 +1,12 @@
 """What `doctor` and the sharing of cards try out on a card."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
 from coherence import attention, devices
+from coherence.batches import Spans
 from coherence.checkup import compare_with_cpu
 from coherence.graphs import Graphs
 from coherence.rehearsal import rehearse
@@ -26,9 +29,18 @@ def test_a_sound_card_agrees_with_the_cpu(card_after_the_cpu):
     assert found.agrees and (found.forward_path, found.attention, found.notes) == ("graphed", "masked", [])
 
 
-def test_a_card_whose_attention_is_wrong_does_not(card_after_the_cpu, monkeypatch):
-    monkeypatch.setattr(attention, "masked", lambda *spans: lambda query, key, value, *rest: value + 0 * query * key)
-    assert not compare_with_cpu(card_after_the_cpu, "fp32").agrees
+@pytest.mark.parametrize("fault", ["ignores the queries", "crosses documents"])
+def test_one_whose_attention_is_wrong_does_not_at_any_precisions_tolerance(card_after_the_cpu, monkeypatch, fault):
+    masked = attention.masked
+
+    def faulty(queries, tokens):
+        if fault == "crosses documents":
+            whole = Spans(tokens.starts[:: len(tokens.counts)], sum(tokens.counts), [sum(tokens.counts)])
+            return masked(whole, whole)
+        return lambda query, *rest: masked(queries, tokens)(0 * query, *rest)
+
+    monkeypatch.setattr(attention, "masked", faulty)
+    assert not replace(compare_with_cpu(card_after_the_cpu, "fp32"), precision="bf16").agrees
 
 
 def test_a_rehearsal_replays_the_largest_batch(new_model, card, monkeypatch):

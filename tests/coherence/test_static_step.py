@@ -18,6 +18,7 @@ from coherence.pair_head import PairScores
 from coherence.settings import Settings, TrainSettings
 from coherence.shapes import Shapes
 from corpora.values import Document
+from tests.coherence import simulated_card as simulated
 from tests.coherence.plain_loop import assert_steps_equal_a_plain_loop, plain_loss, prepared
 from tests.coherence.simulated_card import OneDevice, OperatorCalls, simulated_flash_kernel
 from tests.tiny_encoders import PACKED_FAMILIES, learnable_documents
@@ -119,11 +120,19 @@ def test_flash_attention_in_half_precision_is_close_to_stock(new_model, flash_ca
 
 
 def test_a_flash_kernel_that_is_wrong_is_named_and_not_used(new_model, flash_card, monkeypatch):
-    monkeypatch.setattr(attention, "flash", lambda *spans: lambda query, key, value, *rest: value)
+    monkeypatch.setattr(attention, "flash", lambda *spans: lambda query, key, value, *rest: query)
     model, notes = new_model(dropout=0.0).to(flash_card).train(), []
     Optimizer(model, prepared(copy.deepcopy(model))[0], TrainSettings(), "fp16", on_note=notes.append)
     assert len(notes) == 1 and "differ from plain attention" in notes[0]
     assert_equal_to_stock(model, torch.float16, 0.02)
+
+
+def test_so_is_one_whose_two_passes_drop_different_weights(monkeypatch):
+    documents, seeds = simulated._documents, iter(range(9))
+    monkeypatch.setattr(simulated, "_documents", lambda *given: documents(*given[:-1], next(seeds)))
+    with simulated_flash_kernel():
+        fault = attention.flash_fault.__wrapped__(torch.device("cpu"), torch.bfloat16, 64)
+    assert "drops other weights" in fault
 
 
 def test_every_batch_fits_its_shape_and_equal_shapes_have_equal_sizes(new_model):

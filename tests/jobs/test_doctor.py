@@ -1,11 +1,14 @@
 import json
+import shutil
 
 import pytest
 
+from corpora import InputError
+from jobs.doctor import examination
 from jobs.doctor.findings import Finding, NodeReport, as_text, is_healthy
 from jobs.doctor.services import check_hub, check_mlflow
 from jobs.storage import Location
-from tests.jobs.lab import free_port
+from tests.jobs.lab import ROOT, free_port
 
 
 def by_check(node):
@@ -44,3 +47,24 @@ def test_a_hub_that_does_not_answer_is_only_a_warning(monkeypatch):
     monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", refuse)
     reports = [NodeReport("a", [check_hub(), Finding("card", "ok", "")], gpus=2)]
     assert as_text(reports, "cluster").endswith("This is a healthy cluster with 2 GPUs. Warnings: 1.")
+
+
+@pytest.mark.parametrize("offers", [[], ["CPU"]])
+def test_a_cluster_whose_gpu_workers_are_down_is_not_called_cpu_only(monkeypatch, tmp_path, offers):
+    shutil.copy(ROOT / "cluster.yaml", tmp_path / "ray_bootstrap_config.yaml")  # as `ray up` leaves it on the head
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr(examination, "cluster_address", lambda: "the head")
+    monkeypatch.setattr(examination, "running_nodes", lambda offering=None: [{}] * (offering in (None, *offers)))
+    text = as_text([NodeReport("The driver", [examination._check_coverage()])], "cluster")
+    assert "No node with a GPU is up" in text and text.endswith("the workers are unchecked.")
+
+
+def test_a_bad_storage_and_a_ray_that_fails_are_findings(command_line, monkeypatch, tmp_path):
+    def refuse():
+        raise InputError("Cannot join")
+
+    monkeypatch.setattr(examination, "ray_session", refuse)
+    status, out, _ = command_line("doctor", "--json", "--storage", tmp_path / "_ray_pkg_1f" / "runs")
+    (driver,) = map(by_check, json.loads(out)["nodes"])
+    assert status == 1 and "Add --storage s3://" in driver["storage"]["detail"]
+    assert [driver[check]["status"] for check in ("storage", "mlflow", "ray")] == ["failed", "skipped", "failed"]

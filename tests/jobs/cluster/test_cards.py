@@ -23,6 +23,7 @@ def nvidia_smi(tmp_path, monkeypatch):
     script.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-a,GPU-b,GPU-c")  # none of a real machine's
+    return script
 
 
 @pytest.fixture
@@ -58,15 +59,27 @@ def test_a_card_that_others_have_filled_is_sound(failing_with):
     assert inspect_cards() == [Card("Tesla V100", 16 * 10**9)]
 
 
-def test_a_card_that_torch_cannot_use_is_not_counted_and_the_run_says_so(nvidia_smi, sentlab_here):
+def test_a_card_that_torch_does_not_find_is_not_counted_and_the_run_says_so(nvidia_smi, sentlab_here):
     status, _, notes = sentlab_here("run", "ordering.yaml", "--dry-run")
     assert status == 0 and notes.count("can't compute on the Tesla V100") == 1
 
 
-def test_asking_for_such_a_card_is_refused(nvidia_smi, sentlab_here, monkeypatch):
-    monkeypatch.setattr(survey, "inspect_cards_apart", lambda: [Card("old", fault="It is too old.")])
-    status, _, notes = sentlab_here("run", "ordering.yaml", "resources.gpu=1")
-    assert status == 2 and notes.count("It is too old.") == 1
+@pytest.mark.parametrize(("is_found", "overrides"), [(True, []), (False, ["resources.gpu=1"])])
+def test_a_run_meant_for_a_faulty_card_is_refused(nvidia_smi, sentlab_here, monkeypatch, is_found, overrides):
+    monkeypatch.setattr(survey, "inspect_cards_apart", lambda: [Card("old", 0, "It is too old.", is_found)])
+    status, _, notes = sentlab_here("run", "ordering.yaml", *overrides)
+    assert (status, notes) == (2, "sentlab: It is too old. To run on CPUs, set resources.gpu=0.\n")
+    assert sentlab_here("run", "ordering.yaml", "resources.gpu=0", "--dry-run")[0] == 0
+
+
+@pytest.mark.parametrize(("vendor", "faults"), [("0x10de", 1), ("0x8086", 0)])
+def test_a_broken_driver_is_named_where_there_is_a_card(nvidia_smi, tmp_path, monkeypatch, vendor, faults):
+    nvidia_smi.write_text("#!/bin/sh\necho 'Failed to initialize NVML: Driver/library version mismatch'; exit 18\n")
+    (tmp_path / "slot").mkdir()
+    (tmp_path / "slot" / "vendor").write_text(f"{vendor}\n")
+    monkeypatch.setattr(cards, "_PCI_DEVICES", tmp_path)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    assert ["version mismatch" in card.fault for card in inspect_cards()] == [True] * faults
 
 
 @pytest.mark.parametrize(("command", "file"), [("order", "test.jsonl"), ("predict", "pairs.jsonl")])

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from jobs.cluster import sharing
-from jobs.cluster.capacity import Capacity, Nodes
+from jobs.cluster import cards, sharing
+from jobs.cluster.capacity import Allocation, Capacity, Nodes
 from jobs.cluster.sharing import CardSharing, Footprint
 from jobs.spec.schema import Resources
 
@@ -18,18 +18,22 @@ class Work:
     size: float  # GB of the card
 
     def measure(self, storage):
-        return Footprint(self.size * GB, host=5 * GB, free=39 * GB) if self.size else "it is damaged"
+        if not self.size:
+            raise ValueError("it is damaged")
+        return Footprint(self.size * GB, host=5 * GB, free=39 * GB)
 
 
 @pytest.fixture
 def measured(monkeypatch):
     works = []
 
-    def measure_here(whole, some, storage):
+    def measure_here(whole, some, storage, count):
         works.extend(some)
-        return [work.measure(storage) for work in some]
+        return sharing._measure(whole, some, storage)
 
-    monkeypatch.setattr(sharing, "measure_on_a_card", measure_here)
+    monkeypatch.setattr(sharing, "measure_on_cards", measure_here)
+    monkeypatch.setattr(Allocation, "claim", lambda allocation: allocation.device)
+    monkeypatch.setattr(cards, "_ask_driver", lambda fields: "Default")
     return works
 
 
@@ -73,3 +77,9 @@ def test_what_cannot_be_measured_takes_a_whole_card(measured):
     notes = []
     assert on_a_card([Work(1), Work(0)] * 4, notes=notes) == 1 and "it is damaged" in notes[-1]
     assert on_a_card([Work(1), object()] * 4) == 1
+
+
+def test_a_card_that_takes_one_process_is_not_shared(measured, monkeypatch):
+    monkeypatch.setattr(cards, "_ask_driver", lambda fields: {"compute_mode": "Exclusive_Process"}[fields])
+    notes = []
+    assert on_a_card([Work(1)] * 8, notes=notes) == 1 and "one process at a time" in notes[-1]
