@@ -13,6 +13,7 @@ from corpora.values import Pair
 from paraphrase.calibration import fit_calibrated
 from paraphrase.cascade import Cascade, Cheap, Kind, as_scored
 from paraphrase.classifiers import Classifier
+from paraphrase.copies import certain_of_copies
 from paraphrase.cross_validation import CrossValidation, Fold, Folds, judge_folds, make_folds
 from paraphrase.densities import score_density
 from paraphrase.extractor import Extractor
@@ -76,7 +77,8 @@ class CascadeTrial:
             if len(rows := train[cascade.uncertain(cheap[train])]):
                 second = fit_scaled_logistic(cascade.second_inputs(cheap[rows], costly[rows]), labels[rows])
                 cascade = replace(cascade, second=second)
-            answers.append(cascade.probabilities(cheap[held_out], costly[held_out].__getitem__))
+            probabilities = cascade.probabilities(cheap[held_out], costly[held_out].__getitem__)
+            answers.append(certain_of_copies(probabilities, (pairs[row] for row in held_out)))
             shares.append(int(cascade.uncertain(cheap[held_out]).sum()) / len(pairs))
 
         def judge(fits: slice) -> CrossValidation:

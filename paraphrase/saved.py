@@ -20,6 +20,7 @@ from corpora.pretrained import folder_hash
 from corpora.values import Pair
 from paraphrase.cascade import Cascade, Cheap, as_scored
 from paraphrase.classifiers import Classifier, decide
+from paraphrase.copies import certain_of_copies
 from paraphrase.extractor import Extractor, Feature
 from paraphrase.features import Features, FeatureSource
 from paraphrase.steps import Step
@@ -72,6 +73,8 @@ class SavedModel:
             probabilities = classifier.probabilities(features(pairs, wanted).matrix(wanted))
         else:
             probabilities, notes = classifier.probabilities(pairs), classifier.network.notes(pairs)
+        if SYSTEMS[self.system].knows_copies:
+            probabilities = certain_of_copies(probabilities, pairs)
         labels = decide(probabilities, classifier.threshold)
         return list(map(Prediction, labels.tolist(), probabilities.tolist())), notes
 

@@ -31,6 +31,11 @@ class System:
         return tuple(feature for feature in self.features if feature not in COSTLY)
 
     @property
+    def knows_copies(self) -> bool:
+        """Whether two equal texts are a paraphrase by rule. The paper's systems stay as published."""
+        return self.name not in PAPER_SYSTEMS
+
+    @property
     def has_band(self) -> bool:
         """Whether only the uncertain pairs get the costly features."""
         return self.name in ("cascade", "stack-cascade")

@@ -1,4 +1,4 @@
-# A small multilingual encoder on 200 model-written, model-labelled Spanish pairs. A demo, not a benchmark.
+# A small multilingual encoder on 300 model-written, model-labelled Spanish pairs. A demo, not a benchmark.
 task: paraphrase
 name: quickstart-paraphrase
 datasets:

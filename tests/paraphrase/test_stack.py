@@ -100,6 +100,20 @@ def test_a_saved_stack_keeps_its_threshold_and_ignores_which_text_is_first(tmp_p
     assert [row.label for row in predictions] == [probability > stack.threshold for probability in expected]
 
 
+@pytest.mark.parametrize("name", ["stack", "cascade"])
+def test_copies_are_paraphrases_even_where_the_data_teaches_otherwise(tmp_path, extractor, name):
+    contrary = [replace(pair, label=1 - pair.label) for pair in make_pairs(60)]
+    copy = Pair("", contrary[0].text1, contrary[0].text1, 1)
+    trial = CascadeTrial(SYSTEMS[name], extractor, EvaluationSettings(folds=2, curve_step=None), 0.7, 0)
+    evaluation, classifier = trial.run([*contrary, copy], partial(extract, source=InProcess()))
+    assert evaluation.cv.probabilities[-1] == 1 > max(evaluation.cv.probabilities[:-1])
+    SavedModel(name, extractor, classifier).save(tmp_path)
+    same, other = paraphrase.load(tmp_path).predict(
+        [(" el  caf\u00e9", "el cafe\u0301"), (copy.text1, f"{copy.text1} el")]
+    )
+    assert (same.label, same.probability, other.label) == (1, 1, 0)
+
+
 def test_candidates_are_the_nearest_by_cosine_and_copies():
     vectors = np.random.default_rng(0).normal(size=(60, 5))
     units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
