@@ -13,9 +13,10 @@ from jobs.ordering.spec import OrderingSpec
 from jobs.paraphrasing.spec import ParaphraseSpec
 from jobs.spec.messages import explain, suggestion
 from jobs.spec.schema import Spec
-from jobs.spec.yaml_text import parse_yaml
+from jobs.spec.yaml_text import LARGEST, parse_yaml
 
 BUNDLED = Path(__file__).parent.parent / "bundled"
+_MOST_SECTIONS = 8  # of an override's key; no real one has half as many
 _TASKS: dict[str, type[Spec]] = {"ordering": OrderingSpec, "paraphrase": ParaphraseSpec}
 
 
@@ -37,7 +38,8 @@ def find_spec(name: str) -> Path:
 
 
 def load_spec(path: Path, overrides: Sequence[str] = ()) -> Spec:
-    values = parse_yaml(path.read_bytes(), str(path))
+    with path.open("rb") as file:
+        values = parse_yaml(file.read(LARGEST + 1), str(path))
     if not isinstance(values, dict):
         raise InputError(f"{path} is not a spec: it should hold keys such as `task`, `models` and `datasets`.")
     for override in overrides:
@@ -61,15 +63,23 @@ def load_spec(path: Path, overrides: Sequence[str] = ()) -> Spec:
 def _override(values: dict[str, Any], override: str) -> None:
     dotted, equals, text = override.partition("=")
     *sections, key = dotted.split(".")
-    if not equals or not all([*sections, key]):
-        raise InputError(f"The override {override!r} is not KEY=VALUE, as in train.max_epochs=3.")
+    if not equals or not all([*sections, key]) or len(sections) > _MOST_SECTIONS:
+        raise InputError(f"The override {override[:80]!r} is not KEY=VALUE, as in train.max_epochs=3.")
     for section in sections:
         inner = {} if values.get(section) is None else values[section]
         if not isinstance(inner, dict):
             raise InputError(f"The override {override!r} can't apply: {section} has no keys.")
         values[section] = dict(inner)  # a copy, as a YAML alias may share the original
         values = values[section]
-    values[key] = parse_yaml(text, f"The override {override!r}")
+    value = parse_yaml(text, f"The override {override[:80]!r}")
+    if value is None and sections == ["datasets"]:
+        if key not in values:
+            raise InputError(
+                f"The override {override!r} can't apply: there is no data set {key}.{suggestion(key, map(str, values))}"
+            )
+        del values[key]
+    else:
+        values[key] = value
 
 
 def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:

@@ -65,6 +65,11 @@ def test_values_mean_what_their_author_meant(load):
         ("models.x=1", "models has no keys"),
         ("train.max_epochs", "not KEY=VALUE"),
         ("seeds=[0,", "not valid YAML"),
+        ("seeds=[!!int x]", "can't be read as its type"),
+        ("datasets.mien=null", "there is no data set mien. Did you mean mine?"),
+        ("datasets.mine=null", "at least 1 item"),
+        ('models=["a\\e[31m"]', "has a control character"),
+        pytest.param("a." * 3000 + "b=1", "not KEY=VALUE", id="a long key"),
     ],
 )
 def test_a_mistake_is_named(load, override, message):
@@ -80,6 +85,43 @@ def test_a_mistake_is_named(load, override, message):
 def test_a_broken_file_is_named(load, text, message):
     with pytest.raises(InputError, match=message):
         load(text=text)
+
+
+def aliases(first, wrap, count):
+    return f"a0: &a0 {first}\n" + "".join(f"a{n + 1}: &a{n + 1} {wrap(f'*a{n}')}\n" for n in range(count))
+
+
+PAST_A_LIMIT = {
+    "lists of aliases": (aliases("[x]", lambda alias: f"[{', '.join([alias] * 10)}]", 10), "over 100,000 values"),
+    "merged aliases": (aliases("{x: 1}", lambda alias: f"{{<<: [{', '.join([alias] * 9)}]}}", 9), "100,000 values"),
+    "aliases of a long text": (aliases("x" * 10**5, lambda alias: f"[{', '.join([alias] * 99)}]", 2), "100,000"),
+    "a chain of aliases": (aliases("[x]", lambda alias: f"[{alias}]", 2000), "nested over 20 deep"),
+    "its own alias": ("seeds: &own [*own]", "line 5 has an alias inside what it refers to"),
+    "brackets": ("seeds: " + "[" * 2000 + "]" * 2000, "nested over 20 deep"),
+    "bytes": ("#" * 2**20, "over 1 MiB"),
+}
+
+
+@pytest.mark.parametrize("case", PAST_A_LIMIT)
+def test_a_spec_past_a_limit_is_refused(load, case):
+    text, message = PAST_A_LIMIT[case]
+    with pytest.raises(InputError, match=message):
+        load(text=MINIMAL + text)
+
+
+def test_aliases_within_the_limits_work_and_null_removes_a_data_set(load):
+    text = MINIMAL.replace("mine: ", "mine: &own ") + "  same: *own\n  more: {<<: *own, read: {layout: null}}\n"
+    datasets = load("datasets.same=null", text=text).datasets
+    assert {name: dataset.file for name, dataset in datasets.items()} == {"mine": ["mine.txt"], "more": ["mine.txt"]}
+
+
+def test_all_mistakes_are_named_at_once(load):
+    with pytest.raises(InputError) as error:
+        load("seeds=3", "train.epochs=1", "augment.remove=-5", text=MINIMAL.replace("models", "model"))
+    heading, *lines = str(error.value).splitlines()
+    assert heading.endswith("4 problems:") and len(lines) == 4
+    for part in ("Did you mean models?", "Did you mean max_epochs?", "seeds is 3", "remove must be"):
+        assert sum(part in line for line in lines) == 1
 
 
 @pytest.mark.parametrize("path", sorted(BUNDLED.glob("*.yaml")), ids=lambda path: path.stem)
