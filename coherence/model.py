@@ -1,16 +1,13 @@
 """The architecture of section 3.1: an encoder over the joint sequence, a readout, and a perceptron that scores."""
 
-import json
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -24,13 +21,11 @@ from coherence.pair_head import PairHead, PairScores
 from coherence.pretrained import read_encoder, write_encoder
 from coherence.ranking import RankedOrder
 from coherence.rating import Rating, rate
-from coherence.settings import ENCODERS, METHOD_VERSION, NetworkSettings
+from coherence.saved import HEAD_FILE, RECORD_FILE, check_model, check_network, is_trained, read_record, write_record
+from coherence.settings import ENCODERS, NetworkSettings
 from coherence.shuffle import evaluation_shuffle
 from corpora.errors import InputError
-
-FORMAT = 1  # of a saved model's folder
-_SETTINGS_FILE = "ordering.json"
-_HEAD_FILE = "head.safetensors"
+from corpora.pretrained import match_file_modes
 
 WordLookup = Callable[[torch.Tensor], torch.Tensor]  # token ids (T,) → embeddings (T, E)
 _MOST_ORDERS = 100
@@ -148,48 +143,45 @@ class OrderingModel(nn.Module):
         """Write all that `coherence.load` needs. The encoder and tokenizer are in the format of `transformers`."""
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        # The settings go first and come back last, so that a half-written folder doesn't load.
-        (folder / _SETTINGS_FILE).unlink(missing_ok=True)
+        # The record goes first and comes back last, so that a half-written folder doesn't load.
+        (folder / RECORD_FILE).unlink(missing_ok=True)
         write_encoder(self.encoder, self.tokenizer, folder)
-        save_file({name: weight.cpu() for name, weight in self._head_weights().items()}, folder / _HEAD_FILE)
-        description = {"format": FORMAT, "method_version": METHOD_VERSION, "network": asdict(self.network)}
-        (folder / _SETTINGS_FILE).write_text(json.dumps(description, indent=2) + "\n", encoding="utf-8")
+        save_file({name: weight.cpu() for name, weight in self._head_weights().items()}, folder / HEAD_FILE)
+        match_file_modes(folder)
+        write_record(folder, self.network)
 
     def _head_weights(self) -> dict[str, torch.Tensor]:
         return {name: weight for name, weight in self.state_dict().items() if not name.startswith("encoder.")}
 
 
 def build(encoder: str, network: NetworkSettings, *, seed: int, revision: str | None = None) -> OrderingModel:
-    """An untrained model, on the CPU, around an alias from `ENCODERS`, a hub id or a folder."""
+    """A model to train, on the CPU, around an alias from `ENCODERS`, a hub id or a folder.
+
+    The folder of a trained model gives all of its weights. Otherwise `seed` draws those of the heads.
+    """
+    source = ENCODERS.get(encoder, str(encoder))
+    trained = is_trained(Path(source))
+    if trained:
+        check_model(Path(source))
+        check_network(Path(source), network)
     with torch.random.fork_rng(devices=[]):
-        pretrained, tokenizer = read_encoder(ENCODERS.get(encoder, str(encoder)), network.attention_dropout, revision)
+        pretrained, tokenizer = read_encoder(source, network.attention_dropout, revision)
         torch.default_generator.manual_seed(seed)
-        return OrderingModel(pretrained, tokenizer, network).eval()
+        model = OrderingModel(pretrained, tokenizer, network).eval()
+    if trained:
+        _load_head(model, Path(source, HEAD_FILE))
+    return model
 
 
 def load(path: str | PathLike[str], device: str = "cpu") -> OrderingModel:
-    folder = Path(path).expanduser()
+    folder = Path(path).expanduser().absolute()
     target = usable_device(device)
-    model = build(str(folder.resolve()), _read_network(folder), seed=0)
-    try:
-        head = load_file(folder / _HEAD_FILE)
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"Can't read {folder / _HEAD_FILE}: {error}") from error
+    return build(str(folder), read_record(folder).network, seed=0).to(target)
+
+
+def _load_head(model: OrderingModel, file: Path) -> None:
+    head = load_file(file)
     expected = {name: weight.shape for name, weight in model._head_weights().items()}
     if {name: weight.shape for name, weight in head.items()} != expected:
-        raise InputError(f"{folder / _HEAD_FILE} doesn't fit the settings in {_SETTINGS_FILE}.")
+        raise InputError(f"{file} doesn't fit the settings in {RECORD_FILE}.")
     model.load_state_dict(head, strict=False)
-    return model.to(target)
-
-
-def _read_network(folder: Path) -> NetworkSettings:
-    file = folder / _SETTINGS_FILE
-    if not file.is_file():
-        raise InputError(f"{folder} is not a saved ordering model: there is no {file}.")
-    try:
-        description = json.loads(file.read_text(encoding="utf-8"))
-        if description["format"] != FORMAT:
-            raise InputError(f"{folder} has format {description['format']}, and this sentlab reads format {FORMAT}.")
-        return NetworkSettings(**description["network"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{file} is damaged: {error!r}") from error

@@ -1,0 +1,112 @@
+"""A saved model's record, `ordering.json`, and the check that its files are whole. Imports no torch.
+
+Format 1 has no checksums, so only the structure of its files is checked.
+"""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+
+from coherence.settings import METHOD_VERSION, NetworkSettings
+from corpora.errors import InputError, first_line
+from corpora.pretrained import file_hash, model_files
+
+FORMAT = 2
+RECORD_FILE = "ordering.json"
+HEAD_FILE = "head.safetensors"
+FIXED_BY_WEIGHTS = ("readout", "head", "hidden_size", "segment_embedding")  # of the network's settings
+
+_WEIGHTS_FILE = "model.safetensors"
+_SHARDS_FILE = "model.safetensors.index.json"
+_MAY_BE_EMPTY = ("merges.txt",)
+
+
+@dataclass(frozen=True)
+class Record:
+    network: NetworkSettings
+    checksums: dict[str, str] | None  # SHA-256 by file name
+
+
+def is_trained(folder: Path) -> bool:
+    """Whether the folder holds an ordering model, whole or not, and so more than an encoder."""
+    return (folder / RECORD_FILE).exists() or (folder / HEAD_FILE).exists()
+
+
+def write_record(folder: Path, network: NetworkSettings) -> None:
+    """Call it when all other files are written."""
+    names = [name for name in model_files(folder) if name != RECORD_FILE]
+    record = {
+        "format": FORMAT,
+        "method_version": METHOD_VERSION,
+        "network": asdict(network),
+        "sha256": {name: file_hash(folder / name).hex() for name in names},
+    }
+    (folder / RECORD_FILE).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+
+
+def read_record(folder: Path) -> Record:
+    file = folder / RECORD_FILE
+    if not file.is_file():
+        raise InputError(f"{folder} is not a saved ordering model: there is no {file}.")
+    try:
+        record = json.loads(file.read_text(encoding="utf-8"))
+        if (found := record["format"]) not in range(1, FORMAT + 1):
+            raise InputError(f"{folder} has format {found}, and this sentlab reads up to {FORMAT}. Upgrade sentlab.")
+        return Record(NetworkSettings(**record["network"]), None if found == 1 else dict(record["sha256"]))
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{file} is damaged: {type(error).__name__}: {first_line(error)}.") from error
+
+
+def check_model(folder: Path) -> None:
+    """Raises an InputError that names the first missing or damaged file. Files added since are no damage."""
+    checksums = read_record(folder).checksums
+    for name in _expected_files(folder) if checksums is None else checksums:
+        try:
+            fault = _fault(folder / name, None if checksums is None else checksums[name])
+        except (OSError, ValueError, SafetensorError) as error:
+            fault = f"can't be read ({first_line(error)})"
+        if fault:
+            raise InputError(f"The model in {folder} is damaged: {name} {fault}.")
+
+
+def check_network(folder: Path, network: NetworkSettings) -> None:
+    """Refuses settings under which the trained weights would not fit, or would mean something else."""
+    saved = read_record(folder).network
+    if keys := [key for key in FIXED_BY_WEIGHTS if getattr(saved, key) != getattr(network, key)]:
+        asked, needed = (
+            " ".join(f"network.{key}={str(getattr(settings, key)).lower()}" for key in keys)
+            for settings in (network, saved)
+        )
+        raise InputError(
+            f"{folder} is a trained ordering model, whose weights contradict {asked}. Set {needed}. "
+            f"To start from its encoder alone, use a copy without {RECORD_FILE} and {HEAD_FILE}."
+        )
+
+
+def _expected_files(folder: Path) -> list[str]:
+    """Those that every model has, and any others that this one has."""
+    present = model_files(folder)
+    weights = _SHARDS_FILE if _SHARDS_FILE in present else _WEIGHTS_FILE
+    expected = ["config.json", weights, HEAD_FILE, "tokenizer_config.json"]
+    if not any(name.endswith((".txt", ".model", "vocab.json")) for name in present):  # no other form of vocabulary
+        expected.append("tokenizer.json")
+    return list(dict.fromkeys([*expected, *present]))
+
+
+def _fault(file: Path, checksum: str | None) -> str | None:
+    if not file.is_file():
+        return "is missing"
+    if checksum is not None and checksum == file_hash(file).hex():
+        return None
+    if file.stat().st_size == 0 and file.name not in _MAY_BE_EMPTY:
+        return "is empty"
+    if checksum is not None:
+        return "is not the file that was saved"
+    if file.suffix == ".json":
+        json.loads(file.read_bytes())
+    elif file.suffix == ".safetensors":
+        with safe_open(file, "numpy"):  # opening checks the header against the file's length
+            pass
+    return None
