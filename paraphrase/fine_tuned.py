@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, get_linear_schedule_with_warmup
 
 from corpora.errors import InputError, SentlabError
-from corpora.pretrained import Pretrained
+from corpora.pretrained import Pretrained, match_file_modes
 from corpora.values import Pair
 from paraphrase.classifiers import Classifier
 from paraphrase.progress_bars import no_progress_bars
@@ -99,6 +99,7 @@ class Network:
         with no_progress_bars():
             self._model.save_pretrained(folder)
         self._tokenizer.save_pretrained(folder)
+        match_file_modes(folder)
 
     def _run(self, inputs: Sequence[Texts]) -> torch.Tensor:
         columns = map(list, zip(*inputs, strict=True))

@@ -44,7 +44,7 @@ class _Loader(yaml.SafeLoader):
         self._depth = self._values = 0
         self._sizes: dict[yaml.Node, tuple[int, int]] = {}  # each finished node's values and levels
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         """Counts what an alias stands for, so that a small file can't grow without bound once it is read."""
         mark, is_alias, before = self.peek_event().start_mark, self.check_event(yaml.AliasEvent), self._values
         if self._depth == _DEEPEST:
@@ -52,7 +52,6 @@ class _Loader(yaml.SafeLoader):
         self._depth += 1
         node = super().compose_node(parent, index)
         self._depth -= 1
-        assert node is not None
         if not is_alias:
             self._values += 1 + (len(node.value) // _CHARACTERS if isinstance(node, yaml.ScalarNode) else 0)
             levels = 1 + max((self._sizes[child][1] for child in _children(node)), default=0)
