@@ -39,6 +39,8 @@ available_node_types:
 
 file_mounts:
   ~/sentlab: .
+  # For a private or gated hub model, every node needs the token that `hf auth login` saved:
+  # ~/.cache/huggingface/token: ~/.cache/huggingface/token
 rsync_exclude: ["**/.git", "**/.git/**", "**/.venv"]
 rsync_filter: [.gitignore]
 

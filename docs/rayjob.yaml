@@ -1,5 +1,5 @@
 # A sentlab experiment as a KubeRay RayJob. Fill in each REPLACE first: clusters.md says how.
-# It has not been run on a real Kubernetes cluster.
+# It needs KubeRay 1.5.1 or newer, for authOptions. It has not been run on a real Kubernetes cluster.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -10,6 +10,7 @@ spec:
   runtimeEnvYAML: |
     env_vars:
       SENTLAB_STORAGE: s3://REPLACE-bucket/sentlab
+      # Start that server with --allowed-hosts 'REPLACE-mlflow:5000,localhost:*', or it refuses the name.
       MLFLOW_TRACKING_URI: http://REPLACE-mlflow:5000
   shutdownAfterJobFinishes: true
   backoffLimit: 2  # a new driver resumes from the storage
@@ -26,8 +27,9 @@ spec:
           containers:
             - name: head
               image: REPLACE-image
-              envFrom:
+              envFrom: &secrets
                 - secretRef: {name: REPLACE-bucket-credentials}
+                - secretRef: {name: hub-token, optional: true}  # HF_TOKEN, for a private or gated model
               resources:
                 requests: {cpu: 2, memory: 8Gi}
                 limits: {cpu: 2, memory: 8Gi}
@@ -43,8 +45,7 @@ spec:
             containers:
               - name: worker
                 image: REPLACE-image
-                envFrom:
-                  - secretRef: {name: REPLACE-bucket-credentials}
+                envFrom: *secrets
                 resources:
                   requests: {cpu: 3, memory: 12Gi, nvidia.com/gpu: 1}
                   limits: {cpu: 3, memory: 12Gi, nvidia.com/gpu: 1}

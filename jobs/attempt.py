@@ -17,6 +17,7 @@ from typing import Any, Protocol
 from corpora.errors import SentlabError
 from jobs.cluster.capacity import Allocation
 from jobs.provenance import hardware
+from jobs.storage import is_disk_full
 from jobs.trials import TrialFiles
 
 _PROGRESS_SECONDS = 2.0
@@ -121,7 +122,7 @@ def attempt_trial(work: Work, attempt: Attempt, code: dict[str, Any]) -> None:
 def _may_pass(error: BaseException) -> bool:
     """Whether the network, a bucket or the model hub is at fault, and not the trial."""
     # pyarrow reports a bucket's faults as bare OSErrors.
-    if type(error) is OSError and error.errno not in (errno.ENOSPC, errno.EDQUOT):
+    if type(error) is OSError and not is_disk_full(error) and error.errno != errno.EFBIG:
         return True
     cause: BaseException | None = error
     while cause:

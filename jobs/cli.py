@@ -11,9 +11,9 @@ import typer
 from corpora.errors import InputError, SentlabError
 from jobs.commands import data, doctor, experiments, models
 from jobs.commands.output import note
-from jobs.startup import collect_garbage_less_often
+from jobs.startup import prepare_process
 
-_QUIET_LIBRARIES = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_VERBOSITY": "error", "TRANSFORMERS_VERBOSITY": "error"}
+_QUIET_LIBRARIES = {"HF_HUB_VERBOSITY": "error", "TRANSFORMERS_VERBOSITY": "error"}
 
 app = typer.Typer(
     help="Sentence ordering and paraphrase experiments on Ray and MLflow. Start with: sentlab run quickstart",
@@ -40,7 +40,7 @@ def _fail(message: object, status: int) -> NoReturn:
 
 
 def main() -> None:
-    collect_garbage_less_often()
+    prepare_process()
     for name, value in _QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
@@ -52,6 +52,10 @@ def main() -> None:
     except SentlabError as error:
         _fail(error, 1)
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        from jobs.storage import is_disk_full  # pyarrow would slow every command's start
+
+        if is_disk_full(error):
             _fail(f"The disk is full ({error}). Finished trials are whole: make room and run the command again.", 1)
+        if error.errno == errno.EFBIG:
+            _fail(f"A file is over the limit on size ({error}). Raise it with `ulimit -f`, and run again.", 1)
         _fail(error, 2)

@@ -8,6 +8,8 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
 
+from jobs.printable import printable
+
 _LINE_SECONDS = 30.0
 
 
@@ -46,18 +48,18 @@ class Display:
         """Ends the bars, and prints to stdout."""
         self._clear()
         self.note("")
-        print(text, flush=True)
+        print(printable(text), flush=True)
 
     def _clear(self) -> None:
         if self._live:
             self._progress.stop()
 
     def note(self, text: str) -> None:
-        self._progress.console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._progress.console.print(printable(text), markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     def advance(self, name: str, fraction: float, label: str | None = None) -> None:
         """Shows the bar `name` at `fraction`, with the time left at its pace so far."""
-        now, label = time.monotonic(), label or name
+        now, label = time.monotonic(), printable(label or name)
         if name not in self._bars:
             self._bars[name] = _Bar(self._progress.add_task(label, total=1, left=""), now, fraction, now)
         bar = self._bars[name]

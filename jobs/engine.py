@@ -1,14 +1,16 @@
 """`sentlab run`: plan, check, run the trials that have no result, then report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from jobs.attempt import Work
 from jobs.cluster.capacity import Allocation, Capacity
 from jobs.cluster.checks import check_nodes_see_storage, check_storage_is_writable
 from jobs.cluster.runtime import Runtime
 from jobs.cluster.sharing import CardSharing
 from jobs.cluster.submitted import refuse_temporary_storage
+from jobs.damage import damaged_splits
 from jobs.display import Display
 from jobs.monitor import Monitor
 from jobs.ordering.plan import OrderingPlan
@@ -18,6 +20,7 @@ from jobs.paraphrasing.spec import ParaphraseSpec
 from jobs.plan import Plan
 from jobs.publish import publish, track
 from jobs.report.terminal import plan_text, summary_text
+from jobs.reruns import rerun_notes
 from jobs.results import Experiment
 from jobs.retention import remove_pruned_checkpoints, remove_unwanted_models
 from jobs.search.rounds import Search
@@ -50,7 +53,7 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
         pending = experiment.pending()
         if runtime.capacity.card_fault:
             display.note(f"This run leaves a GPU out. {runtime.capacity.card_fault}")
-        for note in plan.notes:
+        for note in [*plan.notes, *rerun_notes(experiment, pending)]:
             display.note(note)
         if dry_run:
             runtime.close()
@@ -62,8 +65,11 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
         card_memory = runtime.check_cards() if pending else 0
         sharing = CardSharing(runtime.capacity, spec.resources, card_memory, storage, display.note)
         tracker = Tracker(store, experiment, display.note)
-        _save(experiment, search)
-        plan.store_splits(storage)
+        _store_splits(experiment, plan, display)
+        # A run that fails before its trials start leaves the experiment as it was last run.
+        is_saved = not pending or not experiment.as_last_run()
+        if is_saved:
+            _save(experiment, search)
         monitor = Monitor(experiment, display, tracker)
         display.note(f"{len(pending)} to run, {len(experiment.distinct_trials) - len(pending)} done already")
         try:
@@ -73,18 +79,23 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
                 if not runtime.capacity.slots_now(plan.allocation):
                     display.note(_WAITING)
             while pending:
-                _run_round(experiment, pending, plan, sharing, runtime.capacity, display, monitor)
+                works = plan.prepare(pending, storage, display)
+                allocation = sharing.allocate(plan.allocation, works.values())
+                if not is_saved:
+                    _save(experiment, search)
+                    is_saved = True
+                _run_round(experiment, pending, works, allocation, runtime.capacity, display, monitor)
                 if search is None:
                     break
                 experiment, pending = _next_round(experiment, search, display, monitor)
-            remove_unwanted_models(experiment, monitor.entries(experiment))
+            remove_unwanted_models(experiment, monitor.entries(experiment), display.note)
         finally:  # an interrupted run reports what it has, too
             runtime.close()
-            entries = monitor.entries(experiment)
-            published = publish(experiment, entries)
-            track(published, tracker)
-        display.result(summary_text(experiment, entries, published.results, tracker.directions))
-    return all(entry["status"] in ("finished", "pruned") for entry in entries)
+            if is_saved:
+                published = publish(experiment, monitor.entries(experiment))
+                track(published, tracker)
+        display.result(summary_text(experiment, published.entries, published.results, tracker.directions))
+    return all(entry["status"] in ("finished", "pruned") for entry in published.entries)
 
 
 def _plan(spec: Spec, spec_folder: Path, capacity: Capacity) -> Plan:
@@ -92,6 +103,13 @@ def _plan(spec: Spec, spec_folder: Path, capacity: Capacity) -> Plan:
         return OrderingPlan(spec, spec_folder, capacity)
     assert isinstance(spec, ParaphraseSpec)
     return ParaphrasePlan(spec, spec_folder, capacity)
+
+
+def _store_splits(experiment: Experiment, plan: Plan, display: Display) -> None:
+    for file, fault in damaged_splits(experiment):
+        display.note(f"{fault} Writing it again.")
+        file.remove()
+    plan.store_splits(experiment.storage)
 
 
 def _save(experiment: Experiment, search: Search | None) -> None:
@@ -111,8 +129,8 @@ def _announce(allocation: Allocation, at_once: int, display: Display) -> None:
 def _run_round(
     experiment: Experiment,
     pending: Sequence[Trial],
-    plan: Plan,
-    sharing: CardSharing,
+    works: Mapping[str, Work],
+    allocation: Allocation,
     capacity: Capacity,
     display: Display,
     monitor: Monitor,
@@ -120,8 +138,6 @@ def _run_round(
     from jobs.cluster.tuning import run_trials
 
     storage = experiment.storage
-    works = plan.prepare(pending, storage, display)
-    allocation = sharing.allocate(plan.allocation, works.values())
     slots = capacity.slots(allocation)
     _announce(allocation, min(slots, len(pending)), display)
     for trial in pending:

@@ -25,9 +25,13 @@ def has_arrived(entry: Entry) -> bool:
     return entry["status"] == "finished" or "dev_acc_at_stop" in entry
 
 
+def has_model(entry: Entry) -> bool:
+    return bool(entry["model_path"]) and not entry.get("model_damaged")
+
+
 def best_seed(entries: Iterable[Entry]) -> Entry | None:
     """Of those that still have their model, if any has."""
-    return max(finished(entries), key=lambda entry: (bool(entry["model_path"]), score(entry)), default=None)
+    return max(finished(entries), key=lambda entry: (has_model(entry), score(entry)), default=None)
 
 
 def chosen_on(entry: Mapping[str, Any]) -> tuple[str, str]:
@@ -58,5 +62,5 @@ def best_model(entries: Sequence[Entry]) -> dict[str, Any] | None:
         "seeds": [entry["seed"] for entry in finished(seeds)],
         "missing_seeds": [entry["seed"] for entry in seeds if entry["status"] != "finished"],
         "trial": winner["id"],
-        "model_path": winner["model_path"],
+        "model_path": winner["model_path"] if has_model(winner) else None,
     }

@@ -4,16 +4,19 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import Any, Generic
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from corpora.corpus import Item
-from corpora.pretrained import Pretrained
+from corpora.pretrained import Pretrained, folder_hash
+from jobs.cluster.hub_access import check_nodes_get_model, check_this_node_gets_model
 from jobs.cluster.session import cluster_address
 from jobs.datasets import Splits
-from jobs.storage import Location
+from jobs.parquet import checked_batches
+from jobs.storage import Damaged, Location
 
 _FORMAT = 1
 _CHUNK = 20_000  # items that are copied at a time
@@ -25,11 +28,14 @@ class SharedModel:
 
     model: Pretrained
     copy: Location | None
+    on_a_cluster: bool = False
 
     @contextmanager
     def local(self) -> Iterator[Pretrained]:
         """Yields the model under a name that this machine can load for the length of the block."""
         if self.copy is None:
+            if not self.model.folder and self.on_a_cluster:
+                check_this_node_gets_model(self.model)  # it may have started after the run's check
             yield self.model
             return
         with self.copy.reading() as folder:
@@ -37,16 +43,29 @@ class SharedModel:
 
 
 def share(model: Pretrained, storage: Location) -> SharedModel:
-    """Copies a model folder to the storage, once, if the workers may be on other machines."""
-    if not model.folder or not cluster_address():
+    """Sees to it that workers on other machines can load the model. A folder is copied to the storage, once."""
+    if not cluster_address():
         return SharedModel(model, None)
+    if not model.folder:
+        check_nodes_get_model(model)
+        return SharedModel(model, None, on_a_cluster=True)
     models = storage / "inputs" / "models"
     record = models / f"{model.revision}.json"
-    if not record.exists():
+    if not (copy := _whole_copy(model, models, record)):
         copy = models / f"{model.revision}-{uuid.uuid4().hex[:8]}"
         Location(model.name).copy_to(copy)
         record.write_json({"folder": copy.name}, _FORMAT)
-    return SharedModel(model, models / record.read_json(_FORMAT)["folder"])
+    return SharedModel(model, copy, on_a_cluster=True)
+
+
+def _whole_copy(model: Pretrained, models: Location, record: Location) -> Location | None:
+    try:
+        copy = models / str(record.read_json(_FORMAT)["folder"])
+        with copy.reading() as folder:
+            found = folder_hash(folder)
+    except (FileNotFoundError, Damaged):
+        return None
+    return copy if found == model.revision or found == folder_hash(Path(model.name)) else None
 
 
 @dataclass(frozen=True)
@@ -60,7 +79,7 @@ class SharedSplit(Generic[Item]):
         return [item for chunk in self.chunks() for item in chunk]
 
     def chunks(self) -> Iterator[list[Item]]:
-        for batch in pq.ParquetFile(pa.BufferReader(self.file.read_bytes())).iter_batches(_CHUNK):
+        for batch in checked_batches(self.file, _CHUNK):
             yield [self.kind(*map(_frozen, row)) for row in zip(*batch.to_pydict().values(), strict=True)]
 
 
@@ -75,7 +94,7 @@ def share_splits(splits: Splits[Item], storage: Location) -> dict[str, SharedSpl
         file = split_file(storage, splits.fingerprints[name])
         if not file.exists():
             schema = _table(items[:1]).schema  # a split is labelled throughout or not at all
-            with file.writing() as path, pq.ParquetWriter(path, schema) as writer:
+            with file.writing() as path, pq.ParquetWriter(path, schema, write_page_checksum=True) as writer:
                 for start in range(0, len(items), _CHUNK):
                     writer.write_table(_table(items[start : start + _CHUNK]))
         shared[name] = SharedSplit(file, type(items[0]))

@@ -12,4 +12,4 @@ _FORMAT = 1
 
 def write_predictions(outputs: Path, split: str, rows: Iterable[Mapping[str, Any]]) -> None:
     table = pa.Table.from_pylist(list(rows), metadata={"format": str(_FORMAT)})
-    pq.write_table(table, outputs / f"predictions-{split}.parquet")
+    pq.write_table(table, outputs / f"predictions-{split}.parquet", write_page_checksum=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from corpora.errors import InputError
+from jobs.damage import checked, damaged_splits
 from jobs.results import Experiment
 from jobs.search.final_spec import FINAL_SPEC, final_spec
 from jobs.storage import Location
@@ -24,7 +25,9 @@ class Published:
 
 
 def publish(experiment: Experiment, entries: Sequence[Entry]) -> Published:
+    entries = checked(experiment, entries)
     results = experiment.save_results(entries)
+    experiment.forget_earlier_plan(entries)
     from jobs.report.contents import report_files  # matplotlib takes a second, which a refused spec shouldn't wait
 
     files = report_files([(experiment, entries)])
@@ -58,9 +61,14 @@ def track(published: Published, tracker: Tracker) -> None:
 def rebuild(storage: Location, names: Sequence[str], note: Callable[[str], None]) -> Location:
     """`sentlab report`. Returns the report: the experiment's own, or one over all those named."""
     experiments = [Experiment.load(storage, name) for name in dict.fromkeys(names)]
-    outcomes = [(experiment, experiment.entries()) for experiment in experiments]
-    for experiment, entries in outcomes:
-        published = publish(experiment, entries)
+    outcomes = []
+    for experiment in experiments:
+        published = publish(experiment, experiment.entries())
+        outcomes.append((experiment, published.entries))
+        for damage in dict.fromkeys(text for entry in published.entries for text in entry.get("damage", ())):
+            note(damage)
+        for _, fault in damaged_splits(experiment):
+            note(f"{fault} `sentlab run` writes it again.")
         try:
             track(published, Tracker(Store.of(storage), experiment, note))
         except InputError as error:

@@ -1,4 +1,7 @@
-"""An experiment's files: plan.json says which trials it has, and results.json gathers what they came to."""
+"""An experiment's files: plan.json says which trials it has, and results.json gathers what they came to.
+
+earlier-plan.json is the last plan that had models, until the new one has its own.
+"""
 
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,10 +13,11 @@ from jobs.entries import best_model, finished, has_arrived
 from jobs.search import standings
 from jobs.spec.messages import suggestion
 from jobs.spec.schema import Spec
-from jobs.storage import Location
+from jobs.storage import Damaged, Location
 from jobs.trials import Entry, Trial, TrialFiles
 
 _FORMAT = 1
+_PLAN, _EARLIER_PLAN = "plan.json", "earlier-plan.json"
 
 
 @dataclass(frozen=True)
@@ -34,11 +38,15 @@ class Experiment:
     @classmethod
     def load(cls, storage: Location, name: str) -> "Experiment":
         try:
-            record = (storage / "experiments" / name / "plan.json").read_json(_FORMAT)
+            return cls._read(storage, name, _PLAN)
         except (FileNotFoundError, NotADirectoryError) as error:
             names = experiment_names(storage)
             known = f" It has {', '.join(names)}.{suggestion(name, names)}" if names else " Set --storage."
             raise InputError(f"The storage {storage} has no experiment {name}.{known}") from error
+
+    @classmethod
+    def _read(cls, storage: Location, name: str, file: str) -> "Experiment":
+        record = (storage / "experiments" / name / file).read_json(_FORMAT)
         trials = [Trial(**trial) for trial in record["trials"]]
         return cls(storage, name, record["spec"], record["datasets"], trials, record.get("located", {}))
 
@@ -56,9 +64,36 @@ class Experiment:
         first: dict[str, Trial] = {}
         return [trial for trial in self.trials if first.setdefault(trial.id, trial) is trial]
 
+    def as_last_run(self) -> "Experiment | None":
+        """None if there is no plan, or a damaged one, which a run simply replaces."""
+        try:
+            return self._read(self.storage, self.name, _PLAN)
+        except (FileNotFoundError, NotADirectoryError, Damaged):
+            return None
+
+    def earlier(self) -> "Experiment | None":
+        """The experiment as it was before a changed spec that has yet to finish a trial on each data set."""
+        try:
+            return self._read(self.storage, self.name, _EARLIER_PLAN)
+        except FileNotFoundError:
+            return None
+
     def save_plan(self) -> None:
+        if last := self.as_last_run():
+            ids = {trial.id for trial in self.trials}
+            dropped = last.entries(trial for trial in last.trials if trial.id not in ids)
+            if any(entry["model_path"] for entry in dropped):
+                last._write(_EARLIER_PLAN)
+        self._write(_PLAN)
+
+    def forget_earlier_plan(self, entries: Sequence[Entry]) -> None:
+        """Once each data set has a best trial under this one."""
+        if self.best(entries).keys() == self.datasets.keys():
+            (self.folder / _EARLIER_PLAN).remove()
+
+    def _write(self, file: str) -> None:
         record = {"spec": self.spec, "datasets": self.datasets, "trials": [asdict(trial) for trial in self.trials]}
-        (self.folder / "plan.json").write_json({**record, "located": self.located}, _FORMAT)
+        (self.folder / file).write_json({**record, "located": self.located}, _FORMAT)
 
     def entry(self, trial: Trial) -> Entry:
         """The trial as the storage has it now."""

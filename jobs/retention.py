@@ -1,26 +1,34 @@
 """Removes what an experiment no longer needs, unless another one may: unwanted models and pruned checkpoints."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from corpora.errors import InputError
-from jobs.entries import best_seed, by_model_and_dataset
+from jobs.damage import with_checked_models
+from jobs.entries import best_seed, by_model_and_dataset, has_model
 from jobs.results import Experiment, experiment_names
 from jobs.search.standings import standings, winners
 from jobs.trials import Entry, Trial, TrialFiles
 
 
-def remove_unwanted_models(experiment: Experiment, entries: Sequence[Entry]) -> None:
+def remove_unwanted_models(
+    experiment: Experiment, entries: Sequence[Entry], note: Callable[[str], None] = lambda _: None
+) -> None:
     """Keeps all, or the best seed of each model × dataset. `entries` holds all trials of the models in it."""
-    if experiment.spec["keep_models"] == "all":
+    if experiment.spec["keep_models"] == "all" or not _unwanted(entries):
         return
-    kept = (
-        best_seed(seeds) for contender in _contenders(entries) for seeds in by_model_and_dataset(contender).values()
-    )
-    unwanted = {entry["id"] for entry in entries if entry["model_path"]} - {best["id"] for best in kept if best}
-    if not unwanted or (others := _trials_of_others(experiment)) is None:
+    try:
+        others = _trials_of_others(experiment)
+    except InputError as error:
+        note(f"No model is removed, as what other experiments need is unknown. {error}")
         return
+    needed = {trial.id for trial in others}
+    losers = _unwanted(entries) - needed
+    cells = {(entry["model"], entry["dataset"]) for entry in entries if entry["id"] in losers}
+    rivals = {entry["id"] for entry in entries if (entry["model"], entry["dataset"]) in cells}
+    # No model makes way for a damaged one. That one stays too, so that the run can name it.
+    entries = with_checked_models(experiment, entries, lambda known: _kept(known) & rivals)
     # Any trial of another experiment stays, since that one's results.json may name the model.
-    for trial_id in unwanted - {trial.id for trial in others}:
+    for trial_id in _unwanted(entries) - needed:
         files = TrialFiles(experiment.storage, trial_id)
         if result := files.result():
             files.remove_model(result)
@@ -33,10 +41,23 @@ def remove_pruned_checkpoints(experiment: Experiment) -> None:
     points = (standing for points in standings(experiment.entries()).values() for standing in points)
     lost = (entry["id"] for standing in points if standing.status == "pruned" for entry in standing.entries)
     unwanted = {key for key in lost if TrialFiles(experiment.storage, key).checkpoint.exists()}
-    if not unwanted or (others := _trials_of_others(experiment)) is None:
+    if not unwanted:
         return
+    try:
+        others = _trials_of_others(experiment)
+    except InputError:
+        return  # a later run removes them
     for trial_id in unwanted - {trial.id for trial in [*others, *experiment.trials] if not trial.pruned}:
         TrialFiles(experiment.storage, trial_id).checkpoint.remove()
+
+
+def _kept(entries: Sequence[Entry]) -> set[str]:
+    cells = (seeds for contender in _contenders(entries) for seeds in by_model_and_dataset(contender).values())
+    return {best["id"] for best in map(best_seed, cells) if best}
+
+
+def _unwanted(entries: Sequence[Entry]) -> set[str]:
+    return {entry["id"] for entry in entries if has_model(entry)} - _kept(entries)
 
 
 def _contenders(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
@@ -49,11 +70,20 @@ def _contenders(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
                 yield standing.entries
 
 
-def _trials_of_others(experiment: Experiment) -> list[Trial] | None:
-    """None if a plan is damaged or newer, as what that one needs is unknown."""
+def _trials_of_others(experiment: Experiment) -> list[Trial]:
+    """Raises InputError if they can't be known: the listing is incomplete, or a plan is lost, damaged or newer."""
     storage = experiment.storage
-    names = [name for name in experiment_names(storage) if (storage / "experiments" / name / "plan.json").exists()]
-    try:
-        return [trial for name in names if name != experiment.name for trial in Experiment.load(storage, name).trials]
-    except InputError:
-        return None
+    names = experiment_names(storage)
+    if experiment.name not in names:
+        raise InputError(f"The listing of {storage / 'experiments'} lacks even {experiment.name}.")
+    trials = []
+    for name in names:
+        folder = storage / "experiments" / name
+        if name == experiment.name:
+            continue
+        if (folder / "plan.json").exists():
+            other = Experiment.load(storage, name)
+            trials += [trial for plan in (other, other.earlier()) if plan for trial in plan.trials]
+        elif (folder / "results.json").exists():
+            raise InputError(f"{folder} has results and no plan.json.")
+    return trials

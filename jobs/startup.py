@@ -1,8 +1,21 @@
-"""Shortens the start of the driver and of each worker."""
+"""What the driver and each worker do first."""
 
 import gc
+import os
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
+_LIBRARY_DEFAULTS = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    # For a hub model with .bin weights, transformers would ask a conversion service to open a pull request on it.
+    "DISABLE_SAFETENSORS_CONVERSION": "1",
+}
+
+
+def prepare_process() -> None:
+    """A cluster's workers don't inherit the driver's variables, so each sets its own."""
+    collect_garbage_less_often()
+    for name, value in _LIBRARY_DEFAULTS.items():
+        os.environ.setdefault(name, value)
 
 
 def collect_garbage_less_often() -> None:

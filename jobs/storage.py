@@ -1,12 +1,16 @@
-"""Files in a folder or a bucket, written so that a reader sees a whole file or none."""
+"""Files in a folder or a bucket, written so that a reader sees a whole file or none.
 
+A bucket has only files. Arrow lists a folder of `gs://` only if it has a marker object, so nothing here relies on one.
+"""
+
+import errno
 import json
 import os
 import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -18,6 +22,22 @@ from corpora.errors import InputError
 
 _SCHEMES = ("s3", "gs")
 _UNFINISHED = ".unfinished-"
+_COPIED_AT_ONCE = 2**24  # bytes
+
+
+class Damaged(InputError):
+    """A stored file that can't be read."""
+
+    def __init__(self, file: "Location", cause: str) -> None:
+        super().__init__(file, cause)
+        self.finding = f"{file} is damaged ({cause})."
+
+    def __str__(self) -> str:
+        return f"{self.finding} Delete it, and the next run makes it again."
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 @dataclass(frozen=True)
@@ -61,12 +81,24 @@ class Location:
         return _bucket_filesystem(self.uri.partition("://")[0], self.path.partition("/")[0])
 
     def exists(self) -> bool:
-        return bool(self.filesystem.get_file_info(self.path).type != fs.FileType.NotFound)
+        return self._type() != fs.FileType.NotFound or (self.is_remote and bool(self.files()))
+
+    def files(self) -> dict[str, int]:
+        """The size of each file under this folder, by its relative path. A missing folder has none."""
+        entries = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=True))
+        return {entry.path.removeprefix(self.path).lstrip("/"): entry.size for entry in entries if entry.is_file}
 
     def children(self) -> list["Location"]:
         """What a folder holds, by name, less the files still being written. A missing folder holds nothing."""
-        entries = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
-        return [self / name for name in sorted(entry.base_name for entry in entries) if _UNFINISHED not in name]
+        if self.is_remote:
+            names = {name.partition("/")[0] for name in self.files()}
+        else:
+            entries = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+            names = {entry.base_name for entry in entries}
+        return [self / name for name in sorted(names) if _UNFINISHED not in name]
+
+    def _type(self) -> fs.FileType:
+        return self.filesystem.get_file_info(self.path).type
 
     def read_bytes(self) -> bytes:
         with self.filesystem.open_input_file(self.path) as file:
@@ -82,7 +114,7 @@ class Location:
             record = json.loads(self.read_bytes())
             found = record["format"]
         except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{self} is damaged ({error}). Delete it, and the next run makes it again.") from error
+            raise Damaged(self, str(error)) from error
         if found != version:
             raise InputError(f"{self} has format {found} and this sentlab reads format {version}. Upgrade sentlab.")
         return dict(record)
@@ -103,8 +135,7 @@ class Location:
         unfinished = target.with_name(f"{target.name}{_UNFINISHED}{uuid.uuid4().hex[:8]}")
         try:
             yield unfinished
-            with unfinished.open("rb+") as file:
-                os.fsync(file.fileno())
+            _flush(unfinished)
             unfinished.replace(target)
         finally:
             unfinished.unlink(missing_ok=True)
@@ -118,11 +149,18 @@ class Location:
         if self.is_remote:
             with tempfile.TemporaryDirectory(prefix="sentlab-") as scratch:
                 yield Path(scratch)
-                Location(scratch).copy_to(self)
+                try:
+                    Location(scratch).copy_to(self)
+                except BaseException:
+                    with suppress(OSError):  # the upload's own error says more
+                        self.remove()
+                    raise
             return
         Path(self.path).mkdir(parents=True)
         try:
             yield Path(self.path)
+            for name in self.files():
+                _flush(Path(self.path, name))
         except BaseException:
             shutil.rmtree(self.path, ignore_errors=True)
             raise
@@ -138,33 +176,60 @@ class Location:
             yield Path(scratch, self.name)
 
     def copy_to(self, target: "Location") -> None:
-        """Copies this file or folder, less hidden files."""
-        if self.filesystem.get_file_info(self.path).type == fs.FileType.Directory:
-            for child in self.children():
-                if not child.name.startswith("."):
-                    child.copy_to(target / child.name)
+        """Copies this file or folder, less hidden files. It raises unless all of it has arrived."""
+        if self._type() == fs.FileType.File:
+            self._copy_file(target)
             return
+        sizes = {name: size for name, size in self.files().items() if "/." not in f"/{name}"}
+        if not sizes:
+            raise FileNotFoundError(errno.ENOENT, "No such file", self.uri)
+        for name in sizes:
+            (self / name)._copy_file(target / name)
+        arrived = target.files()
+        for name, size in sizes.items():
+            if arrived.get(name) != size:
+                raise OSError(f"Only {arrived.get(name, 0)} of the {size} bytes of {target / name} have arrived")
+
+    def _copy_file(self, target: "Location") -> None:
+        """S3 reports a failed upload when its stream closes, which `pyarrow.fs.copy_files` would not pass on."""
         if not target.is_remote:
             Path(target.path).parent.mkdir(parents=True, exist_ok=True)
-        fs.copy_files(
-            self.path, target.path, source_filesystem=self.filesystem, destination_filesystem=target.filesystem
-        )
+        with self.filesystem.open_input_stream(self.path, compression=None) as source:
+            sink = target.filesystem.open_output_stream(target.path, compression=None)
+            try:
+                shutil.copyfileobj(source, sink, _COPIED_AT_ONCE)
+            except BaseException:
+                # Arrow can't abort a stream. If closing stores the part that was written, that has to go.
+                with suppress(OSError):
+                    sink.close()
+                    target.remove()
+                raise
+            sink.close()
 
     def remove(self) -> None:
         """Deletes this file or folder, if it is there."""
-        try:
-            if self.filesystem.get_file_info(self.path).type == fs.FileType.Directory:
-                self.filesystem.delete_dir(self.path)
-            else:
+        with suppress(FileNotFoundError):
+            kind = self._type()
+            if kind == fs.FileType.File:
                 self.filesystem.delete_file(self.path)
-        except FileNotFoundError:
-            pass
+                return
+            if self.is_remote:
+                for name in self.files():
+                    (self / name).remove()
+            if kind == fs.FileType.Directory:
+                self.filesystem.delete_dir(self.path)
 
     def remove_unfinished(self) -> None:
         """Deletes what killed writers of this file left behind. A bucket shows no such files."""
         if not self.is_remote:
             for path in Path(self.path).parent.glob(f"{self.name}{_UNFINISHED}*"):
                 path.unlink(missing_ok=True)
+
+
+def _flush(path: Path) -> None:
+    """A network file system may report a failed write only now."""
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
 
 
 @cache

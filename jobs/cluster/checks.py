@@ -8,7 +8,7 @@ from functools import partial
 from corpora.errors import InputError
 from jobs.cluster.cards import WITHOUT_GPU, Card, inspect_cards
 from jobs.cluster.nodes import ask_nodes, node_name, running_nodes
-from jobs.storage import Location
+from jobs.storage import Location, is_disk_full
 
 STORAGE_ADVICE = "Use a bucket that every node has credentials for, or a folder that every node mounts."
 
@@ -57,11 +57,13 @@ def problem_with_storage(marker: Location) -> str | None:
 def storage_marker(storage: Location) -> Iterator[Location]:
     marker = storage / "experiments" / f".check-{uuid.uuid4().hex}"
     try:
-        if not storage.is_remote and not storage.exists():
+        if not storage.is_remote and not (storage.exists() and storage.children()):
             # It keeps a storage inside a project out of git, and so out of what `ray job submit` uploads.
             (storage / ".gitignore").write_bytes(b"*\n")
         marker.write_bytes(b"")
     except OSError as error:
+        if is_disk_full(error):  # no fault of the input
+            raise
         raise InputError(f"Can't write to the storage {storage}: {error}") from error
     try:
         yield marker

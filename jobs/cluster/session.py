@@ -18,6 +18,7 @@ from typing import Any
 import psutil
 
 from corpora.errors import InputError, SentlabError
+from jobs.cluster.machine_limits import object_store_bytes, short_ray_folder
 from jobs.cluster.watchdog import watch
 
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0", "RAY_AIR_NEW_OUTPUT": "0"}
@@ -48,20 +49,33 @@ def private_environment(home: Path) -> dict[str, str]:
 def ray_session(cpus: int | None = None, gpus: int = 0) -> Iterator[None]:
     """Connects this process to Ray for the block. `cpus` and `gpus` size a private Ray; a cluster has its own."""
     address = cluster_address()
-    on_terminate = signal.getsignal(signal.SIGTERM)
     with ExitStack() as session:
         # Ray prints its own notices, such as a worker's death, to stdout, where the results go.
         session.enter_context(redirect_stdout(sys.stderr))
         if address:
-            _join(address)
+            with _stoppable():
+                _join(address)
         else:
             home = session.enter_context(tempfile.TemporaryDirectory(prefix="sentlab-ray-"))
-            session.enter_context(watch(_start_patiently(Path(home), cpus, gpus)))
+            folder = session.enter_context(short_ray_folder())
+            with _stoppable():
+                session.enter_context(watch(_start_patiently(Path(home), cpus, gpus, folder)))
         import ray
 
         session.callback(ray.shutdown)
-        signal.signal(signal.SIGTERM, on_terminate)  # ray.init puts in a handler of its own
         yield
+
+
+@contextmanager
+def _stoppable() -> Iterator[None]:
+    """ray.init puts in handlers of its own for SIGTERM, which exit with 15 or 1. Here it ends a run as Ctrl-C does."""
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    except SystemExit as stop:
+        raise KeyboardInterrupt from stop
+    finally:
+        signal.signal(signal.SIGTERM, on_terminate)
 
 
 def _join(address: str) -> None:
@@ -74,7 +88,7 @@ def _join(address: str) -> None:
         raise InputError(f"Cannot join the Ray cluster at RAY_ADDRESS={address}: {error}") from error
 
 
-def _start_patiently(home: Path, cpus: int | None, gpus: int) -> set[psutil.Process]:
+def _start_patiently(home: Path, cpus: int | None, gpus: int, folder: str | None = None) -> set[psutil.Process]:
     """Returns Ray's processes.
 
     Ray gives its agent 15 seconds to come up. That is too few on a busy machine where Python has yet to compile the
@@ -83,14 +97,14 @@ def _start_patiently(home: Path, cpus: int | None, gpus: int) -> set[psutil.Proc
     others = _children()
     for left in reversed(range(_STARTS)):
         try:
-            _start_private(home, cpus, gpus)
+            _start_private(home, cpus, gpus, folder)
             return _children() - others
-        except Exception as error:  # Ray raises a bare one
+        except BaseException as error:  # for a timeout, Ray raises a bare Exception
+            for process in _children() - others:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
             if "timed out during startup" not in str(error):
                 raise
-        for process in _children() - others:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
         if left:
             print("Ray timed out while starting; trying again", file=sys.stderr)
     raise SentlabError(
@@ -103,7 +117,8 @@ def _children() -> set[psutil.Process]:
     return set(psutil.Process().children(recursive=True))
 
 
-def _start_private(home: Path, cpus: int | None, gpus: int) -> None:
+def _start_private(home: Path, cpus: int | None, gpus: int, folder: str | None) -> None:
+    store_bytes = object_store_bytes()
     real_home = str(Path.home())
     workers: dict[str, Any] = {"env_vars": {"HOME": real_home}}  # they need the user's model cache and credentials
     if (python := shlex.quote(sys.executable)) != sys.executable and sys.platform != "win32":
@@ -118,6 +133,8 @@ def _start_private(home: Path, cpus: int | None, gpus: int) -> None:
             address="local",
             num_cpus=cpus,
             num_gpus=gpus,
+            object_store_memory=store_bytes,
+            _temp_dir=folder,
             include_dashboard=False,
             logging_level=logging.ERROR,
             log_to_driver=False,

@@ -9,6 +9,7 @@ from jobs.attempt import Work
 from jobs.cluster.capacity import Allocation, Capacity
 from jobs.cluster.cards import are_exclusive
 from jobs.spec.schema import Resources
+from jobs.startup import prepare_process
 from jobs.storage import Location
 
 # Processes take turns on a card. A few fill the time in which one loads, scores or saves; more would only queue.
@@ -100,6 +101,7 @@ def measure_on_cards(whole: Allocation, works: list[Measurable], storage: Locati
 
 
 def _measure(whole: Allocation, works: list[Measurable], storage: Location) -> _Found | InputError:
+    prepare_process()
     try:
         whole.claim()
     except InputError as error:  # as data, since Ray would wrap it in tracebacks

@@ -17,7 +17,7 @@ from ray.exceptions import RayTaskError
 from jobs.attempt import Attempt, Checkpointed, Event, Failure, Progress, Work, attempt_trial
 from jobs.cluster.capacity import Allocation
 from jobs.provenance import code_version
-from jobs.startup import collect_garbage_less_often
+from jobs.startup import prepare_process
 from jobs.storage import Location
 from jobs.trials import TrialFiles
 
@@ -70,7 +70,7 @@ def _trainable(
     def send(event: Event) -> None:
         tune.report({"events": [event]})
 
-    collect_garbage_less_often()
+    prepare_process()
     gc.collect()  # whatever an earlier trial in this process left in cycles
     if allocation.device == "cuda":
         _clear_card()

@@ -8,6 +8,7 @@ import typer
 
 from jobs.commands.arguments import Storage
 from jobs.commands.output import note
+from jobs.printable import printable
 
 
 def doctor(
@@ -23,6 +24,6 @@ def doctor(
     location, owner = Location.parse(storage), "cluster" if cluster_address() else "machine"
     note(f"Checking this {owner}. That takes about a minute.")
     reports = examine(location)
-    print(json.dumps(findings.as_json(reports, owner)) if as_json else findings.as_text(reports, owner))
+    print(json.dumps(findings.as_json(reports, owner)) if as_json else printable(findings.as_text(reports, owner)))
     if not findings.is_healthy(reports):
         sys.exit(1)

@@ -7,6 +7,7 @@ import typer
 
 from jobs.commands.arguments import Storage
 from jobs.commands.output import note
+from jobs.printable import printable
 
 
 def run(
@@ -34,7 +35,7 @@ def report(
     from jobs.publish import rebuild
     from jobs.storage import Location
 
-    print(rebuild(Location.parse(storage), names, note))
+    print(printable(str(rebuild(Location.parse(storage), names, note))))
 
 
 def ui(storage: Storage = "runs", port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:

@@ -5,14 +5,16 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from jobs.printable import printable
+
 
 def print_lines(records: Iterable[Mapping[str, Any]]) -> None:
     for record in records:
-        print(json.dumps(record, ensure_ascii=False))
+        print(printable(json.dumps(record, ensure_ascii=False)))
 
 
 def note(text: str) -> None:
-    print(text, file=sys.stderr)
+    print(printable(text), file=sys.stderr)
 
 
 def note_skipped(skipped: Mapping[str, int]) -> None:

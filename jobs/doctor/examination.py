@@ -12,7 +12,7 @@ from jobs.cluster.survey import launcher_nodes, nodes_offering
 from jobs.doctor.computing import check_computing
 from jobs.doctor.findings import Finding, NodeReport
 from jobs.doctor.services import check_hub, check_mlflow, check_mlflow_from_a_node
-from jobs.startup import collect_garbage_less_often
+from jobs.startup import prepare_process
 from jobs.storage import Location
 from jobs.tracking.store import Store
 
@@ -28,7 +28,7 @@ def examine(storage: Location) -> list[NodeReport]:
             refuse_temporary_storage(storage.uri, "--storage ")
             marker = stack.enter_context(storage_marker(storage))
             stored = Finding("storage", "ok", f"can write to {storage}")
-        except InputError as error:
+        except (InputError, OSError) as error:
             stored = Finding("storage", "failed", str(error))
         tracked = check_mlflow(storage, storage_serves=marker is not None)
         driver = [stored, tracked, check_hub()]
@@ -59,7 +59,7 @@ def _check_coverage() -> Finding:
 def _examine_node(marker: Location | None, store: Store | None) -> tuple[list[Finding], int]:
     import ray
 
-    collect_garbage_less_often()
+    prepare_process()
     here = ray.get_runtime_context().get_node_id()
     (offer,) = (node["Resources"] for node in running_nodes() if node["NodeID"] == here)
     if not offer.get("CPU"):

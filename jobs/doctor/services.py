@@ -38,7 +38,7 @@ def _mlflow_problem(store: Store) -> str | None:
     try:
         with store.answering():
             store.client().search_experiments(max_results=1)
-    except InputError as error:
+    except (InputError, OSError) as error:
         return str(error)
     return None
 

@@ -7,14 +7,14 @@ an input, the earlier file wins.
 import json
 import time
 import uuid
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from corpora.errors import InputError
-from jobs.storage import Location
+from corpora.errors import InputError, first_line
+from jobs.storage import Damaged, Location
 from paraphrase.steps import Output, Step, Texts
 
 FORMAT = 1
@@ -47,8 +47,9 @@ def from_table(table: pa.Table) -> dict[Texts, Output]:
 
 
 class StepCache:
-    def __init__(self, storage: Location, step: Step) -> None:
-        self._step = step
+    def __init__(self, storage: Location, step: Step, on_removed: Callable[[str], None] | None = None) -> None:
+        """With `on_removed`, damaged files are removed: that is for a caller that can compute outputs again."""
+        self._step, self._on_removed = step, on_removed
         self._folder = storage / "features" / step.key
         self._written: dict[Location, int] = {}  # and the bytes of each, in memory
 
@@ -66,6 +67,12 @@ class StepCache:
                 except FileNotFoundError:
                     merged_meanwhile = True
                     break
+                except Damaged as damage:
+                    if not self._on_removed:
+                        raise
+                    part.remove()
+                    self._on_removed(f"{damage.finding} What it held is computed again.")
+                    continue
                 if rows := [row for row, texts in enumerate(texts_of(table)) if texts in wanted]:
                     outputs = from_table(table.take(rows))
                     found.update(outputs)
@@ -113,7 +120,7 @@ def _read_part(part: Location) -> pa.Table:
         table = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read(use_threads=False)
         found = int((table.schema.metadata or {})[b"format"])
     except (pa.ArrowException, OSError, KeyError, ValueError) as error:
-        raise InputError(f"{part} is damaged ({error}). Delete it, and the next run makes it again.") from error
+        raise Damaged(part, first_line(error)) from error
     if found != FORMAT:
         raise InputError(f"{part} has format {found} and this sentlab reads format {FORMAT}. Upgrade sentlab.")
     return table

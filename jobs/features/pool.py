@@ -16,7 +16,7 @@ from corpora.errors import InputError, SentlabError
 from jobs.cluster.capacity import Allocation
 from jobs.features.cache import from_table, texts_of, to_table
 from jobs.inputs import SharedModel
-from jobs.startup import collect_garbage_less_often
+from jobs.startup import prepare_process
 from paraphrase.steps import Model, Output, Step, Texts, batches_for, load_model
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class StepActor:
     """
 
     def __init__(self, step: Step, shared: SharedModel, allocation: Allocation) -> None:
-        collect_garbage_less_often()
+        prepare_process()
         self._step, self._shared, self._allocation = step, shared, allocation
         self._model: Model | None = None
         self._files = ExitStack()  # weights may be mapped from their file, which must then last as long as the actor

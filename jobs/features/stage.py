@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from corpora.errors import SentlabError
 from corpora.values import Pair
+from jobs.commands.output import note
 from jobs.features.cache import StepCache
 from jobs.inputs import share
 from jobs.storage import Location
@@ -70,7 +71,7 @@ def computing(storage: Location, pool: Callable[[], Pool], on_progress: Progress
     """`pool` is called only if something is missing, and may then start Ray."""
 
     def computed(step: Step, inputs: list[Texts]) -> dict[Texts, Output]:
-        cache = StepCache(storage, step)
+        cache = StepCache(storage, step, on_removed=note)
         known = cache.read(inputs)
         if len(known) == len(inputs):
             return known

@@ -6,6 +6,7 @@ Trials map that file into memory, so none holds the texts. From a folder, those 
 import hashlib
 import json
 import tempfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,12 @@ from coherence.encoding import TokenizedDocuments, tokenize
 from coherence.evaluation import ShuffledDocuments, shuffle_documents
 from coherence.model import OrderingModel
 from coherence.settings import METHOD_VERSION
-from corpora import Document, InputError
+from corpora import Document
 from jobs.inputs import SharedSplit
-from jobs.storage import Location
+from jobs.storage import Damaged, Location
 
 _FORMAT = 1
+_CHECKSUM = b"crc32"
 
 
 class TokenCache:
@@ -45,23 +47,21 @@ class TokenCache:
     def _table(self, split: SharedSplit[Document], shuffled: bool) -> pa.RecordBatch:
         data = split.file.name.partition(".")[0][:32]
         file = self._folder / f"{data}-{self._tokenizer}-{'shuffled' if shuffled else 'gold'}.v{_FORMAT}.arrow"
-        if not file.exists():
+        if (table := _read(file)) is None:
             # A bucket has no locks, so machines that start together may each make the file. Their files are equal.
             lock = f"sentlab-{hashlib.sha256(file.uri.encode()).hexdigest()[:20]}.lock"
             with FileLock(Path(tempfile.gettempdir(), lock), mode=0o666):
-                if not file.exists():
+                if (table := _read(file)) is None:
                     self._write(file, split, shuffled)
-        try:
-            with file.reading() as path:  # the mapping outlives a download's file
-                table = pa.ipc.open_file(pa.memory_map(str(path))).get_batch(0)
-            table.validate(full=True)
-        except (pa.ArrowInvalid, IndexError) as error:
-            raise InputError(f"{file} is damaged ({error}). Delete it, and the next run makes it again.") from error
+                    table = _read(file)
+        if table is None:
+            raise Damaged(file, "it does not read as it was just written")
         return table
 
     def _write(self, file: Location, split: SharedSplit[Document], shuffled: bool) -> None:
         parts = pa.concat_batches([self._tokenized(documents, shuffled) for documents in split.chunks()])
-        with file.writing() as path, pa.ipc.new_file(str(path), parts.schema) as writer:
+        schema = parts.schema.with_metadata({_CHECKSUM: _checksum(parts)})
+        with file.writing() as path, pa.ipc.new_file(str(path), schema) as writer:
             writer.write_batch(parts)
 
     def _tokenized(self, documents: list[Document], shuffled: bool) -> pa.RecordBatch:
@@ -73,6 +73,26 @@ class TokenCache:
             tokens = tokenize(self._model.tokenizer, [document.sentences for document in documents])
         sentences = pa.LargeListArray.from_arrays(tokens.sentence_starts, tokens.tokens)
         return pa.record_batch({**columns, "tokens": pa.LargeListArray.from_arrays(tokens.document_starts, sentences)})
+
+
+def _read(file: Location) -> pa.RecordBatch | None:
+    """None if the file has to be made: it is missing or damaged, or has no checksum to tell."""
+    if not file.exists():
+        return None
+    with file.reading() as path:  # the mapping outlives a download's file
+        try:
+            table = pa.ipc.open_file(pa.memory_map(str(path))).get_batch(0)
+            table.validate(full=True)
+            return table if (table.schema.metadata or {})[_CHECKSUM] == _checksum(table) else None
+        except (pa.ArrowException, OSError, LookupError, ValueError):
+            return None
+
+
+def _checksum(table: pa.RecordBatch) -> bytes:
+    checksum = zlib.crc32(json.dumps(table.drop_columns("tokens").to_pydict()).encode())
+    for array in vars(_documents(table)).values():
+        checksum = zlib.crc32(array, checksum)
+    return str(checksum).encode()
 
 
 def _documents(table: pa.RecordBatch) -> TokenizedDocuments:

@@ -11,7 +11,7 @@ import yaml
 
 from corpora.errors import InputError
 from jobs.storage import Location
-from jobs.tracking.store import Store, root_cause
+from jobs.tracking.store import Store
 
 _TRIAL = "sentlab.trial"
 _TEXTS = {"type": "array", "items": {"type": "string"}}
@@ -73,4 +73,4 @@ def download(store: Store, uri: str, folder: str) -> Path:
     try:
         return Path(download_artifacts(uri, dst_path=folder))
     except Exception as error:  # MLflow passes on whatever its database or HTTP client raises
-        raise InputError(f"MLflow at {store} does not give {uri}: {root_cause(error)}") from error
+        raise InputError(f"MLflow at {store} does not give {uri}: {store.cause(error)}") from error

@@ -131,12 +131,12 @@ class Runs:
     def _find_experiment(self, store: Store) -> Any:
         from mlflow.exceptions import MlflowException
 
-        name = self._experiment.name
+        name = store.experiment_name(self._experiment.name)
         if not self._client.get_experiment_by_name(name):
             try:
                 # Without this tag the UI opens on its GenAI view, which shows no runs.
                 tags = {"mlflow.experimentKind": "custom_model_development"}
-                self._client.create_experiment(name, store.artifact_location(name), tags)
+                self._client.create_experiment(name, store.artifact_location(self._experiment.name), tags)
             except MlflowException as error:
                 if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another driver was first
                     raise

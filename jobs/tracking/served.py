@@ -12,6 +12,7 @@ from corpora import Document
 from corpora.running_text import clean_sentence
 from jobs.ordering.use import ordered, rated
 from jobs.saved_models import task_of
+from jobs.startup import prepare_process
 from jobs.storage import Location
 
 
@@ -36,4 +37,5 @@ class _Paraphrase:
 
 
 def _load_pyfunc(path: str) -> _Ordering | _Paraphrase:
+    prepare_process()
     return _Ordering(path) if task_of(Location.parse(path)) == "ordering" else _Paraphrase(path)

@@ -1,5 +1,6 @@
 """Where MLflow keeps an experiment, and how a person gets to see it."""
 
+import errno
 import logging
 import os
 import shlex
@@ -13,10 +14,13 @@ from urllib.parse import urlsplit
 from filelock import FileLock
 
 from corpora.errors import InputError
+from jobs.cluster.submitted import is_temporary
 from jobs.storage import Location
+from jobs.tracking.faults import kind_of, root_cause
 
 _UI_PORT = 5000
-_SQLITE = "sqlite:///"
+_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
+_FOLDER = "SENTLAB_MLFLOW_FOLDER"
 _CLIENT_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     # MLflow's own defaults wait minutes for a dead server. We give up early and fill the gap later.
@@ -35,27 +39,52 @@ class Store:
     @classmethod
     def of(cls, storage: Location) -> "Store":
         if uri := os.environ.get("MLFLOW_TRACKING_URI"):
-            return cls(uri, storage)
+            store = cls(uri, storage)
+            store._check_uri()
+            return store
         if storage.is_remote:
             raise InputError(
                 f"MLflow's database can't live in {storage}. Set MLFLOW_TRACKING_URI to a tracking server, "
                 "or to sqlite:////A/LOCAL/FILE.db."
             )
-        return cls(_SQLITE + str(storage / "mlflow.db"), storage)
+        return cls(_sqlite_uri(Path(storage.path, "mlflow.db")), storage)
+
+    def _check_uri(self) -> None:
+        if self.database and is_temporary(self.database):
+            raise InputError(
+                f"MLflow's database would be {self.database}, in Ray's temporary copy of the working folder, where it "
+                "gets lost. Set MLFLOW_TRACKING_URI to a tracking server, or to sqlite:////AN/ABSOLUTE/FILE.db."
+            )
 
     def __str__(self) -> str:
         """The URI without its password."""
+        return self._without_password(self.uri)
+
+    def _without_password(self, text: str) -> str:
         password = urlsplit(self.uri).password
-        return self.uri.replace(f":{password}@", ":…@") if password else self.uri
+        return text.replace(f":{password}@", ":…@") if password else text
 
     @property
     def is_server(self) -> bool:
         return self.uri.startswith(("http://", "https://"))
 
     @property
+    def is_databricks(self) -> bool:
+        return self.uri.partition(":")[0] == "databricks"
+
+    @property
     def database(self) -> Path | None:
         """The file, if MLflow's store is SQLite."""
-        return Path(self.uri.removeprefix(_SQLITE)).resolve() if self.uri.startswith(_SQLITE) else None
+        if not self.uri.startswith("sqlite:///"):
+            return None
+        from sqlalchemy import make_url
+
+        return Path(make_url(self.uri).database or "").resolve()
+
+    @property
+    def needs_ui(self) -> bool:
+        """Whether it takes `sentlab ui` to see it."""
+        return not self.is_server and not self.is_databricks
 
     @property
     def is_in_storage(self) -> bool:
@@ -73,7 +102,7 @@ class Store:
             with FileLock(f"{self.database}.lock"):
                 if not self.database.exists():
                     with Location(str(self.database)).writing() as new:
-                        MlflowClient(_SQLITE + str(new)).search_experiments()
+                        MlflowClient(_sqlite_uri(new)).search_experiments()
         return MlflowClient(self.uri)
 
     @contextmanager
@@ -81,26 +110,66 @@ class Store:
         """Turns a failure of the block's first contact into a message."""
         try:
             yield
+        except InputError:
+            raise
         except Exception as error:  # MLflow passes on whatever its database or HTTP client raises
-            advice = " Start it, or correct MLFLOW_TRACKING_URI." if self.is_server else ""
-            raise InputError(f"MLflow at {self} does not answer ({root_cause(error)}).{advice}") from error
+            if kind_of(error) == "disk full":
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self)) from error
+            raise InputError(f"MLflow at {self} {self._complaint(error)}") from error
+
+    def cause(self, error: Exception) -> str:
+        return self._without_password(root_cause(error))
+
+    def _complaint(self, error: Exception) -> str:
+        cause = self.cause(error)
+        match kind_of(error):
+            case "silent":
+                return f"does not answer ({cause}). Start it, or correct MLFLOW_TRACKING_URI."
+            case "host refused":
+                host = urlsplit(self.uri).netloc.rpartition("@")[2]
+                return f"refuses this host name. Start the server with --allowed-hosts '{host},localhost:*'."
+            case "login refused":
+                return (
+                    f"refuses access ({cause}). Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, "
+                    "or MLFLOW_TRACKING_TOKEN."
+                )
+            case "damaged":
+                return f"is damaged ({cause}). Delete {self.database}, and `sentlab report NAME` rebuilds it."
+        if urlsplit(self.uri).scheme in ("", "file") and not self.is_databricks:
+            return f"is a folder. Unset MLFLOW_TRACKING_URI, or name a server or a database. MLflow says: {cause}"
+        return f"can't be used: {cause}"
+
+    def experiment_name(self, name: str) -> str:
+        """Databricks names an experiment by its path in the workspace."""
+        if not self.is_databricks:
+            return name
+        if not (folder := os.environ.get(_FOLDER, "")).startswith("/"):
+            raise InputError(f"Databricks needs a folder for the experiment. Set {_FOLDER}, as in /Users/YOUR-LOGIN.")
+        return f"{folder.rstrip('/')}/{name}"
 
     def artifact_location(self, experiment: str) -> str | None:
         """A server has a place of its own. A bare database would use ./mlruns, wherever the command ran."""
-        return (self.database.parent / "mlflow-artifacts" / experiment).as_uri() if self.database else None
+        if self.database:
+            return (self.database.parent / "mlflow-artifacts" / experiment).as_uri()
+        if not self.uri.startswith(_DATABASES):
+            return None
+        folder = self.storage / "mlflow-artifacts" / experiment
+        return folder.uri if folder.is_remote else Path(folder.path).as_uri()
 
     def link(self, experiment_id: str, port: int = _UI_PORT) -> str:
+        if self.is_databricks:
+            return f"experiment {experiment_id} in your Databricks workspace"
         base = str(self).rstrip("/") if self.is_server else f"http://127.0.0.1:{port}"
         return f"{base}/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
 
     def directions(self, experiment_id: str) -> str:
-        if self.is_server:
+        if not self.needs_ui:
             return self.link(experiment_id)
         return f"sentlab ui --storage {shlex.quote(str(self.storage))}   then open {self.link(experiment_id)}"
 
 
-def root_cause(error: BaseException) -> str:
-    """The innermost error says it best, as "Connection refused" does."""
-    while inner := error.__cause__ or error.__context__:
-        error = inner
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
+def _sqlite_uri(file: Path) -> str:
+    """SQLAlchemy would take a bare ? or % in the path for a query or an escape."""
+    from sqlalchemy import URL
+
+    return URL.create("sqlite", database=str(file)).render_as_string()

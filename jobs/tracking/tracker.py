@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jobs.results import Experiment
 from jobs.tracking.runs import Runs
-from jobs.tracking.store import Store, root_cause
+from jobs.tracking.store import Store
 from jobs.trials import Entry
 
 _PAUSE_SECONDS = 30  # after a failure; the live updates of that time are dropped, and `close` makes up for them
@@ -42,7 +42,7 @@ class Tracker:
                 self._note(f"The best model on {dataset} is in MLflow as {uri}")
         except Exception as error:
             self._note(
-                f"MLflow at {self._store} is not up to date ({root_cause(error)}). The results are safe in the "
+                f"MLflow at {self._store} is not up to date ({self._store.cause(error)}). The results are safe in the "
                 "storage, and the next `sentlab run` or `sentlab report` fills MLflow in."
             )
 
@@ -53,6 +53,6 @@ class Tracker:
             update(self._runs)
         except Exception as error:
             if not self._paused_until:
-                self._note(f"MLflow does not answer ({root_cause(error)}). It is filled in after the trials.")
+                self._note(f"Logging to MLflow failed ({self._store.cause(error)}). It is filled in after the trials.")
             self._paused_until = time.monotonic() + _PAUSE_SECONDS
             self._runs.forget()

@@ -5,6 +5,7 @@ import socket
 import sys
 
 from corpora.errors import InputError
+from jobs.printable import printable
 from jobs.tracking.store import Store
 
 _HOST = "127.0.0.1"
@@ -14,14 +15,14 @@ def serve(store: Store, port: int) -> None:
     """Prints a link for each experiment, then becomes the server, unless MLFLOW_TRACKING_URI names one already."""
     if store.database and not store.database.is_file():
         raise InputError(f"There is no MLflow database at {store}. Run an experiment first, or set --storage.")
-    if not store.is_server:
+    if store.needs_ui:
         _check_port_is_free(port)
     with store.answering():
         experiments = store.client().search_experiments()
     for experiment in experiments:
         if experiment.name != "Default":
-            print(f"{experiment.name}: {store.link(experiment.experiment_id, port)}", flush=True)
-    if store.is_server:
+            print(printable(f"{experiment.name}: {store.link(experiment.experiment_id, port)}"), flush=True)
+    if not store.needs_ui:
         return
     print("Starting MLflow, which takes a few seconds. Ctrl-C stops it.", file=sys.stderr, flush=True)
     command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", store.uri, "--no-serve-artifacts"]

@@ -3,7 +3,9 @@ from dataclasses import replace
 
 import pytest
 import yaml
+from pyarrow.fs import PyFileSystem
 
+from tests.jobs.bare_bucket import BareBucket
 from tests.jobs.lab import ROOT, Lab, write_lines, write_ordering
 from tests.tiny_encoders import tiny_encoder
 
@@ -67,6 +69,20 @@ def stored(tmp_path, monkeypatch):
         return lab
 
     return restore
+
+
+@pytest.fixture
+def bare_bucket(monkeypatch):
+    """Stands in for every bucket."""
+    bucket = BareBucket()
+    monkeypatch.setattr("jobs.storage._bucket_filesystem", lambda *_: PyFileSystem(bucket))
+    return bucket
+
+
+@pytest.fixture
+def blank_report(monkeypatch):
+    """Saves the seconds that drawing takes."""
+    monkeypatch.setattr("jobs.report.contents.report_files", lambda _: {"report.html": b""})
 
 
 @pytest.fixture

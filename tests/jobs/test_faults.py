@@ -122,6 +122,7 @@ class Dying:
     def run(self, attempt):
         with self.log.open("a") as log:
             log.write("x")
+        assert os.environ["DISABLE_SAFETENSORS_CONVERSION"] == "1"  # though this driver has not set it
         if len(self.log.read_text()) > self.deaths:
             return {}
         if self.log.name == "unplugged":

@@ -21,9 +21,10 @@ def experiment(storage, name="study", keep="all", cells=SCORES):
     return made
 
 
-@pytest.fixture
-def storage(tmp_path):
-    storage = Location(str(tmp_path))
+@pytest.fixture(params=["folder", "bucket without folders"])
+def storage(request, tmp_path, bare_bucket, monkeypatch):
+    monkeypatch.setattr("jobs.damage.model_fault", lambda *_: None)  # the models are made up too
+    storage = Location(str(tmp_path) if request.param == "folder" else "gs://bucket/runs")
     for (model, seed), (dev, test) in SCORES.items():
         files = TrialFiles(storage, f"{model}{seed}")
         (files.folder / "outputs-1" / "model" / "weights").write_bytes(b"1")
@@ -70,6 +71,20 @@ def test_a_model_that_another_experiment_points_to_stays(storage):
     study = experiment(storage, keep="best")
     remove_unwanted_models(study, study.entries())
     assert kept(study) == {"steady0", "steady1", "lucky0"}
+
+
+@pytest.mark.parametrize("fault", ["empty listing", "lost plan", "damaged plan"])
+def test_no_model_goes_while_it_is_unknown_what_other_experiments_need(storage, monkeypatch, fault):
+    other, study, notes = experiment(storage, name="other"), experiment(storage, keep="best"), []
+    other.save_results(other.entries())
+    if fault == "empty listing":
+        monkeypatch.setattr(Location, "children", lambda _: [])
+    elif fault == "lost plan":
+        (other.folder / "plan.json").remove()
+    else:
+        (other.folder / "plan.json").write_bytes(b"{")
+    remove_unwanted_models(study, study.entries(), notes.append)
+    assert len(kept(study)) == 4 and notes[0].startswith("No model is removed")
 
 
 def test_a_removed_model_leaves_its_figures_and_is_not_named_as_the_best(storage):

@@ -1,3 +1,5 @@
+import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -9,20 +11,45 @@ from jobs.cluster import session
 from tests.jobs.lab import PATIENCE, ROOT
 
 ONE_TASK = """
+import resource, sys
 from jobs.cluster.session import ray_session
+resource.setrlimit(resource.RLIMIT_FSIZE, (300 * 10**6,) * 2)
 with ray_session(1):
     import ray
-    python = ray.get(ray.remote(lambda: __import__("sys").executable).remote(), timeout=120)
+    python = ray.get(ray.remote(lambda: sys.executable).remote(), timeout=120)
 print(python)
 """
 
 
-def test_workers_start_from_an_environment_with_a_space_in_its_path(tmp_path):
+def test_workers_start_with_a_space_in_pythons_path_a_long_tmpdir_and_a_file_size_limit(tmp_path):
     installed = Path(sys.executable).parents[1]
     (tmp_path / "my env").symlink_to(installed)
     python = tmp_path / "my env" / Path(sys.executable).relative_to(installed)
-    answer = subprocess.check_output([python, "-c", ONE_TASK], cwd=ROOT, text=True, timeout=PATIENCE)
+    (scratch := tmp_path / ("long" * 30)).mkdir()
+    environment = {**os.environ, "TMPDIR": str(scratch)}
+    answer = subprocess.check_output([python, "-c", ONE_TASK], cwd=ROOT, env=environment, text=True, timeout=PATIENCE)
     assert answer.strip() == str(python)
+
+
+def test_a_file_size_limit_that_ray_cannot_live_with_is_named(monkeypatch):
+    monkeypatch.setattr("resource.getrlimit", lambda _: (10**6, 10**6))
+    with pytest.raises(SentlabError, match=r"1,000,000 bytes at most.*ulimit -f"), session.ray_session(1):
+        pass
+
+
+def test_sigterm_during_rays_start_ends_the_run_as_ctrl_c_does(monkeypatch):
+    started, handler = [], signal.getsignal(signal.SIGTERM)
+
+    def start(*_):
+        started.append(subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE))
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(number))  # as ray.init does
+        signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(session, "_start_private", start)
+    with pytest.raises(KeyboardInterrupt), session.ray_session(1):
+        pass
+    started[0].communicate(b"\n")
+    assert (started[0].returncode, signal.getsignal(signal.SIGTERM)) == (-9, handler)
 
 
 def test_a_start_that_times_out_is_cleared_away_and_tried_again_up_to_a_limit(monkeypatch, tmp_path):

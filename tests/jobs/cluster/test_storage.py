@@ -9,11 +9,11 @@ from corpora import InputError
 from jobs.storage import Location
 
 
-@pytest.fixture(params=["folder", "bucket"])
+@pytest.fixture(params=["folder", "bucket", "bucket without folders"])
 def place(request, tmp_path):
     if request.param == "folder":
         return Location.parse(str(tmp_path / "my runs"))
-    request.getfixturevalue("s3")
+    request.getfixturevalue("s3" if request.param == "bucket" else "bare_bucket")
     return Location.parse(f"s3://bucket/my runs {uuid.uuid4().hex}/")
 
 
@@ -33,6 +33,7 @@ def test_a_folder_round_trips_and_can_be_removed(place):
         (folder / "inner" / "weights").write_bytes(b"123")
     with (place / "model").reading() as folder:
         assert (folder / "inner" / "weights").read_bytes() == b"123"
+    assert (place / "model").exists() and place.children() == [place / "model"]
     (place / "model").remove()
     (place / "model").remove()
     assert not (place / "model").exists() and (place / "model").children() == []

@@ -56,11 +56,14 @@ def test_a_reader_finds_everything_while_another_driver_merges(tmp_path, monkeyp
     assert len(list(tmp_path.rglob("*.parquet"))) == 1
 
 
-def test_a_damaged_file_is_named(storage, tmp_path):
+def test_a_damaged_file_is_named_and_makes_way_where_it_can_be_computed_again(storage, tmp_path):
     (part,) = tmp_path.rglob("*.parquet")
     part.write_bytes(part.read_bytes()[:50])
     with pytest.raises(InputError, match=f"{part.name} is damaged"):
         StepCache(storage, STEP).read(ONE)
+    notes = []
+    assert StepCache(storage, STEP, notes.append).read(ONE) == {}
+    assert not part.exists() and f"{part} is damaged" in notes[0]
 
 
 def test_large_batches_are_merged_a_few_at_a_time(tmp_path, monkeypatch):

@@ -5,7 +5,6 @@ from coherence.encoding import tokenize
 from coherence.evaluation import shuffle_documents
 from coherence.model import build
 from coherence.settings import NetworkSettings
-from corpora import InputError
 from jobs import inputs
 from jobs.datasets import Splits
 from jobs.ordering.tokens import TokenCache
@@ -53,11 +52,14 @@ def test_another_encoder_with_the_same_tokenizer_needs_no_text(stored):
     assert not found.tokens.flags.owndata
 
 
-def test_a_damaged_file_is_named(stored, tmp_path):
+@pytest.mark.parametrize("damage", ["truncated", "zeroed"])
+def test_a_damaged_file_is_made_again(stored, tmp_path, damage):
     split, open_cache = stored
-    _, cache = open_cache("bert")
-    cache.for_training(split)
+    model, cache = open_cache("bert")
+    some_tokens = cache.for_training(split).tokens[:16].tobytes()
     (file,) = tmp_path.glob("inputs/tokens/*")
-    file.write_bytes(file.read_bytes()[:200])
-    with pytest.raises(InputError, match=f"{file.name} is damaged"):
-        cache.for_training(split)
+    whole = file.read_bytes()
+    assert some_tokens in whole
+    file.write_bytes(whole[:200] if damage == "truncated" else whole.replace(some_tokens, bytes(len(some_tokens))))
+    assert_same(cache.for_training(split), tokenize(model.tokenizer, [one.sentences for one in DOCUMENTS]))
+    assert file.read_bytes() == whole
