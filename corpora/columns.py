@@ -11,7 +11,7 @@ from corpora.table import Table
 # Names as `fold` gives them. Each tuple is in order of preference.
 ID = (
     *("id", "pairid", "docid", "documentid", "storyid", "paperid", "uid", "guid", "uuid", "idx", "index"),
-    *("inputstoryid", "awardnumber", "articleid", "abstractid", "textid"),
+    *("inputstoryid", "awardnumber", "articleid", "abstractid", "textid", "pmid"),
 )
 LABEL = (
     *("label", "labels", "goldlabel", "quality", "isparaphrase", "paraphrase", "isduplicate", "duplicate", "class"),
@@ -20,7 +20,7 @@ LABEL = (
 )
 SENTENCES = (
     *("sentences", "sents", "oraciones", "frases", "text", "document", "doc", "story", "abstract", "paragraph"),
-    *("body", "content", "article", "texto", "resumen"),
+    *("body", "content", "article", "texto", "resumen", "abstractnote", "abstracttext"),
 )
 ONE_SENTENCE = ("sentence", "sent", "oracion", "frase")
 POSITION = (
@@ -30,6 +30,7 @@ POSITION = (
         for stem in ("sentence", "sent")
         for end in ("position", "order", "index", "idx", "number", "num", "no", "id")
     ),
+    *("linenumber", "linenum", "lineno", "lineindex"),
 )
 
 _STEM = "(?:sentence|sent|s|text|string|question|q|phrase|texto|oracion|frase)"

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from corpora import limits
+from corpora.copyright_notices import without_notice
 from corpora.corpus import Corpus
 from corpora.options import Column, Layout, Options
 from corpora.reading import read
@@ -22,14 +23,16 @@ def read_documents(
     layout: Layout | None = None,
     language: str | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
 ) -> Corpus[Document]:
     """Read a file, a folder, a glob, hf://… or "-" for standard input. Raises InputError if it holds no documents."""
-    return read(path, Options(columns, id_column, layout=layout, language=language, sheet=sheet), as_documents)
+    options = Options(columns, id_column, layout=layout, language=language, sheet=sheet, encoding=encoding)
+    return read(path, options, as_documents)
 
 
 def as_documents(table: Table, options: Options, *, split: bool = True) -> Corpus[Document]:
-    options.refuse("documents or sentences", "label_column", "threshold")
-    table, id_column, content_of = find_sentences(table, options)
+    options.refuse("documents or sentences", "label_column", "threshold", "label_map")
+    table, id_column, content_of, notes = find_sentences(table, options)
     contents = [content_of(row) for row in table.rows]
     language = options.language or guess_language(text for text in contents if isinstance(text, str))
     documents, skipped = [], table.skipped.copy()
@@ -47,8 +50,11 @@ def as_documents(table: Table, options: Options, *, split: bool = True) -> Corpu
         if split and len(texts) > limits.SENTENCES:
             raise table.error(row, f"the document has {len(texts):,} sentences. The limit is {limits.SENTENCES:,}.")
         skipped["empty sentence"] += texts.count("")
-        documents.append(Document(identifier, tuple(filter(None, texts))))
-    return Corpus(tuple(documents), table.form, dict(+skipped))
+        sentences = list(filter(None, texts))
+        kept = without_notice(sentences) if split else sentences
+        skipped["copyright notice"] += kept != sentences
+        documents.append(Document(identifier, tuple(kept)))
+    return Corpus(tuple(documents), table.form, dict(+skipped), notes)
 
 
 def read_sentences(source: str | Path, options: Options) -> Corpus[Document]:

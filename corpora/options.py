@@ -1,7 +1,8 @@
 """What a user can say about a file where its content leaves doubt."""
 
+import codecs
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, get_args
 
@@ -9,6 +10,7 @@ from corpora.errors import InputError
 
 Layout = Literal["paragraphs", "lines", "sentences"]
 Column = str | int  # a name, or a number from 1
+LabelMap = Mapping[str | int, int | None]  # a file's label → 1, 0, or None for no label
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Options:
     layout: Layout | None = None  # of plain text
     language: str | None = None  # of running text; None: English or Spanish, whichever it looks like
     sheet: str | None = None  # of a workbook
+    encoding: str | None = None  # None: UTF-8, UTF-16 or Windows-1252, whichever is valid
+    label_map: LabelMap | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.columns, str | int):
@@ -32,6 +36,11 @@ class Options:
             raise InputError(f"threshold must be a finite number, not {self.threshold}.")
         if self.language is not None and not (self.language.isalpha() and len(self.language) in (2, 3)):
             raise InputError(f"language must be an ISO 639 code such as en or es, not {self.language!r}.")
+        if self.encoding is not None:
+            object.__setattr__(self, "encoding", _codec_name(self.encoding))
+        for name, label in (self.label_map or {}).items():
+            if label not in (0, 1, None):
+                raise InputError(f"label_map must give each label 1, 0 or null, but gives {name!r} {label!r}.")
 
     def refuse(self, kind: str, *names: str) -> None:
         if given := [name for name in names if getattr(self, name) is not None]:
@@ -42,6 +51,16 @@ class Options:
         """The columns that are given by name, which the file's header must therefore have."""
         given = (*self.columns, self.id_column, self.label_column)
         return [column for column in given if isinstance(column, str) and not column.isdecimal()]
+
+
+def _codec_name(encoding: str) -> str:
+    try:
+        "a".encode(encoding)  # some codecs, such as hex, are not for text
+    except (LookupError, ValueError):
+        raise InputError(
+            f"encoding must be a name such as utf-8, cp1252, mac_roman or cp850, not {encoding!r}."
+        ) from None
+    return codecs.lookup(encoding).name
 
 
 def option(name: str) -> str:

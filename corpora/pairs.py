@@ -8,10 +8,10 @@ from typing import NamedTuple
 from corpora import columns
 from corpora.corpus import Corpus
 from corpora.errors import InputError
-from corpora.labels import label_of, look_like_labels, number_of, read_labels
-from corpora.options import Column, Options, option
+from corpora.labels import by_key, key_of, label_of, look_like_labels, notes_on, number_of, read_labels
+from corpora.options import Column, LabelMap, Options, option
 from corpora.reading import read
-from corpora.table import ABSENT, Table
+from corpora.table import ABSENT, Row, Table
 from corpora.values import Pair
 
 _ADD_HEADER = f"Add a header, or give the columns' numbers with {option('columns')} and --label-column."
@@ -31,9 +31,12 @@ def read_pairs(
     label_column: Column | None = None,
     threshold: float | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
+    label_map: LabelMap | None = None,
 ) -> Corpus[Pair]:
     """Read a file, a folder, a glob, hf://… or "-" for standard input. Raises InputError if it holds no pairs."""
-    return read(path, Options(columns, id_column, label_column, threshold, sheet=sheet), as_pairs)
+    options = Options(columns, id_column, label_column, threshold, sheet=sheet, encoding=encoding, label_map=label_map)
+    return read(path, options, as_pairs)
 
 
 def as_unlabelled_pairs(table: Table, options: Options) -> Corpus[Pair]:
@@ -43,25 +46,36 @@ def as_unlabelled_pairs(table: Table, options: Options) -> Corpus[Pair]:
 
 def as_pairs(table: Table, options: Options, *, labelled: bool = True) -> Corpus[Pair]:
     options.refuse("pairs", "layout", "language")
-    if table.form in ("text", "xml", "id list"):
-        kind = "XML" if table.form == "xml" else "plain text"
-        raise InputError(f"{table.path}: is {kind}. Pairs need two columns, separated by tabs, commas or semicolons.")
+    if table.form == "xml":
+        raise InputError(f"{table.path}: is XML, from which no pairs are read. Save them as a table, such as CSV.")
+    if table.form in ("text", "id list", "labelled lines"):
+        raise InputError(
+            f"{table.path}: is plain text. Pairs need two columns, separated by tabs, commas or semicolons."
+        )
     if len(options.columns) not in (0, 2):
         raise InputError(f"A pair has 2 columns of text, but {option('columns')} names {len(options.columns)}.")
     if table.form == "eos":
         raise InputError(f"{table.path}: holds documents (sentences joined by <eos>), not pairs.")
     if table.header is None:
-        _check_widths(table, Counter(len(row.cells) for row in table.rows).most_common(1)[0][0])
+        # Texts seldom hold tabs, so past the columns that the user has numbered, rows may differ.
+        is_ragged = table.form == "tsv" and bool(options.columns)
+        if not is_ragged:
+            _check_widths(table, Counter(len(row.cells) for row in table.rows).most_common(1)[0][0])
         layout = _by_content(table, options)
+        if is_ragged:
+            _check_used_columns(table, layout)
     else:
         layout = _by_name(table, options)
         if labelled and layout.label is None:
             _refuse_unnamed_labels(table, layout)
         if table.delimited:
-            _check_widths(table, table.width)
+            _check_used_columns(table, layout)
     if layout.label is None and options.threshold is not None and not _lacks_numbers(table, layout):
         raise InputError(f"{table.path}: name the column that the threshold applies to with {option('label_column')}.")
-    labels = read_labels(table, layout.label if labelled else None, options.threshold)
+    if layout.label is None and any(_is_mapped(table, column, options) for column in _unused(table, layout)):
+        raise InputError(f"{table.path}: name the column that the label map applies to with {option('label_column')}.")
+    label_column = layout.label if labelled else None
+    labels = read_labels(table, label_column, options)
     pairs, skipped = [], table.skipped.copy()
     for row, identifier, label in zip(table.rows, table.ids(layout.id), labels, strict=True):
         values = [row.cell(column) for column in layout.texts]
@@ -72,22 +86,43 @@ def as_pairs(table: Table, options: Options, *, labelled: bool = True) -> Corpus
             pairs.append(Pair(identifier, text1, text2, label))
         else:
             skipped["empty text"] += 1
-    return Corpus(tuple(pairs), table.form, dict(skipped))
+    notes = () if label_column is None else notes_on(labels, options.threshold)
+    return Corpus(tuple(pairs), table.form, dict(skipped), notes)
+
+
+def _unused(table: Table, layout: _Layout) -> list[int]:
+    return [column for column in range(table.width) if column not in (layout.id, layout.label, *layout.texts)]
 
 
 def _lacks_numbers(table: Table, layout: _Layout) -> bool:
-    others = [column for column in range(table.width) if column not in (layout.id, *layout.texts)]
-    return all(number_of(str(table.rows[0].cell(column)).strip()) is None for column in others)
+    return all(number_of(str(table.rows[0].cell(column)).strip()) is None for column in _unused(table, layout))
+
+
+def _is_mapped(table: Table, column: int, options: Options) -> bool:
+    mapped = by_key(options.label_map)
+    return bool(mapped) and any(key_of(str(row.cell(column)).strip()) in mapped for row in table.rows)
 
 
 def _check_widths(table: Table, width: int) -> None:
     for row in table.rows:
         if len(row.cells) < width or any(table.scalar(row, column) for column in range(width, len(row.cells))):
-            raise table.error(
-                row,
-                f"expected {width} values, as in a table of pairs, but found {len(row.cells)}. "
-                "A text that holds the separator or a line break must be in double quotes.",
-            )
+            raise _wrong_width(table, row, width)
+
+
+def _check_used_columns(table: Table, layout: _Layout) -> None:
+    """A row may end early once it has them all. Without labels to check, a lost cell would shift the texts unseen."""
+    used = [column for column in (layout.id, layout.label, *layout.texts) if column is not None]
+    width = table.width if layout.label is None and table.header else max(used) + 1
+    for row in table.rows:
+        if len(row.cells) < width:
+            raise _wrong_width(table, row, width)
+
+
+def _wrong_width(table: Table, row: Row, width: int) -> InputError:
+    advice = "A text that holds the separator or a line break must be in double quotes."
+    if table.form == "tsv" and table.header is None:
+        advice += f" If only unused columns differ, number the others with {option('columns')} and --label-column."
+    return table.error(row, f"expected {width} values, as in a table of pairs, but found {len(row.cells)}. {advice}")
 
 
 def _by_name(table: Table, options: Options) -> _Layout:
@@ -120,10 +155,12 @@ def _refuse_unnamed_labels(table: Table, layout: _Layout) -> None:
 
 def _by_content(table: Table, options: Options) -> _Layout:
     filled = {column: values for column in range(table.width) if (values := table.values(column))}
+    mapped = by_key(options.label_map)
     worded = [
         column
         for column, values in filled.items()
-        if not look_like_labels(values) and any(number_of(value) is None for value in values)
+        if not look_like_labels(values)
+        and any(number_of(value) is None and key_of(value) not in mapped for value in values)
     ]
     # Ids and unknown labels may be words too, but only texts have several.
     spaced = [column for column in worded if any(" " in value for value in filled[column])]
@@ -139,7 +176,8 @@ def _by_content(table: Table, options: Options) -> _Layout:
             id_column = rest.pop(0)
     if label is not None:
         return _Layout(id_column, texts, label)
-    candidates = [column for column in rest if look_like_labels(filled[column])] or rest
+    candidates = [column for column in rest if _is_mapped(table, column, options)]
+    candidates = candidates or [column for column in rest if look_like_labels(filled[column])] or rest
     if len(candidates) > 1:
         numbers = " and ".join(str(column + 1) for column in candidates)
         raise table.error(table.rows[0], f"cannot tell which of columns {numbers} is the label. {_ADD_HEADER}")

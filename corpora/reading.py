@@ -12,6 +12,8 @@ from corpora.options import Layout, Options
 from corpora.sources import files_of
 from corpora.table import Table
 
+_MOST_NOTES = 10
+
 
 def read(
     source: str | Path,
@@ -23,16 +25,20 @@ def read(
 ) -> Corpus[Item]:
     files, clutter = files_of(source)
     items: list[Item] = []
+    notes: list[str] = []
     forms, skipped = [], Counter({"file that is not data": clutter})
     for number, file in enumerate(files, 1):
         try:
             table = read_table(file, options, plain_layout)
+            corpus = understand(table, options)
         except EmptyFile:
             if len(files) == 1:
                 raise
             skipped["empty file"] += 1
             continue
-        corpus = understand(table, options)
+        except MemoryError:
+            raise InputError(f"{file.name}: does not fit into the memory, where files are read whole.") from None
+        notes += [f"{Path(file.name).name}: {note}" for note in table.notes + corpus.notes]
         forms.append(corpus.form)
         skipped.update(corpus.skipped)
         if file.member and table.form == "text" and len(corpus.items) == 1:
@@ -43,4 +49,6 @@ def read(
             )
     if not items and not may_be_empty:
         raise InputError(f"{files[0].name if len(files) == 1 else source}: every record is empty or has an empty text.")
-    return Corpus(tuple(items), "+".join(dict.fromkeys(forms)), dict(+skipped))
+    if len(notes) > _MOST_NOTES:
+        notes[_MOST_NOTES:] = [f"and {len(notes) - _MOST_NOTES} more notes on other files"]
+    return Corpus(tuple(items), "+".join(dict.fromkeys(forms)), dict(+skipped), tuple(notes))

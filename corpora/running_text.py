@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from itertools import islice
 
+from corpora.boundaries import INVISIBLE, sentences_of
 from corpora.table import normalise
 
 # Known names only, since texts also hold "<unk>" and "x < y and y > z". A prefix marks JATS, as Crossref gives it.
@@ -12,16 +13,10 @@ _TAG = re.compile(r"""<(/?)(\w+:)?([a-z][\w-]*)(?:\s+[\w:-]+\s*=\s*(?:"[^"<>]*"|
 _INLINE = re.compile(r"a|b|i|u|em|strong|span|font|sub|sup|small|tt|code")
 _BLOCK = re.compile(r"p|div|li|ul|ol|h[1-6]|blockquote")
 _TITLE = re.compile(r"<(\w+:title)>[^<]*</\1>")
-_INVISIBLE = " \u200b\u200c\u2060\ufeff"
-_ENUMERATOR = re.compile(r"\(?(\d{1,2}|[a-z]|[ivx]+)\)?\.|\(?\w\)")
-_BEFORE_NUMBER = re.compile(r"\b(Eqs?|Figs?|Sec|Tab|Thm|[Vv]ol|pp?|págs?|núm)\.$")
-_SHORT_WORD = re.compile(r"\b\w{1,3}\.$")
 _ENTITY = re.compile(r"&(?:[a-zA-Z]\w{1,30}|#\d{1,7}|#[xX][\da-fA-F]{1,6});")
 _BLANK_LINE = re.compile(r"\n[^\S\n]*\n\s*")
 EOS = re.compile("<eos>", re.IGNORECASE)
 
-# sentencex knows these in English alone, but scholars use them in every language.
-_NEVER_LAST = ("e.g.", "i.e.", " cf.", " vs.")
 _COMMON = {
     "en": frozenset("the and of to is was that with it he she we for".split()),  # noqa: SIM905
     "es": frozenset("el la los las de que y en un una es por con se del".split()),  # noqa: SIM905
@@ -52,8 +47,8 @@ def is_html_tag(name: str) -> bool:
 
 def clean_sentence(text: str) -> str:
     if "<" in text:  # whether a tag opens the sentence must not depend on the blanks before it
-        text = without_tags(normalise(text).lstrip(_INVISIBLE), is_sentence=True)
-    return normalise(text).strip(_INVISIBLE)
+        text = without_tags(normalise(text).lstrip(INVISIBLE), is_sentence=True)
+    return normalise(text).strip(INVISIBLE)
 
 
 def guess_language(texts: Iterable[str]) -> str:
@@ -63,19 +58,10 @@ def guess_language(texts: Iterable[str]) -> str:
 
 
 def split_sentences(text: str, language: str) -> list[str]:
-    from sentencex import segment
-
     text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), without_tags(text))
     if EOS.search(text):
         return [sentence for part in EOS.split(text) if (sentence := normalise(part))]
-    sentences: list[list[str]] = []
-    for paragraph in _paragraphs(text):
-        for place, piece in enumerate(filter(None, (one.strip(_INVISIBLE) for one in segment(language, paragraph)))):
-            if place and _goes_on(sentences[-1][-1], piece, cased=not paragraph[0].islower()):
-                sentences[-1].append(piece)
-            else:
-                sentences.append([piece])
-    return [" ".join(pieces) for pieces in sentences]
+    return [sentence for paragraph in _paragraphs(text) for sentence in sentences_of(paragraph, language)]
 
 
 def _paragraphs(text: str) -> list[str]:
@@ -87,15 +73,3 @@ def _paragraphs(text: str) -> list[str]:
         else:
             paragraphs.append([part])
     return [" ".join(parts) for parts in paragraphs]
-
-
-def _goes_on(before: str, piece: str, cased: bool) -> bool:
-    if not any(map(str.isalnum, piece)):  # a stray quote or bracket is no sentence
-        return True
-    if before.endswith(_NEVER_LAST) or _ENUMERATOR.fullmatch(before):
-        return True
-    if piece[0].isdigit() and _BEFORE_NUMBER.search(before):
-        return True
-    if cased and piece[0].islower() and _SHORT_WORD.search(before):
-        return True
-    return before.endswith("et al.") and not piece.lstrip("¿¡")[0].isupper()

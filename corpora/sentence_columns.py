@@ -14,12 +14,14 @@ from corpora.award_headings import without_heading
 from corpora.errors import InputError
 from corpora.labels import label_of, number_of
 from corpora.options import Options, option
-from corpora.running_text import without_tags
+from corpora.running_text import split_sentences, without_tags
 from corpora.table import ABSENT, Row, Table
 
 _Content = Callable[[Row], str | Sequence[object]]  # running text, or sentences
 _LITERAL = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 _LIST = re.compile(rf"\s*\[(?:(?:{_LITERAL.pattern})[,\s]*+)++\]\s*")
+_TAG = re.compile(r"[\w:/#.-]*\w", re.ASCII)
+_SAMPLE_ROWS = 1000
 _CLOZE = [f"inputsentence{place}" for place in range(1, 5)] + [f"randomfifthsentencequiz{choice}" for choice in (1, 2)]
 
 
@@ -27,9 +29,15 @@ class Found(NamedTuple):
     table: Table  # with a row for each document
     id_column: int | None
     content_of: _Content
+    notes: tuple[str, ...] = ()
 
 
 def find_sentences(table: Table, options: Options) -> Found:
+    if table.form == "xml" and not table.header:
+        wanted = options.columns[0] if options.columns else "abstract"
+        raise InputError(
+            f"{table.path}: the XML has no <{wanted}>. Name the documents' element with {option('columns')}."
+        )
     if table.header is None and not options.columns:
         return _by_content(table, columns.given(table, options.id_column))
     id_column = columns.given(table, options.id_column, columns.ID)
@@ -70,8 +78,8 @@ def _repeats(table: Table, column: int) -> bool:
 
 
 def _holds_words(table: Table, column: int) -> bool:
-    cells = [row.cell(column) for row in table.rows[:1000]]
-    return any(isinstance(cell, str) and " " in cell.strip() for cell in cells)
+    cells = [row.cell(column) for row in table.rows[:_SAMPLE_ROWS]]
+    return any(isinstance(cell, str) and " " in cell.strip() and any(map(str.isalpha, cell)) for cell in cells)
 
 
 def _by_content(table: Table, id_column: int | None) -> Found:
@@ -90,6 +98,8 @@ def _by_content(table: Table, id_column: int | None) -> Found:
             _refuse_codes(table, column)
         if len(filled := [column for column in texts if any(table.scalar(row, column) for row in table.rows)]) == 1:
             return _from_one(table, id_column, filled[0])
+        for column in filled:
+            _refuse_tags(table, column)
     return Found(table, id_column, lambda row: [cell for at, cell in enumerate(row.cells) if at != id_column])
 
 
@@ -104,6 +114,17 @@ def _refuse_codes(table: Table, column: int) -> None:
             codes[0],
             f"column {column + 1} holds labels or numbers such as {table.scalar(codes[0], column)!r}, not "
             f"sentences. Read the file as pairs, or number the sentences' columns with {option('columns')}.",
+        )
+
+
+def _refuse_tags(table: Table, column: int) -> None:
+    """Such as METHODS or doc-7 before a sentence, which would become a sentence of its own."""
+    values = table.values(column)
+    tags = [value for value in values if _TAG.fullmatch(value)]
+    if 2 * len(tags) > max(len(values), 2):
+        raise InputError(
+            f"{table.path}: column {column + 1} holds single words such as {tags[0]!r}, not sentences. Number the "
+            f"sentences' columns with {option('columns')}, and a column of ids with --id-column."
         )
 
 
@@ -124,6 +145,9 @@ def _from_one(table: Table, id_column: int | None, column: int) -> Found:
         is_one = column in columns.find_each(table, columns.ONE_SENTENCE)
         if is_one or columns.find(table, columns.POSITION) is not None:
             return _gathered(table, id_column, column)
+        if _has_a_sentence_a_row(table, id_column, column):
+            note = "rows that share an id were read as one document's sentences, in the order of the rows."
+            return _gathered(table, id_column, column)._replace(notes=(note,))
 
     def text(row: Row) -> str | Sequence[object]:
         value = row.cell(column)
@@ -138,6 +162,16 @@ def _from_one(table: Table, id_column: int | None, column: int) -> Found:
     skipped = table.skipped.copy()
     skipped["award heading"] = sum(not whole[line].lstrip(" \t\n*/=_-").startswith(cut[line]) for line in whole)
     return Found(replace(table, skipped=skipped), id_column, lambda row: cut[row.line])
+
+
+def _has_a_sentence_a_row(table: Table, id_column: int, column: int) -> bool:
+    """Whether most ids come with several texts, and few texts have several sentences."""
+    rows = table.rows[:_SAMPLE_ROWS]
+    texts = {(table.scalar(row, id_column), text) for row in rows if isinstance(text := row.cell(column), str)}
+    ids = {identifier for identifier, _ in texts}
+    if not texts or "" in ids or 3 * len(ids) > 2 * len(texts):
+        return False
+    return 4 * sum(len(split_sentences(text, "en")) > 1 for _, text in texts) <= len(texts)
 
 
 def _listed_in(table: Table, content: str | Sequence[object]) -> str | Sequence[object]:

@@ -76,7 +76,8 @@ def _unpacked(name: str, data: bytes) -> bytes:
         size = 0
         with gzip.open(io.BytesIO(data)) as stream:
             while chunk := stream.read(_CHUNK):
-                limits.check_unpacked(name, size := size + len(chunk))
+                size += len(chunk)
+                limits.check_growth(name, size, len(data))
         return gzip.decompress(data)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{name}: is a damaged gzip file: {error}.") from error

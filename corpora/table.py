@@ -45,6 +45,7 @@ class Table:
     header: tuple[str, ...] | None
     rows: list[Row]
     skipped: Counter[str]
+    notes: tuple[str, ...] = ()
 
     @property
     def delimited(self) -> bool:

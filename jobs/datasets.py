@@ -76,6 +76,7 @@ def _read_all(
     for number, file in enumerate(files, 1):
         corpus = read(file, options, understand, may_be_empty=True)
         notes += [f"{Path(file).name}: left out {count} ({reason})" for reason, count in corpus.skipped.items()]
+        notes += corpus.notes
         # Each file counts its records from 1. Its place keeps ids apart, as its name must not reach the trial id.
         items += corpus.items if len(files) == 1 else [replace(item, id=f"{number}:{item.id}") for item in corpus.items]
     return tuple(items), notes

@@ -1,16 +1,31 @@
 """Tells a file's form from its content, and has that form's module parse it into a Table."""
 
 import re
+from dataclasses import replace
 
 from corpora.errors import InputError
-from corpora.forms import delimited, eos_lines, id_list, json_records, parquet, plain, xlsx, xml_texts
+from corpora.forms import (
+    delimited,
+    eos_lines,
+    id_list,
+    json_records,
+    labelled_lines,
+    parquet,
+    plain,
+    references,
+    xlsx,
+    xml_texts,
+)
 from corpora.forms.decoding import decode
 from corpora.options import Layout, Options
 from corpora.running_text import is_html_tag
 from corpora.sources import File
 from corpora.table import Table
 
-_READABLE = "Readable forms are plain text, <eos> lines, CSV, TSV, xlsx, JSON, JSON Lines, XML and Parquet, and gzip."
+_READABLE = (
+    "Readable forms are plain text, <eos> lines, CSV, TSV, xlsx, JSON, JSON Lines, XML, Parquet, RIS and BibTeX, "
+    "and gzip."
+)
 _FOREIGN = {
     re.compile(rb"\xd0\xcf\x11\xe0"): "an old Office file such as xls",
     re.compile(rb"%PDF-"): "a PDF",
@@ -47,11 +62,12 @@ def _parse(file: File, data: bytes, options: Options, layout: Layout | None) -> 
     for magic, kind in _FOREIGN.items():
         if magic.match(data):
             raise InputError(f"{path}: is {kind}, which sentlab does not read. {_READABLE}")
-    text = decode(path, data)
+    text, notes = decode(path, data, options.encoding)
     if not text.strip():
         raise EmptyFile(f"{path}: the file is empty.")
     table = None if options.layout else _parse_structured(file, text, options)
-    return table or plain.parse(path, text, layout, options.language, one_document=file.member is not None)
+    table = table or plain.parse(path, text, layout, options.language, one_document=file.member is not None)
+    return replace(table, notes=(*notes, *table.notes))
 
 
 def _parse_structured(file: File, text: str, options: Options) -> Table | None:
@@ -59,10 +75,17 @@ def _parse_structured(file: File, text: str, options: Options) -> Table | None:
     path = file.name
     if (xml := _XML.match(text)) and not (xml[3] and is_html_tag(xml[3])):
         return xml_texts.parse(path, text, options)
-    return (
-        id_list.parse(file, text)
+    table = (
+        id_list.parse(file, text, options.encoding)
+        or references.parse(path, text)
         or json_records.parse(path, text)
-        or delimited.parse_with_header(path, text, options.names)
+        or labelled_lines.parse(path, text)
+    )
+    if table:
+        return table
+    references.refuse_other_exports(path, text)
+    return (
+        delimited.parse_with_header(path, text, options.names)
         or _one_column(file, text, options)
         or eos_lines.parse(path, text)
         or _without_header(file, text)

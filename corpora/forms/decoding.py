@@ -1,13 +1,45 @@
 """Bytes → text."""
 
 import re
+from itertools import islice
+from typing import NamedTuple
 
 from corpora.errors import InputError
+from corpora.options import option
 from corpora.table import BOM, error_at
 
+_NAME_IT = f"name its encoding with {option('encoding')}, such as mac_roman for Excel on a Mac or cp850 for DOS"
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
+_WORD_NOT_IN_ASCII = re.compile(r"[A-Za-z]{0,12}[^\x00-\x7f]{1,6}[A-Za-z]{0,12}")
 
-def decode(path: str, data: bytes) -> str:
-    """The text, with every line ending as a line feed and no byte-order mark at the start of a line."""
+
+class Decoded(NamedTuple):
+    text: str  # with every line ending as a line feed, and no byte-order mark at the start of a line
+    notes: tuple[str, ...]
+
+
+def decode(path: str, data: bytes, encoding: str | None) -> Decoded:
+    text, encoding = _as_named(path, data, encoding) if encoding else _as_found(path, data)
+    text = re.sub(r"\r*\n|\r", "\n", text).lstrip(BOM).replace("\n" + BOM, "\n")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise error_at(
+            path,
+            line,
+            "holds a NUL byte, so it is binary, damaged or UTF-16 with no BOM. "
+            f"Save it as UTF-8, or give utf-16-le with {option('encoding')}.",
+        )
+    return Decoded(text, () if encoding.startswith("utf") or text.isascii() else (_note(text, encoding),))
+
+
+def _as_named(path: str, data: bytes, encoding: str) -> tuple[str, str]:
+    try:
+        return data.decode(encoding), encoding
+    except UnicodeError as error:
+        raise InputError(f"{path}: is not text in {encoding}, which {option('encoding')} names: {error}.") from None
+
+
+def _as_found(path: str, data: bytes) -> tuple[str, str]:
     from charset_normalizer import from_bytes
 
     # Left to judge how natural the text looks, the library takes some valid UTF-8 for Windows-1252. With nothing to
@@ -17,25 +49,16 @@ def decode(path: str, data: bytes) -> str:
         data, cp_isolation=encodings, steps=1, chunk_size=1, threshold=99, preemptive_behaviour=False
     ).best()
     if match is None:
-        raise InputError(f"{path}: is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    if match.encoding == "cp1252":
-        _refuse_a_mixture(path, data)
-    text = re.sub(r"\r*\n|\r", "\n", str(match)).lstrip(BOM).replace("\n" + BOM, "\n")
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise error_at(
-            path, line, "holds a NUL byte, so it is binary, damaged or UTF-16 with no BOM. Save it as UTF-8."
-        )
-    return text
+        raise InputError(f"{path}: is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8, or {_NAME_IT}.")
+    return str(match), match.encoding
 
 
-def _refuse_a_mixture(path: str, data: bytes) -> None:
-    """Read as Windows-1252, the accents and quotes of its UTF-8 lines would each become several characters."""
-    if re.search(rb"\xc3[\xa0-\xbf]|\xe2\x80[\x90-\xa6]", data):
-        try:
-            data.decode()
-        except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise error_at(
-                path, line, "is not UTF-8, though other text in the file is. Save it all as UTF-8."
-            ) from None
+def _note(text: str, encoding: str) -> str:
+    """Nearly any bytes are valid in an 8-bit encoding, so the user is shown the words that a wrong one would spoil."""
+    words = dict.fromkeys(word[0] for word in islice(_WORD_NOT_IN_ASCII.finditer(text), 10_000))
+    oddest = sorted(words, key=lambda word: len(_NOT_ASCII.findall(word)), reverse=True)[:3]
+    name = "Windows-1252" if encoding == "cp1252" else encoding
+    return (
+        f"decoded as {name}, which gives {', '.join(map(repr, oddest))}. "
+        f"If that is wrong, save it all as UTF-8, or {_NAME_IT}."
+    )

@@ -21,6 +21,11 @@ _SEPARATES = {
 }
 _NO_SEPARATOR = re.compile(r'"[^"]*"|\([^()\n"]{0,40}\)|\[[^][\n"]{0,40}\]|&#?\w{1,8};')  # quotes, f(x,y), &amp;
 _SENTENCE_END = tuple('.!?…"”»。')
+_SEVERAL_SENTENCES = re.compile(r"[a-z]{4}[.!?] +[¿¡]?[A-ZÁÉ]")
+_DESCRIBES = re.compile(
+    r"(?i)^(?!(?:the|an?|my|our|his|her|el|la|una?) )(?:\S+ )*"
+    r"(?:abstract|title|text|sentence|summary|description|id|year|label|t[ií]tulo|resumen|texto|oraci[oó]n|frase)\b"
+)
 
 
 def parse_with_header(path: str, text: str, named: Sequence[str], delimiters: str = "\t;,") -> Table | None:
@@ -170,6 +175,24 @@ def _is_header(cells: Sequence[str]) -> bool:
 
 
 def _stands_out(names: list[str], below: list[Record], usual: int) -> bool:
-    """Whether a row with at most one usual name is a header even so: terse, above rows that all hold sentences."""
+    """Whether a row with at most one usual name is a header even so, by how it differs from the rows below."""
+    rows = [cells for _, cells in below]
+    if not rows:
+        return bool(usual) and any(_DESCRIBES.search(name) for name in names)
     terse = bool(usual) or all(" " not in name and fold(name) and not name.endswith("?") for name in names)
-    return terse and bool(below) and all(any(len(cell.split()) > 1 for cell in cells) for _, cells in below)
+    if terse and all(any(len(cell.split()) > 1 for cell in cells) for cells in rows):
+        return True
+    if terse and _are_above_numbers(names, rows):
+        return True
+    if any(len(name.split()) > 4 or name.endswith(_SENTENCE_END) for name in names):
+        return False
+    described = any(_DESCRIBES.search(name) for name in names)
+    if described and all(any(cell.endswith(_SENTENCE_END) for cell in cells) for cells in rows):
+        return True
+    return 2 * sum(any(map(_SEVERAL_SENTENCES.search, cells)) for cells in rows) > len(rows)
+
+
+def _are_above_numbers(names: list[str], rows: list[list[str]]) -> bool:
+    if any(len(cells) != len(names) for cells in rows):
+        return False
+    return any(all(number_of(cell) is not None for cell in column) for column in zip(*rows, strict=True))

@@ -8,18 +8,21 @@ from corpora.sources import File
 from corpora.table import Row, Table, error_at
 
 
-def parse(file: File, text: str) -> Table | None:
+def parse(file: File, text: str, encoding: str | None) -> Table | None:
     if file.path is None or (parent := file.path.absolute().parent).name != "split":
         return None
     if not (folder := parent.parent / "txt_tokenized").is_dir():
         return None
     rows = []
+    notes: list[str] = []
     for number, line in enumerate(text.split("\n"), 1):
         if identifier := line.strip():
             names = (f"a{identifier}.txt", identifier, f"{identifier}.txt")  # the first is NIPS's
             path = next((folder / name for name in names if (folder / name).is_file()), None)
             if path is None or Path(identifier).name != identifier:
                 raise error_at(file.name, number, f"{folder} has no file for the id {identifier!r}.")
-            lines = decode(str(path), File(str(path), path).read()).split("\n")
+            decoded = decode(str(path), File(str(path), path).read(), encoding)
+            notes += [f"{path.name}: {note}" for note in decoded.notes]
+            lines = decoded.text.split("\n")
             rows.append(Row(number, (identifier, [line for line in lines if line.strip()])))
-    return Table(file.name, "id list", ("id", "sentences"), rows, Counter())
+    return Table(file.name, "id list", ("id", "sentences"), rows, Counter(), tuple(notes))

@@ -7,6 +7,7 @@ from corpora.errors import InputError
 from corpora.table import Row, Table
 
 MAGIC = b"PAR1"
+_BATCH_ROWS = 256
 
 
 def parse(path: str, data: bytes) -> Table:
@@ -16,11 +17,18 @@ def parse(path: str, data: bytes) -> Table:
     try:
         file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data))
         groups = [file.metadata.row_group(number) for number in range(file.metadata.num_row_groups)]
-        limits.check_unpacked(path, sum(group.total_byte_size for group in groups))
-        if sum(group.column(at).num_values for group in groups for at in range(group.num_columns)) > limits.CELLS:
-            raise InputError(f"{path}: holds more than {limits.CELLS:,} values, which is the limit. Divide it.")
+        limits.check_growth(path, sum(group.total_byte_size for group in groups), len(data))
+        values = sum(group.column(at).num_values for group in groups for at in range(group.num_columns))
+        if values > (most := min(limits.CELLS, max(limits.SMALL_CELLS, limits.GROWTH * len(data)))):
+            raise InputError(f"{path}: holds more than {most:,} values, which is the limit at its size. Divide it.")
+        size = 0
+        for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):  # a text that repeats is stored only once
+            size += batch.nbytes
+            limits.check_unpacked(path, size)
         stored = file.read(use_threads=False)
         columns = [column.to_pylist() for column in stored.columns]
+    except MemoryError:  # Arrow's is an ArrowException too
+        raise
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise InputError(f"{path}: is a damaged Parquet file: {error}") from error
     rows = [Row(number, cells) for number, cells in enumerate(zip(*columns, strict=True), 1)]

@@ -12,6 +12,7 @@ from corpora.table import Row, Table
 
 _Block = list[tuple[int, str]]  # lines with their numbers, between blank lines
 _CLOSED = re.compile(r"""[.!?…:。]["'”’»)\]\s]*$""")
+_LINE_NUMBER = re.compile(r"^\s*[(\[]?(\d{1,5})[.):\]]?\s+")
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 500, 2000
 
 
@@ -19,6 +20,7 @@ def parse(path: str, text: str, layout: Layout | None, language: str | None, *, 
     """With no `layout`, it is guessed, a title is left out, and `one_document` holds."""
     blocks, skipped = _blocks(text), Counter[str]()
     if layout is None:
+        _refuse_numbers(path, blocks)
         skipped["title"] = _drop_titles(blocks)
         layout = guess_layout(blocks, language)
         if one_document and layout != "sentences":
@@ -33,6 +35,9 @@ def parse(path: str, text: str, layout: Layout | None, language: str | None, *, 
     if layout == "lines":
         blocks = [[line] for block in blocks for line in block]
     if layout == "sentences":
+        if all(map(_is_numbered, blocks)) and any(len(block) > 1 for block in blocks):
+            blocks = [[(number, _LINE_NUMBER.sub("", line)) for number, line in block] for block in blocks]
+            skipped["sentence label"] = sum(map(len, blocks))
         return Table(path, "text", None, [Row(b[0][0], tuple(line for _, line in b)) for b in blocks], +skipped)
     return Table(path, "text", ("text",), [Row(block[0][0], (_joined(block),)) for block in blocks], +skipped)
 
@@ -61,6 +66,18 @@ def _blocks(text: str) -> list[_Block]:
                 blocks.append([])
             blocks[-1].append((number, line))
     return blocks
+
+
+def _refuse_numbers(path: str, blocks: list[_Block]) -> None:
+    lines = [line for block in _sample(blocks) for line in block if line]
+    if 2 * sum(any(map(str.isalpha, line)) for line in lines) < len(lines):
+        raise InputError(f"{path}: most of its lines have no words, so it holds no text.")
+
+
+def _is_numbered(block: _Block) -> bool:
+    """Whether the lines count up, which would give their order away."""
+    numbers = [int(match[1]) if (match := _LINE_NUMBER.match(line)) else None for _, line in block]
+    return numbers in (list(range(len(block))), list(range(1, len(block) + 1)))
 
 
 def _drop_titles(blocks: list[_Block]) -> int:

@@ -4,6 +4,7 @@ import io
 import re
 import warnings
 import zipfile
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +25,7 @@ def parse(path: str, data: bytes, options: Options) -> Table:
                 raise InputError(
                     f"{path}: is a zip archive or an Office file, but not xlsx. Unpack it, or save as CSV."
                 )
-            limits.check_unpacked(path, sum(member.file_size for member in archive.infolist()))
+            limits.check_growth(path, sum(member.file_size for member in archive.infolist()), len(data))
             for name in archive.namelist():
                 if name.startswith("xl/worksheets/") and (cell := _NOT_COMPUTED.search(archive.read(name))):
                     raise InputError(
@@ -53,18 +54,46 @@ def _as_text(path: str, data: bytes, wanted: str | None) -> str:
     book = load_workbook(io.BytesIO(data), read_only=True, data_only=True)
     for sheet in book.worksheets:
         sheet.reset_dimensions()  # some writers state too small a range
-    filled = [sheet.title for sheet in book.worksheets if any(any(row) for row in sheet.values)]
+    filled = [sheet.title for sheet in book.worksheets if _is_filled(path, sheet)]
     if wanted is None and len(filled) <= 1:
         wanted = (filled or book.sheetnames)[0]
     if wanted not in book.sheetnames:
         raise InputError(f"{path}: has the sheets {', '.join(map(repr, filled))}. Name one with {option('sheet')}.")
-    lines = []
-    for number, row in enumerate(book[wanted].iter_rows(), 1):
+    lines: list[str] = []
+    for number, row in _rows(path, book[wanted]):
         if broken := next((cell.value for cell in row if cell.data_type == "e"), None):
             raise error_at(path, number, f"a cell holds the spreadsheet error {broken}.")
+        lines += [""] * (number - 1 - len(lines))
         lines.append("\t".join(_quoted(cell.value) for cell in row).rstrip("\t"))
     width = max((line.count("\t") for line in lines), default=0)
-    return "\n".join(line + "\t" * (width - line.count("\t")) for line in lines)
+    return "\n".join(line + "\t" * (width - line.count("\t")) if line else "" for line in lines)
+
+
+def _is_filled(path: str, sheet: Any) -> bool:
+    return any(cell.value for _, row in _rows(path, sheet) for cell in row)
+
+
+def _rows(path: str, sheet: Any) -> Iterator[tuple[int, list[Any]]]:
+    """The rows that have values, by number. A far cell costs the file a few bytes, and a reader all before it."""
+    width = visited = 0
+    for number, cells in enumerate(sheet.iter_rows(), 1):
+        if number > limits.SHEET_ROWS:
+            raise InputError(f"{path}: a sheet has more than {limits.SHEET_ROWS:,} rows, which is the limit.")
+        if not cells:
+            continue
+        filled = [cell for cell in cells if cell.value is not None]
+        visited += len(cells)
+        width = max(width, filled[-1].column if filled else 0)
+        if visited > limits.SHEET_CELLS or (filled and number * width > limits.SHEET_CELLS):
+            from openpyxl.utils import get_column_letter
+
+            raise InputError(
+                f"{path}: the sheet {sheet.title!r} reaches to row {number:,} and column "
+                f"{get_column_letter(max(width, len(cells)))}, and so past the limit of {limits.SHEET_CELLS:,} cells. "
+                "Delete the rows and columns beyond the data, or save it as CSV."
+            )
+        if filled:
+            yield number, list(cells[: filled[-1].column])
 
 
 def _quoted(value: Any) -> str:

@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 from xml.parsers import expat
 
 from corpora import columns, limits
-from corpora.errors import InputError
-from corpora.options import Options, option
+from corpora.options import Options
 from corpora.table import Row, Table, error_at
 
 _SENTENCE_TAGS = ("s", *columns.ONE_SENTENCE)
 _LEFT_OUT = ("title", "author", "head", "headline", "meta", "date")
-_BLOCK_TAGS = ("p", "br", "par", "li")
+_BLOCK_TAGS = ("p", "br", "par", "li", "abstracttext", "copyrightinformation")
 
 
 @dataclass
@@ -67,7 +66,8 @@ def parse(path: str, text: str, options: Options) -> Table:
         raise error_at(path, line, f"invalid XML ({expat.ErrorString(error.code)}).") from None
 
     if (tag := next((tag for tag in wanted if tag in found), None)) is None:
-        raise InputError(f"{path}: the XML has no <{wanted[0]}>. Name the documents' element with {option('columns')}.")
+        # What to advise depends on whether documents or pairs are wanted, which a form doesn't know.
+        return Table(path, "xml", (), [Row(1, ())], Counter())
     rows = found[tag]
     if len({row.cells[0] for row in rows}) < len(rows):
         rows = [Row(row.line, ("", row.cells[1])) for row in rows]

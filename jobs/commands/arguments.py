@@ -1,11 +1,13 @@
 """The arguments that several commands take."""
 
+import re
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from corpora.options import Layout
+from corpora.errors import InputError
+from corpora.options import LabelMap, Layout
 
 
 class Device(StrEnum):
@@ -24,3 +26,20 @@ Threshold = Annotated[float | None, typer.Option(help="The lowest graded score t
 TextLayout = Annotated[Layout | None, typer.Option(help="What the lines of plain text are.")]
 Language = Annotated[str | None, typer.Option(help="Of running text, such as de. Default: en or es, by its words.")]
 Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook that has several.")]
+Encoding = Annotated[str | None, typer.Option(help="Such as mac_roman or cp850. Default: Unicode or Windows-1252.")]
+LabelNames = Annotated[
+    list[str] | None, typer.Option("--label-map", help="NAME=1, NAME=0 or NAME=null, for each label. Repeatable.")
+]
+
+_LABELS = {"1": 1, "0": 0, "null": None}
+
+
+def label_map_of(entries: list[str] | None) -> LabelMap | None:
+    label_map: dict[str | int, int | None] = {}
+    for entry in entries or ():
+        name, _, label = (part.strip() for part in entry.rpartition("="))
+        if not name or label not in _LABELS or re.search(r"=(1|0|null)\s*[,; ]", name):
+            raise InputError(f"Each --label-map takes one NAME=1, NAME=0 or NAME=null, not {entry!r}.")
+        if label_map.setdefault(name, _LABELS[label]) != _LABELS[label]:
+            raise InputError(f"--label-map gives {name!r} two different labels.")
+    return label_map or None

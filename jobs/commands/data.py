@@ -14,7 +14,19 @@ from corpora.errors import InputError
 from corpora.options import Options
 from corpora.pairs import as_pairs
 from corpora.public import HOST, PUBLIC
-from jobs.commands.arguments import Columns, File, IdColumn, LabelColumn, Language, Sheet, TextLayout, Threshold
+from jobs.commands.arguments import (
+    Columns,
+    Encoding,
+    File,
+    IdColumn,
+    LabelColumn,
+    LabelNames,
+    Language,
+    Sheet,
+    TextLayout,
+    Threshold,
+    label_map_of,
+)
 from jobs.commands.output import note, note_skipped, print_lines
 
 
@@ -34,21 +46,28 @@ def read(
     layout: TextLayout = None,
     language: Language = None,
     sheet: Sheet = None,
+    encoding: Encoding = None,
+    label_map: LabelNames = None,
 ) -> None:
     """Print what was understood of a data file, a JSON line each."""
-    options = Options(columns or (), id_column, label_column, threshold, layout, language, sheet)
+    options = Options(
+        columns or (), id_column, label_column, threshold, layout, language, sheet, encoding, label_map_of(label_map)
+    )
     if kind is Kind.sentences:
         sentences = read_sentences(file, options)
         records = [{"id": item.id, "text": item.sentences[0]} for item in sentences.items]
-        form, skipped = sentences.form, sentences.skipped
+        form, skipped, notes = sentences.form, sentences.skipped, sentences.notes
     else:
         corpus = (
             reading.read(file, options, as_pairs) if kind is Kind.pairs else reading.read(file, options, as_documents)
         )
-        records, form, skipped = [asdict(item) for item in corpus.items], corpus.form, corpus.skipped
+        records = [asdict(item) for item in corpus.items]
+        form, skipped, notes = corpus.form, corpus.skipped, corpus.notes
     print_lines(records)
     note(f"{len(records)} {kind}, read as {form}")
     note_skipped(skipped)
+    for text in notes:
+        note(text)
 
 
 def fetch(

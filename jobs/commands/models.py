@@ -12,7 +12,18 @@ from corpora.corpus import Item
 from corpora.documents import as_documents, read_sentences
 from corpora.options import Options
 from corpora.pairs import as_unlabelled_pairs
-from jobs.commands.arguments import Columns, Device, File, IdColumn, Language, Model, Sheet, Storage, TextLayout
+from jobs.commands.arguments import (
+    Columns,
+    Device,
+    Encoding,
+    File,
+    IdColumn,
+    Language,
+    Model,
+    Sheet,
+    Storage,
+    TextLayout,
+)
 from jobs.commands.output import note, note_skipped, print_lines
 
 
@@ -31,11 +42,12 @@ def order(
     layout: TextLayout = None,
     language: Language = None,
     sheet: Sheet = None,
+    encoding: Encoding = None,
 ) -> None:
     """Put each document's sentences in order, with a confidence."""
     from jobs.ordering import use
 
-    options = Options(columns or (), id_column, layout=layout, language=language, sheet=sheet)
+    options = Options(columns or (), id_column, layout=layout, language=language, sheet=sheet, encoding=encoding)
     loaded = use.load(model, storage, device.value)
     print_lines(use.ordered(loaded, _items(reading.read(file, options, as_documents)), note))
 
@@ -50,11 +62,12 @@ def score(
     layout: TextLayout = None,
     language: Language = None,
     sheet: Sheet = None,
+    encoding: Encoding = None,
 ) -> None:
     """Rate each document's coherence as written, and point to the sentence most out of place."""
     from jobs.ordering import use
 
-    options = Options(columns or (), id_column, layout=layout, language=language, sheet=sheet)
+    options = Options(columns or (), id_column, layout=layout, language=language, sheet=sheet, encoding=encoding)
     loaded = use.load(model, storage, device.value)
     print_lines(use.rated(loaded, _items(reading.read(file, options, as_documents)), note))
 
@@ -68,11 +81,13 @@ def predict(
     columns: Columns = None,
     id_column: IdColumn = None,
     sheet: Sheet = None,
+    encoding: Encoding = None,
 ) -> None:
     """Say for each pair in a file whether it is a paraphrase. A large file's features are cached in the storage."""
     from jobs.paraphrasing import use
 
-    pairs = _items(reading.read(file, Options(columns or (), id_column, sheet=sheet), as_unlabelled_pairs))
+    options = Options(columns or (), id_column, sheet=sheet, encoding=encoding)
+    pairs = _items(reading.read(file, options, as_unlabelled_pairs))
     answers = use.predict(model, pairs, storage, device.value)
     if form is Form.parmex:
         sys.stdout.write(use.submission(pairs, answers))
@@ -90,14 +105,17 @@ def mine(
     columns: Columns = None,
     id_column: IdColumn = None,
     sheet: Sheet = None,
+    encoding: Encoding = None,
 ) -> None:
     """Find the paraphrase pairs among a list of sentences. A large list's features are cached in the storage."""
     from jobs.paraphrasing import use
 
-    sentences = _items(read_sentences(file, Options(columns or (), id_column, sheet=sheet)))
+    sentences = _items(read_sentences(file, Options(columns or (), id_column, sheet=sheet, encoding=encoding)))
     print_lines(use.mine(model, sentences, neighbours, encoder, storage, device.value))
 
 
 def _items(corpus: Corpus[Item]) -> tuple[Item, ...]:
     note_skipped(corpus.skipped)
+    for text in corpus.notes:
+        note(text)
     return corpus.items

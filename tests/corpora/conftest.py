@@ -1,4 +1,5 @@
 import io
+from pathlib import Path
 
 import pytest
 
@@ -46,3 +47,8 @@ def workbook():
         return sink.getvalue()
 
     return workbook
+
+
+@pytest.fixture
+def cases():
+    return Path(__file__).parent / "cases"

@@ -138,7 +138,6 @@ def test_sentence_columns_sort_by_number(write):
         ('{"orig_sents": ["0", "0"], "shuf_sents": ["A.", "B."]}', "line 1: 'orig_sents'"),
         ("We met. We ate.\nIt fell. It broke.\n\nHe hid. He won.\n", "--layout"),
         ('id,text\n1,"We met. We ate."\n2,"It fell. It', "line 3: the quotes"),
-        ("Él vino. <eos> Comió.\n".encode() + "Sí. <eos> No.".encode("cp1252"), "line 2: is not UTF-8"),
         ("[]\n", "every record is empty"),
     ],
 )

@@ -1,0 +1,56 @@
+"""A sentence a line after its label or number and a tab, as in PubMed RCT. "###ID" or a blank line opens a document."""
+
+import re
+from collections import Counter
+
+from corpora.table import Row, Table, error_at
+
+_HEADING = re.compile(r"### ?(\S+)")
+_LABELLED = re.compile(r"([^\W\d][\w /&-]{0,30}?|\d{1,4}) *\t([^\t]+)")
+_SAMPLE_CHARACTERS = 100_000
+_TITLE_LINES = 5
+
+
+def parse(path: str, text: str) -> Table | None:
+    if not _is_this_form([line.strip() for line in text[:_SAMPLE_CHARACTERS].strip().split("\n")]):
+        return None
+    lines = [line.strip() for line in text.split("\n")]
+    has_headings = any(map(_HEADING.fullmatch, lines))
+    rows: list[Row] = []
+    sentences: list[str] = []
+    skipped = Counter[str]()
+    for number, line in enumerate(lines, 1):
+        heading, labelled = _HEADING.fullmatch(line), _LABELLED.fullmatch(line)
+        if heading or (labelled and not has_headings and (not rows or not lines[number - 2])):
+            sentences = []
+            rows.append(Row(number, (heading[1] if heading else None, sentences)))
+        if labelled and rows:
+            sentences.append(labelled[2])
+            skipped["sentence label"] += 1
+        elif line and not heading:
+            if rows or labelled:
+                raise error_at(path, number, "expected a label, a tab and a sentence, below its document's ### line.")
+            skipped["title"] += 1
+    return Table(path, "labelled lines", ("id", "sentences"), rows, skipped)
+
+
+def _is_this_form(lines: list[str]) -> bool:
+    labels = [labelled[1] for line in lines if (labelled := _LABELLED.fullmatch(line))]
+    headings = sum(bool(_HEADING.fullmatch(line)) for line in lines)
+    others = sum(map(bool, lines)) - len(labels) - headings
+    if not labels or others > min(_TITLE_LINES, len(labels)):
+        return False
+    if headings:
+        return True
+    # Without headings, only blank lines and labels that recur tell this from a table of ids and texts, or of pairs.
+    blocks = [block.split("\n") for block in re.split(r"\n{2,}", "\n".join(lines)) if "\t" in block]
+    if len(blocks) < 2 or len(labels) < 2 * len(blocks):
+        return False
+    if all(label.isdecimal() for label in labels):
+        return all(_counts_up(block) for block in blocks[:-1]) and blocks[-1][0][0] in "01"
+    return all(label.isupper() and not label[-1].isdigit() for label in labels) and len(set(labels)) < len(labels)
+
+
+def _counts_up(block: list[str]) -> bool:
+    numbers = [int(labelled[1]) for line in block if (labelled := _LABELLED.fullmatch(line))]
+    return numbers in (list(range(len(numbers))), list(range(1, len(numbers) + 1)))
