@@ -16,7 +16,7 @@ from corpora.pretrained import file_hash, model_files
 FORMAT = 2
 RECORD_FILE = "ordering.json"
 HEAD_FILE = "head.safetensors"
-FIXED_BY_WEIGHTS = ("readout", "head", "hidden_size", "segment_embedding")  # of the network's settings
+_FIXED_BY_WEIGHTS = ("readout", "head", "hidden_size", "segment_embedding")  # of the network's settings
 
 _WEIGHTS_FILE = "model.safetensors"
 _SHARDS_FILE = "model.safetensors.index.json"
@@ -54,7 +54,7 @@ def read_record(folder: Path) -> Record:
         record = json.loads(file.read_text(encoding="utf-8"))
         if (found := record["format"]) not in range(1, FORMAT + 1):
             raise InputError(f"{folder} has format {found}, and this sentlab reads up to {FORMAT}. Upgrade sentlab.")
-        return Record(NetworkSettings(**record["network"]), None if found == 1 else dict(record["sha256"]))
+        return Record(NetworkSettings.as_saved(dict(record["network"])), None if found == 1 else dict(record["sha256"]))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{file} is damaged: {type(error).__name__}: {first_line(error)}.") from error
 
@@ -74,7 +74,7 @@ def check_model(folder: Path) -> None:
 def check_network(folder: Path, network: NetworkSettings) -> None:
     """Refuses settings under which the trained weights would not fit, or would mean something else."""
     saved = read_record(folder).network
-    if keys := [key for key in FIXED_BY_WEIGHTS if getattr(saved, key) != getattr(network, key)]:
+    if keys := [key for key in _FIXED_BY_WEIGHTS if getattr(saved, key) != getattr(network, key)]:
         asked, needed = (
             " ".join(f"network.{key}={str(getattr(settings, key)).lower()}" for key in keys)
             for settings in (network, saved)

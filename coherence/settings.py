@@ -3,10 +3,10 @@
 The defaults are the recipe `fast`.
 """
 
-import math
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self
 
+from coherence.rules import Number, check_settings
 from corpora.errors import InputError
 
 # Part of every trial's id. Raise it when the same settings and data would give other figures.
@@ -25,24 +25,11 @@ Readout = Literal["marker", "mean"]
 Head = Literal["scalar", "pairs"]
 Precision = Literal["auto", "fp32", "fp16", "bf16"]
 
-
-def _check_number(key: str, value: float, low: float, high: float = math.inf, *, above: bool = False) -> None:
-    """Require a finite number from `low` to `high`; with `above`, `low` itself is out of range."""
-    is_number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
-    if not is_number or not low <= value <= high or (above and value == low):
-        lower = f"above {low:g}" if above else f"at least {low:g}"
-        upper = f" and at most {high:g}" if high < math.inf else ""
-        raise ValueError(f"{key} must be a finite number, {lower}{upper}, not {value!r}")
-
-
-def _check_count(key: str, value: int, low: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, int) or value < low:
-        raise ValueError(f"{key} must be a whole number, at least {low}, not {value!r}")
-
-
-def _check_choice(key: str, value: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise ValueError(f"{key} must be one of {', '.join(choices)}, not {value!r}")
+# Beyond these a trial would run out of memory, or never end.
+_MOST_HIDDEN = 16_384
+_Percent = Annotated[float, Number(0, 10_000)]
+_Share = Annotated[float, Number(0, 1)]
+_Positive = Annotated[float, Number(0, above=True)]
 
 
 @dataclass(frozen=True)
@@ -52,19 +39,23 @@ class NetworkSettings:
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
 
     readout: Readout = "mean"
-    hidden_size: int = 768  # of the perceptron
+    hidden_size: Annotated[int, Number(1, _MOST_HIDDEN, whole=True)] = 768  # of the perceptron
     segment_embedding: bool = True  # add two learned segment rows to an encoder that lacks them
-    max_tokens: int = 512  # a document's; the encoder's own limit holds where that is lower
-    attention_dropout: float | None = 0.0  # None: the encoder's own
+    # A document's; the encoder's own limit holds where that is lower. 5 is two markers and tokens, and the separator.
+    max_tokens: Annotated[int, Number(5, whole=True)] = 512
+    attention_dropout: Annotated[float | None, Number(0, 0.99)] = 0.0  # None: the encoder's own
     head: Head = "scalar"
 
     def __post_init__(self) -> None:
-        _check_choice("readout", self.readout, get_args(Readout))
-        _check_choice("head", self.head, get_args(Head))
-        _check_count("hidden_size", self.hidden_size, 1)
-        _check_count("max_tokens", self.max_tokens, 5)  # two markers, a token after each, and the separator
-        if self.attention_dropout is not None:
-            _check_number("attention_dropout", self.attention_dropout, 0, 0.99)
+        check_settings(self)
+
+    @classmethod
+    def as_saved(cls, values: dict[str, Any]) -> Self:
+        """A model that exists may be larger than a new one may."""
+        size = values.get("hidden_size", cls.hidden_size)
+        network = cls(**{**values, "hidden_size": min(size, _MOST_HIDDEN)})
+        object.__setattr__(network, "hidden_size", size)
+        return network
 
 
 @dataclass(frozen=True)
@@ -73,34 +64,21 @@ class TrainSettings:
 
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
 
-    max_epochs: int = 2
-    learning_rate: float = 5e-5  # the peak
-    batch_size: int = 4  # documents
-    warmup: float = 0.1  # share of the schedule's steps
-    schedule_power: float = 1.0
-    patience: int = 25  # epochs
-    min_gain: float = 1e-3  # in validation accuracy, on a 0 to 1 scale
-    clip: float | None = 1.0  # largest gradient norm; None: no clipping
-    weight_decay: float = 0.0  # decoupled, on matrices only
+    max_epochs: Annotated[int, Number(1, 100_000, whole=True)] = 2
+    learning_rate: _Positive = 5e-5  # the peak
+    batch_size: Annotated[int, Number(1, 65_536, whole=True)] = 4  # documents
+    warmup: _Share = 0.1  # share of the schedule's steps
+    schedule_power: Annotated[float, Number(0)] = 1.0
+    patience: Annotated[int, Number(1, whole=True)] = 25  # epochs
+    min_gain: _Share = 1e-3  # in validation accuracy, on a 0 to 1 scale
+    clip: Annotated[float | None, Number(0, above=True)] = 1.0  # largest gradient norm; None: no clipping
+    weight_decay: Annotated[float, Number(0)] = 0.0  # decoupled, on matrices only
     precision: Precision = "auto"
-    max_steps: int | None = None  # optimiser steps, in place of `max_epochs`
-    head_rate: float = 1.0  # the head's learning rate, as a multiple of the encoder's
+    max_steps: Annotated[int | None, Number(1, 100_000_000, whole=True)] = None  # in place of `max_epochs`
+    head_rate: _Positive = 1.0  # the head's learning rate, as a multiple of the encoder's
 
     def __post_init__(self) -> None:
-        _check_count("max_epochs", self.max_epochs, 1)
-        _check_number("learning_rate", self.learning_rate, 0, above=True)
-        _check_number("head_rate", self.head_rate, 0, above=True)
-        _check_count("batch_size", self.batch_size, 1)
-        _check_number("warmup", self.warmup, 0, 1)
-        _check_number("schedule_power", self.schedule_power, 0)
-        _check_count("patience", self.patience, 1)
-        _check_number("min_gain", self.min_gain, 0, 1)
-        if self.clip is not None:
-            _check_number("clip", self.clip, 0, above=True)
-        _check_number("weight_decay", self.weight_decay, 0)
-        _check_choice("precision", self.precision, get_args(Precision))
-        if self.max_steps is not None:
-            _check_count("max_steps", self.max_steps, 1)
+        check_settings(self)
 
 
 @dataclass(frozen=True)
@@ -109,22 +87,21 @@ class AugmentSettings:
 
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
 
-    reshuffle: float = 100.0
-    remove: float = 0.0
+    reshuffle: _Percent = 100.0
+    remove: _Percent = 0.0
 
     def __post_init__(self) -> None:
-        _check_number("reshuffle", self.reshuffle, 0)
-        _check_number("remove", self.remove, 0)
+        check_settings(self)
 
 
 @dataclass(frozen=True)
 class EvaluateSettings:
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
 
-    long_document: int = 10  # a document is long when it has more sentences than this
+    long_document: Annotated[int, Number(1, whole=True)] = 10  # a document is long when it has more sentences than this
 
     def __post_init__(self) -> None:
-        _check_count("long_document", self.long_document, 1)
+        check_settings(self)
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,24 @@
 """Pins the name of a pretrained model to the exact files that it means today."""
 
 import hashlib
+import re
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path, PurePosixPath
 
-from corpora.errors import InputError
+from corpora.errors import InputError, first_line
 
 # What transformers, sentence-transformers and CTranslate2 read. A text file is known by a word in its name, which
 # covers the `vocab_files_names` of every tokenizer.
-_MODEL_SUFFIXES = {".safetensors", ".bin", ".model", ".spm", ".codes", ".tokenizer", ".tiktoken", ".jinja", ".pkl"}
+_MODEL_SUFFIXES = {".safetensors", ".bin", ".model", ".spm", ".codes", ".tokenizer", ".tiktoken", ".jinja"}
 _TEXT_SUFFIXES = {".json", ".txt"}
-_MODEL_WORDS = (
-    *("config", "modules", "index", "ordering"),
-    *("token", "vocab", "merges", "dict", "emoji", "normalizer", "byte_maps", "word_", "tekken"),
-)
+_MODEL_WORDS = {
+    *("config", "modules", "index", "ordering", "tokenizer", "tokens", "vocab", "vocabulary", "merges", "dict"),
+    *("emoji", "normalizer", "maps", "word", "tekken"),
+}
+_MOST_COMBINED = 12  # other files, of which every choice is tried
 
 
 @dataclass(frozen=True)
@@ -32,13 +35,17 @@ class Pretrained:
         return {} if self.folder else {"revision": self.revision}
 
 
-def resolve(name: str) -> Pretrained:
-    """Pins a folder or a hub id. Of a hub model it fetches config.json alone; offline, the cached revision serves."""
+def resolve(name: str, stored: Iterable[str] | None = None) -> Pretrained:
+    """Pins a folder or a hub id. Of a hub model it fetches config.json alone; offline, the cached revision serves.
+
+    Given the revisions that are `stored`, a folder takes the first that fits it, or else that of its model files.
+    Without them, all of its files count.
+    """
     path = Path(name).expanduser()
     if path.is_dir():
         if not (path / "config.json").is_file():
             raise InputError(f"The model folder {path} has no config.json. Save the model with save_pretrained().")
-        return Pretrained(str(path.resolve()), folder_hash(path), folder=True)
+        return Pretrained(str(path.resolve()), _revision(path, stored), folder=True)
     if name.startswith(("/", ".", "~")) or name.count("/") > 1:
         raise InputError(f"The model folder {name} does not exist.")
     return Pretrained(name, _hub_config(name).parent.name, folder=False)
@@ -49,9 +56,36 @@ def folder_hash(folder: Path) -> str:
     return _joint_hash({name: file_hash(folder / name) for name in _visible_files(folder)})
 
 
+def folder_revisions(folder: Path) -> list[str]:
+    """The hash of the model files alone, and then those that the folder may have had with its other files.
+
+    Earlier releases hashed every file, and a README or the like may have been added since.
+    """
+    hashes = {name: file_hash(folder / name) for name in _visible_files(folder)}
+    others = [name for name in hashes if not _is_model_file(PurePosixPath(name))]
+    others.sort(key=lambda name: -(folder / name).stat().st_mtime)
+    newest, older = others[:_MOST_COMBINED], others[_MOST_COMBINED:]
+    added = [set(some) for count in range(len(newest) + 1) for some in combinations(newest, count)]
+    added += [{*newest, *older[: count + 1]} for count in range(len(older))]
+    choices = ({name: hashes[name] for name in hashes if name not in left_out} for left_out in [set(others), *added])
+    return list(dict.fromkeys(map(_joint_hash, choices)))
+
+
+def _revision(folder: Path, stored: Iterable[str] | None) -> str:
+    if stored is None:
+        return folder_hash(folder)
+    own, *earlier = folder_revisions(folder)
+    fitting = {own, *earlier}
+    return next((revision for revision in stored if revision in fitting), own) if earlier else own
+
+
 def model_files(folder: Path) -> list[str]:
     """The paths within the folder of the files that a model may be loaded from."""
     return [name for name in _visible_files(folder) if _is_model_file(PurePosixPath(name))]
+
+
+def has_other_files(folder: Path) -> bool:
+    return model_files(folder) != _visible_files(folder)
 
 
 def file_hash(path: Path) -> bytes:
@@ -77,7 +111,7 @@ def _is_model_file(path: PurePosixPath) -> bool:
     name, suffix = path.name.lower(), path.suffix.lower()
     if suffix in _MODEL_SUFFIXES:
         return True
-    return suffix in _TEXT_SUFFIXES and any(word in name for word in _MODEL_WORDS)
+    return suffix in _TEXT_SUFFIXES and not _MODEL_WORDS.isdisjoint(re.findall("[a-z]+", name))
 
 
 def _joint_hash(hashes: Mapping[str, bytes]) -> str:
@@ -90,6 +124,22 @@ def _joint_hash(hashes: Mapping[str, bytes]) -> str:
 def config_path(model: Pretrained) -> Path:
     """The model's config.json on this machine."""
     return Path(model.name, "config.json") if model.folder else _hub_config(model.name, model.revision)
+
+
+def hub_has_file(model: Pretrained, name: str) -> bool:
+    """Offline, only a file in the cache counts."""
+    from huggingface_hub import _CACHED_NO_EXIST, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import EntryNotFoundError
+
+    if try_to_load_from_cache(model.name, name, revision=model.revision) is _CACHED_NO_EXIST:
+        return False
+    try:
+        hf_hub_download(model.name, name, revision=model.revision)
+    except EntryNotFoundError:
+        return False
+    except (OSError, ValueError) as error:
+        raise InputError(f"The model hub does not say whether {model.name} has {name}: {first_line(error)}") from error
+    return True
 
 
 def _hub_config(name: str, revision: str | None = None) -> Path:

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from corpora import hub
@@ -31,11 +31,11 @@ def find_files(pattern: str, spec_folder: Path) -> Sequence[Path | str]:
     raise InputError(f"The data file {pattern} is not in {' or '.join(map(str, places))}.{advice}")
 
 
-def find_model(name: str, spec_folder: Path) -> Pretrained:
-    """Pins a model folder, looked for where data is, or a hub id."""
+def find_model(name: str, spec_folder: Path, stored: Callable[[], Iterable[str]] | None = None) -> Pretrained:
+    """Pins a model folder, looked for where data is, or a hub id. `stored` gives the revisions in the storage."""
     folders = [place / Path(name).expanduser() for place in _places(spec_folder)]
     try:
-        return resolve(next((str(folder) for folder in folders if folder.is_dir()), name))
+        return resolve(next((str(folder) for folder in folders if folder.is_dir()), name), stored() if stored else None)
     except InputError as error:
         raise InputError(f"{error}{why_not_uploaded(Path(name), _places(spec_folder))}") from error
 

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
+from coherence.saved import check_network
 from coherence.schedule import planned_steps
 from coherence.settings import ENCODERS, METHOD_VERSION, Settings, resolve_precision
 from corpora import Corpus, Document
 from corpora.documents import as_documents
 from corpora.options import Options
+from corpora.pretrained import Pretrained, folder_revisions, has_other_files
 from corpora.table import Table
 from jobs.attempt import Work
 from jobs.cluster.capacity import Capacity
@@ -20,11 +23,15 @@ from jobs.inputs import share, share_splits
 from jobs.ordering.encoder_size import encoder_size
 from jobs.ordering.spec import OrderingSpec
 from jobs.ordering.stored_precision import StoredPrecision
+from jobs.ordering.trained_start import TRAINED_START, starts_trained
 from jobs.ordering.work import OrderingWork
 from jobs.paths import anchored, find_model
+from jobs.revisions import stored_revisions
 from jobs.search.point import Point, at_point
 from jobs.storage import Location
-from jobs.trials import Trial, trial_id
+from jobs.trials import Trial, stored_trial_ids, trial_id
+
+_TRIED = 32  # points and revisions, in looking for a folder's stored trials
 
 
 class OrderingPlan:
@@ -32,12 +39,19 @@ class OrderingPlan:
 
     def __init__(self, spec: OrderingSpec, spec_folder: Path, capacity: Capacity) -> None:
         self._spec, self._spec_folder = spec, spec_folder
-        self._stored = StoredPrecision(Location.parse(spec.storage))
+        storage = Location.parse(spec.storage)
+        self._stored = StoredPrecision(storage)
         self._splits = {
             name: load_splits(name, dataset, spec.limit, spec_folder, _orderable, needs_dev=True)
             for name, dataset in spec.datasets.items()
         }
-        self._encoders = {name: find_model(ENCODERS.get(name, name), spec_folder) for name in spec.models}
+        revisions = partial(stored_revisions, storage, spec.name)
+        self._encoders = {name: find_model(ENCODERS.get(name, name), spec_folder, revisions) for name in spec.models}
+        self._trained = {
+            name
+            for name, encoder in self._encoders.items()
+            if encoder.name not in ENCODERS.values() and starts_trained(encoder)
+        }
         self._sizes = {name: encoder_size(encoder) for name, encoder in self._encoders.items()}
         corners = spec.search.corners() if spec.search else [{}]
         at_once = min(spec.search.points, spec.search.batch) if spec.search and spec.search.points else len(corners)
@@ -47,14 +61,37 @@ class OrderingPlan:
             memory=max(size.training_memory for size in self._sizes.values()),
         )
         for model, corner in product(spec.models, corners):
-            self._settings(model, corner)  # a precision that the device lacks is refused now
+            settings = self._settings(model, corner)  # a precision that the device lacks is refused now
+            if model in self._trained:
+                check_network(Path(self._encoders[model].name), settings.network)
 
         self.datasets = {name: splits.description() for name, splits in self._splits.items()}
         self._characters = {
             name: sum(len(sentence) for document in splits.items["train"] for sentence in document.sentences)
             for name, splits in self._splits.items()
         }
+        for model in spec.models:
+            self._encoders[model] = self._as_stored(model, corners, storage)
         self.trials = [] if spec.search else [trial for model in spec.models for trial in self.trials_at(model, {})]
+
+    def _as_stored(self, model: str, corners: Sequence[Point], storage: Location) -> Pretrained:
+        """Finds trials that no plan lists any more, from a release that hashed a folder's README with its model."""
+        pinned = self._encoders[model]
+        if not pinned.folder or not has_other_files(Path(pinned.name)):
+            return pinned
+        stored = stored_trial_ids(storage)
+        settings = [self._settings(model, corner) for corner in corners[:_TRIED]]
+        settings += [at_point(one, {"precision": "fp16"}) for one in settings if one.train.precision == "auto"]
+
+        def count_stored(revision: str) -> int:
+            cases = product(self._splits, settings, self._spec.seeds)
+            return sum(
+                trial_id({**self._decisive(model, revision, dataset, one), "seed": seed}) in stored
+                for dataset, one, seed in cases
+            )
+
+        revisions = [pinned.revision, *folder_revisions(Path(pinned.name))[:_TRIED]]
+        return replace(pinned, revision=max(revisions, key=count_stored))
 
     def _settings(self, model: str, point: Point) -> Settings:
         settings = at_point(self._spec.settings, {**self._spec.per_model.get(model, {}), **point})
@@ -83,13 +120,8 @@ class OrderingPlan:
     def _seeds(self, model: str, dataset: str, point: Point, settings: Settings) -> list[Trial]:
         encoder, size, splits = self._encoders[model], self._sizes[model], self._splits[dataset]
         listed = {**settings.in_use(), "pretrained": {"encoder": {"name": encoder.name, "revision": encoder.revision}}}
-        decisive = {
-            "task": "ordering",
-            "method": METHOD_VERSION,
-            "settings": settings.in_use(),
-            "encoder": encoder.revision,
-            "data": splits.fingerprints,
-        }
+        listed |= TRAINED_START if model in self._trained else {}
+        decisive = self._decisive(model, encoder.revision, dataset, settings)
         documents = len(splits.items["train"])
         steps = planned_steps(documents, settings)
         cost = size.layer_weights * self._characters[dataset] / documents * settings.train.batch_size * steps
@@ -98,6 +130,17 @@ class OrderingPlan:
             trial = Trial(trial_id({**decisive, "seed": seed}), model, dataset, seed, listed, cost, size.disk)
             trials.append(replace(trial, steps=steps, point=point, problem=trial_id(decisive)))
         return trials
+
+    def _decisive(self, model: str, revision: str, dataset: str, settings: Settings) -> dict[str, Any]:
+        """All that goes into a trial's id, but for the seed."""
+        return {
+            "task": "ordering",
+            "method": METHOD_VERSION,
+            "settings": settings.in_use(),
+            "encoder": revision,
+            "data": self._splits[dataset].fingerprints,
+            **(TRAINED_START if model in self._trained else {}),
+        }
 
     def located(self) -> dict[str, Any]:
         """The spec's models and data sets, named so that a spec in another folder finds them too."""

@@ -1,18 +1,21 @@
 """A saved ordering model on a user's documents, for `order`, `score` and a served model."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import coherence
 from corpora import Document
 from jobs.cluster.cards import WITHOUT_CUDA, require_card
+from jobs.display import Display
 from jobs.saved_models import model_folder
 from jobs.storage import Location
 
 if TYPE_CHECKING:
     from coherence.model import OrderingModel, ShownDocuments
 
-_AT_ONCE = 512  # documents
+_AT_ONCE = {"cpu": 128, "cuda": 512}  # documents; a CPU takes fewer, so that its progress shows
+_LONG_INPUT = 256  # documents
 
 Note = Callable[[str], object]
 
@@ -37,12 +40,23 @@ def rated(model: "OrderingModel", documents: Sequence[Document], note: Note) -> 
             yield {"id": document.id, **rating._asdict()}
 
 
+def _with_progress(documents: Sequence[Document], size: int) -> Iterator[Sequence[Document]]:
+    starts = range(0, len(documents), size)
+    if len(documents) <= _LONG_INPUT or sys.stdout.isatty():  # there the answers show it, and would break a bar
+        yield from (documents[start : start + size] for start in starts)
+        return
+    with Display() as display:
+        for start in starts:
+            display.count("documents", start, len(documents))
+            yield documents[start : start + size]
+        display.drop("documents")
+
+
 def _in_batches(
     model: "OrderingModel", documents: Sequence[Document], note: Note
 ) -> Iterator[tuple[Sequence[Document], "ShownDocuments"]]:
     trimmed = 0
-    for start in range(0, len(documents), _AT_ONCE):
-        some = documents[start : start + _AT_ONCE]
+    for some in _with_progress(documents, _AT_ONCE[model.device.type]):
         shown = model.show([document.sentences for document in some])
         trimmed += int((shown.tokens.joint_lengths() > model.capacity).sum())
         yield some, shown

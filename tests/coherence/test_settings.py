@@ -61,12 +61,23 @@ def test_paper_holds_the_published_values():
         (TrainSettings, "precision", "int8"),
         (AugmentSettings, "remove", -1),
         (AugmentSettings, "reshuffle", float("nan")),
+        (AugmentSettings, "remove", 1e9),
+        (AugmentSettings, "reshuffle", 10_001),
+        (NetworkSettings, "hidden_size", 16_385),
+        (TrainSettings, "batch_size", 10**9),
+        (TrainSettings, "max_epochs", 10**9),
+        (TrainSettings, "max_steps", 10**9),
         (EvaluateSettings, "long_document", 0),
     ],
 )
 def test_a_value_out_of_range_is_refused_by_name(kind, key, value):
     with pytest.raises(ValueError, match=key):
         kind(**{key: value})
+
+
+def test_all_bad_values_of_a_section_are_named():
+    with pytest.raises(ValueError, match=r"reshuffle must .* not -1; remove must .* at most 10,000, not 10001"):
+        AugmentSettings(reshuffle=-1, remove=10_001)
 
 
 def test_pydantic_refuses_an_unknown_key():

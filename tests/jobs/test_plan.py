@@ -4,9 +4,13 @@ import shutil
 
 import pytest
 
-from corpora import Document
+from coherence.model import build
+from coherence.settings import NetworkSettings
+from corpora import Document, InputError
+from corpora.pretrained import folder_hash
 from jobs.cluster.capacity import Capacity, Nodes
 from jobs.ordering.plan import OrderingPlan
+from jobs.report.remarks import remarks
 from jobs.results import Experiment
 from jobs.spec.loading import load_spec
 from jobs.storage import Location
@@ -83,6 +87,82 @@ def test_names_paths_and_resources_do_not(plan, lab):
     shutil.copy(lab.folder / "train.jsonl", lab.folder / "other name.txt")
     same = ("name=x", "models=moved", "datasets.day.train=other name.txt", "resources.cpu=2", "augment.reshuffle=100")
     assert ids(plan(*same, "checkpoint_seconds=5", "keep_models=best", "limit.train=1000")) == ids(plan())
+
+
+def test_files_that_are_no_part_of_a_model_do_not(plan, lab):
+    before = ids(plan())
+    for name in ("README.md", "LICENSE", "notes.txt", "predictions.json", "curve.png"):
+        (lab.folder / "encoder" / name).write_text("Mine.")
+    assert ids(plan()) == before
+    (lab.folder / "encoder" / "vocab.txt").write_text("word")
+    assert not ids(plan()) & before
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_trials_of_a_release_that_hashed_the_readme_keep_their_ids(plan, lab, monkeypatch, listed):
+    (lab.folder / "encoder" / "README.md").write_text("Mine.")
+    with monkeypatch.context() as release:
+        release.setattr("corpora.pretrained._revision", lambda folder, stored: folder_hash(folder))
+        earlier = plan()
+    assert not ids(plan()) & ids(earlier)
+    if listed:
+        spec = load_spec(lab.folder / "ordering.yaml", ["name=another"])
+        Experiment.planned(Location(str(lab.storage)), spec, earlier.datasets, earlier.trials).save_plan()
+    else:
+        store(lab, earlier.trials[0], "result.json")
+    assert ids(plan()) == ids(earlier)
+    (lab.folder / "encoder" / "LICENSE").write_text("Free.")
+    assert ids(plan()) == ids(earlier)
+
+
+def test_a_trained_model_needs_its_own_network_settings_and_whole_files(plan, lab):
+    build(str(lab.folder / "encoder"), NetworkSettings(hidden_size=8), seed=0).save(lab.folder / "trained")
+    fitting = ("models=trained", "network={hidden_size: 8, max_tokens: 64}")
+    assert [trial.settings["start"] for trial in plan(*fitting).trials] == ["trained model"] * 2
+    for other in ("network.head=pairs", "search={head: [scalar, pairs]}", "per_model={trained: {head: pairs}}"):
+        with pytest.raises(InputError, match=r"contradict network\.head=pairs\. Set network\.head=scalar"):
+            plan(*fitting, other)
+    (lab.folder / "trained" / "head.safetensors").write_bytes(b"")
+    with pytest.raises(InputError, match=r"head\.safetensors is empty"):
+        plan(*fitting)
+
+
+def test_a_trial_that_a_release_began_without_the_trained_heads_is_flagged_and_runs_again(stored):
+    lab = stored("format-1")
+    shutil.copytree(lab.results()["trials"][0]["model_path"], lab.folder / "trained")
+    spec = load_spec(lab.folder / "ordering.yaml", ["models=trained"])
+    (trial,) = OrderingPlan(spec, lab.folder, Capacity((Nodes(4, 0),), "this machine")).trials
+    assert trial.id != "bf3ed444dc4f904b"  # which release 5556db0 gives this spec
+
+    experiment = Experiment.load(Location(str(lab.storage)), "tiny")
+    (entry,) = experiment.entries()
+    entry["pretrained"] = trial.settings["pretrained"]
+    assert any("encoder alone" in text for text in remarks(experiment, [entry]))
+    assert not any("encoder alone" in text for text in remarks(experiment, [{**entry, **trial.settings}]))
+
+
+def test_published_rows_are_no_part_of_the_id(plan):
+    assert ids(plan("published=false")) == ids(plan("published={day: nips, aan: aan}")) == ids(plan())
+
+
+@pytest.mark.parametrize(
+    ("overrides", "named"),
+    [
+        (
+            ["train={warmup: 5, batch_size: x, max_epochs: 1000000, rate: 1}"],
+            ["warmup", "batch_size", "100,000", "rate"],
+        ),
+        (["augment.remove=1e9", "network.hidden_size=1000000000"], ["at most 10,000", "at most 16,384"]),
+        (["search={remove: [0, 1e9], hidden_size: {low: 1, high: 99999}, points: 0}"], ["10,000", "16,384", "points"]),
+        (["per_model={encoder: {remove: 1e9, hidden_size: 99999}}"], ["10,000", "16,384"]),
+        (["published={day: acl, night: 1}"], ["day must be", "night must be"]),
+        (["published={dya: nips}", "per_model={other: {}}"], ["Did you mean day?", "per_model names other"]),
+    ],
+)
+def test_bad_settings_are_named_together(plan, overrides, named):
+    with pytest.raises(InputError, match=f"{len(named)} problems") as refusal:
+        plan(*overrides)
+    assert all(text in str(refusal.value) for text in named)
 
 
 def test_one_file_is_split_and_a_missing_dev_comes_from_train(plan, lab):

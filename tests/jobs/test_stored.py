@@ -19,6 +19,7 @@ EXPERIMENTS = [
     ("format-1", "tiny", "ordering.yaml"),
     ("format-1", "pairs", "paraphrase.yaml"),
     ("format-2", "pairs", "paraphrase.yaml"),
+    ("format-3", "tiny", "ordering.yaml"),
 ]
 
 

@@ -1,6 +1,7 @@
 """Stores a tiny experiment of each task, for every later version to open: python -m tests.stored.make NAME SYSTEM…
 
-Make a new one whenever a stored format changes, and never change an old one. --no-ordering leaves that task out.
+Make a new one whenever a stored format changes, and never change an old one. --no-ordering leaves that task out,
+and naming no system the other.
 """
 
 import re
@@ -18,7 +19,7 @@ from tests.tiny_encoders import tiny_encoder
 from tests.tiny_paraphrase import build_models, make_pairs
 
 
-def run_both(lab, systems):
+def run_paraphrase(lab, systems):
     folder = lab.folder
     build_models(folder / "models")
     noisy = [replace(pair, label=1 - pair.label) if row % 8 == 0 else pair for row, pair in enumerate(make_pairs(120))]
@@ -36,11 +37,13 @@ def run_both(lab, systems):
     } | ({"fine_tuning": {"encoder": "models/source"}} if "fine-tuned" in systems else {})
     (folder / "paraphrase.yaml").write_text(yaml.safe_dump(pairs))
     lab.sentlab("run", "paraphrase.yaml")
-    if "--no-ordering" not in sys.argv:
-        tiny_encoder(folder / "encoder")
-        write_ordering(folder)
-        (folder / "ordering.yaml").write_text(yaml.safe_dump(ORDERING | {"recipe": "best", "seeds": [0]}))
-        lab.sentlab("run", "ordering.yaml")
+
+
+def run_ordering(lab):
+    tiny_encoder(lab.folder / "encoder")
+    write_ordering(lab.folder)
+    (lab.folder / "ordering.yaml").write_text(yaml.safe_dump(ORDERING | {"recipe": "best", "seeds": [0]}))
+    lab.sentlab("run", "ordering.yaml")
 
 
 def keep(lab, target):
@@ -60,5 +63,8 @@ if __name__ == "__main__":
     name, *systems = (argument for argument in sys.argv[1:] if not argument.startswith("--"))
     with tempfile.TemporaryDirectory() as scratch:
         lab = Lab(Path(scratch, "lab"))
-        run_both(lab, systems)
+        if systems:
+            run_paraphrase(lab, systems)
+        if "--no-ordering" not in sys.argv:
+            run_ordering(lab)
         keep(lab, Path(__file__).parent / name)
