@@ -48,10 +48,12 @@ def _sections(outcomes: Sequence[Outcome]) -> list[Section]:
         sections.append(Section("Provenance" + f": {experiment.name}" * several, tuple(tables), settings=settings))
 
     said = [f"{e.name}: " * several + remark for e, entries in outcomes for remark in remarks(e, entries)]
-    if missing := sorted(str(file) for study in studies.values() for file in study.missing):
+    if unreadable := sorted(fault for study in studies.values() for fault in study.unreadable):
+        said += [fault for fault in unreadable if not any(fault in remark for remark in said)]
         said.append(
-            f"The parts that need {missing[0]}{f' and {len(missing) - 1} more files' * (len(missing) > 1)} are left "
-            "out, as those can't be read. `sentlab run` restores data; to restore predictions, delete their trial."
+            "This report is incomplete. What needs the files that can't be read is left out: comparisons, mistakes, "
+            "long documents, chance and published rows, and figures by length or recall. "
+            "`sentlab run` restores data; to restore predictions, delete their trial and run it again."
         )
     return [
         section for section in (Section("Notes", remarks=tuple(said)), *sections) if section.parts or section.remarks

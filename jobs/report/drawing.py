@@ -9,6 +9,9 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+from jobs.report.visible import visible
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. The markers do the same in print.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000")
@@ -47,6 +50,8 @@ def styled() -> Iterator[None]:
 
 
 def drawing(name: str, caption: str, figure: Figure) -> Drawing:
+    for text in figure.findobj(Text):
+        text.set_text(visible(text.get_text()))
     svg, pdf = io.BytesIO(), io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
     figure.set_layout_engine("none")  # laying out is most of the work, and is done

@@ -7,6 +7,7 @@ import unicodedata
 from itertools import groupby
 
 from jobs.report.table import Cell, Number, Table
+from jobs.report.visible import visible
 
 _SYMBOLS = "leq geq neq approx infty to in"
 _GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau phi chi psi omega"
@@ -39,7 +40,8 @@ def spans(table: Table) -> list[tuple[str, int]]:
 
 
 def _one_line(text: str) -> str:
-    return " ".join("".join(" " if unicodedata.category(letter) == "Cc" else letter for letter in text).split())
+    spaced = "".join(" " if unicodedata.category(letter) == "Cc" else letter for letter in text)
+    return visible(" ".join(spaced.split()))
 
 
 def markdown(table: Table) -> str:
@@ -95,8 +97,8 @@ def _needs_wrapping(text: str) -> bool:
 
 def _latex_cell(cell: Cell) -> str:
     text = str(cell).replace("-", "−") if isinstance(cell, Number) else unicodedata.normalize("NFC", _one_line(cell))
-    visible = (character for character in text if unicodedata.category(character) != "Cf")  # a zero-width space
-    escaped = "".join(_LATEX.get(character, character) for character in visible)
+    shown = (character for character in text if unicodedata.category(character) != "Cf")  # a zero-width space
+    escaped = "".join(_LATEX.get(character, character) for character in shown)
     return re.sub(r"([-',])(?=\1)", r"\1{}", escaped)  # doubled, these are ligatures
 
 
@@ -120,7 +122,7 @@ def comma_separated(table: Table) -> str:
 
 def _csv_text(text: str) -> str:
     """An apostrophe keeps a spreadsheet from running text as a formula."""
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+    return visible(f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text)
 
 
 def table_files(table: Table) -> dict[str, bytes]:

@@ -10,6 +10,7 @@ import jinja2
 from jobs.report.drawing import Drawing
 from jobs.report.formats import spans
 from jobs.report.table import Table
+from jobs.report.visible import visible
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ def page(title: str, sections: Sequence[Section]) -> bytes:
     source = Path(__file__).with_name("page.html").read_text("utf-8")
     template = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     # As an image, an SVG can run nothing and its ids can't meet another's.
-    return template.render(
+    html = template.render(
         title=title, sections=sections, spans=spans, encoded=lambda svg: base64.b64encode(svg).decode()
-    ).encode()
+    )
+    return visible(html).encode()

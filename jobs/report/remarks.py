@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from jobs.entries import finished
+from jobs.ordering.trained_start import lost_its_heads
+from jobs.report.majority import majority_flags
 from jobs.results import Experiment
 from jobs.search.point import point_label
 from jobs.search.standings import standings, step_counts, winners
@@ -16,7 +18,7 @@ def remarks(experiment: Experiment, entries: Sequence[Entry]) -> list[str]:
     """Each remark once, with the trials that it concerns unless it concerns them all."""
     concerned = defaultdict(list)
     for entry in entries:
-        for text in _about(entry):
+        for text in _about(experiment, entry):
             concerned[text].append(trial_label(entry["model"], entry["dataset"], entry["seed"], entry.get("point")))
     lines = [f"{name}: {note}" for name, data in experiment.datasets.items() for note in data["notes"]]
     lines += [
@@ -70,10 +72,17 @@ def _about_the_search(experiment: Experiment, entries: Sequence[Entry]) -> Itera
         yield f"Pruning cut {steps['pruned']:,} of {whole:,} optimiser steps ({steps['pruned'] / whole:.0%}).{fewer}"
 
 
-def _about(entry: Entry) -> Iterator[str]:
+def _about(experiment: Experiment, entry: Entry) -> Iterator[str]:
     if entry["status"] == "failed":
         yield f"FAILED: {entry['error']}"
     yield from entry.get("notes", ())
+    if experiment.task == "paraphrase" and entry["status"] == "finished":
+        yield from majority_flags(entry, list(experiment.datasets[entry["dataset"]]["sizes"]))
+    if lost_its_heads(entry):
+        yield (
+            "WARNING: an earlier release started from the trained model's encoder alone, with new heads. "
+            "Run the experiment again to start from all of its weights."
+        )
     if entry.get("cv_grouped") and entry["cv"]["f1"] - entry["cv_grouped"]["f1"] > _TELLING_DROP:
         yield (
             "F1 falls steeply on folds grouped by first sentence, so the system relies on sentences that it has seen. "

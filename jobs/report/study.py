@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from jobs.entries import finished, merit, score
 from jobs.inputs import split_file
+from jobs.report.recognition import recognise
+from jobs.report.stored_tables import Unreadable, predictions_file, read_table
 from jobs.results import Experiment
 from jobs.search.standings import chosen
 from jobs.storage import Location
@@ -28,7 +29,8 @@ class Study:
     storage: Location
     entries: list[Entry]
     datasets: dict[str, dict[str, Any]]
-    missing: list[Location] = field(default_factory=list)  # files that were wanted and can't be read
+    unreadable: set[str] = field(default_factory=set)  # a sentence on each file that was wanted and can't be read
+    _recognised: dict[str, str | None] = field(default_factory=dict)
     _tables: dict[Location, pa.Table | None] = field(default_factory=dict)
 
     @classmethod
@@ -44,6 +46,8 @@ class Study:
                 same = [label for label in same if label not in names.values()]
                 names[name] = same[0] if same else f"{name} ({experiment.name})" if name in datasets else name
                 datasets.setdefault(names[name], {**data, "name": name, "experiment": experiment.name})
+                if (said := _said_to_be(experiment, name)) is not True:
+                    datasets[names[name]].setdefault("published", said)
             models = model_labels(own)
             prefix = f"{experiment.name}: " if len(outcomes) > 1 else ""
             entries += [
@@ -79,6 +83,27 @@ class Study:
         """The split that an ordering report shows: dev stands in where there is no test."""
         return "test" if "test" in self.datasets[dataset]["sizes"] else "dev"
 
+    def published_data(self, dataset: str) -> str | None:
+        """Which of the papers' data sets this is, by the spec or else by the content that their figures are from."""
+        data, split = self.datasets[dataset], "test" if self.task == "ordering" else "train"
+        if split not in data["sizes"]:
+            return None
+        if "published" in data:
+            return data["published"] or None
+        if dataset not in self._recognised:
+            texts = self.texts(dataset, split)
+            self._recognised[dataset] = None if texts is None else recognise(texts)
+        return self._recognised[dataset]
+
+    def left_out(self, dataset: str, splits: Sequence[str]) -> tuple[str, ...]:
+        """A note for a table or figure that lacks some models, as their predictions can't be read."""
+        models = [
+            model
+            for model, seeds in self.seeds(dataset).items()
+            if any(self.predictions([entry for entry in seeds if entry.get(split)], split) is None for split in splits)
+        ]
+        return (f"Predictions on {dataset} can't be read, and are left out, for {', '.join(models)}.",) * bool(models)
+
     def leader(self, dataset: str) -> Entry:
         """The best seed of the best model, by validation."""
         return max(max(self.seeds(dataset).values(), key=merit), key=score)
@@ -87,8 +112,8 @@ class Study:
         return file_stem(dataset, list(self.datasets))
 
     def predictions(self, entries: Sequence[Entry], split: str) -> list[pa.Table] | None:
-        """None if a file is gone."""
-        files = [Location(entry["outputs"]) / f"predictions-{split}.parquet" for entry in entries]
+        """None if a file is gone or damaged."""
+        files = [predictions_file(entry, split) for entry in entries]
         with ThreadPoolExecutor(16) as readers:
             tables = list(readers.map(self._read, files))
         return None if any(table is None for table in tables) else tables
@@ -100,11 +125,17 @@ class Study:
     def _read(self, file: Location) -> pa.Table | None:
         if file not in self._tables:
             try:
-                self._tables[file] = pq.ParquetFile(pa.BufferReader(file.read_bytes())).read(use_threads=False)
-            except (FileNotFoundError, pa.ArrowInvalid):
+                self._tables[file] = read_table(file)
+            except Unreadable as error:
                 self._tables[file] = None
-                self.missing.append(file)
+                self.unreadable.add(str(error))
         return self._tables[file]
+
+
+def _said_to_be(experiment: Experiment, dataset: str) -> str | bool:
+    """The spec's word on published rows. True leaves it to the content, as for a spec from before that key."""
+    said = experiment.spec.get("published", True)
+    return said.get(dataset, True) if isinstance(said, dict) else said
 
 
 def runs_name(seeds: Sequence[Entry]) -> str:

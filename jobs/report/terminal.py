@@ -8,6 +8,7 @@ from typing import Any
 from jobs.report.remarks import remarks
 from jobs.report.seed_tables import headline
 from jobs.report.table import Table
+from jobs.report.visible import visible, visible_line
 from jobs.results import Experiment
 from jobs.search.final_spec import FINAL_SPEC
 from jobs.search.point import point_label
@@ -15,16 +16,16 @@ from jobs.trials import Entry, Trial
 
 
 def table_text(table: Table) -> str:
-    rows = [tuple(map(str, row)) for row in table.rows]
-    widths = [max(map(len, column)) for column in zip(table.header, *rows, strict=True)]
+    header, *rows = [tuple(visible_line(str(cell)) for cell in row) for row in (table.header, *table.rows)]
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     lines = [
         "  ".join(
             cell.ljust(width) if index < table.labels else cell.rjust(width)
             for index, (cell, width) in enumerate(zip(row, widths, strict=True))
         ).rstrip()
-        for row in (table.header, tuple("-" * width for width in widths), *rows)
+        for row in (header, tuple("-" * width for width in widths), *rows)
     ]
-    return "\n".join([table.title, *lines])
+    return "\n".join([visible_line(table.title), *lines])
 
 
 def summary_text(experiment: Experiment, entries: Sequence[Entry], results: Mapping[str, Any], mlflow: str) -> str:
@@ -41,7 +42,7 @@ def summary_text(experiment: Experiment, entries: Sequence[Entry], results: Mapp
     if "search" in results and results["best"]:
         places.append(f"Final sweep: {experiment.folder / FINAL_SPEC}")
     blocks.append("\n".join([*places, f"MLflow:  {mlflow}"]))
-    return "\n\n".join(filter(None, blocks))
+    return visible("\n\n".join(filter(None, blocks)))
 
 
 def plan_text(experiment: Experiment, pending: Sequence[Trial]) -> str:
@@ -77,7 +78,7 @@ def plan_text(experiment: Experiment, pending: Sequence[Trial]) -> str:
     if search and search["points"] and pending:
         most = search["points"] * math.prod(len(experiment.spec[key]) for key in ("models", "datasets", "seeds"))
         total += f" Further points follow from these, up to {most} trials in all." * (most > len(experiment.trials))
-    return f"{table_text(table)}\n\n{total}"
+    return f"{table_text(table)}\n\n{visible(total)}"
 
 
 def _size(size: int) -> str:

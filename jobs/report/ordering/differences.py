@@ -26,6 +26,7 @@ def difference_tables(study: Study) -> Iterator[Table]:
         if len(study.seeds(dataset)) > 1 and len(models := judged_models(study, dataset)) > 1:
             scores = {(model, metric): models[model].scores(metric) for model in models for metric in _METRICS}
             draws[dataset] = resampled(scores, study.datasets[dataset]["fingerprints"][study.split(dataset)])
+    left_out = [note for dataset in study.scored for note in study.left_out(dataset, [study.split(dataset)])]
     experiments = list(dict.fromkeys(entry["experiment"] for entry in study.entries))
     for number, experiment in enumerate(experiments, 1):
         if answers := _answers(study, experiment, draws):
@@ -37,7 +38,7 @@ def difference_tables(study: Study) -> Iterator[Table]:
                 items="documents",
                 labels=("question", "mean over"),
                 extra=("published A − B",),
-                notes=("A family's row is the mean over the pairs above it.",),
+                notes=("A family's row is the mean over the pairs above it.", *left_out),
             )
     for dataset, drawn in draws.items():
         comparisons = [
@@ -47,7 +48,8 @@ def difference_tables(study: Study) -> Iterator[Table]:
         ]
         title = f"Differences between models on {dataset} {study.split(dataset)}"
         name = f"{study.stem(dataset)}-comparisons"
-        yield comparison_table(name, title, comparisons, items="documents", labels=("metric",))
+        notes = study.left_out(dataset, [study.split(dataset)])
+        yield comparison_table(name, title, comparisons, items="documents", labels=("metric",), notes=notes)
 
 
 def _answers(study: Study, experiment: str, draws: Draws) -> list[Comparison]:
@@ -62,7 +64,7 @@ def _answers(study: Study, experiment: str, draws: Draws) -> list[Comparison]:
         theirs = [
             first - second
             for dataset, a, b in cases
-            if (first := published.figure(a, paper := published.paper_dataset(study.datasets[dataset]["name"]), "acc"))
+            if (first := published.figure(a, paper := study.published_data(dataset), "acc"))
             and (second := published.figure(b, paper, "acc"))
         ]
         beside = Number(fmean(theirs), 2, signed=True) if len(theirs) == len(cases) else ""

@@ -21,7 +21,8 @@ def ordering_figures(study: Study) -> Iterator[Drawing]:
     caption = "Validation accuracy after each epoch: mean ± sd over the seeds that got that far."
     yield _draw(study, "learning-curves", caption, _curves)
     caption = "Accuracy by document length: mean ± sd over seeds. The numbers along the top count the documents."
-    yield _draw(study, "accuracy-by-length", caption, _by_length)
+    left_out = [note for dataset in study.scored for note in study.left_out(dataset, [study.split(dataset)])]
+    yield _draw(study, "accuracy-by-length", " ".join([caption, *left_out]), _by_length)
     caption = "Accuracy against the time that a trial's training steps took, on the hardware listed under Provenance."
     yield _draw(study, "accuracy-by-cost", caption, _by_cost)
 

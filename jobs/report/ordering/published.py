@@ -1,7 +1,6 @@
 """The figures of the ordering paper's Tables 2 to 6, and how its data compares with ours."""
 
 import csv
-import re
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -20,7 +19,6 @@ MODELS = {
 }
 BASELINES = ("Re-BART", "BERSON", "B-TSort", "RankTxNet", "BERT4SO")
 
-_NAMES = {"neurips": "nips", "rocstories": "roc", "vist": "sind"}
 # Documents in train, dev and test, and how far the paper's rounding lets each be off.
 _SIZES = {
     "nips": ((2400, 50), (400, 50), (402, 0)),
@@ -40,12 +38,6 @@ def _figures() -> dict[tuple[str, str], dict[str, str]]:
 def figure(model: str, dataset: str | None, metric: str) -> float | None:
     text = _figures().get((model, dataset or ""), {}).get(metric)
     return float(text) if text else None
-
-
-def paper_dataset(name: str) -> str | None:
-    """The paper's data set that a word of `name` calls for."""
-    words = (_NAMES.get(word, word) for word in re.findall(r"[^\W\d_]+", name.lower()))
-    return next((word for word in words if word in _SIZES), None)
 
 
 def paper_model(entry: Entry) -> str | None:

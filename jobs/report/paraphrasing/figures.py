@@ -43,6 +43,7 @@ def paraphrase_figures(study: Study) -> Iterator[Drawing]:
         }
         if curves:
             caption = f"Precision against recall on {dataset}, over the out-of-fold predictions of all seeds."
+            caption = " ".join([caption, *study.left_out(dataset, ["cv"])])
             yield drawing(f"{stem}-precision-recall", caption, _lines(study, curves, "Recall", "Precision"))
 
 

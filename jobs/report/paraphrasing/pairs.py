@@ -36,7 +36,10 @@ def difference_tables(study: Study) -> Iterator[Table]:
                 comparisons,
                 items=f"the {groups.max() + 1:,} groups of pairs that share a first sentence",
                 labels=("folds",),
-                notes=("F1 is over all out-of-fold predictions together, so it differs a little from the median.",),
+                notes=(
+                    "F1 is over all out-of-fold predictions together, so it differs a little from the median.",
+                    *study.left_out(dataset, list(_FOLDS)),
+                ),
             )
 
 

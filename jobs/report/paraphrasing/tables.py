@@ -1,9 +1,10 @@
 """The PAR-MEX paper's Table 1 and weights, from our trials and as published, and the tables that it lacks."""
 
-import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from jobs.report.majority import answer_faults
 from jobs.report.seed_tables import Column, seed_table
 from jobs.report.study import Study
 from jobs.report.table import Cell, Number, Table
@@ -47,12 +48,24 @@ def paraphrase_tables(study: Study) -> Iterator[Table]:
     ]
     for name, title, columns, published in layouts:
         if table := seed_table(title, columns, study.entries):
-            notes = ("Where there are several seeds: mean ± sample standard deviation over them.",)
+            notes: tuple[str, ...] = ("Where there are several seeds: mean ± sample standard deviation over them.",)
+            if [column.metric for column in columns] == list(_METRICS):
+                notes += tuple(_warnings(study, columns[0].section))
             yield _with_published(replace(table, name=name, notes=notes), published, study)
 
 
+def _warnings(study: Study, section: str) -> Iterator[str]:
+    """A table travels without the report's notes, so it carries its own."""
+    for dataset in study.scored:
+        for system, seeds in study.seeds(dataset).items():
+            tables = study.predictions([entry for entry in seeds if entry.get(section)], section) or []
+            for fault, count in Counter(fault for table in tables for fault in answer_faults(table)).items():
+                some = f", with {count} of {len(tables)} seeds," * (count < len(tables))
+                yield f"Warning: {system} on {dataset}{some} {fault}."
+
+
 def _with_published(table: Table, published: Mapping[str, Mapping[str, float]], study: Study) -> Table:
-    ours = [name for name in study.scored if re.search(r"par.?mex", name, re.IGNORECASE)]
+    ours = [name for name in study.scored if study.published_data(name) == "parmex"]
     rows: tuple[tuple[Cell, ...], ...] = tuple(
         ("PAR-MEX", system, "published", *(Number(figures[key], 2) for key in table.header[3:]))
         for system, figures in published.items()

@@ -11,7 +11,9 @@ from dataclasses import asdict
 from itertools import permutations
 from pathlib import Path
 from statistics import fmean, stdev
+from xml.etree import ElementTree
 
+import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import f1_score
 
@@ -22,9 +24,14 @@ from corpora.splits import fingerprint
 from jobs.datasets import Splits
 from jobs.inputs import share_splits
 from jobs.predictions import write_predictions
+from jobs.report import recognition
 from jobs.report.contents import report_files
 from jobs.report.ordering.chance import chance
+from jobs.report.ordering.tables import paper_tables
+from jobs.report.paraphrasing.tables import paraphrase_tables
 from jobs.report.remarks import remarks
+from jobs.report.study import Study
+from jobs.report.terminal import summary_text
 from jobs.results import Experiment
 from jobs.storage import Location
 from jobs.trials import Trial, TrialFiles
@@ -48,14 +55,13 @@ def stored(storage, name, task, dataset, items, trials):
                 for split, rows in outcome[1].items():
                     write_predictions(folder, split, rows)
             files.finish({**outcome[0], "environment": {"libraries": {}}}, files.folder / "outputs")
-    experiment = Experiment(
-        storage, name, {"task": task, "keep_models": "best"}, {dataset: splits.description()}, planned
-    )
+    spec = {"task": task, "keep_models": "best", "published": {"nips": "nips", "parmex": "parmex"}}
+    experiment = Experiment(storage, name, spec, {dataset: splits.description()}, planned)
     return experiment, experiment.entries()
 
 
 def ordering(storage, name, models, seeds, dataset="nips", unfinished=()):
-    lengths = [2, 3, 5, 5, 6, 12] * 25
+    lengths = [2, 3, 5, 9, 10, 12] * 25
     documents = tuple(Document(f"d{i}", tuple(f"{NASTY} {i} {j}" for j in range(n))) for i, n in enumerate(lengths))
 
     def trial(model, seed):
@@ -118,7 +124,46 @@ def test_our_rows_are_means_over_seeds_above_the_published_ones(grid):
     assert table["RankTxNet", "published"]["nips test Acc"] == ""
     assert [source for _, source in table].count("published") == 11
     assert b"nips is not the paper's split" in files["tables/table2-results.md"]
-    assert b"25 documents of more than 10 sentences" in files["tables/table5-long-documents.md"]
+
+
+def test_table_5_is_over_ten_sentences_or_more_and_the_specs_long_documents_have_no_published_rows(grid):
+    entries, files = grid
+    expected = []
+    for entry in (entry for entry in entries if entry["model"] == "bert"):
+        orders = pq.read_table(Path(entry["outputs"], "predictions-test.parquet"))["order"].to_pylist()
+        placed = [gold == place for order in orders[4::6] + orders[5::6] for place, gold in enumerate(order)]
+        expected.append(100 * fmean(placed))
+    table = {row["model"]: float(row["nips test Acc"]) for row in rows(files, "table5-long-documents")}
+    assert (table["bert"], table["BERT"], table["chance"]) == pytest.approx((fmean(expected), 26.0, 100 / 11))
+    assert b"50 documents of 10 sentences or more" in files["tables/table5-long-documents.md"]
+    assert b"25 documents of more than 10 sentences" in files["tables/long-documents.md"]
+    assert "published" not in [row["source"] for row in rows(files, "long-documents")]
+
+
+@pytest.mark.parametrize(
+    ("name", "said", "recognised", "acc"),
+    [
+        ("roc-to-nips", True, "nips", 62.62),
+        ("roc", True, None, None),
+        ("nips", False, "nips", None),
+        ("nips", {"nips": False}, "nips", None),
+        ("mine", {"mine": "aan"}, None, 72.56),
+        ("mine", None, "sind", 55.98),  # a spec from before the key
+    ],
+)
+def test_published_rows_follow_the_content_or_the_spec_and_never_the_name(
+    storage, monkeypatch, name, said, recognised, acc
+):
+    experiment, entries = ordering(storage, "one", ["bert"], [0], dataset=name)
+    experiment.spec["published"] = said
+    if said is None:
+        del experiment.spec["published"]
+    study = Study.of([(experiment, entries)])
+    if recognised:
+        monkeypatch.setattr(recognition, "_known_marks", lambda: {recognised: set(marks)})
+        marks = recognition.marks_of(study.texts(name, "test"))
+    theirs = {row[0]: row[2].value for row in next(paper_tables(study)).rows if row[1] == "published"}
+    assert theirs.get("RoBERTa") == acc
 
 
 def test_chance_is_the_mean_over_all_orders():
@@ -216,17 +261,57 @@ def test_published_test_figures_never_stand_under_a_dev_heading(storage):
 def test_a_report_stands_with_no_finished_trial_and_names_a_file_that_is_gone(storage):
     nothing = ordering(storage, "nothing", ["bert"], [0], unfinished=[("bert", 0)])
     assert b"1 of 1 trials are unfinished" in report_files([nothing])["report.html"]
-    outcome = ordering(storage, "damaged", ["bert", "mbert"], [0])
-    gone = Path(outcome[1][0]["outputs"], "predictions-test.parquet")
+    outcome = ordering(storage, "damaged", ["bert", "mbert", "roberta"], [0])
+    gone, cut = (Path(entry["outputs"], "predictions-test.parquet") for entry in outcome[1][:2])
     gone.unlink()
+    cut.write_bytes(cut.read_bytes()[:200])
     files = report_files([outcome])
     assert str(gone).encode() in files["report.html"] and len(rows(files, "table2-results")) > 2
+    assert f"{cut} is damaged".encode() in files["report.html"] and b"report is incomplete" in files["report.html"]
     assert "tables/nips-comparisons.csv" not in files
+    assert b"are left out, for bert, mbert." in files["tables/table5-long-documents.md"]
+
+
+def test_control_characters_in_a_name_are_spelled_out_everywhere(storage):
+    experiment, entries = ordering(storage, "odd", ["bert"], [0], dataset="a\x1b[2J\x00\ufffe\nb")
+    entries = [{**entry, "model": "m\x07\x9b\ud800"} for entry in entries]
+    files = report_files([(experiment, entries)])
+    summary = summary_text(experiment, entries, {"best": {}}, "")
+    for text in [summary, *(content.decode() for name, content in files.items() if not name.endswith(".pdf"))]:
+        assert not set(text) & set("\x1b\x00\ufffe\x07\x9b")
+    assert r"a\u001b[2J\u0000\ufffe\nb  m\u0007\u009b\ud800" in summary
+    assert r"m\u0007" in "".join(ElementTree.fromstring(files["figures/learning-curves.svg"]).itertext())
+
+
+@pytest.mark.parametrize(
+    ("gold", "answers", "flags"),
+    [
+        ("1110", "1111", ['answers "paraphrase" for every pair', '"paraphrase" has accuracy 0.750 and F1 0.857']),
+        ("1000", "0000", ['answers "not a paraphrase" for every pair', "has accuracy 0.750 and F1 0.000"]),
+        ("1000", "1100", ['"not a paraphrase" has accuracy 0.750']),
+        ("11100", "11110", []),
+        ("1111", "1111", []),
+        ("????", "1111", ["one class only"]),
+        ("????", "1011", []),
+    ],
+)
+def test_one_class_and_no_better_than_the_majority_are_flagged(storage, gold, answers, flags):
+    labels = [None if label == "?" else int(label) for label in gold]
+    pairs = tuple(Pair(f"p{i}", "a", "b", label) for i, label in enumerate(labels))
+    answered = [{"gold": label, "label": int(answer)} for label, answer in zip(labels, answers, strict=True)]
+    cv = dict.fromkeys(("f1", "accuracy", "precision", "recall"), 0.5)
+    trials = {("es-cosine", 0): ({"cv": cv}, {"cv": answered})}
+    experiment, entries = stored(storage, "flags", "paraphrase", "mine", {"train": pairs}, trials)
+    lines = summary_text(experiment, entries, {"best": {}}, "").splitlines()
+    notes = next(paraphrase_tables(Study.of([(experiment, entries)]))).notes
+    for said in (lines, notes):
+        warnings = [text for text in said if text.lower().startswith("warning")]
+        assert len(warnings) == len(flags) and all(flag in text for flag, text in zip(flags, warnings, strict=True))
 
 
 def test_a_system_that_fails_on_grouped_folds_is_named(storage):
     experiment, entries = paraphrase(storage)
     for entry, drop in zip(entries, (0.3, 0.02), strict=True):
         entry["cv_grouped"] = {"f1": entry["cv"]["f1"] - drop}
-    (remark,) = remarks(experiment, entries)
+    (remark,) = (text for text in remarks(experiment, entries) if "can't be read" not in text)
     assert remark.startswith("F1 falls steeply") and remark.endswith("[es-cosine / parmex / seed 0]")

@@ -1,0 +1,59 @@
+"""Recognises the papers' data by its content, from hashes of a few items in `ordering/known_data.csv`."""
+
+import csv
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+import pyarrow as pa
+
+from corpora import Document, Pair
+from corpora.corpus import Item
+from corpora.splits import sample
+
+_KNOWN = 32  # marks of each kind that a known data set has
+_PROBED = 16  # fewer, so that they are all known even if half of the data is gone
+
+
+def recognise(texts: pa.Table) -> str | None:
+    """The published data set that most of this stored split is from."""
+    probes = _probes(texts, _PROBED)
+    for name, known in _known_marks().items():
+        if any(2 * len(probe & known) > len(probe) for probe in probes):
+            return name
+    return None
+
+
+def marks_of(texts: pa.Table) -> list[str]:
+    """What `known_data.csv` lists for a split."""
+    return sorted(set.union(*_probes(texts, _KNOWN)))
+
+
+def _probes(texts: pa.Table, count: int) -> list[set[str]]:
+    if "sentences" in texts.column_names:
+        return _chosen([Document("", tuple(own)) for own in texts["sentences"].to_pylist()], count)
+    sides = zip(texts["text1"].to_pylist(), texts["text2"].to_pylist(), strict=True)
+    return _chosen([Pair("", first, second, None) for first, second in sides], count)
+
+
+def _chosen(items: Sequence[Item], count: int) -> list[set[str]]:
+    """The lowest marks, which another tokenisation leaves alone, and those of the items that any `limit` keeps."""
+    return [set(sorted(set(map(_mark, items)))[:count]), set(map(_mark, sample(items, count)))]
+
+
+def _mark(item: Document | Pair) -> str:
+    """Of the letters alone, so that case, spacing and sentence boundaries play no part."""
+    text = "".join(item.sentences) if isinstance(item, Document) else item.text1 + item.text2
+    return hashlib.sha256(re.sub("[^a-z]", "", text.lower()).encode()).hexdigest()[:12]
+
+
+@cache
+def _known_marks() -> Mapping[str, set[str]]:
+    marks: dict[str, set[str]] = defaultdict(set)
+    with (Path(__file__).parent / "ordering" / "known_data.csv").open(newline="") as file:
+        for row in csv.DictReader(file):
+            marks[row["dataset"]].update(row["marks"].split())
+    return marks

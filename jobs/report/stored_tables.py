@@ -1,0 +1,27 @@
+"""Reads the predictions and splits that a report needs."""
+
+import pyarrow as pa
+
+from jobs.parquet import checked_batches
+from jobs.storage import Damaged, Location
+from jobs.trials import Entry
+
+
+class Unreadable(Exception):
+    """The message is a sentence that names the file."""
+
+
+def predictions_file(entry: Entry, split: str) -> Location:
+    return Location(entry["outputs"]) / f"predictions-{split}.parquet"
+
+
+def read_table(file: Location) -> pa.Table:
+    try:
+        batches = list(checked_batches(file))
+    except FileNotFoundError as error:
+        raise Unreadable(f"{file} is missing.") from error
+    except Damaged as damage:
+        raise Unreadable(damage.finding) from damage
+    if not batches:
+        raise Unreadable(f"{file} has no rows.")
+    return pa.Table.from_batches(batches)
