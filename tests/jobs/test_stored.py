@@ -6,7 +6,8 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from corpora import read_pairs
+import coherence
+from corpora import read_documents, read_pairs
 from jobs.cluster.capacity import Capacity, Nodes
 from jobs.features.stage import load_features
 from jobs.ordering.plan import OrderingPlan
@@ -19,7 +20,6 @@ EXPERIMENTS = [
     ("format-1", "tiny", "ordering.yaml"),
     ("format-1", "pairs", "paraphrase.yaml"),
     ("format-2", "pairs", "paraphrase.yaml"),
-    ("format-3", "tiny", "ordering.yaml"),
 ]
 
 
@@ -41,6 +41,17 @@ def test_nothing_runs_again_and_the_results_and_predictions_are_the_same(stored,
         lines = list(map(json.loads, command_line(command, trial["model_path"], file)[1].splitlines()))
         assert [(line["id"], line[answer]) for line in lines] == [(row["id"], row[answer]) for row in rows]
         assert [line[figure] for line in lines] == pytest.approx([row[figure] for row in rows], abs=0.011)
+
+
+def test_an_ordering_trial_with_checksums_is_done_and_its_model_gives_its_orders(stored):
+    lab = stored("format-3")
+    spec = load_spec(lab.folder / "ordering.yaml")
+    plan = OrderingPlan(spec, lab.folder, Capacity((Nodes(4, 0),), "this machine"))
+    (entry,) = Experiment.planned(Location(str(lab.storage)), spec, plan.datasets, plan.trials).entries()
+    assert entry["status"] == "finished"
+    model = coherence.load(entry["model_path"])
+    orders = pq.read_table(Path(entry["outputs"], "predictions-test.parquet"))["order"].to_pylist()
+    assert [model.order(document.sentences) for document in read_documents("test.jsonl").items] == orders
 
 
 @pytest.mark.parametrize("version", ["format-1", "format-2"])

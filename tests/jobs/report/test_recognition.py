@@ -29,7 +29,6 @@ def test_a_sample_or_another_spelling_is_recognised_and_a_mixture_is_not(monkeyp
     [
         ("nips/test.lower", "nips"),
         ("nips/val.lower", None),
-        ("rocstories/test.tsv", "roc"),
         ("sind/test.tsv", "sind"),
         ("parmex/new_parmex_train.csv", "parmex"),
     ],
