@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -74,20 +75,23 @@ def as_pairs(table: Table, options: Options, *, labelled: bool = True) -> Corpus
         raise InputError(f"{table.path}: name the column that the threshold applies to with {option('label_column')}.")
     if layout.label is None and any(_is_mapped(table, column, options) for column in _unused(table, layout)):
         raise InputError(f"{table.path}: name the column that the label map applies to with {option('label_column')}.")
-    label_column = layout.label if labelled else None
-    labels = read_labels(table, label_column, options)
-    pairs, skipped = [], table.skipped.copy()
-    for row, identifier, label in zip(table.rows, table.ids(layout.id), labels, strict=True):
+    rows, unlabelled, skipped = [], [], table.skipped.copy()
+    for row, identifier in zip(table.rows, table.ids(layout.id), strict=True):
         values = [row.cell(column) for column in layout.texts]
         if ABSENT in values:
             raise table.error(row, f"the {'first' if values[0] is ABSENT else 'second'} text is missing.")
         text1, text2 = (table.text(row, value) for value in values)
         if text1 and text2:
-            pairs.append(Pair(identifier, text1, text2, label))
+            rows.append(row)
+            unlabelled.append((identifier, text1, text2))
         else:
             skipped["empty text"] += 1
-    notes = () if label_column is None else notes_on(labels, options.threshold)
-    return Corpus(tuple(pairs), table.form, dict(skipped), notes)
+    # A row that is left out, such as one of totals, has no say in what the labels mean.
+    label_column = layout.label if labelled else None
+    labels = read_labels(replace(table, rows=rows), label_column, options)
+    pairs = tuple(Pair(*parts, label) for parts, label in zip(unlabelled, labels, strict=True))
+    notes = notes_on(labels, options.threshold) if pairs and label_column is not None else ()
+    return Corpus(pairs, table.form, dict(skipped), notes)
 
 
 def _unused(table: Table, layout: _Layout) -> list[int]:

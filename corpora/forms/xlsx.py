@@ -99,4 +99,5 @@ def _rows(path: str, sheet: Any) -> Iterator[tuple[int, list[Any]]]:
 def _quoted(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return "" if value is None else '"' + " ".join(str(value).split()).replace('"', '""') + '"'
+    text = "" if value is None else " ".join(str(value).split())
+    return '"' + text.replace('"', '""') + '"' if text else ""

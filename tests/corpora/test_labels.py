@@ -25,6 +25,10 @@ def test_withheld_labels_are_none(cases, threshold):
     assert "withheld" in corpus.notes[0]
 
 
+def test_a_row_of_totals_does_not_make_scores_of_withheld_labels(write):
+    assert labels(write(labelled(-1, -1) + "Total,,-2\n"), threshold=4) == [None, None]
+
+
 def test_minus_one_among_grades_must_be_explained_but_a_cosine_need_not(write):
     assert labels(write(labelled(0.9, -1)), threshold=0.5) == [1, 0]
     file = write(labelled(4.5, -1, 2))
