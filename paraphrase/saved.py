@@ -16,7 +16,7 @@ import safetensors.numpy
 from pydantic import TypeAdapter
 
 from corpora.errors import InputError
-from corpora.pretrained import folder_hash
+from corpora.pretrained import folder_hash, folder_revisions
 from corpora.values import Pair
 from paraphrase.cascade import Cascade, Cheap, as_scored
 from paraphrase.classifiers import Classifier, decide
@@ -141,7 +141,7 @@ def _classifier(
         return Classifier(record.classifier, arrays, record.threshold)
     from paraphrase.fine_tuned import FineTuned, Network
 
-    if not (folder / _NETWORK).is_dir() or record.network_hash not in (None, folder_hash(folder / _NETWORK)):
+    if not (folder / _NETWORK).is_dir() or record.network_hash not in (None, *folder_revisions(folder / _NETWORK)):
         raise InputError(f"The model in {folder} is damaged: {_NETWORK}/ does not hold the files that were saved.")
     return FineTuned(Network(str(folder / _NETWORK), device), Classifier("logistic", arrays, record.threshold))
 
@@ -151,5 +151,5 @@ def _check_unchanged(step: Step, folder: Path) -> None:
     needs = f"The model in {folder} needs the {step.role} in {source}"
     if not source.is_dir():
         raise InputError(f"{needs}, which is gone. Put it back, or write its new path into {_RECORD}.")
-    if folder_hash(source) != step.pretrained.revision:
+    if step.pretrained.revision not in folder_revisions(source):
         raise InputError(f"{needs}, whose files have changed since training. Restore them, or train again.")

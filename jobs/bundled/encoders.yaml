@@ -11,3 +11,4 @@ datasets:
   nsf: {train: nsf/split/train, dev: nsf/split/valid, test: nsf/split/test}
 seeds: [0, 1, 2]
 keep_models: best
+published: {aan: aan, nsf: nsf}    # the others are recognised by their content

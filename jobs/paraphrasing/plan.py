@@ -19,6 +19,7 @@ from jobs.paraphrasing.pool_size import feature_pool
 from jobs.paraphrasing.spec import ParaphraseSpec
 from jobs.paraphrasing.work import ParaphraseWork
 from jobs.paths import find_model
+from jobs.revisions import stored_revisions
 from jobs.storage import Location
 from jobs.trials import Trial, TrialFiles, stored_trial_ids, trial_id
 from paraphrase.extractor import Compute, Extractor, Feature, resolve_extractor
@@ -41,7 +42,8 @@ class ParaphrasePlan:
         for name, splits in self._splits.items():
             _check_splits(name, splits, spec.evaluate.folds)
         features = features_of(SYSTEMS[name] for name in spec.models)
-        find = partial(find_model, spec_folder=spec_folder)
+        stored = partial(stored_revisions, Location.parse(spec.storage), spec.name)
+        find = partial(find_model, spec_folder=spec_folder, stored=stored)
         self._pool = feature_pool(capacity, spec.resources)
         compute = Compute(self._pool.device, spec.int8, exact=spec.recipe == "paper")
         self._notes: list[str] = []

@@ -28,6 +28,7 @@ class ParaphraseSpec(Spec):
     fine_tuning: FineTuningSettings = FineTuningSettings()
     int8: list[Role] = Field(default_factory=list)
     precision: Precision = "auto"
+    published: bool = True  # the paper's rows in the report, where the data is recognised as PAR-MEX
 
     @model_validator(mode="after")
     def _paper_is_lossless(self) -> Self:

@@ -74,3 +74,11 @@ def test_a_trial_that_a_gpu_trained_in_fp16_does_not_run_again(stored, recipe, t
     plan = OrderingPlan(spec, lab.folder, Capacity((Nodes(4, 1),), "this machine"))
     assert [(trial.id, trial.problem) for trial in plan.trials] == [(trial_id, problem)]
     assert not Experiment.planned(Location(str(lab.storage)), spec, plan.datasets, plan.trials).pending()
+
+
+def test_a_readme_in_a_pretrained_folder_changes_no_paraphrase_trial_or_model(stored, command_line):
+    lab = stored("format-2")
+    for folder in (lab.folder / "models").iterdir():
+        (folder / "README.md").write_text("Ours.")
+    assert "0 to run" in command_line("run", "paraphrase.yaml", "--dry-run", "published=false")[1]
+    assert all(read_model(trial["model_path"]).system == trial["model"] for trial in lab.results("pairs")["trials"])
