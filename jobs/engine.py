@@ -7,6 +7,7 @@ from pathlib import Path
 from jobs.attempt import Work
 from jobs.cluster.capacity import Allocation, Capacity
 from jobs.cluster.checks import check_nodes_see_storage, check_storage_is_writable
+from jobs.cluster.machine_limits import check_file_size_limit
 from jobs.cluster.runtime import Runtime
 from jobs.cluster.sharing import CardSharing
 from jobs.cluster.submitted import refuse_temporary_storage
@@ -62,6 +63,8 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
 
         if pending and runtime.is_cluster:
             check_nodes_see_storage(storage)
+        elif pending:
+            check_file_size_limit()
         card_memory = runtime.check_cards() if pending else 0
         sharing = CardSharing(runtime.capacity, spec.resources, card_memory, storage, display.note)
         tracker = Tracker(store, experiment, display.note)

@@ -6,7 +6,7 @@ from corpora.errors import InputError
 from jobs.damage import with_checked_models
 from jobs.entries import best_seed, by_model_and_dataset, has_model
 from jobs.results import Experiment, experiment_names
-from jobs.search.standings import standings, winners
+from jobs.search.standings import chosen, standings, winners
 from jobs.trials import Entry, Trial, TrialFiles
 
 
@@ -22,9 +22,7 @@ def remove_unwanted_models(
         note(f"No model is removed, as what other experiments need is unknown. {error}")
         return
     needed = {trial.id for trial in others}
-    losers = _unwanted(entries) - needed
-    cells = {(entry["model"], entry["dataset"]) for entry in entries if entry["id"] in losers}
-    rivals = {entry["id"] for entry in entries if (entry["model"], entry["dataset"]) in cells}
+    rivals = _rivals(entries, _unwanted(entries) - needed)
     # No model makes way for a damaged one. That one stays too, so that the run can name it.
     entries = with_checked_models(experiment, entries, lambda known: _kept(known) & rivals)
     # Any trial of another experiment stays, since that one's results.json may name the model.
@@ -58,6 +56,16 @@ def _kept(entries: Sequence[Entry]) -> set[str]:
 
 def _unwanted(entries: Sequence[Entry]) -> set[str]:
     return {entry["id"] for entry in entries if has_model(entry)} - _kept(entries)
+
+
+def _rivals(entries: Sequence[Entry], losers: set[str]) -> set[str]:
+    """The trials that `losers` may have lost to: their other seeds, and those at a search's best point."""
+    rivals = set()
+    for loser in (entry for entry in entries if entry["id"] in losers):
+        at_its_point = [entry for entry in entries if entry.get("point") == loser.get("point")]
+        cells = by_model_and_dataset([*at_its_point, *chosen(entries)])
+        rivals |= {entry["id"] for entry in cells[loser["model"], loser["dataset"]]}
+    return rivals
 
 
 def _contenders(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:

@@ -1,5 +1,6 @@
 """Fits a private Ray to what a batch system such as Slurm sets: a long TMPDIR, and a limit on the size of files."""
 
+import math
 import os
 import sys
 import tempfile
@@ -30,18 +31,25 @@ def short_ray_folder() -> Iterator[str | None]:
         yield str(Path(short, "ray"))
 
 
-def object_store_bytes() -> int | None:
-    """None for Ray's default. Its object store is one file, and it dies without a word if that is over the limit."""
-    if sys.platform == "win32":
-        return None
-    import resource
-
-    limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
-    if limit == resource.RLIM_INFINITY or limit // 2 > _OBJECT_STORE_SHARE * psutil.virtual_memory().total:
-        return None
-    if limit < _SMALLEST_LIMIT:
+def check_file_size_limit() -> None:
+    if (limit := _file_size_limit()) < _SMALLEST_LIMIT:
         raise SentlabError(
             f"Files may be {limit:,} bytes at most here, and Ray needs a limit of {_SMALLEST_LIMIT:,} or more. "
             "Raise it with `ulimit -f`."
         )
-    return limit // 2
+
+
+def object_store_bytes() -> int | None:
+    """None for Ray's default. Its object store is one file, and it dies without a word if that is over the limit."""
+    check_file_size_limit()
+    half = _file_size_limit() / 2
+    return int(half) if half < _OBJECT_STORE_SHARE * psutil.virtual_memory().total else None
+
+
+def _file_size_limit() -> float:
+    if sys.platform == "win32":
+        return math.inf
+    import resource
+
+    limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+    return math.inf if limit == resource.RLIM_INFINITY else limit

@@ -12,16 +12,26 @@ from tests.jobs.lab import PATIENCE, ROOT
 
 ONE_TASK = """
 import resource, sys
+from corpora.errors import InputError
+from corpora.pretrained import Pretrained
+from jobs.cluster.hub_access import check_nodes_get_model
 from jobs.cluster.session import ray_session
 resource.setrlimit(resource.RLIMIT_FSIZE, (300 * 10**6,) * 2)
 with ray_session(1):
     import ray
     python = ray.get(ray.remote(lambda: sys.executable).remote(), timeout=120)
+    try:
+        check_nodes_get_model(Pretrained("me/private", "0" * 40, folder=False))
+    except InputError as refusal:
+        assert "can't get me/private" in str(refusal)
+    else:
+        sys.exit("the node was not asked for the model")
 print(python)
 """
 
 
 def test_workers_start_with_a_space_in_pythons_path_a_long_tmpdir_and_a_file_size_limit(tmp_path):
+    """One start serves for these, and for a node that is asked for a model that it can't get."""
     installed = Path(sys.executable).parents[1]
     (tmp_path / "my env").symlink_to(installed)
     python = tmp_path / "my env" / Path(sys.executable).relative_to(installed)
