@@ -1,20 +1,18 @@
 """Finds damage to what finished trials left, so that it is named, and no damaged model is chosen as the best."""
 
-import hashlib
-import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from coherence.saved import check_model as check_ordering_model
-from corpora.errors import InputError, first_line
-from corpora.pretrained import folder_hash
+from corpora.errors import InputError
 from jobs.entries import has_model
 from jobs.inputs import split_file
 from jobs.parquet import parquet_fault
 from jobs.results import Experiment
 from jobs.storage import Location
 from jobs.trials import Entry
+from paraphrase.saved import check_model as check_paraphrase_model
 
 _HELD_OUT_OF_TRAIN = ("cv", "cv_grouped", "holdout")
 
@@ -52,7 +50,7 @@ def with_checked_models(
 def model_fault(task: str, folder: Path, name: str) -> str | None:
     """A sentence on what is wrong with the model. `name` is where it is stored, as `folder` may be a download."""
     try:
-        (check_ordering_model if task == "ordering" else _check_paraphrase_model)(folder)
+        (check_ordering_model if task == "ordering" else check_paraphrase_model)(folder)
     except InputError as error:
         return str(error).replace(str(folder), name)
     return None
@@ -90,18 +88,3 @@ def _with_checked_predictions(experiment: Experiment, entry: Entry) -> Entry:
 def _with_damage(experiment: Experiment, entry: Entry, fault: str) -> Entry:
     text = f"{fault} The trial's figures stand. {how_to_train_again(experiment, entry['id'])}"
     return {**entry, "damage": [*entry.get("damage", ()), text], "notes": [*entry.get("notes", ()), text]}
-
-
-def _check_paraphrase_model(folder: Path) -> None:
-    """Its own files alone. Loading it would also need torch, and the pretrained models that it names."""
-    damaged = f"The model in {folder} is damaged:"
-    try:
-        record = json.loads((folder / "model.json").read_bytes())
-        arrays_hash, network_hash = record["classifier_sha256"], record.get("network_hash")
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{damaged} model.json can't be read ({first_line(error)}).") from error
-    arrays = folder / "classifier.safetensors"
-    if not arrays.is_file() or hashlib.sha256(arrays.read_bytes()).hexdigest() != arrays_hash:
-        raise InputError(f"{damaged} {arrays.name} is not the file that was saved.")
-    if network_hash and folder_hash(folder / "network") != network_hash:
-        raise InputError(f"{damaged} network/ does not hold the files that were saved.")

@@ -3,7 +3,7 @@
 `load` and what it returns are public. The submodules are not.
 """
 
-from os import PathLike
+from os import PathLike, environ
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -16,4 +16,6 @@ def load(path: str | PathLike[str], *, device: str = "cpu") -> "Identifier":
     """Opens the folder of a saved model. Its pretrained models are loaded on `device` at the first prediction."""
     from paraphrase.identifier import Identifier
 
+    # For a model in a .bin file, such as opus-mt, transformers would otherwise call the hub's conversion service.
+    environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
     return Identifier(path, device)

@@ -111,6 +111,21 @@ def read_model(
     if "://" in str(path):
         raise InputError(f"{path} is not on this machine. Copy the model's folder here, and load that.")
     folder = Path(path).expanduser()
+    record, arrays = _read_files(folder)
+    for step in record.extractor.steps:
+        if step.pretrained.folder:
+            _check_unchanged(step, folder)
+    classifier = _classifier(record, safetensors.numpy.load(arrays), folder, device)
+    return SavedModel(record.system, record.extractor.moved_to(device, on_note), classifier)
+
+
+def check_model(folder: Path) -> None:
+    """Of its own files alone. Loading it would also need torch, and the pretrained models that it names."""
+    _read_files(folder)
+
+
+def _read_files(folder: Path) -> tuple[_Record, bytes]:
+    """The record and the classifier's arrays, if all that was saved is whole."""
     if not (folder / _RECORD).is_file():
         raise InputError(f"{folder} is not a saved paraphrase model: it has no {_RECORD}. Use a trial's model_path.")
     try:
@@ -122,14 +137,17 @@ def read_model(
         record = TypeAdapter(_Record).validate_python(fields)
         arrays = (folder / _ARRAYS).read_bytes()
     except (OSError, TypeError, ValueError) as error:
-        raise InputError(f"The model in {folder} is damaged: {error}") from error
+        raise InputError(
+            f"The model in {folder} is damaged: {_RECORD} or {_ARRAYS} can't be read ({error})."
+        ) from error
     if hashlib.sha256(arrays).hexdigest() != record.classifier_sha256:
         raise InputError(f"The model in {folder} is damaged: {_ARRAYS} is not the file that was saved.")
-    for step in record.extractor.steps:
-        if step.pretrained.folder:
-            _check_unchanged(step, folder)
-    classifier = _classifier(record, safetensors.numpy.load(arrays), folder, device)
-    return SavedModel(record.system, record.extractor.moved_to(device, on_note), classifier)
+    network = folder / _NETWORK
+    if record.classifier == "fine-tuned" and (
+        not network.is_dir() or record.network_hash not in (None, *folder_revisions(network))
+    ):
+        raise InputError(f"The model in {folder} is damaged: {_NETWORK}/ does not hold the files that were saved.")
+    return record, arrays
 
 
 def _classifier(
@@ -141,8 +159,6 @@ def _classifier(
         return Classifier(record.classifier, arrays, record.threshold)
     from paraphrase.fine_tuned import FineTuned, Network
 
-    if not (folder / _NETWORK).is_dir() or record.network_hash not in (None, *folder_revisions(folder / _NETWORK)):
-        raise InputError(f"The model in {folder} is damaged: {_NETWORK}/ does not hold the files that were saved.")
     return FineTuned(Network(str(folder / _NETWORK), device), Classifier("logistic", arrays, record.threshold))
 
 

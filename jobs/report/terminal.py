@@ -35,7 +35,7 @@ def summary_text(experiment: Experiment, entries: Sequence[Entry], results: Mapp
     places = [
         f"Best on {dataset}: {best['model']}, by {best['chosen_on']}"
         + (f", without seeds {best['missing_seeds']}" if best["missing_seeds"] else "")
-        + f"\n  {best['model_path'] or 'Its saved model was removed.'}"
+        + f"\n  {best['model_path'] or 'Its saved model was removed, or is damaged.'}"
         for dataset, best in results["best"].items()
     ]
     places += [f"Results: {experiment.folder / 'results.json'}", f"Report:  {experiment.folder / 'report.html'}"]

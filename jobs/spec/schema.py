@@ -5,8 +5,18 @@ import unicodedata
 from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
+from corpora.errors import InputError
 from corpora.options import Options
 
 
@@ -52,6 +62,14 @@ class Dataset(Section):
     dev: Names | None = None
     test: Names | None = None
     read: Options | None = None
+
+    @field_validator("read", mode="wrap")
+    @classmethod
+    def _among_the_other_problems(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return validate(given)
+        except InputError as error:
+            raise ValueError(str(error)) from error
 
     @property
     def parts(self) -> dict[str, list[str]]:

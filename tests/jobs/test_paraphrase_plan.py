@@ -29,10 +29,10 @@ def plan(lab, monkeypatch):
     """Recipe fast, whose encoder's name finds the tiny one."""
     find = planning.find_model
 
-    def find_model(name, spec_folder):
+    def find_model(name, spec_folder, stored):
         if name == SMALL_ENCODER:
-            return replace(find("models/source", spec_folder), name=name)
-        return find(name, spec_folder)
+            return replace(find("models/source", spec_folder, stored), name=name)
+        return find(name, spec_folder, stored)
 
     def plan(*overrides, gpus=1):
         fast = ("recipe=fast", f"pretrained.source_encoder={SMALL_ENCODER}", f"storage={lab.storage}")

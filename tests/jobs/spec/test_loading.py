@@ -117,10 +117,22 @@ def test_aliases_within_the_limits_work_and_null_removes_a_data_set(load):
 
 def test_all_mistakes_are_named_at_once(load):
     with pytest.raises(InputError) as error:
-        load("seeds=3", "train.epochs=1", "augment.remove=-5", text=MINIMAL.replace("models", "model"))
+        load(
+            "seeds=3",
+            "train.epochs=1",
+            "augment.remove=-5",
+            "datasets.mine.read={encoding: x}",
+            text=MINIMAL.replace("models", "model"),
+        )
     heading, *lines = str(error.value).splitlines()
-    assert heading.endswith("4 problems:") and len(lines) == 4
-    for part in ("Did you mean models?", "Did you mean max_epochs?", "seeds is 3", "remove must be"):
+    assert heading.endswith("5 problems:") and len(lines) == 5
+    for part in (
+        "Did you mean models?",
+        "Did you mean max_epochs?",
+        "seeds is 3",
+        "remove must be",
+        "encoding must be",
+    ):
         assert sum(part in line for line in lines) == 1
 
 
