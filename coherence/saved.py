@@ -4,13 +4,14 @@ Format 1 has no checksums, so only the structure of its files is checked.
 """
 
 import json
+import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
 from coherence.settings import METHOD_VERSION, NetworkSettings
-from corpora.errors import InputError, first_line
+from corpora.errors import InputError, Unreadable, first_line
 from corpora.pretrained import file_hash, model_files
 
 FORMAT = 2
@@ -20,6 +21,9 @@ _FIXED_BY_WEIGHTS = ("readout", "head", "hidden_size", "segment_embedding")  # o
 
 _WEIGHTS_FILE = "model.safetensors"
 _SHARDS_FILE = "model.safetensors.index.json"
+_SAVED_NAME = re.compile(
+    r"model-\d+-of-\d+\.safetensors|tokenizer\.json|vocab\.(txt|json)|merges\.txt|s\w*piece.*\.model"
+)
 _MAY_BE_EMPTY = ("merges.txt",)
 
 
@@ -53,9 +57,11 @@ def read_record(folder: Path) -> Record:
     try:
         record = json.loads(file.read_text(encoding="utf-8"))
         if (found := record["format"]) not in range(1, FORMAT + 1):
-            raise InputError(f"{folder} has format {found}, and this sentlab reads up to {FORMAT}. Upgrade sentlab.")
+            raise Unreadable(f"{folder} has format {found}, and this sentlab reads up to {FORMAT}. Upgrade sentlab.")
         return Record(NetworkSettings.as_saved(dict(record["network"])), None if found == 1 else dict(record["sha256"]))
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except OSError as error:
+        raise Unreadable(f"{file} can't be read: {error.strerror}.") from error
+    except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{file} is damaged: {type(error).__name__}: {first_line(error)}.") from error
 
 
@@ -65,7 +71,9 @@ def check_model(folder: Path) -> None:
     for name in _expected_files(folder) if checksums is None else checksums:
         try:
             fault = _fault(folder / name, None if checksums is None else checksums[name])
-        except (OSError, ValueError, SafetensorError) as error:
+        except OSError as error:
+            raise Unreadable(f"{folder / name} can't be read: {error.strerror or first_line(error)}.") from error
+        except (ValueError, SafetensorError) as error:
             fault = f"can't be read ({first_line(error)})"
         if fault:
             raise InputError(f"The model in {folder} is damaged: {name} {fault}.")
@@ -86,13 +94,13 @@ def check_network(folder: Path, network: NetworkSettings) -> None:
 
 
 def _expected_files(folder: Path) -> list[str]:
-    """Those that every model has, and any others that this one has."""
+    """Those that every model has, and any other weights and vocabularies that this one has."""
     present = model_files(folder)
     weights = _SHARDS_FILE if _SHARDS_FILE in present else _WEIGHTS_FILE
     expected = ["config.json", weights, HEAD_FILE, "tokenizer_config.json"]
     if not any(name.endswith((".txt", ".model", "vocab.json")) for name in present):  # no other form of vocabulary
         expected.append("tokenizer.json")
-    return list(dict.fromkeys([*expected, *present]))
+    return list(dict.fromkeys([*expected, *(name for name in present if _SAVED_NAME.fullmatch(name))]))
 
 
 def _fault(file: Path, checksum: str | None) -> str | None:
@@ -107,6 +115,7 @@ def _fault(file: Path, checksum: str | None) -> str | None:
     if file.suffix == ".json":
         json.loads(file.read_bytes())
     elif file.suffix == ".safetensors":
+        file.open("rb").close()  # safetensors would call a file that we may not read missing
         with safe_open(file, "numpy"):  # opening checks the header against the file's length
             pass
     return None

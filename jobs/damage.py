@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from coherence.saved import check_model as check_ordering_model
-from corpora.errors import InputError
+from corpora.errors import InputError, Unreadable
 from jobs.entries import has_model
 from jobs.inputs import split_file
 from jobs.parquet import parquet_fault
@@ -51,6 +51,8 @@ def model_fault(task: str, folder: Path, name: str) -> str | None:
     """A sentence on what is wrong with the model. `name` is where it is stored, as `folder` may be a download."""
     try:
         (check_ordering_model if task == "ordering" else check_paraphrase_model)(folder)
+    except (Unreadable, PermissionError):
+        return None  # nothing is known to be wrong with it, and loading it says what stands in the way
     except InputError as error:
         return str(error).replace(str(folder), name)
     return None

@@ -82,14 +82,20 @@ class Experiment:
         if last := self.as_last_run():
             ids = {trial.id for trial in self.trials}
             dropped = last.entries(trial for trial in last.trials if trial.id not in ids)
-            if any(entry["model_path"] for entry in dropped):
+            # One that got only part of the way doesn't displace the plan before it.
+            if any(entry["model_path"] for entry in dropped) and (
+                not (self.folder / _EARLIER_PLAN).exists() or last._has_every_best(last.entries())
+            ):
                 last._write(_EARLIER_PLAN)
         self._write(_PLAN)
 
     def forget_earlier_plan(self, entries: Sequence[Entry]) -> None:
         """Once each data set has a best trial under this one."""
-        if self.best(entries).keys() == self.datasets.keys():
+        if self._has_every_best(entries):
             (self.folder / _EARLIER_PLAN).remove()
+
+    def _has_every_best(self, entries: Sequence[Entry]) -> bool:
+        return self.best(entries).keys() == self.datasets.keys()
 
     def _write(self, file: str) -> None:
         record = {"spec": self.spec, "datasets": self.datasets, "trials": [asdict(trial) for trial in self.trials]}

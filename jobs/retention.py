@@ -25,6 +25,10 @@ def remove_unwanted_models(
     rivals = _rivals(entries, _unwanted(entries) - needed)
     # No model makes way for a damaged one. That one stays too, so that the run can name it.
     entries = with_checked_models(experiment, entries, lambda known: _kept(known) & rivals)
+    # A search's best point may have no whole model left, and then those of its other points are all there is.
+    kept = _kept(entries)
+    bereft = {(own["model"], own["dataset"]) for own in entries if own["id"] in kept and own.get("model_damaged")}
+    needed |= {entry["id"] for entry in entries if (entry["model"], entry["dataset"]) in bereft}
     # Any trial of another experiment stays, since that one's results.json may name the model.
     for trial_id in _unwanted(entries) - needed:
         files = TrialFiles(experiment.storage, trial_id)

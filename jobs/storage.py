@@ -22,6 +22,7 @@ from corpora.errors import InputError
 
 _SCHEMES = ("s3", "gs")
 _UNFINISHED = ".unfinished-"
+_LARGEST_MOVE = 5 * 10**9  # bytes that S3 copies in one request
 _COPIED_AT_ONCE = 2**24  # bytes
 
 
@@ -128,7 +129,7 @@ class Location:
         if self.is_remote:
             with tempfile.TemporaryDirectory(prefix="sentlab-") as scratch:
                 yield Path(scratch, self.name)
-                (Location(scratch) / self.name).copy_to(self)
+                self._upload(Path(scratch, self.name))
             return
         target = Path(self.path)
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -139,6 +140,20 @@ class Location:
             unfinished.replace(target)
         finally:
             unfinished.unlink(missing_ok=True)
+
+    def _upload(self, file: Path) -> None:
+        """A stream that breaks off still replaces an object, so one that exists is replaced within the bucket."""
+        if self._type() != fs.FileType.File or file.stat().st_size > _LARGEST_MOVE:
+            Location(str(file)).copy_to(self)
+            return
+        staged = Location(f"{self.uri.removesuffix(self.name)}{_UNFINISHED}{uuid.uuid4().hex[:8]}-{self.name}")
+        try:
+            Location(str(file)).copy_to(staged)
+            self.filesystem.move(staged.path, self.path)
+        except BaseException:
+            with suppress(OSError):  # the upload's own error says more
+                staged.remove()
+            raise
 
     @contextmanager
     def filling(self) -> Iterator[Path]:
@@ -220,7 +235,7 @@ class Location:
                 self.filesystem.delete_dir(self.path)
 
     def remove_unfinished(self) -> None:
-        """Deletes what killed writers of this file left behind. A bucket shows no such files."""
+        """Deletes what killed writers of this file left behind. In a bucket, that is rare, and stays."""
         if not self.is_remote:
             for path in Path(self.path).parent.glob(f"{self.name}{_UNFINISHED}*"):
                 path.unlink(missing_ok=True)

@@ -15,7 +15,7 @@ import numpy as np
 import safetensors.numpy
 from pydantic import TypeAdapter
 
-from corpora.errors import InputError
+from corpora.errors import InputError, Unreadable
 from corpora.pretrained import folder_hash, folder_revisions
 from corpora.values import Pair
 from paraphrase.cascade import Cascade, Cheap, as_scored
@@ -133,9 +133,11 @@ def _read_files(folder: Path) -> tuple[_Record, bytes]:
         if fields.get("task") != "paraphrase":
             raise InputError(f"{folder} is not a paraphrase model: its task is {fields.get('task')!r}.")
         if (found := fields.get("format")) not in range(1, FORMAT + 1):
-            raise InputError(f"{folder} has format {found} and this sentlab reads up to {FORMAT}. Upgrade sentlab.")
+            raise Unreadable(f"{folder} has format {found} and this sentlab reads up to {FORMAT}. Upgrade sentlab.")
         record = TypeAdapter(_Record).validate_python(fields)
         arrays = (folder / _ARRAYS).read_bytes()
+    except PermissionError as error:
+        raise Unreadable(f"{error.filename} can't be read: {error.strerror}.") from error
     except (OSError, TypeError, ValueError) as error:
         raise InputError(
             f"The model in {folder} is damaged: {_RECORD} or {_ARRAYS} can't be read ({error})."

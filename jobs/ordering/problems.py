@@ -1,19 +1,9 @@
-"""Lets a validator of the spec report several problems at once."""
+"""Finds every bad value among settings, so that a spec's validator can report them together."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from pydantic import ValidationError
-
 from jobs.search.point import checked
-
-
-def raise_all(problems: Sequence[str], beside: ValidationError | None = None) -> None:
-    """Pydantic lists each with the spec's other errors, under the key that is being validated."""
-    details: list[Any] = list(beside.errors()) if beside else []
-    details += [{"type": "value_error", "input": None, "ctx": {"error": ValueError(text)}} for text in problems]
-    if details:
-        raise ValidationError.from_exception_data("spec", details)
 
 
 def bad_values(values: Iterable[tuple[str, Any]]) -> Iterator[str]:

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator, model_validator
 
 from coherence.settings import RECIPES, AugmentSettings, EvaluateSettings, NetworkSettings, Settings, TrainSettings
-from jobs.ordering.problems import bad_values, raise_all
+from jobs.ordering.problems import bad_values
 from jobs.search.point import SECTION_OF, Point, checked
 from jobs.search.spec import SearchSpec
-from jobs.spec.messages import suggestion
+from jobs.spec.messages import raise_all, suggestion
 from jobs.spec.schema import Spec
 
 PaperData = Literal["nips", "aan", "nsf", "roc", "sind"]

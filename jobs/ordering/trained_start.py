@@ -31,4 +31,7 @@ def lost_its_heads(entry: Entry) -> bool:
     if entry["status"] != "finished" or "network" not in entry or "start" in entry:
         return False
     folder = Path(entry["pretrained"]["encoder"]["name"])
-    return folder.is_absolute() and is_trained(folder)
+    try:
+        return folder.is_absolute() and is_trained(folder)
+    except OSError:  # such as a folder in another user's home
+        return False

@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from jobs.spec.messages import suggestion
+from jobs.spec.messages import raise_all, suggestion
 from jobs.spec.schema import Spec
 from paraphrase.recipes import RECIPES
 from paraphrase.settings import (
@@ -45,7 +45,11 @@ class ParaphraseSpec(Spec):
     @field_validator("models")
     @classmethod
     def _known_systems(cls, names: list[str]) -> list[str]:
-        for name in names:
-            if name not in SYSTEMS:
-                raise ValueError(f"{name} is none of the systems {', '.join(SYSTEMS)}.{suggestion(name, SYSTEMS)}")
+        raise_all(
+            [
+                f"{name} is none of the systems {', '.join(SYSTEMS)}.{suggestion(name, SYSTEMS)}"
+                for name in names
+                if name not in SYSTEMS
+            ]
+        )
         return names

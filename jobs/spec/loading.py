@@ -61,6 +61,7 @@ def load_spec(path: Path, overrides: Sequence[str] = ()) -> Spec:
 
 
 def _override(values: dict[str, Any], override: str) -> None:
+    spec = values
     dotted, equals, text = override.partition("=")
     *sections, key = dotted.split(".")
     if not equals or not all([*sections, key]) or len(sections) > _MOST_SECTIONS:
@@ -78,6 +79,8 @@ def _override(values: dict[str, Any], override: str) -> None:
                 f"The override {override!r} can't apply: there is no data set {key}.{suggestion(key, map(str, values))}"
             )
         del values[key]
+        if isinstance(spec.get("published"), dict):
+            spec["published"] = {name: own for name, own in spec["published"].items() if name != key}
     else:
         values[key] = value
 

@@ -17,6 +17,14 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {close[0]}?" if close else ""
 
 
+def raise_all(problems: Sequence[str], beside: ValidationError | None = None) -> None:
+    """Pydantic lists each with the spec's other errors, under the key that is being validated."""
+    details: list[Any] = list(beside.errors()) if beside else []
+    details += [{"type": "value_error", "input": None, "ctx": {"error": ValueError(text)}} for text in problems]
+    if details:
+        raise ValidationError.from_exception_data("spec", details)
+
+
 def explain(error: ValidationError, kind: type[BaseModel]) -> str:
     """Every problem, a line each if there are several."""
     problems, schema = error.errors(), kind.model_json_schema()

@@ -40,7 +40,8 @@ def test_zeroed_weights_do_not_load(saved, tmp_path, name):
 @pytest.mark.parametrize("earlier", [False, True])
 def test_a_missing_empty_or_truncated_file_is_named(saved, tmp_path, name, kept, earlier):
     folder = shutil.copytree(EARLIER if earlier else saved, tmp_path / "model")
-    (folder / "README.md").touch()
+    for added in ("README.md", "my_config.json"):
+        (folder / added).touch()
     check_model(folder)
     content = (folder / name).read_bytes()
     (folder / name).unlink()

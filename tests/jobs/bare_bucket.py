@@ -63,6 +63,9 @@ class BareBucket(fs.FileSystemHandler):
     def open_output_stream(self, path, metadata):
         return pa.PythonFile(_Upload(self, path), mode="w")
 
+    def move(self, source, target):
+        self.objects[target] = self.objects.pop(source)
+
     def delete_file(self, path):
         del self.objects[path]
 
@@ -70,4 +73,4 @@ class BareBucket(fs.FileSystemHandler):
         raise NotImplementedError
 
     create_dir = delete_dir = delete_dir_contents = delete_root_dir_contents = _unsupported
-    move = copy_file = open_append_stream = _unsupported
+    copy_file = open_append_stream = _unsupported

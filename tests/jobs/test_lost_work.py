@@ -8,6 +8,7 @@ from unittest.mock import Mock
 
 import pytest
 
+from coherence.saved import check_model
 from corpora import Document
 from corpora.errors import InputError, SentlabError
 from corpora.pretrained import resolve
@@ -86,6 +87,15 @@ def test_a_file_whose_upload_breaks_off_does_not_appear(bare_bucket):
     assert bare_bucket.objects == {}
 
 
+@pytest.mark.parametrize("fault", ["refused", "interrupted"])
+def test_nor_does_it_replace_the_one_before(bare_bucket, fault):
+    Location("gs://bucket/plan.json").write_bytes(b"old")
+    setattr(bare_bucket, fault, ("plan.json",))
+    with pytest.raises(OSError):
+        Location("gs://bucket/plan.json").write_bytes(b"new")
+    assert bare_bucket.objects == {"bucket/plan.json": b"old"}
+
+
 def test_a_model_is_found_by_name_and_copied_whole_from_a_bucket_without_folders(stored, bare_bucket):
     lab, storage = stored("format-2"), Location("gs://bucket/runs")
     Location(str(lab.storage)).copy_to(storage)
@@ -124,6 +134,44 @@ def test_the_earlier_model_serves_until_a_changed_spec_has_one(stored, capsys):
     assert first.earlier() == first
     first.forget_earlier_plan(first.entries())
     assert first.earlier() is None
+
+
+def test_a_spec_that_got_part_of_the_way_does_not_displace_the_earlier_one(stored):
+    lab = stored("format-1")
+    first = load(lab)
+    (trial,), (data,) = first.trials, first.datasets.values()
+    shutil.copytree(lab.storage / "trials" / trial.id, lab.storage / "trials" / "half")
+    replace(first, datasets={**first.datasets, "more": data}, trials=[replace(trial, id="half")]).save_plan()
+    replace(first, trials=[replace(trial, id="failed")]).save_plan()
+    assert first.earlier() == first
+
+
+def test_a_search_keeps_a_losers_model_where_the_winners_is_damaged(stored):
+    experiment, better, worse = with_a_worse_seed(stored("format-1"))
+    points = [replace(trial, seed=0, point={"remove": trial.seed}) for trial in experiment.trials]
+    search = replace(experiment, trials=points, spec={**experiment.spec, "keep_models": "best"})
+    truncate(better / "model.safetensors")
+    remove_unwanted_models(search, search.entries())
+    assert worse.is_dir()
+
+
+@pytest.mark.parametrize("obstacle", ["a newer format", "no permission"])
+def test_a_model_that_cannot_be_checked_is_not_called_damaged(stored, monkeypatch, obstacle):
+    lab = stored("format-1")
+    model, open_file = Path(lab.results()["best_model"]), Path.open
+
+    def refuse_weights(path, *arguments, **options):
+        if path.suffix == ".safetensors":
+            raise PermissionError(13, "Permission denied")
+        return open_file(path, *arguments, **options)
+
+    if obstacle == "no permission":
+        monkeypatch.setattr(Path, "open", refuse_weights)
+    else:
+        (model / "ordering.json").write_text('{"format": 99}')
+    assert not any("damage" in entry for entry in checked(load(lab), load(lab).entries()))
+    with pytest.raises(InputError, match=r"Upgrade sentlab|can't be read: Permission denied"):
+        check_model(model)
 
 
 def test_each_reason_to_run_a_known_trial_again_is_given(stored):

@@ -25,6 +25,8 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(place):
         raise ZeroDivisionError
     assert (place / "file").read_bytes() == b"old"
     assert len(place.filesystem.get_file_info(FileSelector(place.path))) == 1
+    (place / "file").write_bytes(b"new")
+    assert (place / "file").read_bytes() == b"new" and list(place.files()) == ["file"]
 
 
 def test_a_folder_round_trips_and_can_be_removed(place):

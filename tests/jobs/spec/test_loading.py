@@ -111,7 +111,7 @@ def test_a_spec_past_a_limit_is_refused(load, case):
 
 def test_aliases_within_the_limits_work_and_null_removes_a_data_set(load):
     text = MINIMAL.replace("mine: ", "mine: &own ") + "  same: *own\n  more: {<<: *own, read: {layout: null}}\n"
-    datasets = load("datasets.same=null", text=text).datasets
+    datasets = load("published={same: aan}", "datasets.same=null", text=text).datasets
     assert {name: dataset.file for name, dataset in datasets.items()} == {"mine": ["mine.txt"], "more": ["mine.txt"]}
 
 
