@@ -10,13 +10,14 @@ _CONTEXT = 40  # characters on each side of a mark by which it is judged
 _MARK = re.compile(r"""(?<![.!?])(\.|[!?]++)["'”’»)\]]*+(?= )""")
 _OPENERS = "\"'`“‘«([¿¡"
 _ENCLOSING = re.compile(r"""["'`“”‘’«»()\[\]<>]""")
+_IN_BRACKETS = r"(?:[^][()]|[(\[][^][()]{0,100}[)\]]){1,300}"  # "(0, 1]" closes its own bracket
 # An apostrophe or an inch mark opens nothing, and neither does a bracket or quote that is not soon closed.
 _ENCLOSED = re.compile(
-    r"""\((?:[^()]|\([^()]{0,100}\)){1,300}\)|\[[^][]{1,300}\]|“[^“”]{1,500}”|«[^«»]{1,500}»|„[^„“”]{1,500}[“”]"""
+    rf"\({_IN_BRACKETS}\)|\[{_IN_BRACKETS}\]|“[^“”]{{1,500}}”|«[^«»]{{1,500}}»|„[^„“”]{{1,500}}[“”]"
     r"""|(?<![^\s(])"(?=\S)[^"]{1,500}(?<=\S)"|(?<!\S)['‘][A-Z][^'‘’]{1,300}[.,!?]['’]"""
 )
 _FOOTNOTE = re.compile(
-    r"\b(?!figs?\.|vol\.|refs?\.|sec\.|ver\.)[a-z]{3,}\.\d{1,3}(?:[,–-]\d{1,3})*"
+    r"\b(?!(?:figs?|vol|refs?|sec|ver|arts?|chap|cap|eqs)\.)[a-z]{3,}\.\d{1,3}(?:[,–-]\d{1,3})*"
     r"(?= (?:\(\w{1,4}\) )?[A-Z])"
 )
 
@@ -30,15 +31,16 @@ _FIRST_WORDS = (
     "|However|Such|Both|Each|Most|Many|Some|One|El|La|Los|Las|Se|En|Este|Esta"
 )
 _CAPITALISED = r"(?= (?:\(\w{1,4}\) )?[A-Z][a-z ])"
+_AFTER_NO_YEAR = r"(?<!\b(?:1[6-9]|20)\d\d )"
 _LAST_LETTER = re.compile(
-    rf"\b(?:{_LETTERED}) [A-Z]\.{_CAPITALISED}|(?<=\d )[hsmgdlLKCMV]\.{_CAPITALISED}"
+    rf"\b(?:{_LETTERED}) [A-Z]\.{_CAPITALISED}|(?<=\d )(?:[hsmgdl]|{_AFTER_NO_YEAR}[LKCMV])\.{_CAPITALISED}"
     rf"|(?<=[ -])[A-Za-z]\.(?= (?:{_FIRST_WORDS}),? )"
 )
 
 _NUMERAL = r"(?:\d{1,2}|[a-zA-Z]|[ivx]{1,4}|[IVX]{1,4})"
 _ITEM = re.compile(rf"\(?{_NUMERAL}[.)]|[-•*] ")
 _ITEM_NUMBER = re.compile(rf"\(?{_NUMERAL}\)?\.|\(?\w\)")
-_INNER_ITEM_NUMBER = re.compile(r"[:;] (?:and )?\(?\d{1,2}\)?\.$")
+_INNER_ITEM_NUMBER = re.compile(r"(?:(?<!\d): \(?1|; (?:and )?\(?\d{1,2})\)?\.$")
 _UNFINISHED = re.compile(r"[A-Za-z,:;]$")
 _BEFORE_NUMBER = re.compile(r"\b(Eqs?|Figs?|[Rr]efs?|Sec|Tab|Thm|[Vv]ol|pp?|págs?|núm)\.$")
 _BEFORE_LOWER_CASE = re.compile(r"(\b(\w{1,3}|subsp|resp|approx|incl|excl|equiv|eqns)\.|\.\.|\d\])$")

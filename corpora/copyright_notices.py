@@ -16,10 +16,14 @@ _NOTICE = re.compile(
 )
 _LEGAL = re.compile(
     r"rights? reserved|licen[cs]e|published by|permission|open.access|copyright|creative commons|public domain"
-    r"|on behalf of|derechos|publicado por",
+    r"|on behalf of|re-use|derechos|publicado por",
     re.IGNORECASE,
 )
-_PLAIN_WORD = re.compile(r"(?<!\S)(?!(?:and|the|for|part|of|by|on|in|de|la)\b)[a-z]{2,}")
+_CERTAIN = re.compile(
+    r" ?(?:Crown )?(?:(?i:copyright):? ?)?(?:[©Ⓒⓒ]|\(C\) ?\d)| ?Copyright \([cC]\) (?:\d|by )| ?This article"
+)
+_IN_NAMES = "and|the|for|part|of|by|on|in|authors?|et|al|trading|as|de|del|la|las|los|für|und|der"
+_WORD = re.compile(rf"(?<!\S)(?!(?:{_IN_NAMES})\b)[^\W\d_]{{2,}}")
 _REACH = 8  # sentences that a notice may have, as the full stops of "B.V." and "Ltd." divide it
 
 
@@ -31,8 +35,7 @@ def without_notice(sentences: list[str]) -> list[str]:
 def _without_head(sentences: list[str]) -> list[str]:
     count = 0
     for sentence in sentences[:_REACH]:
-        is_bare = not _PLAIN_WORD.search(_LEGAL.sub("", sentence))
-        if not (is_bare and _NOTICE.match(sentence)):
+        if _has_plain_words(_LEGAL.sub("", sentence)) or not _NOTICE.match(sentence):
             break
         count += 1
     return sentences[count:]
@@ -42,11 +45,24 @@ def _without_tail(sentences: list[str]) -> list[str]:
     kept = sentences
     for place in reversed(range(len(sentences))[-_REACH:]):
         sentence = sentences[place]
-        notice = _NOTICE.search(sentence)
+        notice = next(filter(_is_notice, _NOTICE.finditer(sentence)), None)
         if notice and notice.start():
             return [*sentences[:place], sentence[: notice.start()].rstrip()]
         if notice:
             kept = sentences[:place]
-        elif _PLAIN_WORD.search(sentence) and not _LEGAL.search(sentence):
+        elif _has_plain_words(sentence) and not _LEGAL.search(sentence):
             break
     return kept
+
+
+def _is_notice(match: re.Match[str]) -> bool:
+    """A sentence may mention "Copyright 1976" or "MATLAB © 2019", and then goes on in plain words."""
+    before, rest = match.string[: match.start()], match.string[match.start() :]
+    if _CERTAIN.match(rest) and before[-1:] in ("", ".", "!", "?"):
+        return True
+    return not _has_plain_words(rest) or any(word.casefold() != "copyright" for word in _LEGAL.findall(rest))
+
+
+def _has_plain_words(text: str) -> bool:
+    """Words that are no part of a name, in any script."""
+    return any(not word[0].isupper() for word in _WORD.findall(text))

@@ -114,9 +114,10 @@ def _check_widths(table: Table, width: int) -> None:
 
 
 def _check_used_columns(table: Table, layout: _Layout) -> None:
-    """A row may end early once it has them all. Without labels to check, a lost cell would shift the texts unseen."""
+    """A row may end early once it has them all. Only a label after the texts shows that no lost cell shifted them."""
     used = [column for column in (layout.id, layout.label, *layout.texts) if column is not None]
-    width = table.width if layout.label is None and table.header else max(used) + 1
+    is_checked = layout.label is not None and layout.label > max(layout.texts)
+    width = table.width if table.header and not is_checked else max(used) + 1
     for row in table.rows:
         if len(row.cells) < width:
             raise _wrong_width(table, row, width)

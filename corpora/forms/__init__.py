@@ -83,7 +83,8 @@ def _parse_structured(file: File, text: str, options: Options) -> Table | None:
     )
     if table:
         return table
-    references.refuse_other_exports(path, text)
+    if not delimited.has_usual_header(text):  # a table may have "Title:" and "Author:" above it
+        references.refuse_other_exports(path, text)
     return (
         delimited.parse_with_header(path, text, options.names)
         or _one_column(file, text, options)

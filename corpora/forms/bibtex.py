@@ -44,8 +44,9 @@ def _as_text(path: str, line: int, value: str) -> str:
         return latex
     # Many exports leave these signs bare, and as LaTeX a bare % would hide the rest of its line.
     latex = re.sub(r"(?<!\\)[%&#]", r"\\\g<0>", latex)
-    latex = re.sub(r"(?<![^\s(])~", r"\\textasciitilde{}", latex)
-    if len(re.findall(r"(?<!\\)\$", latex)) % 2:
+    latex = re.sub(r"(?<![^\s(/])~", r"\\textasciitilde{}", latex)
+    after_dollars = re.findall(r"(?<!\\)\$(\d?)", latex)
+    if len(after_dollars) % 2 or all(after_dollars):  # prices, not mathematics
         latex = re.sub(r"(?<!\\)\$", r"\\$", latex)
     try:
         return str(_converter().latex_to_text(latex))

@@ -67,6 +67,12 @@ def parse_with_header(path: str, text: str, named: Sequence[str], delimiters: st
     return Table(path, _form(delimiter), tuple(names), rows, +skipped)
 
 
+def has_usual_header(text: str) -> bool:
+    """Whether a line near the top starts with a name, not a tag and its value, and has two usual names of columns."""
+    rows = (re.split("[\t;,]", line) for line in text[:_SAMPLE_CHARACTERS].split("\n")[:_TITLE_ROWS])
+    return any(" " not in cells[0].strip() and _is_header(cells) and sum(map(is_usual, cells)) > 1 for cells in rows)
+
+
 def parse_one_column(path: str, text: str, named: Sequence[str]) -> Table | None:
     """A lone name of a text column, with a text on each line below it."""
     body = text.lstrip()

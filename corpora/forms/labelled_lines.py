@@ -3,9 +3,11 @@
 import re
 from collections import Counter
 
+from corpora.columns import is_usual
+from corpora.running_text import split_sentences
 from corpora.table import Row, Table, error_at
 
-_HEADING = re.compile(r"### ?(\S+)")
+_HEADING = re.compile(r"### ?([^\s#]\S*)")
 _LABELLED = re.compile(r"([^\W\d][\w /&-]{0,30}?|\d{1,4}) *\t([^\t]+)")
 _SAMPLE_CHARACTERS = 100_000
 _TITLE_LINES = 5
@@ -35,10 +37,14 @@ def parse(path: str, text: str) -> Table | None:
 
 
 def _is_this_form(lines: list[str]) -> bool:
-    labels = [labelled[1] for line in lines if (labelled := _LABELLED.fullmatch(line))]
+    labelled = [match for line in lines if (match := _LABELLED.fullmatch(line))]
+    labels = [match[1] for match in labelled]
     headings = sum(bool(_HEADING.fullmatch(line)) for line in lines)
     others = sum(map(bool, lines)) - len(labels) - headings
     if not labels or others > min(_TITLE_LINES, len(labels)):
+        return False
+    has_header = all(map(is_usual, labelled[0].groups()))
+    if has_header or 2 * sum(len(split_sentences(match[2], "en")) > 1 for match in labelled) > len(labelled):
         return False
     if headings:
         return True
@@ -47,7 +53,7 @@ def _is_this_form(lines: list[str]) -> bool:
     if len(blocks) < 2 or len(labels) < 2 * len(blocks):
         return False
     if all(label.isdecimal() for label in labels):
-        return all(_counts_up(block) for block in blocks[:-1]) and blocks[-1][0][0] in "01"
+        return all(map(_counts_up, blocks))
     return all(label.isupper() and not label[-1].isdigit() for label in labels) and len(set(labels)) < len(labels)
 
 

@@ -14,23 +14,31 @@ _OPENINGS = {
     "ris": re.compile(r"^ *TY +[-–—] +\w+ *$", re.MULTILINE),
     "medline": re.compile(r"^ *PMID[-–—] +\d+ *$", re.MULTILINE),
     "web of science": re.compile(r"^ *PT [A-Z] *$", re.MULTILINE),
-    "bibtex": re.compile(r"^[ \t]*@(?:\w+\s*[{(]\s*[^\s,]*\s*,|(?i:string|comment|preamble)\s*\{)", re.MULTILINE),
+    "bibtex": re.compile(
+        r"^[ \t]*@(?:\w+\s*(?:\{\s*[^\s,]*\s*,|\(\s*[^\s,]*\s*,\s*\w+\s*=)|(?i:string|comment|preamble)\s*\{)",
+        re.MULTILINE,
+    ),
 }
 _UNREAD = {
     "EndNote": re.compile(r"^%0 \w.*\n\s*%\w ", re.MULTILINE),
-    "RefWorks": re.compile(r"^RT [A-Z].*\n\s*[A-Z][A-Z\d] ", re.MULTILINE),
+    "RefWorks": re.compile(r"^RT [A-Z][A-Za-z,/ ]{2,30}\n\s*(?!RT)[A-Z][A-Z\d] ", re.MULTILINE),
     "Ovid": re.compile(r"^<\d+>\s*\n(?:[A-Z]{2} +- |Accession Number|Unique Identifier)", re.MULTILINE),
     "Scopus": re.compile(r"\A\s*Scopus\s+EXPORT DATE"),
     "Embase": re.compile(r"^RECORD 1\s+TITLE", re.MULTILINE),
     "the Cochrane Library": re.compile(r"^Record #1 of \d+", re.MULTILINE),
     "PubMed": re.compile(r"^PMID: \d+(?: \[.*\])? *$", re.MULTILINE),
 }
-_FIELD = re.compile(r"^(%\w(?= )|[A-Z][A-Z\d]{1,3}(?=[ \t-])|[A-Z][\w /()-]{1,30}?(?= *:\s))", re.MULTILINE)
+# A tag with a digit needs its dash, as "T1" and "A1" also start sentences and serve as ids.
+_FIELD = re.compile(
+    r"^(%\w(?= )|[A-Z]{2,4}(?=[ \t])|[A-Z][A-Z\d]{1,3}(?= *-\s)|[A-Z][\w /()-]{1,30}?(?= *:\s))", re.MULTILINE
+)
 _QUOTED_CELL = re.compile(r'(?<![^,;\t\n])"(?:[^"]++|"")*+(?:"|\Z)')
 _TITLE_FIELDS = {"ti", "t1", "%t", "title"}
 _OTHER_FIELDS = {"ab", "n2", "%x", "abstract", "au", "a1", "%a", "author", "authors"}
 _TAGS = {"TY": "start", "PT": "start", "AB": "abstract", "N2": "summary", "ID": "id", "UT": "id", "PMID": "id"}
-_RIS_TAG = re.compile(r" ?([A-Z][A-Z\d]{1,3}) {0,3}[-–—](?: +|$)(.*)")
+_MEDLINE_TAG = re.compile(r" ?([A-Z][A-Z\d]{1,3}) {0,3}[-–—](?: +|$)(.*)")
+# RIS does not indent a wrapped line, which may start with "CO2 - " or "UV- ".
+_RIS_TAG = re.compile(r" ?([A-Z][A-Z\d](?= )|[A-Z][A-Z\d]{2,3}(?=  )|ER|DOI|PMID|PMC) {0,3}[-–—](?: +|$)(.*)")
 
 
 def parse(path: str, text: str) -> Table | None:
@@ -77,7 +85,7 @@ def _records(path: str, text: str, form: str) -> list[Row]:
         START_TAG = "PMID" if form == "medline" else "TY"
 
         def parse_line(self, line: str) -> tuple[str, str] | tuple[None, str]:
-            tagged = _RIS_TAG.match(line)
+            tagged = (_MEDLINE_TAG if form == "medline" else _RIS_TAG).match(line)
             return (tagged[1], tagged[2].strip()) if tagged else (None, line.strip())
 
     kind = rispy.WokParser if form == "web of science" else SpacedParser

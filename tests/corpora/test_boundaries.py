@@ -55,3 +55,17 @@ def test_no_character_is_lost_or_added(language):
         text = "It " + "".join(chance.choices(pieces, k=20))
         kept = "".join(split_sentences(text, language))
         assert re.sub("[ \u200b]", "", kept) == re.sub("[ \u200b]", "", text)
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ["The range is (0, 1].", "We use it.", "The other is [0, 1).", "We drop it.", "The last is (0, 2]."],
+        ["In 1859 C. Darwin wrote it.", "It was cooled to 300 K.", "Nothing moved."],
+        ["The ratio was 3: 1.", "The score was: 10.", "We left."],
+        ["We do two things: 1. We parse; 2. We tag.", "We left."],
+        ["See art.5 Directive 95 for that.", "We left."],
+    ],
+)
+def test_intervals_years_and_ratios_move_no_end(sentences):
+    assert split_sentences(" ".join(sentences), "en") == sentences

@@ -128,6 +128,8 @@ def test_copyright_notices_are_removed_and_counted(cases):
         "{} This article is protected by copyright. All rights reserved.",
         "{} (PsycINFO Database Record (c) 2016 APA, all rights reserved)",
         "{} Copyright 2020 by the authors.",
+        "{} Copyright (c) by the paper's authors.",
+        "{} © Author(s) (or their employer(s)) 2020. Re-use permitted under CC BY. Published by Example.",
         "© 2020 Example Press. All rights reserved. {}",
     ],
 )
@@ -141,3 +143,60 @@ def test_a_notice_goes_however_it_is_worded(write, form):
 )
 def test_a_sentence_about_copyright_stays(write, last):
     assert sentences(write(table(["id", "abstract"], [1, f"{TIDES[0]} {last}"]))) == [(TIDES[0], last)]
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        "Copyright 2019 Directive is the subject of our study.",
+        "The page bore the mark © 1998 Acme and nothing else.",
+        "We use Praat (v6) © Boersma to measure the pitch.",
+        "(c) 2019, when the drought came, was the worst year.",
+        "Copyright (C) and patents (P) differ in scope.",
+    ],
+)
+def test_a_sentence_that_goes_on_after_a_sign_of_copyright_stays_whole(write, last):
+    assert sentences(write(f"{TIDES[0]} <eos> {last}\n")) == [(TIDES[0], last)]
+
+
+@pytest.mark.parametrize("text", ["我们测量了潮汐。", "Мы измерили приливы."])
+def test_text_in_another_script_is_no_part_of_a_notice(write, text):
+    document = (f"© 2020 Example Ltd {text}", text)
+    assert sentences(write(" <eos> ".join(document))) == [document]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "### data\nid\ttext\n1\t{0}\n2\t{1}\n",
+        "#######\n\n1\t{0}\n2\t{1}\n",
+        "Title: Tides\nAuthor: Ann Rowe\nDate: 2020\nid,text\n1,{0}\n2,{1}\n",
+        "A1\t{0}\nT1\t{1}\nB1\t{0}\nB2\t{1}\n",
+        "1\t{0}\n2\t{1}\n\n10\t{0}\n11\t{1}\n",
+    ],
+)
+def test_a_table_of_documents_is_neither_labelled_lines_nor_an_export(write, content):
+    read = sentences(write(content.format(" ".join(TIDES), " ".join(FISH))))
+    assert read == [TIDES, FISH] * (content.count("{0}"))
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ("T1 images were acquired.", "MRI scans were read.", "N2 amplitude was larger."),
+        ("RT Great news today.", "RT Sad news today."),
+        ("@ann (again, sorry) we met.", "@bob we ate."),
+    ],
+)
+def test_sentences_that_start_like_tags_are_sentences(write, lines):
+    assert sentences(write("\n".join(lines))) == [lines]
+
+
+def test_a_wrapped_line_of_ris_may_start_like_a_tag(write):
+    record = "TY  - JOUR\nAB  - We study\nCO2 - a gas. It is\nUV- and heat-stable.\nDOI  - 10.1/2\nER  -\n"
+    assert sentences(write(record)) == [("We study CO2 - a gas.", "It is UV- and heat-stable.")]
+
+
+def test_prices_and_addresses_in_bibtex_stay_as_written(write):
+    abstract = "It costs $5, or 10% more than $4 at a.org/~ann today."
+    assert sentences(write(f"@misc{{a, abstract = {{{abstract}}}}}")) == [(abstract,)]

@@ -77,3 +77,8 @@ def test_label_names_are_mapped(cases, write):
 def test_a_label_map_that_does_not_fit_is_refused(write, content, label_map, message):
     with pytest.raises(InputError, match=message):
         read_pairs(write(content), label_map=label_map)
+
+
+def test_a_short_row_is_refused_where_another_column_could_pass_for_a_text(write):
+    with pytest.raises(InputError, match="line 3: expected 4 values"):
+        read_pairs(write("label,text1,text2,source\n1,We met.,We ate.,news\n0,It fell.,news\n"))
