@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +73,7 @@ def grid(release: Path, workload: Workload, whole: bool) -> None:
     """Recipe `best` for one epoch, which is two passes, with each release's own precision and resources."""
 
     def run(tree: Path, trials: int) -> tuple[float, list[dict[str, Any]]]:
-        with tempfile.TemporaryDirectory() as storage:
+        with tempfile.TemporaryDirectory() as storage, chdir(tree):  # Ray puts the current folder on workers' paths
             spec = {
                 "task": "ordering",
                 "recipe": "best",
