@@ -1,6 +1,7 @@
 """What earlier versions stored opens whole: results, caches and models."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -15,6 +16,7 @@ from jobs.results import Experiment
 from jobs.spec.loading import load_spec
 from jobs.storage import Location
 from paraphrase.saved import read_model
+from tests.jobs.lab import ROOT
 
 EXPERIMENTS = [
     ("format-1", "tiny", "ordering.yaml"),
@@ -82,3 +84,21 @@ def test_a_readme_in_a_pretrained_folder_changes_no_paraphrase_trial_or_model(st
         (folder / "README.md").write_text("Ours.")
     assert "0 to run" in command_line("run", "paraphrase.yaml", "--dry-run", "published=false")[1]
     assert all(read_model(trial["model_path"]).system == trial["model"] for trial in lab.results("pairs")["trials"])
+
+
+@pytest.mark.parametrize(("name", "file", "answer"), [("tiny", "test", "order"), ("pairs", "new-pairs", "label")])
+def test_a_model_that_a_release_logged_to_mlflow_still_serves(stored, name, file, answer):
+    """tests/stored/mlflow-1 has what release 5556db0 logs for format-1. Its MLmodel files name our loader."""
+    import mlflow.pyfunc
+    import pandas as pd
+
+    lab = stored("format-1")
+    folder = shutil.copytree(ROOT / "tests" / "stored" / "mlflow-1" / name, lab.folder / "logged")
+    for record in folder.glob("*.json"):
+        record.write_text(record.read_text().replace("{LAB}", str(lab.folder)))
+    served = mlflow.pyfunc.load_model(str(folder))
+    texts = pd.read_json(f"{file}.jsonl", lines=True)[served.metadata.signature.inputs.input_names()]
+    outputs = Path(lab.results(name)["best_model"]).parent
+    assert (
+        list(served.predict(texts)[answer]) == pq.read_table(outputs / "predictions-test.parquet")[answer].to_pylist()
+    )
