@@ -8,12 +8,12 @@ import time
 from benchmarks.data import public_file
 from corpora import read_pairs
 from jobs.cluster.session import ray_session
-from jobs.features.stage import Pool
-from jobs.inputs import SharedModel
-from paraphrase.extractor import resolve_extractor
+from jobs.store.splits import SharedModel
+from jobs.tasks.paraphrase.features.stage import Pool
+from paraphrase.features.extractor import resolve_extractor
+from paraphrase.features.steps import batch_size
 from paraphrase.recipes import RECIPES
 from paraphrase.settings import TranslationSettings
-from paraphrase.steps import batch_size
 
 BATCHES = 16
 WARM_UP = 4  # batches, by which time both actors have loaded the model
@@ -27,7 +27,7 @@ def main() -> None:
     inputs = [(text,) for text in texts[(len(texts) - BATCHES * size) // 2 :][: BATCHES * size]]
     spent = {1: 0.0, 2: 0.0}
     with ray_session(cpus=2):
-        from jobs.features.pool import run_pool
+        from jobs.tasks.paraphrase.features.pool import run_pool
 
         for actors in (1, 2, 1, 2):
             ends = [

@@ -14,13 +14,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from corpora import read_pairs
-from jobs.features.stage import load_features
-from jobs.paths import find_files, find_model
+from jobs.planning.paths import find_files, find_model
 from jobs.spec.loading import BUNDLED, default_storage, load_spec
-from jobs.storage import Location
-from paraphrase.cross_validation import stratified_folds
-from paraphrase.extractor import resolve_extractor
-from paraphrase.systems import SCORES
+from jobs.store.location import Location
+from jobs.tasks.paraphrase.features.stage import load_features
+from paraphrase.evaluation.cross_validation import stratified_folds
+from paraphrase.features.extractor import resolve_extractor
+from paraphrase.systems.catalogue import SCORES
 
 
 def main() -> None:

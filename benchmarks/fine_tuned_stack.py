@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow.parquet as pq
 from scipy.special import logit
 
-from jobs.results import Experiment
 from jobs.spec.loading import default_storage
-from jobs.storage import Location
-from paraphrase.calibration import fit_calibrated
-from paraphrase.metrics import calibration, measure
+from jobs.store.experiment import Experiment
+from jobs.store.location import Location
+from paraphrase.evaluation.calibration import fit_calibrated
+from paraphrase.evaluation.metrics import calibration, measure
 
 
 def answers(experiment: str, model: str, split: str) -> dict[str, np.ndarray]:

@@ -19,13 +19,13 @@ from torch.utils._pytree import tree_map_only
 
 from benchmarks.data import public_file
 from corpora import Pair, read_pairs
-from paraphrase.cascade import Cascade, Cheap
-from paraphrase.cascade_trial import CascadeTrial
-from paraphrase.extractor import Extractor, resolve_extractor
-from paraphrase.features import Features, InProcess, extract
+from paraphrase.evaluation.cascade_trial import CascadeTrial
+from paraphrase.features.extraction import Features, InProcess, extract
+from paraphrase.features.extractor import Extractor, resolve_extractor
 from paraphrase.recipes import RECIPES
 from paraphrase.settings import EvaluationSettings, TranslationSettings
-from paraphrase.systems import SYSTEMS
+from paraphrase.systems.cascade import Cascade, Cheap
+from paraphrase.systems.catalogue import SYSTEMS
 
 SEEDS = (0, 1, 2)
 TOLERANCE = 0.003

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from benchmarks.growth import sentence
 from benchmarks.timing import timed_command
-from paraphrase.cascade_trial import CascadeTrial
-from paraphrase.extractor import resolve_extractor
-from paraphrase.features import InProcess, extract
+from paraphrase.evaluation.cascade_trial import CascadeTrial
+from paraphrase.features.extraction import InProcess, extract
+from paraphrase.features.extractor import resolve_extractor
 from paraphrase.saved import SavedModel
 from paraphrase.settings import EvaluationSettings, PretrainedNames, TranslationSettings
-from paraphrase.systems import SYSTEMS
+from paraphrase.systems.catalogue import SYSTEMS
 from tests.tiny_paraphrase import build_encoder, make_pairs
 
 

@@ -22,12 +22,12 @@ import transformers
 from benchmarks.data import public_file
 from benchmarks.ordering_baselines import Stock, padded
 from benchmarks.timing import seconds
-from coherence.augment import EpochExamples, Example
-from coherence.decoding import decode
-from coherence.encoding import TokenizedDocuments, joint_length, tokenize, trim
-from coherence.model import OrderingModel, build
-from coherence.optimizer import Optimizer
+from coherence.decoding.scoring import decode
+from coherence.encoding.tokens import TokenizedDocuments, joint_length, tokenize, trim
+from coherence.model.network import OrderingModel, build
 from coherence.settings import ENCODERS, RECIPES
+from coherence.training.augment import EpochExamples, Example
+from coherence.training.optimizer import Optimizer
 from corpora import read_documents
 
 PAPER = RECIPES["paper"]

@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 import torch
 
 from benchmarks.data import public_file
-from coherence import schedule
-from coherence.augment import EpochExamples
-from coherence.encoding import tokenize
+from coherence.encoding.tokens import tokenize
 from coherence.evaluation import evaluate
-from coherence.model import build
-from coherence.optimizer import Optimizer
+from coherence.model.network import build
 from coherence.settings import RECIPES, AugmentSettings, TrainSettings
+from coherence.training import schedule
+from coherence.training.augment import EpochExamples
+from coherence.training.optimizer import Optimizer
 from corpora import read_documents
 from corpora.splits import sample, split
 

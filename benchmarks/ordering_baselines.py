@@ -8,11 +8,11 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
-from coherence.encoding import Tokens
-from coherence.listmle import listmle
-from coherence.model import OrderingModel
-from coherence.order_loss import order_loss
-from coherence.pair_head import PairScores
+from coherence.encoding.tokens import Tokens
+from coherence.losses.listmle import listmle
+from coherence.losses.order_loss import order_loss
+from coherence.model.network import OrderingModel
+from coherence.model.pair_head import PairScores
 
 
 def padded(tokenizer: Any, documents: Sequence[Sequence[Tokens]], shown: Sequence[Sequence[int]]) -> dict[str, Any]:

@@ -11,13 +11,13 @@ import torch
 
 from benchmarks.data import public_file
 from benchmarks.timing import seconds
-from coherence.augment import EpochExamples
-from coherence.encoding import tokenize
-from coherence.model import build
-from coherence.optimizer import Optimizer
-from coherence.pair_head import PairScores
-from coherence.ranking import LONGEST_EXACT, by_pairs
+from coherence.decoding.ranking import LONGEST_EXACT, by_pairs
+from coherence.encoding.tokens import tokenize
+from coherence.model.network import build
+from coherence.model.pair_head import PairScores
 from coherence.settings import RECIPES
+from coherence.training.augment import EpochExamples
+from coherence.training.optimizer import Optimizer
 from corpora import read_documents
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"

@@ -20,12 +20,12 @@ from benchmarks.data import public_file
 from benchmarks.paraphrase_baselines import encoding_seconds, translation_seconds
 from benchmarks.timing import timed_run
 from corpora import read_pairs
-from jobs.features.cache import StepCache
-from jobs.paths import find_files
+from jobs.planning.paths import find_files
 from jobs.spec.loading import BUNDLED, load_spec
-from jobs.storage import Location
-from paraphrase.extractor import resolve_extractor
-from paraphrase.systems import SCORES
+from jobs.store.location import Location
+from jobs.tasks.paraphrase.features.cache import StepCache
+from paraphrase.features.extractor import resolve_extractor
+from paraphrase.systems.catalogue import SCORES
 
 SPEC = "parmex-cascade"
 INT8 = "int8=[translator, source_encoder, cross_encoder]"  # CTranslate2 lacks the English encoder's architecture

@@ -13,7 +13,7 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from benchmarks.timing import seconds
-from paraphrase.steps import Step
+from paraphrase.features.steps import Step
 
 BATCH = 32
 _SORTED_BATCHES = 4

@@ -11,17 +11,17 @@ import numpy as np
 from benchmarks.data import public_file
 from benchmarks.timing import seconds
 from corpora import read_pairs
-from jobs.features.stage import load_features
-from jobs.paths import find_model
+from jobs.planning.paths import find_model
 from jobs.spec.loading import BUNDLED, default_storage, find_spec, load_spec
-from jobs.storage import Location
-from paraphrase.agreement import agreement_matrix
-from paraphrase.calibration import fit_calibrated
-from paraphrase.cross_validation import make_folds
-from paraphrase.extractor import resolve_extractor
-from paraphrase.fitting import fit_scaled_logistic
-from paraphrase.lexical import Lexical
-from paraphrase.metrics import calibration, measure
+from jobs.store.location import Location
+from jobs.tasks.paraphrase.features.stage import load_features
+from paraphrase.evaluation.calibration import fit_calibrated
+from paraphrase.evaluation.cross_validation import make_folds
+from paraphrase.evaluation.metrics import calibration, measure
+from paraphrase.features.agreement import agreement_matrix
+from paraphrase.features.extractor import resolve_extractor
+from paraphrase.features.lexical import Lexical
+from paraphrase.systems.fitting import fit_scaled_logistic
 
 
 def main() -> None:

@@ -18,13 +18,14 @@ import torch
 from benchmarks.ordering_baselines import Stock, padded
 from benchmarks.timing import seconds
 from benchmarks.workload import Workload, add_arguments, write_workload
-from coherence import devices, graphs
-from coherence.augment import EpochExamples, Example
-from coherence.encoding import joint_length, tokenize
-from coherence.model import OrderingModel, build
-from coherence.optimizer import Optimizer
+from coherence import devices
+from coherence.encoding.shapes import Shapes
+from coherence.encoding.tokens import joint_length, tokenize
+from coherence.model.network import OrderingModel, build
 from coherence.settings import RECIPES, TrainSettings, resolve_precision
-from coherence.shapes import Shapes
+from coherence.training import graphs
+from coherence.training.augment import EpochExamples, Example
+from coherence.training.optimizer import Optimizer
 from tests.coherence.simulated_card import OperatorCalls, SimulatedRecorder
 
 _RATE = 2e-6

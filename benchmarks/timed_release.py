@@ -10,13 +10,13 @@ import time
 from pathlib import Path
 
 import torch
-
 from coherence.augment import EpochExamples
+from coherence.optimizer import Optimizer
+
 from coherence.decoding import score_documents
 from coherence.encoding import tokenize
 from coherence.evaluation import evaluate_shuffled, shuffle_documents
 from coherence.model import build
-from coherence.optimizer import Optimizer
 from coherence.settings import RECIPES
 from corpora import read_documents
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from coherence import metrics
-from coherence.decoding import Decoded, decode
+from coherence.decoding.scoring import Decoded, decode
 from coherence.devices import usable_device
-from coherence.encoding import TokenizedDocuments
-from coherence.model import OrderingModel
+from coherence.encoding.tokens import TokenizedDocuments
+from coherence.model.network import OrderingModel
 from coherence.settings import EvaluateSettings, Settings
 from corpora.values import Document
 

@@ -10,8 +10,8 @@ import typer
 
 from corpora.errors import InputError, SentlabError
 from jobs.commands import data, doctor, experiments, models
-from jobs.commands.output import note
 from jobs.startup import prepare_process
+from jobs.terminal.output import note
 
 _QUIET_LIBRARIES = {"HF_HUB_VERBOSITY": "error", "TRANSFORMERS_VERBOSITY": "error"}
 
@@ -52,7 +52,7 @@ def main() -> None:
     except SentlabError as error:
         _fail(error, 1)
     except OSError as error:
-        from jobs.storage import is_disk_full  # pyarrow would slow every command's start
+        from jobs.store.location import is_disk_full  # pyarrow would slow every command's start
 
         if is_disk_full(error):
             _fail(f"The disk is full ({error}). Finished trials are whole: make room and run the command again.", 1)

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from jobs.attempt import Work
+from jobs.cluster.attempt import Work
 from jobs.cluster.capacity import Allocation
-from jobs.display import Display
-from jobs.storage import Location
-from jobs.trials import Trial
+from jobs.store.location import Location
+from jobs.store.trials import Trial
+from jobs.terminal.display import Display
 
 
 class Plan(Protocol):

@@ -8,7 +8,7 @@ from os import PathLike
 from corpora.errors import InputError
 from corpora.table import normalise
 from corpora.values import Pair
-from paraphrase.features import InProcess, extract
+from paraphrase.features.extraction import InProcess, extract
 from paraphrase.saved import Prediction, read_model
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from paraphrase.settings import LARGE_ENCODER, SMALL_ENCODER, PretrainedNames
-from paraphrase.systems import PAPER_SYSTEMS
+from paraphrase.systems.catalogue import PAPER_SYSTEMS
 
 
 @dataclass(frozen=True)

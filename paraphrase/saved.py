@@ -18,16 +18,16 @@ from pydantic import TypeAdapter
 from corpora.errors import InputError, Unreadable
 from corpora.pretrained import folder_hash, folder_revisions
 from corpora.values import Pair
-from paraphrase.cascade import Cascade, Cheap, as_scored
-from paraphrase.classifiers import Classifier, decide
-from paraphrase.copies import certain_of_copies
-from paraphrase.extractor import Extractor, Feature
-from paraphrase.features import Features, FeatureSource
-from paraphrase.steps import Step
-from paraphrase.systems import COSTLY, METHOD_VERSION, SYSTEMS, ClassifierKind
+from paraphrase.features.extraction import Features, FeatureSource
+from paraphrase.features.extractor import Extractor, Feature
+from paraphrase.features.steps import Step
+from paraphrase.systems.cascade import Cascade, Cheap, as_scored
+from paraphrase.systems.catalogue import COSTLY, METHOD_VERSION, SYSTEMS, ClassifierKind
+from paraphrase.systems.classifiers import Classifier, decide
+from paraphrase.systems.copies import certain_of_copies
 
 if TYPE_CHECKING:
-    from paraphrase.fine_tuned import FineTuned
+    from paraphrase.systems.fine_tuned import FineTuned
 
 FORMAT = 2
 
@@ -159,7 +159,7 @@ def _classifier(
         return Cascade.from_arrays(record.classifier, arrays, record.threshold)
     if record.classifier != "fine-tuned":
         return Classifier(record.classifier, arrays, record.threshold)
-    from paraphrase.fine_tuned import FineTuned, Network
+    from paraphrase.systems.fine_tuned import FineTuned, Network
 
     return FineTuned(Network(str(folder / _NETWORK), device), Classifier("logistic", arrays, record.threshold))
 

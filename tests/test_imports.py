@@ -32,7 +32,7 @@ def test_a_package_imports_nothing_above_it(package):
     [
         ("jobs.cli, jobs.spec.loading", {"torch", "ray", "mlflow", "pyarrow", "sklearn"}),
         # Ray reads its loopback setting at import, so nothing may import it before a session has made that.
-        ("jobs.engine, jobs.paraphrasing.use, jobs.ordering.use", {"torch", "ray", "mlflow"}),
+        ("jobs.engine.run, jobs.tasks.paraphrase.inference, jobs.tasks.ordering.inference", {"torch", "ray", "mlflow"}),
     ],
 )
 def test_the_driver_starts_light(modules, absent):

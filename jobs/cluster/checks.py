@@ -8,7 +8,7 @@ from functools import partial
 from corpora.errors import InputError
 from jobs.cluster.cards import WITHOUT_GPU, Card, inspect_cards
 from jobs.cluster.nodes import ask_nodes, node_name, running_nodes
-from jobs.storage import Location, is_disk_full
+from jobs.store.location import Location, is_disk_full
 
 STORAGE_ADVICE = "Use a bucket that every node has credentials for, or a folder that every node mounts."
 

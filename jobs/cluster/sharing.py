@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from corpora.errors import InputError, first_line
-from jobs.attempt import Work
+from jobs.cluster.attempt import Work
 from jobs.cluster.capacity import Allocation, Capacity
 from jobs.cluster.cards import are_exclusive
 from jobs.spec.schema import Resources
 from jobs.startup import prepare_process
-from jobs.storage import Location
+from jobs.store.location import Location
 
 # Processes take turns on a card. A few fill the time in which one loads, scores or saves; more would only queue.
 _MOST_ON_A_CARD = 4

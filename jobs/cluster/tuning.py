@@ -14,12 +14,12 @@ from typing import Any
 from ray import tune
 from ray.exceptions import RayTaskError
 
-from jobs.attempt import Attempt, Checkpointed, Event, Failure, Progress, Work, attempt_trial
+from jobs.cluster.attempt import Attempt, Checkpointed, Event, Failure, Progress, Work, attempt_trial
 from jobs.cluster.capacity import Allocation
 from jobs.provenance import code_version
 from jobs.startup import prepare_process
-from jobs.storage import Location
-from jobs.trials import TrialFiles
+from jobs.store.location import Location
+from jobs.store.trials import TrialFiles
 
 _RETRIES = 3  # since the last checkpoint, so that a long trial outlives any number of spot nodes
 _MOST_KEPT = 10**9  # bytes of a card between trials; cuBLAS keeps some of its own

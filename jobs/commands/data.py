@@ -14,7 +14,7 @@ from corpora.errors import InputError
 from corpora.options import Options
 from corpora.pairs import as_pairs
 from corpora.public import HOST, PUBLIC
-from jobs.commands.arguments import (
+from jobs.terminal.arguments import (
     Columns,
     Encoding,
     File,
@@ -27,7 +27,7 @@ from jobs.commands.arguments import (
     Threshold,
     label_map_of,
 )
-from jobs.commands.output import note, note_skipped, print_lines
+from jobs.terminal.output import note, note_skipped, print_lines
 
 
 class Kind(StrEnum):
@@ -77,8 +77,8 @@ def fetch(
 ) -> None:
     """Download a public data set to where the bundled specs look for it, and print its files' paths."""
     from corpora.download import download, is_present
-    from jobs.display import Display
     from jobs.spec.messages import suggestion
+    from jobs.terminal.display import Display
 
     name = name.lower().replace("-", "")
     if name not in PUBLIC:

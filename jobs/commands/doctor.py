@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from jobs.commands.arguments import Storage
-from jobs.commands.output import note
-from jobs.printable import printable
+from jobs.terminal.arguments import Storage
+from jobs.terminal.output import note
+from jobs.terminal.printable import printable
 
 
 def doctor(
@@ -19,7 +19,7 @@ def doctor(
     from jobs.cluster.session import cluster_address
     from jobs.doctor import findings
     from jobs.doctor.examination import examine
-    from jobs.storage import Location
+    from jobs.store.location import Location
 
     location, owner = Location.parse(storage), "cluster" if cluster_address() else "machine"
     note(f"Checking this {owner}. That takes about a minute.")

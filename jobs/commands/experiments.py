@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from jobs.commands.arguments import Storage
-from jobs.commands.output import note
-from jobs.printable import printable
+from jobs.terminal.arguments import Storage
+from jobs.terminal.output import note
+from jobs.terminal.printable import printable
 
 
 def run(
@@ -21,7 +21,7 @@ def run(
     path = find_spec(spec)
     settings = load_spec(path, overrides or ())
 
-    from jobs import engine
+    from jobs.engine import run as engine
 
     if not engine.run(settings, path.parent, dry_run=dry_run):
         sys.exit(1)
@@ -32,15 +32,15 @@ def report(
     storage: Storage = "runs",
 ) -> None:
     """Rebuild results.json, the report and MLflow from the storage. Several names give one report over all."""
-    from jobs.publish import rebuild
-    from jobs.storage import Location
+    from jobs.engine.publish import rebuild
+    from jobs.store.location import Location
 
     print(printable(str(rebuild(Location.parse(storage), names, note))))
 
 
 def ui(storage: Storage = "runs", port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     """Open MLflow on the storage."""
-    from jobs.storage import Location
+    from jobs.store.location import Location
     from jobs.tracking.store import Store
     from jobs.tracking.ui import serve
 

@@ -12,7 +12,7 @@ from corpora.corpus import Item
 from corpora.documents import as_documents, read_sentences
 from corpora.options import Options
 from corpora.pairs import as_unlabelled_pairs
-from jobs.commands.arguments import (
+from jobs.terminal.arguments import (
     Columns,
     Device,
     Encoding,
@@ -24,7 +24,7 @@ from jobs.commands.arguments import (
     Storage,
     TextLayout,
 )
-from jobs.commands.output import note, note_skipped, print_lines
+from jobs.terminal.output import note, note_skipped, print_lines
 
 
 class Form(StrEnum):
@@ -45,7 +45,7 @@ def order(
     encoding: Encoding = None,
 ) -> None:
     """Put each document's sentences in order, with a confidence."""
-    from jobs.ordering import use
+    from jobs.tasks.ordering import inference as use
 
     options = Options(columns or (), id_column, layout=layout, language=language, sheet=sheet, encoding=encoding)
     loaded = use.load(model, storage, device.value)
@@ -65,7 +65,7 @@ def score(
     encoding: Encoding = None,
 ) -> None:
     """Rate each document's coherence as written, and point to the sentence most out of place."""
-    from jobs.ordering import use
+    from jobs.tasks.ordering import inference as use
 
     options = Options(columns or (), id_column, layout=layout, language=language, sheet=sheet, encoding=encoding)
     loaded = use.load(model, storage, device.value)
@@ -84,7 +84,7 @@ def predict(
     encoding: Encoding = None,
 ) -> None:
     """Say for each pair in a file whether it is a paraphrase. A large file's features are cached in the storage."""
-    from jobs.paraphrasing import use
+    from jobs.tasks.paraphrase import inference as use
 
     options = Options(columns or (), id_column, sheet=sheet, encoding=encoding)
     pairs = _items(reading.read(file, options, as_unlabelled_pairs))
@@ -108,7 +108,7 @@ def mine(
     encoding: Encoding = None,
 ) -> None:
     """Find the paraphrase pairs among a list of sentences. A large list's features are cached in the storage."""
-    from jobs.paraphrasing import use
+    from jobs.tasks.paraphrase import inference as use
 
     sentences = _items(read_sentences(file, Options(columns or (), id_column, sheet=sheet, encoding=encoding)))
     print_lines(use.mine(model, sentences, neighbours, encoder, storage, device.value))

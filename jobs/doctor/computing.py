@@ -61,8 +61,8 @@ def _guarded(check: str, device: str, run: Callable[[], list[Finding]]) -> list[
 def _steps(device: str) -> list[Finding]:
     import torch
 
-    from coherence.checkup import compare_with_cpu
     from coherence.devices import is_ampere_or_later
+    from coherence.training.checkup import compare_with_cpu
 
     findings = []
     for precision in ("fp32", "fp16", "bf16") if is_ampere_or_later(torch.device(device)) else ("fp32", "fp16"):
@@ -83,7 +83,7 @@ def _steps(device: str) -> list[Finding]:
 def _speed(device: str) -> list[Finding]:
     import torch
 
-    from coherence.checkup import time_steps
+    from coherence.training.checkup import time_steps
 
     speed = time_steps(torch.device(device))
     detail = (

@@ -5,15 +5,15 @@ from functools import partial
 
 from corpora.errors import InputError, SentlabError
 from jobs.cluster.checks import STORAGE_ADVICE, problem_with_storage, storage_marker
+from jobs.cluster.job_upload import refuse_temporary_storage
 from jobs.cluster.nodes import ask_nodes, node_name, running_nodes
 from jobs.cluster.session import cluster_address, ray_session
-from jobs.cluster.submitted import refuse_temporary_storage
 from jobs.cluster.survey import launcher_nodes, nodes_offering
 from jobs.doctor.computing import check_computing
 from jobs.doctor.findings import Finding, NodeReport
 from jobs.doctor.services import check_hub, check_mlflow, check_mlflow_from_a_node
 from jobs.startup import prepare_process
-from jobs.storage import Location
+from jobs.store.location import Location
 from jobs.tracking.store import Store
 
 _NODE_SECONDS = 600  # a node may have eight cards

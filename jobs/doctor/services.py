@@ -3,7 +3,7 @@
 from coherence.settings import ENCODERS
 from corpora.errors import InputError, first_line
 from jobs.doctor.findings import Finding
-from jobs.storage import Location
+from jobs.store.location import Location
 from jobs.tracking.store import Store
 
 _HUB_SECONDS = 10

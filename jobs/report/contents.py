@@ -35,7 +35,7 @@ def _sections(outcomes: Sequence[Outcome]) -> list[Section]:
     sections = []
     for experiment, entries in outcomes:
         if experiment.spec.get("search"):
-            from jobs.report.ordering.search import search_parts
+            from jobs.report.search import search_parts
 
             parts = search_parts(experiment, entries, studies["ordering"], prefixes[experiment.name])
             sections.append(Section("Search" + f": {experiment.name}" * several, tuple(parts)))
@@ -61,13 +61,13 @@ def _sections(outcomes: Sequence[Outcome]) -> list[Section]:
 
 
 def _ordering(study: Study) -> Iterator[tuple[str, tuple[Table | Drawing, ...]]]:
-    from jobs.report.ordering.figures import ordering_figures
-    from jobs.report.ordering.tables import paper_tables
-    from jobs.report.ordering.worst import worst_documents
+    from jobs.tasks.ordering.report.figures import ordering_figures
+    from jobs.tasks.ordering.report.tables import paper_tables
+    from jobs.tasks.ordering.report.worst import worst_documents
 
     yield "Results", tuple(paper_tables(study))
     if len(study.models) > 1:
-        from jobs.report.ordering.differences import difference_tables
+        from jobs.tasks.ordering.report.differences import difference_tables
 
         yield "Comparisons", tuple(difference_tables(study))
     yield "Figures", tuple(ordering_figures(study))
@@ -75,9 +75,9 @@ def _ordering(study: Study) -> Iterator[tuple[str, tuple[Table | Drawing, ...]]]
 
 
 def _paraphrase(study: Study) -> Iterator[tuple[str, tuple[Table | Drawing, ...]]]:
-    from jobs.report.paraphrasing.figures import paraphrase_figures
-    from jobs.report.paraphrasing.pairs import difference_tables, mistake_tables
-    from jobs.report.paraphrasing.tables import paraphrase_tables
+    from jobs.tasks.paraphrase.report.figures import paraphrase_figures
+    from jobs.tasks.paraphrase.report.pairs import difference_tables, mistake_tables
+    from jobs.tasks.paraphrase.report.tables import paraphrase_tables
 
     yield "Results", tuple(paraphrase_tables(study))
     yield "Comparisons", tuple(difference_tables(study))

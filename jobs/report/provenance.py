@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
-from jobs.entries import finished
 from jobs.report.table import Table
-from jobs.results import Experiment
-from jobs.search.point import value_text
 from jobs.search.standings import chosen
-from jobs.trials import Entry, dotted
+from jobs.spec.points import value_text
+from jobs.store.experiment import Experiment
+from jobs.store.records import finished
+from jobs.store.trials import Entry, dotted
 
 _SECTIONS = ("network", "train", "augment", "translation", "int8", "fp16", "cascade", "fine_tuning", "evaluate")
 

@@ -53,7 +53,7 @@ def _mark(item: Document | Pair) -> str:
 @cache
 def _known_marks() -> Mapping[str, set[str]]:
     marks: dict[str, set[str]] = defaultdict(set)
-    with (Path(__file__).parent / "ordering" / "known_data.csv").open(newline="") as file:
+    with (Path(__file__).parent / "known_data.csv").open(newline="") as file:
         for row in csv.DictReader(file):
             marks[row["dataset"]].update(row["marks"].split())
     return marks

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from jobs.entries import finished
-from jobs.ordering.trained_start import lost_its_heads
-from jobs.report.majority import majority_flags
-from jobs.results import Experiment
-from jobs.search.point import point_label
 from jobs.search.standings import standings, step_counts, winners
-from jobs.trials import Entry, short_name, trial_label
+from jobs.spec.points import point_label
+from jobs.store.experiment import Experiment
+from jobs.store.records import finished
+from jobs.store.trials import Entry, short_name, trial_label
+from jobs.tasks.ordering.trained_start import lost_its_heads
+from jobs.tasks.paraphrase.report.majority import majority_flags
 
 _TELLING_DROP = 0.1  # in F1
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jobs.entries import by_model_and_dataset, finished
 from jobs.report.study import model_labels
 from jobs.report.table import Table, over_seeds
 from jobs.search.standings import chosen
-from jobs.trials import Entry, dotted
+from jobs.store.records import by_model_and_dataset, finished
+from jobs.store.trials import Entry, dotted
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 import pyarrow as pa
 
-from jobs.parquet import checked_batches
-from jobs.storage import Damaged, Location
-from jobs.trials import Entry
+from jobs.store.location import Damaged, Location
+from jobs.store.parquet import checked_batches
+from jobs.store.trials import Entry
 
 
 class Unreadable(Exception):

@@ -9,14 +9,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from jobs.entries import finished, merit, score
-from jobs.inputs import split_file
 from jobs.report.recognition import recognise
 from jobs.report.stored_tables import Unreadable, predictions_file, read_table
-from jobs.results import Experiment
 from jobs.search.standings import chosen
-from jobs.storage import Location
-from jobs.trials import Entry, short_name
+from jobs.store.experiment import Experiment
+from jobs.store.location import Location
+from jobs.store.records import finished, merit, score
+from jobs.store.splits import split_file
+from jobs.store.trials import Entry, short_name
 
 Outcome = tuple[Experiment, Sequence[Entry]]
 

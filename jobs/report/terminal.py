@@ -9,10 +9,10 @@ from jobs.report.remarks import remarks
 from jobs.report.seed_tables import headline
 from jobs.report.table import Table
 from jobs.report.visible import visible, visible_line
-from jobs.results import Experiment
 from jobs.search.final_spec import FINAL_SPEC
-from jobs.search.point import point_label
-from jobs.trials import Entry, Trial
+from jobs.spec.points import point_label
+from jobs.store.experiment import Experiment
+from jobs.store.trials import Entry, Trial
 
 
 def table_text(table: Table) -> str:

@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jobs.search.point import Point
-from jobs.search.spec import Range
+from jobs.spec.points import Point
+from jobs.spec.search import Range
 
 _RANDOM_POINTS = 4  # before the sampler has scores to learn from
 _DIGITS = 3  # significant ones: a point should be easy to read and to type

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import yaml
 
-from jobs.results import Experiment
-from jobs.search.point import SECTION_OF
 from jobs.search.standings import winners
-from jobs.trials import Entry
+from jobs.spec.points import SECTION_OF
+from jobs.store.experiment import Experiment
+from jobs.store.trials import Entry
 
 FINAL_SPEC = "final.yaml"
 _HEADER = (

@@ -12,10 +12,10 @@ from statistics import fmean
 from typing import Any
 
 from jobs.search.adaptive import Tried, propose
-from jobs.search.point import Point
-from jobs.search.spec import SearchSpec
-from jobs.storage import Location
-from jobs.trials import Trial, TrialFiles, trial_id
+from jobs.spec.points import Point
+from jobs.spec.search import SearchSpec
+from jobs.store.location import Location
+from jobs.store.trials import Trial, TrialFiles, trial_id
 
 _FORMAT = 1
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from jobs.search.point import Point
-from jobs.trials import Entry
+from jobs.spec.points import Point
+from jobs.store.trials import Entry
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from corpora.errors import InputError
-from jobs.ordering.spec import OrderingSpec
-from jobs.paraphrasing.spec import ParaphraseSpec
 from jobs.spec.messages import explain, suggestion
 from jobs.spec.schema import Spec
 from jobs.spec.yaml_text import LARGEST, parse_yaml
+from jobs.tasks.ordering.spec import OrderingSpec
+from jobs.tasks.paraphrase.spec import ParaphraseSpec
 
 BUNDLED = Path(__file__).parent.parent / "bundled"
 _MOST_SECTIONS = 8  # of an override's key; no real one has half as many

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from corpora.errors import InputError
-from jobs.storage import Location
+from jobs.store.location import Location
 from jobs.tracking.store import Store
 
 _TRIAL = "sentlab.trial"

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jobs.results import Experiment
 from jobs.search.standings import standings
-from jobs.storage import Location
+from jobs.store.experiment import Experiment
+from jobs.store.location import Location
+from jobs.store.trials import Entry, Trial, dotted
 from jobs.tracking.models import log_model
 from jobs.tracking.store import Store
-from jobs.trials import Entry, Trial, dotted
 
 _TRIAL = "sentlab.trial"  # a trial's id, or _PARENT
 _PARENT = "parent"

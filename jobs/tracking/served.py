@@ -10,10 +10,10 @@ import coherence
 import paraphrase
 from corpora import Document
 from corpora.running_text import clean_sentence
-from jobs.ordering.use import ordered, rated
-from jobs.saved_models import task_of
+from jobs.results.saved_models import task_of
 from jobs.startup import prepare_process
-from jobs.storage import Location
+from jobs.store.location import Location
+from jobs.tasks.ordering.inference import ordered, rated
 
 
 class _Ordering:

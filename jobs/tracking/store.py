@@ -14,8 +14,8 @@ from urllib.parse import urlsplit
 from filelock import FileLock
 
 from corpora.errors import InputError
-from jobs.cluster.submitted import is_temporary
-from jobs.storage import Location
+from jobs.cluster.job_upload import is_temporary
+from jobs.store.location import Location
 from jobs.tracking.faults import kind_of, root_cause
 
 _UI_PORT = 5000

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from jobs.results import Experiment
+from jobs.store.experiment import Experiment
+from jobs.store.trials import Entry
 from jobs.tracking.runs import Runs
 from jobs.tracking.store import Store
-from jobs.trials import Entry
 
 _PAUSE_SECONDS = 30  # after a failure; the live updates of that time are dropped, and `close` makes up for them
 

@@ -5,7 +5,7 @@ import socket
 import sys
 
 from corpora.errors import InputError
-from jobs.printable import printable
+from jobs.terminal.printable import printable
 from jobs.tracking.store import Store
 
 _HOST = "127.0.0.1"

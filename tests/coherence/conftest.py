@@ -3,9 +3,10 @@ from functools import cache
 import pytest
 import torch
 
-from coherence import devices, graphs
-from coherence.model import build
+from coherence import devices
+from coherence.model.network import build
 from coherence.settings import NetworkSettings
+from coherence.training import graphs
 from tests.coherence.simulated_card import SimulatedRecorder
 from tests.tiny_encoders import tiny_encoder
 

@@ -2,10 +2,10 @@
 
 import torch
 
-from coherence.encoding import tokenize
+from coherence.encoding.tokens import tokenize
 from coherence.evaluation import evaluate, shuffle_documents
 from coherence.settings import AugmentSettings, Settings, TrainSettings
-from coherence.training import train
+from coherence.training.loop import train
 from tests.tiny_encoders import learnable_documents
 
 FEW = learnable_documents(10, 0)

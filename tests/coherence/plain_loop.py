@@ -5,11 +5,11 @@ import copy
 import pytest
 import torch
 
-from coherence.augment import EpochExamples
-from coherence.encoding import tokenize
-from coherence.optimizer import Optimizer
-from coherence.order_loss import order_loss
+from coherence.encoding.tokens import tokenize
+from coherence.losses.order_loss import order_loss
 from coherence.settings import AugmentSettings
+from coherence.training.augment import EpochExamples
+from coherence.training.optimizer import Optimizer
 from tests.tiny_encoders import learnable_documents
 
 

@@ -5,12 +5,13 @@ from dataclasses import replace
 import pytest
 import torch
 
-from coherence import attention, devices
-from coherence.batches import Spans
-from coherence.checkup import compare_with_cpu
-from coherence.graphs import Graphs
-from coherence.rehearsal import rehearse
+from coherence import devices
+from coherence.encoding.batches import Spans
+from coherence.model import attention
 from coherence.settings import Settings
+from coherence.training.checkup import compare_with_cpu
+from coherence.training.graphs import Graphs
+from coherence.training.rehearsal import rehearse
 from tests.coherence.plain_loop import prepared
 
 
@@ -20,7 +21,9 @@ def card_after_the_cpu(card, monkeypatch):
     if card == "cpu":
         moved = []
         monkeypatch.setattr(devices, "is_card", lambda device: bool(moved))
-        monkeypatch.setattr("coherence.model.OrderingModel.to", lambda model, device: moved.append(device) or model)
+        monkeypatch.setattr(
+            "coherence.model.network.OrderingModel.to", lambda model, device: moved.append(device) or model
+        )
     return torch.device(card)
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from coherence.batches import collate
-from coherence.encoding import tokenize, trim
+from coherence.encoding.batches import collate
+from coherence.encoding.tokens import tokenize, trim
 from tests.tiny_encoders import PACKED_FAMILIES
 
 

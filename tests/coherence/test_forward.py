@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from coherence import attention, dense
-from coherence.batches import Spans
+from coherence.encoding.batches import Spans
+from coherence.model import attention, dense
 from coherence.settings import TrainSettings
 from tests.coherence.plain_loop import assert_steps_equal_a_plain_loop, plain_scores, prepared
 from tests.coherence.simulated_card import OperatorCalls

@@ -6,10 +6,11 @@ from functools import partial
 import pytest
 import torch
 
-from coherence import devices, graphs
-from coherence.checkpoint import Checkpoints, Paused, TrainingState
-from coherence.optimizer import Optimizer
+from coherence import devices
 from coherence.settings import TrainSettings
+from coherence.training import graphs
+from coherence.training.checkpoint import Checkpoints, Paused, TrainingState
+from coherence.training.optimizer import Optimizer
 from tests.coherence.fitting import fit, judge, limit_memory
 from tests.coherence.plain_loop import prepared
 from tests.tiny_encoders import learnable_documents
@@ -57,7 +58,7 @@ def test_a_resumed_or_paused_run_equals_an_undisturbed_one(new_model, fit_on_car
 
 def test_quick_epochs_are_not_each_checkpointed(new_model, fit_on_card, monkeypatch):
     for seconds, steps in ((math.inf, []), (0, [5])):
-        monkeypatch.setattr("coherence.training._GPU_SAVE_SECONDS", seconds)
+        monkeypatch.setattr("coherence.training.loop._GPU_SAVE_SECONDS", seconds)
         states = []
         fit_on_card(new_model(), checkpoints=Checkpoints(math.inf, states.append))
         assert [state.progress.step for state in states] == steps
@@ -109,7 +110,7 @@ def test_out_of_memory_gives_up_graphs_and_then_splits_the_batch(new_model, fit_
 
 
 def test_fp16_skips_steps_that_overflow_and_proves_its_graph_on_one_that_does_not(new_model, card, monkeypatch):
-    monkeypatch.setattr("coherence.loss_scale._FIRST", 2.0**24)
+    monkeypatch.setattr("coherence.training.loss_scale._FIRST", 2.0**24)
     checked, proofs = graphs.checked, []
     monkeypatch.setattr(graphs, "checked", lambda *given: proofs.append(checked(*given)) or proofs[-1])
     model = new_model().to(card).train()

@@ -8,8 +8,8 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 import coherence
-from coherence.encoding import tokenize
-from coherence.model import build
+from coherence.encoding.tokens import tokenize
+from coherence.model.network import build
 from coherence.settings import NetworkSettings
 from corpora.errors import InputError
 from tests.tiny_encoders import PACKED_FAMILIES, STOCK_FAMILIES

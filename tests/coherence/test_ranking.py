@@ -10,12 +10,12 @@ import torch
 from scipy.special import logsumexp
 from scipy.stats import kendalltau
 
-from coherence import ranking
+from coherence.decoding import ranking
+from coherence.decoding.subsets import log_partitions
 from coherence.evaluation import evaluate
-from coherence.order_loss import order_loss
-from coherence.pair_head import PairHead, PairScores
+from coherence.losses.order_loss import order_loss
+from coherence.model.pair_head import PairHead, PairScores
 from coherence.settings import Settings
-from coherence.subsets import log_partitions
 from corpora.errors import InputError, SentlabError
 from corpora.values import Document
 from tests.tiny_encoders import learnable_documents
@@ -151,8 +151,8 @@ def test_the_loss_and_its_gradient_equal_brute_force_whatever_the_padding():
 
 
 def test_a_long_documents_windows_are_judged_with_the_rest_in_place(monkeypatch):
-    monkeypatch.setattr("coherence.order_loss.WINDOW", 4)
-    monkeypatch.setattr("coherence.order_loss._STRIDE", 2)
+    monkeypatch.setattr("coherence.losses.order_loss.WINDOW", 4)
+    monkeypatch.setattr("coherence.losses.order_loss._STRIDE", 2)
     scores, gold = random_scores(9), list(range(7))
     parts, expected = [part[0].tolist() for part in scores], 0.0
     for start in (0, 2, 3):
@@ -171,7 +171,7 @@ def test_pairs_scored_a_few_at_a_time_give_the_same_loss_and_gradients(monkeypat
         return loss, *torch.autograd.grad(loss, [sentences, *head.parameters()])
 
     together = run()
-    monkeypatch.setattr("coherence.pair_head._PAIRS_AT_ONCE", 30)
+    monkeypatch.setattr("coherence.model.pair_head._PAIRS_AT_ONCE", 30)
     torch.testing.assert_close(run(), together)
 
 

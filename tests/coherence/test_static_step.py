@@ -7,16 +7,18 @@ from contextlib import nullcontext
 import pytest
 import torch
 
-from coherence import attention, devices, ranking
-from coherence.batches import lay_out
-from coherence.encoding import tokenize
+from coherence import devices
+from coherence.decoding import ranking
+from coherence.encoding.batches import lay_out
+from coherence.encoding.shapes import Shapes
+from coherence.encoding.tokens import tokenize
 from coherence.evaluation import evaluate
-from coherence.loss import summed_loss, with_gold
-from coherence.loss_scale import LossScale
-from coherence.optimizer import Optimizer
-from coherence.pair_head import PairScores
+from coherence.losses.batch_loss import summed_loss, with_gold
+from coherence.model import attention
+from coherence.model.pair_head import PairScores
 from coherence.settings import Settings, TrainSettings
-from coherence.shapes import Shapes
+from coherence.training.loss_scale import LossScale
+from coherence.training.optimizer import Optimizer
 from corpora.values import Document
 from tests.coherence import simulated_card as simulated
 from tests.coherence.plain_loop import assert_steps_equal_a_plain_loop, plain_loss, prepared
@@ -68,7 +70,7 @@ def test_replayed_steps_train_as_a_plain_loop_does(new_model, card, family, read
 
 @each_head
 def test_no_sentence_of_a_long_document_is_left_out(new_model, card, monkeypatch, head):
-    monkeypatch.setattr("coherence.pair_head._PAIRS_AT_ONCE", 4000)  # so that pairs are computed again, too
+    monkeypatch.setattr("coherence.model.pair_head._PAIRS_AT_ONCE", 4000)  # so that pairs are computed again, too
     model, documents = new_model(dropout=0.0, head=head).to(card), of_lengths(45, 3, 17, 41, 12, 90, 36)
     settings = TrainSettings(weight_decay=0.1)
     assert assert_steps_equal_a_plain_loop(model, settings, documents).forward_path == "graphed"
@@ -164,7 +166,7 @@ def test_the_host_makes_under_twenty_calls_for_a_replayed_step(new_model, card, 
 
 @pytest.mark.parametrize("clip", [None, 1.0])
 def test_loss_scaling_does_what_torchs_scaler_does(card, monkeypatch, clip):
-    monkeypatch.setattr("coherence.loss_scale._CALM_STEPS", 3)
+    monkeypatch.setattr("coherence.training.loss_scale._CALM_STEPS", 3)
     ours, theirs = (torch.nn.Parameter(torch.ones(5, device=card)) for _ in range(2))
     our_adam, their_adam = (torch.optim.AdamW([weight], 0.1, eps=1.0, fused=True) for weight in (ours, theirs))
     scale, scaler = LossScale(ours.device), torch.amp.GradScaler(card, growth_interval=3)

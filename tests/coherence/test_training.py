@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import coherence
-from coherence.checkpoint import Checkpoints, DamagedCheckpoint, Paused, TrainingState
+from coherence.training.checkpoint import Checkpoints, DamagedCheckpoint, Paused, TrainingState
 from corpora.errors import SentlabError
 from corpora.values import Document
 from tests.coherence.fitting import DEV, FEW, assert_same_weights, fit, judge, limit_memory

@@ -75,7 +75,7 @@ def stored(tmp_path, monkeypatch):
 def bare_bucket(monkeypatch):
     """Stands in for every bucket."""
     bucket = BareBucket()
-    monkeypatch.setattr("jobs.storage._bucket_filesystem", lambda *_: PyFileSystem(bucket))
+    monkeypatch.setattr("jobs.store.location._bucket_filesystem", lambda *_: PyFileSystem(bucket))
     return bucket
 
 

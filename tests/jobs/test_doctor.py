@@ -7,7 +7,7 @@ from corpora import InputError
 from jobs.doctor import examination
 from jobs.doctor.findings import Finding, NodeReport, as_text, is_healthy
 from jobs.doctor.services import check_hub, check_mlflow
-from jobs.storage import Location
+from jobs.store.location import Location
 from tests.jobs.lab import ROOT, free_port
 
 

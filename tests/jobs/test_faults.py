@@ -109,10 +109,10 @@ _DYING = """
 import os, sys
 from dataclasses import dataclass
 from pathlib import Path
-from jobs.attempt import Checkpointed, Failure
+from jobs.cluster.attempt import Checkpointed, Failure
 from jobs.cluster.capacity import Allocation
 from jobs.cluster.session import ray_session
-from jobs.storage import Location
+from jobs.store.location import Location
 
 @dataclass
 class Dying:

@@ -8,21 +8,22 @@ from unittest.mock import Mock
 
 import pytest
 
-from coherence.saved import check_model
+from coherence.model.saved import check_model
 from corpora import Document
 from corpora.errors import InputError, SentlabError
 from corpora.pretrained import resolve
-from jobs import engine, inputs
-from jobs.attempt import Attempt, attempt_trial
+from jobs.cluster.attempt import Attempt, attempt_trial
 from jobs.cluster.capacity import Allocation
 from jobs.cluster.runtime import Runtime
-from jobs.damage import checked
-from jobs.reruns import rerun_notes
-from jobs.results import Experiment
-from jobs.retention import remove_unwanted_models
-from jobs.saved_models import model_folder
-from jobs.storage import Location
-from jobs.trials import TrialFiles
+from jobs.engine import run as engine
+from jobs.engine.reruns import rerun_notes
+from jobs.engine.retention import remove_unwanted_models
+from jobs.results.damage import checked
+from jobs.results.saved_models import model_folder
+from jobs.store import splits as inputs
+from jobs.store.experiment import Experiment
+from jobs.store.location import Location
+from jobs.store.trials import TrialFiles
 
 
 @pytest.fixture
@@ -69,7 +70,7 @@ class Saving:
 
 @pytest.mark.parametrize("fault", ["refused", "dropped", "interrupted"])
 def test_a_trial_whose_upload_fails_is_not_finished_and_keeps_its_checkpoint(bare_bucket, monkeypatch, fault):
-    monkeypatch.setattr("jobs.attempt._RETRY_SECONDS", 0)
+    monkeypatch.setattr("jobs.cluster.attempt._RETRY_SECONDS", 0)
     files = TrialFiles(Location("gs://bucket/runs"), "a")
     for file in (files.storage / "experiments/tiny/plan.json", files.checkpoint):
         file.write_bytes(b"1")

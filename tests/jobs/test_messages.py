@@ -10,10 +10,10 @@ import pytest
 
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained
-from jobs.commands.output import print_lines
-from jobs.display import Display
-from jobs.inputs import SharedModel
-from jobs.storage import Location
+from jobs.store.location import Location
+from jobs.store.splits import SharedModel
+from jobs.terminal.display import Display
+from jobs.terminal.output import print_lines
 from jobs.tracking.store import Store
 
 

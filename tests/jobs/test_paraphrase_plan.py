@@ -8,14 +8,14 @@ import pytest
 
 from corpora import InputError
 from jobs.cluster.capacity import Capacity, Nodes
-from jobs.display import Display
-from jobs.features.stage import NotCached, load_features
-from jobs.paraphrasing import plan as planning
 from jobs.spec.loading import load_spec
-from jobs.storage import Location
-from jobs.trials import TrialFiles
+from jobs.store.location import Location
+from jobs.store.trials import TrialFiles
+from jobs.tasks.paraphrase import plan as planning
+from jobs.tasks.paraphrase.features.stage import NotCached, load_features
+from jobs.terminal.display import Display
+from paraphrase.features.steps import load_model
 from paraphrase.settings import SMALL_ENCODER
-from paraphrase.steps import load_model
 from tests.tiny_paraphrase import build_t5, make_pairs
 
 
@@ -51,7 +51,7 @@ def pool_in_this_process(monkeypatch, device):
         asked.append(step)
         yield dict(zip(inputs, load_model(step, device)(inputs), strict=True))
 
-    monkeypatch.setitem(sys.modules, "jobs.features.pool", SimpleNamespace(run_pool=run_pool))
+    monkeypatch.setitem(sys.modules, "jobs.tasks.paraphrase.features.pool", SimpleNamespace(run_pool=run_pool))
     return asked
 
 

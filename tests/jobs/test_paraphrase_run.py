@@ -12,7 +12,7 @@ from sklearn.metrics import f1_score
 
 import paraphrase
 from corpora import InputError, Pair
-from jobs.paraphrasing.use import LARGE
+from jobs.tasks.paraphrase.inference import LARGE
 from tests.jobs.lab import write_lines
 from tests.tiny_paraphrase import make_pairs
 

@@ -4,17 +4,17 @@ import shutil
 
 import pytest
 
-from coherence.model import build
+from coherence.model.network import build
 from coherence.settings import NetworkSettings
 from corpora import Document, InputError
 from corpora.pretrained import folder_hash
 from jobs.cluster.capacity import Capacity, Nodes
-from jobs.ordering.plan import OrderingPlan
 from jobs.report.remarks import remarks
-from jobs.results import Experiment
 from jobs.spec.loading import load_spec
-from jobs.storage import Location
-from jobs.trials import TrialFiles
+from jobs.store.experiment import Experiment
+from jobs.store.location import Location
+from jobs.store.trials import TrialFiles
+from jobs.tasks.ordering.plan import OrderingPlan
 from tests.jobs.lab import write_lines
 from tests.tiny_encoders import learnable_documents, tiny_encoder
 

@@ -2,12 +2,12 @@
 
 import pytest
 
+from jobs.engine.retention import remove_unwanted_models
 from jobs.report.remarks import remarks
 from jobs.report.seed_tables import headline
-from jobs.results import Experiment
-from jobs.retention import remove_unwanted_models
-from jobs.storage import Location
-from jobs.trials import Trial, TrialFiles
+from jobs.store.experiment import Experiment
+from jobs.store.location import Location
+from jobs.store.trials import Trial, TrialFiles
 
 # (model, seed): (dev acc, test acc). On test, and on its best seed, `lucky` wins. On mean dev, `steady` does.
 SCORES = {("steady", 0): (60, 50), ("steady", 1): (62, 40), ("lucky", 0): (70, 90), ("lucky", 1): (40, 90)}
@@ -23,7 +23,7 @@ def experiment(storage, name="study", keep="all", cells=SCORES):
 
 @pytest.fixture(params=["folder", "bucket without folders"])
 def storage(request, tmp_path, bare_bucket, monkeypatch):
-    monkeypatch.setattr("jobs.damage.model_fault", lambda *_: None)  # the models are made up too
+    monkeypatch.setattr("jobs.results.damage.model_fault", lambda *_: None)  # the models are made up too
     storage = Location(str(tmp_path) if request.param == "folder" else "gs://bucket/runs")
     for (model, seed), (dev, test) in SCORES.items():
         files = TrialFiles(storage, f"{model}{seed}")

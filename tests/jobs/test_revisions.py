@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from corpora.pretrained import folder_hash, folder_revisions, resolve
-from jobs.revisions import stored_revisions
-from jobs.storage import Location
+from jobs.planning.revisions import stored_revisions
+from jobs.store.location import Location
 
 
 @pytest.mark.parametrize("planned", [True, False])

@@ -10,11 +10,11 @@ import pytest
 import coherence
 from corpora import read_documents, read_pairs
 from jobs.cluster.capacity import Capacity, Nodes
-from jobs.features.stage import load_features
-from jobs.ordering.plan import OrderingPlan
-from jobs.results import Experiment
 from jobs.spec.loading import load_spec
-from jobs.storage import Location
+from jobs.store.experiment import Experiment
+from jobs.store.location import Location
+from jobs.tasks.ordering.plan import OrderingPlan
+from jobs.tasks.paraphrase.features.stage import load_features
 from paraphrase.saved import read_model
 from tests.jobs.lab import ROOT
 

@@ -74,7 +74,7 @@ def test_a_large_list_is_mined_through_ray_data_as_in_one_process(stored, comman
     texts = dict.fromkeys(text for pair in make_pairs(90, seed=6) for text in (pair.text1, pair.text2))
     (lab.folder / "list.txt").write_text("\n".join(texts))
     arguments = ("mine", lab.results("pairs")["trials"][0]["model_path"], "list.txt", "--neighbours", "50")
-    monkeypatch.setattr("jobs.paraphrasing.use.LARGE", math.inf)
+    monkeypatch.setattr("jobs.tasks.paraphrase.inference.LARGE", math.inf)
     expected = lines(command_line(*arguments))
     assert len(expected) >= 25
     process = lab.sentlab(*arguments, "--storage", "mined")

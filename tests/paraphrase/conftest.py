@@ -1,6 +1,6 @@
 import pytest
 
-from paraphrase.extractor import ROLE_OF, resolve_extractor
+from paraphrase.features.extractor import ROLE_OF, resolve_extractor
 from paraphrase.settings import TranslationSettings
 from tests.tiny_paraphrase import build_models
 

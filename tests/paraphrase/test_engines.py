@@ -8,10 +8,10 @@ import pytest
 import transformers
 
 from corpora.errors import InputError
-from paraphrase import converted
-from paraphrase.extractor import Compute, Extractor, resolve_extractor
+from paraphrase.features import ctranslate2_models as converted
+from paraphrase.features.extractor import Compute, Extractor, resolve_extractor
+from paraphrase.features.steps import load_model
 from paraphrase.settings import TranslationSettings
-from paraphrase.steps import load_model
 from tests.tiny_paraphrase import build_opus_like, build_t5, make_pairs
 
 PAIRS = [(pair.text1, pair.text2) for pair in make_pairs(12)]

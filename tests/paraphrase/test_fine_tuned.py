@@ -4,9 +4,9 @@ import pytest
 from corpora.errors import InputError
 from corpora.pretrained import resolve
 from corpora.values import Pair
-from paraphrase.fine_tuned import Network
-from paraphrase.holdout import make_holdout
+from paraphrase.evaluation.holdout import make_holdout
 from paraphrase.settings import FineTuningSettings
+from paraphrase.systems.fine_tuned import Network
 from tests.tiny_paraphrase import make_pairs
 
 

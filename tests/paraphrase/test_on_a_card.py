@@ -14,16 +14,16 @@ from sentence_transformers import SentenceTransformer
 import paraphrase
 from corpora.errors import InputError
 from corpora.pretrained import resolve
-from paraphrase import batching, translation
-from paraphrase.cascade_trial import CascadeTrial
-from paraphrase.extractor import Compute, resolve_extractor
-from paraphrase.features import InProcess, extract
-from paraphrase.fine_tuned import Network
-from paraphrase.precision import in_precision
+from paraphrase.evaluation.cascade_trial import CascadeTrial
+from paraphrase.features import batching, translation
+from paraphrase.features.extraction import InProcess, extract
+from paraphrase.features.extractor import Compute, resolve_extractor
+from paraphrase.features.precision import in_precision
+from paraphrase.features.steps import Step, load_model
 from paraphrase.saved import SavedModel
 from paraphrase.settings import EvaluationSettings, FineTuningSettings, TranslationSettings
-from paraphrase.steps import Step, load_model
-from paraphrase.systems import SYSTEMS
+from paraphrase.systems.catalogue import SYSTEMS
+from paraphrase.systems.fine_tuned import Network
 from tests.tiny_paraphrase import WORDS, build_t5, make_pairs
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -33,7 +33,7 @@ KINDS = ["embedding", "alignment", "cross-encoding"]
 ON_A_CPU_BESIDE_A_CARD = """
 import sys, torch
 from corpora.pretrained import resolve
-from paraphrase.steps import Step, load_model
+from paraphrase.features.steps import Step, load_model
 encoder, scorer = map(resolve, sys.argv[1:])
 load_model(Step("source_encoder", encoder), "cpu")([("el gato",)])
 for step in (Step("source_encoder", encoder, aligns=True), Step("cross_encoder", scorer)):

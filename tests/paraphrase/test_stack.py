@@ -9,17 +9,17 @@ from sentence_transformers import SentenceTransformer
 
 import paraphrase
 from corpora.values import Pair
-from paraphrase.agreement import agreement_matrix
-from paraphrase.alignment import align
-from paraphrase.calibration import calibrate, fit_calibrated
-from paraphrase.candidates import candidate_pairs
-from paraphrase.cascade_trial import CascadeTrial
-from paraphrase.extractor import Compute, resolve_extractor
-from paraphrase.features import InProcess, extract
-from paraphrase.metrics import calibration, measure
+from paraphrase.evaluation.calibration import calibrate, fit_calibrated
+from paraphrase.evaluation.cascade_trial import CascadeTrial
+from paraphrase.evaluation.metrics import calibration, measure
+from paraphrase.features.agreement import agreement_matrix
+from paraphrase.features.alignment import align
+from paraphrase.features.candidates import candidate_pairs
+from paraphrase.features.extraction import InProcess, extract
+from paraphrase.features.extractor import Compute, resolve_extractor
 from paraphrase.saved import SavedModel
 from paraphrase.settings import EvaluationSettings, TranslationSettings
-from paraphrase.systems import SYSTEMS
+from paraphrase.systems.catalogue import SYSTEMS
 from tests.tiny_paraphrase import make_pairs
 
 NOISY = [replace(pair, label=1 - pair.label) if row % 8 == 0 else pair for row, pair in enumerate(make_pairs(120))]
@@ -39,7 +39,7 @@ def test_the_aligner_agrees_with_sentence_transformers_however_little_it_keeps(n
         a, b = stock.encode([pair.text1, pair.text2], normalize_embeddings=True)
         states = [tokens[1:-1] for tokens in stock.encode([pair.text1, pair.text2], output_value="token_embeddings")]
         assert [row[0], *row[-8:]] == pytest.approx([a @ b, *align(stock.similarity(*states).numpy())], abs=1e-5)
-    monkeypatch.setattr("paraphrase.alignment._KEPT_BYTES", 0)
+    monkeypatch.setattr("paraphrase.features.alignment._KEPT_BYTES", 0)
     again = extract(pairs, extractor.only(["alignment"]), InProcess()).values["alignment"]
     np.testing.assert_allclose(again[:, :3], found[:, :3], atol=1e-5)
 

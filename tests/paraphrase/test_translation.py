@@ -2,11 +2,11 @@ import pytest
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from corpora.errors import InputError
-from paraphrase.extractor import resolve_extractor
-from paraphrase.features import InProcess
+from paraphrase.features.extraction import InProcess
+from paraphrase.features.extractor import resolve_extractor
+from paraphrase.features.steps import Output, load_model
+from paraphrase.features.suspects import SuspectCount, loops
 from paraphrase.settings import TranslationSettings
-from paraphrase.steps import Output, load_model
-from paraphrase.suspects import SuspectCount, loops
 from tests.tiny_paraphrase import POSITIONS, WORDS, build_marian, build_t5
 
 TEXTS = ["el gato come pan.", "la sopa.", "un perro grande mira el fuego rojo hoy."]

@@ -11,17 +11,17 @@ from sklearn.neural_network import MLPClassifier
 
 from corpora.errors import InputError
 from corpora.values import Pair
-from paraphrase import trial
-from paraphrase.cross_validation import Overlap, sentence_overlap
-from paraphrase.features import Features
-from paraphrase.figures import density_figure
-from paraphrase.fitting import fit_classifier
-from paraphrase.labels import check_labels
-from paraphrase.learning_curve import curve_split
-from paraphrase.metrics import measure
+from paraphrase.evaluation import trial
+from paraphrase.evaluation.cross_validation import Overlap, sentence_overlap
+from paraphrase.evaluation.figures import density_figure
+from paraphrase.evaluation.labels import check_labels
+from paraphrase.evaluation.learning_curve import curve_split
+from paraphrase.evaluation.metrics import measure
+from paraphrase.evaluation.trial import run_trial
+from paraphrase.features.extraction import Features
 from paraphrase.settings import EvaluationSettings
-from paraphrase.systems import SCORES, SYSTEMS
-from paraphrase.trial import run_trial
+from paraphrase.systems.catalogue import SCORES, SYSTEMS
+from paraphrase.systems.fitting import fit_classifier
 from tests.tiny_paraphrase import make_pairs
 
 PAIRS = make_pairs(150)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from jobs.storage import Location
+from jobs.store.location import Location
 from tests.jobs.lab import ROOT, Process, figures, is_running, wait_until, write_lines
 from tests.tiny_paraphrase import make_pairs
 

@@ -6,7 +6,7 @@ import pytest
 from pyarrow.fs import FileSelector
 
 from corpora import InputError
-from jobs.storage import Location
+from jobs.store.location import Location
 
 
 @pytest.fixture(params=["folder", "bucket", "bucket without folders"])

@@ -14,13 +14,13 @@ from corpora.errors import InputError, SentlabError
 from corpora.pretrained import Pretrained
 from corpora.values import Pair
 from jobs.cluster.session import ray_session
-from jobs.features.cache import StepCache
-from jobs.features.stage import NotCached, Pool, ensure_features, load_features
-from jobs.storage import Location
-from paraphrase.extractor import ROLE_OF, Extractor, resolve_extractor
-from paraphrase.features import InProcess, extract
+from jobs.store.location import Location
+from jobs.tasks.paraphrase.features.cache import StepCache
+from jobs.tasks.paraphrase.features.stage import NotCached, Pool, ensure_features, load_features
+from paraphrase.features.extraction import InProcess, extract
+from paraphrase.features.extractor import ROLE_OF, Extractor, resolve_extractor
+from paraphrase.features.steps import Output, Step
 from paraphrase.settings import TranslationSettings
-from paraphrase.steps import Output, Step
 from tests.tiny_paraphrase import build_models, make_pairs
 
 MODEL = Pretrained("stand-in", "1", folder=False)
@@ -30,7 +30,7 @@ NUMBERS = [Pair(str(number), f"{number:03}", f"{number:03}") for number in range
 ON_ONE_CPU = """
 import pickle, sys
 from jobs.cluster.session import ray_session
-from jobs.features.stage import Pool, ensure_features
+from jobs.tasks.paraphrase.features.stage import Pool, ensure_features
 with ray_session(cpus=1):
     ensure_features(*pickle.load(sys.stdin.buffer), Pool(1))
 """
@@ -54,7 +54,7 @@ def stand_in(monkeypatch):
     """Makes the actors answer each text with `answer(int(text))`. Local classes reach them by value."""
 
     def use(answer):
-        from jobs.features import pool
+        from jobs.tasks.paraphrase.features import pool
 
         class Actor(pool.StepActor):
             def _loaded(self):
@@ -77,7 +77,7 @@ def test_features_equal_an_in_process_runs_and_a_second_run_loads_no_model(tmp_p
     expected = extract(pairs, extractor, InProcess())
     computed = ensure_features(pairs, extractor, storage, Pool(2))
 
-    monkeypatch.setattr("jobs.features.pool.run_pool", None)
+    monkeypatch.setattr("jobs.tasks.paraphrase.features.pool.run_pool", None)
     again = ensure_features(pairs, extractor, storage, Pool(2))
     for features in (computed, again, load_features(pairs, extractor, storage)):
         assert features.counts == expected.counts

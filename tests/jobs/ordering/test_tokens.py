@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from coherence.encoding import tokenize
+from coherence.encoding.tokens import tokenize
 from coherence.evaluation import shuffle_documents
-from coherence.model import build
+from coherence.model.network import build
 from coherence.settings import NetworkSettings
-from jobs import inputs
-from jobs.datasets import Splits
-from jobs.ordering.tokens import TokenCache
-from jobs.storage import Location
+from jobs.planning.datasets import Splits
+from jobs.store import splits as inputs
+from jobs.store.location import Location
+from jobs.tasks.ordering.tokens import TokenCache
 from tests.tiny_encoders import learnable_documents, tiny_encoder
 
 DOCUMENTS = tuple(learnable_documents(25, seed=0))

@@ -1,7 +1,7 @@
 import re
 
 from jobs.report.drawing import styled
-from jobs.report.ordering.heat_map import heat_map
+from jobs.report.heat_map import heat_map
 from jobs.search.standings import Standing
 
 

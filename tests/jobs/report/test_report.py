@@ -21,20 +21,20 @@ from coherence import metrics
 from coherence.settings import ENCODERS
 from corpora import Document, Pair
 from corpora.splits import fingerprint
-from jobs.datasets import Splits
-from jobs.inputs import share_splits
-from jobs.predictions import write_predictions
+from jobs.planning.datasets import Splits
 from jobs.report import recognition
 from jobs.report.contents import report_files
-from jobs.report.ordering.chance import chance
-from jobs.report.ordering.tables import paper_tables
-from jobs.report.paraphrasing.tables import paraphrase_tables
 from jobs.report.remarks import remarks
 from jobs.report.study import Study
 from jobs.report.terminal import summary_text
-from jobs.results import Experiment
-from jobs.storage import Location
-from jobs.trials import Trial, TrialFiles
+from jobs.store.experiment import Experiment
+from jobs.store.location import Location
+from jobs.store.predictions import write_predictions
+from jobs.store.splits import share_splits
+from jobs.store.trials import Trial, TrialFiles
+from jobs.tasks.ordering.report.chance import chance
+from jobs.tasks.ordering.report.tables import paper_tables
+from jobs.tasks.paraphrase.report.tables import paraphrase_tables
 
 NASTY = "=1+1 <script>a_b</script> 5% | $x$ & \\y {z} #~^"
 NOISE = {"roberta": 0.4, "bert": 1.2, "xlm-r": 0.7, "mbert": 1.2, NASTY.replace("/", ""): 3}

@@ -6,12 +6,12 @@ from statistics import median
 
 import pytest
 
-from jobs.results import Experiment
-from jobs.retention import remove_pruned_checkpoints, remove_unwanted_models
+from jobs.engine.retention import remove_pruned_checkpoints, remove_unwanted_models
 from jobs.search.rounds import Search
-from jobs.search.spec import SearchSpec
-from jobs.storage import Location
-from jobs.trials import Trial, TrialFiles, trial_id
+from jobs.spec.search import SearchSpec
+from jobs.store.experiment import Experiment
+from jobs.store.location import Location
+from jobs.store.trials import Trial, TrialFiles, trial_id
 
 GRID = {"reshuffle": [0, 50, 100, 150], "remove": [0, 25, 50]}
 RANGES = {"reshuffle": {"low": 0, "high": 200}, "remove": {"low": 0, "high": 100}, "points": 36}

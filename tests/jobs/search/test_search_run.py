@@ -7,11 +7,11 @@ import pytest
 import yaml
 
 from jobs.cluster.capacity import Capacity, Nodes
-from jobs.ordering.plan import OrderingPlan
-from jobs.results import Experiment
 from jobs.search.final_spec import final_spec
 from jobs.spec.loading import load_spec
-from jobs.storage import Location
+from jobs.store.experiment import Experiment
+from jobs.store.location import Location
+from jobs.tasks.ordering.plan import OrderingPlan
 from tests.jobs.lab import figures
 from tests.tiny_encoders import tiny_encoder
 

@@ -1,0 +1,76 @@
+"""From a document's scores to its best orders, each with the probability that the model gives it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from coherence.decoding import beam, subsets
+from coherence.model.pair_head import PairScores
+
+LONGEST_EXACT = 12  # sentences
+_BEAM_WIDTH = 256
+_SAMPLED_ORDERS = 1024
+
+
+class RankedOrder(NamedTuple):
+    order: list[int]
+    confidence: float  # 0 to 1
+
+
+def sort_by_score(scores: Sequence[float]) -> tuple[int, ...]:
+    """Highest first. Ties stay in the order shown."""
+    return tuple(sorted(range(len(scores)), key=lambda place: -scores[place]))
+
+
+def by_scalars(scores: Sequence[float], count: int) -> list[RankedOrder]:
+    """Under ListMLE's Plackett-Luce model, whose likeliest order is the sorted one. A beam finds the others."""
+    orders = [list(sort_by_score(scores))]
+    score_N = np.array(scores, np.float64)
+    if count > 1:
+        score_BN = torch.from_numpy(score_N)[None]
+        (found,) = beam.search(beam.scalar_gains(score_BN), score_BN, max(count, _BEAM_WIDTH)).tolist()
+        orders += [order for order in found if order != orders[0]][: count - 1]
+    confidences = np.exp(log_likelihoods(score_N[np.array(orders, np.int64)]))
+    return list(map(RankedOrder, orders, confidences.tolist()))
+
+
+def log_likelihoods(score_KN: np.ndarray) -> np.ndarray:
+    """Under Plackett-Luce, of K orders in which these scores stand."""
+    backwards = score_KN[:, ::-1]
+    return (backwards - np.logaddexp.accumulate(backwards, axis=1)).sum(1)
+
+
+def by_pairs(documents: Sequence[PairScores], count: int, values_at_once: int = 2**22) -> list[list[RankedOrder]]:
+    """Each of `documents` is a batch of one. Those of equal length are searched together, on their device.
+
+    `values_at_once` bounds the memory that this takes.
+    """
+    by_length = defaultdict(list)
+    for index, scores in enumerate(documents):
+        by_length[scores.opens_BN.shape[1]].append(index)
+    ranked: list[list[RankedOrder]] = [[] for _ in documents]
+    for length, indices in by_length.items():
+        size = length**2 * (count * 2**length if length <= LONGEST_EXACT else max(count, _BEAM_WIDTH))
+        at_once = max(1, values_at_once // size)
+        for start in range(0, len(indices), at_once):
+            members = indices[start : start + at_once]
+            parts = zip(*(documents[member] for member in members), strict=True)
+            orders, confidences = _search(PairScores(*(torch.cat(part).double() for part in parts)), count)
+            for member, *found in zip(members, orders.tolist(), confidences.tolist(), strict=True):
+                ranked[member] = list(map(RankedOrder, *found))
+    return ranked
+
+
+def _search(scores: PairScores, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+    if scores.opens_BN.shape[1] <= LONGEST_EXACT:
+        order_BKN = subsets.best_orders(scores, count)
+        return order_BKN, (scores.of(order_BKN) - subsets.log_partitions(scores)[:, -1:]).exp().clamp(max=1)
+    hard, soft = beam.relative(scores, torch.amax), beam.relative(scores, torch.logsumexp)
+    order_BKN = beam.search(beam.pair_gains(hard), scores.opens_BN, max(count, _BEAM_WIDTH))
+    score_BK = soft.of(order_BKN)
+    # The orders found bound the sum from below, so their confidences never add up to more than 1.
+    whole_B = beam.log_total(beam.pair_gains(soft), scores.opens_BN, _SAMPLED_ORDERS).maximum(score_BK.logsumexp(1))
+    return order_BKN[:, :count], (score_BK[:, :count] - whole_B[:, None]).exp()

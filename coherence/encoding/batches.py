@@ -1,0 +1,112 @@
+"""Documents laid end to end as one batch, which reaches the device in a single copy."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from coherence import devices
+from coherence.encoding.shapes import Shape
+from coherence.encoding.tokens import Tokens, joint_length
+
+
+class Spans(NamedTuple):
+    """Which rows are whose, for the tokens or the sentences of a batch."""
+
+    starts: torch.Tensor  # int32: each document's first row, with the end as a last entry
+    longest: int  # no document has more rows
+    counts: list[int]  # on the host. A recorded step must not read them: it would keep those of its first batch
+
+
+@dataclass(frozen=True)
+class Batch:
+    token_T: torch.Tensor
+    position_T: torch.Tensor  # from 0 in each document
+    segment_T: torch.Tensor  # 0 and 1 by turns, a sentence each
+    sentence_T: torch.Tensor  # index into S; a closing separator belongs to no sentence and has S itself
+    marker_S: torch.Tensor  # index into T
+    length_S: torch.Tensor  # with the marker
+    tokens: Spans
+    sentences: Spans
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A batch on the host. `arrays` holds int64 values, and may be given more that are to travel along."""
+
+    arrays: dict[str, np.ndarray]
+    token_counts: list[int]
+    sentence_counts: list[int]
+    longest: int
+
+    def flat(self) -> np.ndarray:
+        return np.concatenate([array.ravel() for array in self.arrays.values()])
+
+    def split(self, flat: torch.Tensor) -> dict[str, torch.Tensor]:
+        """The arrays again, as views of `flat`."""
+        parts = flat.split([array.size for array in self.arrays.values()])
+        return {name: part.view(array.shape) for (name, array), part in zip(self.arrays.items(), parts, strict=True)}
+
+    def batch(self, tensors: Mapping[str, torch.Tensor]) -> Batch:
+        return Batch(
+            token_T=tensors["token_T"],
+            position_T=tensors["position_T"],
+            segment_T=tensors["segment_T"],
+            sentence_T=tensors["sentence_T"],
+            marker_S=tensors["marker_S"],
+            length_S=tensors["length_S"],
+            tokens=Spans(tensors["token_starts"].int(), self.longest, self.token_counts),
+            sentences=Spans(tensors["sentence_starts"].int(), max(self.sentence_counts), self.sentence_counts),
+        )
+
+
+def collate(documents: Sequence[Sequence[Tokens]], marker: int, separator: int, device: torch.device) -> Batch:
+    layout = lay_out(documents, marker, separator)
+    return layout.batch(layout.split(devices.send(layout.flat(), device)))
+
+
+def lay_out(documents: Sequence[Sequence[Tokens]], marker: int, separator: int, shape: Shape | None = None) -> Layout:
+    """Each document as marker, sentence, marker, sentence, …, separator.
+
+    To reach `shape`, made-up documents of separators follow, and a place in S that has no sentence reads its
+    document's first token. Nothing real attends to the former, and the loss reads neither.
+    """
+    token_counts = [joint_length(sentences) for sentences in documents]
+    sentence_counts = [len(sentences) for sentences in documents]
+    if shape is not None:
+        token_counts += [1] * (shape.documents - len(documents))
+        token_counts.append(shape.tokens - sum(token_counts))
+        sentence_counts = [shape.sentences] * len(token_counts)
+    token_starts = np.cumsum([0, *token_counts], dtype=np.int64)
+    sentence_starts = np.cumsum([0, *sentence_counts], dtype=np.int64)
+
+    token_T = np.full(token_starts[-1], separator, np.int64)
+    position_T, segment_T = np.zeros_like(token_T), np.zeros_like(token_T)
+    sentence_T = np.full_like(token_T, sentence_starts[-1])
+    marker_S = np.repeat(token_starts[:-1], sentence_counts)
+    length_S = np.ones_like(marker_S)
+    for document, sentences in enumerate(documents):
+        start, first, count = int(token_starts[document]), int(sentence_starts[document]), token_counts[document]
+        position_T[start : start + count] = np.arange(count)
+        for place, sentence in enumerate(sentences):
+            end = start + 1 + len(sentence)
+            token_T[start] = marker
+            token_T[start + 1 : end] = sentence
+            segment_T[start : end + 1] = place % 2  # one further, for the separator after the last sentence
+            sentence_T[start:end] = first + place
+            marker_S[first + place], length_S[first + place] = start, end - start
+            start = end
+
+    arrays = {
+        "token_T": token_T,
+        "position_T": position_T,
+        "segment_T": segment_T,
+        "sentence_T": sentence_T,
+        "marker_S": marker_S,
+        "length_S": length_S,
+        "token_starts": token_starts,
+        "sentence_starts": sentence_starts,
+    }
+    return Layout(arrays, token_counts, sentence_counts, max(token_counts) if shape is None else shape.longest)

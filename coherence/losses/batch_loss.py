@@ -1,0 +1,43 @@
+"""A training batch and its loss. Nothing here reads a value on the host, so a card can record all of it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from coherence.encoding.batches import Batch, Layout
+from coherence.encoding.shapes import Shape
+from coherence.losses.listmle import listmle
+from coherence.losses.order_loss import order_loss
+from coherence.model.network import OrderingModel, WordLookup
+from coherence.training.augment import Example
+
+_LISTMLE_WEIGHT = 0.3  # beside the pair head's loss
+
+
+def with_gold(layout: Layout, examples: Sequence[Example], shape: Shape | None) -> Layout:
+    """Adds `gold_BN`: for each example, the indices into S of its sentences in gold order, padded with -1."""
+    documents = len(examples) if shape is None else shape.documents
+    gold_BN = np.full((documents, max(layout.sentence_counts)), -1, np.int64)
+    for gold_N, start, example in zip(gold_BN, layout.arrays["sentence_starts"], examples, strict=False):
+        gold_N[: len(example.shown)] = start + np.argsort(example.shown)
+    return replace(layout, arrays={**layout.arrays, "gold_BN": gold_BN})
+
+
+def summed_loss(
+    model: OrderingModel, batch: Batch, gold_BN: torch.Tensor, words: WordLookup | None, half: torch.dtype | None
+) -> torch.Tensor:
+    """Over the batch's documents. One that is all padding costs nothing."""
+    index_BN, real_BN = gold_BN.clamp(min=0), gold_BN >= 0
+    # Autocast's cache of cast weights would outlive a recording.
+    with torch.autocast(model.device.type, dtype=half, enabled=half is not None, cache_enabled=False):
+        if model.pair_head is None:
+            score_BN, pairs = model(batch, words).index_select(0, index_BN.flatten()).view_as(index_BN), None
+        else:
+            score_BN, pairs = model.with_pairs(batch, index_BN, words)
+    loss = listmle(score_BN, real_BN).sum()
+    if pairs is None:
+        return loss
+    # As a weighted mean, so that chance costs the same under either head.
+    return (order_loss(pairs, real_BN.sum(1)).sum() + _LISTMLE_WEIGHT * loss) / (1 + _LISTMLE_WEIGHT)

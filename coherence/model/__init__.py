@@ -1,0 +1,1 @@
+"""The network of section 3.1, the pair head, and a model's files."""

@@ -1,0 +1,151 @@
+"""Attention within each document of a batch that is laid end to end. Q counts the tokens that ask."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+
+from coherence import devices
+from coherence.encoding.batches import Spans
+from corpora.errors import first_line
+
+# (query_QH, key_TH, value_TH, heads, dropout) → context_QH
+Attend = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, int, float], torch.Tensor]
+
+_FLASH_TOLERANCE = 0.05  # of a result's norm; bf16 rounds to about a tenth of this
+
+
+def for_device(queries: Spans, tokens: Spans, head_size: int) -> Attend:
+    device = tokens.starts.device
+    if not devices.is_card(device):
+        return one_by_one(queries, tokens)
+    half = devices.autocast_type(device)
+    if has_flash(device, half, head_size) and not flash_fault(device, half, head_size):
+        return flash(queries, tokens)
+    return masked(queries, tokens)
+
+
+def one_by_one(queries: Spans, tokens: Spans) -> Attend:
+    def attend(
+        query_QH: torch.Tensor, key_TH: torch.Tensor, value_TH: torch.Tensor, heads: int, dropout: float
+    ) -> torch.Tensor:
+        documents = zip(
+            query_QH.split(queries.counts), key_TH.split(tokens.counts), value_TH.split(tokens.counts), strict=True
+        )
+        return torch.cat(
+            [_attend(*(part[None] for part in parts), heads=heads, dropout=dropout) for parts in documents]
+        )
+
+    return attend
+
+
+def flash(queries: Spans, tokens: Spans) -> Attend:
+    """One call of the variable-length kernel. torch's public `varlen_attn` wraps the same, but has no dropout."""
+
+    def attend(
+        query_QH: torch.Tensor, key_TH: torch.Tensor, value_TH: torch.Tensor, heads: int, dropout: float
+    ) -> torch.Tensor:
+        query, key, value = (state.unflatten(1, (heads, -1)) for state in (query_QH, key_TH, value_TH))
+        context, *_ = torch.ops.aten._flash_attention_forward(
+            query, key, value, queries.starts, tokens.starts, queries.longest, tokens.longest, dropout, False, False
+        )
+        return context.flatten(1)
+
+    return attend
+
+
+def masked(queries: Spans, tokens: Spans) -> Attend:
+    """One call on the documents padded to a common length. Every index is made on the device."""
+    (query_BL, _), (token_BL, real_BL) = _padded(queries), _padded(tokens)
+    starts = queries.starts.long()
+    row_Q = torch.arange(sum(queries.counts), device=starts.device)  # the sum is part of a batch's shape
+    document_Q = torch.searchsorted(starts, row_Q, right=True) - 1
+    kept_Q = document_Q * queries.longest + row_Q - starts[document_Q]
+
+    def attend(
+        query_QH: torch.Tensor, key_TH: torch.Tensor, value_TH: torch.Tensor, heads: int, dropout: float
+    ) -> torch.Tensor:
+        padded = (
+            state.index_select(0, rows.flatten()).unflatten(0, rows.shape)
+            for state, rows in ((query_QH, query_BL), (key_TH, token_BL), (value_TH, token_BL))
+        )
+        return _attend(*padded, heads=heads, dropout=dropout, mask=real_BL[:, None, None]).index_select(0, kept_Q)
+
+    return attend
+
+
+def has_flash(device: torch.device, half: torch.dtype | None, head_size: int) -> bool:
+    return (
+        half is not None
+        and head_size in range(8, 129, 8)
+        and devices.is_ampere_or_later(device)
+        and torch.backends.cuda.is_flash_attention_available()
+    )
+
+
+@cache
+def flash_fault(device: torch.device, half: torch.dtype, head_size: int) -> str | None:
+    """What is wrong with the kernel here, if anything: torch promises nothing about calling it directly."""
+
+    def spans(*counts: int) -> Spans:
+        return Spans(torch.tensor(np.cumsum([0, *counts]), dtype=torch.int32, device=device), 256, list(counts))
+
+    tokens, fewer, heads = spans(5, 1, 150), spans(3, 1, 40), 2
+    drawn = torch.randn(sum(tokens.counts), 3 * heads * head_size, generator=torch.Generator().manual_seed(0)).to(half)
+
+    def results(kind: Callable[..., Attend], dtype: torch.dtype, queries: Spans, dropout: float) -> list[torch.Tensor]:
+        """The context, and the gradient of half its square, by query, key and value."""
+        joined = drawn.to(device, dtype, copy=True).requires_grad_()
+        query, key, value = joined.chunk(3, dim=1)
+        context = kind(queries, tokens)(query[: sum(queries.counts)], key, value, heads, dropout)
+        (gradient,) = torch.autograd.grad(context, joined, context.detach())
+        return [context.detach().float(), *gradient.float().chunk(3, dim=1)]
+
+    cards = [device] if device.type == "cuda" else []
+    with torch.enable_grad(), torch.autocast(device.type, enabled=False), torch.random.fork_rng(devices=cards):
+        expected = [part for queries in (tokens, fewer) for part in results(one_by_one, torch.float32, queries, 0.0)]
+        try:
+            found = [part for queries in (tokens, fewer) for part in results(flash, half, queries, 0.0)]
+            context, _, _, value_gradient = results(flash, half, fewer, 0.5)
+        except torch.OutOfMemoryError:
+            raise
+        except (RuntimeError, AttributeError) as error:
+            return first_line(error)
+    if not all((a - b).norm() <= _FLASH_TOLERANCE * b.norm() for a, b in zip(found, expected, strict=True)):
+        return "its results differ from plain attention"
+    # The context is linear in the values, so these two are equal if both passes drop the same weights.
+    backward = (drawn.chunk(3, dim=1)[2].to(device) * value_gradient).sum()
+    if not backward.isclose(context.square().sum(), rtol=_FLASH_TOLERANCE):
+        return "its backward pass drops other weights than its forward pass"
+    return None
+
+
+def _padded(spans: Spans) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each document's rows, and which of them are its own: both (B, L)."""
+    starts = spans.starts.long()
+    row_BL = starts[:-1, None] + torch.arange(spans.longest, device=starts.device)
+    # Padding reads whatever rows follow. Were it all one row, that row's gradient would be summed one by one.
+    return row_BL % starts[-1], row_BL < starts[1:, None]
+
+
+def _attend(*states_BLH: torch.Tensor, heads: int, dropout: float, mask: torch.Tensor | None = None) -> torch.Tensor:
+    """Takes queries, keys and values. Returns a row for each query, (B × L, H)."""
+    query, key, value = (state.unflatten(2, (heads, -1)).transpose(1, 2) for state in states_BLH)
+    if dropout and mask is None and query.is_cpu:
+        weight = ((query * query.shape[3] ** -0.5) @ key.mT).softmax(3)
+        context = (weight * _kept(weight.shape, dropout)) @ value / (1 - dropout)
+    else:
+        context = scaled_dot_product_attention(query, key, value, mask, dropout)
+    return context.transpose(1, 2).flatten(2).flatten(0, 1)
+
+
+def _kept(shape: torch.Size, dropout: float) -> torch.Tensor:
+    """Ones, and zeros with probability `dropout`. On a CPU, torch draws these several times more slowly.
+
+    The seed comes from torch's generator, whose state is thus all that a checkpoint needs.
+    """
+    source = np.random.SFC64(int(torch.randint(2**62, ())))
+    draws = source.random_raw((shape.numel() + 1) // 2).view(np.uint32)[: shape.numel()]
+    return torch.from_numpy((draws >= round(dropout * 2**32)).astype(np.float32)).view(shape)

@@ -1,0 +1,132 @@
+"""Tries the training step on made-up documents and random weights: is it right on this card, and how fast is it?"""
+
+import copy
+import time
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+from transformers import BertConfig, BertModel
+
+from coherence import devices
+from coherence.encoding.tokens import TokenizedDocuments
+from coherence.model import _layouts, attention
+from coherence.model.network import OrderingModel
+from coherence.settings import RECIPES, resolve_precision
+from coherence.training.augment import EpochExamples, Example
+from coherence.training.optimizer import Optimizer
+
+_SETTINGS = RECIPES["best"]  # its step has all that the others' have
+_VOCABULARY = 8000
+_TINY, _SMALL, _BASE = (2, 128), (6, 384), (12, 768)  # layers and width
+_COMPARED_STEPS = 6
+_COMPARED_RATE = 1e-4
+_STIR = 0.08
+# The largest share by which a loss and the mean gradient may differ from those of fp32 on the CPU.
+_TOLERANCES = {"fp32": (1e-3, 0.01), "fp16": (0.01, 0.05), "bf16": (0.02, 0.05)}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    precision: str
+    forward_path: str
+    attention: str
+    loss_gap: float
+    gradient_gap: float
+    notes: list[str]
+
+    @property
+    def agrees(self) -> bool:
+        loss, gradient = _TOLERANCES[self.precision]
+        return self.loss_gap <= loss and self.gradient_gap <= gradient
+
+
+@dataclass(frozen=True)
+class Speed:
+    layers: int
+    width: int
+    precision: str
+    forward_path: str
+    milliseconds: float  # a step
+    documents_a_second: float
+
+
+def compare_with_cpu(device: torch.device, precision: str) -> Comparison:
+    """Several steps without dropout, from the same weights. All but the first are replays, where graphs work."""
+    corpus, batches = _made_up(_COMPARED_STEPS)
+    model = _random_model(*_TINY, dropout=0.0)
+    stir = torch.Generator().manual_seed(0)
+    for weight in model.encoder.parameters():  # at their start, attention is so nearly uniform that a fault hides
+        weight.data += _STIR * torch.randn(weight.shape, generator=stir)
+    notes: list[str] = []
+
+    def train(optimizer: Optimizer) -> tuple[torch.Tensor, torch.Tensor]:
+        losses = torch.stack([optimizer.step(batch, _COMPARED_RATE) for batch in batches]).cpu()
+        moments = optimizer.copy_state()["adam"]["state"]
+        optimizer.close()
+        return losses, torch.cat([moments[key]["exp_avg"].flatten() for key in sorted(moments)])
+
+    settings = replace(_SETTINGS.train, head_rate=1.0)
+    expected_losses, expected_gradient = train(Optimizer(copy.deepcopy(model), corpus, settings, "fp32"))
+    optimizer = Optimizer(model.to(device), corpus, settings, precision, on_note=notes.append)
+    if precision == "fp16":  # a step that overflows is skipped, and the CPU would be a step ahead
+        optimizer.load_state({**optimizer.copy_state(), "scaler": {"scale": 256.0, "_growth_tracker": 0}})
+    losses, gradient = train(optimizer)
+    kernel = (model.device, devices.HALF_TYPES[precision], _layouts.layers(model.encoder)[0].head_size)
+    return Comparison(
+        precision,
+        optimizer.forward_path,
+        "flash" if attention.has_flash(*kernel) and not attention.flash_fault(*kernel) else "masked",
+        (losses / expected_losses - 1).abs().max().item(),
+        ((gradient - expected_gradient).norm() / expected_gradient.norm()).item(),
+        notes,
+    )
+
+
+def time_steps(device: torch.device) -> Speed:
+    """With an encoder of BERT-base's size on a card, and of MiniLM's on a CPU."""
+    on_cuda = device.type == "cuda"
+    size, untimed, timed = (_BASE, 10, 100) if on_cuda else (_SMALL, 1, 2)
+    precision = devices.precision_on(device, resolve_precision("auto", str(device)))
+    corpus, batches = _made_up(untimed + timed)
+    optimizer = Optimizer(_random_model(*size, dropout=0.1).to(device), corpus, _SETTINGS.train, precision)
+
+    def seconds(some: list[list[Example]]) -> float:
+        started = time.perf_counter()
+        losses = [optimizer.step(batch, _SETTINGS.train.learning_rate) for batch in some]
+        losses[-1].item()  # waits for a card
+        return time.perf_counter() - started
+
+    seconds(batches[:untimed])
+    step = seconds(batches[untimed:]) / timed
+    optimizer.close()
+    return Speed(*size, precision, optimizer.forward_path, 1000 * step, _SETTINGS.train.batch_size / step)
+
+
+def _made_up(steps: int) -> tuple[TokenizedDocuments, list[list[Example]]]:
+    """Documents of 5 to 8 sentences and about 180 tokens, like abstracts. All batches have one shape."""
+    rng, size = np.random.default_rng(0), _SETTINGS.train.batch_size
+    counts = rng.integers(5, 9, steps * size)
+    lengths = np.concatenate([1 + rng.multinomial(rng.integers(165, 185) - 2 * n, [1 / n] * n) for n in counts])
+    tokens = rng.integers(5, _VOCABULARY, lengths.sum(), dtype=np.int32)
+    corpus = TokenizedDocuments(tokens, np.cumsum([0, *lengths]), np.cumsum([0, *counts]))
+    examples = EpochExamples(corpus, _SETTINGS.augment, 512, seed=0, epoch=1)
+    return corpus, [[examples[step * size + index] for index in range(size)] for step in range(steps)]
+
+
+def _random_model(layers: int, width: int, dropout: float) -> OrderingModel:
+    config = BertConfig(
+        vocab_size=_VOCABULARY,
+        num_hidden_layers=layers,
+        hidden_size=width,
+        num_attention_heads=width // 64,
+        intermediate_size=4 * width,
+        hidden_dropout_prob=dropout,
+        attention_probs_dropout_prob=0.0,
+    )
+    tokenizer = SimpleNamespace(cls_token_id=1, sep_token_id=2)  # all of it that a step reads
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        encoder = BertModel(config, add_pooling_layer=False)
+        return OrderingModel(encoder, tokenizer, replace(_SETTINGS.network, hidden_size=width)).train()

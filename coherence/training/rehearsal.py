@@ -1,0 +1,30 @@
+"""Goes through what takes most memory in a trial, on its longest documents, so that the peak can be read."""
+
+import numpy as np
+
+from coherence import devices
+from coherence.decoding.scoring import decode
+from coherence.encoding.tokens import TokenizedDocuments
+from coherence.model.network import OrderingModel
+from coherence.settings import AugmentSettings, Settings, resolve_precision
+from coherence.training.augment import EpochExamples
+from coherence.training.optimizer import Optimizer
+
+_EVALUATED = 256  # documents; enough to fill a batch of evaluation
+
+
+def rehearse(
+    model: OrderingModel, corpus: TokenizedDocuments, dev: TokenizedDocuments, settings: Settings, graphs: bool
+) -> None:
+    """On the model's device. It leaves the weights changed."""
+    precision = devices.precision_on(model.device, resolve_precision(settings.train.precision, str(model.device)))
+    optimizer = Optimizer(model.train(), corpus, settings.train, precision, graphs=graphs)
+    size = settings.train.batch_size
+    for measure in (corpus.joint_lengths(), np.diff(corpus.document_starts)):  # most tokens, then most sentences
+        largest = corpus.select(np.argsort(-measure)[:size])
+        examples = EpochExamples(largest, AugmentSettings(0, 0), model.capacity, seed=0, epoch=1)
+        batch = [examples[index % len(examples)] for index in range(size)]
+        for _ in range(2):  # eagerly; then recorded, and checked by an eager step beside the graph's memory
+            optimizer.step(batch, settings.train.learning_rate)
+    decode(model, dev.select(np.argsort(-dev.joint_lengths())[:_EVALUATED]))
+    optimizer.close()

@@ -1,0 +1,152 @@
+"""One attempt at a trial, as a worker runs it."""
+
+import errno
+import os
+import platform
+import socket
+import time
+import traceback
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Protocol
+
+from corpora.errors import SentlabError
+from jobs.cluster.capacity import Allocation
+from jobs.provenance import hardware
+from jobs.store.location import is_disk_full
+from jobs.store.trials import TrialFiles
+
+_PROGRESS_SECONDS = 2.0
+_RETRY_SECONDS = 5.0
+_LIBRARIES = ("torch", "transformers", "sentence-transformers", "scikit-learn", "ray")
+
+
+@dataclass(frozen=True)
+class Progress:
+    fraction: float
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    epoch: int
+    metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+
+
+@dataclass(frozen=True)
+class Checkpointed:
+    """The trial has stored progress, so a death after this is not the same one again."""
+
+
+@dataclass(frozen=True)
+class Pause:
+    """The trial has saved at the step where a search wants to compare it."""
+
+    steps: int
+    dev_acc: float
+    train_seconds: float
+    curve: list[CurvePoint]
+
+
+@dataclass(frozen=True)
+class Failure:
+    error: str
+    details: str
+
+
+Event = Progress | CurvePoint | Note | Checkpointed | Pause | Failure
+
+
+class Attempt:
+    """What a task's work may use: its files, its share of the node, and a line to the driver."""
+
+    def __init__(self, files: TrialFiles, allocation: Allocation, send: Callable[[Event], None]) -> None:
+        self.files = files
+        self.allocation = allocation
+        self.send = send
+        self.outputs = files.folder / f"outputs-{uuid.uuid4().hex[:8]}"
+        self._last_progress = 0.0
+
+    def progress(self, done: int, total: int) -> None:
+        # Each message waits for the driver, so a step doesn't send one.
+        if time.monotonic() - self._last_progress >= _PROGRESS_SECONDS:
+            self.send(Progress(done / total))
+            self._last_progress = time.monotonic()
+
+    @contextmanager
+    def writing_outputs(self) -> Iterator[Path]:
+        """Yields the folder for `model/` and the predictions."""
+        with self.outputs.filling() as folder:
+            yield folder
+
+
+class Work(Protocol):
+    """A task's part of a trial. It pickles, and holds no data, only where the data is."""
+
+    def run(self, attempt: Attempt) -> dict[str, Any] | Pause:
+        """Writes the outputs and returns the result, as JSON values; or stops part of the way."""
+
+
+def attempt_trial(work: Work, attempt: Attempt, code: dict[str, Any]) -> None:
+    """Leaves a result in the storage or sends a Pause or a Failure. It raises only what a retry may get past."""
+    files, started = attempt.files, time.time()
+    try:
+        if not (files.storage / "experiments").exists():
+            raise SentlabError(
+                f"The node {socket.gethostname()} does not see the storage {files.storage}. "
+                "Use a bucket, or a folder that every node mounts."
+            )
+        if files.result():
+            return
+        result = work.run(attempt)
+        if isinstance(result, Pause):
+            attempt.send(result)
+        else:
+            files.finish({**result, "environment": {**code, **_machine(attempt, started)}}, attempt.outputs)
+    except Exception as error:
+        if _may_pass(error):
+            time.sleep(_RETRY_SECONDS)
+            raise
+        cause = str(error) if isinstance(error, SentlabError) else f"{type(error).__name__}: {error}"
+        attempt.send(Failure(cause, traceback.format_exc()))
+
+
+def _may_pass(error: BaseException) -> bool:
+    """Whether the network, a bucket or the model hub is at fault, and not the trial."""
+    # pyarrow reports a bucket's faults as bare OSErrors.
+    if type(error) is OSError and not is_disk_full(error) and error.errno != errno.EFBIG:
+        return True
+    cause: BaseException | None = error
+    while cause:
+        status = getattr(getattr(cause, "response", None), "status_code", 0)
+        if isinstance(cause, ConnectionError | TimeoutError | socket.gaierror) or status == 429 or status >= 500:
+            return True
+        cause = cause.__cause__ or cause.__context__
+    return False
+
+
+def _machine(attempt: Attempt, started: float) -> dict[str, Any]:
+    import ray
+
+    return {
+        "device": attempt.allocation.device,
+        "hardware": hardware(attempt.allocation.device),
+        "threads": attempt.allocation.threads,
+        "gpus": [str(gpu) for gpu in ray.get_gpu_ids()],
+        "host": socket.gethostname(),
+        "node": ray.get_runtime_context().get_node_id(),
+        "process": os.getpid(),
+        "platform": platform.platform(),
+        "python": platform.python_version(),
+        "libraries": {name: version(name) for name in _LIBRARIES},
+        "started": started,
+        "ended": time.time(),
+    }

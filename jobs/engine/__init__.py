@@ -1,0 +1,1 @@
+"""The steps of `sentlab run`, for any task."""

@@ -1,0 +1,126 @@
+"""The driver's side of running trials: what it shows, logs and stores as their events come in."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+
+from corpora.errors import InputError
+from jobs.cluster.attempt import CurvePoint, Event, Failure, Note, Pause, Progress
+from jobs.engine.retention import remove_unwanted_models
+from jobs.store.experiment import Experiment
+from jobs.store.records import chosen_on, has_arrived
+from jobs.store.trials import Entry, Trial, TrialFiles
+from jobs.terminal.display import Display
+from jobs.tracking.tracker import Tracker
+
+_ALL = "all trials"
+_NFS_SECONDS = 70  # for so long a shared folder may remember that a worker's result was not there yet
+
+
+class Monitor:
+    def __init__(self, experiment: Experiment, display: Display, tracker: Tracker) -> None:
+        self._display, self._tracker = display, tracker
+        self._failures: dict[str, Failure] = {}
+        self._runs: set[tuple[str, int | None]] = set()  # each trial that has ended, with the stop that it had
+        self.begin(experiment, ())
+
+    def begin(self, experiment: Experiment, pending: Sequence[Trial]) -> None:
+        """Starts a round. Only a search has several."""
+        self._experiment = experiment
+        self._trials = {trial.id: trial for trial in pending}
+        self._fractions: dict[str, float] = {}
+        self._ended: set[str] = set()
+        self._display.drop(_ALL)
+
+    @property
+    def failed(self) -> set[str]:
+        return set(self._failures)
+
+    def has_run(self, trial: Trial) -> bool:
+        """Whether this command has given the trial its try."""
+        return trial.id in self._failures or (trial.id, trial.stop) in self._runs
+
+    def on_event(self, trial_id: str, event: Event) -> None:
+        trial = self._trials[trial_id]
+        match event:
+            case Progress(fraction):
+                if trial_id not in self._fractions:
+                    self._display.note(f"{trial.label}: started")
+                    self._tracker.later(lambda runs: runs.start(trial))
+                self._display.advance(trial_id, fraction, trial.label)
+                self._advance(trial_id, fraction)
+            case CurvePoint(epoch, metrics):
+                figures = ", ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in metrics.items())
+                self._display.note(f"{trial.label}: epoch {epoch}, {figures}")
+                point = asdict(event)
+                self._tracker.later(lambda runs: runs.add_curve(trial, [point]))
+            case Note(text):
+                self._display.note(f"{trial.label}: {text}")
+            case Pause(steps, accuracy):
+                self._display.note(f"{trial.label}: paused at step {steps}, dev acc {accuracy:.4g}")
+                try:
+                    TrialFiles(self._experiment.storage, trial_id).record_pause(asdict(event))
+                except OSError as error:
+                    self.on_event(trial_id, Failure(f"Its score at step {steps} could not be stored: {error}", ""))
+            case Failure(error, details):
+                self._failures[trial_id] = event
+                with suppress(OSError):  # a full disk, which the failure itself then reports
+                    TrialFiles(self._experiment.storage, trial_id).fail(error, details)
+
+    def on_retry(self, trial_id: str) -> None:
+        self._display.note(f"{self._trials[trial_id].label}: its worker, node or connection failed; trying again")
+        self._display.drop(trial_id)
+
+    def on_end(self, trial_id: str) -> None:
+        self._ended.add(trial_id)
+        self._runs.add((trial_id, self._trials[trial_id].stop))
+        self._display.drop(trial_id)
+        self._advance(trial_id, 1.0)
+        try:
+            self._take_outcome(self._trials[trial_id])
+        except (OSError, InputError) as error:  # Tune would blame the trial. The end of the run reads it again.
+            self._display.note(f"{self._trials[trial_id].label}: ended, but the storage fails: {error}")
+
+    def on_pruned(self, experiment: Experiment, trial: Trial) -> None:
+        entry = experiment.entry(trial)
+        self._display.note(f"{trial.label}: pruned at step {trial.stop}")
+        self._tracker.later(lambda runs: runs.record(trial, entry))
+
+    def _take_outcome(self, trial: Trial) -> None:
+        entry = self._with_failure(self._experiment.entry(trial))
+        if entry["status"] == "finished":
+            split, metric = chosen_on(entry)
+            self._display.note(f"{trial.label}: finished, {split} {metric} {entry[split][metric]:.4g}")
+        elif entry["status"] == "failed":
+            self._display.note(f"{trial.label}: FAILED: {entry['error']}")
+        else:
+            return
+        self._tracker.later(lambda runs: runs.record(trial, entry))
+        if self._experiment.spec["keep_models"] != "all":  # now, as a grid may not fit on the disk whole
+            models = {other.model for other in self._experiment.trials if other.id == trial.id}
+            rivals = [other for other in self._experiment.trials if other.model in models]
+            remove_unwanted_models(self._experiment, self._experiment.entries(rivals))
+
+    def entries(self, experiment: Experiment) -> list[Entry]:
+        deadline = time.monotonic() + _NFS_SECONDS
+        while True:
+            entries = [self._with_failure(entry) for entry in experiment.entries()]
+            unseen = any(
+                (trial.id, trial.stop) in self._runs and entry["status"] == "unfinished" and not has_arrived(entry)
+                for trial, entry in zip(experiment.trials, entries, strict=True)
+            )
+            if not unseen or time.monotonic() > deadline:
+                return entries
+            time.sleep(1)
+
+    def _with_failure(self, entry: Entry) -> Entry:
+        """Adds a failure that the storage could not take."""
+        failure = self._failures.get(entry["id"])
+        return {**entry, "status": "failed", **asdict(failure)} if failure and entry["status"] != "finished" else entry
+
+    def _advance(self, trial_id: str, fraction: float) -> None:
+        self._fractions[trial_id] = fraction
+        done = sum(self._trials[key].cost * share for key, share in self._fractions.items())
+        total = sum(trial.cost for trial in self._trials.values())
+        self._display.advance(_ALL, done / total, f"{_ALL} ({len(self._ended)} of {len(self._trials)} done)")

@@ -1,0 +1,1 @@
+"""What every task's plan needs: the spec's files, splits and pretrained models."""

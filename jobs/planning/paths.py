@@ -1,0 +1,65 @@
+"""Finds the files and model folders that a spec names."""
+
+import glob
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from corpora import hub
+from corpora.errors import InputError
+from corpora.pretrained import Pretrained, resolve
+from corpora.public import how_to_get
+from jobs.cluster.job_upload import is_temporary, why_not_uploaded
+
+
+def find_files(pattern: str, spec_folder: Path) -> Sequence[Path | str]:
+    """What a path or glob means, from the first place that has it: beside the spec, here, under SENTLAB_DATA."""
+    if pattern.startswith(hub.SCHEME):
+        return [pattern]
+    path = Path(pattern).expanduser()
+    places = [Path(path.anchor)] if path.is_absolute() else _places(spec_folder)
+    for place in places:
+        if files := _files_in(place, path):
+            return files
+    if folders := [place / path for place in places if (place / path).is_dir()]:
+        return folders[:1]
+    if path.is_absolute():
+        raise InputError(f"The data file {pattern} does not exist.")
+    advice = why_not_uploaded(path, places) or how_to_get(pattern) + (
+        "" if os.environ.get("SENTLAB_DATA") else " If you have it, set SENTLAB_DATA to the folder that holds it."
+    )
+    raise InputError(f"The data file {pattern} is not in {' or '.join(map(str, places))}.{advice}")
+
+
+def find_model(name: str, spec_folder: Path, stored: Callable[[], Iterable[str]] | None = None) -> Pretrained:
+    """Pins a model folder, looked for where data is, or a hub id. `stored` gives the revisions in the storage."""
+    folders = [place / Path(name).expanduser() for place in _places(spec_folder)]
+    try:
+        return resolve(next((str(folder) for folder in folders if folder.is_dir()), name), stored() if stored else None)
+    except InputError as error:
+        raise InputError(f"{error}{why_not_uploaded(Path(name), _places(spec_folder))}") from error
+
+
+def anchored(name: str, spec_folder: Path, *, folder: bool = False) -> str:
+    """A path or glob that was found beside the spec or here, in a form that holds for a spec in any folder."""
+    path = Path(name).expanduser()
+    for place in (spec_folder, Path.cwd()):
+        if not path.is_absolute() and ((place / path).is_dir() or (not folder and _files_in(place, path))):
+            if is_temporary(place):  # the next `ray job submit` uploads the working folder to another place
+                return os.path.relpath(place / path)
+            return str(place / path if (place / path).exists() else glob.escape(str(place)) / path)
+    return name
+
+
+def _files_in(place: Path, path: Path) -> list[Path]:
+    if (place / path).is_file():
+        return [place / path]
+    matches = [place / name for name in sorted(glob.glob(str(path), root_dir=place, recursive=True))]  # noqa: PTH207
+    return [match for match in matches if match.is_file()]
+
+
+def _places(spec_folder: Path) -> list[Path]:
+    places = [spec_folder, Path.cwd()]
+    if data := os.environ.get("SENTLAB_DATA"):
+        places.append(Path(data).expanduser().resolve())
+    return list(dict.fromkeys(places))

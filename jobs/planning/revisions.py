@@ -1,0 +1,25 @@
+"""The revisions of pretrained models that a storage's trials were made with."""
+
+import re
+from collections.abc import Iterator
+
+from jobs.store.experiment import experiment_names
+from jobs.store.location import Location
+from jobs.store.trials import stored_trial_ids
+
+_REVISION = re.compile(rb'"revision": "([0-9a-f]{40})"')
+
+
+def stored_revisions(storage: Location, experiment: str) -> Iterator[str]:
+    """Those of this experiment, then of the others, then of saved paraphrase models. Reads no more than is asked."""
+    for name in dict.fromkeys([experiment, *experiment_names(storage)]):
+        yield from _named_in(storage / "experiments" / name / "plan.json")
+    for trial_id in sorted(stored_trial_ids(storage)):
+        for outputs in (storage / "trials" / trial_id).children():
+            if outputs.name.startswith("outputs"):
+                yield from _named_in(outputs / "model" / "model.json")
+
+
+def _named_in(file: Location) -> list[str]:
+    """By the text, so that a damaged file of another experiment doesn't stop this one."""
+    return [found.decode() for found in _REVISION.findall(file.read_bytes())] if file.exists() else []

@@ -1,0 +1,1 @@
+"""What a stored experiment has come to: its best trials, their models, and any damage."""

@@ -1,0 +1,1 @@
+"""The storage's layout, and typed records of trials and experiments."""

@@ -1,0 +1,68 @@
+"""A saved ordering model on a user's documents, for `order`, `score` and a served model."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import coherence
+from corpora import Document
+from jobs.cluster.cards import WITHOUT_CUDA, require_card
+from jobs.results.saved_models import model_folder
+from jobs.store.location import Location
+from jobs.terminal.display import Display
+
+if TYPE_CHECKING:
+    from coherence.model.network import OrderingModel, ShownDocuments
+
+_AT_ONCE = {"cpu": 128, "cuda": 512}  # documents; a CPU takes fewer, so that its progress shows
+_LONG_INPUT = 256  # documents
+
+Note = Callable[[str], object]
+
+
+def load(name: str, storage: str, device: str) -> "OrderingModel":
+    if device == "cuda":
+        require_card(WITHOUT_CUDA)
+    with model_folder(name, Location.parse(storage), "ordering") as folder:
+        return coherence.load(folder, device)
+
+
+def ordered(model: "OrderingModel", documents: Sequence[Document], note: Note) -> Iterator[dict[str, Any]]:
+    for some, shown in _in_batches(model, documents, note):
+        for document, (best,) in zip(some, model.rank(shown), strict=True):
+            sentences = [document.sentences[index] for index in best.order]
+            yield {"id": document.id, "order": best.order, "sentences": sentences, "confidence": best.confidence}
+
+
+def rated(model: "OrderingModel", documents: Sequence[Document], note: Note) -> Iterator[dict[str, Any]]:
+    for some, shown in _in_batches(model, documents, note):
+        for document, rating in zip(some, model.rate(shown), strict=True):
+            yield {"id": document.id, **rating._asdict()}
+
+
+def _with_progress(documents: Sequence[Document], size: int) -> Iterator[Sequence[Document]]:
+    starts = range(0, len(documents), size)
+    if len(documents) <= _LONG_INPUT or sys.stdout.isatty():  # there the answers show it, and would break a bar
+        yield from (documents[start : start + size] for start in starts)
+        return
+    with Display() as display:
+        for start in starts:
+            display.count("documents", start, len(documents))
+            yield documents[start : start + size]
+        display.drop("documents")
+
+
+def _in_batches(
+    model: "OrderingModel", documents: Sequence[Document], note: Note
+) -> Iterator[tuple[Sequence[Document], "ShownDocuments"]]:
+    trimmed = 0
+    for some in _with_progress(documents, _AT_ONCE[model.device.type]):
+        shown = model.show([document.sentences for document in some])
+        trimmed += int((shown.tokens.joint_lengths() > model.capacity).sum())
+        yield some, shown
+    if trimmed:
+        note(
+            f"{trimmed} of {len(documents)} documents are over {model.capacity} tokens, so the model read them trimmed"
+        )
+    if single := sum(len(document.sentences) < 2 for document in documents):
+        note(f"{single} of {len(documents)} documents have one sentence only; `sentlab read` shows how they were read")

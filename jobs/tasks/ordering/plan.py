@@ -1,0 +1,184 @@
+"""Expands an ordering spec into trials."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from coherence.model.saved import check_network
+from coherence.settings import ENCODERS, METHOD_VERSION, Settings, resolve_precision
+from coherence.training.schedule import planned_steps
+from corpora import Corpus, Document
+from corpora.documents import as_documents
+from corpora.options import Options
+from corpora.pretrained import Pretrained, folder_revisions, has_other_files
+from corpora.table import Table
+from jobs.cluster.attempt import Work
+from jobs.cluster.capacity import Capacity
+from jobs.planning.datasets import load_splits
+from jobs.planning.paths import anchored, find_model
+from jobs.planning.revisions import stored_revisions
+from jobs.spec.points import Point, at_point
+from jobs.store.location import Location
+from jobs.store.splits import share, share_splits
+from jobs.store.trials import Trial, stored_trial_ids, trial_id
+from jobs.tasks.ordering.encoder_size import encoder_size
+from jobs.tasks.ordering.spec import OrderingSpec
+from jobs.tasks.ordering.stored_precision import StoredPrecision
+from jobs.tasks.ordering.trained_start import TRAINED_START, starts_trained
+from jobs.tasks.ordering.trial import OrderingWork
+from jobs.terminal.display import Display
+
+_TRIED = 32  # points and revisions, in looking for a folder's stored trials
+
+
+class OrderingPlan:
+    """In a search, `trials` is empty: the search asks `trials_at` for those of the points that it tries."""
+
+    def __init__(self, spec: OrderingSpec, spec_folder: Path, capacity: Capacity) -> None:
+        self._spec, self._spec_folder = spec, spec_folder
+        storage = Location.parse(spec.storage)
+        self._stored = StoredPrecision(storage)
+        self._splits = {
+            name: load_splits(name, dataset, spec.limit, spec_folder, _orderable, needs_dev=True)
+            for name, dataset in spec.datasets.items()
+        }
+        revisions = partial(stored_revisions, storage, spec.name)
+        self._encoders = {name: find_model(ENCODERS.get(name, name), spec_folder, revisions) for name in spec.models}
+        self._trained = {
+            name
+            for name, encoder in self._encoders.items()
+            if encoder.name not in ENCODERS.values() and starts_trained(encoder)
+        }
+        self._sizes = {name: encoder_size(encoder) for name, encoder in self._encoders.items()}
+        corners = spec.search.corners() if spec.search else [{}]
+        at_once = min(spec.search.points, spec.search.batch) if spec.search and spec.search.points else len(corners)
+        self.allocation = capacity.allocate(
+            spec.resources,
+            workers=len(spec.models) * len(spec.datasets) * len(spec.seeds) * at_once,
+            memory=max(size.training_memory for size in self._sizes.values()),
+        )
+        for model, corner in product(spec.models, corners):
+            settings = self._settings(model, corner)  # a precision that the device lacks is refused now
+            if model in self._trained:
+                check_network(Path(self._encoders[model].name), settings.network)
+
+        self.datasets = {name: splits.description() for name, splits in self._splits.items()}
+        self._characters = {
+            name: sum(len(sentence) for document in splits.items["train"] for sentence in document.sentences)
+            for name, splits in self._splits.items()
+        }
+        for model in spec.models:
+            self._encoders[model] = self._as_stored(model, corners, storage)
+        self.trials = [] if spec.search else [trial for model in spec.models for trial in self.trials_at(model, {})]
+
+    def _as_stored(self, model: str, corners: Sequence[Point], storage: Location) -> Pretrained:
+        """Finds trials that no plan lists any more, from a release that hashed a folder's README with its model."""
+        pinned = self._encoders[model]
+        if not pinned.folder or not has_other_files(Path(pinned.name)):
+            return pinned
+        stored = stored_trial_ids(storage)
+        settings = [self._settings(model, corner) for corner in corners[:_TRIED]]
+        settings += [at_point(one, {"precision": "fp16"}) for one in settings if one.train.precision == "auto"]
+
+        def count_stored(revision: str) -> int:
+            cases = product(self._splits, settings, self._spec.seeds)
+            return sum(
+                trial_id({**self._decisive(model, revision, dataset, one), "seed": seed}) in stored
+                for dataset, one, seed in cases
+            )
+
+        revisions = [pinned.revision, *folder_revisions(Path(pinned.name))[:_TRIED]]
+        return replace(pinned, revision=max(revisions, key=count_stored))
+
+    def _settings(self, model: str, point: Point) -> Settings:
+        settings = at_point(self._spec.settings, {**self._spec.per_model.get(model, {}), **point})
+        precision = resolve_precision(settings.train.precision, self.allocation.device, self._spec.recipe)
+        return at_point(settings, {"precision": precision})
+
+    @property
+    def notes(self) -> list[str]:
+        if not self._stored.kept:
+            return []
+        return [
+            f"{len(self._stored.kept)} trials stay in fp16, as they or their other seeds are stored in it. "
+            "Set train.precision=bf16 to train them anew."
+        ]
+
+    def trials_at(self, model: str, point: Point) -> list[Trial]:
+        settings, trials = self._settings(model, point), []
+        for dataset in self._splits:
+            seeds = self._seeds(model, dataset, point, settings)
+            if settings.train.precision == "auto":
+                in_fp16 = self._seeds(model, dataset, point, at_point(settings, {"precision": "fp16"}))
+                seeds = self._stored.choose(seeds, in_fp16)
+            trials += seeds
+        return trials
+
+    def _seeds(self, model: str, dataset: str, point: Point, settings: Settings) -> list[Trial]:
+        encoder, size, splits = self._encoders[model], self._sizes[model], self._splits[dataset]
+        listed = {**settings.in_use(), "pretrained": {"encoder": {"name": encoder.name, "revision": encoder.revision}}}
+        listed |= TRAINED_START if model in self._trained else {}
+        decisive = self._decisive(model, encoder.revision, dataset, settings)
+        documents = len(splits.items["train"])
+        steps = planned_steps(documents, settings)
+        cost = size.layer_weights * self._characters[dataset] / documents * settings.train.batch_size * steps
+        trials = []
+        for seed in self._spec.seeds:
+            trial = Trial(trial_id({**decisive, "seed": seed}), model, dataset, seed, listed, cost, size.disk)
+            trials.append(replace(trial, steps=steps, point=point, problem=trial_id(decisive)))
+        return trials
+
+    def _decisive(self, model: str, revision: str, dataset: str, settings: Settings) -> dict[str, Any]:
+        """All that goes into a trial's id, but for the seed."""
+        return {
+            "task": "ordering",
+            "method": METHOD_VERSION,
+            "settings": settings.in_use(),
+            "encoder": revision,
+            "data": self._splits[dataset].fingerprints,
+            **(TRAINED_START if model in self._trained else {}),
+        }
+
+    def located(self) -> dict[str, Any]:
+        """The spec's models and data sets, named so that a spec in another folder finds them too."""
+        models = {
+            name: anchored(name, self._spec_folder, folder=True) if encoder.folder else name
+            for name, encoder in self._encoders.items()
+        }
+        datasets = {
+            name: dataset.model_dump(mode="json", exclude_none=True)
+            | {split: [anchored(one, self._spec_folder) for one in files] for split, files in dataset.parts.items()}
+            for name, dataset in self._spec.datasets.items()
+        }
+        return {"models": models, "datasets": datasets}
+
+    def store_splits(self, storage: Location) -> None:
+        for splits in self._splits.values():
+            share_splits(splits, storage)
+
+    def prepare(self, trials: Sequence[Trial], storage: Location, display: Display) -> dict[str, Work]:
+        encoders = {name: share(self._encoders[name], storage) for name in {trial.model for trial in trials}}
+        splits = {name: share_splits(self._splits[name], storage) for name in {trial.dataset for trial in trials}}
+        return {
+            trial.id: OrderingWork(
+                encoders[trial.model],
+                splits[trial.dataset],
+                at_point(self._settings(trial.model, trial.point), {"precision": trial.settings["train"]["precision"]}),
+                trial.seed,
+                self._spec.checkpoint_seconds,
+                trial.stop,
+                self._spec.resources.cuda_graphs,
+            )
+            for trial in trials
+        }
+
+
+def _orderable(table: Table, options: Options) -> Corpus[Document]:
+    corpus = as_documents(table, options)
+    kept = tuple(document for document in corpus.items if len(document.sentences) > 1)
+    if len(kept) == len(corpus.items):
+        return corpus
+    return replace(corpus, items=kept, skipped={**corpus.skipped, "only one sentence": len(corpus.items) - len(kept)})

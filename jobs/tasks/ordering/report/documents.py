@@ -1,0 +1,41 @@
+"""Ordering trials' predictions, document by document."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow.compute as pc
+
+from jobs.report.bootstrap import Scores
+from jobs.report.study import Study, runs_name
+from jobs.store.trials import Entry
+
+
+@dataclass(frozen=True)
+class Judged:
+    """Several seeds of a model on one split."""
+
+    runs: str
+    lengths: np.ndarray  # [documents], in sentences
+    acc: np.ndarray  # [seeds, documents], as are the next two
+    tau: np.ndarray
+    exact: np.ndarray
+
+    def scores(self, metric: str) -> Scores:
+        """Sums whose ratio is the metric as a trial reports it."""
+        ones = np.ones_like(self.acc)
+        if metric == "acc":
+            return Scores(self.runs, self.acc * self.lengths, ones * self.lengths)
+        return Scores(self.runs, {"tau": self.tau, "pmr": 100 * self.exact}[metric], ones)
+
+
+def judged(study: Study, seeds: Sequence[Entry], split: str) -> Judged | None:
+    if not (tables := study.predictions(seeds, split)):
+        return None
+    columns = (np.array([table[name].to_numpy() for table in tables], float) for name in ("acc", "tau", "exact"))
+    return Judged(runs_name(seeds), pc.list_value_length(tables[0]["order"]).to_numpy(), *columns)
+
+
+def judged_models(study: Study, dataset: str) -> dict[str, Judged]:
+    found = {model: judged(study, seeds, study.split(dataset)) for model, seeds in study.seeds(dataset).items()}
+    return {model: documents for model, documents in found.items() if documents}

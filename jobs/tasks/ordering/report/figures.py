@@ -1,0 +1,88 @@
+"""Figures of ordering models, with a panel for each data set."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean, stdev
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from jobs.report.drawing import Drawing, drawing, legend, look, panels
+from jobs.report.study import Study
+from jobs.tasks.ordering.report.documents import judged_models
+
+Series = dict[float, list[float]]  # at each x, a value for each seed
+
+
+def ordering_figures(study: Study) -> Iterator[Drawing]:
+    if not study.scored:
+        return
+    caption = "Validation accuracy after each epoch: mean ± sd over the seeds that got that far."
+    yield _draw(study, "learning-curves", caption, _curves)
+    caption = "Accuracy by document length: mean ± sd over seeds. The numbers along the top count the documents."
+    left_out = [note for dataset in study.scored for note in study.left_out(dataset, [study.split(dataset)])]
+    yield _draw(study, "accuracy-by-length", " ".join([caption, *left_out]), _by_length)
+    caption = "Accuracy against the time that a trial's training steps took, on the hardware listed under Provenance."
+    yield _draw(study, "accuracy-by-cost", caption, _by_cost)
+
+
+def _draw(study: Study, name: str, caption: str, panel: Callable[[Study, str, Any], dict[str, Any]]) -> Drawing:
+    figure, all_axes = panels(len(study.scored))
+    handles: dict[str, Any] = {}
+    for dataset, axes in zip(study.scored, all_axes, strict=True):
+        axes.set_title(dataset)
+        axes.grid(alpha=0.25)
+        handles |= panel(study, dataset, axes)
+    if handles:
+        legend(figure, handles)
+    return drawing(name, caption, figure)
+
+
+def _plot(axes: Any, series: Series, index: int) -> Any:
+    places = sorted(series)
+    means = [fmean(series[x]) for x in places]
+    deviations = [stdev(series[x]) if len(series[x]) > 1 else 0.0 for x in places]
+    every = 1 + len(places) // 20
+    style = {"markevery": every, "errorevery": every, "elinewidth": 0.8, **look(index)}
+    return axes.errorbar(places, means, deviations, **style).lines[0]
+
+
+def _curves(study: Study, dataset: str, axes: Any) -> dict[str, Any]:
+    handles = {}
+    for model, seeds in study.seeds(dataset).items():
+        series: Series = defaultdict(list)
+        for point in (point for entry in seeds for point in entry["curve"]):
+            series[point["epoch"]].append(point["metrics"]["dev_acc"])
+        handles[model] = _plot(axes, series, study.models.index(model))
+    axes.set(xlabel="Epoch", ylabel="Acc on dev")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return handles
+
+
+def _by_length(study: Study, dataset: str, axes: Any) -> dict[str, Any]:
+    handles, models = {}, judged_models(study, dataset)
+    if not models:
+        return {}
+    lengths = next(iter(models.values())).lengths
+    sizes, counts = np.unique(lengths, return_counts=True)
+    for model, documents in models.items():
+        series = {float(size): documents.acc[:, lengths == size].mean(1).tolist() for size in sizes}
+        handles[model] = _plot(axes, series, study.models.index(model))
+    (handles["chance"],) = axes.plot(sizes, 100 / sizes, ":", color="grey", marker="_")
+    for size, count in list(zip(sizes, counts, strict=True))[:: 1 + len(sizes) // 20]:
+        axes.text(size, 103, str(count), ha="center", va="bottom", fontsize=6, color="dimgrey", rotation=90)
+    axes.set(xlabel="Sentences", ylabel=f"Acc on {study.split(dataset)}", ylim=(0, 118), yticks=range(0, 101, 20))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return handles
+
+
+def _by_cost(study: Study, dataset: str, axes: Any) -> dict[str, Any]:
+    handles, split, longest = {}, study.split(dataset), 0.0
+    for model, seeds in study.seeds(dataset).items():
+        minutes: Sequence[float] = [entry["train_seconds"] / 60 for entry in seeds]
+        series = {fmean(minutes): [entry[split]["acc"] for entry in seeds]}
+        handles[model] = _plot(axes, series, study.models.index(model))
+        longest = max(longest, fmean(minutes))
+    axes.set(xlabel="Minutes of training", ylabel=f"Acc on {split}", xlim=(0, 1.1 * longest))
+    return handles

@@ -1,0 +1,177 @@
+"""The ordering paper's Tables 2 to 6, from our trials, above the published rows and chance."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import pyarrow.compute as pc
+
+from jobs.report.study import Study
+from jobs.report.table import Cell, Number, Table, over_seeds
+from jobs.spec.points import point_label
+from jobs.store.trials import Entry
+from jobs.tasks.ordering.report import published
+from jobs.tasks.ordering.report.chance import chance
+from jobs.tasks.ordering.report.documents import judged
+from jobs.tasks.ordering.report.long_documents import FEWEST_SENTENCES, long_scores
+
+_HEADINGS = {"acc": "Acc", "tau": "Tau", "pmr": "PMR", "first_last": "mean", "acc_per_document": "Acc by document"}
+_MAIN = ("acc", "tau", "pmr")
+
+
+@dataclass(frozen=True)
+class _Layout:
+    name: str
+    title: str
+    metrics: tuple[str, ...]
+    published: tuple[str, ...] = tuple(published.MODELS.values())
+    long: Literal["paper", "spec"] | None = None  # whose long documents: those of Table 5, or of `evaluate`
+    split: str | None = None
+
+
+_LAYOUTS = (
+    _Layout("table2-results", "Sentence ordering", _MAIN),
+    _Layout("table3-first-last", "First and last sentences", ("first", "last", "first_last")),
+    _Layout("table4-displacement", "Sentences within 1, 2 or 3 places of their own", ("win1", "win2", "win3")),
+    _Layout("table5-long-documents", f"Documents of {FEWEST_SENTENCES} sentences or more", _MAIN, long="paper"),
+    _Layout("table6-baselines", "Beside other methods", _MAIN, (*published.BASELINES, *published.MODELS.values())),
+    _Layout("other-metrics", "Other metrics", ("acc_per_document", "lcs"), ()),
+    _Layout("long-documents", "Long documents, by evaluate.long_document", _MAIN, (), long="spec"),
+    _Layout("validation", "Validation", _MAIN, (), split="dev"),
+)
+
+
+def paper_tables(study: Study) -> Iterator[Table]:
+    for layout in _LAYOUTS:
+        datasets = [name for name in study.scored if _has_documents(study, layout, name)]
+        known = any(map(study.published_data, datasets))
+        if datasets and (known or layout.name != "table6-baselines"):
+            yield _table(study, layout, datasets)
+
+
+def _has_documents(study: Study, layout: _Layout, dataset: str) -> bool:
+    if layout.long == "paper":
+        return _paper_long_count(study, dataset) != 0
+    return not layout.long or _long_counts(study, dataset) != {0}
+
+
+def _lengths(study: Study, dataset: str, split: str) -> list[int] | None:
+    """From the first predictions that can be read."""
+    entries = (entry for seeds in study.seeds(dataset).values() for entry in seeds)
+    found = (judged(study, [entry], split) for entry in entries)
+    return next((documents.lengths.tolist() for documents in found if documents), None)
+
+
+def _paper_long_count(study: Study, dataset: str) -> int | None:
+    lengths = _lengths(study, dataset, study.split(dataset))
+    return None if lengths is None else sum(length >= FEWEST_SENTENCES for length in lengths)
+
+
+def _long_counts(study: Study, dataset: str) -> set[int]:
+    split = study.split(dataset)
+    return {entry[split]["long_documents"] for seeds in study.seeds(dataset).values() for entry in seeds}
+
+
+def _long_limits(study: Study, dataset: str) -> set[int]:
+    return {entry["evaluate"]["long_document"] for seeds in study.seeds(dataset).values() for entry in seeds}
+
+
+def _table(study: Study, layout: _Layout, datasets: Sequence[str]) -> Table:
+    columns = [(dataset, metric) for dataset in datasets for metric in layout.metrics]
+    splits = {dataset: layout.split or study.split(dataset) for dataset in datasets}
+    prefix = "long_" if layout.long else ""
+    papers = {dataset: study.published_data(dataset) for dataset in datasets}
+    scores = {
+        (model, dataset): _scores(study, layout, own, splits[dataset])
+        for dataset in datasets
+        for model, own in study.seeds(dataset).items()
+    }
+
+    def digits(metric: str, published: bool = False) -> int:
+        return 3 if metric == "tau" and not published else 2
+
+    def ours(model: str, dataset: str, metric: str) -> Cell:
+        values = (seed.get(prefix + metric) for seed in scores.get((model, dataset), ()))
+        return over_seeds([value for value in values if value is not None], digits(metric))
+
+    def theirs(model: str, dataset: str, metric: str) -> Cell:
+        value = published.figure(model, papers.get(dataset), prefix + metric)
+        return "" if value is None else Number(value, digits(metric, published=True))
+
+    guessed = {dataset: _chance(study, dataset, splits[dataset], layout) for dataset in datasets}
+    blocks: list[list[tuple[Cell, ...]]] = [
+        [(model, _seeds(study, model, datasets), *(ours(model, *c) for c in columns)) for model in study.models],
+        [(model, "published", *(theirs(model, *c) for c in columns)) for model in layout.published],
+        [("chance", "expected", *(Number(guessed[d][m], digits(m)) if m in guessed[d] else "" for d, m in columns))],
+    ]
+    blocks = [[row for row in block if any(row[2:])] for block in blocks]
+    notes = ["Mean ± sample standard deviation over seeds."]
+    if points := {entry["model"]: entry["point"] for entry in study.entries if "point" in entry}:
+        best = "; ".join(f"{model} at {point_label(point)}" for model, point in points.items())
+        notes.append(f"Settings were searched on validation data: {best}.")
+    if "dev" in splits.values():
+        notes.append("Dev figures flatter, since the best epoch was chosen on the same documents.")
+    if layout.long:
+        notes += [note for dataset in datasets for note in _long_notes(study, layout, dataset)]
+    if blocks[1]:
+        notes.append(f"Published rows are from the paper {published.SOURCE}, not from our runs.")
+        if "BERSON" in layout.published:
+            notes.append("Our Acc is over all sentences. BERSON's is a mean over documents, like our Acc by document.")
+        notes += [
+            note for dataset in datasets if (paper := papers.get(dataset)) for note in _gaps(study, dataset, paper)
+        ]
+    return Table(
+        layout.title,
+        ("model", "source", *(_HEADINGS.get(metric, metric) for _, metric in columns)),
+        tuple(row for block in blocks for row in block),
+        name=layout.name,
+        groups=("", "", *(f"{dataset} {splits[dataset]}" for dataset, _ in columns)),
+        breaks=(len(blocks[0]), len(blocks[0]) + len(blocks[1])),
+        notes=tuple(notes),
+    )
+
+
+def _scores(study: Study, layout: _Layout, seeds: Sequence[Entry], split: str) -> list[dict[str, float | None]]:
+    """Each seed's, named as in a result. There are none if any seed's can't be had, as the row says it has all."""
+    if layout.long != "paper":
+        return [entry[split] for entry in seeds]
+    return [
+        {f"long_{name}": value for name, value in long_scores(table).items()}
+        for table in study.predictions(seeds, split) or ()
+    ]
+
+
+def _seeds(study: Study, model: str, datasets: Sequence[str]) -> str:
+    """How many seeds a row has: for each data set in turn, if they differ."""
+    counts = []
+    for dataset in datasets:
+        planned = [entry for entry in study.entries if (entry["model"], entry["dataset"]) == (model, dataset)]
+        done = len(study.seeds(dataset).get(model, ()))
+        counts.append(f"{done}" + f" of {len(planned)}" * (done < len(planned)))
+    text = counts[0] if len(set(counts)) == 1 else " / ".join(counts)
+    return f"ours, {text} seed{'s' * (text != '1')}"
+
+
+def _chance(study: Study, dataset: str, split: str, layout: _Layout) -> dict[str, float]:
+    limits = {None: {0}, "paper": {FEWEST_SENTENCES - 1}, "spec": _long_limits(study, dataset)}[layout.long]
+    if len(limits) > 1:
+        return {}
+    return chance([length for length in _lengths(study, dataset, split) or () if length > min(limits)])
+
+
+def _long_notes(study: Study, layout: _Layout, dataset: str) -> Iterator[str]:
+    if layout.long == "spec":
+        counts, limits = (" or ".join(map(str, sorted(of(study, dataset)))) for of in (_long_counts, _long_limits))
+        yield f"{dataset} has {counts} documents of more than {limits} sentences."
+        return
+    if count := _paper_long_count(study, dataset):
+        yield f"{dataset} has {count} documents of {FEWEST_SENTENCES} sentences or more."
+    yield from study.left_out(dataset, [study.split(dataset)])
+
+
+def _gaps(study: Study, dataset: str, paper: str) -> Iterator[str]:
+    yield published.split_note(dataset, paper, study.datasets[dataset]["sizes"])
+    if (texts := study.texts(dataset, study.split(dataset))) is not None:
+        sentences = pc.list_flatten(texts["sentences"])
+        if not pc.any(pc.match_substring_regex(sentences, r"\p{Lu}")).as_py():
+            yield f"Our copy of {dataset} is lower-cased, and the paper's encoders are cased."

@@ -1,0 +1,38 @@
+"""The documents that the best model orders worst."""
+
+from collections.abc import Iterator
+
+from jobs.report.study import Study
+from jobs.report.table import Cell, Table
+from jobs.tasks.ordering.report.documents import judged
+
+_DOCUMENTS = 3
+
+
+def worst_documents(study: Study) -> Iterator[Table]:
+    for dataset in study.scored:
+        entry, split = study.leader(dataset), study.split(dataset)
+        documents, texts = judged(study, [entry], split), study.texts(dataset, split)
+        if not documents or texts is None or not (predictions := study.predictions([entry], split)):
+            continue
+        tau, lengths = documents.tau[0], documents.lengths
+        # Of equally bad ones the longer, since two sentences can only be right or wholly wrong.
+        worst = sorted((index for index in range(len(tau)) if tau[index] < 1), key=lambda i: (tau[i], -lengths[i]))
+        rows: list[tuple[Cell, ...]] = []
+        breaks = []
+        for index in worst[:_DOCUMENTS]:
+            gold, order = texts["sentences"][index].as_py(), predictions[0]["order"][index].as_py()
+            breaks.append(len(rows))
+            for place, chosen in enumerate(order):
+                name = f"{texts['id'][index].as_py()} (tau {tau[index]:.2f})" if place == 0 else ""
+                rows.append((name, f"({chosen + 1}) {gold[chosen]}", f"({place + 1}) {gold[place]}"))
+        if rows:
+            yield Table(
+                f"The worst-ordered documents of {dataset} {split}",
+                ("document", "predicted order", "gold order"),
+                tuple(rows),
+                labels=3,
+                name=f"{study.stem(dataset)}-worst-documents",
+                breaks=tuple(breaks),
+                notes=(f"As ordered by {entry['model']} with seed {entry['seed']}, the best on validation data.",),
+            )

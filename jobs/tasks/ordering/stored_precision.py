@@ -1,0 +1,45 @@
+"""Keeps trials that are stored in fp16 from being trained again where `train.precision` is now up to the card.
+
+Earlier releases took auto for fp16 on every GPU, and such a trial has the id of one that asks for fp16.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from jobs.store.location import Location
+from jobs.store.trials import Trial, TrialFiles, stored_trial_ids
+
+_NOTHING, _BEGUN, _FINISHED = range(3)
+
+
+class StoredPrecision:
+    """It looks at each trial once, so that its choices hold for a whole run."""
+
+    def __init__(self, storage: Location) -> None:
+        self._storage = storage
+        self._stages: dict[str, int] = {}
+        self.kept: set[str] = set()
+
+    def choose(self, seeds: Sequence[Trial], in_fp16: Sequence[Trial]) -> list[Trial]:
+        """For each seed of one model and data set, whichever is further. A new seed goes with those kept in fp16."""
+        stages = [(self._stage(own.id), self._stage(twin.id)) for own, twin in zip(seeds, in_fp16, strict=True)]
+        any_kept = any(twin > own for own, twin in stages)
+        chosen = []
+        for own, twin, (own_stage, twin_stage) in zip(seeds, in_fp16, stages, strict=True):
+            if twin_stage > own_stage or (own_stage == _NOTHING and any_kept):
+                self.kept.add(twin.id)
+                chosen.append(twin)
+            else:  # a stored search finds its proposals by `problem`
+                chosen.append(replace(own, problem=twin.problem))
+        return chosen
+
+    @cached_property
+    def _ids(self) -> set[str]:
+        return stored_trial_ids(self._storage)
+
+    def _stage(self, trial_id: str) -> int:
+        if trial_id in self._ids and trial_id not in self._stages:
+            names = {file.name for file in TrialFiles(self._storage, trial_id).folder.children()} - {"failure.json"}
+            self._stages[trial_id] = _FINISHED if "result.json" in names else _BEGUN if names else _NOTHING
+        return self._stages.get(trial_id, _NOTHING)

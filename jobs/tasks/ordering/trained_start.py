@@ -1,0 +1,37 @@
+"""Tells a trained ordering model under `models:` from a bare encoder."""
+
+from pathlib import Path
+
+from coherence.model.saved import HEAD_FILE, check_model, is_trained
+from corpora.errors import InputError
+from corpora.pretrained import Pretrained, hub_has_file
+from jobs.store.trials import Entry
+
+# In the id and the entry of such a trial. Earlier releases dropped the heads, and their trials lack it.
+TRAINED_START = {"start": "trained model"}
+
+
+def starts_trained(model: Pretrained) -> bool:
+    """Refuses a trained model that is damaged, or that is not in a folder."""
+    if not model.folder:
+        if hub_has_file(model, HEAD_FILE):
+            raise InputError(
+                f"{model.name} is a trained ordering model, which must be in a folder to start from all its weights. "
+                f"Run `hf download {model.name} --local-dir FOLDER`, and name FOLDER under models."
+            )
+        return False
+    if not is_trained(Path(model.name)):
+        return False
+    check_model(Path(model.name))
+    return True
+
+
+def lost_its_heads(entry: Entry) -> bool:
+    """Whether an earlier release trained this from a trained model's folder, as far as this machine can see."""
+    if entry["status"] != "finished" or "network" not in entry or "start" in entry:
+        return False
+    folder = Path(entry["pretrained"]["encoder"]["name"])
+    try:
+        return folder.is_absolute() and is_trained(folder)
+    except OSError:  # such as a folder in another user's home
+        return False

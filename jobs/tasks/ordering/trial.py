@@ -1,0 +1,146 @@
+"""An ordering trial: train, keep the best epoch, score dev and test, save. The driver imports this without torch."""
+
+from collections.abc import Hashable
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+from coherence.settings import Settings
+from corpora import Document
+from jobs.cluster.attempt import Attempt, Checkpointed, CurvePoint, Note, Pause
+from jobs.cluster.sharing import Footprint
+from jobs.store.location import Location
+from jobs.store.predictions import write_predictions
+from jobs.store.splits import SharedModel, SharedSplit
+from jobs.tasks.ordering.checkpoint_writer import CheckpointWriter
+
+if TYPE_CHECKING:
+    from coherence.model.network import OrderingModel
+    from coherence.training.checkpoint import Epoch
+    from coherence.training.loop import Outcome
+    from jobs.tasks.ordering.tokens import TokenCache
+
+_CURVE_METRICS = ("acc", "tau", "pmr")
+_HOST_COPIES = 4  # of the weights: the best ones, and a checkpoint with Adam's two moments
+
+
+@dataclass(frozen=True)
+class OrderingWork:
+    encoder: SharedModel
+    splits: dict[str, SharedSplit[Document]]
+    settings: Settings
+    seed: int
+    checkpoint_seconds: float
+    pause_at: int | None
+    cuda_graphs: bool
+
+    @property
+    def size(self) -> Hashable:
+        train = self.settings.train
+        data = self.splits["train"], self.splits["dev"]
+        return self.encoder, data, self.settings.network, train.batch_size, train.precision, train.weight_decay > 0
+
+    def measure(self, storage: Location) -> Footprint:
+        import psutil
+        import torch
+
+        from coherence.devices import free_memory
+        from coherence.model.network import build
+        from coherence.training.rehearsal import rehearse
+        from jobs.tasks.ordering.tokens import TokenCache
+
+        free_memory()
+        torch.cuda.reset_peak_memory_stats()
+        free, _ = torch.cuda.mem_get_info()
+        with self.encoder.local() as encoder:
+            model = build(encoder.name, self.settings.network, seed=self.seed, **encoder.load_arguments)
+            tokens = TokenCache(storage, model, encoder.revision)
+            corpus, dev = tokens.for_training(self.splits["train"]), tokens.for_evaluation(self.splits["dev"])
+            rehearse(model.to("cuda"), corpus, dev.shown, self.settings, self.cuda_graphs)
+        copies = _HOST_COPIES * sum(weight.nbytes for weight in model.parameters())
+        return Footprint(torch.cuda.max_memory_reserved(), psutil.Process().memory_info().rss + copies, free)
+
+    def run(self, attempt: Attempt) -> dict[str, Any] | Pause:
+        from coherence.evaluation import evaluate_shuffled
+        from coherence.model.network import build
+        from coherence.training.checkpoint import Paused
+        from jobs.tasks.ordering.tokens import TokenCache
+
+        attempt.allocation.claim()
+        with self.encoder.local() as encoder:
+            model = build(encoder.name, self.settings.network, seed=self.seed, **encoder.load_arguments)
+            tokens = TokenCache(attempt.files.storage, model, encoder.revision)
+            try:
+                outcome = self._train(model, tokens, attempt)
+            except Paused as paused:
+                return Pause(paused.step, paused.accuracy, paused.seconds, list(map(_curve_point, paused.history)))
+            known = {"dev": outcome.dev}
+            scored = {
+                name: known.get(name) or evaluate_shuffled(model, tokens.for_evaluation(split), self.settings.evaluate)
+                for name, split in self.splits.items()
+                if name != "train"
+            }
+            with attempt.writing_outputs() as outputs:
+                model.save(outputs / "model")
+                for name, evaluation in scored.items():
+                    write_predictions(outputs, name, map(asdict, evaluation.predictions))
+        return {
+            "dev": scored["dev"].metrics,
+            "test": scored["test"].metrics if "test" in scored else None,
+            "train_seconds": outcome.train_seconds,
+            "steps": outcome.steps,
+            "best_epoch": outcome.best_epoch,
+            "shortened_documents": outcome.shortened,
+            "forward_path": outcome.forward_path,
+            "precision": outcome.precision,
+            "curve": [asdict(_curve_point(epoch)) for epoch in outcome.history],
+            "notes": list(outcome.notes),
+        }
+
+    def _train(self, model: "OrderingModel", tokens: "TokenCache", attempt: Attempt) -> "Outcome":
+        from coherence.training.checkpoint import Checkpoints, DamagedCheckpoint, TrainingState
+        from coherence.training.loop import advice_at_chance, train
+
+        file = attempt.files.checkpoint
+        corpus, dev = tokens.for_training(self.splits["train"]), tokens.for_evaluation(self.splits["dev"])
+
+        def on_epoch(epoch: "Epoch") -> None:
+            attempt.send(_curve_point(epoch))
+            if epoch.at_chance:
+                advice = advice_at_chance(self.settings.network.readout)
+                attempt.send(Note(f"the loss stayed at chance in epoch {epoch.epoch}. {advice}"))
+
+        def train_from(state: TrainingState | None) -> "Outcome":
+            with CheckpointWriter(file, lambda: attempt.send(Checkpointed())) as writer:
+
+                def on_progress(done: int, total: int) -> None:
+                    writer.poll()
+                    attempt.progress(done, total)
+
+                return train(
+                    model,
+                    corpus,
+                    dev,
+                    self.settings,
+                    seed=self.seed,
+                    device=attempt.allocation.device,
+                    on_progress=on_progress,
+                    on_epoch=on_epoch,
+                    on_note=lambda text: attempt.send(Note(text)),
+                    graphs=self.cuda_graphs,
+                    checkpoints=Checkpoints(self.checkpoint_seconds, writer.save, state, self.pause_at),
+                )
+
+        if file.exists():
+            try:
+                with file.reading() as path:
+                    state = TrainingState.read(path)
+                attempt.send(Note("resuming from its checkpoint"))
+                return train_from(state)
+            except DamagedCheckpoint as error:
+                attempt.send(Note(f"starting over. {error}"))
+        return train_from(None)
+
+
+def _curve_point(epoch: "Epoch") -> CurvePoint:
+    dev = {f"dev_{name}": epoch.dev[name] for name in _CURVE_METRICS}
+    return CurvePoint(epoch.epoch, {"train_loss": epoch.train_loss, **dev, "learning_rate": epoch.learning_rate})

@@ -1,0 +1,130 @@
+"""Runs one step over its inputs on a Ray Data actor pool. Import this inside a Ray session."""
+
+import logging
+import warnings
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import ray
+import ray.data
+from ray.data.exceptions import ExecutionTimeoutError
+
+from corpora.errors import InputError, SentlabError
+from jobs.cluster.capacity import Allocation
+from jobs.startup import prepare_process
+from jobs.store.splits import SharedModel
+from jobs.tasks.paraphrase.features.cache import from_table, texts_of, to_table
+from paraphrase.features.steps import Model, Output, Step, Texts, batches_for, load_model
+
+if TYPE_CHECKING:
+    from jobs.tasks.paraphrase.features.stage import Pool
+
+_ATTEMPTS = 3
+_DEATHS = (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError, ray.exceptions.ObjectLostError)
+
+
+class StepActor:
+    """Answers a table of texts with their outputs, or with one row that says why not.
+
+    Ray wraps an exception in several tracebacks and drops its type, so failures travel as data.
+    """
+
+    def __init__(self, step: Step, shared: SharedModel, allocation: Allocation) -> None:
+        prepare_process()
+        self._step, self._shared, self._allocation = step, shared, allocation
+        self._model: Model | None = None
+        self._files = ExitStack()  # weights may be mapped from their file, which must then last as long as the actor
+
+    def __call__(self, batch: pa.Table) -> pa.Table:
+        try:
+            inputs = texts_of(batch)
+            return to_table(dict(zip(inputs, self._loaded()(inputs), strict=True)))
+        except InputError as error:
+            return _failure(str(error), bad_input=True)
+        except Exception as error:
+            logging.getLogger(__name__).exception("A batch failed")  # the traceback stays in Ray's worker log
+            what = f"Computing {self._step.title} with {self._step.pretrained.name}"
+            return _failure(f"{what} failed: {type(error).__name__}: {error}", bad_input=False)
+
+    def _loaded(self) -> Model:
+        if self._model is None:
+            device = self._allocation.claim()
+            pretrained = self._files.enter_context(self._shared.local())
+            self._model = load_model(replace(self._step, pretrained=pretrained), device)
+        return self._model
+
+
+def _failure(message: str, bad_input: bool) -> pa.Table:
+    return pa.table({"failure": [message], "bad_input": [bad_input]})
+
+
+def run_pool(
+    step: Step, shared: SharedModel, inputs: Sequence[Texts], pool: "Pool"
+) -> Generator[dict[Texts, Output], None, None]:
+    """Yields each batch's outputs as it finishes, in any order. After an actor's death a new pool does the rest."""
+    _silence_ray_data()
+    remaining = set(inputs)
+    stuck_at, attempts = None, 0
+    while remaining:
+        batches = batches_for(step, remaining, pool.device)
+        try:
+            with closing(_run_once(step, shared, batches, pool)) as results:
+                for outputs in results:
+                    remaining.difference_update(outputs)
+                    yield outputs
+            assert not remaining, "Ray Data lost a batch"
+        except _DEATHS as error:
+            # Batches start in order, so deaths count as one series while the same input heads the queue.
+            first = next((texts for batch in batches for texts in batch if texts in remaining), None)
+            stuck_at, attempts = first, attempts + 1 if first == stuck_at else 1
+            if first and attempts == _ATTEMPTS:
+                raise SentlabError(
+                    f"Computing {step.title} with {step.pretrained.name}, an actor died {_ATTEMPTS} times "
+                    f"at or just after the batch that starts with {first[0][:60]!r}. The usual cause is too little "
+                    "memory: try fewer actors or a larger machine. Finished batches are cached."
+                ) from error
+        except (ray.exceptions.RayError, ExecutionTimeoutError) as error:
+            raise SentlabError(f"Ray Data failed while computing {step.title}: {error}") from error
+
+
+def _run_once(
+    step: Step, shared: SharedModel, batches: list[list[Texts]], pool: "Pool"
+) -> Generator[dict[Texts, Output], None, None]:
+    # Blocks made on the driver and read back by it need no task, so the actors can have every CPU.
+    blocks = [pa.table({"texts": pa.array(batch, pa.list_(pa.string()))}) for batch in batches]
+    with warnings.catch_warnings():
+        # Ray 2.64 is to drop max_restarts, and names nothing in its place yet.
+        warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
+        dataset = ray.data.from_blocks(blocks).map_batches(
+            StepActor,
+            fn_constructor_args=(step, shared, Allocation(pool.cpus, pool.gpus, pool.device)),
+            compute=ray.data.ActorPoolStrategy(
+                min_size=min(pool.size, len(batches)), max_size=min(pool.size + pool.spare, len(batches))
+            ),
+            batch_size=len(batches[0]),
+            batch_format="pyarrow",
+            num_cpus=pool.cpus,
+            num_gpus=pool.gpus,
+            max_restarts=0,  # by default a batch that kills its actor is retried for ever
+        )
+    # No prefetching: it would hold a finished batch back from the cache until the next one is done.
+    tables = iter(dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
+    try:
+        for table in tables:
+            if "failure" in table.column_names:
+                raise (InputError if table["bad_input"][0].as_py() else SentlabError)(table["failure"][0].as_py())
+            yield from_table(table)
+    finally:
+        tables.close()  # ends the pool, whose CPUs the next one needs
+
+
+def _silence_ray_data() -> None:
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = False
+    context.print_on_execution_start = False
+    for handler in logging.getLogger("ray.data").handlers:
+        if handler.name == "console":  # its log files in Ray's session folder stay
+            handler.setLevel(logging.CRITICAL)

@@ -1,0 +1,67 @@
+"""A trial of the system `fine-tuned`: train, judge on a grouped hold-out, train the model to keep, and save."""
+
+from dataclasses import asdict, dataclass
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from corpora import Pair
+from jobs.cluster.attempt import Attempt
+from jobs.store.splits import SharedModel, SharedSplit
+from jobs.tasks.paraphrase.trial import predict_split, save_and_score
+from paraphrase.features.extractor import Extractor
+from paraphrase.settings import FineTuningSettings
+
+if TYPE_CHECKING:
+    import numpy as np
+
+
+@dataclass(frozen=True)
+class FineTuningWork:
+    encoder: SharedModel
+    splits: dict[str, SharedSplit[Pair]]
+    settings: FineTuningSettings
+    seed: int
+
+    def run(self, attempt: Attempt) -> dict[str, Any]:
+        import numpy as np
+
+        from paraphrase.evaluation.calibration import calibrate
+        from paraphrase.evaluation.cross_validation import sentence_overlap
+        from paraphrase.evaluation.holdout import make_holdout
+        from paraphrase.saved import SavedModel
+        from paraphrase.systems.fine_tuned import FineTuned, Network, count_steps
+
+        device = attempt.allocation.claim()
+        pairs = self.splits["train"].read()
+        parts = make_holdout(pairs, self.seed)
+        refit_rows = np.union1d(parts.train, parts.judged)
+        sizes = [len(parts.train), *([len(refit_rows)] if self.settings.refit else [])]
+        total, steps = sum(count_steps(size, self.settings) for size in sizes), count(1)
+
+        def chosen(rows: "np.ndarray") -> list[Pair]:
+            return [pairs[row] for row in rows]
+
+        def train(rows: "np.ndarray") -> SavedModel:
+            with self.encoder.local() as encoder:
+                network = Network.trained(
+                    encoder,
+                    chosen(rows),
+                    self.settings,
+                    self.seed,
+                    device,
+                    lambda: attempt.progress(next(steps), total),
+                )
+            unseen = chosen(parts.calibration)
+            scaling = calibrate(network.logits(unseen), np.array([pair.label for pair in unseen]))
+            return SavedModel("fine-tuned", Extractor((), ()), FineTuned(network, scaling))
+
+        with attempt.writing_outputs() as outputs:
+            model = train(parts.train)
+            holdout, notes = predict_split(model, "holdout", chosen(parts.judged), attempt, outputs)
+            if self.settings.refit:
+                del model  # its memory is needed
+                model = train(refit_rows)
+            result = save_and_score(model, self.splits, attempt, outputs)
+        judged = f"Judged on one grouped hold-out of {len(parts.judged)} pairs, and not by cross-validation."
+        result["overlap"] = {"holdout": asdict(sentence_overlap(pairs, [(parts.train, parts.judged)]))}
+        return {**result, "holdout": holdout and asdict(holdout), "notes": [judged, *notes, *result["notes"]]}

@@ -1,0 +1,77 @@
+"""For each data set: the paper's score densities and learning curves, and precision against recall."""
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from jobs.report.drawing import Drawing, drawing, legend, look, panels
+from jobs.report.study import Study
+from jobs.store.records import finished
+from paraphrase.evaluation.figures import density_figure
+
+_MOST_CORNERS = 1000  # of a precision-recall curve; more can't be seen
+
+
+def paraphrase_figures(study: Study) -> Iterator[Drawing]:
+    experiments = list(dict.fromkeys(entry["experiment"] for entry in study.entries))
+    for dataset in study.scored:
+        stem = study.stem(dataset)
+        for number, experiment in enumerate(experiments, 1):  # each has pretrained models of its own
+            own = [e for e in finished(study.entries) if (e["dataset"], e["experiment"]) == (dataset, experiment)]
+            if densities := {name: density for entry in own for name, density in entry["densities"].items()}:
+                several = len(experiments) > 1
+                caption = f"Scores of paraphrases and of other pairs in {dataset}{f', in {experiment}' * several}."
+                yield drawing(f"{stem}-score-densities" + f"-{number}" * several, caption, density_figure(densities))
+
+        systems = study.seeds(dataset)
+        curves = {
+            system: _mean_curve([entry["learning_curve"] for entry in seeds])
+            for system, seeds in systems.items()
+            if all(entry["learning_curve"] for entry in seeds)
+        }
+        if curves:
+            caption = f"F1 on a held-out fifth of {dataset}, trained on growing parts of the rest; mean over seeds."
+            yield drawing(f"{stem}-learning-curves", caption, _lines(study, curves, "Training pairs", "F1"))
+        curves = {
+            system: _precision_by_recall(
+                *(np.concatenate([table[name].to_numpy() for table in tables]) for name in ("gold", "probability"))
+            )
+            for system, seeds in systems.items()
+            if seeds[0]["cv"] and (tables := study.predictions(seeds, "cv"))
+        }
+        if curves:
+            caption = f"Precision against recall on {dataset}, over the out-of-fold predictions of all seeds."
+            caption = " ".join([caption, *study.left_out(dataset, ["cv"])])
+            yield drawing(f"{stem}-precision-recall", caption, _lines(study, curves, "Recall", "Precision"))
+
+
+def _lines(study: Study, curves: dict[str, tuple[list[float], list[float]]], across: str, up: str) -> Any:
+    figure, (axes,) = panels(1, width=6.5, height=3.8)
+    handles = {}
+    for system, (xs, ys) in curves.items():
+        index = study.models.index(system)
+        spacing = 1 if len(xs) < 15 else (0.015 * index, 0.12)
+        (handles[system],) = axes.plot(xs, ys, linewidth=1.2, markevery=spacing, **look(index))
+    bottom, top = axes.get_ylim()
+    axes.set(xlabel=across, ylabel=up, xlim=(0, None), ylim=(max(bottom, -0.01), min(top, 1.01)))
+    axes.grid(alpha=0.25)
+    legend(figure, handles)
+    return figure
+
+
+def _mean_curve(curves: Sequence[dict[str, Any]]) -> tuple[list[float], list[float]]:
+    """Over seeds, at the sizes that all have: a seed lacks those at which it had one class only."""
+    points = [dict(zip(curve["sizes"], curve["f1"], strict=True)) for curve in curves]
+    sizes = [size for size in points[0] if all(size in seed for seed in points)]
+    return sizes, [fmean(seed[size] for seed in points) for size in sizes]
+
+
+def _precision_by_recall(gold: np.ndarray, probability: np.ndarray) -> tuple[list[float], list[float]]:
+    from sklearn.metrics import precision_recall_curve
+
+    precision, recall, _ = precision_recall_curve(gold, probability, drop_intermediate=True)
+    # Without the last corner, which stands for no threshold.
+    kept = np.unique(np.linspace(0, len(recall) - 2, _MOST_CORNERS).round().astype(int))[::-1]
+    return recall[kept].tolist(), precision[kept].tolist()

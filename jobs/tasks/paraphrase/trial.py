@@ -1,0 +1,107 @@
+"""A paraphrase trial: cross-validate one system on cached features, refit it, score dev and test, save."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from corpora import Pair
+from jobs.cluster.attempt import Attempt
+from jobs.store.predictions import write_predictions
+from jobs.store.splits import SharedSplit
+from jobs.tasks.paraphrase.features.stage import load_features
+from paraphrase.evaluation.metrics import Metrics, calibration, measure
+from paraphrase.features.extractor import Extractor
+from paraphrase.settings import CascadeSettings, EvaluationSettings
+from paraphrase.systems.catalogue import System
+
+if TYPE_CHECKING:
+    from paraphrase.evaluation.cascade_trial import CascadeTrial
+    from paraphrase.evaluation.cross_validation import CrossValidation
+    from paraphrase.saved import SavedModel
+    from paraphrase.systems.cascade import Cascade
+    from paraphrase.systems.classifiers import Classifier
+
+
+@dataclass(frozen=True)
+class ParaphraseWork:
+    system: System
+    extractor: Extractor
+    splits: dict[str, SharedSplit[Pair]]
+    settings: EvaluationSettings
+    band: CascadeSettings
+    seed: int
+
+    def cascade(self) -> "CascadeTrial":
+        from paraphrase.evaluation.cascade_trial import CascadeTrial
+
+        return CascadeTrial(self.system, self.extractor, self.settings, self.band.mistakes, self.seed)
+
+    def run(self, attempt: Attempt) -> dict[str, Any]:
+        from threadpoolctl import threadpool_limits
+
+        from paraphrase.evaluation.trial import run_trial
+        from paraphrase.saved import SavedModel
+
+        train = self.splits["train"].read()
+        cached = partial(load_features, storage=attempt.files.storage)
+        classifier: Classifier | Cascade
+        with threadpool_limits(attempt.allocation.threads):
+            if self.system.classifier in ("cascade", "stack"):
+                found, classifier = self.cascade().run(train, cached, attempt.progress)
+            else:
+                features = cached(train, self.extractor)
+                found, classifier = run_trial(self.system, train, features, self.seed, self.settings, attempt.progress)
+
+        with attempt.writing_outputs() as outputs:
+            model = SavedModel(self.system.name, self.extractor, classifier)
+            result = save_and_score(model, self.splits, attempt, outputs)
+            for name, validation in (("cv", found.cv), ("cv_grouped", found.grouped)):
+                if validation:
+                    write_predictions(outputs, name, _out_of_fold(train, validation))
+                    result[name] = asdict(validation.medians)
+                    result["folds"][name] = [asdict(fold) for fold in validation.folds]
+                    result["overlap"][name] = asdict(validation.overlap)
+        return {
+            **result,
+            "calibration": calibration([pair.label or 0 for pair in train], found.cv.probabilities),
+            "weights": found.weights,
+            "learning_curve": found.curve and asdict(found.curve),
+            "densities": {name: asdict(density) for name, density in found.densities.items()},
+            "band": found.band,
+            "notes": [*found.notes, *result["notes"]],
+        }
+
+
+def save_and_score(
+    model: "SavedModel", splits: Mapping[str, SharedSplit[Pair]], attempt: Attempt, outputs: Path
+) -> dict[str, Any]:
+    """A result with every key, of which those for dev and test are filled in."""
+    model.save(outputs / "model")
+    result: dict[str, Any] = dict.fromkeys(("cv", "cv_grouped", "dev", "test", "weights", "learning_curve", "band"))
+    result |= {"threshold": model.classifier.threshold, "folds": {}, "overlap": {}, "densities": {}, "notes": []}
+    for name, split in splits.items():
+        if name != "train":
+            metrics, notes = predict_split(model, name, split.read(), attempt, outputs)
+            result[name] = metrics and asdict(metrics)
+            result["notes"] += notes
+    return result
+
+
+def predict_split(
+    model: "SavedModel", name: str, pairs: Sequence[Pair], attempt: Attempt, outputs: Path
+) -> tuple[Metrics | None, list[str]]:
+    """Writes the predictions. Returns their figures if the pairs have labels, and notes."""
+    answers, notes = model.classify(pairs, partial(load_features, storage=attempt.files.storage))
+    rows = ({"id": pair.id, "gold": pair.label, **asdict(answer)} for pair, answer in zip(pairs, answers, strict=True))
+    write_predictions(outputs, name, rows)
+    labels = [pair.label for pair in pairs if pair.label is not None]
+    metrics = measure(labels, [answer.label for answer in answers]) if labels else None
+    return metrics, [f"In {name}: {note}" for note in notes]
+
+
+def _out_of_fold(pairs: Sequence[Pair], validation: "CrossValidation") -> Iterator[dict[str, Any]]:
+    for pair, probability, fold in zip(pairs, validation.probabilities, validation.fold_of, strict=True):
+        label = int(probability > validation.thresholds[fold])
+        yield {"id": pair.id, "gold": pair.label, "label": label, "probability": probability, "fold": fold}

@@ -1,0 +1,29 @@
+"""The one grouped split on which a fine-tuned model is judged, as each fold would cost a training."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from corpora.errors import InputError
+from corpora.values import Pair
+from paraphrase.evaluation.cross_validation import NoGroupedFolds, grouped_folds
+
+
+class Holdout(NamedTuple):
+    """Rows. Pairs with one first sentence are in one part."""
+
+    train: np.ndarray  # seven of the ten grouped folds
+    calibration: np.ndarray  # one
+    judged: np.ndarray  # two
+
+
+def make_holdout(pairs: Sequence[Pair], seed: int) -> Holdout:
+    labels = np.array([pair.label for pair in pairs])
+    try:
+        folds = [held_out for _, held_out in grouped_folds(pairs, labels, 10, seed)]
+        if labels[folds[2]].all():
+            raise NoGroupedFolds("the part to calibrate on has paraphrases only")
+    except NoGroupedFolds as reason:
+        raise InputError(f"fine-tuned is judged on a grouped hold-out, but {reason}. Give it more pairs.") from None
+    return Holdout(np.sort(np.concatenate(folds[3:])), folds[2], np.sort(np.concatenate(folds[:2])))

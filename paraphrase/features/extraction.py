@@ -1,0 +1,127 @@
+"""Pairs → the paper's five feature representations (its section 2.1), and our token alignment.
+
+`extract` holds the joins and the arithmetic. Where a step's outputs come from is the caller's choice: models in this
+process, a cache, or a pool of actors.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from corpora.values import Pair
+from paraphrase.features.extractor import READS_ENGLISH, ROLE_OF, Extractor, Feature
+from paraphrase.features.steps import Model, Output, Step, Texts, batches_for, load_model
+from paraphrase.features.suspects import SuspectCount
+from paraphrase.settings import Role
+
+Source = Callable[[Step, list[Texts]], Mapping[Texts, Output]]
+Progress = Callable[[str, int, int], None]  # a step's title, inputs done, inputs to compute in all
+
+_COSINE_ROWS = 8192  # pairs at a time, so that memory follows the distinct texts and not the pairs
+
+
+@dataclass(frozen=True)
+class StepCount:
+    """How many distinct inputs a step had, and how many of them went wrong in each way."""
+
+    role: Role
+    model: str
+    inputs: int
+    empty: int
+    looping: int
+    trimmed: int
+
+
+@dataclass(frozen=True)
+class Features:
+    values: dict[Feature, np.ndarray]  # float32, a row for each pair; a score has one column
+    counts: tuple[StepCount, ...]
+
+    def matrix(self, features: Sequence[Feature]) -> np.ndarray:
+        return np.hstack([self.values[feature] for feature in features])
+
+    @property
+    def notes(self) -> list[str]:
+        """A sentence for each kind of mishap, to show to the user."""
+        return [
+            f"{count.model} ({count.role}): {number} of {count.inputs} distinct inputs {what}."
+            for count in self.counts
+            for number, what in (
+                (count.empty, "had a sentence with an empty translation, which was kept untranslated"),
+                (count.looping, "had a translation that looped or reached its length cap"),
+                (count.trimmed, "were longer than the model reads, and were trimmed"),
+            )
+            if number
+        ]
+
+
+FeatureSource = Callable[[Sequence[Pair], Extractor], Features]  # `extract` on some Source
+
+
+def extract(pairs: Sequence[Pair], extractor: Extractor, source: Source) -> Features:
+    """Asks `source` once for each step, for distinct inputs only, and joins its answers to the pairs."""
+    if not pairs:
+        return Features({feature: np.empty((0, 1), np.float32) for feature in extractor.features}, ())
+    original = english = [(pair.text1, pair.text2) for pair in pairs]
+    values: dict[Feature, np.ndarray] = {}
+    counts = []
+    for step in extractor.steps:
+        rows = english if step.role in READS_ENGLISH else original
+        if step.aligns:
+            rows = [(min(row), max(row)) for row in rows]  # so that a pair and its mirror are one input
+        in_pairs = step.kind in ("cross-encoding", "alignment")
+        inputs: list[Texts] = list(dict.fromkeys(rows if in_pairs else ((text,) for row in rows for text in row)))
+        outputs = source(step, inputs)
+        flags = Counter(outputs[texts].flag for texts in inputs)
+        counts.append(
+            StepCount(step.role, step.pretrained.name, len(inputs), flags["empty"], flags["looping"], flags["trimmed"])
+        )
+        if step.kind == "translation":
+            english = [(outputs[first,].value, outputs[second,].value) for first, second in rows]
+        elif step.kind == "cross-encoding":
+            values["cross_encoder"] = np.array([[outputs[row].value] for row in rows], np.float32)
+        elif step.aligns:
+            values["alignment"] = np.stack([outputs[row].value for row in rows])
+        else:
+            vectors = np.stack([outputs[texts].value for texts in inputs])  # (texts, width)
+            position = {text: index for index, (text,) in enumerate(inputs)}
+            sides = np.array([(position[first], position[second]) for first, second in rows])  # (pairs, 2)
+            for feature in extractor.features:
+                if ROLE_OF[feature] == step.role and feature != "alignment":
+                    values[feature] = (_cosines if feature.endswith("_cosine") else _concatenations)(vectors, sides)
+    return Features(values, tuple(counts))
+
+
+def _concatenations(vectors: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    return vectors[sides].reshape(len(sides), -1)
+
+
+def _cosines(vectors: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    units = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+    chunks = (sides[start : start + _COSINE_ROWS] for start in range(0, len(sides), _COSINE_ROWS))
+    return np.concatenate([(units[chunk[:, 0]] * units[chunk[:, 1]]).sum(axis=1, keepdims=True) for chunk in chunks])
+
+
+class InProcess:
+    """A `Source` that runs the models here. Each is loaded when first needed, and kept."""
+
+    def __init__(self, device: str = "cpu", on_progress: Progress | None = None) -> None:
+        self._device = device
+        self._on_progress = on_progress or (lambda *_: None)
+        self._models: dict[str, Model] = {}
+
+    def __call__(self, step: Step, inputs: list[Texts]) -> dict[Texts, Output]:
+        if step.key not in self._models:
+            self._models[step.key] = load_model(step, self._device)
+        outputs: dict[Texts, Output] = {}
+        suspects = SuspectCount(step, len(inputs))
+        self._on_progress(step.title, 0, len(inputs))
+        for batch in batches_for(step, inputs, self._device):
+            answers = self._models[step.key](batch)
+            suspects.add(answers)
+            suspects.check()
+            outputs.update(zip(batch, answers, strict=True))
+            self._on_progress(step.title, len(outputs), len(inputs))
+        return outputs

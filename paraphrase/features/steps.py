@@ -1,0 +1,116 @@
+"""A step is one pretrained model applied to texts: the unit that is batched, cached and given an actor pool."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from corpora.errors import InputError, SentlabError
+from corpora.pretrained import Pretrained
+from paraphrase.features.progress_bars import no_progress_bars
+from paraphrase.settings import Role, TranslationSettings
+
+Kind = Literal["translation", "embedding", "cross-encoding", "alignment"]
+Flag = Literal["", "empty", "looping", "trimmed"]
+Texts = tuple[str, ...]  # one text, or two for the cross-encoder and for alignment
+
+# Raise a kind's number when its outputs change: its cached values are then left unused.
+_VERSIONS: dict[Kind, int] = {"translation": 1, "embedding": 1, "cross-encoding": 1, "alignment": 1}
+_KINDS: dict[Role, Kind] = {
+    "translator": "translation",
+    "source_encoder": "embedding",
+    "english_encoder": "embedding",
+    "cross_encoder": "cross-encoding",
+}
+_TITLES: dict[Role, str] = {
+    "translator": "translation",
+    "source_encoder": "source embeddings",
+    "english_encoder": "English embeddings",
+    "cross_encoder": "cross-encoder scores",
+}
+# Inputs in a batch. On a CPU larger ones are no faster, and a killed run would lose more. A card's are divided again
+# by a budget of tokens; its alignments are few because every text's states wait in the host's memory.
+_CPU_BATCHES: dict[Kind, int] = {"translation": 32, "embedding": 64, "cross-encoding": 32, "alignment": 256}
+_CARD_BATCHES: dict[Kind, int] = {"translation": 256, "embedding": 4096, "cross-encoding": 2048, "alignment": 512}
+
+
+class Output(NamedTuple):
+    value: Any  # a translation, a float32 vector or a score
+    flag: Flag = ""
+
+
+Model = Callable[[Sequence[Texts]], list[Output]]
+
+
+@dataclass(frozen=True)
+class Step:
+    role: Role
+    pretrained: Pretrained
+    translation: TranslationSettings | None = None  # the translator's only
+    int8: bool = False
+    aligns: bool = False  # an encoder's: it compares pairs token by token, and gives no embeddings
+    half: bool = False  # an encoder's: it runs in fp16
+
+    @property
+    def kind(self) -> Kind:
+        return "alignment" if self.aligns else _KINDS[self.role]
+
+    @property
+    def title(self) -> str:
+        return "token alignments" if self.aligns else _TITLES[self.role]
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """All that decides an output, besides the text."""
+        identity = {"kind": self.kind, "version": _VERSIONS[self.kind], "revision": self.pretrained.revision}
+        if self.translation:
+            identity |= self.translation.model_dump(exclude={"max_suspect_rate"})
+        if self.half:
+            identity["precision"] = "fp16"
+        return identity | ({"int8": "ctranslate2"} if self.int8 else {})
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind}-{hashlib.sha256(json.dumps(self.identity, sort_keys=True).encode()).hexdigest()[:20]}"
+
+
+def batch_size(step: Step, device: str) -> int:
+    return (_CPU_BATCHES if device == "cpu" else _CARD_BATCHES)[step.kind]
+
+
+def batches_for(step: Step, inputs: Collection[Texts], device: str) -> list[list[Texts]]:
+    if not step.aligns:
+        return batches_by_length(inputs, batch_size(step, device))
+    # The pairs of one text stay together, so that it is encoded once. Its commoner partner is likelier still at hand.
+    uses = Counter(text for pair in inputs for text in pair)
+    ordered = sorted(inputs, key=lambda pair: (min((uses[text], -len(text), text) for text in pair)[1:], pair))
+    size = batch_size(step, device)
+    return [ordered[start : start + size] for start in range(0, len(ordered), size)]
+
+
+def batches_by_length(inputs: Iterable[Texts], size: int) -> list[list[Texts]]:
+    """Longest first, so that a batch too large for memory fails at the start."""
+    ordered = sorted(inputs, key=lambda texts: (-sum(map(len, texts)), texts))
+    return [ordered[start : start + size] for start in range(0, len(ordered), size)]
+
+
+def load_model(step: Step, device: str) -> Model:
+    """Imports torch, which nothing else in this module needs."""
+    from paraphrase.features.alignment import Aligner
+    from paraphrase.features.encoders import CrossScorer, Embedder
+    from paraphrase.features.translation import Translator
+
+    if step.int8 and device != "cpu":
+        raise InputError(f"The {step.role} {step.pretrained.name} is set to int8, which runs on a CPU only.")
+    try:
+        with no_progress_bars():
+            if step.translation:
+                return Translator(step.pretrained, step.translation, device, step.int8)
+            kind = Aligner if step.aligns else Embedder if step.kind == "embedding" else CrossScorer
+            return kind(step, device)
+    except (SentlabError, MemoryError):
+        raise
+    except Exception as error:  # the loaders have no common exception for a wrong or damaged model
+        raise InputError(f"Cannot load {step.pretrained.name} as the {step.role} on {device}: {error}") from error

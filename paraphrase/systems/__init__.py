@@ -1,0 +1,1 @@
+"""Classifiers over the features (the paper's section 2.2)."""

@@ -1,0 +1,83 @@
+"""Each system is a choice of features and a classifier: the paper's seven (its section 2.2), and our own."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from paraphrase.features.extractor import Extractor, Feature
+from paraphrase.settings import CascadeSettings, EvaluationSettings
+
+# Raise this when a classifier or the evaluation gives other results: stored trials are then run again.
+METHOD_VERSION = 1
+
+ClassifierKind = Literal["logistic", "forest", "mlp", "cascade", "stack", "fine-tuned"]
+
+SCORES: dict[Feature, str] = {
+    "english_cosine": "English cosine",
+    "source_cosine": "Source cosine",
+    "cross_encoder": "Cross-encoder score",
+}
+COSTLY: tuple[Feature, ...] = ("english_cosine", "cross_encoder")  # what a cascade's second stage adds
+
+
+@dataclass(frozen=True)
+class System:
+    name: str
+    features: tuple[Feature, ...]
+    classifier: ClassifierKind
+
+    @property
+    def cheap(self) -> tuple[Feature, ...]:
+        return tuple(feature for feature in self.features if feature not in COSTLY)
+
+    @property
+    def knows_copies(self) -> bool:
+        """Whether two equal texts are a paraphrase by rule. The paper's systems stay as published."""
+        return self.name not in PAPER_SYSTEMS
+
+    @property
+    def has_band(self) -> bool:
+        """Whether only the uncertain pairs get the costly features."""
+        return self.name in ("cascade", "stack-cascade")
+
+
+# In the order of the paper's Table 1. "es" stands for the source language, whichever that is.
+PAPER_SYSTEMS = {
+    system.name: system
+    for system in (
+        System("en-concat-mlp", ("english_concat",), "mlp"),
+        System("es-concat-mlp", ("source_concat",), "mlp"),
+        System("en-cosine", ("english_cosine",), "logistic"),
+        System("es-cosine", ("source_cosine",), "logistic"),
+        System("cross-encoder", ("cross_encoder",), "logistic"),
+        System("ensemble-logreg", tuple(SCORES), "logistic"),
+        System("ensemble-forest", tuple(SCORES), "forest"),
+    )
+}
+SYSTEMS = PAPER_SYSTEMS | {
+    system.name: system
+    for system in (
+        System("cascade", tuple(SCORES), "cascade"),
+        System("cascade-all", tuple(SCORES), "cascade"),  # sends every pair on, which shows what the band costs
+        System("stack", ("alignment",), "stack"),
+        System("stack-cascade", ("alignment", *COSTLY), "stack"),
+        System("fine-tuned", (), "fine-tuned"),
+    )
+}
+
+
+def features_of(systems: Iterable[System]) -> tuple[Feature, ...]:
+    return tuple(dict.fromkeys(feature for system in systems for feature in system.features))
+
+
+def identity(
+    system: System, extractor: Extractor, evaluation: EvaluationSettings, cascade: CascadeSettings
+) -> dict[str, Any]:
+    """All that decides a system's result besides data and seed: no paths, and no models that it doesn't use."""
+    return {
+        "method": METHOD_VERSION,
+        "system": system.name,
+        "steps": {step.role: step.identity for step in extractor.only(system.features).steps},
+        "evaluate": evaluation.model_dump(),
+        **({"cascade": cascade.model_dump()} if system.has_band else {}),
+    }

@@ -1,0 +1,144 @@
+"""A cross-encoder that is fine-tuned on the user's pairs, in their own language."""
+
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from transformers import AutoModelForSequenceClassification, AutoTokenizer, get_linear_schedule_with_warmup
+
+from corpora.errors import InputError, SentlabError
+from corpora.pretrained import Pretrained, match_file_modes
+from corpora.values import Pair
+from paraphrase.features.progress_bars import no_progress_bars
+from paraphrase.features.steps import Texts, batches_by_length
+from paraphrase.settings import FineTuningSettings
+from paraphrase.systems.catalogue import ClassifierKind
+from paraphrase.systems.classifiers import Classifier
+
+_WARMUP = 0.1
+_SORTED_BATCHES = 8  # are filled together by length, which spares padding
+_SCORING_BATCH = 32
+
+
+class Network:
+    def __init__(self, name: str, device: str, **arguments: Any) -> None:
+        try:
+            with no_progress_bars():
+                self._tokenizer = AutoTokenizer.from_pretrained(name, **arguments)
+                self._model = AutoModelForSequenceClassification.from_pretrained(
+                    name, num_labels=1, ignore_mismatched_sizes=True, dtype=torch.float32, **arguments
+                ).to(device)
+        except (OSError, ValueError, RuntimeError, AssertionError, SafetensorError) as error:
+            raise InputError(f"Cannot load {name} as a cross-encoder on {device}: {error}") from error
+        if self._tokenizer.pad_token is None:
+            raise InputError(f"{name} has no padding token. Set fine_tuning.encoder to a BERT-like encoder.")
+
+    @classmethod
+    def trained(
+        cls,
+        encoder: Pretrained,
+        pairs: Sequence[Pair],
+        settings: FineTuningSettings,
+        seed: int,
+        device: str,
+        on_step: Callable[[], None],
+    ) -> "Network":
+        with _seeded(seed, device):
+            network = cls(encoder.name, device, **encoder.load_arguments)
+            network._fit(pairs, settings, random.Random(seed), on_step)
+        return network
+
+    def _fit(
+        self, pairs: Sequence[Pair], settings: FineTuningSettings, chance: random.Random, on_step: Callable[[], None]
+    ) -> None:
+        model, tokenizer = self._model.train(), self._tokenizer
+        positions = getattr(model.config, "max_position_embeddings", math.inf) - 2  # RoBERTa's kin keep two rows
+        tokenizer.model_max_length = min(settings.max_tokens, positions)
+        # A multilingual table is most of the weights, and little of it is ever seen.
+        model.get_input_embeddings().requires_grad_(False)
+        weights = [weight for weight in model.parameters() if weight.requires_grad]
+        adam = torch.optim.AdamW(weights, settings.learning_rate, weight_decay=0, fused=True)
+        steps = count_steps(len(pairs), settings)
+        schedule = get_linear_schedule_with_warmup(adam, round(_WARMUP * steps), steps)
+        for _ in range(settings.epochs):
+            for batch in _batches(pairs, settings.batch_size, chance):
+                logits = self._run([tuple(chance.sample((pair.text1, pair.text2), 2)) for pair in batch])
+                gold = logits.new_tensor([pair.label for pair in batch])
+                loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, gold)
+                if not loss.isfinite():
+                    raise SentlabError("The loss became non-finite. Lower fine_tuning.learning_rate.")
+                loss.backward()
+                torch.nn.utils.clip_grad_norm_(weights, 1.0)
+                adam.step()
+                schedule.step()
+                adam.zero_grad()
+                on_step()
+        model.eval()
+
+    @torch.inference_mode()
+    def logits(self, pairs: Sequence[Pair]) -> np.ndarray:
+        """The mean over both ways round, so that swapping the texts changes nothing."""
+        inputs: set[Texts] = {texts for p in pairs for texts in ((p.text1, p.text2), (p.text2, p.text1))}
+        found: dict[Texts, float] = {}
+        for batch in batches_by_length(inputs, _SCORING_BATCH):
+            found.update(zip(batch, self._run(batch).tolist(), strict=True))
+        return np.array([(found[pair.text1, pair.text2] + found[pair.text2, pair.text1]) / 2 for pair in pairs])
+
+    def notes(self, pairs: Sequence[Pair]) -> list[str]:
+        tokens = self._tokenizer([pair.text1 for pair in pairs], [pair.text2 for pair in pairs], verbose=False)
+        count = sum(len(row) > self._tokenizer.model_max_length for row in tokens["input_ids"])
+        return [f"{count} of {len(pairs)} pairs were longer than the model reads, and were trimmed."] if count else []
+
+    def save(self, folder: Path) -> None:
+        with no_progress_bars():
+            self._model.save_pretrained(folder)
+        self._tokenizer.save_pretrained(folder)
+        match_file_modes(folder)
+
+    def _run(self, inputs: Sequence[Texts]) -> torch.Tensor:
+        columns = map(list, zip(*inputs, strict=True))
+        tokens = self._tokenizer(*columns, padding=True, truncation=True, return_tensors="pt")
+        return self._model(**tokens.to(self._model.device)).logits[:, 0]
+
+
+class FineTuned:
+    """The network, and the calibration of its log-odds."""
+
+    kind: ClassVar[ClassifierKind] = "fine-tuned"
+
+    def __init__(self, network: Network, scaling: Classifier) -> None:
+        self.network, self._scaling = network, scaling
+        self.arrays, self.threshold = scaling.arrays, scaling.threshold
+
+    def probabilities(self, pairs: Sequence[Pair]) -> np.ndarray:
+        return self._scaling.probabilities(self.network.logits(pairs)[:, None])
+
+
+def count_steps(pairs: int, settings: FineTuningSettings) -> int:
+    return settings.epochs * math.ceil(pairs / settings.batch_size)
+
+
+@contextmanager
+def _seeded(seed: int, device: str) -> Iterator[None]:
+    """Seeds the CPU and `device` for the block. Unless told which cards, `fork_rng` starts CUDA on all of them."""
+    cards = [] if device == "cpu" else [torch.device(device)]
+    with torch.random.fork_rng(devices=cards):
+        torch.default_generator.manual_seed(seed)
+        for card in cards:
+            with torch.cuda.device(card):
+                torch.cuda.manual_seed(seed)
+        yield
+
+
+def _batches(pairs: Sequence[Pair], size: int, chance: random.Random) -> list[list[Pair]]:
+    shuffled, batches = chance.sample(pairs, len(pairs)), []
+    for start in range(0, len(shuffled), size * _SORTED_BATCHES):
+        some = sorted(shuffled[start : start + size * _SORTED_BATCHES], key=lambda p: len(p.text1) + len(p.text2))
+        batches += [some[at : at + size] for at in range(0, len(some), size)]
+    return chance.sample(batches, len(batches))

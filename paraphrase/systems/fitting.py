@@ -1,0 +1,81 @@
+"""Fits scikit-learn's classifiers as the paper does: defaults, but for the perceptron's layers and batch size."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPClassifier
+from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
+
+from paraphrase.systems.catalogue import ClassifierKind
+from paraphrase.systems.classifiers import Classifier
+
+Fit = Callable[[np.ndarray, np.ndarray], Classifier]  # features (pairs, width) and labels (pairs,)
+
+
+def fit_classifier(kind: ClassifierKind, matrix: np.ndarray, labels: np.ndarray, seed: int) -> tuple[Classifier, bool]:
+    """Returns the classifier, and whether it converged before scikit-learn's limit on iterations."""
+    if kind == "forest":
+        return Classifier(kind, _tree_arrays(RandomForestClassifier(random_state=seed).fit(matrix, labels))), True
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        if kind == "logistic":
+            model = LogisticRegression().fit(matrix.astype(np.float64), labels)
+            layers = [(model.coef_.T, model.intercept_)]
+        else:
+            model = MLPClassifier((128, 128), batch_size=min(32, len(labels)), random_state=seed)
+            with _without_denormals():
+                model.fit(matrix.astype(np.float32, copy=False), labels)
+            layers = list(zip(model.coefs_, model.intercepts_, strict=True))
+    arrays: dict[str, np.ndarray] = {}
+    for layer, (weights, bias) in enumerate(layers):
+        arrays |= {f"weights.{layer}": np.ascontiguousarray(weights), f"bias.{layer}": bias}
+    return Classifier(kind, arrays), bool(np.max(model.n_iter_) < model.max_iter)
+
+
+def fit_scaled_logistic(matrix: np.ndarray, labels: np.ndarray) -> Classifier:
+    """Not the paper's: standardised features, with the scaling folded into the weights."""
+    scaler = StandardScaler().fit(matrix)
+    # Newton's method ends at the optimum itself, so two machines agree on which pairs lie in a cascade's band.
+    model = LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(scaler.transform(matrix), labels)
+    weights = model.coef_.T / scaler.scale_[:, None]
+    return Classifier("logistic", {"weights.0": weights, "bias.0": model.intercept_ - scaler.mean_ @ weights})
+
+
+@contextmanager
+def _without_denormals() -> Iterator[None]:
+    """The weights and Adam moments of dead units decay into float32's denormal range, where a CPU is far slower.
+
+    Only torch offers the switch, and it holds for the calling thread alone. Batches of 32 gain little from more.
+    """
+    import torch
+
+    torch.set_flush_denormal(True)
+    try:
+        with threadpool_limits(1, user_api="blas"):
+            yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+def _tree_arrays(forest: RandomForestClassifier) -> dict[str, np.ndarray]:
+    trees = [estimator.tree_ for estimator in forest.estimators_]
+    sizes = [tree.node_count for tree in trees]
+    roots = np.cumsum([0, *sizes[:-1]])
+    offsets = np.repeat(roots, sizes)
+    left = np.concatenate([tree.children_left for tree in trees])
+    right = np.concatenate([tree.children_right for tree in trees])
+    shares = np.concatenate([tree.value[:, 0] for tree in trees])  # (nodes, classes)
+    return {
+        "roots": roots,
+        "left": np.where(left < 0, -1, left + offsets),
+        "right": np.where(right < 0, -1, right + offsets),
+        "feature": np.concatenate([tree.feature for tree in trees]),
+        "threshold": np.concatenate([tree.threshold for tree in trees]),
+        "probability": shares[:, 1] / shares.sum(axis=1),
+    }
