@@ -8,8 +8,8 @@ import time
 from benchmarks.data import public_file
 from corpora import read_pairs
 from jobs.cluster.session import ray_session
-from jobs.store.splits import SharedModel
-from jobs.tasks.paraphrase.features.stage import Pool
+from jobs.cluster.shared_models import SharedModel
+from jobs.tasks.paraphrase.features.pool_size import Pool
 from paraphrase.features.extractor import resolve_extractor
 from paraphrase.features.steps import batch_size
 from paraphrase.recipes import RECIPES

@@ -21,7 +21,8 @@ from benchmarks.paraphrase_baselines import encoding_seconds, translation_second
 from benchmarks.timing import timed_run
 from corpora import read_pairs
 from jobs.planning.paths import find_files
-from jobs.spec.loading import BUNDLED, load_spec
+from jobs.registry import load_spec
+from jobs.spec.loading import BUNDLED
 from jobs.store.location import Location
 from jobs.tasks.paraphrase.features.cache import StepCache
 from paraphrase.features.extractor import resolve_extractor

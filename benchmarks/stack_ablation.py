@@ -12,7 +12,8 @@ from benchmarks.data import public_file
 from benchmarks.timing import seconds
 from corpora import read_pairs
 from jobs.planning.paths import find_model
-from jobs.spec.loading import BUNDLED, default_storage, find_spec, load_spec
+from jobs.registry import load_spec
+from jobs.spec.loading import BUNDLED, default_storage, find_spec
 from jobs.store.location import Location
 from jobs.tasks.paraphrase.features.stage import load_features
 from paraphrase.evaluation.calibration import fit_calibrated

@@ -4,30 +4,35 @@ import errno
 import os
 import signal
 import sys
+from collections.abc import Callable
 from typing import NoReturn
 
 import typer
 
 from corpora.errors import InputError, SentlabError
-from jobs.commands import data, doctor, experiments, models
+from jobs.commands import data, doctor, experiments
+from jobs.registry import tasks
 from jobs.startup import prepare_process
 from jobs.terminal.output import note
 
 _QUIET_LIBRARIES = {"HF_HUB_VERBOSITY": "error", "TRANSFORMERS_VERBOSITY": "error"}
 
-app = typer.Typer(
-    help="Sentence ordering and paraphrase experiments on Ray and MLflow. Start with: sentlab run quickstart",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for command in (
-    *(experiments.run, experiments.report, experiments.ui, doctor.doctor),
-    *(data.read, data.fetch),
-    *(models.order, models.score, models.predict, models.mine),
-):
-    app.command()(command)
+
+def _app() -> typer.Typer:
+    app = typer.Typer(
+        help="NLP experiments on Ray and MLflow. Start with: sentlab run quickstart",
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    commands: list[Callable[..., None]] = [experiments.run, experiments.report, experiments.ui, doctor.doctor]
+    commands += [data.read, data.fetch]
+    for task in tasks().values():
+        commands += task.commands
+    for command in commands:
+        app.command()(command)
+    return app
 
 
 def _interrupt(*_: object) -> NoReturn:
@@ -46,7 +51,7 @@ def main() -> None:
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, _interrupt)  # `ray job stop` then ends a run as Ctrl-C does
     try:
-        app(prog_name="sentlab")
+        _app()(prog_name="sentlab")
     except InputError as error:
         _fail(error, 2)
     except SentlabError as error:

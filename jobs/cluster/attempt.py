@@ -18,7 +18,7 @@ from corpora.errors import SentlabError
 from jobs.cluster.capacity import Allocation
 from jobs.provenance import hardware
 from jobs.store.location import is_disk_full
-from jobs.store.trials import TrialFiles
+from jobs.store.trial_files import CurvePoint, Environment, Failure, Pause, Result, TrialFiles
 
 _PROGRESS_SECONDS = 2.0
 _RETRY_SECONDS = 5.0
@@ -31,12 +31,6 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class CurvePoint:
-    epoch: int
-    metrics: dict[str, float]
-
-
-@dataclass(frozen=True)
 class Note:
     text: str
 
@@ -46,27 +40,11 @@ class Checkpointed:
     """The trial has stored progress, so a death after this is not the same one again."""
 
 
-@dataclass(frozen=True)
-class Pause:
-    """The trial has saved at the step where a search wants to compare it."""
-
-    steps: int
-    dev_acc: float
-    train_seconds: float
-    curve: list[CurvePoint]
-
-
-@dataclass(frozen=True)
-class Failure:
-    error: str
-    details: str
-
-
 Event = Progress | CurvePoint | Note | Checkpointed | Pause | Failure
 
 
 class Attempt:
-    """What a task's work may use: its files, its share of the node, and a line to the driver."""
+    """What a runner may use: its files, its share of the node, and a line to the driver."""
 
     def __init__(self, files: TrialFiles, allocation: Allocation, send: Callable[[Event], None]) -> None:
         self.files = files
@@ -88,14 +66,14 @@ class Attempt:
             yield folder
 
 
-class Work(Protocol):
+class Runner(Protocol):
     """A task's part of a trial. It pickles, and holds no data, only where the data is."""
 
     def run(self, attempt: Attempt) -> dict[str, Any] | Pause:
-        """Writes the outputs and returns the result, as JSON values; or stops part of the way."""
+        """Writes the outputs and returns the figures, as JSON values; or stops part of the way."""
 
 
-def attempt_trial(work: Work, attempt: Attempt, code: dict[str, Any]) -> None:
+def attempt_trial(runner: Runner, attempt: Attempt, code: dict[str, Any]) -> None:
     """Leaves a result in the storage or sends a Pause or a Failure. It raises only what a retry may get past."""
     files, started = attempt.files, time.time()
     try:
@@ -106,11 +84,11 @@ def attempt_trial(work: Work, attempt: Attempt, code: dict[str, Any]) -> None:
             )
         if files.result():
             return
-        result = work.run(attempt)
+        result = runner.run(attempt)
         if isinstance(result, Pause):
             attempt.send(result)
         else:
-            files.finish({**result, "environment": {**code, **_machine(attempt, started)}}, attempt.outputs)
+            files.finish(Result(result, _environment(attempt, code, started), attempt.outputs))
     except Exception as error:
         if _may_pass(error):
             time.sleep(_RETRY_SECONDS)
@@ -133,20 +111,21 @@ def _may_pass(error: BaseException) -> bool:
     return False
 
 
-def _machine(attempt: Attempt, started: float) -> dict[str, Any]:
+def _environment(attempt: Attempt, code: dict[str, Any], started: float) -> Environment:
     import ray
 
-    return {
-        "device": attempt.allocation.device,
-        "hardware": hardware(attempt.allocation.device),
-        "threads": attempt.allocation.threads,
-        "gpus": [str(gpu) for gpu in ray.get_gpu_ids()],
-        "host": socket.gethostname(),
-        "node": ray.get_runtime_context().get_node_id(),
-        "process": os.getpid(),
-        "platform": platform.platform(),
-        "python": platform.python_version(),
-        "libraries": {name: version(name) for name in _LIBRARIES},
-        "started": started,
-        "ended": time.time(),
-    }
+    return Environment(
+        **code,
+        device=attempt.allocation.device,
+        hardware=hardware(attempt.allocation.device),
+        threads=attempt.allocation.threads,
+        gpus=[str(gpu) for gpu in ray.get_gpu_ids()],
+        host=socket.gethostname(),
+        node=ray.get_runtime_context().get_node_id(),
+        process=os.getpid(),
+        platform=platform.platform(),
+        python=platform.python_version(),
+        libraries={name: version(name) for name in _LIBRARIES},
+        started=started,
+        ended=time.time(),
+    )

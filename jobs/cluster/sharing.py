@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from corpora.errors import InputError, first_line
-from jobs.cluster.attempt import Work
+from jobs.cluster.attempt import Runner
 from jobs.cluster.capacity import Allocation, Capacity
 from jobs.cluster.cards import are_exclusive
 from jobs.spec.schema import Resources
@@ -31,7 +31,7 @@ _Found = dict[Hashable, Footprint | str]  # by size; or why such trials don't sh
 
 @runtime_checkable
 class Measurable(Protocol):
-    """Work that can be tried out before it runs."""
+    """A runner that can be tried out before it runs."""
 
     @property
     def size(self) -> Hashable:
@@ -51,14 +51,14 @@ class CardSharing:
         self._storage, self._note = storage, note
         self._footprints: _Found = {}
 
-    def allocate(self, whole: Allocation, works: Collection[Work]) -> Allocation:
+    def allocate(self, whole: Allocation, runners: Collection[Runner]) -> Allocation:
         """`whole` is what the plan gave a trial. It stands if the user asked for it."""
-        measurable = [work for work in works if isinstance(work, Measurable)]
-        if whole.device != "cuda" or self._request.gpu is not None or len(measurable) < len(works):
+        measurable = [runner for runner in runners if isinstance(runner, Measurable)]
+        if whole.device != "cuda" or self._request.gpu is not None or len(measurable) < len(runners):
             return whole
         nodes = [nodes for nodes in self._capacity.nodes if nodes.gpu >= 1 and nodes.cpu > 0]
         by_cpus = min(own.cpu / own.gpu for own in nodes) / (self._request.cpu or 1)
-        wanted = int(min(_MOST_ON_A_CARD, by_cpus, math.ceil(len(works) / self._capacity.slots(whole))))
+        wanted = int(min(_MOST_ON_A_CARD, by_cpus, math.ceil(len(runners) / self._capacity.slots(whole))))
         if wanted < 2 or not (footprints := self._measured(whole, measurable)):
             return whole
 
@@ -68,30 +68,30 @@ class CardSharing:
         count = max(1, int(min(wanted, room / need, by_host)))
         self._note(f"A trial needs up to {need / 1e9:.1f} GB of a card's {room / 1e9:.1f}: {count} on each card")
         shared = self._request.model_copy(update={"gpu": math.floor(100 / count) / 100})
-        return self._capacity.allocate(shared, workers=len(works), memory=1)
+        return self._capacity.allocate(shared, workers=len(runners), memory=1)
 
-    def _measured(self, whole: Allocation, works: Sequence[Measurable]) -> list[Footprint]:
+    def _measured(self, whole: Allocation, runners: Sequence[Measurable]) -> list[Footprint]:
         """Empty unless every one could be measured."""
-        if new := {work.size: work for work in works if work.size not in self._footprints}:
+        if new := {runner.size: runner for runner in runners if runner.size not in self._footprints}:
             self._note(f"Measuring what a trial needs of a card ({len(new)} to try). Set resources.gpu to skip this.")
             self._footprints |= measure_on_cards(whole, list(new.values()), self._storage, self._capacity.slots(whole))
-        found = [self._footprints[work.size] for work in works]
+        found = [self._footprints[runner.size] for runner in runners]
         if cause := next((own for own in found if isinstance(own, str)), None):
             self._note(f"Each trial takes a whole card: {cause}")
             return []
         return [own for own in found if isinstance(own, Footprint)]
 
 
-def measure_on_cards(whole: Allocation, works: list[Measurable], storage: Location, cards: int) -> _Found:
+def measure_on_cards(whole: Allocation, runners: list[Measurable], storage: Location, cards: int) -> _Found:
     """In one process on each card, inside a Ray session. A failure is only noted: the trial itself will report it."""
     import ray
 
     task = ray.remote(num_cpus=whole.cpu, num_gpus=whole.gpu, max_calls=1, max_retries=1)(_measure)
-    shares = [works[start::cards] for start in range(min(cards, len(works)))]
+    shares = [runners[start::cards] for start in range(min(cards, len(runners)))]
     try:
         answers = ray.get([task.remote(whole, share, storage) for share in shares])
     except ray.exceptions.RayError as error:
-        return {work.size: f"measuring failed ({first_line(error)})" for work in works}
+        return {runner.size: f"measuring failed ({first_line(error)})" for runner in runners}
     found: _Found = {}
     for answer in answers:
         if isinstance(answer, InputError):
@@ -100,18 +100,18 @@ def measure_on_cards(whole: Allocation, works: list[Measurable], storage: Locati
     return found
 
 
-def _measure(whole: Allocation, works: list[Measurable], storage: Location) -> _Found | InputError:
+def _measure(whole: Allocation, runners: list[Measurable], storage: Location) -> _Found | InputError:
     prepare_process()
     try:
         whole.claim()
     except InputError as error:  # as data, since Ray would wrap it in tracebacks
         return error
     if are_exclusive():
-        return {work.size: "the cards are set to take one process at a time" for work in works}
+        return {runner.size: "the cards are set to take one process at a time" for runner in runners}
     found: _Found = {}
-    for work in works:
+    for runner in runners:
         try:
-            found[work.size] = work.measure(storage)
+            found[runner.size] = runner.measure(storage)
         except Exception as error:
-            found[work.size] = f"measuring failed ({first_line(error)})"
+            found[runner.size] = f"measuring failed ({first_line(error)})"
     return found

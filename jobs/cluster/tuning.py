@@ -14,19 +14,19 @@ from typing import Any
 from ray import tune
 from ray.exceptions import RayTaskError
 
-from jobs.cluster.attempt import Attempt, Checkpointed, Event, Failure, Progress, Work, attempt_trial
+from jobs.cluster.attempt import Attempt, Checkpointed, Event, Progress, Runner, attempt_trial
 from jobs.cluster.capacity import Allocation
 from jobs.provenance import code_version
 from jobs.startup import prepare_process
 from jobs.store.location import Location
-from jobs.store.trials import TrialFiles
+from jobs.store.trial_files import Failure, TrialFiles
 
 _RETRIES = 3  # since the last checkpoint, so that a long trial outlives any number of spot nodes
 _MOST_KEPT = 10**9  # bytes of a card between trials; cuBLAS keeps some of its own
 
 
 def run_trials(
-    works: Mapping[str, Work],
+    runners: Mapping[str, Runner],
     storage: Location,
     allocation: Allocation,
     slots: int,
@@ -34,7 +34,7 @@ def run_trials(
     on_retry: Callable[[str], None],
     on_end: Callable[[str], None],
 ) -> None:
-    """Runs `works`, by trial id, in their order. The callbacks run in this thread, and trials wait for them."""
+    """Runs `runners`, by trial id, in their order. The callbacks run in this thread, and trials wait for them."""
     os.environ.update(
         TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
         TUNE_DISABLE_SIGINT_HANDLER="1",  # it would make Ctrl-C look like success
@@ -43,12 +43,12 @@ def run_trials(
     )
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     trainable = tune.with_parameters(
-        partial(_trainable, storage=storage, allocation=allocation, code=code_version()), works=dict(works)
+        partial(_trainable, storage=storage, allocation=allocation, code=code_version()), runners=dict(runners)
     )
     with tempfile.TemporaryDirectory(prefix="sentlab-tune-") as scratch:
         tune.Tuner(
             tune.with_resources(trainable, {"cpu": allocation.cpu, "gpu": allocation.gpu}),
-            param_space={"trial": tune.grid_search(list(works))},
+            param_space={"trial": tune.grid_search(list(runners))},
             tune_config=tune.TuneConfig(
                 reuse_actors=True,  # imports take a worker ten seconds, and CUDA's start some more
                 trial_name_creator=lambda trial: trial.config["trial"],
@@ -65,7 +65,11 @@ def run_trials(
 
 
 def _trainable(
-    config: dict[str, str], works: Mapping[str, Work], storage: Location, allocation: Allocation, code: dict[str, Any]
+    config: dict[str, str],
+    runners: Mapping[str, Runner],
+    storage: Location,
+    allocation: Allocation,
+    code: dict[str, Any],
 ) -> None:
     def send(event: Event) -> None:
         tune.report({"events": [event]})
@@ -75,7 +79,7 @@ def _trainable(
     if allocation.device == "cuda":
         _clear_card()
     send(Progress(0.0))
-    attempt_trial(works[config["trial"]], Attempt(TrialFiles(storage, config["trial"]), allocation, send), code)
+    attempt_trial(runners[config["trial"]], Attempt(TrialFiles(storage, config["trial"]), allocation, send), code)
 
 
 def _clear_card() -> None:

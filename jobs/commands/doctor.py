@@ -17,9 +17,9 @@ def doctor(
 ) -> None:
     """Check this machine or cluster: driver, cards, storage, MLflow, the hub, and the training step."""
     from jobs.cluster.session import cluster_address
-    from jobs.doctor import findings
     from jobs.doctor.examination import examine
     from jobs.store.location import Location
+    from jobs.terminal import findings
 
     location, owner = Location.parse(storage), "cluster" if cluster_address() else "machine"
     note(f"Checking this {owner}. That takes about a minute.")

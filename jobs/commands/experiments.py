@@ -16,7 +16,8 @@ def run(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the trials and their disk use; run none.")] = False,
 ) -> None:
     """Run the trials of an experiment that have no result yet, and report on all."""
-    from jobs.spec.loading import find_spec, load_spec
+    from jobs.registry import load_spec
+    from jobs.spec.loading import find_spec
 
     path = find_spec(spec)
     settings = load_spec(path, overrides or ())

@@ -10,10 +10,10 @@ from jobs.cluster.nodes import ask_nodes, node_name, running_nodes
 from jobs.cluster.session import cluster_address, ray_session
 from jobs.cluster.survey import launcher_nodes, nodes_offering
 from jobs.doctor.computing import check_computing
-from jobs.doctor.findings import Finding, NodeReport
 from jobs.doctor.services import check_hub, check_mlflow, check_mlflow_from_a_node
 from jobs.startup import prepare_process
 from jobs.store.location import Location
+from jobs.terminal.findings import Finding, NodeReport
 from jobs.tracking.store import Store
 
 _NODE_SECONDS = 600  # a node may have eight cards

@@ -1,12 +1,12 @@
 """The checks of what a node has to reach: MLflow and the model hub."""
 
-from coherence.settings import ENCODERS
 from corpora.errors import InputError, first_line
-from jobs.doctor.findings import Finding
 from jobs.store.location import Location
+from jobs.terminal.findings import Finding
 from jobs.tracking.store import Store
 
 _HUB_SECONDS = 10
+_PUBLIC_MODEL = "FacebookAI/roberta-base"
 
 
 def check_mlflow(storage: Location, storage_serves: bool = True) -> Finding:
@@ -50,7 +50,7 @@ def check_hub() -> Finding:
     if constants.HF_HUB_OFFLINE:
         return Finding("hub", "skipped", "HF_HUB_OFFLINE is set, so only folders and cached models serve")
     try:
-        get_hf_file_metadata(hf_hub_url(ENCODERS["roberta"], "config.json"), timeout=_HUB_SECONDS)
+        get_hf_file_metadata(hf_hub_url(_PUBLIC_MODEL, "config.json"), timeout=_HUB_SECONDS)
     except Exception as error:  # the hub passes on whatever its HTTP client raises
         detail = f"{constants.ENDPOINT} does not answer ({first_line(error)}). Only folders and cached models serve."
         return Finding("hub", "warning", detail)

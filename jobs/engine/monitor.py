@@ -3,14 +3,15 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import replace
 
 from corpora.errors import InputError
-from jobs.cluster.attempt import CurvePoint, Event, Failure, Note, Pause, Progress
+from jobs.cluster.attempt import Event, Note, Progress
 from jobs.engine.retention import remove_unwanted_models
 from jobs.store.experiment import Experiment
-from jobs.store.records import chosen_on, has_arrived
-from jobs.store.trials import Entry, Trial, TrialFiles
+from jobs.store.records import TrialRecord
+from jobs.store.trial_files import CurvePoint, Failure, Pause, TrialFiles
+from jobs.store.trials import Trial
 from jobs.terminal.display import Display
 from jobs.tracking.tracker import Tracker
 
@@ -53,20 +54,20 @@ class Monitor:
             case CurvePoint(epoch, metrics):
                 figures = ", ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in metrics.items())
                 self._display.note(f"{trial.label}: epoch {epoch}, {figures}")
-                point = asdict(event)
-                self._tracker.later(lambda runs: runs.add_curve(trial, [point]))
+                self._tracker.later(lambda runs: runs.add_curve(trial, [event]))
             case Note(text):
                 self._display.note(f"{trial.label}: {text}")
-            case Pause(steps, accuracy):
-                self._display.note(f"{trial.label}: paused at step {steps}, dev acc {accuracy:.4g}")
+            case Pause(steps, score):
+                headline = self._experiment.headline
+                self._display.note(f"{trial.label}: paused at step {steps}, {headline.label} {score:.4g}")
                 try:
-                    TrialFiles(self._experiment.storage, trial_id).record_pause(asdict(event))
+                    TrialFiles(self._experiment.storage, trial_id).record_pause(event, headline)
                 except OSError as error:
                     self.on_event(trial_id, Failure(f"Its score at step {steps} could not be stored: {error}", ""))
-            case Failure(error, details):
+            case Failure():
                 self._failures[trial_id] = event
                 with suppress(OSError):  # a full disk, which the failure itself then reports
-                    TrialFiles(self._experiment.storage, trial_id).fail(error, details)
+                    TrialFiles(self._experiment.storage, trial_id).fail(event)
 
     def on_retry(self, trial_id: str) -> None:
         self._display.note(f"{self._trials[trial_id].label}: its worker, node or connection failed; trying again")
@@ -83,41 +84,39 @@ class Monitor:
             self._display.note(f"{self._trials[trial_id].label}: ended, but the storage fails: {error}")
 
     def on_pruned(self, experiment: Experiment, trial: Trial) -> None:
-        entry = experiment.entry(trial)
+        record = experiment.record(trial)
         self._display.note(f"{trial.label}: pruned at step {trial.stop}")
-        self._tracker.later(lambda runs: runs.record(trial, entry))
+        self._tracker.later(lambda runs: runs.record(record))
 
     def _take_outcome(self, trial: Trial) -> None:
-        entry = self._with_failure(self._experiment.entry(trial))
-        if entry["status"] == "finished":
-            split, metric = chosen_on(entry)
-            self._display.note(f"{trial.label}: finished, {split} {metric} {entry[split][metric]:.4g}")
-        elif entry["status"] == "failed":
-            self._display.note(f"{trial.label}: FAILED: {entry['error']}")
+        record = self._with_failure(self._experiment.record(trial))
+        if record.result:
+            figure = f"{record.judged_on} {record.headline.metric} {record.score:.4g}"
+            self._display.note(f"{trial.label}: finished, {figure}")
+        elif record.failure:
+            self._display.note(f"{trial.label}: FAILED: {record.failure.error}")
         else:
             return
-        self._tracker.later(lambda runs: runs.record(trial, entry))
-        if self._experiment.spec["keep_models"] != "all":  # now, as a grid may not fit on the disk whole
+        self._tracker.later(lambda runs: runs.record(record))
+        if not self._experiment.keeps_all_models:  # now, as a grid may not fit on the disk whole
             models = {other.model for other in self._experiment.trials if other.id == trial.id}
             rivals = [other for other in self._experiment.trials if other.model in models]
-            remove_unwanted_models(self._experiment, self._experiment.entries(rivals))
+            remove_unwanted_models(self._experiment, self._experiment.records(rivals))
 
-    def entries(self, experiment: Experiment) -> list[Entry]:
+    def records(self, experiment: Experiment) -> list[TrialRecord]:
+        """Waits until the storage shows what each trial that has ended came to."""
         deadline = time.monotonic() + _NFS_SECONDS
         while True:
-            entries = [self._with_failure(entry) for entry in experiment.entries()]
-            unseen = any(
-                (trial.id, trial.stop) in self._runs and entry["status"] == "unfinished" and not has_arrived(entry)
-                for trial, entry in zip(experiment.trials, entries, strict=True)
-            )
+            records = [self._with_failure(record) for record in experiment.records()]
+            unseen = any(self.has_run(own.trial) and not (own.has_arrived or own.failure) for own in records)
             if not unseen or time.monotonic() > deadline:
-                return entries
+                return records
             time.sleep(1)
 
-    def _with_failure(self, entry: Entry) -> Entry:
+    def _with_failure(self, record: TrialRecord) -> TrialRecord:
         """Adds a failure that the storage could not take."""
-        failure = self._failures.get(entry["id"])
-        return {**entry, "status": "failed", **asdict(failure)} if failure and entry["status"] != "finished" else entry
+        failure = self._failures.get(record.trial.id)
+        return replace(record, failure=failure) if failure and not record.result else record
 
     def _advance(self, trial_id: str, fraction: float) -> None:
         self._fractions[trial_id] = fraction

@@ -4,14 +4,18 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from corpora.errors import InputError
+from jobs.registry import task_named, tasks
+from jobs.report.study import Outcome
 from jobs.results.damage import checked, damaged_splits
+from jobs.results.plans import forget_earlier_plan, open_experiment
+from jobs.results.results_file import RESULTS, save_results
 from jobs.search.final_spec import FINAL_SPEC, final_spec
+from jobs.spec.search import SearchableSpec
 from jobs.store.experiment import Experiment
 from jobs.store.location import Location
-from jobs.store.trials import Entry
+from jobs.store.records import TrialRecord
 from jobs.tracking.store import Store
 from jobs.tracking.tracker import Tracker
 
@@ -19,25 +23,29 @@ from jobs.tracking.tracker import Tracker
 @dataclass(frozen=True)
 class Published:
     experiment: Experiment
-    entries: Sequence[Entry]
-    results: dict[str, Any]
+    records: Sequence[TrialRecord]
     files: dict[str, bytes]  # by their path in the experiment's folder
 
 
-def publish(experiment: Experiment, entries: Sequence[Entry]) -> Published:
-    entries = checked(experiment, entries)
-    results = experiment.save_results(entries)
-    experiment.forget_earlier_plan(entries)
-    from jobs.report.contents import report_files  # matplotlib takes a second, which a refused spec shouldn't wait
-
-    files = report_files([(experiment, entries)])
-    if spec := final_spec(experiment, entries):
+def publish(experiment: Experiment, records: Sequence[TrialRecord]) -> Published:
+    records = checked(experiment, records)
+    save_results(experiment, records)
+    forget_earlier_plan(experiment, records)
+    files = report_on([(experiment, records)])
+    kind = task_named(experiment.task).spec_type()
+    if issubclass(kind, SearchableSpec) and (spec := final_spec(experiment, records, kind.tunable)):
         files[FINAL_SPEC] = spec
     else:
         (experiment.folder / FINAL_SPEC).remove()
     _replace(experiment.folder, files)
-    files["results.json"] = (experiment.folder / "results.json").read_bytes()
-    return Published(experiment, entries, results, files)
+    files[RESULTS] = (experiment.folder / RESULTS).read_bytes()
+    return Published(experiment, records, files)
+
+
+def report_on(outcomes: Sequence[Outcome]) -> dict[str, bytes]:
+    from jobs.report.contents import report_files  # matplotlib takes a second, which a refused spec shouldn't wait
+
+    return report_files(outcomes, {name: task.reporter() for name, task in tasks().items()})
 
 
 def _replace(folder: Location, files: Mapping[str, bytes]) -> None:
@@ -55,17 +63,17 @@ def track(published: Published, tracker: Tracker) -> None:
         for name, content in published.files.items():
             Path(attachments, name).parent.mkdir(exist_ok=True)
             Path(attachments, name).write_bytes(content)
-        tracker.close(published.experiment, published.entries, Path(attachments))
+        tracker.close(published.experiment, published.records, Path(attachments))
 
 
 def rebuild(storage: Location, names: Sequence[str], note: Callable[[str], None]) -> Location:
     """`sentlab report`. Returns the report: the experiment's own, or one over all those named."""
-    experiments = [Experiment.load(storage, name) for name in dict.fromkeys(names)]
+    experiments = [open_experiment(storage, name) for name in dict.fromkeys(names)]
     outcomes = []
     for experiment in experiments:
-        published = publish(experiment, experiment.entries())
-        outcomes.append((experiment, published.entries))
-        for damage in dict.fromkeys(text for entry in published.entries for text in entry.get("damage", ())):
+        published = publish(experiment, experiment.records())
+        outcomes.append((experiment, published.records))
+        for damage in dict.fromkeys(text for record in published.records for text in record.damage):
             note(damage)
         for _, fault in damaged_splits(experiment):
             note(f"{fault} `sentlab run` writes it again.")
@@ -75,8 +83,6 @@ def rebuild(storage: Location, names: Sequence[str], note: Callable[[str], None]
             note(f"{error} The report on {experiment.name} is written all the same.")
     if len(experiments) == 1:
         return experiments[0].folder / "report.html"
-    from jobs.report.contents import report_files
-
     joint = storage / "reports" / "+".join(experiment.name for experiment in experiments)[:200]
-    _replace(joint, report_files(outcomes))
+    _replace(joint, report_on(outcomes))
     return joint / "report.html"

@@ -5,22 +5,23 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from jobs.results.plans import as_last_run
 from jobs.store.experiment import Experiment
 from jobs.store.trials import Trial, dotted
 
 
 def rerun_notes(experiment: Experiment, pending: Sequence[Trial]) -> list[str]:
     """A line for each reason. A trial is known by its model, data set, seed and point in the spec as last run."""
-    if not pending or not (last := experiment.as_last_run()):
+    if not pending or not (last := as_last_run(experiment)):
         return []
     known = {_cell(trial): trial for trial in last.trials}
     pairs = [(known[_cell(trial)], trial) for trial in pending if _cell(trial) in known]
     reasons: Counter[str] = Counter()
-    for (old, new), entry in zip(pairs, last.entries(old for old, _ in pairs), strict=True):
+    for (old, new), record in zip(pairs, last.records(old for old, _ in pairs), strict=True):
         if old.id != new.id:
             changes = [*_data_changes(last, experiment, new.dataset), *_setting_changes(old, new)]
             reasons["; ".join(changes) or "this version of sentlab computes it differently"] += 1
-        elif entry["status"] == "failed":
+        elif record.failure:
             reasons["the last attempt failed"] += 1
     return [
         f"{count} known {'trial runs' if count == 1 else 'trials run'} again: {reason}."
@@ -33,7 +34,7 @@ def _cell(trial: Trial) -> tuple[str, str, int, str]:
 
 
 def _data_changes(last: Experiment, experiment: Experiment, dataset: str) -> Iterator[str]:
-    old, new = last.datasets[dataset]["fingerprints"], experiment.datasets[dataset]["fingerprints"]
+    old, new = last.datasets[dataset].fingerprints, experiment.datasets[dataset].fingerprints
     if splits := [split for split in old | new if old.get(split) != new.get(split)]:
         yield f"{dataset} has other {', '.join(splits)} data (the files, the limit, or how they are read)"
 

@@ -4,45 +4,46 @@ from collections.abc import Callable, Iterator, Sequence
 
 from corpora.errors import InputError
 from jobs.results.damage import with_checked_models
-from jobs.search.standings import chosen, standings, winners
-from jobs.store.experiment import Experiment, experiment_names
-from jobs.store.records import best_seed, by_model_and_dataset, has_model
-from jobs.store.trials import Entry, Trial, TrialFiles
+from jobs.results.plans import earlier_plan, open_experiment
+from jobs.results.results_file import RESULTS
+from jobs.search.standings import all_standings, chosen, winners
+from jobs.store.experiment import PLAN, Experiment, experiment_names
+from jobs.store.records import TrialRecord, best_seed, by_model_and_dataset
+from jobs.store.trial_files import TrialFiles
+from jobs.store.trials import Trial
 
 
 def remove_unwanted_models(
-    experiment: Experiment, entries: Sequence[Entry], note: Callable[[str], None] = lambda _: None
+    experiment: Experiment, records: Sequence[TrialRecord], note: Callable[[str], None] = lambda _: None
 ) -> None:
-    """Keeps all, or the best seed of each model × dataset. `entries` holds all trials of the models in it."""
-    if experiment.spec["keep_models"] == "all" or not _unwanted(entries):
+    """Keeps all, or the best seed of each model × data set. `records` holds all trials of the models in it."""
+    if experiment.keeps_all_models or not _unwanted(records):
         return
     try:
-        others = _trials_of_others(experiment)
+        # Any trial of another experiment stays, since that one's results.json may name the model.
+        needed = {trial.id for trial in _trials_of_others(experiment)}
     except InputError as error:
         note(f"No model is removed, as what other experiments need is unknown. {error}")
         return
-    needed = {trial.id for trial in others}
-    rivals = _rivals(entries, _unwanted(entries) - needed)
+    rivals = _rivals(records, _unwanted(records) - needed)
     # No model makes way for a damaged one. That one stays too, so that the run can name it.
-    entries = with_checked_models(experiment, entries, lambda known: _kept(known) & rivals)
+    records = with_checked_models(experiment, records, lambda known: _kept(known) & rivals)
     # A search's best point may have no whole model left, and then those of its other points are all there is.
-    kept = _kept(entries)
-    bereft = {(own["model"], own["dataset"]) for own in entries if own["id"] in kept and own.get("model_damaged")}
-    needed |= {entry["id"] for entry in entries if (entry["model"], entry["dataset"]) in bereft}
-    # Any trial of another experiment stays, since that one's results.json may name the model.
-    for trial_id in _unwanted(entries) - needed:
-        files = TrialFiles(experiment.storage, trial_id)
-        if result := files.result():
-            files.remove_model(result)
+    kept = _kept(records)
+    for cell in by_model_and_dataset(records).values():
+        if any(record.trial.id in kept and record.model_damaged for record in cell):
+            needed |= {record.trial.id for record in cell}
+    for trial_id in _unwanted(records) - needed:
+        TrialFiles(experiment.storage, trial_id).remove_model()
 
 
 def remove_pruned_checkpoints(experiment: Experiment) -> None:
     """A point that was stopped for a failed trial keeps its checkpoints, for when that trial is retried."""
     if not any(trial.pruned for trial in experiment.trials):
         return
-    points = (standing for points in standings(experiment.entries()).values() for standing in points)
-    lost = (entry["id"] for standing in points if standing.status == "pruned" for entry in standing.entries)
-    unwanted = {key for key in lost if TrialFiles(experiment.storage, key).checkpoint.exists()}
+    pruned = [standing for standing in all_standings(experiment.records()) if standing.status == "pruned"]
+    lost = {record.trial.id for standing in pruned for record in standing.records}
+    unwanted = {trial_id for trial_id in lost if TrialFiles(experiment.storage, trial_id).checkpoint.exists()}
     if not unwanted:
         return
     try:
@@ -53,33 +54,32 @@ def remove_pruned_checkpoints(experiment: Experiment) -> None:
         TrialFiles(experiment.storage, trial_id).checkpoint.remove()
 
 
-def _kept(entries: Sequence[Entry]) -> set[str]:
-    cells = (seeds for contender in _contenders(entries) for seeds in by_model_and_dataset(contender).values())
-    return {best["id"] for best in map(best_seed, cells) if best}
+def _kept(records: Sequence[TrialRecord]) -> set[str]:
+    cells = (seeds for contender in _contenders(records) for seeds in by_model_and_dataset(contender).values())
+    return {best.trial.id for best in map(best_seed, cells) if best}
 
 
-def _unwanted(entries: Sequence[Entry]) -> set[str]:
-    return {entry["id"] for entry in entries if has_model(entry)} - _kept(entries)
+def _unwanted(records: Sequence[TrialRecord]) -> set[str]:
+    return {record.trial.id for record in records if record.has_model} - _kept(records)
 
 
-def _rivals(entries: Sequence[Entry], losers: set[str]) -> set[str]:
+def _rivals(records: Sequence[TrialRecord], losers: set[str]) -> set[str]:
     """The trials that `losers` may have lost to: their other seeds, and those at a search's best point."""
     rivals = set()
-    for loser in (entry for entry in entries if entry["id"] in losers):
-        at_its_point = [entry for entry in entries if entry.get("point") == loser.get("point")]
-        cells = by_model_and_dataset([*at_its_point, *chosen(entries)])
-        rivals |= {entry["id"] for entry in cells[loser["model"], loser["dataset"]]}
+    for loser in (record.trial for record in records if record.trial.id in losers):
+        at_its_point = [record for record in records if record.trial.point == loser.point]
+        cells = by_model_and_dataset([*at_its_point, *chosen(records)])
+        rivals |= {record.trial.id for record in cells[loser.model, loser.dataset]}
     return rivals
 
 
-def _contenders(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
+def _contenders(records: Sequence[TrialRecord]) -> Iterator[Sequence[TrialRecord]]:
     """In a search, each point that has won or still may. Otherwise all trials together."""
-    best = winners(entries)
-    yield [entry for entry in entries if not entry.get("point")]
-    for model, points in standings(entries).items():
-        for standing in points:
-            if standing.status in ("unfinished", "failed") or standing == best.get(model):
-                yield standing.entries
+    best = winners(records)
+    yield [record for record in records if not record.trial.point]
+    for standing in all_standings(records):
+        if standing.status in ("unfinished", "failed") or standing == best.get(standing.model):
+            yield standing.records
 
 
 def _trials_of_others(experiment: Experiment) -> list[Trial]:
@@ -93,9 +93,9 @@ def _trials_of_others(experiment: Experiment) -> list[Trial]:
         folder = storage / "experiments" / name
         if name == experiment.name:
             continue
-        if (folder / "plan.json").exists():
-            other = Experiment.load(storage, name)
-            trials += [trial for plan in (other, other.earlier()) if plan for trial in plan.trials]
-        elif (folder / "results.json").exists():
-            raise InputError(f"{folder} has results and no plan.json.")
+        if (folder / PLAN).exists():
+            other = open_experiment(storage, name)
+            trials += [trial for plan in (other, earlier_plan(other)) if plan for trial in plan.trials]
+        elif (folder / RESULTS).exists():
+            raise InputError(f"{folder} has results and no {PLAN}.")
     return trials

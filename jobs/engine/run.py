@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from jobs.cluster.attempt import Work
+from jobs.cluster.attempt import Runner
 from jobs.cluster.capacity import Allocation, Capacity
 from jobs.cluster.checks import check_nodes_see_storage, check_storage_is_writable
 from jobs.cluster.job_upload import refuse_temporary_storage
@@ -15,18 +15,20 @@ from jobs.engine.monitor import Monitor
 from jobs.engine.publish import publish, track
 from jobs.engine.reruns import rerun_notes
 from jobs.engine.retention import remove_pruned_checkpoints, remove_unwanted_models
-from jobs.plan import Plan
-from jobs.report.terminal import plan_text, summary_text
+from jobs.engine.summary import plan_text, summary_text
+from jobs.planning.paths import located
+from jobs.registry import task_named
 from jobs.results.damage import damaged_splits
+from jobs.results.plans import as_last_run, save_plan
 from jobs.search.rounds import Search
 from jobs.spec.schema import Spec
+from jobs.spec.search import SearchableSpec
 from jobs.store.experiment import Experiment
 from jobs.store.location import Location
-from jobs.store.trials import Trial, TrialFiles
-from jobs.tasks.ordering.plan import OrderingPlan
-from jobs.tasks.ordering.spec import OrderingSpec
-from jobs.tasks.paraphrase.plan import ParaphrasePlan
-from jobs.tasks.paraphrase.spec import ParaphraseSpec
+from jobs.store.splits import share_splits
+from jobs.store.trial_files import TrialFiles
+from jobs.store.trials import Trial
+from jobs.task import Plan
 from jobs.terminal.display import Display
 from jobs.tracking.store import Store
 from jobs.tracking.tracker import Tracker
@@ -40,17 +42,13 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
     refuse_temporary_storage(storage.uri)
     store = Store.of(storage)
     with Display() as display, Runtime(spec.resources) as runtime:
-        plan = _plan(spec, spec_folder, runtime.capacity)
-        experiment = Experiment.planned(storage, spec, plan.datasets, plan.trials)
-        for name, data in plan.datasets.items():
-            sizes = ", ".join(f"{size} {split}" for split, size in data["sizes"].items())
-            display.note("\n  ".join([f"{name}: {sizes}", *data["notes"]]))
+        plan = task_named(spec.task).plan(spec, spec_folder, runtime.capacity)
         if not dry_run:
             check_storage_is_writable(storage)
-        search = None
-        if isinstance(spec, OrderingSpec) and isinstance(plan, OrderingPlan) and spec.search:
-            search = Search(spec.search, spec.models, plan.trials_at, storage, experiment.folder)
-            experiment = replace(experiment, trials=search.trials(failed=()), located=plan.located())
+        experiment, search = planned(spec, spec_folder, plan)
+        for name, data in experiment.datasets.items():
+            sizes = ", ".join(f"{size} {split}" for split, size in data.sizes.items())
+            display.note("\n  ".join([f"{name}: {sizes}", *data.notes]))
         pending = experiment.pending()
         if runtime.capacity.card_fault:
             display.note(f"This run leaves a GPU out. {runtime.capacity.card_fault}")
@@ -58,7 +56,7 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
             display.note(note)
         if dry_run:
             runtime.close()
-            display.result(plan_text(experiment, pending))
+            display.result(plan_text(experiment, pending, plan.checkpoint_size))
             return True
 
         if pending and runtime.is_cluster:
@@ -70,7 +68,7 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
         tracker = Tracker(store, experiment, display.note)
         _store_splits(experiment, plan, display)
         # A run that fails before its trials start leaves the experiment as it was last run.
-        is_saved = not pending or not experiment.as_last_run()
+        is_saved = not pending or not as_last_run(experiment)
         if is_saved:
             _save(experiment, search)
         monitor = Monitor(experiment, display, tracker)
@@ -82,57 +80,56 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
                 if not runtime.capacity.slots_now(plan.allocation):
                     display.note(_WAITING)
             while pending:
-                works = plan.prepare(pending, storage, display)
-                allocation = sharing.allocate(plan.allocation, works.values())
+                runners = plan.prepare(pending, storage, display)
+                allocation = sharing.allocate(plan.allocation, runners.values())
                 if not is_saved:
                     _save(experiment, search)
                     is_saved = True
-                _run_round(experiment, pending, works, allocation, runtime.capacity, display, monitor)
+                _run_round(experiment, pending, runners, allocation, runtime.capacity, display, monitor)
                 if search is None:
                     break
                 experiment, pending = _next_round(experiment, search, display, monitor)
-            remove_unwanted_models(experiment, monitor.entries(experiment), display.note)
+            remove_unwanted_models(experiment, monitor.records(experiment), display.note)
         finally:  # an interrupted run reports what it has, too
             runtime.close()
             if is_saved:
-                published = publish(experiment, monitor.entries(experiment))
+                published = publish(experiment, monitor.records(experiment))
                 track(published, tracker)
-        display.result(summary_text(experiment, published.entries, published.results, tracker.directions))
-    return all(entry["status"] in ("finished", "pruned") for entry in published.entries)
+        display.result(summary_text(experiment, published.records, tracker.directions))
+    return all(record.status in ("finished", "pruned") for record in published.records)
 
 
-def _plan(spec: Spec, spec_folder: Path, capacity: Capacity) -> Plan:
-    if isinstance(spec, OrderingSpec):
-        return OrderingPlan(spec, spec_folder, capacity)
-    assert isinstance(spec, ParaphraseSpec)
-    return ParaphrasePlan(spec, spec_folder, capacity)
+def planned(spec: Spec, spec_folder: Path, plan: Plan) -> tuple[Experiment, Search | None]:
+    """A search's experiment has the trials of the points that it has come to so far."""
+    datasets = {name: splits.record for name, splits in plan.splits.items()}
+    storage, headline = Location.parse(spec.storage), task_named(spec.task).headline
+    experiment = Experiment(storage, spec.name, spec.model_dump(mode="json"), datasets, [], headline)
+    if not isinstance(spec, SearchableSpec) or not spec.search:
+        return replace(experiment, trials=[trial for model in spec.models for trial in plan.trials_at(model, {})]), None
+    search = Search(spec.search, experiment, plan.trials_at)
+    trials = search.trials(failed=())
+    return replace(experiment, trials=trials, located=located(spec, spec_folder, trials)), search
 
 
 def _store_splits(experiment: Experiment, plan: Plan, display: Display) -> None:
     for file, fault in damaged_splits(experiment):
         display.note(f"{fault} Writing it again.")
         file.remove()
-    plan.store_splits(experiment.storage)
+    for splits in plan.splits.values():
+        share_splits(splits, experiment.storage)
 
 
 def _save(experiment: Experiment, search: Search | None) -> None:
-    experiment.save_plan()
+    save_plan(experiment)
     if search:
         search.save()
         remove_pruned_checkpoints(experiment)
 
 
-def _announce(allocation: Allocation, at_once: int, display: Display) -> None:
-    display.note(
-        f"Each trial runs on {allocation.device} with {allocation.cpu:g} CPU and {allocation.gpu:g} GPU, "
-        f"up to {at_once} at a time"
-    )
-
-
 def _run_round(
     experiment: Experiment,
     pending: Sequence[Trial],
-    works: Mapping[str, Work],
+    runners: Mapping[str, Runner],
     allocation: Allocation,
     capacity: Capacity,
     display: Display,
@@ -142,11 +139,14 @@ def _run_round(
 
     storage = experiment.storage
     slots = capacity.slots(allocation)
-    _announce(allocation, min(slots, len(pending)), display)
+    display.note(
+        f"Each trial runs on {allocation.device} with {allocation.cpu:g} CPU and {allocation.gpu:g} GPU, "
+        f"up to {min(slots, len(pending))} at a time"
+    )
     for trial in pending:
         TrialFiles(storage, trial.id).forget_failure()
     monitor.begin(experiment, pending)
-    ordered = {trial.id: works[trial.id] for trial in pending}
+    ordered = {trial.id: runners[trial.id] for trial in pending}
     run_trials(ordered, storage, allocation, slots, monitor.on_event, monitor.on_retry, monitor.on_end)
 
 
@@ -154,7 +154,7 @@ def _next_round(
     experiment: Experiment, search: Search, display: Display, monitor: Monitor
 ) -> tuple[Experiment, list[Trial]]:
     """Prunes and proposes on what the last round found."""
-    monitor.entries(experiment)  # waits until a shared folder shows the round's results
+    monitor.records(experiment)  # waits until a shared folder shows the round's results
     earlier = {trial.id for trial in experiment.trials if trial.pruned}
     experiment = replace(experiment, trials=search.trials(monitor.failed))
     _save(experiment, search)

@@ -1,10 +1,9 @@
 """From a spec's data set to the splits that trials get."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
-from typing import Any, Generic
 
 from corpora import Corpus, InputError
 from corpora.corpus import Item
@@ -14,19 +13,9 @@ from corpora.splits import fingerprint, sample, shared, split
 from corpora.table import Table
 from jobs.planning.paths import find_files
 from jobs.spec.schema import Dataset, Limit
+from jobs.store.splits import Splits
 
 _SPLITS = ("train", "dev", "test")
-
-
-@dataclass(frozen=True)
-class Splits(Generic[Item]):
-    items: dict[str, tuple[Item, ...]]
-    fingerprints: dict[str, str]
-    notes: tuple[str, ...]  # what was left out, and what the splits share
-
-    def description(self) -> dict[str, Any]:
-        sizes = {name: len(items) for name, items in self.items.items()}
-        return {"sizes": sizes, "fingerprints": self.fingerprints, "notes": list(self.notes)}
 
 
 def load_splits(

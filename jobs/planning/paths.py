@@ -4,12 +4,15 @@ import glob
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from corpora import hub
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained, resolve
 from corpora.public import how_to_get
 from jobs.cluster.job_upload import is_temporary, why_not_uploaded
+from jobs.spec.schema import Spec
+from jobs.store.trials import Trial
 
 
 def find_files(pattern: str, spec_folder: Path) -> Sequence[Path | str]:
@@ -40,7 +43,21 @@ def find_model(name: str, spec_folder: Path, stored: Callable[[], Iterable[str]]
         raise InputError(f"{error}{why_not_uploaded(Path(name), _places(spec_folder))}") from error
 
 
-def anchored(name: str, spec_folder: Path, *, folder: bool = False) -> str:
+def located(spec: Spec, spec_folder: Path, trials: Sequence[Trial]) -> dict[str, Any]:
+    """The spec's models and data sets, named so that a spec in another folder finds them too."""
+    folders = {
+        trial.model for trial in trials if any(Path(own.name).is_absolute() for own in trial.pretrained.values())
+    }
+    models = {name: _anchored(name, spec_folder, folder=True) if name in folders else name for name in spec.models}
+    datasets = {
+        name: dataset.model_dump(mode="json", exclude_none=True)
+        | {split: [_anchored(one, spec_folder) for one in files] for split, files in dataset.parts.items()}
+        for name, dataset in spec.datasets.items()
+    }
+    return {"models": models, "datasets": datasets}
+
+
+def _anchored(name: str, spec_folder: Path, *, folder: bool = False) -> str:
     """A path or glob that was found beside the spec or here, in a form that holds for a spec in any folder."""
     path = Path(name).expanduser()
     for place in (spec_folder, Path.cwd()):

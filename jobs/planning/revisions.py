@@ -3,21 +3,23 @@
 import re
 from collections.abc import Iterator
 
-from jobs.store.experiment import experiment_names
+from jobs.registry import tasks
+from jobs.store.experiment import PLAN, experiment_names
 from jobs.store.location import Location
-from jobs.store.trials import stored_trial_ids
+from jobs.store.trial_files import stored_trial_ids
 
 _REVISION = re.compile(rb'"revision": "([0-9a-f]{40})"')
 
 
 def stored_revisions(storage: Location, experiment: str) -> Iterator[str]:
-    """Those of this experiment, then of the others, then of saved paraphrase models. Reads no more than is asked."""
+    """Those of this experiment, then of the others, then of saved models. Reads no more than is asked."""
     for name in dict.fromkeys([experiment, *experiment_names(storage)]):
-        yield from _named_in(storage / "experiments" / name / "plan.json")
+        yield from _named_in(storage / "experiments" / name / PLAN)
     for trial_id in sorted(stored_trial_ids(storage)):
         for outputs in (storage / "trials" / trial_id).children():
             if outputs.name.startswith("outputs"):
-                yield from _named_in(outputs / "model" / "model.json")
+                for task in tasks().values():
+                    yield from _named_in(outputs / "model" / task.model_record)
 
 
 def _named_in(file: Location) -> list[str]:

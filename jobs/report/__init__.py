@@ -1,1 +1,1 @@
-"""What an experiment came to, for people: the terminal's summary, report.html, and tables and figures for a paper."""
+"""report.html, and the tables, figures and tests of differences that a task's sections are made of."""

@@ -59,7 +59,7 @@ def comparison_table(
     header = (*labels, "A", "B", "A − B", "95% low", "95% high", "Holm p", "finding", *extra)
     method = (
         f"Paired bootstrap over seeds and {items}. Each interval stands alone; p is corrected for "
-        f"{family} comparison{'s' * (family > 1)}. "
+        f"{family} {'comparisons' if family > 1 else 'comparison'}. "
         '"Not supported" means that these data can\'t tell A from B, not that the two are equal.'
     )
     if any(comparison.difference.single_seed for comparison in comparisons):
@@ -76,6 +76,6 @@ def _row(comparison: Comparison, p: float) -> tuple[Cell, ...]:
         comparison.second,
         *(Number(value, comparison.digits, signed=True) for value in (found.value, found.low, found.high)),
         Number(p, 3, floor=0.001),
-        finding + " (one seed)" * found.single_seed,
+        f"{finding} (one seed)" if found.single_seed else finding,
         *comparison.extra,
     )

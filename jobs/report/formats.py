@@ -1,34 +1,29 @@
-"""A table as Markdown, LaTeX and CSV."""
+"""A table as plain text, Markdown, LaTeX and CSV."""
 
 import csv
 import io
 import re
 import unicodedata
+from collections.abc import Iterable
+from functools import cache
 from itertools import groupby
 
-from jobs.report.table import Cell, Number, Table
-from jobs.report.visible import visible
+from tabulate import tabulate
 
-_SYMBOLS = "leq geq neq approx infty to in"
-_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau phi chi psi omega"
+from jobs.report.table import Cell, Number, Table
+from jobs.report.visible import visible, visible_line
+
+# Where pylatexenc's answer would not do. After the \\ that ends a row, [ and * would be read as its options.
 _LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
+    "[": "{[}",
+    "*": "{*}",
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "`": r"\textasciigrave{}",
     '"': r"\texttt{\char34}",
-    # After the \\ that ends a row, these would be read as its options.
-    "[": "{[}",
-    "*": "{*}",
     "±": r"$\pm$",
-    "×": r"$\times$",
     "−": "$-$",
-    **{symbol: f"$\\{name}$" for symbol, name in zip("≤≥≠≈∞→∈", _SYMBOLS.split(), strict=True)},
-    **{unicodedata.lookup(f"greek small letter {name.replace('mb', 'm')}"): f"$\\{name}$" for name in _GREEK.split()},
 }
 _LONGEST_UNWRAPPED = 45  # characters in a LaTeX column
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -42,6 +37,12 @@ def spans(table: Table) -> list[tuple[str, int]]:
 def _one_line(text: str) -> str:
     spaced = "".join(" " if unicodedata.category(letter) == "Cc" else letter for letter in text)
     return visible(" ".join(spaced.split()))
+
+
+def plain_text(table: Table) -> str:
+    header, *rows = [[visible_line(str(cell)) for cell in row] for row in (table.header, *table.rows)]
+    sides = ["left" if column < table.labels else "right" for column in range(len(header))]
+    return f"{visible_line(table.title)}\n{tabulate(rows, header, colalign=sides, disable_numparse=True)}"
 
 
 def markdown(table: Table) -> str:
@@ -85,7 +86,9 @@ def latex(table: Table) -> str:
         lines += [" & ".join(headings) + r" \\", " ".join(rules)]
     lines.append(line(table.header))
     for index, row in enumerate(table.rows):
-        lines += [r"\midrule"] * (index == 0 or index in table.breaks) + [line(row)]
+        if index == 0 or index in table.breaks:
+            lines.append(r"\midrule")
+        lines.append(line(row))
     caption = _latex_cell(" ".join([f"{table.title}.", *table.notes]))
     lines += [r"\bottomrule", r"\end{tabular}", r"\end{adjustbox}", rf"\caption{{{caption}}}"]
     return "\n".join([*lines, rf"\label{{tab:{table.name}}}", r"\end{table*}", ""])
@@ -98,8 +101,22 @@ def _needs_wrapping(text: str) -> bool:
 def _latex_cell(cell: Cell) -> str:
     text = str(cell).replace("-", "−") if isinstance(cell, Number) else unicodedata.normalize("NFC", _one_line(cell))
     shown = (character for character in text if unicodedata.category(character) != "Cf")  # a zero-width space
-    escaped = "".join(_LATEX.get(character, character) for character in shown)
+    escaped = "".join(map(_latex_character, shown))
     return re.sub(r"([-',])(?=\1)", r"\1{}", escaped)  # doubled, these are ligatures
+
+
+@cache
+def _latex_character(character: str) -> str:
+    """Letters other than Greek ones stay as they are, as their macros would need a font encoding for each script."""
+    from pylatexenc.latexencode import unicode_to_latex
+
+    if character in _LATEX:
+        return _LATEX[character]
+    if character.isascii() or unicodedata.category(character) == "Sm" or "GREEK" in unicodedata.name(character, ""):
+        return unicode_to_latex(
+            character, replacement_latex_protection="braces-after-macro", unknown_char_warning=False
+        )
+    return character
 
 
 def comma_separated(table: Table) -> str:
@@ -109,14 +126,17 @@ def comma_separated(table: Table) -> str:
     }
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(
-        _csv_text(heading + suffix)
-        for column, heading in enumerate(table.flat_header)
-        for suffix in ("", " sd")[: 1 + (column in deviations)]
-    )
+
+    def write(cells: Iterable[tuple[object, object]]) -> None:
+        """Each cell comes with its deviation."""
+        fields = []
+        for column, (value, deviation) in enumerate(cells):
+            fields += [value, deviation] if column in deviations else [value]
+        writer.writerow(fields)
+
+    write((_csv_text(heading), _csv_text(f"{heading} sd")) for heading in table.flat_header)
     for row in table.rows:
-        values = ((cell.value, cell.sd) if isinstance(cell, Number) else (_csv_text(cell), None) for cell in row)
-        writer.writerow(value for column, both in enumerate(values) for value in both[: 1 + (column in deviations)])
+        write((cell.value, cell.sd) if isinstance(cell, Number) else (_csv_text(cell), None) for cell in row)
     return text.getvalue()
 
 

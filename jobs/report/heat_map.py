@@ -14,20 +14,22 @@ from jobs.spec.points import value_text
 def heat_map(name: str, model: str, points: Sequence[Standing], best: Standing, spec: dict[str, Any]) -> Drawing:
     """`spec` is the spec's `search` section."""
     varied = [key for key in best.point if len({standing.point[key] for standing in points}) > 1] or [*best.point]
-    keys = varied[:2]
+    keys, headline = varied[:2], best.records[0].headline
     figure, (axes,) = panels(1, height=3.2 if len(keys) == 2 else 1.6)
     axes.set_title(model)
     if all(isinstance(spec[key], list) for key in keys):
         colours = _cells(axes, keys, points, best)
-        caption = "Mean validation accuracy at each point. The best one has a frame."
+        caption = f"Mean validation {headline.noun} at each point. The best one has a frame."
         hidden = " A cell shows its best value over {}."
     else:
         colours = _dots(axes, keys, points, best, spec)
-        caption = "Mean validation accuracy at each point tried. The best has a ring; a cross has no final score."
+        caption = (
+            f"Mean validation {headline.noun} at each point tried. The best has a ring; a cross has no final score."
+        )
         hidden = " The points also differ in {}."
     caption += hidden.format(", ".join(varied[2:])) if varied[2:] else ""
     axes.set(xlabel=keys[0], ylabel=keys[1] if len(keys) == 2 else "")
-    if scale := figure.colorbar(colours, ax=axes, label="Acc on dev").solids:
+    if scale := figure.colorbar(colours, ax=axes, label=f"{headline.heading} on {headline.splits[0]}").solids:
         scale.set(rasterized=False, edgecolor="face")
     return drawing(name, caption, figure)
 
@@ -43,13 +45,14 @@ def _cells(axes: Any, keys: Sequence[str], points: Sequence[Standing], best: Sta
     def place(standing: Standing) -> tuple[int, int]:
         return across.index(standing.point[keys[0]]), up.index(standing.point[keys[1]]) if len(keys) == 2 else 0
 
+    digits = best.records[0].headline.digits - 1
     cells = {place(standing): standing for standing in sorted(points, key=lambda standing: standing.score or -1)}
     grid = np.full((len(up), len(across)), np.nan)
     for (x, y), standing in cells.items():
         grid[y, x] = np.nan if standing.score is None else standing.score
     mesh = axes.pcolormesh(np.arange(len(across) + 1) - 0.5, np.arange(len(up) + 1) - 0.5, grid, cmap="viridis")
     for (x, y), standing in cells.items():
-        text = standing.status if standing.score is None else f"{standing.score:.1f}"
+        text = standing.status if standing.score is None else f"{standing.score:.{digits}f}"
         is_dark = standing.score is not None and mesh.norm(standing.score) < 0.6
         size = 9 if len(across) < 7 else 6
         axes.text(x, y, text, ha="center", va="center", color="white" if is_dark else "black", fontsize=size)

@@ -4,53 +4,49 @@ from collections.abc import Iterable, Sequence
 
 from jobs.report.table import Table
 from jobs.search.standings import chosen
-from jobs.spec.points import value_text
+from jobs.spec.points import point_label
 from jobs.store.experiment import Experiment
-from jobs.store.records import finished
-from jobs.store.trials import Entry, dotted
-
-_SECTIONS = ("network", "train", "augment", "translation", "int8", "fp16", "cascade", "fine_tuning", "evaluate")
+from jobs.store.records import TrialRecord, finished
+from jobs.store.trials import Trial, dotted
 
 
-def provenance_tables(experiment: Experiment, entries: Sequence[Entry], prefix: str) -> list[Table]:
+def provenance_tables(experiment: Experiment, records: Sequence[TrialRecord], prefix: str) -> list[Table]:
     """`prefix` starts each file's name."""
+    settings = [(own.trial.model, text) for own in chosen(records) if (text := _settings_text(own.trial))]
     data = [
-        (name, split, size, data["fingerprints"][split])
+        (name, split, size, data.fingerprints[split])
         for name, data in experiment.datasets.items()
-        for split, size in data["sizes"].items()
+        for split, size in data.sizes.items()
     ]
-    models = [
-        (role, model["name"], model["revision"]) for entry in entries for role, model in entry["pretrained"].items()
-    ]
-    environments = [entry["environment"] for entry in finished(entries)]
-    code = [
-        (
-            *(environment.get(key) for key in ("sentlab", "commit", "source", "python")),
-            ", ".join(f"{name} {version}" for name, version in environment["libraries"].items()),
-        )
-        for environment in environments
-    ]
-    settings = [
-        (entry["model"], ", ".join(f"{name} {value_text(value)}" for name, value in dotted(own).items()))
-        for entry in chosen(entries)
-        if (own := {key: entry[key] for key in _SECTIONS if key in entry})
-    ]
-    machine: tuple[str, ...] = ("device", "hardware", "threads", "platform")
-    if any(entry.get("train", {}).get("precision") == "auto" for entry in entries):  # the card chose
-        machine += ("precision",)
-    used = [{**entry["environment"], "precision": _precision(entry)} for entry in finished(entries)]
+    models = [(role, *model) for record in records for role, model in record.trial.pretrained.items()]
+    code, machines = [], []
+    machine_header: tuple[str, ...] = ("device", "hardware", "threads", "platform")
+    if any(_asked_precision(record.trial) == "auto" for record in records):  # the card chose
+        machine_header += ("precision",)
+    for record in finished(records):
+        ran = record.environment
+        libraries = ", ".join(f"{name} {version}" for name, version in ran.libraries.items())
+        code.append((ran.sentlab, ran.commit, ran.source, ran.python, libraries))
+        precision = record.figures.get("precision") or _asked_precision(record.trial)
+        machines.append((ran.device, ran.hardware, ran.threads, ran.platform, precision)[: len(machine_header)])
     tables = [
         _table(f"{prefix}settings", "Settings as resolved", ("model", "settings"), settings),
         _table(f"{prefix}data", "Data", ("data set", "split", "items", "content hash"), data),
         _table(f"{prefix}models", "Pretrained models", ("role", "model", "revision"), models),
         _table(f"{prefix}code", "Code", ("sentlab", "commit", "source hash", "Python", "libraries"), code),
-        _table(f"{prefix}hardware", "Hardware", machine, (map(found.get, machine) for found in used)),
+        _table(f"{prefix}hardware", "Hardware", machine_header, machines),
     ]
     return [table for table in tables if table.rows]
 
 
-def _precision(entry: Entry) -> str | None:
-    return entry.get("precision") or entry.get("train", {}).get("precision")
+def _settings_text(trial: Trial) -> str:
+    """How the model is made comes before how it is evaluated."""
+    sections = sorted((name for name in trial.settings if name != "pretrained"), key=lambda name: name == "evaluate")
+    return point_label(dotted({name: trial.settings[name] for name in sections}))
+
+
+def _asked_precision(trial: Trial) -> str | None:
+    return next((value for key, value in dotted(trial.settings).items() if key.endswith(".precision")), None)
 
 
 def _table(name: str, title: str, header: tuple[str, ...], rows: Iterable[Iterable[object]]) -> Table:

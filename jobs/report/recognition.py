@@ -1,4 +1,4 @@
-"""Recognises the papers' data by its content, from hashes of a few items in `ordering/known_data.csv`."""
+"""Recognises the papers' data by its content, from hashes of a few items that each task lists in a CSV file."""
 
 import csv
 import hashlib
@@ -13,16 +13,27 @@ import pyarrow as pa
 from corpora import Document, Pair
 from corpora.corpus import Item
 from corpora.splits import sample
+from jobs.report.study import Study
 
 _KNOWN = 32  # marks of each kind that a known data set has
 _PROBED = 16  # fewer, so that they are all known even if half of the data is gone
 
 
-def recognise(texts: pa.Table) -> str | None:
+def published_data(study: Study, dataset: str, split: str, known: Path) -> str | None:
+    """Which of a paper's data sets this is, by the spec or else by the split that the paper's figures are from."""
+    if split not in study.datasets[dataset].sizes:
+        return None
+    if dataset not in study.published:
+        texts = study.texts(dataset, split)
+        study.published[dataset] = texts is not None and (recognise(texts, known) or False)
+    return str(study.published[dataset]) if study.published[dataset] else None
+
+
+def recognise(texts: pa.Table, known: Path) -> str | None:
     """The published data set that most of this stored split is from."""
     probes = _probes(texts, _PROBED)
-    for name, known in _known_marks().items():
-        if any(2 * len(probe & known) > len(probe) for probe in probes):
+    for name, marks in _known_marks(known).items():
+        if any(2 * len(probe & marks) > len(probe) for probe in probes):
             return name
     return None
 
@@ -51,9 +62,9 @@ def _mark(item: Document | Pair) -> str:
 
 
 @cache
-def _known_marks() -> Mapping[str, set[str]]:
+def _known_marks(known: Path) -> Mapping[str, set[str]]:
     marks: dict[str, set[str]] = defaultdict(set)
-    with (Path(__file__).parent / "known_data.csv").open(newline="") as file:
+    with known.open(newline="") as file:
         for row in csv.DictReader(file):
             marks[row["dataset"]].update(row["marks"].split())
     return marks

@@ -1,78 +1,65 @@
 """The trials of one task that a report covers, from one experiment or several, and the files that they left."""
 
 import re
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import replace
 
 import pyarrow as pa
 
-from jobs.report.recognition import recognise
-from jobs.report.stored_tables import Unreadable, predictions_file, read_table
 from jobs.search.standings import chosen
 from jobs.store.experiment import Experiment
 from jobs.store.location import Location
-from jobs.store.records import finished, merit, score
-from jobs.store.splits import split_file
-from jobs.store.trials import Entry, short_name
+from jobs.store.parquet import UnreadableTable, read_table
+from jobs.store.records import TrialRecord, by_model_and_dataset, finished, merit
+from jobs.store.splits import DataRecord, split_file
+from jobs.store.trials import short_name
 
-Outcome = tuple[Experiment, Sequence[Entry]]
+Outcome = tuple[Experiment, Sequence[TrialRecord]]
 
 
-@dataclass
 class Study:
-    """Entries here name their model and data set as the report does. A search is present by its best points alone."""
+    """Records here name their model and data set as the report does. A search is present by its best points alone."""
 
-    task: str
-    storage: Location
-    entries: list[Entry]
-    datasets: dict[str, dict[str, Any]]
-    unreadable: set[str] = field(default_factory=set)  # a sentence on each file that was wanted and can't be read
-    _recognised: dict[str, str | None] = field(default_factory=dict)
-    _tables: dict[Location, pa.Table | None] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, outcomes: Sequence[Outcome]) -> "Study":
-        """Data sets are the same where their contents are, whatever each experiment calls them."""
-        datasets: dict[str, dict[str, Any]] = {}
-        entries = []
-        for experiment, own in outcomes:
-            names: dict[str, str] = {}
-            for name, data in experiment.datasets.items():
-                elsewhere = (label for label in datasets if datasets[label]["experiment"] != experiment.name)
-                same = [label for label in elsewhere if datasets[label]["fingerprints"] == data["fingerprints"]]
-                same = [label for label in same if label not in names.values()]
-                names[name] = same[0] if same else f"{name} ({experiment.name})" if name in datasets else name
-                datasets.setdefault(names[name], {**data, "name": name, "experiment": experiment.name})
-                if (said := _said_to_be(experiment, name)) is not True:
-                    datasets[names[name]].setdefault("published", said)
-            models = model_labels(own)
+    def __init__(self, outcomes: Sequence[Outcome]) -> None:
+        self.storage = outcomes[0][0].storage
+        self.records: list[TrialRecord] = []
+        self.datasets: dict[str, DataRecord] = {}
+        self.published: dict[str, str | bool] = {}  # which published data each data set is, where that is known
+        self.unreadable: set[str] = set()  # a sentence on each file that was wanted and can't be read
+        self._tables: dict[Location, pa.Table | None] = {}
+        for experiment, records in outcomes:
+            names = self._add_datasets(experiment)
             prefix = f"{experiment.name}: " if len(outcomes) > 1 else ""
-            entries += [
-                {
-                    **entry,
-                    "experiment": experiment.name,
-                    "given_model": entry["model"],
-                    "model": prefix + models[entry["model"]],
-                    "dataset": names[entry["dataset"]],
-                }
-                for entry in chosen(own)
-            ]
-        return cls(outcomes[0][0].task, outcomes[0][0].storage, entries, datasets)
+            for record in with_short_names(records):
+                trial = replace(record.trial, model=prefix + record.trial.model, dataset=names[record.trial.dataset])
+                self.records.append(replace(record, trial=trial))
 
-    def seeds(self, dataset: str) -> dict[str, list[Entry]]:
+    def _add_datasets(self, experiment: Experiment) -> dict[str, str]:
+        """Returns the report's name for each. Those with the same contents are one, whatever each spec calls them."""
+        unclaimed, names = dict(self.datasets), {}
+        for name, data in experiment.datasets.items():
+            if same := next((label for label in unclaimed if unclaimed[label].fingerprints == data.fingerprints), None):
+                del unclaimed[same]
+            names[name] = same or (f"{name} ({experiment.name})" if name in self.datasets else name)
+            self.datasets.setdefault(names[name], data)
+            said = experiment.spec.get("published", True)
+            if (said := said.get(name, True) if isinstance(said, dict) else said) is not True:
+                self.published.setdefault(names[name], said)
+        return names
+
+    def seeds(self, dataset: str) -> dict[str, list[TrialRecord]]:
         """The finished trials on a data set, by model."""
-        by_model = defaultdict(list)
-        for entry in finished(self.entries):
-            if entry["dataset"] == dataset:
-                by_model[entry["model"]].append(entry)
-        return dict(by_model)
+        cells = by_model_and_dataset(finished(self.records))
+        return {model: seeds for (model, name), seeds in cells.items() if name == dataset}
 
     @property
     def models(self) -> list[str]:
-        return list(dict.fromkeys(entry["model"] for entry in finished(self.entries)))
+        return list(dict.fromkeys(record.trial.model for record in finished(self.records)))
+
+    @property
+    def experiments(self) -> list[str]:
+        return list(dict.fromkeys(record.experiment for record in self.records))
 
     @property
     def scored(self) -> list[str]:
@@ -80,74 +67,62 @@ class Study:
         return [dataset for dataset in self.datasets if self.seeds(dataset)]
 
     def split(self, dataset: str) -> str:
-        """The split that an ordering report shows: dev stands in where there is no test."""
-        return "test" if "test" in self.datasets[dataset]["sizes"] else "dev"
+        """The held-out split to show: dev stands in where there is no test."""
+        return "test" if "test" in self.datasets[dataset].sizes else "dev"
 
-    def published_data(self, dataset: str) -> str | None:
-        """Which of the papers' data sets this is, by the spec or else by the content that their figures are from."""
-        data, split = self.datasets[dataset], "test" if self.task == "ordering" else "train"
-        if split not in data["sizes"]:
-            return None
-        if "published" in data:
-            return data["published"] or None
-        if dataset not in self._recognised:
-            texts = self.texts(dataset, split)
-            self._recognised[dataset] = None if texts is None else recognise(texts)
-        return self._recognised[dataset]
-
-    def left_out(self, dataset: str, splits: Sequence[str]) -> tuple[str, ...]:
+    def left_out(self, dataset: str, splits: Sequence[str]) -> list[str]:
         """A note for a table or figure that lacks some models, as their predictions can't be read."""
         models = [
             model
             for model, seeds in self.seeds(dataset).items()
-            if any(self.predictions([entry for entry in seeds if entry.get(split)], split) is None for split in splits)
+            if any(self.predictions(seeds, split) is None for split in splits)
         ]
-        return (f"Predictions on {dataset} can't be read, and are left out, for {', '.join(models)}.",) * bool(models)
+        return [f"Predictions on {dataset} can't be read, and are left out, for {', '.join(models)}."] if models else []
 
-    def leader(self, dataset: str) -> Entry:
+    def leader(self, dataset: str) -> TrialRecord:
         """The best seed of the best model, by validation."""
-        return max(max(self.seeds(dataset).values(), key=merit), key=score)
+        return max(max(self.seeds(dataset).values(), key=merit), key=lambda record: record.score)
 
     def stem(self, dataset: str) -> str:
         return file_stem(dataset, list(self.datasets))
 
-    def predictions(self, entries: Sequence[Entry], split: str) -> list[pa.Table] | None:
-        """None if a file is gone or damaged."""
-        files = [predictions_file(entry, split) for entry in entries]
+    def predictions(self, records: Sequence[TrialRecord], split: str) -> list[pa.Table] | None:
+        """Of those that were scored on the split. None if a file is gone or damaged."""
+        files = [record.predictions(split) for record in records if record.metrics(split)]
         with ThreadPoolExecutor(16) as readers:
             tables = list(readers.map(self._read, files))
         return None if any(table is None for table in tables) else tables
 
     def texts(self, dataset: str, split: str) -> pa.Table | None:
-        """A split's documents or pairs, in the order of its predictions."""
-        return self._read(split_file(self.storage, self.datasets[dataset]["fingerprints"][split]))
+        """A split's items, in the order of its predictions."""
+        return self._read(split_file(self.storage, self.datasets[dataset].fingerprints[split]))
 
     def _read(self, file: Location) -> pa.Table | None:
         if file not in self._tables:
             try:
                 self._tables[file] = read_table(file)
-            except Unreadable as error:
+            except UnreadableTable as error:
                 self._tables[file] = None
                 self.unreadable.add(str(error))
         return self._tables[file]
 
 
-def _said_to_be(experiment: Experiment, dataset: str) -> str | bool:
-    """The spec's word on published rows. True leaves it to the content, as for a spec from before that key."""
-    said = experiment.spec.get("published", True)
-    return said.get(dataset, True) if isinstance(said, dict) else said
-
-
-def runs_name(seeds: Sequence[Entry]) -> str:
+def runs_name(seeds: Sequence[TrialRecord]) -> str:
     """Names one system's seeds for the bootstrap."""
-    return f"{seeds[0]['model']} {seeds[0].get('point')} {[entry['seed'] for entry in seeds]}"
+    return f"{seeds[0].trial.model} {seeds[0].trial.point or None} {[record.trial.seed for record in seeds]}"
 
 
-def model_labels(entries: Sequence[Entry]) -> Mapping[str, str]:
+def model_labels(records: Sequence[TrialRecord]) -> Mapping[str, str]:
     """Models without their owner or folder, unless two would then look alike."""
-    models = dict.fromkeys(entry["model"] for entry in entries)
+    models = dict.fromkeys(record.trial.model for record in records)
     shorten = short_name if len(set(map(short_name, models))) == len(models) else str
     return {model: shorten(model) for model in models}
+
+
+def with_short_names(records: Sequence[TrialRecord]) -> list[TrialRecord]:
+    """The trials that stand for their model, which they name by its label."""
+    labels = model_labels(records)
+    return [replace(own, trial=replace(own.trial, model=labels[own.trial.model])) for own in chosen(records)]
 
 
 def file_stem(name: str, among: Sequence[str]) -> str:

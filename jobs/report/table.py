@@ -1,7 +1,7 @@
 """A table, before it takes a form. Text cells may be a user's and are escaped in each form; numbers never are."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 
 
@@ -16,7 +16,7 @@ class Number:
     def __str__(self) -> str:
         if self.floor is not None and self.value < self.floor:
             return f"< {self.floor:.{self.digits}f}"
-        text = f"{self.value:{'+' * self.signed}z.{self.digits}f}"
+        text = f"{self.value:{'+' if self.signed else ''}z.{self.digits}f}"
         return text if self.sd is None else f"{text} ± {self.sd:.{self.digits}f}"
 
 
@@ -41,6 +41,15 @@ class Table:
 
     def is_text(self, column: int) -> bool:
         return column < self.labels or not any(isinstance(row[column], Number) for row in self.rows)
+
+    def without_empty_columns(self) -> "Table":
+        used = [column for column in range(len(self.header)) if any(row[column] for row in self.rows)]
+        return replace(
+            self,
+            header=tuple(self.header[column] for column in used),
+            rows=tuple(tuple(row[column] for column in used) for row in self.rows),
+            labels=sum(column < self.labels for column in used),
+        )
 
 
 def over_seeds(values: Sequence[float], digits: int) -> Cell:

@@ -2,55 +2,55 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
-from coherence.model.saved import check_model as check_ordering_model
 from corpora.errors import InputError, Unreadable
+from jobs.registry import task_named
+from jobs.results.best import best_by_dataset
 from jobs.store.experiment import Experiment
 from jobs.store.location import Location
 from jobs.store.parquet import parquet_fault
-from jobs.store.records import has_model
+from jobs.store.records import TrialRecord
 from jobs.store.splits import split_file
-from jobs.store.trials import Entry
-from paraphrase.saved import check_model as check_paraphrase_model
 
-_HELD_OUT_OF_TRAIN = ("cv", "cv_grouped", "holdout")
+Records = Sequence[TrialRecord]
 
 
-def checked(experiment: Experiment, entries: Sequence[Entry]) -> list[Entry]:
-    """The entries, with `damage` on those whose predictions are damaged, or whose model would be best and is."""
+def checked(experiment: Experiment, records: Records) -> list[TrialRecord]:
+    """The records, with `damage` on those whose predictions are damaged, or whose model would be best and is."""
 
-    def best_trials(known: Sequence[Entry]) -> list[str]:
-        return [choice["trial"] for choice in experiment.best(known).values()]
+    def best_trials(known: Records) -> list[str]:
+        return [best.trial for best in best_by_dataset(experiment, known).values()]
 
     with ThreadPoolExecutor(16) as readers:
-        entries = list(readers.map(lambda entry: _with_checked_predictions(experiment, entry), entries))
-    return with_checked_models(experiment, entries, best_trials)
+        records = list(readers.map(lambda record: _with_checked_predictions(experiment, record), records))
+    return with_checked_models(experiment, records, best_trials)
 
 
 def with_checked_models(
-    experiment: Experiment, entries: Sequence[Entry], choose: Callable[[Sequence[Entry]], Iterable[str]]
-) -> list[Entry]:
+    experiment: Experiment, records: Records, choose: Callable[[Records], Iterable[str]]
+) -> list[TrialRecord]:
     """Checks the models of the trials that `choose` names, and again until it names no damaged one.
 
     The others are checked when they are loaded, as reading every model of a grid would take minutes.
     """
     seen: set[str] = set()
-    while unseen := set(choose(entries)) - seen:
+    while unseen := set(choose(records)) - seen:
         seen |= unseen
-        models = {entry["id"]: entry["model_path"] for entry in entries if entry["id"] in unseen and has_model(entry)}
+        models = {own.trial.id: str(own.model_path) for own in records if own.trial.id in unseen and own.has_model}
         for trial_id, model in models.items():
             with Location(model).reading() as folder:
                 fault = model_fault(experiment.task, folder, model)
             if fault:
-                entries = with_damaged_model(experiment, entries, trial_id, fault)
-    return list(entries)
+                records = with_damaged_model(experiment, records, trial_id, fault)
+    return list(records)
 
 
 def model_fault(task: str, folder: Path, name: str) -> str | None:
     """A sentence on what is wrong with the model. `name` is where it is stored, as `folder` may be a download."""
     try:
-        (check_ordering_model if task == "ordering" else check_paraphrase_model)(folder)
+        task_named(task).check_model(folder)
     except (Unreadable, PermissionError):
         return None  # nothing is known to be wrong with it, and loading it says what stands in the way
     except InputError as error:
@@ -58,16 +58,16 @@ def model_fault(task: str, folder: Path, name: str) -> str | None:
     return None
 
 
-def with_damaged_model(experiment: Experiment, entries: Sequence[Entry], trial_id: str, fault: str) -> list[Entry]:
+def with_damaged_model(experiment: Experiment, records: Records, trial_id: str, fault: str) -> list[TrialRecord]:
     return [
-        {**_with_damage(experiment, entry, fault), "model_damaged": True} if entry["id"] == trial_id else entry
-        for entry in entries
+        replace(_with_damage(experiment, record, fault), model_damaged=True) if record.trial.id == trial_id else record
+        for record in records
     ]
 
 
 def damaged_splits(experiment: Experiment) -> Iterator[tuple[Location, str]]:
     """Each stored split that can't be read, with a sentence that names it."""
-    fingerprints = {own for data in experiment.datasets.values() for own in data["fingerprints"].values()}
+    fingerprints = {own for data in experiment.datasets.values() for own in data.fingerprints.values()}
     for fingerprint in sorted(fingerprints):
         file = split_file(experiment.storage, fingerprint)
         if file.exists() and (fault := parquet_fault(file)):
@@ -78,15 +78,15 @@ def how_to_train_again(experiment: Experiment, trial_id: str) -> str:
     return f"To train it again, delete {experiment.storage / 'trials' / trial_id} and run the experiment."
 
 
-def _with_checked_predictions(experiment: Experiment, entry: Entry) -> Entry:
-    if entry["status"] != "finished":
-        return entry
-    splits = [split for split in experiment.datasets[entry["dataset"]]["sizes"] if split != "train"]
-    splits += [split for split in _HELD_OUT_OF_TRAIN if entry.get(split)]
-    faults = [parquet_fault(Location(entry["outputs"]) / f"predictions-{split}.parquet") for split in splits]
-    return _with_damage(experiment, entry, " ".join(filter(None, faults))) if any(faults) else entry
+def _with_checked_predictions(experiment: Experiment, record: TrialRecord) -> TrialRecord:
+    if not record.result:
+        return record
+    held_out = [split for split in experiment.datasets[record.trial.dataset].sizes if split != "train"]
+    files = [record.predictions(split) for split in dict.fromkeys([*held_out, *record.scored_splits])]
+    faults = [fault for file in files if (fault := parquet_fault(file))]
+    return _with_damage(experiment, record, " ".join(faults)) if faults else record
 
 
-def _with_damage(experiment: Experiment, entry: Entry, fault: str) -> Entry:
-    text = f"{fault} The trial's figures stand. {how_to_train_again(experiment, entry['id'])}"
-    return {**entry, "damage": [*entry.get("damage", ()), text], "notes": [*entry.get("notes", ()), text]}
+def _with_damage(experiment: Experiment, record: TrialRecord, fault: str) -> TrialRecord:
+    text = f"{fault} The trial's figures stand. {how_to_train_again(experiment, record.trial.id)}"
+    return replace(record, damage=(*record.damage, text))

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-import yaml
-
 from jobs.search.standings import winners
-from jobs.spec.points import SECTION_OF
+from jobs.spec.points import Tunable
+from jobs.spec.yaml_text import as_yaml
 from jobs.store.experiment import Experiment
-from jobs.store.trials import Entry
+from jobs.store.records import TrialRecord
 
 FINAL_SPEC = "final.yaml"
 _HEADER = (
@@ -16,9 +15,9 @@ _HEADER = (
 )
 
 
-def final_spec(experiment: Experiment, entries: Sequence[Entry]) -> bytes | None:
+def final_spec(experiment: Experiment, records: Sequence[TrialRecord], tunable: Tunable) -> bytes | None:
     """None until a point has finished. A model that has no such point is left out."""
-    if not (best := winners(entries)):
+    if not (best := winners(records)):
         return None
     located = experiment.located
     spec = {key: value for key, value in experiment.spec.items() if key not in ("search", "per_model")}
@@ -35,7 +34,8 @@ def final_spec(experiment: Experiment, entries: Sequence[Entry]) -> bytes | None
     first = next(iter(points.values()))
     if all(point == first for point in points.values()):
         for name, value in first.items():
-            spec[SECTION_OF[name]] = {**spec[SECTION_OF[name]], name: value}
+            section = tunable.section_of[name]
+            spec[section] = {**spec[section], name: value}
     else:
         spec["per_model"] = points
-    return (_HEADER + yaml.safe_dump(spec, sort_keys=False, allow_unicode=True, default_flow_style=None)).encode()
+    return (_HEADER + as_yaml(spec)).encode()

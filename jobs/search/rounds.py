@@ -5,17 +5,19 @@ So a search that was killed goes on exactly as it would have.
 """
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any
 
 from jobs.search.adaptive import Tried, propose
 from jobs.spec.points import Point
 from jobs.spec.search import SearchSpec
+from jobs.store.experiment import Experiment
 from jobs.store.location import Location
-from jobs.store.trials import Trial, TrialFiles, trial_id
+from jobs.store.records import TrialRecord, mean_score
+from jobs.store.trial_files import Pause, TrialFiles
+from jobs.store.trials import Trial, trial_id
 
 _FORMAT = 1
 
@@ -24,34 +26,26 @@ _FORMAT = 1
 class _Candidate:
     """A point of one model, with a trial for each data set and seed."""
 
-    trials: list[Trial]
-    results: list[dict[str, Any] | None]
+    records: list[TrialRecord]
     failed: bool
     rung: int = 0  # the comparison that it waits for, or lost
     pruned_score: float | None = None
 
-    @property
-    def is_finished(self) -> bool:
-        return all(self.results)
-
 
 class Search:
     def __init__(
-        self,
-        spec: SearchSpec,
-        models: Sequence[str],
-        trials_at: Callable[[str, Point], list[Trial]],
-        storage: Location,
-        folder: Location,
+        self, spec: SearchSpec, experiment: Experiment, trials_at: Callable[[str, Point], list[Trial]]
     ) -> None:
-        """`trials_at` gives a model's trials at a point, by data set and then by seed. `folder` is the experiment's."""
-        self._spec, self._models, self._trials_at, self._storage = spec, models, trials_at, storage
+        """`trials_at` gives a model's trials at a point, by data set and then by seed."""
+        self._spec, self._experiment, self._trials_at = spec, experiment, trials_at
+        self._models: list[str] = experiment.spec["models"]
         corners = spec.corners()
         self._files: dict[str, Location] = {}
-        self._batches = {model: [corners] for model in models}
+        self._batches = {model: [corners] for model in self._models}
         if spec.points:
-            for model in models:
-                self._files[model] = file = folder / "proposals" / f"{self._identity(model, corners[0])}.json"
+            for model in self._models:
+                file = experiment.folder / "proposals" / f"{self._identity(model, corners[0])}.json"
+                self._files[model] = file
                 self._batches[model] = file.read_json(_FORMAT)["batches"] if file.exists() else []
         self._rungs = self._rung_steps(corners)
 
@@ -107,10 +101,8 @@ class Search:
 
     def _read(self, model: str, points: Sequence[Point], failed: Collection[str]) -> list[_Candidate]:
         def read(point: Point) -> _Candidate:
-            trials = self._trials_at(model, point)
-            results = [TrialFiles(self._storage, trial.id).result() for trial in trials]
-            broken = any(trial.id in failed and not result for trial, result in zip(trials, results, strict=True))
-            return _Candidate(trials, results, broken)
+            records = [self._experiment.record(trial) for trial in self._trials_at(model, point)]
+            return _Candidate(records, any(record.trial.id in failed and not record.result for record in records))
 
         with ThreadPoolExecutor(16) as readers:
             return list(readers.map(read, points))
@@ -122,11 +114,11 @@ class Search:
             assert self._spec.prune
             scores = []
             for candidate in alive:
-                seeds = [self._score(*pair, rung) for pair in zip(candidate.trials, candidate.results, strict=True)]
+                seeds = [self._score(record, rung) for record in candidate.records]
                 known = [score for score in seeds if score is not None]
                 if len(known) == len(seeds):
                     scores.append((fmean(known), candidate))
-                elif any(score is None and result for score, result in zip(seeds, candidate.results, strict=True)):
+                elif any(score is None and own.result for score, own in zip(seeds, candidate.records, strict=True)):
                     # Finished in another experiment, and with no score from that step. The point runs to its end.
                     candidate.rung = len(rivals)
                 elif not candidate.failed:
@@ -143,36 +135,38 @@ class Search:
                 else:
                     candidate.pruned_score = score
 
-    def _score(self, trial: Trial, result: Mapping[str, Any] | None, rung: int) -> float | None:
-        step = self._rungs[trial.dataset][rung]
-        if result and result["steps"] <= step:
-            return float(result["dev"]["acc"])
-        pause = TrialFiles(self._storage, trial.id).pause(step)
-        return float(pause["dev_acc"]) if pause else None
+    def _score(self, record: TrialRecord, rung: int) -> float | None:
+        step = self._rungs[record.trial.dataset][rung]
+        if record.result and record.steps <= step:
+            return record.score
+        pause = self._pause(record.trial, step)
+        return pause.score if pause else None
+
+    def _pause(self, trial: Trial, step: int) -> Pause | None:
+        return TrialFiles(self._experiment.storage, trial.id).pause(step, self._experiment.headline)
 
     def _has_ended(self, candidate: _Candidate, failed: Collection[str]) -> bool:
         return all(
-            result or trial.pruned or trial.id in failed
-            for trial, result in zip(self._bounded(candidate), candidate.results, strict=True)
+            record.result or trial.pruned or trial.id in failed
+            for trial, record in zip(self._bounded(candidate), candidate.records, strict=True)
         )
 
     def _bounded(self, candidate: _Candidate) -> list[Trial]:
         trials = []
-        for trial, result in zip(candidate.trials, candidate.results, strict=True):
-            steps = self._rungs.get(trial.dataset, [])
-            if not result and candidate.rung < len(steps):
+        for record in candidate.records:
+            trial, steps = record.trial, self._rungs.get(record.trial.dataset, [])
+            if not record.result and candidate.rung < len(steps):
                 stop = steps[candidate.rung]
                 # A point with a failed trial can't win, so its other trials go no further than they are.
                 lost = candidate.pruned_score is not None or candidate.failed
-                trial = replace(trial, stop=stop, pruned=lost and bool(TrialFiles(self._storage, trial.id).pause(stop)))
+                trial = replace(trial, stop=stop, pruned=lost and bool(self._pause(trial, stop)))
             trials.append(trial)
         return trials
 
 
 def _tried(candidate: _Candidate) -> Tried:
-    point = candidate.trials[0].point
+    point = candidate.records[0].trial.point
     if candidate.pruned_score is not None:
         return Tried(point, candidate.pruned_score, candidate.rung)
-    if not candidate.is_finished:
-        return Tried(point, None)
-    return Tried(point, fmean(result["dev"]["acc"] for result in candidate.results if result))
+    is_finished = all(record.result for record in candidate.records)
+    return Tried(point, mean_score(candidate.records) if is_finished else None)

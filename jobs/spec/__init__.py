@@ -1,1 +1,1 @@
-"""Experiment specs: the keys that both tasks share, and reading a spec from YAML and overrides."""
+"""Experiment specs: the keys that tasks share, and reading a spec from YAML and overrides."""

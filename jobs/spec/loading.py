@@ -2,9 +2,9 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -12,12 +12,9 @@ from corpora.errors import InputError
 from jobs.spec.messages import explain, suggestion
 from jobs.spec.schema import Spec
 from jobs.spec.yaml_text import LARGEST, parse_yaml
-from jobs.tasks.ordering.spec import OrderingSpec
-from jobs.tasks.paraphrase.spec import ParaphraseSpec
 
 BUNDLED = Path(__file__).parent.parent / "bundled"
 _MOST_SECTIONS = 8  # of an override's key; no real one has half as many
-_TASKS: dict[str, type[Spec]] = {"ordering": OrderingSpec, "paraphrase": ParaphraseSpec}
 
 
 def default_storage() -> str:
@@ -37,7 +34,8 @@ def find_spec(name: str) -> Path:
     return bundled[name]
 
 
-def load_spec(path: Path, overrides: Sequence[str] = ()) -> Spec:
+def read_spec(path: Path, overrides: Sequence[str], kinds: Mapping[str, type[Spec]]) -> Spec:
+    """`kinds` has each task's spec, by its name."""
     with path.open("rb") as file:
         values = parse_yaml(file.read(LARGEST + 1), str(path))
     if not isinstance(values, dict):
@@ -45,14 +43,13 @@ def load_spec(path: Path, overrides: Sequence[str] = ()) -> Spec:
     for override in overrides:
         _override(values, override)
     task = values.get("task")
-    if not isinstance(task, str) or task not in _TASKS:
+    if not isinstance(task, str) or task not in kinds:
         found = "is missing" if task is None else f"is {task!r}"
-        raise InputError(f"{path}: task {found}; it must be {' or '.join(_TASKS)}.{suggestion(str(task), _TASKS)}")
-    kind = _TASKS[task]
-    # An unknown recipe is reported by the validation below.
-    known = get_args(kind.model_fields["recipe"].annotation)
-    recipe = values["recipe"] if values.get("recipe") in known else "fast"
-    values = _merged({"name": path.stem, "storage": default_storage(), **kind.recipe_values(recipe)}, values)
+        raise InputError(f"{path}: task {found}; it must be {' or '.join(kinds)}.{suggestion(str(task), kinds)}")
+    kind = kinds[task]
+    recipes, recipe = kind.recipes(), str(values.get("recipe"))
+    defaults = recipes.get(recipe, recipes["fast"])  # the validation reports an unknown recipe
+    values = _merged({"name": path.stem, "storage": default_storage(), **defaults}, values)
     try:
         # By way of JSON, strict validation takes a mapping for a dataclass, but never `true` for a number.
         return kind.model_validate_json(json.dumps(values), strict=True)

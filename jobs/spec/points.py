@@ -1,44 +1,57 @@
-"""A point: values for some of the ordering settings, by their names without the section."""
+"""A point: values for some of a task's settings, by their names without the section."""
 
 import json
-from dataclasses import asdict, fields, replace
-from typing import Any, get_type_hints
+from collections.abc import Iterable, Iterator
+from dataclasses import fields, replace
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from coherence.settings import AugmentSettings, NetworkSettings, Settings, TrainSettings
 from jobs.spec.messages import suggestion
 
 Point = dict[str, Any]
-
-_SECTIONS: dict[str, Any] = {"augment": AugmentSettings, "train": TrainSettings, "network": NetworkSettings}
-SECTION_OF = {field.name: section for section, kind in _SECTIONS.items() for field in fields(kind)}
+Settings = TypeVar("Settings", bound=Any)
 
 
-def at_point(settings: Settings, point: Point) -> Settings:
-    for name, value in point.items():
-        section = SECTION_OF[name]
-        settings = replace(settings, **{section: replace(getattr(settings, section), **{name: value})})
-    return settings
+class Tunable:
+    """The settings that a search or `per_model` may set: the fields of some of a spec's sections."""
 
+    def __init__(self, **sections: Any) -> None:
+        """Each section is a dataclass whose fields all have defaults."""
+        self._sections = {section: TypeAdapter(kind) for section, kind in sections.items()}
+        self.section_of = {field.name: section for section, kind in sections.items() for field in fields(kind)}
 
-def check_name(name: str, also: tuple[str, ...] = ()) -> None:
-    """Requires the name of a setting. `also` has the other keys that the user may have meant."""
-    if name not in SECTION_OF:
-        near = "" if name in _SECTIONS else suggestion(name.rpartition(".")[2], [*SECTION_OF, *also])
-        rule = f" A setting goes without its section. The keys here are {', '.join([*also, *SECTION_OF])}."
-        raise ValueError(f"unknown key {name}.{near or rule}")
+    def at(self, settings: Settings, point: Point) -> Settings:
+        """`settings` is a dataclass that has the sections."""
+        for name, value in point.items():
+            section = self.section_of[name]
+            settings = replace(settings, **{section: replace(getattr(settings, section), **{name: value})})
+        return settings
 
+    def check_name(self, name: str, also: tuple[str, ...] = ()) -> None:
+        """Requires the name of a setting. `also` has the other keys that the user may have meant."""
+        if name not in self.section_of:
+            near = "" if name in self._sections else suggestion(name.rpartition(".")[2], [*self.section_of, *also])
+            rule = f" A setting goes without its section. The keys here are {', '.join([*also, *self.section_of])}."
+            raise ValueError(f"unknown key {name}.{near or rule}")
 
-def checked(name: str, value: Any) -> Any:
-    """`value` as the setting `name` holds it, so that 100 and 100.0 are one point."""
-    check_name(name)
-    kind = _SECTIONS[SECTION_OF[name]]
-    try:
-        value = TypeAdapter(get_type_hints(kind)[name]).validate_json(json.dumps(value), strict=True)
-    except ValidationError as error:
-        raise ValueError(f"{name} can't be {value_text(value)}: {error.errors()[0]['msg'].lower()}") from error
-    return asdict(kind(**{name: value}))[name]
+    def checked(self, name: str, value: Any) -> Any:
+        """`value` as the setting `name` holds it, so that 100 and 100.0 are one point."""
+        self.check_name(name)
+        try:
+            section = self._sections[self.section_of[name]].validate_json(json.dumps({name: value}), strict=True)
+        except ValidationError as error:
+            cause = error.errors()[0]["msg"].removeprefix("Value error, ")
+            raise ValueError(f"{name} can't be {value_text(value)}: {cause[0].lower()}{cause[1:]}") from error
+        return getattr(section, name)
+
+    def faults(self, values: Iterable[tuple[str, Any]]) -> Iterator[str]:
+        """What is wrong with each of these settings, so that a spec's mistakes can be listed together."""
+        for name, value in values:
+            try:
+                self.checked(name, value)
+            except ValueError as error:
+                yield str(error)
 
 
 def point_label(point: Point) -> str:

@@ -1,8 +1,9 @@
-"""The spec keys that both tasks have."""
+"""The spec keys that every task has."""
 
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -18,6 +19,7 @@ from pydantic import (
 
 from corpora.errors import InputError
 from corpora.options import Options
+from jobs.spec.messages import raise_all
 
 
 def _listed(value: Any) -> Any:
@@ -105,7 +107,7 @@ class Spec(Section):
     task: str
     name: Annotated[str, AfterValidator(_folder_name)]
     storage: Text
-    recipe: str  # each task names its own
+    recipe: str = "fast"  # each task names its own
     models: Names
     datasets: Annotated[dict[Text, Dataset], Field(min_length=1)]
     seeds: Seeds = [0]
@@ -114,6 +116,15 @@ class Spec(Section):
     keep_models: Literal["all", "best"] = "all"
 
     @classmethod
-    def recipe_values(cls, recipe: str) -> dict[str, Any]:
-        """The keys that a recipe sets, which the spec's own then override."""
-        raise NotImplementedError
+    def recipes(cls) -> dict[str, dict[str, Any]]:
+        """The keys that each recipe sets, which the spec's own then override. `fast` is the default."""
+        return {"fast": {}}
+
+    def conflicts(self) -> Iterator[str]:
+        """What is wrong between keys that are each valid."""
+        yield from ()
+
+    @model_validator(mode="after")
+    def _without_conflicts(self) -> Self:
+        raise_all(list(self.conflicts()))
+        return self

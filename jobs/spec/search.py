@@ -1,13 +1,24 @@
-"""The spec's `search` section."""
+"""The keys `search` and `per_model`, for a task whose settings can be searched."""
 
 import math
+from collections.abc import Iterator
 from itertools import product
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
-from jobs.spec.points import SECTION_OF, Point, check_name, checked
-from jobs.spec.schema import Count, Section
+from jobs.spec.messages import raise_all, suggestion
+from jobs.spec.points import Point, Tunable
+from jobs.spec.schema import Count, Section, Spec
 
 _MOST_POINTS = 10_000
 
@@ -36,9 +47,10 @@ def _as_a_switch(value: Any) -> Any:
 
 
 class SearchSpec(Section):
-    """Every other key names a setting, and gives a list of values or a range."""
+    """Every other key names a setting, and gives a list of values or a range. A task's subclass sets `tunable`."""
 
     model_config = ConfigDict(extra="allow")
+    tunable: ClassVar[Tunable]
 
     points: Annotated[int, Field(ge=1, le=_MOST_POINTS)] | None = None  # for each model; makes the search adaptive
     batch: Count = 4  # points proposed at once
@@ -48,7 +60,7 @@ class SearchSpec(Section):
     @model_validator(mode="after")
     def _searchable(self) -> Self:
         for name in self.model_extra or ():
-            check_name(name, also=tuple(type(self).model_fields))
+            self.tunable.check_name(name, also=tuple(type(self).model_fields))
         space = self.space
         if not space:
             raise ValueError("name a setting to vary, as in reshuffle: [0, 50, 100]")
@@ -64,15 +76,17 @@ class SearchSpec(Section):
     def space(self) -> dict[str, list[Any] | Range]:
         """In the order of the settings, whatever the spec's. A null, as in `search.remove=null`, drops a setting."""
         given = {
-            name: _dimension(name, values) for name, values in (self.model_extra or {}).items() if values is not None
+            name: _dimension(self.tunable, name, values)
+            for name, values in (self.model_extra or {}).items()
+            if values is not None
         }
-        return {name: given[name] for name in SECTION_OF if name in given}
+        return {name: given[name] for name in self.tunable.section_of if name in given}
 
     def corners(self) -> list[Point]:
         """The grid, with each range as its two ends."""
         space = self.space
         axes = [
-            [checked(name, int(end) if values.whole else end) for end in (values.low, values.high)]
+            [self.tunable.checked(name, int(end) if values.whole else end) for end in (values.low, values.high)]
             if isinstance(values, Range)
             else values
             for name, values in space.items()
@@ -80,17 +94,62 @@ class SearchSpec(Section):
         return [dict(zip(space, values, strict=True)) for values in product(*axes)]
 
 
-def _dimension(name: str, given: Any) -> list[Any] | Range:
+def _dimension(tunable: Tunable, name: str, given: Any) -> list[Any] | Range:
     if isinstance(given, list) and given:
-        values = [checked(name, value) for value in given]
+        values = [tunable.checked(name, value) for value in given]
         if len(set(values)) < len(values):
             raise ValueError(f"{name} lists a value twice")
         return values
     if not isinstance(given, dict) or not {"low", "high"} <= set(given) <= {"low", "high", "log"}:
         raise ValueError(f"{name} needs a list of values, or a range such as {{low: 1, high: 100, log: false}}")
-    low, high, log = checked(name, given["low"]), checked(name, given["high"]), given.get("log", False)
+    low, high = tunable.checked(name, given["low"]), tunable.checked(name, given["high"])
+    log = given.get("log", False)
     if not all(type(end) in (int, float) for end in (low, high)) or low >= high:
         raise ValueError(f"the range of {name} needs numbers, with low below high")
     if not isinstance(log, bool) or (log and low <= 0):
         raise ValueError(f"in the range of {name}, log must be true or false, and true needs a low above 0")
     return Range(low=low, high=high, log=log, whole=isinstance(low, int))
+
+
+class SearchableSpec(Spec):
+    """A task's subclass sets `tunable`, and gives `search` its own subclass of SearchSpec."""
+
+    tunable: ClassVar[Tunable]
+
+    search: SearchSpec | None = None
+    per_model: dict[str, Point] = Field(default_factory=dict)  # settings that differ from model to model
+
+    @field_validator("per_model")
+    @classmethod
+    def _known_settings(cls, models: dict[str, Point]) -> dict[str, Point]:
+        raise_all([f"for {model}, {text}" for model in models for text in cls.tunable.faults(models[model].items())])
+        return {
+            model: {name: cls.tunable.checked(name, value) for name, value in point.items()}
+            for model, point in models.items()
+        }
+
+    @field_validator("search", mode="wrap")
+    @classmethod
+    def _all_bad_values(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        """The section's own check stops at its first."""
+        try:
+            return validate(given)
+        except ValidationError as error:
+            raise_all(list(cls.tunable.faults(_searched(cls.tunable, given))), beside=error)
+            raise
+
+    def conflicts(self) -> Iterator[str]:
+        for model in self.per_model:
+            if model not in self.models:
+                yield f"per_model names {model}, which is not in models.{suggestion(model, self.models)}"
+
+
+def _searched(tunable: Tunable, search: Any) -> Iterator[tuple[str, Any]]:
+    """Each listed value and each end of a range, with its setting's name."""
+    for name, values in search.items() if isinstance(search, dict) else ():
+        if name not in tunable.section_of:
+            continue
+        if isinstance(values, dict):
+            yield from ((name, values[end]) for end in ("low", "high") if end in values)
+        elif isinstance(values, list):
+            yield from ((name, value) for value in values)

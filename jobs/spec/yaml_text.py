@@ -95,3 +95,7 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
         raise InputError(f"{origin} is not YAML text in UTF-8 or UTF-16.") from error
     except (ValueError, KeyError) as error:  # from a tag such as !!int on text, or a number of thousands of digits
         raise InputError(f"{origin} has a value that can't be read as its type: {error!s:.80}.") from error
+
+
+def as_yaml(values: dict[str, Any]) -> str:
+    return yaml.safe_dump(values, sort_keys=False, allow_unicode=True, default_flow_style=None)

@@ -1,54 +1,43 @@
-"""An experiment's files: plan.json says which trials it has, and results.json gathers what they came to.
+"""An experiment as its plan.json has it: the spec, the data and the trials."""
 
-earlier-plan.json is the last plan that had models, until the new one has its own.
-"""
-
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
-from corpora.errors import InputError
-from jobs.search import standings
-from jobs.spec.messages import suggestion
-from jobs.spec.schema import Spec
-from jobs.store.location import Damaged, Location
-from jobs.store.records import best_model, finished, has_arrived
-from jobs.store.trials import Entry, Trial, TrialFiles
+from jobs.store.headline import Headline
+from jobs.store.location import Location
+from jobs.store.records import TrialRecord
+from jobs.store.splits import DataRecord
+from jobs.store.trial_files import TrialFiles
+from jobs.store.trials import Trial
 
 _FORMAT = 1
-_PLAN, _EARLIER_PLAN = "plan.json", "earlier-plan.json"
+PLAN = "plan.json"
 
 
 @dataclass(frozen=True)
 class Experiment:
     storage: Location
     name: str
-    spec: dict[str, Any]
-    datasets: dict[str, dict[str, Any]]
+    spec: dict[str, Any]  # as JSON, and never validated again: it may be that of an earlier release
+    datasets: dict[str, DataRecord]
     trials: list[Trial]
+    headline: Headline
     located: dict[str, Any] = field(default_factory=dict)  # a search's models and data sets, for its final spec
 
     @classmethod
-    def planned(
-        cls, storage: Location, spec: Spec, datasets: dict[str, dict[str, Any]], trials: list[Trial]
-    ) -> "Experiment":
-        return cls(storage, spec.name, spec.model_dump(mode="json"), datasets, trials)
+    def read(cls, storage: Location, name: str, file: str, headline_of: Callable[[str], Headline]) -> Self:
+        """`headline_of` takes a task's name."""
+        stored = (storage / "experiments" / name / file).read_json(_FORMAT)
+        spec, trials = stored["spec"], [Trial(**trial) for trial in stored["trials"]]
+        datasets = {dataset: DataRecord(**data) for dataset, data in stored["datasets"].items()}
+        return cls(storage, name, spec, datasets, trials, headline_of(spec["task"]), stored.get("located", {}))
 
-    @classmethod
-    def load(cls, storage: Location, name: str) -> "Experiment":
-        try:
-            return cls._read(storage, name, _PLAN)
-        except (FileNotFoundError, NotADirectoryError) as error:
-            names = experiment_names(storage)
-            known = f" It has {', '.join(names)}.{suggestion(name, names)}" if names else " Set --storage."
-            raise InputError(f"The storage {storage} has no experiment {name}.{known}") from error
-
-    @classmethod
-    def _read(cls, storage: Location, name: str, file: str) -> "Experiment":
-        record = (storage / "experiments" / name / file).read_json(_FORMAT)
-        trials = [Trial(**trial) for trial in record["trials"]]
-        return cls(storage, name, record["spec"], record["datasets"], trials, record.get("located", {}))
+    def write(self, file: str) -> None:
+        everything = asdict(self)
+        stored = {key: everything[key] for key in ("spec", "datasets", "trials", "located")}
+        (self.folder / file).write_json(stored, _FORMAT)
 
     @property
     def folder(self) -> Location:
@@ -59,105 +48,40 @@ class Experiment:
         return str(self.spec["task"])
 
     @property
+    def search(self) -> dict[str, Any]:
+        """The spec's section. It is empty outside a search."""
+        return self.spec.get("search") or {}
+
+    @property
+    def keeps_all_models(self) -> bool:
+        return bool(self.spec["keep_models"] == "all")
+
+    @property
     def distinct_trials(self) -> list[Trial]:
         """One trial for each id: a spec may name the same model or data twice."""
         first: dict[str, Trial] = {}
-        return [trial for trial in self.trials if first.setdefault(trial.id, trial) is trial]
+        for trial in self.trials:
+            first.setdefault(trial.id, trial)
+        return list(first.values())
 
-    def as_last_run(self) -> "Experiment | None":
-        """None if there is no plan, or a damaged one, which a run simply replaces."""
-        try:
-            return self._read(self.storage, self.name, _PLAN)
-        except (FileNotFoundError, NotADirectoryError, Damaged):
-            return None
-
-    def earlier(self) -> "Experiment | None":
-        """The experiment as it was before a changed spec that has yet to finish a trial on each data set."""
-        try:
-            return self._read(self.storage, self.name, _EARLIER_PLAN)
-        except FileNotFoundError:
-            return None
-
-    def save_plan(self) -> None:
-        if last := self.as_last_run():
-            ids = {trial.id for trial in self.trials}
-            dropped = last.entries(trial for trial in last.trials if trial.id not in ids)
-            # One that got only part of the way doesn't displace the plan before it.
-            if any(entry["model_path"] for entry in dropped) and (
-                not (self.folder / _EARLIER_PLAN).exists() or last._has_every_best(last.entries())
-            ):
-                last._write(_EARLIER_PLAN)
-        self._write(_PLAN)
-
-    def forget_earlier_plan(self, entries: Sequence[Entry]) -> None:
-        """Once each data set has a best trial under this one."""
-        if self._has_every_best(entries):
-            (self.folder / _EARLIER_PLAN).remove()
-
-    def _has_every_best(self, entries: Sequence[Entry]) -> bool:
-        return self.best(entries).keys() == self.datasets.keys()
-
-    def _write(self, file: str) -> None:
-        record = {"spec": self.spec, "datasets": self.datasets, "trials": [asdict(trial) for trial in self.trials]}
-        (self.folder / file).write_json({**record, "located": self.located}, _FORMAT)
-
-    def entry(self, trial: Trial) -> Entry:
+    def record(self, trial: Trial) -> TrialRecord:
         """The trial as the storage has it now."""
-        files = TrialFiles(self.storage, trial.id)
-        entry = {"id": trial.id, "model": trial.model, "dataset": trial.dataset, "seed": trial.seed}
-        entry |= {"status": "unfinished", "model_path": None, **trial.settings}
-        if trial.point:
-            entry |= {"point": trial.point, "planned_steps": trial.steps}
+        files, record = TrialFiles(self.storage, trial.id), TrialRecord(trial, self.name, self.headline)
         if result := files.result():
-            model = files.model(result)
-            kept = {key: value for key, value in result.items() if key not in ("format", "model_kept")}
-            paths = {"model_path": model and str(model), "outputs": str(files.folder / result["outputs"])}
-            return {**entry, **kept, **paths, "status": "finished"}
-        if trial.stop and (pause := files.pause(trial.stop)):
-            so_far = {key: pause[key] for key in ("steps", "train_seconds", "curve")}
-            entry |= {**so_far, "dev_acc_at_stop": pause["dev_acc"], "dev": None, "test": None}
-            return {**entry, "status": "pruned" if trial.pruned else "unfinished"}
-        if failure := files.failure():
-            return {**entry, "status": "failed", "error": failure["error"], "details": failure["details"]}
-        return entry
+            has_model = result.model_kept and result.model.exists()
+            return replace(record, result=result, model_path=str(result.model) if has_model else None)
+        if trial.stop and (pause := files.pause(trial.stop, self.headline)):
+            return replace(record, pause=pause)
+        return replace(record, failure=files.failure())
 
-    def entries(self, trials: Iterable[Trial] | None = None) -> list[Entry]:
+    def records(self, trials: Iterable[Trial] | None = None) -> list[TrialRecord]:
         with ThreadPoolExecutor(16) as readers:  # a bucket answers slowly, but many at once
-            return list(readers.map(self.entry, self.trials if trials is None else trials))
+            return list(readers.map(self.record, self.trials if trials is None else trials))
 
     def pending(self) -> list[Trial]:
         """The trials that have neither a result nor reached their stop, the longest first."""
-        trials = [trial for trial, entry in zip(self.trials, self.entries(), strict=True) if not has_arrived(entry)]
+        trials = [record.trial for record in self.records() if not record.has_arrived]
         return sorted(replace(self, trials=trials).distinct_trials, key=lambda trial: -trial.cost)
-
-    def best(self, entries: Sequence[Entry]) -> dict[str, dict[str, Any]]:
-        """By data set."""
-        chosen = standings.chosen(entries)
-        points = {model: standing.point for model, standing in standings.winners(entries).items()}
-        return {
-            dataset: {**choice, "points": points} if points else choice
-            for dataset in self.datasets
-            if (choice := best_model([entry for entry in chosen if entry["dataset"] == dataset]))
-        }
-
-    def save_results(self, entries: Sequence[Entry]) -> dict[str, Any]:
-        best, chosen = self.best(entries), standings.chosen(entries)
-        results: dict[str, Any] = {
-            "name": self.name,
-            "task": self.task,
-            "trials": [entry for entry in entries if entry["status"] != "unfinished"],
-            "unfinished": [entry for entry in entries if entry["status"] == "unfinished"],
-            "best": best,
-        }
-        if len(self.datasets) == 1:
-            results["best_model"] = next(iter(best.values()), {}).get("model_path")
-        if self.task == "ordering" and len(self.spec["models"]) == 1:
-            results["best_augment"] = next((entry["augment"] for entry in finished(chosen)), None)
-        if self.spec.get("search"):
-            results["search"] = standings.summary(entries)
-        results |= {"datasets": self.datasets, "spec": self.spec}
-        (self.folder / "results.json").write_json(results, _FORMAT)
-        return results
 
 
 def experiment_names(storage: Location) -> list[str]:

@@ -10,6 +10,10 @@ import pyarrow.parquet as pq
 _FORMAT = 1
 
 
+def predictions_name(split: str) -> str:
+    return f"predictions-{split}.parquet"
+
+
 def write_predictions(outputs: Path, split: str, rows: Iterable[Mapping[str, Any]]) -> None:
     table = pa.Table.from_pylist(list(rows), metadata={"format": str(_FORMAT)})
-    pq.write_table(table, outputs / f"predictions-{split}.parquet", write_page_checksum=True)
+    pq.write_table(table, outputs / predictions_name(split), write_page_checksum=True)

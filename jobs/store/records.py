@@ -1,66 +1,138 @@
-"""Trials as results.json lists them: which have finished, and which is best on validation data."""
+"""A trial together with what the storage has of it."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal
 
-from jobs.store.trials import Entry
+from jobs.store.headline import Headline
+from jobs.store.location import Location
+from jobs.store.predictions import predictions_name
+from jobs.store.trial_files import CurvePoint, Environment, Failure, Pause, Result
+from jobs.store.trials import Trial
+
+Status = Literal["finished", "failed", "pruned", "unfinished"]
 
 
-def by_model_and_dataset(entries: Iterable[Entry]) -> dict[tuple[str, str], list[Entry]]:
-    """The seeds of each model × dataset, finished or not."""
+@dataclass(frozen=True)
+class TrialRecord:
+    trial: Trial
+    experiment: str
+    headline: Headline
+    result: Result | None = None
+    model_path: str | None = None  # None unless the saved model is still there
+    pause: Pause | None = None  # at the trial's stop
+    failure: Failure | None = None
+    damage: tuple[str, ...] = ()  # a sentence on each damaged file
+    model_damaged: bool = False
+
+    @property
+    def status(self) -> Status:
+        if self.result:
+            return "finished"
+        if self.failure:
+            return "failed"
+        return "pruned" if self.pause and self.trial.pruned else "unfinished"
+
+    @property
+    def has_arrived(self) -> bool:
+        """Whether the trial has gone as far as it may for now."""
+        return bool(self.result or self.pause)
+
+    @property
+    def has_model(self) -> bool:
+        return bool(self.model_path) and not self.model_damaged
+
+    @property
+    def figures(self) -> Mapping[str, Any]:
+        """What the task found, by its own keys. Of a paused trial, what is known so far."""
+        if self.result:
+            return self.result.figures
+        if not self.pause:
+            return {}
+        so_far = {key: value for key, value in asdict(self.pause).items() if key != "score"}
+        return {**so_far, f"{self.headline.key}_at_stop": self.pause.score, self.headline.splits[0]: None, "test": None}
+
+    def metrics(self, split: str) -> Mapping[str, Any]:
+        """Empty if the trial was not scored on that split."""
+        return self.figures.get(split) or {}
+
+    @property
+    def scored_splits(self) -> list[str]:
+        """Those that have the headline metric, and so predictions. Folds of the training data count too."""
+        sections = {name: section for name, section in self.figures.items() if isinstance(section, dict)}
+        return [name for name in sections if isinstance(sections[name].get(self.headline.metric), int | float)]
+
+    @property
+    def judged_on(self) -> str:
+        return next(split for split in self.headline.splits if self.metrics(split))
+
+    @property
+    def score(self) -> float:
+        """The headline figure of a finished trial."""
+        return float(self.metrics(self.judged_on)[self.headline.metric])
+
+    @property
+    def steps(self) -> int:
+        return int(self.figures.get("steps", 0))
+
+    @property
+    def curve(self) -> list[CurvePoint]:
+        return [CurvePoint(**point) for point in self.figures.get("curve", ())]
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.figures.get("notes", ()), *self.damage]
+
+    @property
+    def environment(self) -> Environment:
+        return self.result.environment if self.result else Environment()
+
+    def predictions(self, split: str) -> Location:
+        assert self.result, "only a finished trial has predictions"
+        return self.result.outputs / predictions_name(split)
+
+    def as_json(self) -> dict[str, Any]:
+        """As results.json lists it."""
+        trial = self.trial
+        listed = {"id": trial.id, "model": trial.model, "dataset": trial.dataset, "seed": trial.seed}
+        listed |= {"status": self.status, "model_path": self.model_path, **trial.settings}
+        if trial.point:
+            listed |= {"point": trial.point, "planned_steps": trial.steps}
+        listed |= self.figures
+        if self.result:
+            listed |= {"environment": asdict(self.environment), "outputs": str(self.result.outputs)}
+        elif self.failure:
+            listed |= asdict(self.failure)
+        if self.damage:
+            listed |= {"damage": list(self.damage), "notes": self.notes}
+        if self.model_damaged:
+            listed["model_damaged"] = True
+        return listed
+
+
+def finished(records: Iterable[TrialRecord]) -> list[TrialRecord]:
+    return [record for record in records if record.result]
+
+
+def by_model_and_dataset(records: Iterable[TrialRecord]) -> dict[tuple[str, str], list[TrialRecord]]:
+    """The seeds of each model × data set, finished or not."""
     groups = defaultdict(list)
-    for entry in entries:
-        groups[entry["model"], entry["dataset"]].append(entry)
+    for record in records:
+        groups[record.trial.model, record.trial.dataset].append(record)
     return dict(groups)
 
 
-def finished(entries: Iterable[Entry]) -> list[Entry]:
-    return [entry for entry in entries if entry["status"] == "finished"]
-
-
-def has_arrived(entry: Entry) -> bool:
-    """Whether the trial has gone as far as it may for now."""
-    return entry["status"] == "finished" or "dev_acc_at_stop" in entry
-
-
-def has_model(entry: Entry) -> bool:
-    return bool(entry["model_path"]) and not entry.get("model_damaged")
-
-
-def best_seed(entries: Iterable[Entry]) -> Entry | None:
+def best_seed(records: Iterable[TrialRecord]) -> TrialRecord | None:
     """Of those that still have their model, if any has."""
-    return max(finished(entries), key=lambda entry: (has_model(entry), score(entry)), default=None)
+    return max(finished(records), key=lambda record: (record.has_model, record.score), default=None)
 
 
-def chosen_on(entry: Mapping[str, Any]) -> tuple[str, str]:
-    """The figure of a finished trial that picks a best model or seed. Test data plays no part."""
-    return ("dev", "acc") if "cv" not in entry else ("cv" if entry["cv"] else "holdout", "f1")
+def mean_score(seeds: Iterable[TrialRecord]) -> float:
+    return fmean(record.score for record in seeds)
 
 
-def score(entry: Mapping[str, Any]) -> float:
-    split, metric = chosen_on(entry)
-    return float(entry[split][metric])
-
-
-def merit(seeds: Sequence[Entry]) -> tuple[bool, float]:
-    """Of a model, by its finished seeds. One hold-out can't be set against cross-validation, so it comes last."""
-    return chosen_on(seeds[0])[0] != "holdout", fmean(map(score, seeds))
-
-
-def best_model(entries: Sequence[Entry]) -> dict[str, Any] | None:
-    """The model with the best mean over its finished seeds, and its best seed."""
-    models = [seeds for seeds in by_model_and_dataset(entries).values() if finished(seeds)]
-    seeds = max(models, key=lambda seeds: merit(finished(seeds)), default=[])
-    if not (winner := best_seed(seeds)):
-        return None
-    return {
-        "model": winner["model"],
-        "chosen_on": " ".join(chosen_on(winner)),
-        "score": merit(finished(seeds))[1],
-        "seeds": [entry["seed"] for entry in finished(seeds)],
-        "missing_seeds": [entry["seed"] for entry in seeds if entry["status"] != "finished"],
-        "trial": winner["id"],
-        "model_path": winner["model_path"] if has_model(winner) else None,
-    }
+def merit(seeds: Sequence[TrialRecord]) -> tuple[int, float]:
+    """Ranks a model by its finished seeds. Scores on different splits can't be set against each other."""
+    return -seeds[0].headline.splits.index(seeds[0].judged_on), mean_score(seeds)

@@ -1,17 +1,17 @@
-"""A trial: its identity, and its files in the storage."""
+"""A trial as it is planned, and its id."""
 
 import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from jobs.spec.points import Point, point_label
-from jobs.store.location import Location
 
-_FORMAT = 1
 
-Entry = dict[str, Any]  # a trial as results.json lists it
+class Revision(NamedTuple):
+    name: str
+    revision: str
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,13 @@ class Trial:
 
     @property
     def label(self) -> str:
-        return trial_label(self.model, self.dataset, self.seed, self.point)
+        point = [point_label(self.point)] if self.point else []
+        return " / ".join([short_name(self.model), self.dataset, *point, f"seed {self.seed}"])
 
-
-def trial_label(model: str, dataset: str, seed: int, point: Point | None) -> str:
-    return " / ".join([short_name(model), dataset, *([point_label(point)] if point else []), f"seed {seed}"])
+    @property
+    def pretrained(self) -> dict[str, Revision]:
+        """By role, such as encoder."""
+        return {role: Revision(**model) for role, model in self.settings.get("pretrained", {}).items()}
 
 
 def short_name(model: str) -> str:
@@ -52,11 +54,6 @@ def _whole_if_possible(number: float) -> float:
     return int(number) if number.is_integer() else number
 
 
-def stored_trial_ids(storage: Location) -> set[str]:
-    """The trials of which the storage has anything: a result, a checkpoint, a pause or a failure."""
-    return {folder.name for folder in (storage / "trials").children()}
-
-
 def dotted(values: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:
     """Nested mappings as one."""
     flat: dict[str, Any] = {}
@@ -66,68 +63,3 @@ def dotted(values: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:
         else:
             flat[key] = value
     return flat
-
-
-@dataclass(frozen=True)
-class TrialFiles:
-    """`STORAGE/trials/ID`. A trial is finished once its result.json exists, which is written last.
-
-    Each attempt writes its model and predictions to a folder of its own, which the result names. So two drivers that
-    run one trial never mix their files, even in a bucket, which has neither locks nor renames.
-    """
-
-    storage: Location
-    id: str
-
-    @property
-    def folder(self) -> Location:
-        return self.storage / "trials" / self.id
-
-    @property
-    def checkpoint(self) -> Location:
-        return self.folder / "checkpoint.pt"
-
-    def result(self) -> dict[str, Any] | None:
-        return self._read("result.json")
-
-    def failure(self) -> dict[str, Any] | None:
-        return self._read("failure.json")
-
-    def pause(self, step: int) -> dict[str, Any] | None:
-        """Its validation accuracy when it paused at `step`. This is never a result."""
-        return self._read(f"step-{step}.json")
-
-    def record_pause(self, record: Mapping[str, Any]) -> None:
-        (self.folder / f"step-{record['steps']}.json").write_json(dict(record), _FORMAT)
-
-    def model(self, result: Mapping[str, Any]) -> Location | None:
-        """The saved model, unless it has been removed."""
-        model = self.folder / result["outputs"] / "model"
-        return model if result["model_kept"] and model.exists() else None
-
-    def finish(self, result: Mapping[str, Any], outputs: Location) -> None:
-        """Records the result, unless another driver's attempt was first, and drops what only resuming needs."""
-        if self.result():
-            outputs.remove()
-        else:
-            (self.folder / "result.json").write_json({**result, "outputs": outputs.name, "model_kept": True}, _FORMAT)
-        self.checkpoint.remove()
-        self.checkpoint.remove_unfinished()
-        self.forget_failure()
-
-    def fail(self, error: str, details: str) -> None:
-        (self.folder / "failure.json").write_json({"error": error, "details": details}, _FORMAT)
-
-    def forget_failure(self) -> None:
-        (self.folder / "failure.json").remove()
-
-    def remove_model(self, result: Mapping[str, Any]) -> None:
-        # The record goes first, so that nothing points to a half-removed folder.
-        (self.folder / "result.json").write_json({**result, "model_kept": False}, _FORMAT)
-        (self.folder / result["outputs"] / "model").remove()
-
-    def _read(self, name: str) -> dict[str, Any] | None:
-        try:
-            return (self.folder / name).read_json(_FORMAT)
-        except FileNotFoundError:
-            return None

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from corpora.corpus import Corpus, Item
 from jobs.terminal.printable import printable
 
 
@@ -20,3 +21,11 @@ def note(text: str) -> None:
 def note_skipped(skipped: Mapping[str, int]) -> None:
     for reason, count in skipped.items():
         note(f"left out {count} ({reason})")
+
+
+def noted_items(corpus: Corpus[Item]) -> tuple[Item, ...]:
+    """Its items, once the user has been told what was left out and what to check."""
+    note_skipped(corpus.skipped)
+    for text in corpus.notes:
+        note(text)
+    return corpus.items

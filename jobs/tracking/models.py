@@ -11,34 +11,18 @@ import yaml
 
 from corpora.errors import InputError
 from jobs.store.location import Location
+from jobs.task import Task
 from jobs.tracking.store import Store
 
 _TRIAL = "sentlab.trial"
-_TEXTS = {"type": "array", "items": {"type": "string"}}
-_SIGNATURES: dict[str, dict[str, dict[str, dict[str, Any]]]] = {
-    "ordering": {
-        "inputs": {"sentences": _TEXTS},
-        "outputs": {
-            "order": {"type": "array", "items": {"type": "long"}},
-            "sentences": _TEXTS,
-            "confidence": {"type": "double"},
-            "coherence": {"type": "double", "required": False},
-            "out_of_place": {"type": "long", "required": False},
-        },
-    },
-    "paraphrase": {
-        "inputs": {"text1": {"type": "string"}, "text2": {"type": "string"}},
-        "outputs": {"label": {"type": "long"}, "probability": {"type": "double"}},
-    },
-}
 
 
-def log_model(client: Any, run: Any, task: str, trial: str, model: Location) -> str:
+def log_model(client: Any, run: Any, task: Task, trial: str, model: Location) -> str:
     """Logs it unless that is done, and returns its URI. Earlier best models stay, as they may be registered."""
     experiment, run_id = run.info.experiment_id, run.info.run_id
     known = client.search_logged_models([experiment], f"tags.`{_TRIAL}` = '{trial}'")
     logged = next(iter(known), None) or client.create_logged_model(
-        experiment, f"best-{task}-model", source_run_id=run_id, tags={_TRIAL: trial}
+        experiment, f"best-{task.name}-model", source_run_id=run_id, tags={_TRIAL: trial}
     )
     if logged.status != "READY":
         with model.reading() as folder, tempfile.TemporaryDirectory(prefix="sentlab-") as scratch:
@@ -49,17 +33,17 @@ def log_model(client: Any, run: Any, task: str, trial: str, model: Location) -> 
     return str(logged.model_uri)
 
 
-def _description(task: str, model_id: str, run_id: str) -> str:
+def _description(task: Task, model_id: str, run_id: str) -> str:
     """`mlflow.pyfunc.log_model` would write this too, after seconds of imports and a second copy of the weights.
 
     It names no environment, so the model runs where sentlab is installed, and nothing is fetched by that name.
     """
     signature = {
         side: json.dumps([{"name": name, "required": True, **column} for name, column in columns.items()])
-        for side, columns in _SIGNATURES[task].items()
+        for side, columns in task.signature.items()
     }
     flavor = {"loader_module": "jobs.tracking.served", "python_version": platform.python_version()}
-    flavors = {"python_function": flavor, "sentlab": {"format": 1, "task": task}}
+    flavors = {"python_function": flavor, "sentlab": {"format": 1, "task": task.name}}
     return yaml.safe_dump({"flavors": flavors, "signature": signature, "model_id": model_id, "run_id": run_id})
 
 

@@ -3,13 +3,18 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from jobs.search.standings import standings
+from jobs.registry import task_named
+from jobs.results.best import best_by_dataset
+from jobs.search.standings import all_standings
 from jobs.store.experiment import Experiment
 from jobs.store.location import Location
-from jobs.store.trials import Entry, Trial, dotted
+from jobs.store.records import TrialRecord
+from jobs.store.trial_files import CurvePoint
+from jobs.store.trials import Trial, dotted
 from jobs.tracking.models import log_model
 from jobs.tracking.store import Store
 
@@ -19,12 +24,7 @@ _RECORDED = "sentlab.recorded"  # which outcome a run shows, so that a rerun ski
 _CURRENT = "sentlab.current"  # whether the spec as last run has the trial
 _PARENT_RUN = "mlflow.parentRunId"
 _NOTE = "mlflow.note.content"
-_MEASURED = (
-    *("cv", "cv_grouped", "holdout", "dev", "test", "weights", "band", "overlap", "calibration", "threshold"),
-    *("train_seconds", "steps", "best_epoch"),
-)
 _STATUS = {"finished": "FINISHED", "failed": "FAILED", "pruned": "KILLED"}  # MLflow has no status for pruned
-_POINT_SCORE = "point_dev_acc"
 _BATCH = 900
 _LONGEST_TAG = 5000
 
@@ -32,7 +32,7 @@ _LONGEST_TAG = 5000
 class Runs:
     def __init__(self, store: Store, experiment: Experiment) -> None:
         self._client = store.client()
-        self._experiment = experiment
+        self._experiment, self._task = experiment, task_named(experiment.task)
         found = self._find_experiment(store)
         self.experiment_id = str(found.experiment_id)
         # MLflow records where artifacts go once and for all. After a move, that place belongs to another storage.
@@ -48,85 +48,74 @@ class Runs:
             self._client.update_run(run.info.run_id, status="RUNNING")
         self._tag(self._child(trial), {_RECORDED: None, "status": None, "error": None, _NOTE: None})
 
-    def add_curve(self, trial: Trial, points: Sequence[Mapping[str, Any]]) -> None:
+    def add_curve(self, trial: Trial, points: Sequence[CurvePoint]) -> None:
         """Logs the epochs that the run lacks. MLflow would show a repeated one twice."""
         if not points:
             return
         run_id = self._child(trial).info.run_id
-        known = self._client.get_metric_history(run_id, f"epoch/{next(iter(points[0]['metrics']))}")
+        known = self._client.get_metric_history(run_id, f"epoch/{next(iter(points[0].metrics))}")
         epochs = {metric.step for metric in known}
-        metrics = [
-            (f"epoch/{name}", value, point["epoch"])
-            for point in points
-            if point["epoch"] not in epochs
-            for name, value in point["metrics"].items()
-        ]
-        self._log(run_id, metrics)
+        new = [point for point in points if point.epoch not in epochs]
+        self._log(run_id, [(f"epoch/{name}", value, own.epoch) for own in new for name, value in own.metrics.items()])
 
-    def record(self, trial: Trial, entry: Entry) -> None:
+    def record(self, record: TrialRecord) -> None:
         """Makes the trial's run show its result, its failure or where it was pruned."""
-        environment = entry.get("environment", {})
-        run = self._child(trial, environment.get("started"))
-        self.add_curve(trial, entry.get("curve", ()))
-        figures = dotted({key: entry.get(key) for key in (*_MEASURED, "dev_acc_at_stop")}, "_")
-        self._log(
-            run.info.run_id, [(name, value, 0) for name, value in figures.items() if isinstance(value, int | float)]
-        )
-        self._client.set_terminated(run.info.run_id, _STATUS[entry["status"]], _milliseconds(environment.get("ended")))
-        tags = {name: environment.get(name) for name in ("device", "threads", "host", "commit")}
-        tags |= {"status": entry["status"], "model_path": entry["model_path"], "error": entry.get("error")}
-        tags |= {name: entry[name] for name in ("precision", "forward_path") if name in entry}
-        tags[_NOTE] = entry.get("error") or "\n\n".join(entry.get("notes", ()))
-        self._tag(run, {**tags, _RECORDED: _outcome(entry)})
+        environment, error = record.environment, record.failure.error if record.failure else None
+        run = self._child(record.trial, environment.started)
+        self.add_curve(record.trial, record.curve)
+        keys = (*self._task.logged, f"{record.headline.key}_at_stop")
+        figures = dotted({key: record.figures.get(key) for key in keys}, "_")
+        numbers = [(name, value, 0) for name, value in figures.items() if isinstance(value, int | float)]
+        self._log(run.info.run_id, numbers)
+        self._client.set_terminated(run.info.run_id, _STATUS[record.status], _milliseconds(environment.ended))
+        tags = {name: getattr(environment, name) for name in ("device", "threads", "host", "commit")}
+        tags |= {"status": record.status, "model_path": record.model_path, "error": error}
+        tags |= {name: value for name, value in record.figures.items() if isinstance(value, str)}
+        self._tag(run, {**tags, _NOTE: error or "\n\n".join(record.notes), _RECORDED: _outcome(record)})
 
-    def reconcile(self, experiment: Experiment, entries: Sequence[Entry], attachments: Path) -> None:
+    def reconcile(self, experiment: Experiment, records: Sequence[TrialRecord], attachments: Path) -> None:
         """Makes MLflow agree with the storage, whatever earlier drivers left."""
         self.forget()
         parent = self._parent()
-        current = {entry["id"]: entry for entry in entries}
+        current = {record.trial.id: record for record in records}
         for trial in experiment.distinct_trials:
-            entry = current[trial.id]
-            if entry["status"] != "unfinished":
-                run = self._child(trial, entry.get("environment", {}).get("started"))
-                if run.data.tags.get(_RECORDED) != _outcome(entry) or run.info.status != _STATUS[entry["status"]]:
-                    self.record(trial, entry)
-        self._log_point_scores(entries)
+            record = replace(current[trial.id], trial=trial)
+            if record.status != "unfinished":
+                run = self._child(trial, record.environment.started)
+                if run.data.tags.get(_RECORDED) != _outcome(record) or run.info.status != _STATUS[record.status]:
+                    self.record(record)
+        self._log_point_scores(records)
         for key, run in self._runs().items():
             if key != _PARENT:
                 self._tag(run, {_CURRENT: key in current, _PARENT_RUN: parent.info.run_id})
-                if run.info.status == "RUNNING" and (key not in current or current[key]["status"] == "unfinished"):
+                if run.info.status == "RUNNING" and (key not in current or current[key].status == "unfinished"):
                     self._client.set_terminated(run.info.run_id, "KILLED")
-        statuses = {entry["status"] for entry in entries}
+        statuses = {record.status for record in records}
         status = "KILLED" if "unfinished" in statuses else "FAILED" if "failed" in statuses else "FINISHED"
         self._client.set_terminated(parent.info.run_id, status)
         if not self.was_moved:
             self._client.log_artifacts(parent.info.run_id, str(attachments))
 
-    def log_best_models(self, experiment: Experiment, entries: Sequence[Entry]) -> dict[str, str]:
+    def log_best_models(self, experiment: Experiment, records: Sequence[TrialRecord]) -> dict[str, str]:
         """Returns their URIs, by data set. An unfinished experiment has no best yet."""
-        if self.was_moved or any(entry["status"] == "unfinished" for entry in entries):
+        if self.was_moved or any(record.status == "unfinished" for record in records):
             return {}
-        best = {name: choice for name, choice in experiment.best(entries).items() if choice["model_path"]}
         return {
-            name: log_model(
-                self._client,
-                self._runs()[choice["trial"]],
-                experiment.task,
-                choice["trial"],
-                Location(choice["model_path"]),
-            )
-            for name, choice in best.items()
+            name: log_model(self._client, self._runs()[best.trial], self._task, best.trial, Location(best.model_path))
+            for name, best in best_by_dataset(experiment, records).items()
+            if best.model_path
         }
 
-    def _log_point_scores(self, entries: Sequence[Entry]) -> None:
+    def _log_point_scores(self, records: Sequence[TrialRecord]) -> None:
         """Gives each trial its point's mean, since the contour view shows just one of the runs at a place."""
-        for standing in (standing for points in standings(entries).values() for standing in points):
-            for entry in standing.entries:
-                if run := self._runs().get(entry["id"]):
+        name = f"point_{self._task.headline.key}"
+        for standing in all_standings(records):
+            for record in standing.records:
+                if run := self._runs().get(record.trial.id):
                     # A metric can't be removed, so a point that has lost its score, to a new seed, gets NaN.
                     score = math.nan if standing.score is None else standing.score
-                    if repr(run.data.metrics.get(_POINT_SCORE, math.nan)) != repr(score):
-                        self._log(run.info.run_id, [(_POINT_SCORE, score, 0)])
+                    if repr(run.data.metrics.get(name, math.nan)) != repr(score):
+                        self._log(run.info.run_id, [(name, score, 0)])
 
     def _find_experiment(self, store: Store) -> Any:
         from mlflow.exceptions import MlflowException
@@ -185,9 +174,7 @@ class Runs:
     def _params(self, trial: Trial) -> dict[str, str]:
         data = self._experiment.datasets[trial.dataset]
         params = {"model": trial.model, "dataset": trial.dataset, "seed": trial.seed, **trial.settings}
-        params["data"] = {
-            split: f"{size} items, {data['fingerprints'][split][:8]}" for split, size in data["sizes"].items()
-        }
+        params["data"] = {split: f"{size} items, {data.fingerprints[split][:8]}" for split, size in data.sizes.items()}
         return {name: str(value) for name, value in dotted(params).items()}
 
     def _log(self, run_id: str, metrics: Sequence[tuple[str, float, int]]) -> None:
@@ -209,9 +196,12 @@ class Runs:
             run.data.tags.update(changed)
 
 
-def _outcome(entry: Entry) -> str:
-    mark = next(entry[key] for key in ("model_path", "outputs", "error", "steps") if entry.get(key))
-    return f"{entry['status']} {mark}"[:_LONGEST_TAG]
+def _outcome(record: TrialRecord) -> str:
+    if record.result:
+        mark: object = record.model_path or record.result.outputs
+    else:
+        mark = record.failure.error if record.failure else record.steps
+    return f"{record.status} {mark}"[:_LONGEST_TAG]
 
 
 def _milliseconds(seconds: float | None = None) -> int:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from jobs.store.experiment import Experiment
-from jobs.store.trials import Entry
+from jobs.store.records import TrialRecord
 from jobs.tracking.runs import Runs
 from jobs.tracking.store import Store
 
@@ -33,12 +33,12 @@ class Tracker:
     def later(self, update: Callable[[Runs], None]) -> None:
         self._thread.submit(self._live, update)
 
-    def close(self, experiment: Experiment, entries: Sequence[Entry], attachments: Path) -> None:
-        """Brings MLflow up to date with `entries`, or says why not."""
+    def close(self, experiment: Experiment, records: Sequence[TrialRecord], attachments: Path) -> None:
+        """Brings MLflow up to date with `records`, or says why not."""
         self._thread.shutdown(cancel_futures=True)
         try:
-            self._runs.reconcile(experiment, entries, attachments)
-            for dataset, uri in self._runs.log_best_models(experiment, entries).items():
+            self._runs.reconcile(experiment, records, attachments)
+            for dataset, uri in self._runs.log_best_models(experiment, records).items():
                 self._note(f"The best model on {dataset} is in MLflow as {uri}")
         except Exception as error:
             self._note(

@@ -5,9 +5,9 @@ import pytest
 
 from corpora import InputError
 from jobs.doctor import examination
-from jobs.doctor.findings import Finding, NodeReport, as_text, is_healthy
 from jobs.doctor.services import check_hub, check_mlflow
 from jobs.store.location import Location
+from jobs.terminal.findings import Finding, NodeReport, as_text, is_healthy
 from tests.jobs.lab import ROOT, free_port
 
 

@@ -12,18 +12,20 @@ from coherence.model.saved import check_model
 from corpora import Document
 from corpora.errors import InputError, SentlabError
 from corpora.pretrained import resolve
+from jobs.cluster import shared_models
 from jobs.cluster.attempt import Attempt, attempt_trial
 from jobs.cluster.capacity import Allocation
 from jobs.cluster.runtime import Runtime
 from jobs.engine import run as engine
 from jobs.engine.reruns import rerun_notes
 from jobs.engine.retention import remove_unwanted_models
+from jobs.results.best import best_by_dataset
 from jobs.results.damage import checked
-from jobs.results.saved_models import model_folder
-from jobs.store import splits as inputs
-from jobs.store.experiment import Experiment
+from jobs.results.plans import earlier_plan, forget_earlier_plan, open_experiment, save_plan
+from jobs.saved_models import model_folder
 from jobs.store.location import Location
-from jobs.store.trials import TrialFiles
+from jobs.store.splits import SharedSplit, split_file
+from jobs.store.trial_files import TrialFiles
 
 
 @pytest.fixture
@@ -44,7 +46,7 @@ def truncate(file, size=0):
 
 
 def load(lab, name="tiny"):
-    return Experiment.load(Location(str(lab.storage)), name)
+    return open_experiment(Location(str(lab.storage)), name)
 
 
 def with_a_worse_seed(lab):
@@ -55,8 +57,8 @@ def with_a_worse_seed(lab):
     file = lab.storage / "trials" / "worse" / "result.json"
     file.write_text(json.dumps({**(result := json.loads(file.read_text())), "dev": {**result["dev"], "acc": 0}}))
     experiment = replace(experiment, trials=[first, replace(first, id="worse", seed=1)])
-    experiment.save_plan()
-    return experiment, *(Path(entry["model_path"]) for entry in experiment.entries())
+    save_plan(experiment)
+    return experiment, *(Path(record.model_path) for record in experiment.records())
 
 
 class Saving:
@@ -126,15 +128,15 @@ def test_the_earlier_model_serves_until_a_changed_spec_has_one(stored, capsys):
     lab = stored("format-1")
     first = load(lab)
     for trial_id in ("failed", "failed again"):
-        replace(first, trials=[replace(first.trials[0], id=trial_id)]).save_plan()
+        save_plan(replace(first, trials=[replace(first.trials[0], id=trial_id)]))
     with model_folder("tiny", first.storage, "ordering") as folder:
         assert str(folder) == lab.results()["best_model"]
     assert "Using that of its earlier spec" in capsys.readouterr().err
 
-    load(lab).forget_earlier_plan(load(lab).entries())
-    assert first.earlier() == first
-    first.forget_earlier_plan(first.entries())
-    assert first.earlier() is None
+    forget_earlier_plan(load(lab), load(lab).records())
+    assert earlier_plan(first) == first
+    forget_earlier_plan(first, first.records())
+    assert earlier_plan(first) is None
 
 
 def test_a_spec_that_got_part_of_the_way_does_not_displace_the_earlier_one(stored):
@@ -142,9 +144,9 @@ def test_a_spec_that_got_part_of_the_way_does_not_displace_the_earlier_one(store
     first = load(lab)
     (trial,), (data,) = first.trials, first.datasets.values()
     shutil.copytree(lab.storage / "trials" / trial.id, lab.storage / "trials" / "half")
-    replace(first, datasets={**first.datasets, "more": data}, trials=[replace(trial, id="half")]).save_plan()
-    replace(first, trials=[replace(trial, id="failed")]).save_plan()
-    assert first.earlier() == first
+    save_plan(replace(first, datasets={**first.datasets, "more": data}, trials=[replace(trial, id="half")]))
+    save_plan(replace(first, trials=[replace(trial, id="failed")]))
+    assert earlier_plan(first) == first
 
 
 def test_a_search_keeps_a_losers_model_where_the_winners_is_damaged(stored):
@@ -152,7 +154,7 @@ def test_a_search_keeps_a_losers_model_where_the_winners_is_damaged(stored):
     points = [replace(trial, seed=0, point={"remove": trial.seed}) for trial in experiment.trials]
     search = replace(experiment, trials=points, spec={**experiment.spec, "keep_models": "best"})
     truncate(better / "model.safetensors")
-    remove_unwanted_models(search, search.entries())
+    remove_unwanted_models(search, search.records())
     assert worse.is_dir()
 
 
@@ -170,7 +172,7 @@ def test_a_model_that_cannot_be_checked_is_not_called_damaged(stored, monkeypatc
         monkeypatch.setattr(Path, "open", refuse_weights)
     else:
         (model / "ordering.json").write_text('{"format": 99}')
-    assert not any("damage" in entry for entry in checked(load(lab), load(lab).entries()))
+    assert not any(record.damage for record in checked(load(lab), load(lab).records()))
     with pytest.raises(InputError, match=r"Upgrade sentlab|can't be read: Permission denied"):
         check_model(model)
 
@@ -183,7 +185,7 @@ def test_each_reason_to_run_a_known_trial_again_is_given(stored):
         changed = replace(last, datasets=datasets, trials=[replace(trial, id="new", **changes)])
         return " ".join(rerun_notes(changed, changed.trials))
 
-    other_test = {name: {**data, "fingerprints": {**data["fingerprints"], "test": "0"}}}
+    other_test = {name: replace(data, fingerprints={**data.fingerprints, "test": "0"})}
     moved_on = {**trial.settings, "pretrained": {"encoder": {"name": "elsewhere", "revision": "2"}}}
     assert f"{name} has other test data" in reasons(other_test)
     assert reasons(settings=moved_on) == "1 known trial runs again: the encoder has other files or a new revision."
@@ -206,7 +208,7 @@ def test_a_damaged_model_is_named_and_gives_way_to_the_next_seed(stored, command
     with model_folder("tiny", experiment.storage, "ordering") as folder:
         assert folder == worse
 
-    remove_unwanted_models(replace(experiment, spec={**experiment.spec, "keep_models": "best"}), experiment.entries())
+    remove_unwanted_models(replace(experiment, spec={**experiment.spec, "keep_models": "best"}), experiment.records())
     assert worse.is_dir()
 
 
@@ -214,8 +216,8 @@ def test_a_damaged_paraphrase_model_is_not_the_best(stored):
     lab = stored("format-2")
     experiment, model = load(lab, "pairs"), Path(lab.results("pairs")["best_model"])
     zero_the_middle(model / "classifier.safetensors")
-    entries = checked(experiment, experiment.entries())
-    assert [choice["model_path"] for choice in experiment.best(entries).values()] == [None]
+    records = checked(experiment, experiment.records())
+    assert [best.model_path for best in best_by_dataset(experiment, records).values()] == [None]
     with pytest.raises(InputError, match=r"classifier\.safetensors is not the file.*To train it again, delete"):
         model_folder("pairs", experiment.storage, "paraphrase").__enter__()
 
@@ -233,24 +235,24 @@ def test_a_run_writes_damaged_data_again_and_names_damaged_predictions(stored, c
     lab = stored("format-1")
     experiment = load(lab)
     (data,) = experiment.datasets.values()
-    split = Path(inputs.split_file(experiment.storage, data["fingerprints"]["train"]).path)
+    split = Path(split_file(experiment.storage, data.fingerprints["train"]).path)
     predictions = Path(lab.results()["trials"][0]["outputs"], "predictions-test.parquet")
     truncate(split, 100), truncate(predictions, 100)
-    documents = inputs.SharedSplit(Location(str(split)), Document)
+    documents = SharedSplit(Location(str(split)), Document)
     with pytest.raises(InputError, match=f"{split.name} is damaged"):
         documents.read()
 
     status, out, notes = command_line("run", "ordering.yaml")
     assert status == 0 and f"{split} is damaged" in notes and f"{predictions} is damaged" in out
-    assert len(documents.read()) == data["sizes"]["train"]
+    assert len(documents.read()) == data.sizes["train"]
 
 
 def test_a_damaged_copy_of_a_model_folder_is_made_again(stored, monkeypatch):
     lab = stored("format-1")
-    monkeypatch.setattr(inputs, "cluster_address", lambda: "a cluster")
+    monkeypatch.setattr(shared_models, "cluster_address", lambda: "a cluster")
     model, storage = resolve("encoder"), Location(str(lab.storage))
-    first = inputs.share(model, storage)
-    assert inputs.share(model, storage) == first
+    first = shared_models.share(model, storage)
+    assert shared_models.share(model, storage) == first
     zero_the_middle(Path(first.copy.path, "model.safetensors"))
-    with inputs.share(model, storage).local() as copy:
+    with shared_models.share(model, storage).local() as copy:
         assert Path(copy.name, "model.safetensors").read_bytes() == Path("encoder/model.safetensors").read_bytes()

@@ -4,20 +4,30 @@ import pytest
 
 from jobs.engine.retention import remove_unwanted_models
 from jobs.report.remarks import remarks
-from jobs.report.seed_tables import headline
-from jobs.store.experiment import Experiment
+from jobs.results.plans import save_plan
+from jobs.results.results_file import save_results
 from jobs.store.location import Location
-from jobs.store.trials import Trial, TrialFiles
+from jobs.store.splits import DataRecord
+from jobs.store.trial_files import Failure, TrialFiles
+from jobs.store.trials import Trial
+from jobs.tasks.ordering.report.reporter import OrderingReporter
+from tests.jobs.made_up import finish, made_up_experiment
 
 # (model, seed): (dev acc, test acc). On test, and on its best seed, `lucky` wins. On mean dev, `steady` does.
 SCORES = {("steady", 0): (60, 50), ("steady", 1): (62, 40), ("lucky", 0): (70, 90), ("lucky", 1): (40, 90)}
+REPORTER = OrderingReporter()
 
 
 def experiment(storage, name="study", keep="all", cells=SCORES):
-    trials = [Trial(f"{model}{seed}", model, "data", seed, {"pretrained": {}}, 1, 1) for model, seed in cells]
+    trials = [
+        Trial(
+            f"{model}{seed}", model, "data", seed, {"pretrained": {"encoder": {"name": model, "revision": "1"}}}, 1, 1
+        )
+        for model, seed in cells
+    ]
     spec = {"task": "ordering", "models": ["steady", "lucky"], "keep_models": keep}
-    made = Experiment(storage, name, spec, {"data": {"sizes": {}, "fingerprints": {}, "notes": []}}, trials)
-    made.save_plan()
+    made = made_up_experiment(storage, name, spec, {"data": DataRecord({}, {}, [])}, trials)
+    save_plan(made)
     return made
 
 
@@ -29,17 +39,17 @@ def storage(request, tmp_path, bare_bucket, monkeypatch):
         files = TrialFiles(storage, f"{model}{seed}")
         (files.folder / "outputs-1" / "model" / "weights").write_bytes(b"1")
         result = {"dev": {"acc": dev}, "test": {"acc": test}}
-        files.finish(result, files.folder / "outputs-1")
+        finish(files, result, "outputs-1")
     return storage
 
 
 def kept(study):
-    return {entry["id"] for entry in study.entries() if entry["model_path"]}
+    return {record.trial.id for record in study.records() if record.model_path}
 
 
 def test_the_best_model_has_the_best_mean_on_dev(storage):
     study = experiment(storage)
-    results = study.save_results(study.entries())
+    results = save_results(study, study.records())
     assert (results["best"]["data"]["model"], results["best"]["data"]["score"]) == ("steady", 61)
     assert results["best_model"] == f"{storage}/trials/steady1/outputs-1/model"
 
@@ -47,43 +57,43 @@ def test_the_best_model_has_the_best_mean_on_dev(storage):
 def test_a_win_without_a_failed_seed_says_so(storage):
     files = TrialFiles(storage, "lucky1")
     files.folder.remove()
-    files.fail("it broke", "")
+    files.fail(Failure("it broke", ""))
     study = experiment(storage)
-    best = study.save_results(study.entries())["best"]["data"]
+    best = save_results(study, study.records())["best"]["data"]
     assert (best["model"], best["missing_seeds"]) == ("lucky", [1])
-    assert [tuple(map(str, row)) for row in headline("ordering", study.entries()).rows] == [
+    assert [tuple(map(str, row)) for row in REPORTER.summary(study.records()).rows] == [
         ("data", "steady", "2", "61.00 ± 1.41", "45.00 ± 7.07"),
         ("data", "lucky", "1 of 2", "70.00", "90.00"),
     ]
-    assert remarks(study, study.entries()) == ["FAILED: it broke [lucky / data / seed 1]"]
+    assert remarks(study, study.records(), REPORTER) == ["FAILED: it broke [lucky / data / seed 1]"]
 
 
 def test_keeping_the_best_leaves_one_model_a_cell_and_every_result(storage):
     study = experiment(storage, keep="best")
-    remove_unwanted_models(study, study.entries())
+    remove_unwanted_models(study, study.records())
     assert kept(study) == {"steady1", "lucky0"}
     assert not (storage / "trials/steady0/outputs-1/model").exists()
-    assert [entry["status"] for entry in study.entries()] == ["finished"] * 4
+    assert [record.status for record in study.records()] == ["finished"] * 4
 
 
 def test_a_model_that_another_experiment_points_to_stays(storage):
     experiment(storage, name="other", cells=[("steady", 0)])
     study = experiment(storage, keep="best")
-    remove_unwanted_models(study, study.entries())
+    remove_unwanted_models(study, study.records())
     assert kept(study) == {"steady0", "steady1", "lucky0"}
 
 
 @pytest.mark.parametrize("fault", ["empty listing", "lost plan", "damaged plan"])
 def test_no_model_goes_while_it_is_unknown_what_other_experiments_need(storage, monkeypatch, fault):
     other, study, notes = experiment(storage, name="other"), experiment(storage, keep="best"), []
-    other.save_results(other.entries())
+    save_results(other, other.records())
     if fault == "empty listing":
         monkeypatch.setattr(Location, "children", lambda _: [])
     elif fault == "lost plan":
         (other.folder / "plan.json").remove()
     else:
         (other.folder / "plan.json").write_bytes(b"{")
-    remove_unwanted_models(study, study.entries(), notes.append)
+    remove_unwanted_models(study, study.records(), notes.append)
     assert len(kept(study)) == 4 and notes[0].startswith("No model is removed")
 
 
@@ -91,14 +101,14 @@ def test_a_removed_model_leaves_its_figures_and_is_not_named_as_the_best(storage
     study = experiment(storage)
     (storage / "trials/steady1/outputs-1/model").remove()
     assert study.pending() == []
-    best = study.save_results(study.entries())["best"]["data"]
+    best = save_results(study, study.records())["best"]["data"]
     assert (best["score"], best["trial"]) == (61, "steady0")
-    assert "steady1 were removed" in remarks(study, study.entries())[0]
+    assert "steady1 were removed" in remarks(study, study.records(), REPORTER)[0]
 
 
 def test_a_later_attempt_never_replaces_a_finished_trial(storage):
     files = TrialFiles(storage, "lucky0")
     (files.folder / "outputs-2" / "model" / "weights").write_bytes(b"2")
-    files.finish({"dev": {"acc": 0}}, files.folder / "outputs-2")
-    assert files.result()["dev"] == {"acc": 70}
+    finish(files, {"dev": {"acc": 0}}, "outputs-2")
+    assert files.result().figures["dev"] == {"acc": 70}
     assert [child.name for child in files.folder.children()] == ["outputs-1", "result.json"]

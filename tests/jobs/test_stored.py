@@ -9,14 +9,11 @@ import pytest
 
 import coherence
 from corpora import read_documents, read_pairs
-from jobs.cluster.capacity import Capacity, Nodes
-from jobs.spec.loading import load_spec
-from jobs.store.experiment import Experiment
 from jobs.store.location import Location
-from jobs.tasks.ordering.plan import OrderingPlan
 from jobs.tasks.paraphrase.features.stage import load_features
 from paraphrase.saved import read_model
 from tests.jobs.lab import ROOT
+from tests.jobs.made_up import Planned
 
 EXPERIMENTS = [
     ("format-1", "tiny", "ordering.yaml"),
@@ -47,12 +44,10 @@ def test_nothing_runs_again_and_the_results_and_predictions_are_the_same(stored,
 
 def test_an_ordering_trial_with_checksums_is_done_and_its_model_gives_its_orders(stored):
     lab = stored("format-3")
-    spec = load_spec(lab.folder / "ordering.yaml")
-    plan = OrderingPlan(spec, lab.folder, Capacity((Nodes(4, 0),), "this machine"))
-    (entry,) = Experiment.planned(Location(str(lab.storage)), spec, plan.datasets, plan.trials).entries()
-    assert entry["status"] == "finished"
-    model = coherence.load(entry["model_path"])
-    orders = pq.read_table(Path(entry["outputs"], "predictions-test.parquet"))["order"].to_pylist()
+    (record,) = Planned(lab.folder / "ordering.yaml").experiment.records()
+    assert record.status == "finished"
+    model = coherence.load(record.model_path)
+    orders = pq.read_table(record.predictions("test").path)["order"].to_pylist()
     assert [model.order(document.sentences) for document in read_documents("test.jsonl").items] == orders
 
 
@@ -72,10 +67,9 @@ def test_a_trial_that_a_gpu_trained_in_fp16_does_not_run_again(stored, recipe, t
     """The ids are those that release 5556db0 gives this spec on a GPU."""
     lab = stored("format-1")
     (lab.storage / "trials" / lab.results()["trials"][0]["id"]).rename(lab.storage / "trials" / trial_id)
-    spec = load_spec(lab.folder / "ordering.yaml", [f"recipe={recipe}"])
-    plan = OrderingPlan(spec, lab.folder, Capacity((Nodes(4, 1),), "this machine"))
+    plan = Planned(lab.folder / "ordering.yaml", f"recipe={recipe}", gpus=1)
     assert [(trial.id, trial.problem) for trial in plan.trials] == [(trial_id, problem)]
-    assert not Experiment.planned(Location(str(lab.storage)), spec, plan.datasets, plan.trials).pending()
+    assert not plan.experiment.pending()
 
 
 def test_a_readme_in_a_pretrained_folder_changes_no_paraphrase_trial_or_model(stored, command_line):

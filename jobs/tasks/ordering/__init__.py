@@ -1,1 +1,1 @@
-"""Sentence ordering as an experiment: its spec, its plan and its trial."""
+"""Sentence ordering as an experiment. `task.py` is the way in."""

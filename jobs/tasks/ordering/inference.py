@@ -1,14 +1,18 @@
 """A saved ordering model on a user's documents, for `order`, `score` and a served model."""
 
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import coherence
 from corpora import Document
+from corpora.running_text import clean_sentence
 from jobs.cluster.cards import WITHOUT_CUDA, require_card
-from jobs.results.saved_models import model_folder
+from jobs.saved_models import model_folder
 from jobs.store.location import Location
+from jobs.task import Rows
 from jobs.terminal.display import Display
 
 if TYPE_CHECKING:
@@ -38,6 +42,17 @@ def rated(model: "OrderingModel", documents: Sequence[Document], note: Note) -> 
     for some, shown in _in_batches(model, documents, note):
         for document, rating in zip(some, model.rate(shown), strict=True):
             yield {"id": document.id, **rating._asdict()}
+
+
+def served(folder: Path) -> Callable[[Rows], Rows]:
+    model = coherence.load(folder)
+
+    def answer(rows: Rows) -> Rows:
+        documents = [Document("", tuple(map(clean_sentence, row["sentences"]))) for row in rows]
+        both = zip(ordered(model, documents, warnings.warn), rated(model, documents, lambda _: None), strict=True)
+        return [{key: value for key, value in (order | rating).items() if key != "id"} for order, rating in both]
+
+    return answer
 
 
 def _with_progress(documents: Sequence[Document], size: int) -> Iterator[Sequence[Document]]:

@@ -15,33 +15,35 @@ from corpora.documents import as_documents
 from corpora.options import Options
 from corpora.pretrained import Pretrained, folder_revisions, has_other_files
 from corpora.table import Table
-from jobs.cluster.attempt import Work
+from jobs.cluster.attempt import Runner
 from jobs.cluster.capacity import Capacity
+from jobs.cluster.shared_models import share
 from jobs.planning.datasets import load_splits
-from jobs.planning.paths import anchored, find_model
+from jobs.planning.paths import find_model
 from jobs.planning.revisions import stored_revisions
-from jobs.spec.points import Point, at_point
+from jobs.spec.points import Point
 from jobs.store.location import Location
-from jobs.store.splits import share, share_splits
-from jobs.store.trials import Trial, stored_trial_ids, trial_id
+from jobs.store.splits import share_splits
+from jobs.store.trial_files import stored_trial_ids
+from jobs.store.trials import Trial, trial_id
 from jobs.tasks.ordering.encoder_size import encoder_size
-from jobs.tasks.ordering.spec import OrderingSpec
+from jobs.tasks.ordering.spec import TUNABLE, OrderingSpec
 from jobs.tasks.ordering.stored_precision import StoredPrecision
 from jobs.tasks.ordering.trained_start import TRAINED_START, starts_trained
-from jobs.tasks.ordering.trial import OrderingWork
+from jobs.tasks.ordering.trial import OrderingRunner
 from jobs.terminal.display import Display
 
 _TRIED = 32  # points and revisions, in looking for a folder's stored trials
 
 
 class OrderingPlan:
-    """In a search, `trials` is empty: the search asks `trials_at` for those of the points that it tries."""
+    checkpoint_size = 4  # the weights, the best ones so far, and Adam's two moments
 
     def __init__(self, spec: OrderingSpec, spec_folder: Path, capacity: Capacity) -> None:
         self._spec, self._spec_folder = spec, spec_folder
         storage = Location.parse(spec.storage)
         self._stored = StoredPrecision(storage)
-        self._splits = {
+        self.splits = {
             name: load_splits(name, dataset, spec.limit, spec_folder, _orderable, needs_dev=True)
             for name, dataset in spec.datasets.items()
         }
@@ -65,14 +67,12 @@ class OrderingPlan:
             if model in self._trained:
                 check_network(Path(self._encoders[model].name), settings.network)
 
-        self.datasets = {name: splits.description() for name, splits in self._splits.items()}
         self._characters = {
             name: sum(len(sentence) for document in splits.items["train"] for sentence in document.sentences)
-            for name, splits in self._splits.items()
+            for name, splits in self.splits.items()
         }
         for model in spec.models:
             self._encoders[model] = self._as_stored(model, corners, storage)
-        self.trials = [] if spec.search else [trial for model in spec.models for trial in self.trials_at(model, {})]
 
     def _as_stored(self, model: str, corners: Sequence[Point], storage: Location) -> Pretrained:
         """Finds trials that no plan lists any more, from a release that hashed a folder's README with its model."""
@@ -81,10 +81,10 @@ class OrderingPlan:
             return pinned
         stored = stored_trial_ids(storage)
         settings = [self._settings(model, corner) for corner in corners[:_TRIED]]
-        settings += [at_point(one, {"precision": "fp16"}) for one in settings if one.train.precision == "auto"]
+        settings += [TUNABLE.at(one, {"precision": "fp16"}) for one in settings if one.train.precision == "auto"]
 
         def count_stored(revision: str) -> int:
-            cases = product(self._splits, settings, self._spec.seeds)
+            cases = product(self.splits, settings, self._spec.seeds)
             return sum(
                 trial_id({**self._decisive(model, revision, dataset, one), "seed": seed}) in stored
                 for dataset, one, seed in cases
@@ -94,9 +94,9 @@ class OrderingPlan:
         return replace(pinned, revision=max(revisions, key=count_stored))
 
     def _settings(self, model: str, point: Point) -> Settings:
-        settings = at_point(self._spec.settings, {**self._spec.per_model.get(model, {}), **point})
+        settings = TUNABLE.at(self._spec.settings, {**self._spec.per_model.get(model, {}), **point})
         precision = resolve_precision(settings.train.precision, self.allocation.device, self._spec.recipe)
-        return at_point(settings, {"precision": precision})
+        return TUNABLE.at(settings, {"precision": precision})
 
     @property
     def notes(self) -> list[str]:
@@ -109,16 +109,16 @@ class OrderingPlan:
 
     def trials_at(self, model: str, point: Point) -> list[Trial]:
         settings, trials = self._settings(model, point), []
-        for dataset in self._splits:
+        for dataset in self.splits:
             seeds = self._seeds(model, dataset, point, settings)
             if settings.train.precision == "auto":
-                in_fp16 = self._seeds(model, dataset, point, at_point(settings, {"precision": "fp16"}))
+                in_fp16 = self._seeds(model, dataset, point, TUNABLE.at(settings, {"precision": "fp16"}))
                 seeds = self._stored.choose(seeds, in_fp16)
             trials += seeds
         return trials
 
     def _seeds(self, model: str, dataset: str, point: Point, settings: Settings) -> list[Trial]:
-        encoder, size, splits = self._encoders[model], self._sizes[model], self._splits[dataset]
+        encoder, size, splits = self._encoders[model], self._sizes[model], self.splits[dataset]
         listed = {**settings.in_use(), "pretrained": {"encoder": {"name": encoder.name, "revision": encoder.revision}}}
         listed |= TRAINED_START if model in self._trained else {}
         decisive = self._decisive(model, encoder.revision, dataset, settings)
@@ -138,35 +138,20 @@ class OrderingPlan:
             "method": METHOD_VERSION,
             "settings": settings.in_use(),
             "encoder": revision,
-            "data": self._splits[dataset].fingerprints,
+            "data": self.splits[dataset].fingerprints,
             **(TRAINED_START if model in self._trained else {}),
         }
 
-    def located(self) -> dict[str, Any]:
-        """The spec's models and data sets, named so that a spec in another folder finds them too."""
-        models = {
-            name: anchored(name, self._spec_folder, folder=True) if encoder.folder else name
-            for name, encoder in self._encoders.items()
-        }
-        datasets = {
-            name: dataset.model_dump(mode="json", exclude_none=True)
-            | {split: [anchored(one, self._spec_folder) for one in files] for split, files in dataset.parts.items()}
-            for name, dataset in self._spec.datasets.items()
-        }
-        return {"models": models, "datasets": datasets}
-
-    def store_splits(self, storage: Location) -> None:
-        for splits in self._splits.values():
-            share_splits(splits, storage)
-
-    def prepare(self, trials: Sequence[Trial], storage: Location, display: Display) -> dict[str, Work]:
+    def prepare(self, trials: Sequence[Trial], storage: Location, display: Display) -> dict[str, Runner]:
         encoders = {name: share(self._encoders[name], storage) for name in {trial.model for trial in trials}}
-        splits = {name: share_splits(self._splits[name], storage) for name in {trial.dataset for trial in trials}}
+        splits = {name: share_splits(self.splits[name], storage) for name in {trial.dataset for trial in trials}}
         return {
-            trial.id: OrderingWork(
+            trial.id: OrderingRunner(
                 encoders[trial.model],
                 splits[trial.dataset],
-                at_point(self._settings(trial.model, trial.point), {"precision": trial.settings["train"]["precision"]}),
+                TUNABLE.at(
+                    self._settings(trial.model, trial.point), {"precision": trial.settings["train"]["precision"]}
+                ),
                 trial.seed,
                 self._spec.checkpoint_seconds,
                 trial.stop,

@@ -2,40 +2,33 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
-from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator, model_validator
+from pydantic import Field, field_validator
 
 from coherence.settings import RECIPES, AugmentSettings, EvaluateSettings, NetworkSettings, Settings, TrainSettings
 from jobs.spec.messages import raise_all, suggestion
-from jobs.spec.points import SECTION_OF, Point, checked
-from jobs.spec.schema import Spec
-from jobs.spec.search import SearchSpec
-from jobs.tasks.ordering.problems import bad_values
+from jobs.spec.points import Tunable
+from jobs.spec.search import SearchableSpec, SearchSpec
 
 PaperData = Literal["nips", "aan", "nsf", "roc", "sind"]
+TUNABLE = Tunable(augment=AugmentSettings, train=TrainSettings, network=NetworkSettings)
 
 
-def _searched(search: Any) -> Iterator[tuple[str, Any]]:
-    """Each listed value and each end of a range, with its setting's name."""
-    for name, values in search.items() if isinstance(search, dict) else ():
-        if name not in SECTION_OF:
-            continue
-        if isinstance(values, dict):
-            yield from ((name, values[end]) for end in ("low", "high") if end in values)
-        elif isinstance(values, list):
-            yield from ((name, value) for value in values)
+class OrderingSearch(SearchSpec):
+    tunable: ClassVar[Tunable] = TUNABLE
 
 
-class OrderingSpec(Spec):
+class OrderingSpec(SearchableSpec):
+    tunable: ClassVar[Tunable] = TUNABLE
+
     recipe: Literal["paper", "fast", "best"] = "fast"
     network: NetworkSettings
     train: TrainSettings
     augment: AugmentSettings
     evaluate: EvaluateSettings
     checkpoint_seconds: Annotated[float, Field(gt=0)] = 600
-    search: SearchSpec | None = None
-    per_model: dict[str, Point] = Field(default_factory=dict)  # settings that differ from model to model
+    search: OrderingSearch | None = None
     # The report's published rows. True: where the data is recognised. By data set: which of the paper's it is.
     published: bool | dict[str, PaperData | bool] = True
 
@@ -55,44 +48,19 @@ class OrderingSpec(Spec):
         )
         return given
 
-    @field_validator("per_model")
-    @classmethod
-    def _known_settings(cls, models: dict[str, Point]) -> dict[str, Point]:
-        raise_all([f"for {model}, {text}" for model, own in models.items() for text in bad_values(own.items())])
-        return {model: {name: checked(name, value) for name, value in own.items()} for model, own in models.items()}
-
-    @field_validator("search", mode="wrap")
-    @classmethod
-    def _all_bad_values(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
-        """The section's own check stops at its first."""
-        try:
-            return validate(given)
-        except ValidationError as error:
-            raise_all(list(bad_values(_searched(given))), beside=error)
-            raise
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        problems = [
-            f"per_model names {model}, which is not in models.{suggestion(model, self.models)}"
-            for model in self.per_model
-            if model not in self.models
-        ]
-        # The paper's own names may stay when an override removes their data sets.
-        problems += [
-            f"published names {name}, which is not in datasets.{suggestion(name, self.datasets)}"
-            for name in (self.published if isinstance(self.published, dict) else ())
-            if name not in (*self.datasets, *get_args(PaperData))
-        ]
+    def conflicts(self) -> Iterator[str]:
+        yield from super().conflicts()
+        for name in self.published if isinstance(self.published, dict) else ():
+            # The paper's own names may stay when an override removes their data sets.
+            if name not in (*self.datasets, *get_args(PaperData)):
+                yield f"published names {name}, which is not in datasets.{suggestion(name, self.datasets)}"
         varied = self.search.space if self.search else {}
         if "max_epochs" in varied and (self.train.max_steps or "max_steps" in varied):
-            problems.append("search.max_epochs would change nothing, because max_steps takes its place")
-        raise_all(problems)
-        return self
+            yield "search.max_epochs would change nothing, because max_steps takes its place"
 
     @classmethod
-    def recipe_values(cls, recipe: str) -> dict[str, Any]:
-        return asdict(RECIPES[recipe])
+    def recipes(cls) -> dict[str, dict[str, Any]]:
+        return {name: asdict(settings) for name, settings in RECIPES.items()}
 
     @property
     def settings(self) -> Settings:

@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import cached_property
 
 from jobs.store.location import Location
-from jobs.store.trials import Trial, TrialFiles, stored_trial_ids
+from jobs.store.trial_files import TrialFiles, stored_trial_ids
+from jobs.store.trials import Trial
 
 _NOTHING, _BEGUN, _FINISHED = range(3)
 

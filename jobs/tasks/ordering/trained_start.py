@@ -5,9 +5,9 @@ from pathlib import Path
 from coherence.model.saved import HEAD_FILE, check_model, is_trained
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained, hub_has_file
-from jobs.store.trials import Entry
+from jobs.store.trials import Trial
 
-# In the id and the entry of such a trial. Earlier releases dropped the heads, and their trials lack it.
+# In the id and the settings of such a trial. Earlier releases dropped the heads, and their trials lack it.
 TRAINED_START = {"start": "trained model"}
 
 
@@ -26,11 +26,11 @@ def starts_trained(model: Pretrained) -> bool:
     return True
 
 
-def lost_its_heads(entry: Entry) -> bool:
+def lost_its_heads(trial: Trial) -> bool:
     """Whether an earlier release trained this from a trained model's folder, as far as this machine can see."""
-    if entry["status"] != "finished" or "network" not in entry or "start" in entry:
+    if "start" in trial.settings:
         return False
-    folder = Path(entry["pretrained"]["encoder"]["name"])
+    folder = Path(trial.pretrained["encoder"].name)
     try:
         return folder.is_absolute() and is_trained(folder)
     except OSError:  # such as a folder in another user's home

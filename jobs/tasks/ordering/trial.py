@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from coherence.settings import Settings
 from corpora import Document
-from jobs.cluster.attempt import Attempt, Checkpointed, CurvePoint, Note, Pause
+from jobs.cluster.attempt import Attempt, Checkpointed, Note
+from jobs.cluster.shared_models import SharedModel
 from jobs.cluster.sharing import Footprint
 from jobs.store.location import Location
 from jobs.store.predictions import write_predictions
-from jobs.store.splits import SharedModel, SharedSplit
+from jobs.store.splits import SharedSplit
+from jobs.store.trial_files import CurvePoint, Pause
 from jobs.tasks.ordering.checkpoint_writer import CheckpointWriter
 
 if TYPE_CHECKING:
@@ -24,7 +26,7 @@ _HOST_COPIES = 4  # of the weights: the best ones, and a checkpoint with Adam's 
 
 
 @dataclass(frozen=True)
-class OrderingWork:
+class OrderingRunner:
     encoder: SharedModel
     splits: dict[str, SharedSplit[Document]]
     settings: Settings

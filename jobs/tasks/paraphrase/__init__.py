@@ -1,1 +1,1 @@
-"""Paraphrase identification as an experiment: its spec, its plan and its trial."""
+"""Paraphrase identification as an experiment. `task.py` is the way in."""

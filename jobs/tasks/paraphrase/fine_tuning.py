@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from corpora import Pair
 from jobs.cluster.attempt import Attempt
-from jobs.store.splits import SharedModel, SharedSplit
+from jobs.cluster.shared_models import SharedModel
+from jobs.store.splits import SharedSplit
 from jobs.tasks.paraphrase.trial import predict_split, save_and_score
 from paraphrase.features.extractor import Extractor
 from paraphrase.settings import FineTuningSettings
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class FineTuningWork:
+class FineTuningRunner:
     encoder: SharedModel
     splits: dict[str, SharedSplit[Pair]]
     settings: FineTuningSettings

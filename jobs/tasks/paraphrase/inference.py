@@ -16,11 +16,11 @@ from jobs.cluster.job_upload import refuse_temporary_storage
 from jobs.cluster.runtime import Runtime
 from jobs.cluster.session import cluster_address
 from jobs.planning.paths import find_model
-from jobs.results.saved_models import model_folder
+from jobs.saved_models import model_folder
 from jobs.spec.schema import Resources
 from jobs.store.location import Location
-from jobs.tasks.paraphrase.features.stage import Pool, computing
-from jobs.tasks.paraphrase.pool_size import feature_pool
+from jobs.tasks.paraphrase.features.pool_size import Pool, feature_pool
+from jobs.tasks.paraphrase.features.stage import computing
 from jobs.terminal.display import Display
 from paraphrase.features.extraction import InProcess, Source, extract
 from paraphrase.features.steps import Step, Texts

@@ -8,19 +8,22 @@ from typing import Any
 
 from corpora import InputError, Pair
 from corpora.pairs import as_pairs
-from jobs.cluster.attempt import Work
+from jobs.cluster.attempt import Runner
 from jobs.cluster.capacity import Capacity
-from jobs.planning.datasets import Splits, load_splits
+from jobs.cluster.shared_models import share
+from jobs.planning.datasets import load_splits
 from jobs.planning.paths import find_model
 from jobs.planning.revisions import stored_revisions
+from jobs.spec.points import Point
 from jobs.store.location import Location
-from jobs.store.splits import SharedSplit, share, share_splits
-from jobs.store.trials import Trial, TrialFiles, stored_trial_ids, trial_id
+from jobs.store.splits import SharedSplit, Splits, share_splits
+from jobs.store.trial_files import TrialFiles
+from jobs.store.trials import Trial, trial_id
+from jobs.tasks.paraphrase.features.pool_size import feature_pool
 from jobs.tasks.paraphrase.features.stage import check_translator, ensure_features, load_features
-from jobs.tasks.paraphrase.fine_tuning import FineTuningWork
-from jobs.tasks.paraphrase.pool_size import feature_pool
+from jobs.tasks.paraphrase.fine_tuning import FineTuningRunner
 from jobs.tasks.paraphrase.spec import ParaphraseSpec
-from jobs.tasks.paraphrase.trial import ParaphraseWork
+from jobs.tasks.paraphrase.trial import FeatureRunner
 from jobs.terminal.display import Display
 from paraphrase.evaluation.labels import check_labels
 from paraphrase.features.extractor import Compute, Extractor, Feature, resolve_extractor
@@ -33,26 +36,30 @@ _FINE_TUNING_MEMORY = 3e9
 
 
 class ParaphrasePlan:
+    checkpoint_size = 0
+
     def __init__(self, spec: ParaphraseSpec, spec_folder: Path, capacity: Capacity) -> None:
         self._spec = spec
-        self._splits = {
+        self.splits = {
             name: load_splits(name, dataset, spec.limit, spec_folder, as_pairs, needs_dev=False)
             for name, dataset in spec.datasets.items()
         }
-        for name, splits in self._splits.items():
+        for name, splits in self.splits.items():
             _check_splits(name, splits, spec.evaluate.folds)
         features = features_of(SYSTEMS[name] for name in spec.models)
         stored = partial(stored_revisions, Location.parse(spec.storage), spec.name)
         find = partial(find_model, spec_folder=spec_folder, stored=stored)
         self._pool = feature_pool(capacity, spec.resources)
         compute = Compute(self._pool.device, spec.int8, exact=spec.recipe == "paper")
-        self._notes: list[str] = []
-        in_fp32 = resolve_extractor(features, spec.pretrained, spec.translation, find, compute, self._notes.append)
+        self._engine_notes: list[str] = []
+        in_fp32 = resolve_extractor(
+            features, spec.pretrained, spec.translation, find, compute, self._engine_notes.append
+        )
         self._extractor = in_precision(in_fp32, "fp32" if compute.exact else spec.precision, compute.device)
         if "fine-tuned" in spec.models:
             from paraphrase.evaluation.holdout import make_holdout
 
-            for splits, seed in product(self._splits.values(), spec.seeds):
+            for splits, seed in product(self.splits.values(), spec.seeds):
                 make_holdout(splits.items["train"], seed)  # too few pairs are refused now
             self._tuned = find(spec.fine_tuning.encoder)
             workers = len(spec.datasets) * len(spec.seeds)
@@ -61,39 +68,35 @@ class ParaphrasePlan:
             request = spec.resources.model_copy(update={"cpu": spec.resources.cpu or 1, "gpu": 0})
             self.allocation = capacity.allocate(request, workers=1, memory=1)
 
-        self.datasets = {name: splits.description() for name, splits in self._splits.items()}
-        self.notes: list[str] = []
-        self.trials = self._trials(self._extractor)
-        if spec.precision == "auto" and self._extractor != in_fp32:
-            self._keep_finished(self._trials(in_fp32))
+        self._in_fp32 = in_fp32 if spec.precision == "auto" and self._extractor != in_fp32 else None
+        self._reused: set[str] = set()
 
-    def _trials(self, extractor: Extractor) -> list[Trial]:
-        spec, trials = self._spec, []
-        for model, dataset, seed in product(spec.models, spec.datasets, spec.seeds):
-            system, splits = SYSTEMS[model], self._splits[dataset]
-            method, settings, disk = self._method(system, extractor)
+    @property
+    def notes(self) -> list[str]:
+        if not self._reused:
+            return []
+        return [
+            f"Reusing {len(self._reused)} finished on fp32 features, where a new trial would have fp16 ones. "
+            "Set precision=fp32 or precision=fp16 to have all trials alike."
+        ]
+
+    def trials_at(self, model: str, point: Point) -> list[Trial]:
+        """A trial that has finished on fp32 features stands in for its twin on fp16 ones. Never the other way round."""
+        trials, storage = self._trials(model, self._extractor), Location.parse(self._spec.storage)
+        for place, twin in enumerate(self._trials(model, self._in_fp32) if self._in_fp32 else ()):
+            if not TrialFiles(storage, trials[place].id).result() and TrialFiles(storage, twin.id).result():
+                trials[place] = twin
+                self._reused.add(twin.id)
+        return trials
+
+    def _trials(self, model: str, extractor: Extractor) -> list[Trial]:
+        system, trials = SYSTEMS[model], []
+        method, settings, disk = self._method(system, extractor)
+        for (dataset, splits), seed in product(self.splits.items(), self._spec.seeds):
             decisive = {"task": "paraphrase", **method, "data": splits.fingerprints, "seed": seed}
             cost = _COST[system.classifier] * len(splits.items["train"])
             trials.append(Trial(trial_id(decisive), model, dataset, seed, settings, cost, disk))
         return trials
-
-    def _keep_finished(self, in_fp32: list[Trial]) -> None:
-        """A trial that has finished on fp32 features stands in for its twin on fp16 ones. Never the other way round."""
-        storage = Location.parse(self._spec.storage)
-        stored, kept = stored_trial_ids(storage), set()
-
-        def is_finished(trial: Trial) -> bool:
-            return trial.id in stored and TrialFiles(storage, trial.id).result() is not None
-
-        for place, twin in enumerate(in_fp32):
-            if not is_finished(self.trials[place]) and is_finished(twin):
-                self.trials[place] = twin
-                kept.add(twin.id)
-        if kept:
-            self.notes.append(
-                f"Reusing {len(kept)} finished on fp32 features, where a new trial would have fp16 ones. "
-                "Set precision=fp32 or precision=fp16 to have all trials alike."
-            )
 
     def _method(self, system: System, extractor: Extractor) -> tuple[dict[str, Any], dict[str, Any], int]:
         """What goes into a trial's id, the settings that its result lists, and its bytes on disk."""
@@ -119,31 +122,28 @@ class ParaphrasePlan:
             settings["cascade"] = self._spec.cascade.model_dump()
         return settings
 
-    def store_splits(self, storage: Location) -> None:
-        for splits in self._splits.values():
-            share_splits(splits, storage)
-
-    def prepare(self, trials: Sequence[Trial], storage: Location, display: Display) -> dict[str, Work]:
-        for note in self._notes:
+    def prepare(self, trials: Sequence[Trial], storage: Location, display: Display) -> dict[str, Runner]:
+        for note in self._engine_notes:
             display.note(note)
         needed = features_of(SYSTEMS[trial.model] for trial in trials)
         check_translator(self._extractor.only(needed), storage, self._pool)
-        works: dict[str, Work] = {}
+        runners: dict[str, Runner] = {}
         for name in dict.fromkeys(trial.dataset for trial in trials):
-            splits = share_splits(self._splits[name], storage)
-            own = {trial.id: self._work(trial, splits, storage) for trial in trials if trial.dataset == name}
-            self._compute_features(name, [w for w in own.values() if isinstance(w, ParaphraseWork)], storage, display)
-            works |= own
-        return works
+            splits = share_splits(self.splits[name], storage)
+            own = {trial.id: self._runner(trial, splits, storage) for trial in trials if trial.dataset == name}
+            on_features = [runner for runner in own.values() if isinstance(runner, FeatureRunner)]
+            self._compute_features(name, on_features, storage, display)
+            runners |= own
+        return runners
 
-    def _work(self, trial: Trial, splits: dict[str, SharedSplit[Pair]], storage: Location) -> Work:
+    def _runner(self, trial: Trial, splits: dict[str, SharedSplit[Pair]], storage: Location) -> Runner:
         system, spec = SYSTEMS[trial.model], self._spec
         if system.classifier == "fine-tuned":
-            return FineTuningWork(share(self._tuned, storage), splits, spec.fine_tuning, trial.seed)
+            return FineTuningRunner(share(self._tuned, storage), splits, spec.fine_tuning, trial.seed)
         extractor = self._extractor.only(system.features)
-        return ParaphraseWork(system, extractor, splits, spec.evaluate, spec.cascade, trial.seed)
+        return FeatureRunner(system, extractor, splits, spec.evaluate, spec.cascade, trial.seed)
 
-    def _compute_features(self, name: str, works: list[ParaphraseWork], storage: Location, display: Display) -> None:
+    def _compute_features(self, name: str, runners: list[FeatureRunner], storage: Location, display: Display) -> None:
         """First what every pair needs, then the costly features of the pairs in any cascade's band."""
 
         def compute(pairs: Sequence[Pair], features: Iterable[Feature]) -> None:
@@ -151,16 +151,22 @@ class ParaphrasePlan:
             for note in ensure_features(pairs, extractor, storage, self._pool, display.count).notes:
                 display.note(f"{name}: {note}")
 
-        train, *rest = self._splits[name].items.values()
+        train, *rest = self.splits[name].items.values()
         others = [pair for split in rest for pair in split]
-        systems = [work.system for work in works]
+        systems = [runner.system for runner in runners]
         everywhere = [feature for one in systems for feature in (one.cheap if one.has_band else one.features)]
         compute([*train, *others], everywhere)
         has_all = set(COSTLY) <= set(everywhere)  # but a stack shows some pairs the other way round
-        banded = [work for work in works if work.system.has_band and (work.system.classifier == "stack" or not has_all)]
+        banded = [
+            runner
+            for runner in runners
+            if runner.system.has_band and (runner.system.classifier == "stack" or not has_all)
+        ]
         if banded:
             cached = partial(load_features, storage=storage)
-            uncertain = dict.fromkeys(p for work in banded for p in work.cascade().costly_pairs(train, others, cached))
+            uncertain = dict.fromkeys(
+                p for runner in banded for p in runner.cascade().costly_pairs(train, others, cached)
+            )
             count = len({(pair.id, frozenset((pair.text1, pair.text2))) for pair in uncertain})
             display.note(f"{name}: {count} of {len(train) + len(others)} pairs lie in a cascade's band")
             compute(list(uncertain), COSTLY)

@@ -1,8 +1,9 @@
 """The spec of `task: paraphrase`."""
 
-from typing import Any, Literal, Self
+from collections.abc import Iterator
+from typing import Any, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
 from jobs.spec.messages import raise_all, suggestion
 from jobs.spec.schema import Spec
@@ -30,17 +31,17 @@ class ParaphraseSpec(Spec):
     precision: Precision = "auto"
     published: bool = True  # the paper's rows in the report, where the data is recognised as PAR-MEX
 
-    @model_validator(mode="after")
-    def _paper_is_lossless(self) -> Self:
-        if self.int8 and self.recipe == "paper":
-            raise ValueError("int8 changes the features, so recipe paper never uses it. Use recipe fast, with models")
-        if self.precision == "fp16" and self.recipe == "paper":
-            raise ValueError("fp16 changes the features, so recipe paper never uses it. Use recipe fast, with models")
-        return self
+    def conflicts(self) -> Iterator[str]:
+        for name, is_used in (("int8", self.int8), ("fp16", self.precision == "fp16")):
+            if is_used and self.recipe == "paper":
+                yield f"{name} changes the features, so recipe paper never uses it. Use recipe fast, with models"
 
     @classmethod
-    def recipe_values(cls, recipe: str) -> dict[str, Any]:
-        return {"models": list(RECIPES[recipe].systems), "pretrained": RECIPES[recipe].pretrained.model_dump()}
+    def recipes(cls) -> dict[str, dict[str, Any]]:
+        return {
+            name: {"models": list(recipe.systems), "pretrained": recipe.pretrained.model_dump()}
+            for name, recipe in RECIPES.items()
+        }
 
     @field_validator("models")
     @classmethod

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class ParaphraseWork:
+class FeatureRunner:
     system: System
     extractor: Extractor
     splits: dict[str, SharedSplit[Pair]]

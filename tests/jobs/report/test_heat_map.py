@@ -1,8 +1,18 @@
 import re
+from dataclasses import replace
 
 from jobs.report.drawing import styled
 from jobs.report.heat_map import heat_map
 from jobs.search.standings import Standing
+from jobs.store.records import TrialRecord
+from jobs.store.trial_files import Pause, Result
+from jobs.store.trials import Trial
+from jobs.tasks.ordering.task import TASK
+
+
+def record(acc):
+    pruned = TrialRecord(Trial("", "m", "", 0, {}, 1, 1, pruned=True), "", TASK.headline, pause=Pause(1, 1, 1, []))
+    return replace(pruned, result=Result({"dev": {"acc": acc}}, None, None)) if acc else pruned
 
 
 def labels(spec, tried):
@@ -11,7 +21,7 @@ def labels(spec, tried):
         Standing(
             "m",
             dict(zip(spec, values, strict=True)),
-            ({"status": "finished" if acc else "pruned", "dev": {"acc": acc}},),
+            (record(acc),),
         )
         for values, acc in tried
     ]

@@ -8,6 +8,8 @@ from corpora import Document, read_documents, read_pairs
 from corpora.splits import sample
 from jobs.report import recognition
 from jobs.report.recognition import marks_of, recognise
+from jobs.tasks.ordering.report import published
+from jobs.tasks.paraphrase.report import tables
 from tests.tiny_encoders import learnable_documents
 
 
@@ -18,10 +20,10 @@ def table(documents):
 def test_a_sample_or_another_spelling_is_recognised_and_a_mixture_is_not(monkeypatch):
     documents = learnable_documents(1000, 0)
     known, others = documents[:200], documents[200:]
-    monkeypatch.setattr(recognition, "_known_marks", lambda: {"day": set(marks_of(table(known)))})
+    monkeypatch.setattr(recognition, "_known_marks", lambda _: {"day": set(marks_of(table(known)))})
     respelled = [Document("", (" ".join(one.sentences).upper().replace(" ", " , "),)) for one in known]
-    assert [recognise(table(own)) for own in (known[::-1], sample(known, 5), respelled)] == ["day"] * 3
-    assert [recognise(table(own)) for own in (others, documents)] == [None] * 2
+    assert [recognise(table(own), None) for own in (known[::-1], sample(known, 5), respelled)] == ["day"] * 3
+    assert [recognise(table(own), None) for own in (others, documents)] == [None] * 2
 
 
 @pytest.mark.parametrize(
@@ -41,4 +43,4 @@ def test_the_public_files_are_recognised(file, name):
         texts = pa.Table.from_pylist([{"text1": pair.text1, "text2": pair.text2} for pair in read_pairs(path).items])
     else:
         texts = table(read_documents(path).items)
-    assert recognise(texts) == name
+    assert recognise(texts, tables.KNOWN_DATA if name == "parmex" else published.KNOWN_DATA) == name

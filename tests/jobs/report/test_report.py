@@ -7,7 +7,7 @@ import random
 import re
 import shutil
 import subprocess
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import permutations
 from pathlib import Path
 from statistics import fmean, stdev
@@ -21,20 +21,21 @@ from coherence import metrics
 from coherence.settings import ENCODERS
 from corpora import Document, Pair
 from corpora.splits import fingerprint
-from jobs.planning.datasets import Splits
+from jobs.engine.publish import report_on
+from jobs.engine.summary import summary_text
 from jobs.report import recognition
-from jobs.report.contents import report_files
 from jobs.report.remarks import remarks
 from jobs.report.study import Study
-from jobs.report.terminal import summary_text
-from jobs.store.experiment import Experiment
 from jobs.store.location import Location
 from jobs.store.predictions import write_predictions
-from jobs.store.splits import share_splits
-from jobs.store.trials import Trial, TrialFiles
+from jobs.store.splits import Splits, share_splits
+from jobs.store.trial_files import TrialFiles
+from jobs.store.trials import Trial
 from jobs.tasks.ordering.report.chance import chance
 from jobs.tasks.ordering.report.tables import paper_tables
+from jobs.tasks.paraphrase.report.reporter import ParaphraseReporter
 from jobs.tasks.paraphrase.report.tables import paraphrase_tables
+from tests.jobs.made_up import finish, made_up_experiment
 
 NASTY = "=1+1 <script>a_b</script> 5% | $x$ & \\y {z} #~^"
 NOISE = {"roberta": 0.4, "bert": 1.2, "xlm-r": 0.7, "mbert": 1.2, NASTY.replace("/", ""): 3}
@@ -54,10 +55,10 @@ def stored(storage, name, task, dataset, items, trials):
             with (files.folder / "outputs").filling() as folder:
                 for split, rows in outcome[1].items():
                     write_predictions(folder, split, rows)
-            files.finish({**outcome[0], "environment": {"libraries": {}}}, files.folder / "outputs")
+            finish(files, outcome[0])
     spec = {"task": task, "keep_models": "best", "published": {"nips": "nips", "parmex": "parmex"}}
-    experiment = Experiment(storage, name, spec, {dataset: splits.description()}, planned)
-    return experiment, experiment.entries()
+    experiment = made_up_experiment(storage, name, spec, {dataset: splits.record}, planned)
+    return experiment, experiment.records()
 
 
 def ordering(storage, name, models, seeds, dataset="nips", unfinished=()):
@@ -111,13 +112,13 @@ def storage(tmp_path):
 @pytest.fixture(scope="module")
 def grid(tmp_path_factory):
     outcome = ordering(Location(str(tmp_path_factory.mktemp("grid"))), "grid", NOISE, range(3))
-    return outcome[1], report_files([outcome])
+    return outcome[1], report_on([outcome])
 
 
 def test_our_rows_are_means_over_seeds_above_the_published_ones(grid):
-    entries, files = grid
+    records, files = grid
     table = {(row["model"], row["source"]): row for row in rows(files, "table6-baselines")}
-    accuracies = [entry["test"]["acc"] for entry in entries if entry["model"] == "bert"]
+    accuracies = [record.metrics("test")["acc"] for record in records if record.trial.model == "bert"]
     ours = table["bert", "ours, 3 seeds"]
     assert (float(ours["nips test Acc"]), float(ours["nips test Acc sd"])) == (fmean(accuracies), stdev(accuracies))
     assert table["BERSON", "published"]["nips test PMR"] == "48.01"
@@ -127,10 +128,10 @@ def test_our_rows_are_means_over_seeds_above_the_published_ones(grid):
 
 
 def test_table_5_is_over_ten_sentences_or_more_and_the_specs_long_documents_have_no_published_rows(grid):
-    entries, files = grid
+    records, files = grid
     expected = []
-    for entry in (entry for entry in entries if entry["model"] == "bert"):
-        orders = pq.read_table(Path(entry["outputs"], "predictions-test.parquet"))["order"].to_pylist()
+    for record in (record for record in records if record.trial.model == "bert"):
+        orders = pq.read_table(Path(record.predictions("test").path))["order"].to_pylist()
         placed = [gold == place for order in orders[4::6] + orders[5::6] for place, gold in enumerate(order)]
         expected.append(100 * fmean(placed))
     table = {row["model"]: float(row["nips test Acc"]) for row in rows(files, "table5-long-documents")}
@@ -154,13 +155,13 @@ def test_table_5_is_over_ten_sentences_or_more_and_the_specs_long_documents_have
 def test_published_rows_follow_the_content_or_the_spec_and_never_the_name(
     storage, monkeypatch, name, said, recognised, acc
 ):
-    experiment, entries = ordering(storage, "one", ["bert"], [0], dataset=name)
+    experiment, records = ordering(storage, "one", ["bert"], [0], dataset=name)
     experiment.spec["published"] = said
     if said is None:
         del experiment.spec["published"]
-    study = Study.of([(experiment, entries)])
+    study = Study([(experiment, records)])
     if recognised:
-        monkeypatch.setattr(recognition, "_known_marks", lambda: {recognised: set(marks)})
+        monkeypatch.setattr(recognition, "_known_marks", lambda _: {recognised: set(marks)})
         marks = recognition.marks_of(study.texts(name, "test"))
     theirs = {row[0]: row[2].value for row in next(paper_tables(study)).rows if row[1] == "published"}
     assert theirs.get("RoBERTa") == acc
@@ -177,12 +178,12 @@ def test_chance_is_the_mean_over_all_orders():
 
 
 def test_differences_equal_those_of_the_reported_figures_and_are_judged(grid):
-    entries, files = grid
+    records, files = grid
     table = {(row["metric"], row["A"], row["B"]): row for row in rows(files, "nips-comparisons")}
     assert len(table) == 3 * 10
     for metric in ("Acc", "Tau", "PMR"):
         first, second = (
-            fmean(e["test"][metric.lower()] for e in entries if e["model"] == m) for m in ("roberta", "bert")
+            fmean(e.metrics("test")[metric.lower()] for e in records if e.trial.model == m) for m in ("roberta", "bert")
         )
         assert float(table[metric, "roberta", "bert"]["A − B"]) == pytest.approx(first - second)
     assert table["Acc", "roberta", "bert"]["finding"] == "A is better"
@@ -218,7 +219,7 @@ def test_users_text_stays_text_in_every_form(grid):
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex, with booktabs and adjustbox")
 def test_the_latex_tables_compile(grid, storage, tmp_path):
-    files = grid[1] | report_files([paraphrase(storage)])
+    files = grid[1] | report_on([paraphrase(storage)])
     body = "\\clearpage\n".join(content.decode() for name, content in files.items() if name.endswith(".tex"))
     preamble = r"\documentclass{article}\usepackage[T1]{fontenc}\usepackage{booktabs,adjustbox}\begin{document}"
     (tmp_path / "all.tex").write_text(f"{preamble}\n{body}\\end{{document}}")
@@ -228,9 +229,9 @@ def test_the_latex_tables_compile(grid, storage, tmp_path):
 
 def test_paraphrase_comparisons_use_scikit_learns_f1_and_flag_a_single_seed(storage):
     outcome = paraphrase(storage)
-    files, (weak, strong) = report_files([outcome]), outcome[1]
+    files, (weak, strong) = report_on([outcome]), outcome[1]
     (row,) = rows(files, "parmex-f1-comparisons")
-    assert float(row["A − B"]) == pytest.approx(weak["cv"]["f1"] - strong["cv"]["f1"])
+    assert float(row["A − B"]) == pytest.approx(weak.score - strong.score)
     assert row["finding"] == "B is better (one seed)"
     for mistake in rows(files, "parmex-mistakes"):
         assert (int(mistake["pair"][1:]) % 3 == 0) == (float(mistake["probability"]) <= 0.5)
@@ -241,7 +242,7 @@ def test_paraphrase_comparisons_use_scikit_learns_f1_and_flag_a_single_seed(stor
 def test_a_joint_report_compares_across_experiments_unfinished_ones_too(storage):
     first = ordering(storage, "first", ["bert"], range(3), dataset="mine", unfinished=[("bert", 2)])
     second = ordering(storage, "second", ["bert"], range(2), dataset="the same by another name")
-    files = report_files([first, second, paraphrase(storage)])
+    files = report_on([first, second, paraphrase(storage)])
     assert [(row["model"], row["source"]) for row in rows(files, "table2-results")] == [
         ("first: bert", "ours, 2 of 3 seeds"),
         ("second: bert", "ours, 2 seeds"),
@@ -252,20 +253,21 @@ def test_a_joint_report_compares_across_experiments_unfinished_ones_too(storage)
 
 
 def test_published_test_figures_never_stand_under_a_dev_heading(storage):
-    experiment, entries = ordering(storage, "untested", ["bert"], [0])
-    del experiment.datasets["nips"]["sizes"]["test"]
-    table = rows(report_files([(experiment, [{**entry, "test": None} for entry in entries])]), "table2-results")
+    experiment, records = ordering(storage, "untested", ["bert"], [0])
+    del experiment.datasets["nips"].sizes["test"]
+    records[0].figures["test"] = None
+    table = rows(report_on([(experiment, records)]), "table2-results")
     assert [row["source"] for row in table] == ["ours, 1 seed", "expected"] and "nips dev Acc" in table[0]
 
 
 def test_a_report_stands_with_no_finished_trial_and_names_a_file_that_is_gone(storage):
     nothing = ordering(storage, "nothing", ["bert"], [0], unfinished=[("bert", 0)])
-    assert b"1 of 1 trials are unfinished" in report_files([nothing])["report.html"]
+    assert b"1 of 1 trials are unfinished" in report_on([nothing])["report.html"]
     outcome = ordering(storage, "damaged", ["bert", "mbert", "roberta"], [0])
-    gone, cut = (Path(entry["outputs"], "predictions-test.parquet") for entry in outcome[1][:2])
+    gone, cut = (Path(record.predictions("test").path) for record in outcome[1][:2])
     gone.unlink()
     cut.write_bytes(cut.read_bytes()[:200])
-    files = report_files([outcome])
+    files = report_on([outcome])
     assert str(gone).encode() in files["report.html"] and len(rows(files, "table2-results")) > 2
     assert f"{cut} is damaged".encode() in files["report.html"] and b"report is incomplete" in files["report.html"]
     assert "tables/nips-comparisons.csv" not in files
@@ -273,10 +275,10 @@ def test_a_report_stands_with_no_finished_trial_and_names_a_file_that_is_gone(st
 
 
 def test_control_characters_in_a_name_are_spelled_out_everywhere(storage):
-    experiment, entries = ordering(storage, "odd", ["bert"], [0], dataset="a\x1b[2J\x00\ufffe\nb")
-    entries = [{**entry, "model": "m\x07\x9b\ud800"} for entry in entries]
-    files = report_files([(experiment, entries)])
-    summary = summary_text(experiment, entries, {"best": {}}, "")
+    experiment, records = ordering(storage, "odd", ["bert"], [0], dataset="a\x1b[2J\x00\ufffe\nb")
+    records = [replace(record, trial=replace(record.trial, model="m\x07\x9b\ud800")) for record in records]
+    files = report_on([(experiment, records)])
+    summary = summary_text(experiment, records, "")
     for text in [summary, *(content.decode() for name, content in files.items() if not name.endswith(".pdf"))]:
         assert not set(text) & set("\x1b\x00\ufffe\x07\x9b")
     assert r"a\u001b[2J\u0000\ufffe\nb  m\u0007\u009b\ud800" in summary
@@ -301,17 +303,17 @@ def test_one_class_and_no_better_than_the_majority_are_flagged(storage, gold, an
     answered = [{"gold": label, "label": int(answer)} for label, answer in zip(labels, answers, strict=True)]
     cv = dict.fromkeys(("f1", "accuracy", "precision", "recall"), 0.5)
     trials = {("es-cosine", 0): ({"cv": cv}, {"cv": answered})}
-    experiment, entries = stored(storage, "flags", "paraphrase", "mine", {"train": pairs}, trials)
-    lines = summary_text(experiment, entries, {"best": {}}, "").splitlines()
-    notes = next(paraphrase_tables(Study.of([(experiment, entries)]))).notes
+    experiment, records = stored(storage, "flags", "paraphrase", "mine", {"train": pairs}, trials)
+    lines = summary_text(experiment, records, "").splitlines()
+    notes = next(paraphrase_tables(Study([(experiment, records)]))).notes
     for said in (lines, notes):
         warnings = [text for text in said if text.lower().startswith("warning")]
         assert len(warnings) == len(flags) and all(flag in text for flag, text in zip(flags, warnings, strict=True))
 
 
 def test_a_system_that_fails_on_grouped_folds_is_named(storage):
-    experiment, entries = paraphrase(storage)
-    for entry, drop in zip(entries, (0.3, 0.02), strict=True):
-        entry["cv_grouped"] = {"f1": entry["cv"]["f1"] - drop}
-    (remark,) = (text for text in remarks(experiment, entries) if "can't be read" not in text)
+    experiment, records = paraphrase(storage)
+    for record, drop in zip(records, (0.3, 0.02), strict=True):
+        record.figures["cv_grouped"] = {"f1": record.score - drop}
+    (remark,) = (text for text in remarks(experiment, records, ParaphraseReporter()) if "can't be read" not in text)
     assert remark.startswith("F1 falls steeply") and remark.endswith("[es-cosine / parmex / seed 0]")

@@ -7,11 +7,15 @@ from statistics import median
 import pytest
 
 from jobs.engine.retention import remove_pruned_checkpoints, remove_unwanted_models
+from jobs.results.plans import save_plan
+from jobs.results.results_file import save_results
 from jobs.search.rounds import Search
-from jobs.spec.search import SearchSpec
-from jobs.store.experiment import Experiment
 from jobs.store.location import Location
-from jobs.store.trials import Trial, TrialFiles, trial_id
+from jobs.store.splits import DataRecord
+from jobs.store.trial_files import Failure, Pause, TrialFiles
+from jobs.store.trials import Trial, trial_id
+from jobs.tasks.ordering.spec import OrderingSearch
+from tests.jobs.made_up import finish, made_up_experiment
 
 GRID = {"reshuffle": [0, 50, 100, 150], "remove": [0, 25, 50]}
 RANGES = {"reshuffle": {"low": 0, "high": 200}, "remove": {"low": 0, "high": 100}, "points": 36}
@@ -55,17 +59,19 @@ class Bench:
             ]
 
         spec = {"task": "ordering", "models": ["model"], "search": search, "keep_models": keep}
-        experiment = Experiment(self.storage, self.name, spec, {name: {} for name in datasets}, [])
-        driver = Search(SearchSpec.model_validate(search), ["model"], trials_at, self.storage, experiment.folder)
+        experiment = made_up_experiment(
+            self.storage, self.name, spec, {name: DataRecord({}, {}, []) for name in datasets}, []
+        )
+        driver = Search(OrderingSearch.model_validate(search), experiment, trials_at)
         failed, count = set(), 0
         while True:
             self.experiment = experiment = replace(experiment, trials=driver.trials(failed))
-            experiment.save_plan()
+            save_plan(experiment)
             driver.save()
             remove_pruned_checkpoints(experiment)
             if not (pending := [trial for trial in experiment.pending() if trial.id not in failed]):
-                remove_unwanted_models(experiment, experiment.entries())
-                return experiment.save_results(experiment.entries())
+                remove_unwanted_models(experiment, experiment.records())
+                return save_results(experiment, experiment.records())
             random.Random(len(self.ran)).shuffle(pending)
             for trial in pending:
                 if count == die_after:
@@ -77,17 +83,17 @@ class Bench:
         files = TrialFiles(self.storage, trial.id)
         self.ran.append((trial.id, trial.stop))
         if self.fails(trial):
-            files.fail("it broke", "")
+            files.fail(Failure("it broke", ""))
             failed.add(trial.id)
         elif trial.stop:
             files.checkpoint.write_bytes(b"")
             score = measured(trial, trial.stop)
-            files.record_pause({"steps": trial.stop, "dev_acc": score, "train_seconds": 1, "curve": []})
+            files.record_pause(Pause(trial.stop, score, 1, []), self.experiment.headline)
         else:
             (files.folder / "outputs" / "model" / "weights").write_bytes(b"")
             # Test data would pick the worst point.
             result = {"dev": {"acc": measured(trial, STEPS)}, "test": {"acc": -truth(trial.point)}, "steps": STEPS}
-            files.finish(result, files.folder / "outputs")
+            finish(files, result)
 
 
 def points(results):

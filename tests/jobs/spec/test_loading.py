@@ -1,7 +1,8 @@
 import pytest
 
 from corpora import InputError
-from jobs.spec.loading import BUNDLED, find_spec, load_spec
+from jobs.registry import load_spec
+from jobs.spec.loading import BUNDLED, find_spec
 
 MINIMAL = "task: ordering\nmodels: [bert]\ndatasets:\n  mine: {file: mine.txt}\n"
 

@@ -25,15 +25,14 @@ def difference_tables(study: Study) -> Iterator[Table]:
     for dataset in study.scored:
         if len(study.seeds(dataset)) > 1 and len(models := judged_models(study, dataset)) > 1:
             scores = {(model, metric): models[model].scores(metric) for model in models for metric in _METRICS}
-            draws[dataset] = resampled(scores, study.datasets[dataset]["fingerprints"][study.split(dataset)])
+            draws[dataset] = resampled(scores, study.datasets[dataset].fingerprints[study.split(dataset)])
     left_out = [note for dataset in study.scored for note in study.left_out(dataset, [study.split(dataset)])]
-    experiments = list(dict.fromkeys(entry["experiment"] for entry in study.entries))
-    for number, experiment in enumerate(experiments, 1):
+    for number, experiment in enumerate(study.experiments, 1):
         if answers := _answers(study, experiment, draws):
-            several = len(experiments) > 1
+            several = len(study.experiments) > 1
             yield comparison_table(
-                "questions" + f"-{number}" * several,
-                "The paper's three questions, by Acc" + f", in {experiment}" * several,
+                f"questions-{number}" if several else "questions",
+                "The paper's three questions, by Acc" + (f", in {experiment}" if several else ""),
                 answers,
                 items="documents",
                 labels=("question", "mean over"),
@@ -48,23 +47,23 @@ def difference_tables(study: Study) -> Iterator[Table]:
         ]
         title = f"Differences between models on {dataset} {study.split(dataset)}"
         name = f"{study.stem(dataset)}-comparisons"
-        notes = study.left_out(dataset, [study.split(dataset)])
+        notes = tuple(study.left_out(dataset, [study.split(dataset)]))
         yield comparison_table(name, title, comparisons, items="documents", labels=("metric",), notes=notes)
 
 
 def _answers(study: Study, experiment: str, draws: Draws) -> list[Comparison]:
     """Within one experiment, so that the encoders are all that differs."""
     labels: dict[str | None, str] = {}
-    for entry in finished(study.entries):
-        if entry["experiment"] == experiment:
-            labels.setdefault(published.paper_model(entry), entry["model"])
+    for record in finished(study.records):
+        if record.experiment == experiment:
+            labels.setdefault(published.paper_model(record), record.trial.model)
 
     def compare(question: str, names: tuple[str, str], cases: Sequence[tuple[str, str, str]]) -> Comparison:
         pairs = [(draws[dataset][labels[a], "acc"], draws[dataset][labels[b], "acc"]) for dataset, a, b in cases]
         theirs = [
             first - second
             for dataset, a, b in cases
-            if (first := published.figure(a, paper := study.published_data(dataset), "acc"))
+            if (first := published.figure(a, paper := published.paper_data(study, dataset), "acc"))
             and (second := published.figure(b, paper, "acc"))
         ]
         beside = Number(fmean(theirs), 2, signed=True) if len(theirs) == len(cases) else ""

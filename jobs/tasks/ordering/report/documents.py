@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from jobs.report.bootstrap import Scores
 from jobs.report.study import Study, runs_name
-from jobs.store.trials import Entry
+from jobs.store.records import TrialRecord
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Judged:
         return Scores(self.runs, {"tau": self.tau, "pmr": 100 * self.exact}[metric], ones)
 
 
-def judged(study: Study, seeds: Sequence[Entry], split: str) -> Judged | None:
+def judged(study: Study, seeds: Sequence[TrialRecord], split: str) -> Judged | None:
     if not (tables := study.predictions(seeds, split)):
         return None
     columns = (np.array([table[name].to_numpy() for table in tables], float) for name in ("acc", "tau", "exact"))

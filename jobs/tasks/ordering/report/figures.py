@@ -52,8 +52,8 @@ def _curves(study: Study, dataset: str, axes: Any) -> dict[str, Any]:
     handles = {}
     for model, seeds in study.seeds(dataset).items():
         series: Series = defaultdict(list)
-        for point in (point for entry in seeds for point in entry["curve"]):
-            series[point["epoch"]].append(point["metrics"]["dev_acc"])
+        for point in (point for record in seeds for point in record.curve):
+            series[point.epoch].append(point.metrics["dev_acc"])
         handles[model] = _plot(axes, series, study.models.index(model))
     axes.set(xlabel="Epoch", ylabel="Acc on dev")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -80,8 +80,8 @@ def _by_length(study: Study, dataset: str, axes: Any) -> dict[str, Any]:
 def _by_cost(study: Study, dataset: str, axes: Any) -> dict[str, Any]:
     handles, split, longest = {}, study.split(dataset), 0.0
     for model, seeds in study.seeds(dataset).items():
-        minutes: Sequence[float] = [entry["train_seconds"] / 60 for entry in seeds]
-        series = {fmean(minutes): [entry[split]["acc"] for entry in seeds]}
+        minutes: Sequence[float] = [record.figures["train_seconds"] / 60 for record in seeds]
+        series = {fmean(minutes): [record.metrics(split)["acc"] for record in seeds]}
         handles[model] = _plot(axes, series, study.models.index(model))
         longest = max(longest, fmean(minutes))
     axes.set(xlabel="Minutes of training", ylabel=f"Acc on {split}", xlim=(0, 1.1 * longest))

@@ -6,8 +6,12 @@ from functools import cache
 from pathlib import Path
 
 from coherence.settings import ENCODERS
-from jobs.store.trials import Entry, short_name
+from jobs.report.recognition import published_data
+from jobs.report.study import Study
+from jobs.store.records import TrialRecord
+from jobs.store.trials import short_name
 
+KNOWN_DATA = Path(__file__).with_name("known_data.csv")
 SOURCE = "Assessing the Coherence Modeling Capabilities of Pretrained Transformer-based Language Models"
 MODELS = {
     "roberta": "RoBERTa",
@@ -35,14 +39,19 @@ def _figures() -> dict[tuple[str, str], dict[str, str]]:
         return {(row["model"], row["dataset"]): row for row in csv.DictReader(file)}
 
 
+def paper_data(study: Study, dataset: str) -> str | None:
+    """The paper's name for the data set, if it is one of the five."""
+    return published_data(study, dataset, "test", KNOWN_DATA)
+
+
 def figure(model: str, dataset: str | None, metric: str) -> float | None:
     text = _figures().get((model, dataset or ""), {}).get(metric)
     return float(text) if text else None
 
 
-def paper_model(entry: Entry) -> str | None:
+def paper_model(record: TrialRecord) -> str | None:
     """The paper's name for the trial's encoder, if it is one of the six."""
-    encoder = short_name(entry["pretrained"]["encoder"]["name"])
+    encoder = short_name(record.trial.pretrained["encoder"].name)
     return next((MODELS[alias] for alias, hub_id in ENCODERS.items() if short_name(hub_id) == encoder), None)
 
 

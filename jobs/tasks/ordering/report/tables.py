@@ -1,15 +1,16 @@
 """The ordering paper's Tables 2 to 6, from our trials, above the published rows and chance."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import pyarrow.compute as pc
 
+from jobs.report.seed_tables import seed_count
 from jobs.report.study import Study
 from jobs.report.table import Cell, Number, Table, over_seeds
 from jobs.spec.points import point_label
-from jobs.store.trials import Entry
+from jobs.store.records import TrialRecord, by_model_and_dataset
 from jobs.tasks.ordering.report import published
 from jobs.tasks.ordering.report.chance import chance
 from jobs.tasks.ordering.report.documents import judged
@@ -44,7 +45,7 @@ _LAYOUTS = (
 def paper_tables(study: Study) -> Iterator[Table]:
     for layout in _LAYOUTS:
         datasets = [name for name in study.scored if _has_documents(study, layout, name)]
-        known = any(map(study.published_data, datasets))
+        known = any(published.paper_data(study, dataset) for dataset in datasets)
         if datasets and (known or layout.name != "table6-baselines"):
             yield _table(study, layout, datasets)
 
@@ -57,8 +58,8 @@ def _has_documents(study: Study, layout: _Layout, dataset: str) -> bool:
 
 def _lengths(study: Study, dataset: str, split: str) -> list[int] | None:
     """From the first predictions that can be read."""
-    entries = (entry for seeds in study.seeds(dataset).values() for entry in seeds)
-    found = (judged(study, [entry], split) for entry in entries)
+    records = (record for seeds in study.seeds(dataset).values() for record in seeds)
+    found = (judged(study, [record], split) for record in records)
     return next((documents.lengths.tolist() for documents in found if documents), None)
 
 
@@ -69,18 +70,18 @@ def _paper_long_count(study: Study, dataset: str) -> int | None:
 
 def _long_counts(study: Study, dataset: str) -> set[int]:
     split = study.split(dataset)
-    return {entry[split]["long_documents"] for seeds in study.seeds(dataset).values() for entry in seeds}
+    return {record.metrics(split)["long_documents"] for seeds in study.seeds(dataset).values() for record in seeds}
 
 
 def _long_limits(study: Study, dataset: str) -> set[int]:
-    return {entry["evaluate"]["long_document"] for seeds in study.seeds(dataset).values() for entry in seeds}
+    return {own.trial.settings["evaluate"]["long_document"] for seeds in study.seeds(dataset).values() for own in seeds}
 
 
 def _table(study: Study, layout: _Layout, datasets: Sequence[str]) -> Table:
     columns = [(dataset, metric) for dataset in datasets for metric in layout.metrics]
     splits = {dataset: layout.split or study.split(dataset) for dataset in datasets}
     prefix = "long_" if layout.long else ""
-    papers = {dataset: study.published_data(dataset) for dataset in datasets}
+    papers = {dataset: published.paper_data(study, dataset) for dataset in datasets}
     scores = {
         (model, dataset): _scores(study, layout, own, splits[dataset])
         for dataset in datasets
@@ -106,7 +107,7 @@ def _table(study: Study, layout: _Layout, datasets: Sequence[str]) -> Table:
     ]
     blocks = [[row for row in block if any(row[2:])] for block in blocks]
     notes = ["Mean ± sample standard deviation over seeds."]
-    if points := {entry["model"]: entry["point"] for entry in study.entries if "point" in entry}:
+    if points := {record.trial.model: record.trial.point for record in study.records if record.trial.point}:
         best = "; ".join(f"{model} at {point_label(point)}" for model, point in points.items())
         notes.append(f"Settings were searched on validation data: {best}.")
     if "dev" in splits.values():
@@ -131,10 +132,12 @@ def _table(study: Study, layout: _Layout, datasets: Sequence[str]) -> Table:
     )
 
 
-def _scores(study: Study, layout: _Layout, seeds: Sequence[Entry], split: str) -> list[dict[str, float | None]]:
+def _scores(
+    study: Study, layout: _Layout, seeds: Sequence[TrialRecord], split: str
+) -> list[Mapping[str, float | None]]:
     """Each seed's, named as in a result. There are none if any seed's can't be had, as the row says it has all."""
     if layout.long != "paper":
-        return [entry[split] for entry in seeds]
+        return [record.metrics(split) for record in seeds]
     return [
         {f"long_{name}": value for name, value in long_scores(table).items()}
         for table in study.predictions(seeds, split) or ()
@@ -143,13 +146,10 @@ def _scores(study: Study, layout: _Layout, seeds: Sequence[Entry], split: str) -
 
 def _seeds(study: Study, model: str, datasets: Sequence[str]) -> str:
     """How many seeds a row has: for each data set in turn, if they differ."""
-    counts = []
-    for dataset in datasets:
-        planned = [entry for entry in study.entries if (entry["model"], entry["dataset"]) == (model, dataset)]
-        done = len(study.seeds(dataset).get(model, ()))
-        counts.append(f"{done}" + f" of {len(planned)}" * (done < len(planned)))
+    cells = by_model_and_dataset(study.records)
+    counts = [seed_count(cells.get((model, dataset), ())) for dataset in datasets]
     text = counts[0] if len(set(counts)) == 1 else " / ".join(counts)
-    return f"ours, {text} seed{'s' * (text != '1')}"
+    return "ours, 1 seed" if text == "1" else f"ours, {text} seeds"
 
 
 def _chance(study: Study, dataset: str, split: str, layout: _Layout) -> dict[str, float]:
@@ -170,7 +170,7 @@ def _long_notes(study: Study, layout: _Layout, dataset: str) -> Iterator[str]:
 
 
 def _gaps(study: Study, dataset: str, paper: str) -> Iterator[str]:
-    yield published.split_note(dataset, paper, study.datasets[dataset]["sizes"])
+    yield published.split_note(dataset, paper, study.datasets[dataset].sizes)
     if (texts := study.texts(dataset, study.split(dataset))) is not None:
         sentences = pc.list_flatten(texts["sentences"])
         if not pc.any(pc.match_substring_regex(sentences, r"\p{Lu}")).as_py():

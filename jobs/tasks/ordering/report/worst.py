@@ -11,9 +11,9 @@ _DOCUMENTS = 3
 
 def worst_documents(study: Study) -> Iterator[Table]:
     for dataset in study.scored:
-        entry, split = study.leader(dataset), study.split(dataset)
-        documents, texts = judged(study, [entry], split), study.texts(dataset, split)
-        if not documents or texts is None or not (predictions := study.predictions([entry], split)):
+        record, split = study.leader(dataset), study.split(dataset)
+        documents, texts = judged(study, [record], split), study.texts(dataset, split)
+        if not documents or texts is None or not (predictions := study.predictions([record], split)):
             continue
         tau, lengths = documents.tau[0], documents.lengths
         # Of equally bad ones the longer, since two sentences can only be right or wholly wrong.
@@ -34,5 +34,7 @@ def worst_documents(study: Study) -> Iterator[Table]:
                 labels=3,
                 name=f"{study.stem(dataset)}-worst-documents",
                 breaks=tuple(breaks),
-                notes=(f"As ordered by {entry['model']} with seed {entry['seed']}, the best on validation data.",),
+                notes=(
+                    f"As ordered by {record.trial.model} with seed {record.trial.seed}, the best on validation data.",
+                ),
             )

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import ray
@@ -14,13 +13,11 @@ from ray.data.exceptions import ExecutionTimeoutError
 
 from corpora.errors import InputError, SentlabError
 from jobs.cluster.capacity import Allocation
+from jobs.cluster.shared_models import SharedModel
 from jobs.startup import prepare_process
-from jobs.store.splits import SharedModel
 from jobs.tasks.paraphrase.features.cache import from_table, texts_of, to_table
+from jobs.tasks.paraphrase.features.pool_size import Pool
 from paraphrase.features.steps import Model, Output, Step, Texts, batches_for, load_model
-
-if TYPE_CHECKING:
-    from jobs.tasks.paraphrase.features.stage import Pool
 
 _ATTEMPTS = 3
 _DEATHS = (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError, ray.exceptions.ObjectLostError)
@@ -62,7 +59,7 @@ def _failure(message: str, bad_input: bool) -> pa.Table:
 
 
 def run_pool(
-    step: Step, shared: SharedModel, inputs: Sequence[Texts], pool: "Pool"
+    step: Step, shared: SharedModel, inputs: Sequence[Texts], pool: Pool
 ) -> Generator[dict[Texts, Output], None, None]:
     """Yields each batch's outputs as it finishes, in any order. After an actor's death a new pool does the rest."""
     _silence_ray_data()
@@ -91,7 +88,7 @@ def run_pool(
 
 
 def _run_once(
-    step: Step, shared: SharedModel, batches: list[list[Texts]], pool: "Pool"
+    step: Step, shared: SharedModel, batches: list[list[Texts]], pool: Pool
 ) -> Generator[dict[Texts, Output], None, None]:
     # Blocks made on the driver and read back by it need no task, so the actors can have every CPU.
     blocks = [pa.table({"texts": pa.array(batch, pa.list_(pa.string()))}) for batch in batches]

@@ -1,30 +1,19 @@
-"""What the engine calls: compute the features that the cache lacks, and read them."""
+"""Computes the features that the cache lacks, and reads them."""
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 
 from corpora.errors import SentlabError
 from corpora.values import Pair
+from jobs.cluster.shared_models import share
 from jobs.store.location import Location
-from jobs.store.splits import share
 from jobs.tasks.paraphrase.features.cache import StepCache
+from jobs.tasks.paraphrase.features.pool_size import Pool
 from jobs.terminal.output import note
 from paraphrase.features.extraction import Features, Progress, Source, extract
 from paraphrase.features.extractor import Extractor
 from paraphrase.features.steps import Output, Step, Texts
 from paraphrase.features.suspects import SuspectCount, SuspectTranslator
-
-
-@dataclass(frozen=True)
-class Pool:
-    """`size` actors, if there are batches enough, and what each of them reserves and runs on."""
-
-    size: int
-    cpus: float = 1
-    gpus: float = 0
-    device: str = "cpu"
-    spare: int = 0  # further actors, for nodes that an autoscaler may add
 
 
 class NotCached(SentlabError):

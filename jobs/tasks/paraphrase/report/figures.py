@@ -15,21 +15,21 @@ _MOST_CORNERS = 1000  # of a precision-recall curve; more can't be seen
 
 
 def paraphrase_figures(study: Study) -> Iterator[Drawing]:
-    experiments = list(dict.fromkeys(entry["experiment"] for entry in study.entries))
     for dataset in study.scored:
         stem = study.stem(dataset)
-        for number, experiment in enumerate(experiments, 1):  # each has pretrained models of its own
-            own = [e for e in finished(study.entries) if (e["dataset"], e["experiment"]) == (dataset, experiment)]
-            if densities := {name: density for entry in own for name, density in entry["densities"].items()}:
-                several = len(experiments) > 1
-                caption = f"Scores of paraphrases and of other pairs in {dataset}{f', in {experiment}' * several}."
-                yield drawing(f"{stem}-score-densities" + f"-{number}" * several, caption, density_figure(densities))
+        for number, experiment in enumerate(study.experiments, 1):  # each has pretrained models of its own
+            own = [e for e in finished(study.records) if (e.trial.dataset, e.experiment) == (dataset, experiment)]
+            if densities := {name: density for record in own for name, density in record.figures["densities"].items()}:
+                name, where = f"{stem}-score-densities", dataset
+                if len(study.experiments) > 1:
+                    name, where = f"{name}-{number}", f"{dataset}, in {experiment}"
+                yield drawing(name, f"Scores of paraphrases and of other pairs in {where}.", density_figure(densities))
 
         systems = study.seeds(dataset)
         curves = {
-            system: _mean_curve([entry["learning_curve"] for entry in seeds])
+            system: _mean_curve([record.figures["learning_curve"] for record in seeds])
             for system, seeds in systems.items()
-            if all(entry["learning_curve"] for entry in seeds)
+            if all(record.figures["learning_curve"] for record in seeds)
         }
         if curves:
             caption = f"F1 on a held-out fifth of {dataset}, trained on growing parts of the rest; mean over seeds."
@@ -39,7 +39,7 @@ def paraphrase_figures(study: Study) -> Iterator[Drawing]:
                 *(np.concatenate([table[name].to_numpy() for table in tables]) for name in ("gold", "probability"))
             )
             for system, seeds in systems.items()
-            if seeds[0]["cv"] and (tables := study.predictions(seeds, "cv"))
+            if (tables := study.predictions(seeds, "cv"))
         }
         if curves:
             caption = f"Precision against recall on {dataset}, over the out-of-fold predictions of all seeds."

@@ -6,22 +6,22 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from jobs.report.stored_tables import Unreadable, predictions_file, read_table
-from jobs.store.trials import Entry
+from jobs.store.parquet import UnreadableTable, read_table
+from jobs.store.records import TrialRecord
 from paraphrase.evaluation.metrics import measure
 
 _SECTIONS = ("cv", "cv_grouped", "holdout", "dev", "test")
 _CLASSES = ("not a paraphrase", "paraphrase")
 
 
-def majority_flags(entry: Entry, splits: list[str]) -> Iterator[str]:
+def majority_flags(record: TrialRecord, splits: list[str]) -> Iterator[str]:
     """For a finished trial, whose data set has these splits. Unlabelled ones can still get one class only."""
     sections = defaultdict(list)
     for section in _SECTIONS:
-        if entry.get(section) or section in splits:
+        if record.metrics(section) or section in splits:
             try:
-                faults = list(answer_faults(read_table(predictions_file(entry, section))))
-            except Unreadable:
+                faults = list(answer_faults(read_table(record.predictions(section))))
+            except UnreadableTable:
                 faults = ["can't be checked against the majority class, as its predictions can't be read"]
             for fault in faults:
                 sections[fault].append(section)

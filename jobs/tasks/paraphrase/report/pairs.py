@@ -26,9 +26,9 @@ def difference_tables(study: Study) -> Iterator[Table]:
             scores = {
                 system: _f1(runs_name(seeds), tables, groups)
                 for system, seeds in systems.items()
-                if (tables := study.predictions([entry for entry in seeds if entry[section]], section))
+                if (tables := study.predictions(seeds, section))
             }
-            comparisons += all_pairs(resampled(scores, study.datasets[dataset]["fingerprints"]["train"]), (folds,), 3)
+            comparisons += all_pairs(resampled(scores, study.datasets[dataset].fingerprints["train"]), (folds,), 3)
         if comparisons:
             yield comparison_table(
                 f"{study.stem(dataset)}-f1-comparisons",
@@ -51,8 +51,8 @@ def _f1(runs: str, seeds: list[pa.Table], groups: np.ndarray) -> Scores:
 
 def mistake_tables(study: Study) -> Iterator[Table]:
     for dataset in study.scored:
-        entry = study.leader(dataset)
-        predictions, texts = entry["cv"] and study.predictions([entry], "cv"), study.texts(dataset, "train")
+        record = study.leader(dataset)
+        predictions, texts = study.predictions([record], "cv"), study.texts(dataset, "train")
         if not predictions or texts is None:
             continue
         gold, label, probability = (predictions[0][name].to_numpy() for name in ("gold", "label", "probability"))
@@ -75,5 +75,7 @@ def mistake_tables(study: Study) -> Iterator[Table]:
                 labels=4,
                 name=f"{study.stem(dataset)}-mistakes",
                 breaks=(len(kinds[0]),),
-                notes=(f"Out of fold, by {entry['model']} with seed {entry['seed']}. The label may be what is wrong.",),
+                notes=(
+                    f"Out of fold, by {record.trial.model} with seed {record.trial.seed}. The label may be what is wrong.",
+                ),
             )

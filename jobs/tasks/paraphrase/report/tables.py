@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 
+from jobs.report.recognition import published_data
 from jobs.report.seed_tables import Column, seed_table
 from jobs.report.study import Study
 from jobs.report.table import Cell, Number, Table
 from jobs.tasks.paraphrase.report.majority import answer_faults
 
+KNOWN_DATA = Path(__file__).with_name("known_data.csv")
 _METRICS = ("f1", "accuracy", "precision", "recall")
 _TABLE_1 = {
     "en-concat-mlp": (0.93, 0.98, 0.93, 0.95),
@@ -22,11 +25,12 @@ _WEIGHTS = {"english_cosine": 2.73, "source_cosine": 6.44, "cross_encoder": 8.97
 _PAPER_PAIRS = 7382
 
 
-def paraphrase_tables(study: Study) -> Iterator[Table]:
-    def metrics(section: str) -> list[Column]:
-        return [Column(metric, section, metric, 3) for metric in _METRICS]
+def metric_columns(split: str) -> list[Column]:
+    return [Column(metric, split, metric, 3) for metric in _METRICS]
 
-    weights = dict.fromkeys(name for entry in study.entries for name in entry.get("weights") or ())
+
+def paraphrase_tables(study: Study) -> Iterator[Table]:
+    weights = dict.fromkeys(name for record in study.records for name in record.metrics("weights"))
     overlaps = [
         Column(f"{kind}: {side}", "overlap", f"{section}.{side}", 3)
         for kind, section in (("stratified", "cv"), ("grouped", "cv_grouped"), ("hold-out", "holdout"))
@@ -36,18 +40,18 @@ def paraphrase_tables(study: Study) -> Iterator[Table]:
     calibration = [Column("Brier score", "calibration", "brier", 4), Column("mean gap", "calibration", "error", 4)]
     table_1 = {system: dict(zip(_METRICS, figures, strict=True)) for system, figures in _TABLE_1.items()}
     layouts: list[tuple[str, str, list[Column], Mapping[str, Mapping[str, float]]]] = [
-        ("table1-cross-validation", "Medians over stratified folds", metrics("cv"), table_1),
-        ("grouped-folds", "Medians over folds grouped by first sentence", metrics("cv_grouped"), {}),
-        ("holdout", "One grouped hold-out, not comparable with the folds' medians", metrics("holdout"), {}),
+        ("table1-cross-validation", "Medians over stratified folds", metric_columns("cv"), table_1),
+        ("grouped-folds", "Medians over folds grouped by first sentence", metric_columns("cv_grouped"), {}),
+        ("holdout", "One grouped hold-out, not comparable with the folds' medians", metric_columns("holdout"), {}),
         ("calibration", "Calibration of the out-of-fold probabilities", calibration, {}),
         ("overlap", "Share of held-out pairs that have a sentence in the training folds", overlaps, {}),
         ("weights", "Median weights", [Column(n, "weights", n, 2) for n in weights], {"ensemble-logreg": _WEIGHTS}),
         ("band", "The cascade's band, and the shares of pairs in it", band, {}),
-        ("paraphrase-dev", "Dev", metrics("dev"), {}),
-        ("paraphrase-test", "Test", metrics("test"), {}),
+        ("paraphrase-dev", "Dev", metric_columns("dev"), {}),
+        ("paraphrase-test", "Test", metric_columns("test"), {}),
     ]
     for name, title, columns, published in layouts:
-        if table := seed_table(title, columns, study.entries):
+        if table := seed_table(title, columns, study.records):
             notes: tuple[str, ...] = ("Where there are several seeds: mean ± sample standard deviation over them.",)
             if [column.metric for column in columns] == list(_METRICS):
                 notes += tuple(_warnings(study, columns[0].section))
@@ -58,14 +62,14 @@ def _warnings(study: Study, section: str) -> Iterator[str]:
     """A table travels without the report's notes, so it carries its own."""
     for dataset in study.scored:
         for system, seeds in study.seeds(dataset).items():
-            tables = study.predictions([entry for entry in seeds if entry.get(section)], section) or []
+            tables = study.predictions(seeds, section) or []
             for fault, count in Counter(fault for table in tables for fault in answer_faults(table)).items():
-                some = f", with {count} of {len(tables)} seeds," * (count < len(tables))
+                some = f", with {count} of {len(tables)} seeds," if count < len(tables) else ""
                 yield f"Warning: {system} on {dataset}{some} {fault}."
 
 
 def _with_published(table: Table, published: Mapping[str, Mapping[str, float]], study: Study) -> Table:
-    ours = [name for name in study.scored if study.published_data(name) == "parmex"]
+    ours = [name for name in study.scored if published_data(study, name, "train", KNOWN_DATA) == "parmex"]
     rows: tuple[tuple[Cell, ...], ...] = tuple(
         ("PAR-MEX", system, "published", *(Number(figures[key], 2) for key in table.header[3:]))
         for system, figures in published.items()
@@ -77,6 +81,6 @@ def _with_published(table: Table, published: Mapping[str, Mapping[str, float]], 
     notes += [
         f"{name} is not the paper's data: it has {size:,} training pairs, and the paper {_PAPER_PAIRS:,}."
         for name in ours
-        if (size := study.datasets[name]["sizes"]["train"]) != _PAPER_PAIRS
+        if (size := study.datasets[name].sizes["train"]) != _PAPER_PAIRS
     ]
     return replace(table, rows=table.rows + rows, breaks=(len(table.rows),), notes=(*table.notes, *notes))

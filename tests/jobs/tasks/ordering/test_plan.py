@@ -1,6 +1,7 @@
 """What a trial's id depends on, and the data that it gets."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -8,22 +9,20 @@ from coherence.model.network import build
 from coherence.settings import NetworkSettings
 from corpora import Document, InputError
 from corpora.pretrained import folder_hash
-from jobs.cluster.capacity import Capacity, Nodes
 from jobs.report.remarks import remarks
-from jobs.spec.loading import load_spec
-from jobs.store.experiment import Experiment
+from jobs.results.plans import open_experiment, save_plan
 from jobs.store.location import Location
-from jobs.store.trials import TrialFiles
-from jobs.tasks.ordering.plan import OrderingPlan
+from jobs.store.trial_files import TrialFiles
+from jobs.tasks.ordering.report.reporter import OrderingReporter
 from tests.jobs.lab import write_lines
+from tests.jobs.made_up import Planned
 from tests.tiny_encoders import learnable_documents, tiny_encoder
 
 
 @pytest.fixture
 def plan(lab):
     def plan(*overrides, gpus=0):
-        spec = load_spec(lab.folder / "ordering.yaml", [f"storage={lab.storage}", *overrides])
-        return OrderingPlan(spec, lab.folder, Capacity((Nodes(4, gpus),), "this machine"))
+        return Planned(lab.folder / "ordering.yaml", f"storage={lab.storage}", *overrides, gpus=gpus)
 
     return plan
 
@@ -73,8 +72,8 @@ def test_a_trial_stored_in_fp16_is_kept_and_new_seeds_go_with_it(plan, lab, name
     store(lab, in_fp16.trials[0], name)
     again = plan(gpus=1)
     assert again.trials == in_fp16.trials and "stay in fp16" in again.notes[0]
-    works = again.prepare(again.trials, Location(str(lab.storage)), None).values()
-    assert [work.settings.train.precision for work in works] == ["fp16", "fp16"]
+    runners = again.prepare(again.trials, Location(str(lab.storage)), None).values()
+    assert [runner.settings.train.precision for runner in runners] == ["fp16", "fp16"]
     assert precisions(plan("train.precision=bf16", gpus=1)) == ["bf16", "bf16"]
 
     for trial in fresh.trials:
@@ -106,8 +105,7 @@ def test_trials_of_a_release_that_hashed_the_readme_keep_their_ids(plan, lab, mo
         earlier = plan()
     assert not ids(plan()) & ids(earlier)
     if listed:
-        spec = load_spec(lab.folder / "ordering.yaml", ["name=another"])
-        Experiment.planned(Location(str(lab.storage)), spec, earlier.datasets, earlier.trials).save_plan()
+        save_plan(replace(earlier.experiment, name="another"))
     else:
         store(lab, earlier.trials[0], "result.json")
     assert ids(plan()) == ids(earlier)
@@ -130,15 +128,16 @@ def test_a_trained_model_needs_its_own_network_settings_and_whole_files(plan, la
 def test_a_trial_that_a_release_began_without_the_trained_heads_is_flagged_and_runs_again(stored):
     lab = stored("format-1")
     shutil.copytree(lab.results()["trials"][0]["model_path"], lab.folder / "trained")
-    spec = load_spec(lab.folder / "ordering.yaml", ["models=trained"])
-    (trial,) = OrderingPlan(spec, lab.folder, Capacity((Nodes(4, 0),), "this machine")).trials
+    (trial,) = Planned(lab.folder / "ordering.yaml", "models=trained").trials
     assert trial.id != "bf3ed444dc4f904b"  # which release 5556db0 gives this spec
 
-    experiment = Experiment.load(Location(str(lab.storage)), "tiny")
-    (entry,) = experiment.entries()
-    entry["pretrained"] = trial.settings["pretrained"]
-    assert any("encoder alone" in text for text in remarks(experiment, [entry]))
-    assert not any("encoder alone" in text for text in remarks(experiment, [{**entry, **trial.settings}]))
+    experiment = open_experiment(Location(str(lab.storage)), "tiny")
+
+    def is_flagged(settings):
+        record = replace(experiment.records()[0], trial=replace(trial, settings=settings))
+        return any("encoder alone" in text for text in remarks(experiment, [record], OrderingReporter()))
+
+    assert is_flagged({"pretrained": trial.settings["pretrained"]}) and not is_flagged(trial.settings)
 
 
 def test_published_rows_are_no_part_of_the_id(plan):
@@ -167,15 +166,15 @@ def test_bad_settings_are_named_together(plan, overrides, named):
 
 def test_one_file_is_split_and_a_missing_dev_comes_from_train(plan, lab):
     write_lines(lab.folder / "all.jsonl", learnable_documents(2000, 7))
-    sizes = plan("datasets={all: {file: all.jsonl}}").datasets["all"]["sizes"]
+    sizes = plan("datasets={all: {file: all.jsonl}}").datasets["all"].sizes
     assert sum(sizes.values()) == 2000 and sizes == pytest.approx({"train": 1600, "dev": 200, "test": 200}, abs=55)
-    sizes = plan("datasets.day={train: all.jsonl, test: test.jsonl}").datasets["day"]["sizes"]
+    sizes = plan("datasets.day={train: all.jsonl, test: test.jsonl}").datasets["day"].sizes
     assert sizes["train"] + sizes["dev"] == 2000 and sizes["dev"] == pytest.approx(200, abs=45)
 
 
 def test_shared_and_one_sentence_documents_are_counted(plan, lab):
     write_lines(lab.folder / "test.jsonl", [*learnable_documents(100, 0)[:3], Document("x", ("Alone.",))])
-    assert plan().datasets["day"]["notes"] == [
+    assert plan().datasets["day"].notes == [
         "test.jsonl: left out 1 (only one sentence)",
         "3 of 3 in test also occur in train",
     ]
@@ -186,12 +185,10 @@ def test_data_is_found_by_glob_beside_the_spec_before_the_data_folder(plan, lab,
     for name, count in (("part [1].jsonl", 5), ("part [2].jsonl", 6), ("test.jsonl", 7)):
         write_lines(tmp_path / name, learnable_documents(count, count))
     found = plan("datasets.day.train=part*.jsonl", "datasets.day.dev=part [2].jsonl")
-    assert found.datasets["day"]["sizes"] == {"train": 11, "dev": 6, "test": 40}
+    assert found.datasets["day"].sizes == {"train": 11, "dev": 6, "test": 40}
 
 
 def test_the_longest_trials_are_first_in_line(plan, lab):
     overrides = ["datasets={small: {train: dev.jsonl, dev: dev.jsonl}, large: {train: train.jsonl, dev: dev.jsonl}}"]
-    found = plan(*overrides)
-    spec = load_spec(lab.folder / "ordering.yaml", overrides)
-    experiment = Experiment.planned(Location(str(lab.storage)), spec, found.datasets, found.trials)
+    experiment = plan(*overrides).experiment
     assert [trial.dataset for trial in experiment.pending()] == ["large", "large", "small", "small"]

@@ -7,15 +7,14 @@ from types import SimpleNamespace
 import pytest
 
 from corpora import InputError
-from jobs.cluster.capacity import Capacity, Nodes
-from jobs.spec.loading import load_spec
 from jobs.store.location import Location
-from jobs.store.trials import TrialFiles
+from jobs.store.trial_files import Failure, TrialFiles
 from jobs.tasks.paraphrase import plan as planning
 from jobs.tasks.paraphrase.features.stage import NotCached, load_features
 from jobs.terminal.display import Display
 from paraphrase.features.steps import load_model
 from paraphrase.settings import SMALL_ENCODER
+from tests.jobs.made_up import Planned, finish
 from tests.tiny_paraphrase import build_t5, make_pairs
 
 
@@ -36,8 +35,7 @@ def plan(lab, monkeypatch):
 
     def plan(*overrides, gpus=1):
         fast = ("recipe=fast", f"pretrained.source_encoder={SMALL_ENCODER}", f"storage={lab.storage}")
-        spec = load_spec(lab.folder / "paraphrase.yaml", [*fast, *overrides])
-        return planning.ParaphrasePlan(spec, lab.folder, Capacity((Nodes(4, gpus),), "this machine"))
+        return Planned(lab.folder / "paraphrase.yaml", *fast, *overrides, gpus=gpus)
 
     monkeypatch.setattr(planning, "find_model", find_model)
     return plan
@@ -57,11 +55,6 @@ def pool_in_this_process(monkeypatch, device):
 
 def ids(plan):
     return [trial.id for trial in plan.trials]
-
-
-def finish(storage, trial):
-    files = TrialFiles(storage, trial.id)
-    files.finish({}, files.folder / "outputs")
 
 
 @pytest.mark.parametrize(
@@ -95,8 +88,8 @@ def test_a_trial_that_finished_in_fp32_is_reused_and_one_in_fp16_never_serves_fo
     seeds = "seeds=[0, 1, 2, 3]"
     full, half = plan(seeds, gpus=0), plan(seeds)
     for trial in (full.trials[0], half.trials[1], full.trials[2], half.trials[2]):
-        finish(storage, trial)
-    TrialFiles(storage, full.trials[3].id).fail("no good", "")
+        finish(TrialFiles(storage, trial.id), {})
+    TrialFiles(storage, full.trials[3].id).fail(Failure("no good", ""))
 
     again = plan(seeds)
     assert again.trials == [full.trials[0], *half.trials[1:]]
@@ -109,9 +102,9 @@ def test_cached_fp16_features_are_not_served_for_fp32(plan, storage, monkeypatch
     pool_in_this_process(monkeypatch, "cpu")
     half = plan("pretrained.source_encoder=models/source", "precision=fp16")
     with Display() as display:
-        (work,) = half.prepare(half.trials, storage, display).values()
-    assert len(load_features(make_pairs(90), work.extractor, storage).values["alignment"]) == 90
-    in_fp32 = replace(work.extractor, steps=(replace(work.extractor.steps[0], half=False),))
+        (runner,) = half.prepare(half.trials, storage, display).values()
+    assert len(load_features(make_pairs(90), runner.extractor, storage).values["alignment"]) == 90
+    in_fp32 = replace(runner.extractor, steps=(replace(runner.extractor.steps[0], half=False),))
     with pytest.raises(NotCached):
         load_features(make_pairs(90), in_fp32, storage)
 

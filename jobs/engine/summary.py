@@ -1,0 +1,71 @@
+"""What a run prints on stdout. Nothing is wrapped or cut, so that figures and paths survive a pipe."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from jobs.registry import task_named
+from jobs.report.formats import plain_text
+from jobs.report.remarks import remarks
+from jobs.report.study import with_short_names
+from jobs.report.table import Table
+from jobs.report.visible import visible
+from jobs.results.best import best_by_dataset
+from jobs.results.results_file import RESULTS
+from jobs.search.final_spec import FINAL_SPEC
+from jobs.spec.points import point_label
+from jobs.store.experiment import Experiment
+from jobs.store.records import TrialRecord
+from jobs.store.trials import Trial
+
+
+def summary_text(experiment: Experiment, records: Sequence[TrialRecord], mlflow: str) -> str:
+    reporter, bests = task_named(experiment.task).reporter(), best_by_dataset(experiment, records)
+    table = reporter.summary(with_short_names(records))
+    places = []
+    for dataset, best in bests.items():
+        without = f", without seeds {best.missing_seeds}" if best.missing_seeds else ""
+        places.append(f"Best on {dataset}: {best.model}, by {best.chosen_on}{without}")
+        places.append(f"  {best.model_path or 'Its saved model was removed, or is damaged.'}")
+    places += [f"Results: {experiment.folder / RESULTS}", f"Report:  {experiment.folder / 'report.html'}"]
+    if experiment.search and bests:
+        places.append(f"Final sweep: {experiment.folder / FINAL_SPEC}")
+    places.append(f"MLflow:  {mlflow}")
+    blocks = [plain_text(table) if table else "", "\n".join(remarks(experiment, records, reporter)), "\n".join(places)]
+    return visible("\n\n".join(filter(None, blocks)))
+
+
+def plan_text(experiment: Experiment, pending: Sequence[Trial], checkpoint_size: int) -> str:
+    ids, search = {trial.id for trial in pending}, experiment.search
+    states = {trial.id: "to run" if trial.id in ids else _state(trial) for trial in experiment.trials}
+    rows = tuple(
+        (own.id, own.model, own.dataset, point_label(own.point), str(own.seed), states[own.id], _size(own.disk))
+        for own in experiment.trials
+    )
+    header = ("id", "model", "dataset", "point", "seed", "state", "disk")
+    table = Table(f"Trials of {experiment.name}", header, rows, labels=6).without_empty_columns()
+
+    counts = Counter(states.values())
+    total = f"{len(pending)} to run, {counts['done']} done"
+    total += "".join(f", {counts[state]} {state}" for state in ("paused", "pruned") if counts[state]) + "."
+    if pending:
+        sizes = [trial.disk for trial in pending]
+        total += f" Their models take about {_size(sum(sizes))} of disk in {experiment.storage}"
+        if checkpoint_size:
+            total += f", and a running trial's checkpoint up to {_size(checkpoint_size * max(sizes))} more"
+        total += "."
+    if pending and search.get("points"):
+        most = search["points"] * math.prod(len(experiment.spec[key]) for key in ("models", "datasets", "seeds"))
+        if most > len(experiment.trials):
+            total += f" Further points follow from these, up to {most} trials in all."
+    return f"{plain_text(table)}\n\n{visible(total)}"
+
+
+def _state(trial: Trial) -> str:
+    if trial.pruned:
+        return "pruned"
+    return "paused" if trial.stop else "done"
+
+
+def _size(size: int) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{max(size / 1e6, 1):.0f} MB"

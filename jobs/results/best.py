@@ -1,0 +1,40 @@
+"""The best model on each data set, by validation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jobs.search.standings import chosen
+from jobs.store.experiment import Experiment
+from jobs.store.records import TrialRecord, best_seed, by_model_and_dataset, finished, mean_score, merit
+
+
+@dataclass(frozen=True)
+class Best:
+    """The model with the best mean over its finished seeds, and its best seed."""
+
+    model: str
+    chosen_on: str
+    score: float
+    seeds: list[int]
+    missing_seeds: list[int]
+    trial: str
+    model_path: str | None
+
+
+def best_by_dataset(experiment: Experiment, records: Sequence[TrialRecord]) -> dict[str, Best]:
+    """A data set on which nothing has finished is left out."""
+    cells, best = by_model_and_dataset(chosen(records)), {}
+    for dataset in experiment.datasets:
+        models = [seeds for (_, name), seeds in cells.items() if name == dataset and finished(seeds)]
+        seeds = max(models, key=lambda seeds: merit(finished(seeds)), default=[])
+        if winner := best_seed(seeds):
+            best[dataset] = Best(
+                model=winner.trial.model,
+                chosen_on=f"{winner.judged_on} {winner.headline.metric}",
+                score=mean_score(finished(seeds)),
+                seeds=[record.trial.seed for record in finished(seeds)],
+                missing_seeds=[record.trial.seed for record in seeds if not record.result],
+                trial=winner.trial.id,
+                model_path=winner.model_path if winner.has_model else None,
+            )
+    return best

@@ -1,0 +1,36 @@
+"""results.json, which gathers what an experiment's trials came to."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from jobs.registry import task_named
+from jobs.results.best import best_by_dataset
+from jobs.search import standings
+from jobs.store.experiment import Experiment
+from jobs.store.records import TrialRecord
+
+_FORMAT = 1
+RESULTS = "results.json"
+
+
+def save_results(experiment: Experiment, records: Sequence[TrialRecord]) -> dict[str, Any]:
+    best = {dataset: asdict(choice) for dataset, choice in best_by_dataset(experiment, records).items()}
+    if points := {model: standing.point for model, standing in standings.winners(records).items()}:
+        best = {dataset: {**choice, "points": points} for dataset, choice in best.items()}
+    results: dict[str, Any] = {
+        "name": experiment.name,
+        "task": experiment.task,
+        "trials": [record.as_json() for record in records if record.status != "unfinished"],
+        "unfinished": [record.as_json() for record in records if record.status == "unfinished"],
+        "best": best,
+    }
+    if len(experiment.datasets) == 1:
+        results["best_model"] = next(iter(best.values()), {}).get("model_path")
+    results |= task_named(experiment.task).reporter().extra_results(experiment, records)
+    if experiment.search:
+        results["search"] = standings.summary(records)
+    results["datasets"] = {name: asdict(data) for name, data in experiment.datasets.items()}
+    results["spec"] = experiment.spec
+    (experiment.folder / RESULTS).write_json(results, _FORMAT)
+    return results

@@ -1,0 +1,146 @@
+"""A trial's files in `STORAGE/trials/ID`, and what each of them holds."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from jobs.store.headline import Headline
+from jobs.store.location import Location
+
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Environment:
+    """The code and the machine that gave a result."""
+
+    sentlab: str | None = None
+    commit: str | None = None
+    source: str | None = None
+    device: str | None = None
+    hardware: str | None = None
+    threads: int | None = None
+    gpus: list[str] = field(default_factory=list)
+    host: str | None = None
+    node: str | None = None
+    process: int | None = None
+    platform: str | None = None
+    python: str | None = None
+    libraries: dict[str, str] = field(default_factory=dict)
+    started: float | None = None
+    ended: float | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """result.json."""
+
+    figures: dict[str, Any]  # the task's own, as JSON values
+    environment: Environment
+    outputs: Location  # the folder of its model and predictions
+    model_kept: bool = True
+
+    @property
+    def model(self) -> Location:
+        return self.outputs / "model"
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    epoch: int
+    metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Pause:
+    """step-N.json: the trial has saved at the step where a search wants to compare it. This is never a result."""
+
+    steps: int
+    score: float
+    train_seconds: float
+    curve: list[CurvePoint]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """failure.json."""
+
+    error: str
+    details: str
+
+
+def stored_trial_ids(storage: Location) -> set[str]:
+    """The trials of which the storage has anything: a result, a checkpoint, a pause or a failure."""
+    return {folder.name for folder in (storage / "trials").children()}
+
+
+@dataclass(frozen=True)
+class TrialFiles:
+    """A trial is finished once its result.json exists, which is written last.
+
+    Each attempt writes its model and predictions to a folder of its own, which the result names. So two drivers that
+    run one trial never mix their files, even in a bucket, which has neither locks nor renames.
+    """
+
+    storage: Location
+    id: str
+
+    @property
+    def folder(self) -> Location:
+        return self.storage / "trials" / self.id
+
+    @property
+    def checkpoint(self) -> Location:
+        return self.folder / "checkpoint.pt"
+
+    def result(self) -> Result | None:
+        if not (stored := self._read("result.json")):
+            return None
+        environment, outputs, kept = (stored.pop(key) for key in ("environment", "outputs", "model_kept"))
+        return Result(stored, Environment(**environment), self.folder / outputs, kept)
+
+    def finish(self, result: Result) -> None:
+        """Records the result, unless another driver's attempt was first, and drops what only resuming needs."""
+        if self.result():
+            result.outputs.remove()
+        else:
+            self._write_result(result)
+        self.checkpoint.remove()
+        self.checkpoint.remove_unfinished()
+        self.forget_failure()
+
+    def remove_model(self) -> None:
+        if result := self.result():
+            self._write_result(replace(result, model_kept=False))  # first, so that nothing names a half-removed folder
+            result.model.remove()
+
+    def pause(self, step: int, headline: Headline) -> Pause | None:
+        if not (stored := self._read(f"step-{step}.json")):
+            return None
+        curve = [CurvePoint(**point) for point in stored["curve"]]
+        return Pause(stored["steps"], stored[headline.key], stored["train_seconds"], curve)
+
+    def record_pause(self, pause: Pause, headline: Headline) -> None:
+        stored = {headline.key if key == "score" else key: value for key, value in asdict(pause).items()}
+        (self.folder / f"step-{pause.steps}.json").write_json(stored, _FORMAT)
+
+    def failure(self) -> Failure | None:
+        stored = self._read("failure.json")
+        return Failure(**stored) if stored else None
+
+    def fail(self, failure: Failure) -> None:
+        (self.folder / "failure.json").write_json(asdict(failure), _FORMAT)
+
+    def forget_failure(self) -> None:
+        (self.folder / "failure.json").remove()
+
+    def _write_result(self, result: Result) -> None:
+        ours = {"environment": asdict(result.environment), "outputs": result.outputs.name}
+        (self.folder / "result.json").write_json({**result.figures, **ours, "model_kept": result.model_kept}, _FORMAT)
+
+    def _read(self, name: str) -> dict[str, Any] | None:
+        try:
+            stored = (self.folder / name).read_json(_FORMAT)
+        except FileNotFoundError:
+            return None
+        del stored["format"]
+        return stored

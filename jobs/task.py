@@ -1,0 +1,68 @@
+"""What the rest of `jobs` needs of a task. A task's folder under `jobs/tasks/` holds all else that knows it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from jobs.cluster.attempt import Runner
+    from jobs.cluster.capacity import Allocation, Capacity
+    from jobs.report.reporter import Reporter
+    from jobs.spec.points import Point
+    from jobs.spec.schema import Spec
+    from jobs.store.headline import Headline
+    from jobs.store.location import Location
+    from jobs.store.splits import Splits
+    from jobs.store.trials import Trial
+    from jobs.terminal.display import Display
+    from jobs.terminal.findings import Finding
+
+Rows = list[dict[str, Any]]
+
+
+class Task(Protocol):
+    """Every command loads every task, so each method imports what it needs when it is called."""
+
+    name: str  # the spec's `task`
+    headline: Headline
+    logged: tuple[str, ...]  # the keys of a result whose numbers go to MLflow
+    model_record: str  # the file that marks a folder as this task's model
+    signature: Mapping[str, Mapping[str, Any]]  # MLflow's type for each column of a model's inputs and outputs
+    commands: Sequence[Callable[..., None]]  # those that use its models
+
+    def spec_type(self) -> type[Spec]: ...
+
+    def plan(self, spec: Any, spec_folder: Path, capacity: Capacity) -> Plan:
+        """Reads the data, pins the models and fits the resources. It writes nothing."""
+
+    def reporter(self) -> Reporter: ...
+
+    def check_model(self, folder: Path) -> None:
+        """Raises an InputError if a saved model is not whole."""
+
+    def serve(self, folder: Path) -> Callable[[Rows], Rows]:
+        """Loads a saved model, as a function from the signature's inputs to its outputs."""
+
+    def check_training(self, cards: Mapping[str, str]) -> list[Finding]:
+        """For `doctor`. `cards` has the name of each sound card of this node, by device."""
+
+
+class Plan(Protocol):
+    allocation: Allocation  # a trial's
+    checkpoint_size: int  # as a multiple of a trial's `disk`; 0 if it has no checkpoints
+
+    @property
+    def splits(self) -> Mapping[str, Splits[Any]]:
+        """By data set."""
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """What the user should know about the trials so far."""
+
+    def trials_at(self, model: str, point: Point) -> list[Trial]:
+        """By data set and then by seed. Outside a search, the point is empty."""
+
+    def prepare(self, trials: Sequence[Trial], storage: Location, display: Display) -> dict[str, Runner]:
+        """Puts what `trials` need in the storage, inside a Ray session, and returns their runners by id."""

@@ -1,0 +1,58 @@
+"""`order` and `score`."""
+
+from corpora import reading
+from corpora.documents import as_documents
+from corpora.options import Options
+from jobs.terminal.arguments import (
+    Columns,
+    Device,
+    Encoding,
+    File,
+    IdColumn,
+    Language,
+    Model,
+    Sheet,
+    Storage,
+    TextLayout,
+)
+from jobs.terminal.output import note, noted_items, print_lines
+
+
+def order(
+    model: Model,
+    file: File = "-",
+    device: Device = Device.cpu,
+    storage: Storage = "runs",
+    columns: Columns = None,
+    id_column: IdColumn = None,
+    layout: TextLayout = None,
+    language: Language = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+) -> None:
+    """Put each document's sentences in order, with a confidence."""
+    from jobs.tasks.ordering import inference
+
+    options = Options(columns or (), id_column, layout=layout, language=language, sheet=sheet, encoding=encoding)
+    loaded = inference.load(model, storage, device.value)
+    print_lines(inference.ordered(loaded, noted_items(reading.read(file, options, as_documents)), note))
+
+
+def score(
+    model: Model,
+    file: File = "-",
+    device: Device = Device.cpu,
+    storage: Storage = "runs",
+    columns: Columns = None,
+    id_column: IdColumn = None,
+    layout: TextLayout = None,
+    language: Language = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+) -> None:
+    """Rate each document's coherence as written, and point to the sentence most out of place."""
+    from jobs.tasks.ordering import inference
+
+    options = Options(columns or (), id_column, layout=layout, language=language, sheet=sheet, encoding=encoding)
+    loaded = inference.load(model, storage, device.value)
+    print_lines(inference.rated(loaded, noted_items(reading.read(file, options, as_documents)), note))

@@ -1,0 +1,71 @@
+"""The task `ordering`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jobs.store.headline import Headline
+from jobs.task import Plan, Rows, Task
+from jobs.tasks.ordering.commands import order, score
+
+if TYPE_CHECKING:
+    from jobs.cluster.capacity import Capacity
+    from jobs.report.reporter import Reporter
+    from jobs.spec.schema import Spec
+    from jobs.terminal.findings import Finding
+
+_TEXTS = {"type": "array", "items": {"type": "string"}}
+_SIGNATURE: dict[str, dict[str, Any]] = {
+    "inputs": {"sentences": _TEXTS},
+    "outputs": {
+        "order": {"type": "array", "items": {"type": "long"}},
+        "sentences": _TEXTS,
+        "confidence": {"type": "double"},
+        "coherence": {"type": "double", "required": False},
+        "out_of_place": {"type": "long", "required": False},
+    },
+}
+
+
+class Ordering(Task):
+    name = "ordering"
+    headline = Headline("acc", ("dev",), heading="Acc", noun="accuracy", digits=2)
+    logged = ("dev", "test", "train_seconds", "steps", "best_epoch")
+    model_record = "ordering.json"
+    signature = _SIGNATURE
+    commands = (order, score)
+
+    def spec_type(self) -> type[Spec]:
+        from jobs.tasks.ordering.spec import OrderingSpec
+
+        return OrderingSpec
+
+    def plan(self, spec: Any, spec_folder: Path, capacity: Capacity) -> Plan:
+        from jobs.tasks.ordering.plan import OrderingPlan
+
+        return OrderingPlan(spec, spec_folder, capacity)
+
+    def reporter(self) -> Reporter:
+        from jobs.tasks.ordering.report.reporter import OrderingReporter
+
+        return OrderingReporter()
+
+    def check_model(self, folder: Path) -> None:
+        from coherence.model.saved import check_model
+
+        check_model(folder)
+
+    def serve(self, folder: Path) -> Callable[[Rows], Rows]:
+        from jobs.tasks.ordering.inference import served
+
+        return served(folder)
+
+    def check_training(self, cards: Mapping[str, str]) -> list[Finding]:
+        from jobs.tasks.ordering.checkup import check_training
+
+        return check_training(cards)
+
+
+TASK = Ordering()

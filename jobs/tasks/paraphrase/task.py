@@ -1,0 +1,63 @@
+"""The task `paraphrase`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import paraphrase
+from jobs.store.headline import Headline
+from jobs.task import Plan, Rows, Task
+from jobs.tasks.paraphrase.commands import mine, predict
+
+if TYPE_CHECKING:
+    from jobs.cluster.capacity import Capacity
+    from jobs.report.reporter import Reporter
+    from jobs.spec.schema import Spec
+    from jobs.terminal.findings import Finding
+
+_SIGNATURE = {
+    "inputs": {"text1": {"type": "string"}, "text2": {"type": "string"}},
+    "outputs": {"label": {"type": "long"}, "probability": {"type": "double"}},
+}
+
+
+class Paraphrase(Task):
+    name = "paraphrase"
+    headline = Headline("f1", ("cv", "holdout"), heading="F1", noun="F1", digits=3)
+    logged = ("cv", "cv_grouped", "holdout", "dev", "test", "weights", "band", "overlap", "calibration", "threshold")
+    model_record = "model.json"
+    signature = _SIGNATURE
+    commands = (predict, mine)
+
+    def spec_type(self) -> type[Spec]:
+        from jobs.tasks.paraphrase.spec import ParaphraseSpec
+
+        return ParaphraseSpec
+
+    def plan(self, spec: Any, spec_folder: Path, capacity: Capacity) -> Plan:
+        from jobs.tasks.paraphrase.plan import ParaphrasePlan
+
+        return ParaphrasePlan(spec, spec_folder, capacity)
+
+    def reporter(self) -> Reporter:
+        from jobs.tasks.paraphrase.report.reporter import ParaphraseReporter
+
+        return ParaphraseReporter()
+
+    def check_model(self, folder: Path) -> None:
+        from paraphrase.saved import check_model
+
+        check_model(folder)
+
+    def serve(self, folder: Path) -> Callable[[Rows], Rows]:
+        model = paraphrase.load(folder)
+        return lambda rows: [asdict(answer) for answer in model.predict((row["text1"], row["text2"]) for row in rows)]
+
+    def check_training(self, cards: Mapping[str, str]) -> list[Finding]:
+        return []
+
+
+TASK = Paraphrase()

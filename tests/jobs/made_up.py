@@ -1,0 +1,28 @@
+"""Experiments and results that no run made, and a spec's plan without a run."""
+
+from pathlib import Path
+
+from jobs.cluster.capacity import Capacity, Nodes
+from jobs.engine.run import planned
+from jobs.registry import load_spec, task_named
+from jobs.store.experiment import Experiment
+from jobs.store.trial_files import Environment, Result
+
+
+def made_up_experiment(storage, name, spec, datasets, trials):
+    return Experiment(storage, name, spec, datasets, trials, task_named(spec["task"]).headline)
+
+
+def finish(files, figures, outputs="outputs"):
+    files.finish(Result(figures, Environment(), files.folder / outputs))
+
+
+class Planned:
+    """A spec on a machine of four CPUs: the task's plan, and the experiment that the engine makes of it."""
+
+    def __init__(self, path, *overrides, gpus=0):
+        spec, folder = load_spec(path, overrides), Path(path).parent
+        self.plan = task_named(spec.task).plan(spec, folder, Capacity((Nodes(4, gpus),), "this machine"))
+        self.experiment, _ = planned(spec, folder, self.plan)
+        self.trials, self.datasets, self.notes = self.experiment.trials, self.experiment.datasets, self.plan.notes
+        self.prepare = self.plan.prepare
