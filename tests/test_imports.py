@@ -1,6 +1,6 @@
 """Imports run one way, and the heavy ones wait until they are needed."""
 
-import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,23 +8,19 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-FORBIDDEN = {
-    "corpora": {"coherence", "paraphrase", "jobs", "torch", "transformers", "ray", "mlflow"},
-    "coherence": {"paraphrase", "jobs", "ray", "mlflow", "pydantic", "pyarrow", "sklearn", "scipy"},
-    "paraphrase": {"coherence", "jobs", "ray", "mlflow"},
-}
+_EVERY_SPEC = "[task.spec_type() for task in jobs.registry.tasks().values()]"
 
 
-@pytest.mark.parametrize("package", FORBIDDEN)
-def test_a_package_imports_nothing_above_it(package):
-    imported = set()
-    for path in (ROOT / package).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Import):
-                imported |= {alias.name.partition(".")[0] for alias in node.names}
-            elif isinstance(node, ast.ImportFrom) and node.module:
-                imported.add(node.module.partition(".")[0])
-    assert "corpora" in imported and not imported & FORBIDDEN[package]
+def test_the_contracts_in_pyproject_hold():
+    from importlinter.cli import lint_imports
+
+    assert lint_imports(config_filename=str(ROOT / "pyproject.toml"), no_cache=True) == 0
+
+
+def test_outside_its_folder_only_the_registry_names_a_task():
+    names_one = re.compile(r"""jobs\.tasks|(from|import) (coherence|paraphrase)\b|["'](ordering|paraphrase)["']""")
+    naming = {path.relative_to(ROOT / "jobs") for path in ROOT.glob("jobs/**/*.py") if names_one.search(path.read_text())}
+    assert {path.parts[0] for path in naming} == {"tasks", "registry.py"}
 
 
 @pytest.mark.parametrize(
@@ -36,6 +32,6 @@ def test_a_package_imports_nothing_above_it(package):
     ],
 )
 def test_the_driver_starts_light(modules, absent):
-    command = [sys.executable, "-c", f"import sys, {modules}; print(*sys.modules)"]
+    command = [sys.executable, "-c", f"import sys, {modules}; {_EVERY_SPEC}; print(*sys.modules)"]
     loaded = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout.split()
     assert "jobs" in loaded and not absent & set(loaded)

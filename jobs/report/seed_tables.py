@@ -16,7 +16,7 @@ class Column:
     digits: int
 
 
-def seed_table(title: str, columns: Sequence[Column], records: Sequence[TrialRecord]) -> Table | None:
+def seed_table(title: str, columns: Sequence[Column], records: Sequence[TrialRecord], name: str = "") -> Table | None:
     """Leaves out the rows and columns that have no figure."""
     columns = [column for column in columns if _values(column, finished(records))]
     groups = by_model_and_dataset(records)
@@ -27,7 +27,7 @@ def seed_table(title: str, columns: Sequence[Column], records: Sequence[TrialRec
         if any(cells):
             rows.append((dataset, model, seed_count(seeds), *cells))
     header = ("dataset", "model", "seeds", *(column.heading for column in columns))
-    return Table(title, header, tuple(rows)) if rows else None
+    return Table(title, header, tuple(rows), name=name) if rows else None
 
 
 def seed_count(seeds: Sequence[TrialRecord]) -> str:

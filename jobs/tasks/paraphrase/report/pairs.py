@@ -68,6 +68,7 @@ def mistake_tables(study: Study) -> Iterator[Table]:
             for index in kind
         )
         if rows:
+            trial = record.trial
             yield Table(
                 f"The most confident mistakes on {dataset}",
                 ("pair", "first text", "second text", "labelled", "probability"),
@@ -75,7 +76,5 @@ def mistake_tables(study: Study) -> Iterator[Table]:
                 labels=4,
                 name=f"{study.stem(dataset)}-mistakes",
                 breaks=(len(kinds[0]),),
-                notes=(
-                    f"Out of fold, by {record.trial.model} with seed {record.trial.seed}. The label may be what is wrong.",
-                ),
+                notes=(f"Out of fold, by {trial.model} with seed {trial.seed}. The label may be what is wrong.",),
             )

@@ -51,11 +51,11 @@ def paraphrase_tables(study: Study) -> Iterator[Table]:
         ("paraphrase-test", "Test", metric_columns("test"), {}),
     ]
     for name, title, columns, published in layouts:
-        if table := seed_table(title, columns, study.records):
+        if table := seed_table(title, columns, study.records, name):
             notes: tuple[str, ...] = ("Where there are several seeds: mean ± sample standard deviation over them.",)
             if [column.metric for column in columns] == list(_METRICS):
                 notes += tuple(_warnings(study, columns[0].section))
-            yield _with_published(replace(table, name=name, notes=notes), published, study)
+            yield _with_published(replace(table, notes=notes), published, study)
 
 
 def _warnings(study: Study, section: str) -> Iterator[str]:

@@ -1,0 +1,127 @@
+"""A third task, to show that `jobs` needs no change for one: guess the documents' mean length.
+
+`python -m tests.jobs.toy_task` is the command line with this task added.
+"""
+
+import json
+from dataclasses import asdict, dataclass
+from itertools import product
+from statistics import fmean
+from typing import ClassVar
+
+from corpora.documents import as_documents
+from jobs import cli, registry
+from jobs.cluster.attempt import Note
+from jobs.planning.datasets import load_splits
+from jobs.report.reporter import Reporter
+from jobs.report.seed_tables import Column, seed_table
+from jobs.spec.points import Tunable
+from jobs.spec.search import SearchableSpec, SearchSpec
+from jobs.store.headline import Headline
+from jobs.store.predictions import write_predictions
+from jobs.store.splits import share_splits
+from jobs.store.trial_files import CurvePoint, Pause
+from jobs.store.trials import Trial, trial_id
+
+STEPS = 8
+
+
+@dataclass(frozen=True)
+class Descent:
+    rate: float = 0.5
+
+
+class ToySearch(SearchSpec):
+    tunable: ClassVar[Tunable] = Tunable(descent=Descent)
+
+
+class ToySpec(SearchableSpec):
+    tunable: ClassVar[Tunable] = ToySearch.tunable
+
+    search: ToySearch | None = None
+    descent: Descent = Descent()
+
+
+@dataclass(frozen=True)
+class ToyRunner:
+    """Each step moves its guess towards the mean length of the training documents."""
+
+    splits: dict
+    rate: float
+    stop: int | None
+
+    def run(self, attempt):
+        lengths = {name: [len(one.sentences) for one in split.read()] for name, split in self.splits.items()}
+        done, guess = json.loads(attempt.files.checkpoint.read_bytes()) if attempt.files.checkpoint.exists() else (0, 0)
+        if done:
+            attempt.send(Note(f"going on from step {done}"))
+        for _ in range(done, self.stop or STEPS):
+            guess += self.rate * (fmean(lengths["train"]) - guess)
+        fits = {name: {"fit": 1 / (1 + abs(fmean(own) - guess))} for name, own in lengths.items() if name != "train"}
+        curve = [CurvePoint(1, {"guess": guess})]
+        if self.stop:
+            attempt.files.checkpoint.write_bytes(json.dumps([self.stop, guess]).encode())
+            return Pause(self.stop, fits["dev"]["fit"], 0.0, curve)
+        with attempt.writing_outputs() as outputs:
+            (outputs / "model").mkdir()
+            (outputs / "model" / "guess.json").write_text(json.dumps(guess))
+            for name in fits:
+                write_predictions(outputs, name, [{"length": length} for length in lengths[name]])
+        return {**fits, "steps": STEPS, "curve": list(map(asdict, curve))}
+
+
+class ToyPlan:
+    checkpoint_size, notes = 0, ()
+
+    def __init__(self, spec, spec_folder, capacity):
+        self.spec = spec
+        self.allocation = capacity.allocate(spec.resources, workers=2, memory=1)
+        self.splits = {
+            name: load_splits(name, dataset, spec.limit, spec_folder, as_documents, needs_dev=True)
+            for name, dataset in spec.datasets.items()
+        }
+
+    def trials_at(self, model, point):
+        settings, trials = {"descent": asdict(self.spec.descent) | point}, []
+        for (name, splits), seed in product(self.splits.items(), self.spec.seeds):
+            key = trial_id({"task": "toy", **settings, "data": splits.fingerprints, "seed": seed})
+            trials.append(Trial(key, model, name, seed, settings, cost=1, disk=1, steps=STEPS, point=point))
+        return trials
+
+    def prepare(self, trials, storage, display):
+        shared = {name: share_splits(splits, storage) for name, splits in self.splits.items()}
+        return {own.id: ToyRunner(shared[own.dataset], own.settings["descent"]["rate"], own.stop) for own in trials}
+
+
+class ToyReporter(Reporter):
+    title, items = "Guessing lengths", "documents"
+
+    def summary(self, records):
+        return seed_table(self.title, [Column("test fit", "test", "fit", 3)], records, name="fits")
+
+    def sections(self, study):
+        yield "Results", filter(None, [self.summary(study.records)])
+
+
+class Toy:
+    name, model_record, logged, commands = "toy", "guess.json", ("dev", "test"), ()
+    headline = Headline("fit", ("dev",), heading="Fit", noun="fit", digits=3)
+    signature: ClassVar = {"inputs": {"text": {"type": "string"}}, "outputs": {"length": {"type": "double"}}}
+    plan, reporter = ToyPlan, ToyReporter
+
+    def spec_type(self):
+        return ToySpec
+
+    def check_model(self, folder):
+        json.loads((folder / "guess.json").read_text())
+
+    def serve(self, folder):
+        return lambda rows: [{"length": json.loads((folder / "guess.json").read_text())} for _ in rows]
+
+    def check_training(self, cards):
+        return []
+
+
+if __name__ == "__main__":
+    registry.register(Toy())
+    cli.main()
