@@ -1,7 +1,7 @@
 """One corpus from all the files that a user names."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,7 +27,7 @@ def read(
     items: list[Item] = []
     notes: list[str] = []
     forms, skipped = [], Counter({"file that is not data": clutter})
-    for number, file in enumerate(files, 1):
+    for place, file in enumerate(files, 1):
         try:
             table = read_table(file, options, plain_layout)
             corpus = understand(table, options)
@@ -43,12 +43,15 @@ def read(
         skipped.update(corpus.skipped)
         if file.member and table.form == "text" and len(corpus.items) == 1:
             items.append(replace(corpus.items[0], id=file.member))
-        else:  # each file counts its records from 1
-            items += (
-                corpus.items if len(files) == 1 else [replace(one, id=f"{number}:{one.id}") for one in corpus.items]
-            )
+        else:
+            items += with_file_place(corpus.items, place, len(files))
     if not items and not may_be_empty:
         raise InputError(f"{files[0].name if len(files) == 1 else source}: every record is empty or has an empty text.")
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES:] = [f"and {len(notes) - _MOST_NOTES} more notes on other files"]
     return Corpus(tuple(items), "+".join(dict.fromkeys(forms)), dict(+skipped), tuple(notes))
+
+
+def with_file_place(items: Sequence[Item], place: int, file_count: int) -> Sequence[Item]:
+    """Keeps the ids of several files apart by a file's place, from 1, as its name must not reach a trial's id."""
+    return items if file_count == 1 else [replace(item, id=f"{place}:{item.id}") for item in items]
