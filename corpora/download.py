@@ -1,12 +1,12 @@
 """Downloads a file so that it appears whole and verified, or not at all."""
 
 import hashlib
-import uuid
 from collections.abc import Callable
 from http.client import HTTPException
 from pathlib import Path
 from urllib.request import urlopen
 
+from corpora.atomic import replacing
 from corpora.errors import InputError
 
 _CHUNK = 2**16
@@ -22,29 +22,21 @@ def is_present(target: Path, sha256: str | None) -> bool:
 
 def download(url: str, target: Path, sha256: str | None, on_progress: Callable[[int, int], None]) -> None:
     """`on_progress` gets the bytes so far and in all, if the server says."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}")
-    digest = hashlib.sha256()
     try:
-        with unfinished.open("wb") as file:
-            try:
-                with urlopen(url, timeout=_SILENCE_SECONDS) as response:
-                    total = int(response.headers.get("Content-Length") or 0)
-                    if response.headers.get_content_type() == "text/html":
-                        raise ValueError("the answer is a web page")
-                    while chunk := response.read(_CHUNK):
-                        file.write(chunk)
-                        digest.update(chunk)
-                        if total:
-                            on_progress(file.tell(), total)
-                    if file.tell() < max(total, 1):
-                        raise ValueError(f"it broke off after {file.tell():,} bytes")
-            except (OSError, HTTPException, ValueError) as error:
-                raise InputError(
-                    f"Cannot download {url}: {error}. The same command takes up from this file."
-                ) from error
-        if sha256 and digest.hexdigest() != sha256:
-            raise InputError(f"{url} is not the published file: its SHA-256 is {digest.hexdigest()}, not {sha256}.")
-        unfinished.replace(target)
-    finally:
-        unfinished.unlink(missing_ok=True)
+        content = bytearray()
+        with urlopen(url, timeout=_SILENCE_SECONDS) as response:
+            total = int(response.headers.get("Content-Length") or 0)
+            if response.headers.get_content_type() == "text/html":
+                raise ValueError("the answer is a web page")
+            while chunk := response.read(_CHUNK):
+                content += chunk
+                if total:
+                    on_progress(len(content), total)
+        if not content or len(content) < total:
+            raise ValueError(f"it broke off after {len(content):,} bytes")
+        if sha256 and (found := hashlib.sha256(content).hexdigest()) != sha256:
+            raise InputError(f"{url} is not the published file: its SHA-256 is {found}, not {sha256}.")
+        with replacing(target) as unfinished:
+            unfinished.write_bytes(content)
+    except (OSError, HTTPException, ValueError) as error:
+        raise InputError(f"Cannot download {url}: {error}. The same command takes up from this file.") from error

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import unquote
 
-from corpora.errors import InputError
+from corpora.errors import InputError, first_line
 
 SCHEME = "hf://"
 _ADDRESS = re.compile(r"hf://(?:datasets/)?([\w.-]+/[\w.-]+)(?:@(refs/convert/\w+|[^/]+))?(?:/(.*))?")
@@ -26,18 +26,14 @@ def download(address: str) -> dict[str, Path]:
         else:
             listed = HfApi().list_repo_files(repository, repo_type="dataset", revision=revision)
             names = _choose(address, pattern, sorted(listed))
-        return {
-            f"{SCHEME}datasets/{repository}/{name}": Path(
-                hf_hub_download(repository, name, repo_type="dataset", revision=revision)
-            )
-            for name in names
-        }
+        paths = {name: hf_hub_download(repository, name, repo_type="dataset", revision=revision) for name in names}
+        return {f"{SCHEME}datasets/{repository}/{name}": Path(path) for name, path in paths.items()}
     except InputError:
         raise
     except Exception as error:  # the hub's client and its HTTP library share no exception
-        answer = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise InputError(
-            f"{address}: the hub does not give it ({answer}). Check the name; private data needs `hf auth login`."
+            f"{address}: the hub does not give it ({first_line(error)}). "
+            "Check the name; private data needs `hf auth login`."
         ) from error
 
 

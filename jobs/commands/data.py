@@ -4,11 +4,11 @@ from dataclasses import asdict
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from corpora import reading
+from corpora import Corpus, reading
 from corpora.documents import as_documents, read_sentences
 from corpora.errors import InputError
 from corpora.options import Options
@@ -53,20 +53,16 @@ def read(
     options = Options(
         columns or (), id_column, label_column, threshold, layout, language, sheet, encoding, label_map_of(label_map)
     )
+    corpus: Corpus[Any]
     if kind is Kind.sentences:
-        sentences = read_sentences(file, options)
-        records = [{"id": item.id, "text": item.sentences[0]} for item in sentences.items]
-        form, skipped, notes = sentences.form, sentences.skipped, sentences.notes
+        corpus = read_sentences(file, options)
+        print_lines([{"id": item.id, "text": item.sentences[0]} for item in corpus.items])
     else:
-        corpus = (
-            reading.read(file, options, as_pairs) if kind is Kind.pairs else reading.read(file, options, as_documents)
-        )
-        records = [asdict(item) for item in corpus.items]
-        form, skipped, notes = corpus.form, corpus.skipped, corpus.notes
-    print_lines(records)
-    note(f"{len(records)} {kind}, read as {form}")
-    note_skipped(skipped)
-    for text in notes:
+        corpus = reading.read(file, options, as_pairs if kind is Kind.pairs else as_documents)
+        print_lines([asdict(item) for item in corpus.items])
+    note(f"{len(corpus.items)} {kind}, read as {corpus.form}")
+    note_skipped(corpus.skipped)
+    for text in corpus.notes:
         note(text)
 
 
@@ -87,15 +83,11 @@ def fetch(
     if not data.files:
         raise InputError(f"{name} can't be downloaded. {data.credit} {data.terms}")
     note(f"{data.credit}\n{data.terms}")
+    folder = to.expanduser() / name
     with Display() as display:
         for file, sha256 in data.files.items():
-            target = to.expanduser() / name / file
-            if not is_present(target, sha256):
-                download(
-                    f"{mirror.rstrip('/')}/{data.folder}/{file}",
-                    target,
-                    sha256,
-                    partial(display.count, f"bytes of {file}"),
-                )
+            if not is_present(folder / file, sha256):
+                url = f"{mirror.rstrip('/')}/{data.folder}/{file}"
+                download(url, folder / file, sha256, partial(display.count, f"bytes of {file}"))
             display.note(f"{file}: " + ("checksum verified" if sha256 else "not verified, as we know no checksum"))
-    print("\n".join(str((to.expanduser() / name / file).resolve()) for file in data.files))
+    print("\n".join(str((folder / file).resolve()) for file in data.files))
