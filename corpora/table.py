@@ -21,6 +21,11 @@ def normalise(text: str) -> str:
     return text if clean == text else clean  # the table's own string, so that a large file isn't held twice
 
 
+def filled_lines(text: str) -> dict[int, str]:
+    """The lines that are not blank, by their numbers from 1."""
+    return {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
+
+
 def error_at(path: str, line: int, cause: str) -> InputError:
     return InputError(f"{path}, line {line}: {cause}")
 

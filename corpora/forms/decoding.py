@@ -2,7 +2,6 @@
 
 import re
 from itertools import islice
-from typing import NamedTuple
 
 from corpora.errors import InputError
 from corpora.options import option
@@ -13,33 +12,24 @@ _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 _WORD_NOT_IN_ASCII = re.compile(r"[A-Za-z]{0,12}[^\x00-\x7f]{1,6}[A-Za-z]{0,12}")
 
 
-class Decoded(NamedTuple):
-    text: str  # with every line ending as a line feed, and no byte-order mark at the start of a line
-    notes: tuple[str, ...]
-
-
-def decode(path: str, data: bytes, encoding: str | None) -> Decoded:
-    text, encoding = _as_named(path, data, encoding) if encoding else _as_found(path, data)
-    text = re.sub(r"\r*\n|\r", "\n", text).lstrip(BOM).replace("\n" + BOM, "\n")
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise error_at(
-            path,
-            line,
-            "holds a NUL byte, so it is binary, damaged or UTF-16 with no BOM. "
-            f"Save it as UTF-8, or give utf-16-le with {option('encoding')}.",
-        )
-    return Decoded(text, () if encoding.startswith("utf") or text.isascii() else (_note(text, encoding),))
-
-
-def _as_named(path: str, data: bytes, encoding: str) -> tuple[str, str]:
+def decode(path: str, data: bytes, encoding: str | None) -> tuple[str, tuple[str, ...]]:
+    """The text, with line feeds as its line endings and no byte-order mark before a line, and notes on it."""
+    encoding = encoding or _valid_encoding(path, data)
     try:
-        return data.decode(encoding), encoding
+        text = data.decode(encoding)
     except UnicodeError as error:
         raise InputError(f"{path}: is not text in {encoding}, which {option('encoding')} names: {error}.") from None
+    text = re.sub(r"\r*\n|\r", "\n", text).lstrip(BOM).replace("\n" + BOM, "\n")
+    if "\0" in text:
+        cause = "holds a NUL byte, so it is binary, damaged or UTF-16 with no BOM."
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise error_at(path, line, f"{cause} Save it as UTF-8, or give utf-16-le with {option('encoding')}.")
+    if encoding.startswith("utf") or text.isascii():
+        return text, ()
+    return text, (_note(text, encoding),)
 
 
-def _as_found(path: str, data: bytes) -> tuple[str, str]:
+def _valid_encoding(path: str, data: bytes) -> str:
     from charset_normalizer import from_bytes
 
     # Left to judge how natural the text looks, the library takes some valid UTF-8 for Windows-1252. With nothing to
@@ -50,7 +40,7 @@ def _as_found(path: str, data: bytes) -> tuple[str, str]:
     ).best()
     if match is None:
         raise InputError(f"{path}: is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8, or {_NAME_IT}.")
-    return str(match), match.encoding
+    return match.encoding
 
 
 def _note(text: str, encoding: str) -> str:
