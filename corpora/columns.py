@@ -94,11 +94,15 @@ def numbered_texts(table: Table) -> list[int]:
     """The columns named like sentence1 to sentenceN, in the order of their numbers."""
     header = table.header or ()
     found = sorted((number, column) for column, name in enumerate(header) if (number := text_number(name)) is not None)
-    numbers = [number for number, _ in found]
-    if numbers not in (list(range(len(found))), list(range(1, len(found) + 1))):
+    if not counts_up([number for number, _ in found]):
         names = ", ".join(header[column] for _, column in found)
         raise InputError(f"{table.path}: the numbers of the columns {names} repeat or leave a gap. Rename them.")
     return [column for _, column in found]
+
+
+def counts_up(numbers: Sequence[int | None]) -> bool:
+    """From 0 or from 1, with no gap."""
+    return list(numbers) in (list(range(len(numbers))), list(range(1, len(numbers) + 1)))
 
 
 def look_like_ids(values: Sequence[str]) -> bool:

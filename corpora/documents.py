@@ -52,7 +52,7 @@ def as_documents(table: Table, options: Options, *, split: bool = True) -> Corpu
         skipped["empty sentence"] += texts.count("")
         sentences = list(filter(None, texts))
         kept = without_notice(sentences) if split else sentences
-        skipped["copyright notice"] += kept != sentences
+        skipped["copyright notice"] += int(kept != sentences)
         documents.append(Document(identifier, tuple(kept)))
     return Corpus(tuple(documents), table.form, dict(+skipped), notes)
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
+from operator import itemgetter
 
 from corpora.columns import ONE_SENTENCE, SENTENCES, fold, is_usual
 from corpora.forms.quoting import Record, scan, split_records
@@ -31,16 +32,16 @@ _DESCRIBES = re.compile(
 def parse_with_header(path: str, text: str, named: Sequence[str], delimiters: str = "\t;,") -> Table | None:
     """`named` are the columns that the user expects, which settles what the header is."""
     found = []
-    for delimiter in delimiters:
+    for candidate in delimiters:
         sample = [
             Record(line, [cell.strip('" ') for cell in cells])
-            for line, cells in scan(text[:_SAMPLE_CHARACTERS], delimiter)
+            for line, cells in scan(text[:_SAMPLE_CHARACTERS], candidate)
         ]
         if header := _header_with(named, sample) or _find_header(_filled(sample)):
-            found.append((len(header.cells), header.line, delimiter))
+            found.append((len(header.cells), header.line, candidate))
     if not found:
         return None
-    _, header_line, delimiter = max(found, key=lambda candidate: candidate[0])
+    _, header_line, delimiter = max(found, key=itemgetter(0))
 
     # The title is cut off first, so that its quotes and commas have no say in how the table is split.
     *above, body = text.split("\n", header_line - 1)
@@ -144,7 +145,7 @@ def _find_delimiter(sample: str) -> str | None:
 
 def _header_with(named: Sequence[str], records: list[Record]) -> Record | None:
     wanted = set(map(fold, named))
-    fitting = (r for r in records[:_TITLE_ROWS] if len(r.cells) > 1 and wanted <= set(map(fold, r.cells)))
+    fitting = (row for row in records[:_TITLE_ROWS] if len(row.cells) > 1 and wanted <= set(map(fold, row.cells)))
     return next(fitting, None) if wanted else None
 
 

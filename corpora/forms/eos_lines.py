@@ -6,15 +6,14 @@ from collections import Counter
 from corpora.forms.delimited import count_titles
 from corpora.forms.quoting import QUOTED
 from corpora.running_text import EOS
-from corpora.table import Row, Table, error_at
+from corpora.table import Row, Table, error_at, filled_lines
 
 # SIND was saved as two CSV cells, all sentences but the last and then the last, and lost the tab between them.
 _TWO_CELLS = re.compile(r'("(?:[^"]|"")*<eos>\s*")\s*((?!.*<eos>).*)')
 
 
 def parse(path: str, text: str) -> Table | None:
-    lines = text.rstrip().split("\n")
-    filled = {number: line.strip() for number, line in enumerate(lines, 1) if line.strip()}
+    filled = {number: line.strip() for number, line in filled_lines(text).items()}
     # One-sentence documents have no mark, but a rare mark is just a word in a file of another form.
     if 4 * sum(bool(EOS.search(line)) for line in filled.values()) < len(filled):
         return None
@@ -28,7 +27,7 @@ def parse(path: str, text: str) -> Table | None:
         filled |= unquoted
     rows = [Row(number, tuple(EOS.split(line))) for number, line in filled.items()]
     titles = count_titles(rows)
-    skipped = +Counter({"title": titles, "blank row": len(lines) - len(filled)})
+    skipped = +Counter({"title": titles, "blank row": max(filled) - len(filled)})
     return Table(path, "eos", None, rows[titles:], skipped)
 
 

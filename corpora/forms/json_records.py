@@ -10,17 +10,17 @@ from corpora import limits
 from corpora.columns import fold, is_usual
 from corpora.errors import InputError
 from corpora.running_text import split_sentences
-from corpora.table import ABSENT, Row, Table, error_at
+from corpora.table import ABSENT, Row, Table, error_at, filled_lines
 
 # A bracket alone proves nothing: stories begin with "[female] went", and abstracts with "[1] shows".
 _OPENING = re.compile(r"""\s*(\{\s*(["'}]|$)|\[\s*(["'\[{\]]|$|\d+\s*,\s*"))""")
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]')
+_DEPTH_CHANGE = {"[": 1, "{": 1, "]": -1, "}": -1}
 _ONE_A_LINE = "JSON Lines has one whole object or list of sentences on each line."
 
 
 def parse(path: str, text: str) -> Table | None:
-    lines = text.rstrip().split("\n")
-    filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+    filled = list(filled_lines(text.rstrip()).items())
     # Later lines count too, so that JSON below a title or a damaged start is not taken for CSV.
     later = any(_OPENING.match(line) and line.rstrip().endswith(("}", "]")) for _, line in filled[1:5])
     later |= any(
@@ -35,7 +35,7 @@ def parse(path: str, text: str) -> Table | None:
             return _table(path, "json", list(enumerate(records, 1)), Counter())
         return _table(path, "json" if len(filled) > 1 else "jsonl", [(filled[0][0], value)], Counter())
     numbered = [(number, _load(path, number, line, _ONE_A_LINE)) for number, line in filled]
-    return _table(path, "jsonl", numbered, +Counter({"blank row": len(lines) - len(filled)}))
+    return _table(path, "jsonl", numbered, +Counter({"blank row": filled[-1][0] - len(filled)}))
 
 
 def _is_one_value(filled: list[tuple[int, str]]) -> bool:
@@ -127,7 +127,7 @@ def _check_nesting(path: str, number: int, text: str) -> None:
         return
     depth = 0
     for token in _STRING_OR_BRACKET.finditer(text):
-        depth += (token[0] in "[{") - (token[0] in "]}")
+        depth += _DEPTH_CHANGE.get(token[0], 0)
         if depth > limits.NESTING:
             raise error_at(path, number + text.count("\n", 0, token.start()), f"the JSON {limits.TOO_DEEP}")
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from corpora.columns import is_usual
+from corpora.columns import counts_up, is_usual
 from corpora.running_text import split_sentences
 from corpora.table import Row, Table, error_at
 
@@ -53,10 +53,6 @@ def _is_this_form(lines: list[str]) -> bool:
     if len(blocks) < 2 or len(labels) < 2 * len(blocks):
         return False
     if all(label.isdecimal() for label in labels):
-        return all(map(_counts_up, blocks))
+        matches = (filter(None, map(_LABELLED.fullmatch, block)) for block in blocks)
+        return all(counts_up([int(match[1]) for match in block]) for block in matches)
     return all(label.isupper() and not label[-1].isdigit() for label in labels) and len(set(labels)) < len(labels)
-
-
-def _counts_up(block: list[str]) -> bool:
-    numbers = [int(labelled[1]) for line in block if (labelled := _LABELLED.fullmatch(line))]
-    return numbers in (list(range(len(numbers))), list(range(1, len(numbers) + 1)))

@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from itertools import pairwise
 
-from corpora.columns import SENTENCES
+from corpora.columns import SENTENCES, counts_up
 from corpora.errors import InputError
 from corpora.options import Layout, option
 from corpora.running_text import guess_language, split_sentences, without_tags
-from corpora.table import Row, Table
+from corpora.table import Row, Table, filled_lines
 
 _Block = list[tuple[int, str]]  # lines with their numbers, between blank lines
 _CLOSED = re.compile(r"""[.!?…:。]["'”’»)\]\s]*$""")
@@ -22,7 +22,7 @@ def parse(path: str, text: str, layout: Layout | None, language: str | None, *, 
     if layout is None:
         _refuse_numbers(path, blocks)
         skipped["title"] = _drop_titles(blocks)
-        layout = guess_layout(blocks, language)
+        layout = _guess_layout(blocks, language)
         if one_document and layout != "sentences":
             return Table(path, "text", ("text",), [Row(1, ("\n\n".join(map(_joined, blocks)),))], +skipped)
         if one_document:
@@ -38,7 +38,8 @@ def parse(path: str, text: str, layout: Layout | None, language: str | None, *, 
         if all(map(_is_numbered, blocks)) and any(len(block) > 1 for block in blocks):
             blocks = [[(number, _LINE_NUMBER.sub("", line)) for number, line in block] for block in blocks]
             skipped["sentence label"] = sum(map(len, blocks))
-        return Table(path, "text", None, [Row(b[0][0], tuple(line for _, line in b)) for b in blocks], +skipped)
+        rows = [Row(block[0][0], tuple(line for _, line in block)) for block in blocks]
+        return Table(path, "text", None, rows, +skipped)
     return Table(path, "text", ("text",), [Row(block[0][0], (_joined(block),)) for block in blocks], +skipped)
 
 
@@ -46,7 +47,7 @@ def is_wrapped(text: str) -> bool:
     return _is_wrapped(_sample(_blocks(text)), "en")
 
 
-def guess_layout(blocks: list[_Block], language: str | None) -> Layout | None:
+def _guess_layout(blocks: list[_Block], language: str | None) -> Layout | None:
     sample = _sample(blocks)
     language = language or guess_language(line for block in sample for line in block)
     if all(len(block) == 1 for block in blocks) or _is_wrapped(sample, language):
@@ -60,11 +61,10 @@ def guess_layout(blocks: list[_Block], language: str | None) -> Layout | None:
 
 def _blocks(text: str) -> list[_Block]:
     blocks: list[_Block] = []
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.strip():
-            if not blocks or blocks[-1][-1][0] < number - 1:
-                blocks.append([])
-            blocks[-1].append((number, line))
+    for number, line in filled_lines(text).items():
+        if not blocks or blocks[-1][-1][0] < number - 1:
+            blocks.append([])
+        blocks[-1].append((number, line))
     return blocks
 
 
@@ -76,8 +76,7 @@ def _refuse_numbers(path: str, blocks: list[_Block]) -> None:
 
 def _is_numbered(block: _Block) -> bool:
     """Whether the lines count up, which would give their order away."""
-    numbers = [int(match[1]) if (match := _LINE_NUMBER.match(line)) else None for _, line in block]
-    return numbers in (list(range(len(block))), list(range(1, len(block) + 1)))
+    return counts_up([int(match[1]) if (match := _LINE_NUMBER.match(line)) else None for _, line in block])
 
 
 def _drop_titles(blocks: list[_Block]) -> int:
