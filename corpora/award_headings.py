@@ -4,6 +4,7 @@ import re
 
 from corpora.running_text import without_tags
 
+MARGIN = " \t\n*/=_-"
 _NUMBER = re.compile(r"(?<!\d)(?:\d{7,9}|\d\d-\d{5}|DMS\W{0,3}\d{5,6})(?!\d)")
 _CAPTION = re.compile(r"\b(?:ABSTRACT\b[:.]?|^abstract\b|Abstract(?:\s*[:.]|(?=\s*\n|\s\s|\s[A-Z])))")
 _GAP = re.compile(r"\s*\n\s*|\s{2,}")
@@ -17,12 +18,13 @@ _REACH = 600  # characters in which a heading ends
 
 def without_heading(abstract: str) -> str:
     """Also without the row of stars that closes some. The headings are free-form, so this is a heuristic."""
-    text = without_tags(abstract).strip(" \t\n*/=_-")
+    text = without_tags(abstract).strip(MARGIN)
     number, caption = _NUMBER.search(text, 0, _REACH // 2), _CAPTION.search(text, 0, _REACH)
     first = min((match.start() for match in (number, caption) if match), default=None)
-    if first is None or (_is_prose(text[:first]) and not _FIELD.match(text) and ". " in text[:first]):
+    if first is None:
         return text
-    if _is_prose(text[:first]) and not (caption or _FIELD.match(text)):  # the number is in a sentence
+    # The number, or the word "Abstract", may stand in a sentence.
+    if _is_prose(text[:first]) and not _FIELD.match(text) and (". " in text[:first] or not caption):
         return text
     start = max((match.end() for match in _CAPTION.finditer(text, 0, _REACH)), default=0)
     for gap in _GAP.finditer(text, start, _REACH):

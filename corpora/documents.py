@@ -32,8 +32,7 @@ def read_documents(
 
 def as_documents(table: Table, options: Options, *, split: bool = True) -> Corpus[Document]:
     options.refuse("documents or sentences", "label_column", "threshold", "label_map")
-    table, id_column, content_of, notes = find_sentences(table, options)
-    contents = [content_of(row) for row in table.rows]
+    table, id_column, contents, notes = find_sentences(table, options)
     language = options.language or guess_language(text for text in contents if isinstance(text, str))
     documents, skipped = [], table.skipped.copy()
     for row, identifier, content in zip(table.rows, table.ids(id_column), contents, strict=True):

@@ -28,6 +28,10 @@ def label_of(value: str) -> int | None:
     return int(number) if number in (0, 1) else None
 
 
+def is_label_or_number(value: str) -> bool:
+    return value.casefold() in _WORDS or number_of(value) is not None
+
+
 def look_like_labels(values: Sequence[str]) -> bool:
     """Half is enough, so that a mistyped label is reported as one instead of hiding its column."""
     return bool(values) and 2 * sum(label_of(value) is not None for value in values) >= len(values)

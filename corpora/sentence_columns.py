@@ -4,20 +4,20 @@ import re
 import reprlib
 from ast import literal_eval
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from corpora import columns
-from corpora.award_headings import without_heading
+from corpora.award_headings import MARGIN, without_heading
 from corpora.errors import InputError
-from corpora.labels import label_of, number_of
+from corpora.labels import is_label_or_number, label_of, number_of
 from corpora.options import Options, option
 from corpora.running_text import split_sentences, without_tags
 from corpora.table import ABSENT, Row, Table
 
-_Content = Callable[[Row], str | Sequence[object]]  # running text, or sentences
+_Content = str | Sequence[object]  # running text, or sentences
 _LITERAL = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 _LIST = re.compile(rf"\s*\[(?:(?:{_LITERAL.pattern})[,\s]*+)++\]\s*")
 _TAG = re.compile(r"[\w:/#.-]*\w", re.ASCII)
@@ -28,7 +28,7 @@ _CLOZE = [f"inputsentence{place}" for place in range(1, 5)] + [f"randomfifthsent
 class Found(NamedTuple):
     table: Table  # with a row for each document
     id_column: int | None
-    content_of: _Content
+    contents: Sequence[_Content]  # of each row
     notes: tuple[str, ...] = ()
 
 
@@ -49,9 +49,9 @@ def find_sentences(table: Table, options: Options) -> Found:
 
     order, shuffled = columns.find(table, ["origsents"]), columns.find(table, ["shufsents"])
     if order is not None and shuffled is not None:
-        return Found(table, id_column, lambda row: _unshuffled(table, row, order, shuffled))
+        return Found(table, id_column, [_unshuffled(table, row, order, shuffled) for row in table.rows])
     if len(cloze := columns.find_each(table, [*_CLOZE, "answerrightending"])) == len(_CLOZE) + 1:
-        return Found(table, id_column, lambda row: _with_right_ending(table, row, cloze))
+        return Found(table, id_column, [_with_right_ending(table, row, cloze) for row in table.rows])
     named = columns.find_each(table, columns.SENTENCES)
     if lists := [column for column in named if table.holds(column, list)]:
         return _from_one(table, id_column, lists[0])
@@ -100,15 +100,12 @@ def _by_content(table: Table, id_column: int | None) -> Found:
             return _from_one(table, id_column, filled[0])
         for column in filled:
             _refuse_tags(table, column)
-    return Found(table, id_column, lambda row: [cell for at, cell in enumerate(row.cells) if at != id_column])
+    contents = [[cell for column, cell in enumerate(row.cells) if column != id_column] for row in table.rows]
+    return Found(table, id_column, contents)
 
 
 def _refuse_codes(table: Table, column: int) -> None:
-    codes = [
-        row
-        for row in table.rows
-        if label_of(value := table.scalar(row, column)) is not None or number_of(value) is not None
-    ]
+    codes = [row for row in table.rows if is_label_or_number(table.scalar(row, column))]
     if 2 * len(codes) > len(table.rows):
         raise table.error(
             codes[0],
@@ -129,18 +126,16 @@ def _refuse_tags(table: Table, column: int) -> None:
 
 
 def _from_several(table: Table, id_column: int | None, chosen: list[int]) -> Found:
-    def sentences(row: Row) -> list[object]:
+    for row in table.rows:
         if row.cell(chosen[0]) is ABSENT:
             raise table.error(row, "the row has no first sentence.")
-        return [row.cell(column) for column in chosen]
-
-    return Found(table, id_column, sentences)
+    return Found(table, id_column, [[row.cell(column) for column in chosen] for row in table.rows])
 
 
 def _from_one(table: Table, id_column: int | None, column: int) -> Found:
     """A list of sentences, running text, or one sentence of the document whose id the row has."""
     if table.holds(column, list) and table.form != "xml":
-        return Found(table, id_column, lambda row: _list(table, row, column))
+        return Found(table, id_column, [_list(table, row, column) for row in table.rows])
     if id_column is not None and _repeats(table, id_column):
         is_one = column in columns.find_each(table, columns.ONE_SENTENCE)
         if is_one or columns.find(table, columns.POSITION) is not None:
@@ -148,20 +143,21 @@ def _from_one(table: Table, id_column: int | None, column: int) -> Found:
         if _has_a_sentence_a_row(table, id_column, column):
             note = "rows that share an id were read as one document's sentences, in the order of the rows."
             return _gathered(table, id_column, column)._replace(notes=(note,))
-
-    def text(row: Row) -> str | Sequence[object]:
-        value = row.cell(column)
-        if value is ABSENT:
-            raise table.error(row, f"the text is missing from column {columns.name_of(table, column)}.")
-        return value if isinstance(value, str | list) else table.text(row, value)
-
+    texts = [_text(table, row, column) for row in table.rows]
     if columns.find(table, ["awardnumber"]) is None:
-        return Found(table, id_column, lambda row: _listed_in(table, text(row)))
-    whole = {row.line: without_tags(str(text(row))).strip() for row in table.rows}
-    cut = {line: without_heading(abstract) for line, abstract in whole.items()}
+        return Found(table, id_column, [_listed_in(table, text) for text in texts])
+    whole = [without_tags(str(text)).strip() for text in texts]
+    cut = [without_heading(abstract) for abstract in whole]
     skipped = table.skipped.copy()
-    skipped["award heading"] = sum(not whole[line].lstrip(" \t\n*/=_-").startswith(cut[line]) for line in whole)
-    return Found(replace(table, skipped=skipped), id_column, lambda row: cut[row.line])
+    skipped["award heading"] = sum(not old.lstrip(MARGIN).startswith(new) for old, new in zip(whole, cut, strict=True))
+    return Found(replace(table, skipped=skipped), id_column, cut)
+
+
+def _text(table: Table, row: Row, column: int) -> _Content:
+    value = row.cell(column)
+    if value is ABSENT:
+        raise table.error(row, f"the text is missing from column {columns.name_of(table, column)}.")
+    return value if isinstance(value, str | list) else table.text(row, value)
 
 
 def _has_a_sentence_a_row(table: Table, id_column: int, column: int) -> bool:
@@ -174,7 +170,7 @@ def _has_a_sentence_a_row(table: Table, id_column: int, column: int) -> bool:
     return 4 * sum(len(split_sentences(text, "en")) > 1 for _, text in texts) <= len(texts)
 
 
-def _listed_in(table: Table, content: str | Sequence[object]) -> str | Sequence[object]:
+def _listed_in(table: Table, content: _Content) -> _Content:
     """pandas writes a list into a cell of CSV as Python would print it, or as numpy would, with no commas."""
     if table.delimited and isinstance(content, str) and _LIST.fullmatch(content):
         with suppress(SyntaxError):
@@ -191,12 +187,9 @@ def _gathered(table: Table, id_column: int, column: int) -> Found:
             raise table.error(row, "a sentence needs its document's id, and a number as its position.")
         if by_id[identifier].setdefault(place, row) is not row:
             raise table.error(row, f"the document {identifier} has a second sentence at position {place:g}.")
-    rows = [
-        Row(min(row.line for row in own.values()), (identifier, [own[place].cell(column) for place in sorted(own)]))
-        for identifier, own in by_id.items()
-    ]
-    gathered = replace(table, header=("id", "sentences"), rows=rows)
-    return Found(gathered, 0, lambda row: _list(gathered, row, 1))
+    rows = [Row(min(row.line for row in own.values()), (identifier,)) for identifier, own in by_id.items()]
+    contents = [[own[place].cell(column) for place in sorted(own)] for own in by_id.values()]
+    return Found(replace(table, header=("id",), rows=rows), 0, contents)
 
 
 def _list(table: Table, row: Row, column: int) -> list[object]:

@@ -8,7 +8,7 @@ from operator import itemgetter
 
 from corpora.columns import ONE_SENTENCE, SENTENCES, fold, is_usual
 from corpora.forms.quoting import Record, scan, split_records
-from corpora.labels import label_of, number_of
+from corpora.labels import is_label_or_number, number_of
 from corpora.table import Row, Table, error_at, normalise
 
 _SAMPLE_CHARACTERS = 100_000
@@ -172,11 +172,7 @@ def _is_header(cells: Sequence[str]) -> bool:
     """Whether the cells could be names: short, and not sentences, numbers or labels."""
     names = [name for cell in cells if (name := cell.strip())]
     return len(names) > 1 and not any(
-        len(name.split()) > 5
-        or name.endswith((".", "!"))
-        or "<eos>" in name
-        or number_of(name) is not None
-        or label_of(name) is not None
+        len(name.split()) > 5 or name.endswith((".", "!")) or "<eos>" in name or is_label_or_number(name)
         for name in names
     )
 
