@@ -64,11 +64,11 @@ def test_data_on_request_and_a_bundled_spec_without_its_data_say_what_to_do(sent
 
 
 @pytest.mark.skipif("SENTLAB_DATA" not in os.environ, reason="SENTLAB_DATA does not name a folder of real data")
-def test_the_checksums_are_those_of_the_real_files():
-    known = {
-        Path(os.environ["SENTLAB_DATA"], name, file): sha
-        for name, data in PUBLIC.items()
-        for file, sha in data.files.items()
-    }
-    for file, sha256 in known.items():
-        assert not (sha256 and file.exists()) or hashlib.sha256(file.read_bytes()).hexdigest() == sha256
+@pytest.mark.parametrize(("name", "count"), [("nips", 3), ("rocstories", 2), ("sind", 2), ("parmex", 3)])
+def test_the_checksums_are_those_of_the_real_files(name, count):
+    folder = Path(os.environ["SENTLAB_DATA"])
+    pinned = {file: sha256 for file, sha256 in PUBLIC[name].files.items() if sha256}
+    if not (folder / name).is_dir():
+        pytest.skip(f"SENTLAB_DATA holds no {name}")
+    assert len(pinned) == count
+    assert {file: hashlib.sha256((folder / name / file).read_bytes()).hexdigest() for file in pinned} == pinned
