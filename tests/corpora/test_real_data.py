@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,12 @@ def real(name):
     if not path.exists():
         pytest.skip(f"SENTLAB_DATA holds no {name}")
     return path
+
+
+@cache
+def documents_of(name):
+    """Running text takes long to split, so the tests share one reading."""
+    return read_documents(real(name))
 
 
 @pytest.mark.parametrize(
@@ -63,13 +70,13 @@ def test_graded_scores_need_a_threshold():
 
 @pytest.mark.parametrize(("name", "count"), [("acl", 4733), ("nsf", 3737), ("storycloze/val.csv", 1871)])
 def test_every_record_is_read_or_counted(name, count):
-    corpus = read_documents(real(name))
+    corpus = documents_of(name)
     assert len(corpus.items) + corpus.skipped.get("empty document", 0) == count
     assert not any("<br" in text or text != text.strip() for item in corpus.items for text in item.sentences)
 
 
 def test_award_numbers_seldom_mark_a_first_sentence():
-    firsts = [document.sentences[0] for document in read_documents(real("nsf")).items]
+    firsts = [document.sentences[0] for document in documents_of("nsf").items]
     assert sum(bool(re.search(r"\d{7}", first)) for first in firsts) < 0.01 * len(firsts)
 
 
