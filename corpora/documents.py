@@ -51,7 +51,7 @@ def as_documents(table: Table, options: Options, *, split: bool = True) -> Corpu
         skipped["empty sentence"] += texts.count("")
         sentences = list(filter(None, texts))
         kept = without_notice(sentences) if split else sentences
-        skipped["copyright notice"] += int(kept != sentences)
+        skipped["copyright notice"] += 0 if kept == sentences else 1
         documents.append(Document(identifier, tuple(kept)))
     return Corpus(tuple(documents), table.form, dict(+skipped), notes)
 

@@ -180,8 +180,9 @@ def _is_header(cells: Sequence[str]) -> bool:
 def _stands_out(names: list[str], below: list[Record], usual: int) -> bool:
     """Whether a row with at most one usual name is a header even so, by how it differs from the rows below."""
     rows = [cells for _, cells in below]
+    described = any(_DESCRIBES.search(name) for name in names)
     if not rows:
-        return bool(usual) and any(_DESCRIBES.search(name) for name in names)
+        return bool(usual) and described
     terse = bool(usual) or all(" " not in name and fold(name) and not name.endswith("?") for name in names)
     if terse and all(any(len(cell.split()) > 1 for cell in cells) for cells in rows):
         return True
@@ -189,7 +190,6 @@ def _stands_out(names: list[str], below: list[Record], usual: int) -> bool:
         return True
     if any(len(name.split()) > 4 or name.endswith(_SENTENCE_END) for name in names):
         return False
-    described = any(_DESCRIBES.search(name) for name in names)
     if described and all(any(cell.endswith(_SENTENCE_END) for cell in cells) for cells in rows):
         return True
     return 2 * sum(any(map(_SEVERAL_SENTENCES.search, cells)) for cells in rows) > len(rows)

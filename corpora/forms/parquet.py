@@ -1,7 +1,6 @@
 """Parquet: a record a row."""
 
 from collections import Counter
-from typing import Any
 
 from corpora import limits
 from corpora.errors import InputError
@@ -24,7 +23,8 @@ def parse(path: str, data: bytes) -> Table:
             raise InputError(f"{path}: holds more than {most:,} values, which is the limit at its size. Divide it.")
         size = 0
         for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):  # a text that repeats is stored only once
-            size += sum(map(_unpacked_size, batch.columns))
+            for column in batch.columns:
+                size += (column.dictionary_decode() if pyarrow.types.is_dictionary(column.type) else column).nbytes
             limits.check_unpacked(path, size)
         stored = file.read(use_threads=False)
         columns = [column.to_pylist() for column in stored.columns]
@@ -34,9 +34,3 @@ def parse(path: str, data: bytes) -> Table:
         raise InputError(f"{path}: is a damaged Parquet file: {error}") from error
     rows = [Row(number, cells) for number, cells in enumerate(zip(*columns, strict=True), 1)]
     return Table(path, "parquet", tuple(stored.column_names), rows, Counter())
-
-
-def _unpacked_size(column: Any) -> int:
-    import pyarrow
-
-    return int((column.dictionary_decode() if pyarrow.types.is_dictionary(column.type) else column).nbytes)
