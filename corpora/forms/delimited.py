@@ -4,10 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
+from operator import itemgetter
 
 from corpora.columns import ONE_SENTENCE, SENTENCES, fold, is_usual
 from corpora.forms.quoting import Record, scan, split_records
-from corpora.labels import label_of, number_of
+from corpora.labels import is_label_or_number, number_of
 from corpora.table import Row, Table, error_at, normalise
 
 _SAMPLE_CHARACTERS = 100_000
@@ -31,16 +32,16 @@ _DESCRIBES = re.compile(
 def parse_with_header(path: str, text: str, named: Sequence[str], delimiters: str = "\t;,") -> Table | None:
     """`named` are the columns that the user expects, which settles what the header is."""
     found = []
-    for delimiter in delimiters:
+    for candidate in delimiters:
         sample = [
             Record(line, [cell.strip('" ') for cell in cells])
-            for line, cells in scan(text[:_SAMPLE_CHARACTERS], delimiter)
+            for line, cells in scan(text[:_SAMPLE_CHARACTERS], candidate)
         ]
         if header := _header_with(named, sample) or _find_header(_filled(sample)):
-            found.append((len(header.cells), header.line, delimiter))
+            found.append((len(header.cells), header.line, candidate))
     if not found:
         return None
-    _, header_line, delimiter = max(found, key=lambda candidate: candidate[0])
+    _, header_line, delimiter = max(found, key=itemgetter(0))
 
     # The title is cut off first, so that its quotes and commas have no say in how the table is split.
     *above, body = text.split("\n", header_line - 1)
@@ -144,7 +145,7 @@ def _find_delimiter(sample: str) -> str | None:
 
 def _header_with(named: Sequence[str], records: list[Record]) -> Record | None:
     wanted = set(map(fold, named))
-    fitting = (r for r in records[:_TITLE_ROWS] if len(r.cells) > 1 and wanted <= set(map(fold, r.cells)))
+    fitting = (row for row in records[:_TITLE_ROWS] if len(row.cells) > 1 and wanted <= set(map(fold, row.cells)))
     return next(fitting, None) if wanted else None
 
 
@@ -171,11 +172,7 @@ def _is_header(cells: Sequence[str]) -> bool:
     """Whether the cells could be names: short, and not sentences, numbers or labels."""
     names = [name for cell in cells if (name := cell.strip())]
     return len(names) > 1 and not any(
-        len(name.split()) > 5
-        or name.endswith((".", "!"))
-        or "<eos>" in name
-        or number_of(name) is not None
-        or label_of(name) is not None
+        len(name.split()) > 5 or name.endswith((".", "!")) or "<eos>" in name or is_label_or_number(name)
         for name in names
     )
 
@@ -183,8 +180,9 @@ def _is_header(cells: Sequence[str]) -> bool:
 def _stands_out(names: list[str], below: list[Record], usual: int) -> bool:
     """Whether a row with at most one usual name is a header even so, by how it differs from the rows below."""
     rows = [cells for _, cells in below]
+    described = any(_DESCRIBES.search(name) for name in names)
     if not rows:
-        return bool(usual) and any(_DESCRIBES.search(name) for name in names)
+        return bool(usual) and described
     terse = bool(usual) or all(" " not in name and fold(name) and not name.endswith("?") for name in names)
     if terse and all(any(len(cell.split()) > 1 for cell in cells) for cells in rows):
         return True
@@ -192,7 +190,6 @@ def _stands_out(names: list[str], below: list[Record], usual: int) -> bool:
         return True
     if any(len(name.split()) > 4 or name.endswith(_SENTENCE_END) for name in names):
         return False
-    described = any(_DESCRIBES.search(name) for name in names)
     if described and all(any(cell.endswith(_SENTENCE_END) for cell in cells) for cells in rows):
         return True
     return 2 * sum(any(map(_SEVERAL_SENTENCES.search, cells)) for cells in rows) > len(rows)
