@@ -10,7 +10,7 @@ from typing import NoReturn
 import typer
 
 from corpora.errors import InputError, SentlabError
-from jobs.commands import data, doctor, experiments
+from jobs.commands import data, doctor, evaluate, experiments
 from jobs.registry import tasks
 from jobs.startup import prepare_process
 from jobs.terminal.output import note
@@ -27,7 +27,7 @@ def _app() -> typer.Typer:
         rich_markup_mode=None,
     )
     commands: list[Callable[..., None]] = [experiments.run, experiments.report, experiments.ui, doctor.doctor]
-    commands += [data.read, data.fetch]
+    commands += [data.read, data.fetch, evaluate.evaluate]
     for task in tasks().values():
         commands += task.commands
     for command in commands:

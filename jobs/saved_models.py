@@ -2,7 +2,8 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from corpora.errors import InputError
@@ -13,31 +14,65 @@ from jobs.results.plans import earlier_plan, open_experiment
 from jobs.spec.messages import suggestion
 from jobs.store.experiment import PLAN, Experiment, experiment_names
 from jobs.store.location import Location
+from jobs.store.records import TrialRecord
 from jobs.terminal.output import note
+
+
+@dataclass(frozen=True)
+class FoundModel:
+    folder: Path  # on this machine
+    stored_at: Location | None = None  # None for a download from MLflow
+    experiment: Experiment | None = None  # if it was named by one
+
+
+@contextmanager
+def found_model(name: str, storage: Location) -> Iterator[FoundModel]:
+    """`name` is a folder, a URI, or EXPERIMENT[/DATASET][/VARIANT]. A download lasts for the block."""
+    with _from_mlflow(name, storage) if name.startswith("models:/") else _locate(name, storage) as found:
+        yield found
 
 
 @contextmanager
 def model_folder(name: str, storage: Location, task: str) -> Iterator[Path]:
-    """`name` is a folder, a URI, an experiment or EXPERIMENT/DATASET. A download lasts for the block."""
-    with _from_mlflow(name, storage) if name.startswith("models:/") else _locate(name, storage) as folder:
-        if (found := task_of_model(Location(str(folder)))) and found.name != task:
+    with found_model(name, storage) as model:
+        if (found := task_of_model(Location(str(model.folder)))) and found.name != task:
             commands = " or ".join(command.__name__ for command in found.commands)
             raise InputError(f"{name} is a model for {found.name}, not {task}. Use it with `sentlab` {commands}.")
-        yield folder
+        yield model.folder
 
 
-def _locate(name: str, storage: Location) -> AbstractContextManager[Path]:
+def trial_of(model: FoundModel) -> tuple[Experiment, TrialRecord] | None:
+    """The trial that made the model, if it still lies in a storage where an experiment lists that trial."""
+    if not model.stored_at or len(parts := model.stored_at.uri.rsplit("/", 4)) < 5 or parts[1] != "trials":
+        return None
+    storage, trial_id = Location(parts[0]), parts[2]
+
+    def experiments() -> Iterator[Experiment]:
+        if model.experiment:
+            yield model.experiment
+        for name in experiment_names(storage):
+            with suppress(InputError):  # another experiment's damage is no reason to stop
+                yield open_experiment(storage, name)
+
+    for experiment in experiments():
+        for record in experiment.records(trial for trial in experiment.trials if trial.id == trial_id):
+            if record.model_path == str(model.stored_at):
+                return experiment, record
+    return None
+
+
+def _locate(name: str, storage: Location) -> AbstractContextManager[FoundModel]:
     place = Location.parse(name)
     is_there = place.exists()
     if is_there and task_of_model(place):
-        return place.reading()
+        return _at(place)
     if is_there and (place / PLAN).exists():  # an experiment's folder
         return _best(open_experiment(Location(place.uri.rsplit("/", 2)[0]), place.name), "")
-    experiment, _, dataset = name.partition("/")
+    experiment, _, choice = name.partition("/")
     if experiment in (names := experiment_names(storage)):
-        return _best(open_experiment(storage, experiment), dataset)
+        return _best(open_experiment(storage, experiment), choice)
     if is_there:
-        return place.reading()  # its loader says what it lacks
+        return _at(place)  # its loader says what it lacks
     raise InputError(
         f"There is no model at {place}, and the storage {storage} has no experiment of that name."
         f"{suggestion(name, names)} Give an experiment's name, or a model_path from results.json."
@@ -45,20 +80,27 @@ def _locate(name: str, storage: Location) -> AbstractContextManager[Path]:
 
 
 @contextmanager
-def _best(experiment: Experiment, dataset: str) -> Iterator[Path]:
-    """The best model that is not damaged."""
-    experiment = _last_with_results(experiment, dataset)
-    names = list(experiment.datasets)
-    if dataset not in names and (dataset or len(names) > 1):
-        choices = ", ".join(f"{experiment.name}/{name}" for name in names)
-        raise InputError(f"{experiment.name} has a best model for each of its data sets. Choose from {choices}.")
-    records, faults = experiment.records(), list[str]()
-    while (best := best_by_dataset(experiment, records).get(dataset or names[0])) and best.model_path:
+def _at(place: Location) -> Iterator[FoundModel]:
+    with place.reading() as folder:
+        yield FoundModel(folder, place)
+
+
+@contextmanager
+def _best(experiment: Experiment, choice: str) -> Iterator[FoundModel]:
+    """The best model that is not damaged. `choice` is what follows the experiment's name."""
+    experiment = _last_with_results(experiment, choice)
+    if choice not in (choices := _choices(experiment)):
+        names = ", ".join(f"{experiment.name}/{name}" for name in choices if name)
+        each = "data sets and variants" if experiment.variants else "data sets"
+        raise InputError(f"{experiment.name} has a best model for each of its {each}. Choose from {names}.")
+    dataset, part = choices[choice]
+    records, faults = part.records(), list[str]()
+    while (best := best_by_dataset(part, records).get(dataset)) and best.model_path:
         with Location(best.model_path).reading() as folder:
             if not (fault := model_fault(experiment.task, folder, best.model_path)):
                 if faults:
                     note(f"{' '.join(faults)} Using the next best seed: {best.model_path}")
-                yield folder
+                yield FoundModel(folder, Location(best.model_path), experiment)
                 return
         faults.append(fault)
         records = with_damaged_model(experiment, records, best.trial, fault)
@@ -68,10 +110,25 @@ def _best(experiment: Experiment, dataset: str) -> Iterator[Path]:
     raise InputError(f"{lost} A run leaves a finished trial as it is. {how_to_train_again(experiment, best.trial)}")
 
 
-def _last_with_results(experiment: Experiment, dataset: str) -> Experiment:
+def _choices(experiment: Experiment) -> dict[str, tuple[str, Experiment]]:
+    """All that may follow the experiment's name, with the data set and the part of the experiment that it means."""
+    variants = {variant: part for variant, part in experiment.parts().items() if variant}
+    choices = {}
+    if len(experiment.datasets) == 1:
+        (only,) = experiment.datasets
+        choices = {"": (only, experiment)} | {variant: (only, part) for variant, part in variants.items()}
+    for dataset in experiment.datasets:
+        choices[dataset] = dataset, experiment
+        choices |= {f"{dataset}/{variant}": (dataset, part) for variant, part in variants.items()}
+    return choices
+
+
+def _last_with_results(experiment: Experiment, choice: str) -> Experiment:
     def has_results(plan: Experiment) -> bool:
-        best = best_by_dataset(plan, plan.records())
-        return dataset in best if dataset else bool(best)
+        if choice not in (choices := _choices(plan)):
+            return not choice and bool(best_by_dataset(plan, plan.records()))
+        dataset, part = choices[choice]
+        return dataset in best_by_dataset(part, part.records())
 
     earlier = earlier_plan(experiment)
     if earlier and not has_results(experiment) and has_results(earlier):
@@ -81,9 +138,9 @@ def _last_with_results(experiment: Experiment, dataset: str) -> Experiment:
 
 
 @contextmanager
-def _from_mlflow(uri: str, storage: Location) -> Iterator[Path]:
+def _from_mlflow(uri: str, storage: Location) -> Iterator[FoundModel]:
     from jobs.tracking.models import download
     from jobs.tracking.store import Store
 
     with tempfile.TemporaryDirectory(prefix="sentlab-") as scratch:
-        yield download(Store.of(storage), uri, scratch)
+        yield FoundModel(download(Store.of(storage), uri, scratch))

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from corpora import Corpus
+    from corpora.options import Options
+    from corpora.table import Table
     from jobs.cluster.attempt import Runner
     from jobs.cluster.capacity import Allocation, Capacity
     from jobs.report.reporter import Reporter
     from jobs.spec.points import Point
-    from jobs.spec.schema import Spec
+    from jobs.spec.schema import Resources, Spec
     from jobs.store.headline import Headline
     from jobs.store.location import Location
     from jobs.store.splits import Splits
@@ -39,10 +44,12 @@ class Task(Protocol):
 
     def reporter(self) -> Reporter: ...
 
+    def scorer(self) -> Scorer: ...
+
     def check_model(self, folder: Path) -> None:
         """Raises an InputError if a saved model is not whole."""
 
-    def serve(self, folder: Path) -> Callable[[Rows], Rows]:
+    def serve(self, folder: Path, *, trust_code: bool) -> Callable[[Rows], Rows]:
         """Loads a saved model, as a function from the signature's inputs to its outputs."""
 
     def check_training(self, cards: Mapping[str, str]) -> list[Finding]:
@@ -66,3 +73,47 @@ class Plan(Protocol):
 
     def prepare(self, trials: Sequence[Trial], storage: Location, display: Display) -> dict[str, Runner]:
         """Puts what `trials` need in the storage, inside a Ray session, and returns their runners by id."""
+
+
+class Scored(NamedTuple):
+    metrics: dict[str, Any] | None  # with the keys of a trial's `test`; None if the items have no labels
+    predictions: Rows  # as a trial stores them
+    notes: list[str]
+
+
+class Scorer(Protocol):
+    """Judges a saved model on any data. It pickles."""
+
+    metric_names: tuple[str, ...]  # the keys of a trial's `test`
+
+    def read(self, table: Table, options: Options) -> Corpus[Any]:
+        """A file's items, as a trial's `test` would have them."""
+
+    def prepare(
+        self,
+        models: Sequence[Location],
+        items: Sequence[Any],
+        storage: Location,
+        capacity: Capacity,
+        resources: Resources,
+        display: Display,
+    ) -> Allocation:
+        """Caches what these models of our own trials share, inside a Ray session. Returns what scoring one takes."""
+
+    def score(
+        self,
+        model: Path,
+        items: Sequence[Any],
+        settings: Mapping[str, Any],
+        device: str,
+        storage: Location,
+        *,
+        trust_code: bool,
+    ) -> Scored:
+        """In this process. `settings` are those of the model's trial, and empty if that is unknown."""
+
+    def answers(self, predictions: pa.Table) -> tuple[list[Any], list[Any]]:
+        """What a user's metric is called with: the predictions and the gold, each with a value for every item."""
+
+    def example_answers(self) -> tuple[list[Any], list[Any]]:
+        """Made-up ones, some right and some wrong, to try a user's metric on."""

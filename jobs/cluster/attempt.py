@@ -6,7 +6,6 @@ import platform
 import socket
 import time
 import traceback
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from corpora.errors import SentlabError
+from corpora.user_code import blame
 from jobs.cluster.capacity import Allocation
 from jobs.provenance import hardware
 from jobs.store.location import is_disk_full
@@ -50,7 +50,7 @@ class Attempt:
         self.files = files
         self.allocation = allocation
         self.send = send
-        self.outputs = files.folder / f"outputs-{uuid.uuid4().hex[:8]}"
+        self.outputs = files.new_outputs()
         self._last_progress = 0.0
 
     def progress(self, done: int, total: int) -> None:
@@ -90,10 +90,10 @@ def attempt_trial(runner: Runner, attempt: Attempt, code: dict[str, Any]) -> Non
         else:
             files.finish(Result(result, _environment(attempt, code, started), attempt.outputs))
     except Exception as error:
-        if _may_pass(error):
+        if _may_pass(error) and not blame(error):
             time.sleep(_RETRY_SECONDS)
             raise
-        cause = str(error) if isinstance(error, SentlabError) else f"{type(error).__name__}: {error}"
+        cause = str(error) if isinstance(error, SentlabError) else blame(error) or f"{type(error).__name__}: {error}"
         attempt.send(Failure(cause, traceback.format_exc()))
 
 

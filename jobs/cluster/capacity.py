@@ -55,6 +55,7 @@ class Capacity:
     owner: str  # for messages
     running: tuple[Nodes, ...] | None = None  # those that are up now, where an autoscaler may add more
     cards: tuple[Card, ...] = ()  # of a single machine, with those that don't count
+    plans: int = 1  # how many share it, each with about as many workers: one for each variant
 
     @property
     def card_fault(self) -> str | None:
@@ -92,7 +93,7 @@ class Capacity:
             cpu = min(math.floor(share), _MOST_CPUS_BESIDE_A_GPU) if share >= 1 else math.floor(share * 100) / 100
         else:
             # Many narrow jobs use a CPU better than a few wide ones, as long as they all fit in memory.
-            each = math.ceil(workers / sum(nodes.count for nodes in usable))
+            each = math.ceil(workers * self.plans / sum(nodes.count for nodes in usable))
             cpu = min(_cpus_each(nodes, each, memory) for nodes in usable)
 
         allocation = Allocation(max(cpu, 0.01), gpu, "cuda" if gpu and request.device == "auto" else "cpu")

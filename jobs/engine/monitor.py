@@ -98,9 +98,10 @@ class Monitor:
         else:
             return
         self._tracker.later(lambda runs: runs.record(record))
-        if not self._experiment.keeps_all_models:  # now, as a grid may not fit on the disk whole
-            models = {other.model for other in self._experiment.trials if other.id == trial.id}
-            rivals = [other for other in self._experiment.trials if other.model in models]
+        # Now, as a grid may not fit on the disk whole. But further test sets need every model first.
+        if not self._experiment.keeps_all_models and not self._experiment.tests:
+            rows = {other.row for other in self._experiment.trials if other.id == trial.id}
+            rivals = [other for other in self._experiment.trials if other.row in rows]
             remove_unwanted_models(self._experiment, self._experiment.records(rivals))
 
     def records(self, experiment: Experiment) -> list[TrialRecord]:

@@ -75,7 +75,7 @@ def rebuild(storage: Location, names: Sequence[str], note: Callable[[str], None]
         outcomes.append((experiment, published.records))
         for damage in dict.fromkeys(text for record in published.records for text in record.damage):
             note(damage)
-        for _, fault in damaged_splits(experiment):
+        for _, fault in damaged_splits(storage, [*experiment.datasets.values(), *experiment.tests.values()]):
             note(f"{fault} `sentlab run` writes it again.")
         try:
             track(published, Tracker(Store.of(storage), experiment, note))

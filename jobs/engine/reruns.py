@@ -11,7 +11,7 @@ from jobs.store.trials import Trial, dotted
 
 
 def rerun_notes(experiment: Experiment, pending: Sequence[Trial]) -> list[str]:
-    """A line for each reason. A trial is known by its model, data set, seed and point in the spec as last run."""
+    """A line for each reason. A trial is known by its row, data set, seed and point in the spec as last run."""
     if not pending or not (last := as_last_run(experiment)):
         return []
     known = {_cell(trial): trial for trial in last.trials}
@@ -30,7 +30,7 @@ def rerun_notes(experiment: Experiment, pending: Sequence[Trial]) -> list[str]:
 
 
 def _cell(trial: Trial) -> tuple[str, str, int, str]:
-    return trial.model, trial.dataset, trial.seed, json.dumps(trial.point, sort_keys=True)
+    return trial.row, trial.dataset, trial.seed, json.dumps(trial.point, sort_keys=True)
 
 
 def _data_changes(last: Experiment, experiment: Experiment, dataset: str) -> Iterator[str]:

@@ -8,7 +8,7 @@ from jobs.results.plans import earlier_plan, open_experiment
 from jobs.results.results_file import RESULTS
 from jobs.search.standings import all_standings, chosen, winners
 from jobs.store.experiment import PLAN, Experiment, experiment_names
-from jobs.store.records import TrialRecord, best_seed, by_model_and_dataset
+from jobs.store.records import TrialRecord, best_seed, by_row_and_dataset
 from jobs.store.trial_files import TrialFiles
 from jobs.store.trials import Trial
 
@@ -16,7 +16,7 @@ from jobs.store.trials import Trial
 def remove_unwanted_models(
     experiment: Experiment, records: Sequence[TrialRecord], note: Callable[[str], None] = lambda _: None
 ) -> None:
-    """Keeps all, or the best seed of each model × data set. `records` holds all trials of the models in it."""
+    """Keeps all, or the best seed of each row × data set. `records` holds all trials of the rows in it."""
     if experiment.keeps_all_models or not _unwanted(records):
         return
     try:
@@ -30,7 +30,7 @@ def remove_unwanted_models(
     records = with_checked_models(experiment, records, lambda known: _kept(known) & rivals)
     # A search's best point may have no whole model left, and then those of its other points are all there is.
     kept = _kept(records)
-    for cell in by_model_and_dataset(records).values():
+    for cell in by_row_and_dataset(records).values():
         if any(record.trial.id in kept and record.model_damaged for record in cell):
             needed |= {record.trial.id for record in cell}
     for trial_id in _unwanted(records) - needed:
@@ -55,7 +55,7 @@ def remove_pruned_checkpoints(experiment: Experiment) -> None:
 
 
 def _kept(records: Sequence[TrialRecord]) -> set[str]:
-    cells = (seeds for contender in _contenders(records) for seeds in by_model_and_dataset(contender).values())
+    cells = (seeds for contender in _contenders(records) for seeds in by_row_and_dataset(contender).values())
     return {best.trial.id for best in map(best_seed, cells) if best}
 
 
@@ -68,8 +68,8 @@ def _rivals(records: Sequence[TrialRecord], losers: set[str]) -> set[str]:
     rivals = set()
     for loser in (record.trial for record in records if record.trial.id in losers):
         at_its_point = [record for record in records if record.trial.point == loser.point]
-        cells = by_model_and_dataset([*at_its_point, *chosen(records)])
-        rivals |= {record.trial.id for record in cells[loser.model, loser.dataset]}
+        cells = by_row_and_dataset([*at_its_point, *chosen(records)])
+        rivals |= {record.trial.id for record in cells[loser.row, loser.dataset]}
     return rivals
 
 
@@ -78,7 +78,7 @@ def _contenders(records: Sequence[TrialRecord]) -> Iterator[Sequence[TrialRecord
     best = winners(records)
     yield [record for record in records if not record.trial.point]
     for standing in all_standings(records):
-        if standing.status in ("unfinished", "failed") or standing == best.get(standing.model):
+        if standing.status in ("unfinished", "failed") or standing == best.get(standing.row):
             yield standing.records
 
 

@@ -1,7 +1,6 @@
 """`sentlab run`: plan, check, run the trials that have no result, then report."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from jobs.cluster.attempt import Runner
@@ -11,24 +10,21 @@ from jobs.cluster.job_upload import refuse_temporary_storage
 from jobs.cluster.machine_limits import check_file_size_limit
 from jobs.cluster.runtime import Runtime
 from jobs.cluster.sharing import CardSharing
+from jobs.engine.further_tests import run_tests, untested
+from jobs.engine.grid import Grid
 from jobs.engine.monitor import Monitor
 from jobs.engine.publish import publish, track
 from jobs.engine.reruns import rerun_notes
 from jobs.engine.retention import remove_pruned_checkpoints, remove_unwanted_models
 from jobs.engine.summary import plan_text, summary_text
-from jobs.planning.paths import located
-from jobs.registry import task_named
 from jobs.results.damage import damaged_splits
 from jobs.results.plans import as_last_run, save_plan
-from jobs.search.rounds import Search
 from jobs.spec.schema import Spec
-from jobs.spec.search import SearchableSpec
 from jobs.store.experiment import Experiment
 from jobs.store.location import Location
-from jobs.store.splits import share_splits
+from jobs.store.splits import DataRecord, share_splits
 from jobs.store.trial_files import TrialFiles
 from jobs.store.trials import Trial
-from jobs.task import Plan
 from jobs.terminal.display import Display
 from jobs.tracking.store import Store
 from jobs.tracking.tracker import Tracker
@@ -37,127 +33,128 @@ _WAITING = "No node that can take a trial is up yet. Waiting for the autoscaler;
 
 
 def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
-    """Prints the results, or the plan for a dry run. Returns whether every trial finished or was pruned."""
+    """Prints the results, or the plan for a dry run. Returns whether all that the spec asks for has been done."""
     storage = Location.parse(spec.storage)
     refuse_temporary_storage(storage.uri)
     store = Store.of(storage)
     with Display() as display, Runtime(spec.resources) as runtime:
-        plan = task_named(spec.task).plan(spec, spec_folder, runtime.capacity)
+        grid = Grid(spec, spec_folder, runtime.capacity)
         if not dry_run:
             check_storage_is_writable(storage)
-        experiment, search = planned(spec, spec_folder, plan)
-        for name, data in experiment.datasets.items():
-            sizes = ", ".join(f"{size} {split}" for split, size in data.sizes.items())
-            display.note("\n  ".join([f"{name}: {sizes}", *data.notes]))
+        experiment = grid.experiment()
         pending = experiment.pending()
-        if runtime.capacity.card_fault:
-            display.note(f"This run leaves a GPU out. {runtime.capacity.card_fault}")
-        for note in [*plan.notes, *rerun_notes(experiment, pending)]:
+        for note in _opening_notes(experiment, pending, grid, runtime.capacity):
             display.note(note)
         if dry_run:
             runtime.close()
-            display.result(plan_text(experiment, pending, plan.checkpoint_size))
+            display.result(plan_text(experiment, pending, grid.checkpoint_size))
             return True
 
-        if pending and runtime.is_cluster:
+        needs_ray = bool(pending or (experiment.tests and untested(experiment.records())))
+        if needs_ray and runtime.is_cluster:
             check_nodes_see_storage(storage)
-        elif pending:
+        elif needs_ray:
             check_file_size_limit()
-        card_memory = runtime.check_cards() if pending else 0
+        card_memory = runtime.check_cards() if needs_ray else 0
         sharing = CardSharing(runtime.capacity, spec.resources, card_memory, storage, display.note)
         tracker = Tracker(store, experiment, display.note)
-        _store_splits(experiment, plan, display)
+        _store_inputs(experiment, grid, display)
         # A run that fails before its trials start leaves the experiment as it was last run.
         is_saved = not pending or not as_last_run(experiment)
         if is_saved:
-            _save(experiment, search)
+            _save(experiment, grid)
         monitor = Monitor(experiment, display, tracker)
         display.note(f"{len(pending)} to run, {len(experiment.distinct_trials) - len(pending)} done already")
         try:
-            if pending:
+            if needs_ray:
                 display.note(f"MLflow: {tracker.directions}")
                 runtime.start()
-                if not runtime.capacity.slots_now(plan.allocation):
+                if pending and not any(map(runtime.capacity.slots_now, grid.allocations())):
                     display.note(_WAITING)
             while pending:
-                runners = plan.prepare(pending, storage, display)
-                allocation = sharing.allocate(plan.allocation, runners.values())
+                groups = grid.prepare(pending, display)
+                shared = [(sharing.allocate(whole, runners.values()), runners) for whole, runners in groups.items()]
                 if not is_saved:
-                    _save(experiment, search)
+                    _save(experiment, grid)
                     is_saved = True
-                _run_round(experiment, pending, runners, allocation, runtime.capacity, display, monitor)
-                if search is None:
+                monitor.begin(experiment, pending)
+                for allocation, runners in shared:
+                    _run_together(runners, allocation, runtime.capacity, storage, display, monitor)
+                if not grid.has_search:
                     break
-                experiment, pending = _next_round(experiment, search, display, monitor)
-            remove_unwanted_models(experiment, monitor.records(experiment), display.note)
+                experiment, pending = _next_round(experiment, grid, display, monitor)
+            if experiment.tests and (wanted := untested(monitor.records(experiment))):
+                run_tests(experiment, wanted, grid.tests, runtime.capacity, spec.resources, display)
+            records = monitor.records(experiment)
+            if not untested(records):
+                remove_unwanted_models(experiment, records, display.note)
+            runtime.close()
+            grid.metrics.compute_missing(records, display.note)
         finally:  # an interrupted run reports what it has, too
             runtime.close()
             if is_saved:
                 published = publish(experiment, monitor.records(experiment))
                 track(published, tracker)
         display.result(summary_text(experiment, published.records, tracker.directions))
-    return all(record.status in ("finished", "pruned") for record in published.records)
+    has_ended = all(record.status in ("finished", "pruned") for record in published.records)
+    return has_ended and not untested(published.records)
 
 
-def planned(spec: Spec, spec_folder: Path, plan: Plan) -> tuple[Experiment, Search | None]:
-    """A search's experiment has the trials of the points that it has come to so far."""
-    datasets = {name: splits.record for name, splits in plan.splits.items()}
-    storage, headline = Location.parse(spec.storage), task_named(spec.task).headline
-    experiment = Experiment(storage, spec.name, spec.model_dump(mode="json"), datasets, [], headline)
-    if not isinstance(spec, SearchableSpec) or not spec.search:
-        return replace(experiment, trials=[trial for model in spec.models for trial in plan.trials_at(model, {})]), None
-    search = Search(spec.search, experiment, plan.trials_at)
-    trials = search.trials(failed=())
-    return replace(experiment, trials=trials, located=located(spec, spec_folder, trials)), search
+def _opening_notes(experiment: Experiment, pending: Sequence[Trial], grid: Grid, capacity: Capacity) -> Iterator[str]:
+    for name, data in experiment.datasets.items():
+        tests = experiment.tests.get(name, DataRecord({}, {}, []))
+        sizes = [f"{size} {split}" for split, size in data.sizes.items()]
+        sizes += [f"{size} in the test set {test}" for test, size in tests.sizes.items()]
+        yield "\n  ".join([f"{name}: {', '.join(sizes)}", *data.notes, *tests.notes])
+    if capacity.card_fault:
+        yield f"This run leaves a GPU out. {capacity.card_fault}"
+    yield from grid.notes
+    yield from rerun_notes(experiment, pending)
 
 
-def _store_splits(experiment: Experiment, plan: Plan, display: Display) -> None:
-    for file, fault in damaged_splits(experiment):
+def _store_inputs(experiment: Experiment, grid: Grid, display: Display) -> None:
+    for file, fault in damaged_splits(experiment.storage, [splits.record for splits in grid.splits]):
         display.note(f"{fault} Writing it again.")
         file.remove()
-    for splits in plan.splits.values():
+    for splits in grid.splits:
         share_splits(splits, experiment.storage)
+    grid.metrics.store(experiment.storage)
 
 
-def _save(experiment: Experiment, search: Search | None) -> None:
+def _save(experiment: Experiment, grid: Grid) -> None:
     save_plan(experiment)
-    if search:
-        search.save()
-        remove_pruned_checkpoints(experiment)
+    grid.save_searches()
+    remove_pruned_checkpoints(experiment)
 
 
-def _run_round(
-    experiment: Experiment,
-    pending: Sequence[Trial],
+def _run_together(
     runners: Mapping[str, Runner],
     allocation: Allocation,
     capacity: Capacity,
+    storage: Location,
     display: Display,
     monitor: Monitor,
 ) -> None:
     from jobs.cluster.tuning import run_trials
 
-    storage = experiment.storage
     slots = capacity.slots(allocation)
     display.note(
         f"Each trial runs on {allocation.device} with {allocation.cpu:g} CPU and {allocation.gpu:g} GPU, "
-        f"up to {min(slots, len(pending))} at a time"
+        f"up to {min(slots, len(runners))} at a time"
     )
-    for trial in pending:
-        TrialFiles(storage, trial.id).forget_failure()
-    monitor.begin(experiment, pending)
-    ordered = {trial.id: runners[trial.id] for trial in pending}
-    run_trials(ordered, storage, allocation, slots, monitor.on_event, monitor.on_retry, monitor.on_end)
+    for trial_id in runners:
+        TrialFiles(storage, trial_id).forget_failure()
+    run_trials(runners, storage, allocation, slots, monitor.on_event, monitor.on_retry, monitor.on_end)
 
 
 def _next_round(
-    experiment: Experiment, search: Search, display: Display, monitor: Monitor
+    experiment: Experiment, grid: Grid, display: Display, monitor: Monitor
 ) -> tuple[Experiment, list[Trial]]:
     """Prunes and proposes on what the last round found."""
     monitor.records(experiment)  # waits until a shared folder shows the round's results
     earlier = {trial.id for trial in experiment.trials if trial.pruned}
-    experiment = replace(experiment, trials=search.trials(monitor.failed))
-    _save(experiment, search)
+    experiment = grid.experiment(monitor.failed)
+    _save(experiment, grid)
     for trial in experiment.distinct_trials:
         if trial.pruned and trial.id not in earlier:
             monitor.on_pruned(experiment, trial)

@@ -4,15 +4,18 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from jobs.engine.further_tests import untested
 from jobs.registry import task_named
 from jobs.report.formats import plain_text
+from jobs.report.further import further_tables
 from jobs.report.remarks import remarks
-from jobs.report.study import with_short_names
+from jobs.report.study import Study, with_short_names
 from jobs.report.table import Table
 from jobs.report.visible import visible
 from jobs.results.best import best_by_dataset
 from jobs.results.results_file import RESULTS
 from jobs.search.final_spec import FINAL_SPEC
+from jobs.search.standings import winners
 from jobs.spec.points import point_label
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord
@@ -25,25 +28,40 @@ def summary_text(experiment: Experiment, records: Sequence[TrialRecord], mlflow:
     places = []
     for dataset, best in bests.items():
         without = f", without seeds {best.missing_seeds}" if best.missing_seeds else ""
-        places.append(f"Best on {dataset}: {best.model}, by {best.chosen_on}{without}")
+        row = f"{best.model} / {best.variant}" if best.variant else best.model
+        places.append(f"Best on {dataset}: {row}, by {best.chosen_on}{without}")
         places.append(f"  {best.model_path or 'Its saved model was removed, or is damaged.'}")
     places += [f"Results: {experiment.folder / RESULTS}", f"Report:  {experiment.folder / 'report.html'}"]
-    if experiment.search and bests:
+    if experiment.has_search and winners(records):
         places.append(f"Final sweep: {experiment.folder / FINAL_SPEC}")
     places.append(f"MLflow:  {mlflow}")
-    blocks = [plain_text(table) if table else "", "\n".join(remarks(experiment, records, reporter)), "\n".join(places)]
+    tables = [table, *further_tables(Study([(experiment, records)]), experiment.headline)]
+    blocks = [
+        *(plain_text(own) for own in tables if own),
+        "\n".join(remarks(experiment, records, reporter)),
+        "\n".join(places),
+    ]
     return visible("\n\n".join(filter(None, blocks)))
 
 
 def plan_text(experiment: Experiment, pending: Sequence[Trial], checkpoint_size: int) -> str:
-    ids, search = {trial.id for trial in pending}, experiment.search
+    ids = {trial.id for trial in pending}
     states = {trial.id: "to run" if trial.id in ids else _state(trial) for trial in experiment.trials}
     rows = tuple(
-        (own.id, own.model, own.dataset, point_label(own.point), str(own.seed), states[own.id], _size(own.disk))
+        (
+            own.id,
+            own.model,
+            own.variant or "",
+            own.dataset,
+            point_label(own.point),
+            str(own.seed),
+            states[own.id],
+            _size(own.disk),
+        )
         for own in experiment.trials
     )
-    header = ("id", "model", "dataset", "point", "seed", "state", "disk")
-    table = Table(f"Trials of {experiment.name}", header, rows, labels=6).without_empty_columns()
+    header = ("id", "model", "variant", "dataset", "point", "seed", "state", "disk")
+    table = Table(f"Trials of {experiment.name}", header, rows, labels=7).without_empty_columns()
 
     counts = Counter(states.values())
     total = f"{len(pending)} to run, {counts['done']} done"
@@ -54,11 +72,18 @@ def plan_text(experiment: Experiment, pending: Sequence[Trial], checkpoint_size:
         if checkpoint_size:
             total += f", and a running trial's checkpoint up to {_size(checkpoint_size * max(sizes))} more"
         total += "."
-    if pending and search.get("points"):
-        most = search["points"] * math.prod(len(experiment.spec[key]) for key in ("models", "datasets", "seeds"))
-        if most > len(experiment.trials):
-            total += f" Further points follow from these, up to {most} trials in all."
+    most = sum(map(_most_trials, experiment.parts().values()))
+    if pending and most > len(experiment.trials):
+        total += f" Further points follow from these, up to {most} trials in all."
+    if wanted := untested(experiment.records()):
+        total += f" {len(wanted)} scorings of finished models on further test sets are to do."
     return f"{plain_text(table)}\n\n{visible(total)}"
+
+
+def _most_trials(part: Experiment) -> int:
+    if not part.search.get("points"):
+        return len(part.trials)
+    return int(part.search["points"]) * math.prod(len(part.spec[key]) for key in ("models", "datasets", "seeds"))
 
 
 def _state(trial: Trial) -> str:

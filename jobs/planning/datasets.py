@@ -1,14 +1,16 @@
 """From a spec's data set to the splits that trials get."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 from corpora import Corpus, InputError
 from corpora.corpus import Item
 from corpora.options import Options
-from corpora.reading import read
+from corpora.reading import read, with_file_place
 from corpora.splits import fingerprint, sample, shared, split
 from corpora.table import Table
 from jobs.planning.paths import find_files
@@ -17,27 +19,33 @@ from jobs.store.splits import Splits
 
 _SPLITS = ("train", "dev", "test")
 
+Understand = Callable[[Table, Options], Corpus[Item]]
+_already_read: list[dict[Any, Corpus[Any]]] = []
+
+
+@contextmanager
+def reading_once() -> Iterator[None]:
+    """Within the block, a file that several variants name is read once, and they share its items."""
+    _already_read.append({})
+    try:
+        yield
+    finally:
+        _already_read.pop()
+
 
 def load_splits(
-    name: str,
-    dataset: Dataset,
-    limit: Limit,
-    spec_folder: Path,
-    understand: Callable[[Table, Options], Corpus[Item]],
-    *,
-    needs_dev: bool,
+    name: str, dataset: Dataset, limit: Limit, spec_folder: Path, understand: Understand[Item], *, needs_dev: bool
 ) -> Splits[Item]:
     """Reads, splits and samples. With `needs_dev`, a tenth of train serves where the spec gives no dev."""
     notes: list[str] = []
     items: dict[str, tuple[Item, ...]] = {}
+    entry_of: dict[str, dict[str, str]] = {}  # by part: the entry of the spec's list that each item's id is from
     for part, patterns in dataset.parts.items():
-        files = list(dict.fromkeys(file for pattern in patterns for file in find_files(pattern, spec_folder)))
-        items[part], skipped = _read_all(files, dataset.read or Options(), understand)
-        notes += skipped
-        if not items[part]:
-            raise InputError(f"The {part} split of {name} is empty ({'; '.join(skipped) or files[0]}).")
+        what = f"The {part} split of {name}"
+        items[part], entry_of[part] = _read_part(what, patterns, dataset, spec_folder, understand, notes)
 
-    whole = len(items.get("file") or items["train"])
+    trained = "file" if "file" in items else "train"
+    whole = len(items[trained])
     if "file" in items:
         items = dict(zip(_SPLITS, split(items["file"], (0.8, 0.1, 0.1)), strict=True))
     elif needs_dev and "dev" not in items:
@@ -54,18 +62,66 @@ def load_splits(
     for first, second in combinations(items, 2):
         if count := shared(items[first], items[second]):
             notes.append(f"{count} of {len(items[second])} in {second} also occur in {first}")
-    return Splits(items, {part: fingerprint(items[part]) for part in items}, tuple(notes))
+    sources = {
+        part: dict(Counter(entries[item.id] for item in items[part]))
+        for part in items
+        if (entries := entry_of.get(part, entry_of[trained]))
+    }
+    weight_of = dict(zip(dataset.parts[trained], dataset.weights or (), strict=False))
+    weights = tuple((count, weight_of.get(entry, 1.0)) for entry, count in sources.get("train", {}).items())
+    if dataset.weights and not sources.get("train"):
+        weights = ((len(items["train"]), dataset.weights[0]),)
+    if all(weight == 1 for _, weight in weights):
+        weights = ()
+    return Splits(items, {part: fingerprint(items[part]) for part in items}, tuple(notes), sources, weights)
 
 
-def _read_all(
-    files: Sequence[Path | str], options: Options, understand: Callable[[Table, Options], Corpus[Item]]
-) -> tuple[tuple[Item, ...], list[str]]:
+def load_tests(
+    name: str, dataset: Dataset, limit: Limit, spec_folder: Path, understand: Understand[Item], train: Sequence[Item]
+) -> Splits[Item]:
+    """The further test sets, each as a split of its own name. They are read and sampled as `test` is."""
+    notes: list[str] = []
+    items = {}
+    for test, patterns in dataset.tests.items():
+        found, _ = _read_part(f"The test set {test} of {name}", patterns, dataset, spec_folder, understand, notes)
+        items[test] = sample(found, limit.test or len(found))
+        if count := shared(train, items[test]):
+            notes.append(f"{count} of {len(items[test])} in the test set {test} also occur in train")
+    return Splits(items, {test: fingerprint(items[test]) for test in items}, tuple(notes))
+
+
+def _read_part(
+    what: str,
+    patterns: Sequence[str],
+    dataset: Dataset,
+    spec_folder: Path,
+    understand: Understand[Item],
+    notes: list[str],
+) -> tuple[tuple[Item, ...], dict[str, str]]:
+    """The items and, if there are several patterns, the pattern of each id. Adds to `notes`."""
+    files: dict[Path | str, str] = {}
+    for pattern in patterns:
+        for file in find_files(pattern, spec_folder):
+            files.setdefault(file, pattern)
     items: list[Item] = []
-    notes = []
-    for number, file in enumerate(files, 1):
-        corpus = read(file, options, understand, may_be_empty=True)
-        notes += [f"{Path(file).name}: left out {count} ({reason})" for reason, count in corpus.skipped.items()]
-        notes += corpus.notes
-        # Each file counts its records from 1. Its place keeps ids apart, as its name must not reach the trial id.
-        items += corpus.items if len(files) == 1 else [replace(item, id=f"{number}:{item.id}") for item in corpus.items]
-    return tuple(items), notes
+    pattern_of: dict[str, str] = {}
+    own_notes: list[str] = []
+    for place, (file, pattern) in enumerate(files.items(), 1):
+        corpus = _read(file, dataset.read or Options(), understand)
+        own_notes += [f"{Path(file).name}: left out {count} ({reason})" for reason, count in corpus.skipped.items()]
+        own_notes += corpus.notes
+        own = with_file_place(corpus.items, place, len(files))
+        items += own
+        if len(patterns) > 1:
+            pattern_of |= dict.fromkeys((item.id for item in own), pattern)
+    if not items:
+        raise InputError(f"{what} is empty ({'; '.join(own_notes) or next(iter(files))}).")
+    notes += own_notes
+    return tuple(items), pattern_of
+
+
+def _read(file: Path | str, options: Options, understand: Understand[Item]) -> Corpus[Item]:
+    known, key = _already_read[-1] if _already_read else {}, (file, repr(options), understand)
+    if key not in known:
+        known[key] = read(file, options, understand, may_be_empty=True)
+    return known[key]

@@ -10,6 +10,7 @@ from corpora import hub
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained, resolve
 from corpora.public import how_to_get
+from corpora.user_code import Code, find_code
 from jobs.cluster.job_upload import is_temporary, why_not_uploaded
 from jobs.spec.schema import Spec
 from jobs.store.trials import Trial
@@ -43,6 +44,15 @@ def find_model(name: str, spec_folder: Path, stored: Callable[[], Iterable[str]]
         raise InputError(f"{error}{why_not_uploaded(Path(name), _places(spec_folder))}") from error
 
 
+def find_user_code(name: str, spec_folder: Path) -> Code:
+    """`module:name`, from beside the spec, here, or the Python path."""
+    try:
+        return find_code(name, [spec_folder, Path.cwd()])
+    except InputError as error:
+        file = Path(name.partition(":")[0].replace(".", "/") + ".py")
+        raise InputError(f"{error}{why_not_uploaded(file, _places(spec_folder))}") from error
+
+
 def located(spec: Spec, spec_folder: Path, trials: Sequence[Trial]) -> dict[str, Any]:
     """The spec's models and data sets, named so that a spec in another folder finds them too."""
     folders = {
@@ -52,6 +62,7 @@ def located(spec: Spec, spec_folder: Path, trials: Sequence[Trial]) -> dict[str,
     datasets = {
         name: dataset.model_dump(mode="json", exclude_none=True)
         | {split: [_anchored(one, spec_folder) for one in files] for split, files in dataset.parts.items()}
+        | {"tests": {test: [_anchored(one, spec_folder) for one in files] for test, files in dataset.tests.items()}}
         for name, dataset in spec.datasets.items()
     }
     return {"models": models, "datasets": datasets}

@@ -12,7 +12,7 @@ from jobs.store.trials import Trial, dotted
 
 def provenance_tables(experiment: Experiment, records: Sequence[TrialRecord], prefix: str) -> list[Table]:
     """`prefix` starts each file's name."""
-    settings = [(own.trial.model, text) for own in chosen(records) if (text := _settings_text(own.trial))]
+    settings = [(own.trial.row, text) for own in chosen(records) if (text := _settings_text(own.trial))]
     data = [
         (name, split, size, data.fingerprints[split])
         for name, data in experiment.datasets.items()

@@ -4,11 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from jobs.report.reporter import Reporter
-from jobs.search.standings import standings, step_counts, winners
+from jobs.search.standings import chosen, standings, step_counts, winners
 from jobs.spec.points import point_label
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord, finished
-from jobs.store.trials import short_name
 
 
 def remarks(experiment: Experiment, records: Sequence[TrialRecord], reporter: Reporter) -> list[str]:
@@ -23,10 +22,13 @@ def remarks(experiment: Experiment, records: Sequence[TrialRecord], reporter: Re
     lines += [
         text if len(labels) == len(records) else f"{text} [{'; '.join(labels)}]" for text, labels in concerned.items()
     ]
-    if experiment.search:
-        lines += _about_the_points(experiment, records)
-        lines += reporter.search_remarks(experiment, records)
-        lines += _about_pruning(records)
+    for variant, part in experiment.parts().items():
+        if part.search:
+            own = [record for record in records if record.trial.variant == variant]
+            said = [*_about_the_points(part, own), *reporter.search_remarks(part, own)]
+            lines += [text for text in said if text not in lines]
+    lines += _about_pruning(records)
+    lines += _about_further_tests(experiment, records)
     if unfinished := sum(record.status == "unfinished" for record in records):
         lines.append(f"{unfinished} of {len(records)} trials are unfinished. Run the same command to go on.")
     lost = [record.trial.id for record in finished(records) if not record.model_path]
@@ -40,15 +42,15 @@ def remarks(experiment: Experiment, records: Sequence[TrialRecord], reporter: Re
 
 def _about_the_points(experiment: Experiment, records: Sequence[TrialRecord]) -> Iterator[str]:
     best, budget, headline = winners(records), experiment.search["points"], experiment.headline
-    for model, points in standings(records).items():
-        name = short_name(model)
-        if model not in best:
+    for row, points in standings(records).items():
+        name = points[0].records[0].trial.short_row
+        if row not in best:
             yield f"{name} has no best point: none has finished on every data set and seed."
             continue
-        score = best[model].score or 0.0
+        score = best[row].score or 0.0
         so_far = " so far" if any(standing.status == "unfinished" for standing in points) else ""
         figure = f"{headline.label} {score:.{headline.digits}f}"
-        yield f"The best point for {name}{so_far} is {point_label(best[model].point)}, with {figure}."
+        yield f"The best point for {name}{so_far} is {point_label(best[row].point)}, with {figure}."
         if budget and len(points) < budget:
             yield f"{name} has had {len(points)} of its {budget} points."
         for standing in points:
@@ -69,3 +71,12 @@ def _about_pruning(records: Sequence[TrialRecord]) -> Iterator[str]:
         if any(record.steps < record.trial.steps for record in finished(records)):
             text += " Early stopping would have cut some of them too."
         yield text
+
+
+def _about_further_tests(experiment: Experiment, records: Sequence[TrialRecord]) -> Iterator[str]:
+    yield from (f"{name}: {note}" for name, data in experiment.tests.items() for note in data.notes)
+    lacking = [record for record in chosen(records) if not all(record.tests.values())]
+    if gone := [record.trial.label for record in lacking if not record.has_model]:
+        yield f"These can't be scored on further test sets, as their models are gone or damaged: {'; '.join(gone)}."
+    if waiting := len(lacking) - len(gone):
+        yield f"{waiting} trials are yet to be scored on further test sets. Run the same command to go on."

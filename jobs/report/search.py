@@ -9,7 +9,7 @@ from jobs.report.comparisons import Comparison, comparison_table, resampled
 from jobs.report.drawing import Drawing
 from jobs.report.heat_map import heat_map
 from jobs.report.reporter import Reporter
-from jobs.report.study import Study, file_stem, model_labels
+from jobs.report.study import Study, file_stem, row_labels
 from jobs.report.table import Cell, Number, Table, over_seeds
 from jobs.search.standings import Standing, standings, winners
 from jobs.spec.points import point_label, value_text
@@ -21,16 +21,17 @@ def search_parts(
     experiment: Experiment, records: Sequence[TrialRecord], study: Study, reporter: Reporter, prefix: str
 ) -> Iterator[Table | Drawing]:
     """`prefix` starts each file's name. Outside a search there are none."""
-    best, labels = winners(records), model_labels(records)
-    for model, points in standings(records).items():
-        name = f"{prefix}search-{file_stem(labels[model], list(labels.values()))}"
-        if model in best:
-            yield heat_map(f"{name}-heat-map", labels[model], points, best[model], experiment.search)
-        yield _points(name, labels[model], points, best.get(model))
+    best, labels = winners(records), row_labels(records)
+    for row, points in standings(records).items():
+        name = f"{prefix}search-{file_stem(labels[row], list(labels.values()))}"
+        search = experiment.parts()[points[0].records[0].trial.variant].search
+        if row in best:
+            yield heat_map(f"{name}-heat-map", labels[row], points, best[row], search)
+        yield _points(name, labels[row], points, best.get(row))
         if comparisons := _against_the_best(experiment, study, reporter, points):
             yield comparison_table(
                 f"{name}-comparisons",
-                f"The best point of {labels[model]} against the others, by validation {experiment.headline.heading}",
+                f"The best point of {labels[row]} against the others, by validation {experiment.headline.heading}",
                 comparisons,
                 items=reporter.items,
                 family=math.comb(len(comparisons) + 1, 2),

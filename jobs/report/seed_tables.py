@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jobs.report.table import Table, over_seeds
-from jobs.store.records import TrialRecord, by_model_and_dataset, finished
+from jobs.store.records import TrialRecord, by_row_and_dataset, finished
 from jobs.store.trials import dotted
 
 
@@ -19,7 +19,7 @@ class Column:
 def seed_table(title: str, columns: Sequence[Column], records: Sequence[TrialRecord], name: str = "") -> Table | None:
     """Leaves out the rows and columns that have no figure."""
     columns = [column for column in columns if _values(column, finished(records))]
-    groups = by_model_and_dataset(records)
+    groups = by_row_and_dataset(records)
     datasets = list(dict.fromkeys(dataset for _, dataset in groups))
     rows = []
     for (model, dataset), seeds in sorted(groups.items(), key=lambda group: datasets.index(group[0][1])):

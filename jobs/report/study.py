@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import combinations
 
 import pyarrow as pa
 
@@ -11,7 +12,7 @@ from jobs.search.standings import chosen
 from jobs.store.experiment import Experiment
 from jobs.store.location import Location
 from jobs.store.parquet import UnreadableTable, read_table
-from jobs.store.records import TrialRecord, by_model_and_dataset, finished, merit
+from jobs.store.records import TESTS, TrialRecord, by_row_and_dataset, finished, merit
 from jobs.store.splits import DataRecord, split_file
 from jobs.store.trials import short_name
 
@@ -19,7 +20,10 @@ Outcome = tuple[Experiment, Sequence[TrialRecord]]
 
 
 class Study:
-    """Records here name their model and data set as the report does. A search is present by its best points alone."""
+    """Records here have the report's names: `model` is the row's, whatever its variant.
+
+    A search is present by its best points alone.
+    """
 
     def __init__(self, outcomes: Sequence[Outcome]) -> None:
         self.storage = outcomes[0][0].storage
@@ -27,13 +31,23 @@ class Study:
         self.datasets: dict[str, DataRecord] = {}
         self.published: dict[str, str | bool] = {}  # which published data each data set is, where that is known
         self.unreadable: set[str] = set()  # a sentence on each file that was wanted and can't be read
+        self.references: set[str] = set()  # the rows that the others are compared with
+        self.tests: dict[str, dict[str, str]] = {}  # by data set, the fingerprint of each further test set
+        self._given_models: dict[str, str] = {}
         self._tables: dict[Location, pa.Table | None] = {}
         for experiment, records in outcomes:
             names = self._add_datasets(experiment)
             prefix = f"{experiment.name}: " if len(outcomes) > 1 else ""
-            for record in with_short_names(records):
-                trial = replace(record.trial, model=prefix + record.trial.model, dataset=names[record.trial.dataset])
-                self.records.append(replace(record, trial=trial))
+            labels, reference = row_labels(records), experiment.spec.get("reference")
+            for record in chosen(records):
+                trial, label = record.trial, prefix + labels[record.trial.row]
+                self._given_models[label] = trial.model
+                if reference == (trial.variant or trial.model):
+                    self.references.add(label)
+                own = replace(trial, model=label, variant=None, dataset=names[trial.dataset])
+                self.records.append(replace(record, trial=own))
+            for name, tests in experiment.tests.items():
+                self.tests.setdefault(names[name], {}).update(tests.fingerprints)
 
     def _add_datasets(self, experiment: Experiment) -> dict[str, str]:
         """Returns the report's name for each. Those with the same contents are one, whatever each spec calls them."""
@@ -50,7 +64,7 @@ class Study:
 
     def seeds(self, dataset: str) -> dict[str, list[TrialRecord]]:
         """The finished trials on a data set, by model."""
-        cells = by_model_and_dataset(finished(self.records))
+        cells = by_row_and_dataset(finished(self.records))
         return {model: seeds for (model, name), seeds in cells.items() if name == dataset}
 
     @property
@@ -65,6 +79,21 @@ class Study:
     def scored(self) -> list[str]:
         """The data sets that have a finished trial."""
         return [dataset for dataset in self.datasets if self.seeds(dataset)]
+
+    def pairs(self, rows: Sequence[str]) -> list[tuple[str, str]]:
+        """The comparisons among `rows`. With a reference, each row meets only that: in the same model, if it can."""
+        if not self.references:
+            return list(combinations(rows, 2))
+        references, pairs = [row for row in rows if row in self.references], []
+        for row in (row for row in rows if row not in self.references):
+            alike = [other for other in references if self._given_models[other] == self._given_models[row]]
+            pairs += [(row, reference) for reference in alike or references]
+        return pairs
+
+    def fingerprint(self, dataset: str, split: str) -> str:
+        if split.startswith(TESTS):
+            return self.tests[dataset][split.removeprefix(TESTS)]
+        return self.datasets[dataset].fingerprints[split]
 
     def split(self, dataset: str) -> str:
         """The held-out split to show: dev stands in where there is no test."""
@@ -95,7 +124,7 @@ class Study:
 
     def texts(self, dataset: str, split: str) -> pa.Table | None:
         """A split's items, in the order of its predictions."""
-        return self._read(split_file(self.storage, self.datasets[dataset].fingerprints[split]))
+        return self._read(split_file(self.storage, self.fingerprint(dataset, split)))
 
     def _read(self, file: Location) -> pa.Table | None:
         if file not in self._tables:
@@ -112,17 +141,22 @@ def runs_name(seeds: Sequence[TrialRecord]) -> str:
     return f"{seeds[0].trial.model} {seeds[0].trial.point or None} {[record.trial.seed for record in seeds]}"
 
 
-def model_labels(records: Sequence[TrialRecord]) -> Mapping[str, str]:
-    """Models without their owner or folder, unless two would then look alike."""
-    models = dict.fromkeys(record.trial.model for record in records)
-    shorten = short_name if len(set(map(short_name, models))) == len(models) else str
-    return {model: shorten(model) for model in models}
+def row_labels(records: Sequence[TrialRecord]) -> Mapping[str, str]:
+    """By row: the shortest names that tell all apart. A variant's name always stays."""
+    trials = {record.trial.row: record.trial for record in records}
+    for name_of in (lambda own: own.variant or short_name(own.model), lambda own: own.short_row):
+        labels = {row: name_of(trial) for row, trial in trials.items()}
+        if len(set(labels.values())) == len(labels):
+            return labels
+    return {row: row for row in trials}
 
 
 def with_short_names(records: Sequence[TrialRecord]) -> list[TrialRecord]:
-    """The trials that stand for their model, which they name by its label."""
-    labels = model_labels(records)
-    return [replace(own, trial=replace(own.trial, model=labels[own.trial.model])) for own in chosen(records)]
+    """The trials that stand for their row, with its label as their model."""
+    labels = row_labels(records)
+    return [
+        replace(own, trial=replace(own.trial, model=labels[own.trial.row], variant=None)) for own in chosen(records)
+    ]
 
 
 def file_stem(name: str, among: Sequence[str]) -> str:

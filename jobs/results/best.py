@@ -5,14 +5,15 @@ from dataclasses import dataclass
 
 from jobs.search.standings import chosen
 from jobs.store.experiment import Experiment
-from jobs.store.records import TrialRecord, best_seed, by_model_and_dataset, finished, mean_score, merit
+from jobs.store.records import TrialRecord, best_seed, by_row_and_dataset, finished, mean_score, merit
 
 
 @dataclass(frozen=True)
 class Best:
-    """The model with the best mean over its finished seeds, and its best seed."""
+    """The row with the best mean over its finished seeds, and its best seed."""
 
     model: str
+    variant: str | None
     chosen_on: str
     score: float
     seeds: list[int]
@@ -23,13 +24,14 @@ class Best:
 
 def best_by_dataset(experiment: Experiment, records: Sequence[TrialRecord]) -> dict[str, Best]:
     """A data set on which nothing has finished is left out."""
-    cells, best = by_model_and_dataset(chosen(records)), {}
+    cells, best = by_row_and_dataset(chosen(records)), {}
     for dataset in experiment.datasets:
         models = [seeds for (_, name), seeds in cells.items() if name == dataset and finished(seeds)]
         seeds = max(models, key=lambda seeds: merit(finished(seeds)), default=[])
         if winner := best_seed(seeds):
             best[dataset] = Best(
                 model=winner.trial.model,
+                variant=winner.trial.variant,
                 chosen_on=f"{winner.judged_on} {winner.headline.metric}",
                 score=mean_score(finished(seeds)),
                 seeds=[record.trial.seed for record in finished(seeds)],

@@ -12,7 +12,7 @@ from jobs.store.experiment import Experiment
 from jobs.store.location import Location
 from jobs.store.parquet import parquet_fault
 from jobs.store.records import TrialRecord
-from jobs.store.splits import split_file
+from jobs.store.splits import DataRecord, split_file
 
 Records = Sequence[TrialRecord]
 
@@ -65,11 +65,10 @@ def with_damaged_model(experiment: Experiment, records: Records, trial_id: str, 
     ]
 
 
-def damaged_splits(experiment: Experiment) -> Iterator[tuple[Location, str]]:
+def damaged_splits(storage: Location, datasets: Iterable[DataRecord]) -> Iterator[tuple[Location, str]]:
     """Each stored split that can't be read, with a sentence that names it."""
-    fingerprints = {own for data in experiment.datasets.values() for own in data.fingerprints.values()}
-    for fingerprint in sorted(fingerprints):
-        file = split_file(experiment.storage, fingerprint)
+    for fingerprint in sorted({own for data in datasets for own in data.fingerprints.values()}):
+        file = split_file(storage, fingerprint)
         if file.exists() and (fault := parquet_fault(file)):
             yield file, fault
 

@@ -16,7 +16,7 @@ RESULTS = "results.json"
 
 def save_results(experiment: Experiment, records: Sequence[TrialRecord]) -> dict[str, Any]:
     best = {dataset: asdict(choice) for dataset, choice in best_by_dataset(experiment, records).items()}
-    if points := {model: standing.point for model, standing in standings.winners(records).items()}:
+    if points := {row: standing.point for row, standing in standings.winners(records).items()}:
         best = {dataset: {**choice, "points": points} for dataset, choice in best.items()}
     results: dict[str, Any] = {
         "name": experiment.name,
@@ -28,9 +28,12 @@ def save_results(experiment: Experiment, records: Sequence[TrialRecord]) -> dict
     if len(experiment.datasets) == 1:
         results["best_model"] = next(iter(best.values()), {}).get("model_path")
     results |= task_named(experiment.task).reporter().extra_results(experiment, records)
-    if experiment.search:
+    if experiment.has_search:
         results["search"] = standings.summary(records)
     results["datasets"] = {name: asdict(data) for name, data in experiment.datasets.items()}
+    for name, data in experiment.tests.items():
+        results["datasets"][name]["tests"] = asdict(data)
+    results["variants"] = experiment.variants
     results["spec"] = experiment.spec
     (experiment.folder / RESULTS).write_json(results, _FORMAT)
     return results

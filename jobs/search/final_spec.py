@@ -1,8 +1,10 @@
 """final.yaml: the search's spec with each model's best point in place of the search."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from jobs.search.standings import winners
+from jobs.search.standings import chosen, winners
+from jobs.spec.loading import OF_THE_WHOLE_SPEC
 from jobs.spec.points import Tunable
 from jobs.spec.yaml_text import as_yaml
 from jobs.store.experiment import Experiment
@@ -16,26 +18,41 @@ _HEADER = (
 
 
 def final_spec(experiment: Experiment, records: Sequence[TrialRecord], tunable: Tunable) -> bytes | None:
-    """None until a point has finished. A model that has no such point is left out."""
-    if not (best := winners(records)):
+    """None until a point has finished. A model or variant that has no such point is left out."""
+    if not winners(records):
         return None
-    located = experiment.located
-    spec = {key: value for key, value in experiment.spec.items() if key not in ("search", "per_model")}
-    spec |= {
-        "name": f"{experiment.name[:94]}-final",
-        "storage": str(experiment.storage),
-        "models": list(dict.fromkeys(located["models"][model] for model in best)),
-        "datasets": located["datasets"],
+    parts = {
+        variant: _at_best_points(part, [record for record in records if record.trial.variant == variant], tunable)
+        for variant, part in experiment.parts().items()
     }
-    points = {
-        located["models"][model]: {**experiment.spec["per_model"].get(model, {}), **standing.point}
-        for model, standing in best.items()
-    }
-    first = next(iter(points.values()))
-    if all(point == first for point in points.values()):
-        for name, value in first.items():
-            section = tunable.section_of[name]
-            spec[section] = {**spec[section], name: value}
-    else:
-        spec["per_model"] = points
+    finals = {variant: spec for variant, spec in parts.items() if spec["models"]}
+    spec = next(iter(finals.values())) | {"name": f"{experiment.name[:94]}-final", "storage": str(experiment.storage)}
+    spec["reference"] = experiment.located["models"].get(experiment.spec.get("reference"))
+    if experiment.variants:
+        spec.pop("per_model", None)  # it would be merged into each variant's
+        spec["variants"] = {
+            name: {key: value for key, value in own.items() if key not in OF_THE_WHOLE_SPEC and value != spec.get(key)}
+            for name, own in finals.items()
+        }
+        spec["reference"] = experiment.spec["reference"] if experiment.spec["reference"] in finals else None
+    elif spec["reference"] not in spec["models"]:
+        spec["reference"] = None
     return (_HEADER + as_yaml(spec)).encode()
+
+
+def _at_best_points(part: Experiment, records: Sequence[TrialRecord], tunable: Tunable) -> dict[str, Any]:
+    """The spec of one variant, or of an experiment that has none."""
+    located = part.located.get("variants", {}).get(records[0].trial.variant, part.located) if records else part.located
+    points = {
+        located["models"][trial.model]: {**part.spec["per_model"].get(trial.model, {}), **trial.point}
+        for trial in (record.trial for record in chosen(records))
+    }
+    spec = {key: value for key, value in part.spec.items() if key not in ("search", "per_model")}
+    spec |= {"models": list(points), "datasets": located["datasets"]}
+    first = next(iter(points.values()), {})
+    if any(point != first for point in points.values()):
+        return {**spec, "per_model": points}
+    for name, value in first.items():
+        section = tunable.section_of[name]
+        spec[section] = {**spec[section], name: value}
+    return spec

@@ -11,9 +11,9 @@ from jobs.store.records import TrialRecord, finished, mean_score
 
 @dataclass(frozen=True)
 class Standing:
-    """One model at one point."""
+    """One row, which is a model in one variant, at one point."""
 
-    model: str
+    row: str
     point: Point
     records: tuple[TrialRecord, ...]
 
@@ -40,15 +40,15 @@ class StepCounts:
 
 
 def standings(records: Iterable[TrialRecord]) -> dict[str, list[Standing]]:
-    """By model, in the order tried. Outside a search there are none."""
+    """By row, in the order tried. Outside a search there are none."""
     groups = defaultdict(list)
     for record in records:
         if record.trial.point:
-            groups[record.trial.model, tuple(record.trial.point.items())].append(record)
-    by_model = defaultdict(list)
-    for (model, point), own in groups.items():
-        by_model[model].append(Standing(model, dict(point), tuple(own)))
-    return dict(by_model)
+            groups[record.trial.row, tuple(record.trial.point.items())].append(record)
+    by_row = defaultdict(list)
+    for (row, point), own in groups.items():
+        by_row[row].append(Standing(row, dict(point), tuple(own)))
+    return dict(by_row)
 
 
 def all_standings(records: Iterable[TrialRecord]) -> list[Standing]:
@@ -56,18 +56,18 @@ def all_standings(records: Iterable[TrialRecord]) -> list[Standing]:
 
 
 def winners(records: Iterable[TrialRecord]) -> dict[str, Standing]:
-    """Each model's finished point with the best score; of equal ones, the first."""
+    """Each row's finished point with the best score; of equal ones, the first."""
     return {
-        model: max(scored, key=lambda standing: standing.score or 0.0)
-        for model, points in standings(records).items()
+        row: max(scored, key=lambda standing: standing.score or 0.0)
+        for row, points in standings(records).items()
         if (scored := [standing for standing in points if standing.score is not None])
     }
 
 
 def chosen(records: Sequence[TrialRecord]) -> list[TrialRecord]:
-    """The trials that stand for their model: in a search those of its best point, and otherwise all."""
-    best = {model: standing.point for model, standing in winners(records).items()}
-    return [record for record in records if record.trial.point == best.get(record.trial.model, {})]
+    """The trials that stand for their row: in a search those of its best point, and otherwise all."""
+    best = {row: standing.point for row, standing in winners(records).items()}
+    return [record for record in records if record.trial.point == best.get(record.trial.row, {})]
 
 
 def step_counts(records: Iterable[TrialRecord]) -> StepCounts:
@@ -82,9 +82,9 @@ def summary(records: Sequence[TrialRecord]) -> dict[str, Any]:
     """The `search` key of results.json."""
     best = winners(records)
     models = {
-        model: {
-            "best": best[model].point if model in best else None,
-            "score": best[model].score if model in best else None,
+        row: {
+            "best": best[row].point if row in best else None,
+            "score": best[row].score if row in best else None,
             "points": [
                 {
                     "point": standing.point,
@@ -95,6 +95,6 @@ def summary(records: Sequence[TrialRecord]) -> dict[str, Any]:
                 for standing in points
             ],
         }
-        for model, points in standings(records).items()
+        for row, points in standings(records).items()
     }
     return {"models": models, "steps": asdict(step_counts(records))}

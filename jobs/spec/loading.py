@@ -14,6 +14,7 @@ from jobs.spec.schema import Spec
 from jobs.spec.yaml_text import LARGEST, parse_yaml
 
 BUNDLED = Path(__file__).parent.parent / "bundled"
+OF_THE_WHOLE_SPEC = ("task", "name", "storage", "resources", "keep_models", "published", "variants", "reference")
 _MOST_SECTIONS = 8  # of an override's key; no real one has half as many
 
 
@@ -46,15 +47,44 @@ def read_spec(path: Path, overrides: Sequence[str], kinds: Mapping[str, type[Spe
     if not isinstance(task, str) or task not in kinds:
         found = "is missing" if task is None else f"is {task!r}"
         raise InputError(f"{path}: task {found}; it must be {' or '.join(kinds)}.{suggestion(str(task), kinds)}")
-    kind = kinds[task]
+    kind, values = kinds[task], {"name": path.stem, "storage": default_storage(), **values}
+    spec = _validated(values, kind, str(path))
+    shared = {key: value for key, value in values.items() if key not in ("variants", "reference")}
+    for name, own in spec.variants.items():
+        origin = f"{path}: variant {name}"
+        variant = _validated(_merged(shared, _variant_values(own or {}, origin)), kind, origin)
+        if variant.datasets.keys() != spec.datasets.keys() or variant.metrics != spec.metrics:
+            raise InputError(f"{origin} can't add data sets or metrics. Set those for the whole spec.")
+        spec.variant_specs[name] = variant
+    return spec
+
+
+def _validated(values: dict[str, Any], kind: type[Spec], origin: str) -> Spec:
     recipes, recipe = kind.recipes(), str(values.get("recipe"))
     defaults = recipes.get(recipe, recipes["fast"])  # the validation reports an unknown recipe
-    values = _merged({"name": path.stem, "storage": default_storage(), **defaults}, values)
+    values = _merged(defaults, values)
+    if isinstance(evaluate := values.get("evaluate"), dict) and "metrics" in evaluate:
+        metrics = evaluate["metrics"]
+        values["metrics"] = [metrics] if isinstance(metrics, str) else metrics or []
+        values["evaluate"] = {key: value for key, value in evaluate.items() if key != "metrics"}
     try:
         # By way of JSON, strict validation takes a mapping for a dataclass, but never `true` for a number.
         return kind.model_validate_json(json.dumps(values), strict=True)
     except ValidationError as error:
-        raise InputError(f"{path}: {explain(error, kind)}") from error
+        raise InputError(f"{origin}: {explain(error, kind)}") from error
+
+
+def _variant_values(given: dict[str, Any], origin: str) -> dict[str, Any]:
+    """A variant's keys may be dotted, as overrides are."""
+    values: dict[str, Any] = {}
+    for dotted, value in given.items():
+        top, *inner = dotted.split(".", _MOST_SECTIONS)
+        if top in OF_THE_WHOLE_SPEC:
+            raise InputError(f"{origin} can't set {top}, which holds for the whole spec.")
+        for key in reversed(inner):
+            value = {key: value}
+        values = _merged(values, {top: value})
+    return values
 
 
 def _override(values: dict[str, Any], override: str) -> None:
@@ -70,13 +100,14 @@ def _override(values: dict[str, Any], override: str) -> None:
         values[section] = dict(inner)  # a copy, as a YAML alias may share the original
         values = values[section]
     value = parse_yaml(text, f"The override {override[:80]!r}")
-    if value is None and sections == ["datasets"]:
+    if value is None and sections in (["datasets"], ["variants"]):
         if key not in values:
+            what = "data set" if sections == ["datasets"] else "variant"
             raise InputError(
-                f"The override {override!r} can't apply: there is no data set {key}.{suggestion(key, map(str, values))}"
+                f"The override {override!r} can't apply: there is no {what} {key}.{suggestion(key, map(str, values))}"
             )
         del values[key]
-        if isinstance(spec.get("published"), dict):
+        if sections == ["datasets"] and isinstance(spec.get("published"), dict):
             spec["published"] = {name: own for name, own in spec["published"].items() if name != key}
     else:
         values[key] = value

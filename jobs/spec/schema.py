@@ -12,6 +12,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PrivateAttr,
     ValidatorFunctionWrapHandler,
     field_validator,
     model_validator,
@@ -19,7 +20,8 @@ from pydantic import (
 
 from corpora.errors import InputError
 from corpora.options import Options
-from jobs.spec.messages import raise_all
+from corpora.user_code import is_code
+from jobs.spec.messages import raise_all, suggestion
 
 
 def _listed(value: Any) -> Any:
@@ -46,9 +48,17 @@ def _folder_name(name: str) -> str:
     return name
 
 
+def _code_name(name: str) -> str:
+    if not is_code(name):
+        raise ValueError(f"{name!r} is not module:name, as in my_ideas:first_right")
+    return name
+
+
 Text = Annotated[str, Field(min_length=1), AfterValidator(_printable)]
 Names = Annotated[list[Text], Field(min_length=1), BeforeValidator(_listed), AfterValidator(_distinct)]
 Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1), AfterValidator(_distinct)]
+RowName = Annotated[Text, Field(max_length=100)]
+CodeName = Annotated[str, AfterValidator(_code_name)]
 Count = Annotated[int, Field(ge=1)]
 
 
@@ -64,6 +74,8 @@ class Dataset(Section):
     dev: Names | None = None
     test: Names | None = None
     read: Options | None = None
+    weights: list[Annotated[float, Field(gt=0, le=1000)]] | None = None  # one for each entry of `train` or `file`
+    tests: dict[Text, Names] = Field(default_factory=dict)  # further test sets, which are no part of a trial's id
 
     @field_validator("read", mode="wrap")
     @classmethod
@@ -75,12 +87,14 @@ class Dataset(Section):
 
     @property
     def parts(self) -> dict[str, list[str]]:
-        return self.model_dump(exclude_none=True, exclude={"read"})
+        return self.model_dump(exclude_none=True, exclude={"read", "weights", "tests"})
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
         if bool(self.file) == bool(self.train) or (self.file and (self.dev or self.test)):
             raise ValueError("give either `file`, to be split, or `train` with `dev` and `test` if you have them")
+        if self.weights is not None and len(self.weights) != (count := len(self.file or self.train or ())):
+            raise ValueError(f"weights needs one number for each of the {count} entries of the training data")
         return self
 
 
@@ -114,6 +128,16 @@ class Spec(Section):
     limit: Limit = Limit()
     resources: Resources = Resources()
     keep_models: Literal["all", "best"] = "all"
+    variants: dict[RowName, dict[str, Any] | None] = Field(default_factory=dict)  # each holds overrides of this spec
+    reference: Text | None = None  # a variant, or without variants a model
+    metrics: list[CodeName] = Field(default_factory=list)  # given as evaluate.metrics, but no part of a trial's id
+
+    _variant_specs: dict[str, "Spec"] = PrivateAttr(default_factory=dict)
+
+    @property
+    def variant_specs(self) -> dict[str, "Spec"]:
+        """Each variant as a whole spec. `read_spec` fills this in."""
+        return self._variant_specs
 
     @classmethod
     def recipes(cls) -> dict[str, dict[str, Any]]:
@@ -122,7 +146,13 @@ class Spec(Section):
 
     def conflicts(self) -> Iterator[str]:
         """What is wrong between keys that are each valid."""
-        yield from ()
+        rows = list(self.variants or self.models)
+        if self.reference is not None and self.reference not in rows:
+            kind = "variants" if self.variants else "models"
+            yield f"reference is {self.reference}, which is not in {kind}.{suggestion(self.reference, rows)}"
+        for name, count in Counter(metric.partition(":")[2] for metric in self.metrics).items():
+            if count > 1:
+                yield f"evaluate.metrics has two that are called {name}"
 
     @model_validator(mode="after")
     def _without_conflicts(self) -> Self:

@@ -9,10 +9,10 @@ from jobs.store.headline import Headline
 from jobs.store.location import Location
 from jobs.store.records import TrialRecord
 from jobs.store.splits import DataRecord
-from jobs.store.trial_files import TrialFiles
-from jobs.store.trials import Trial
+from jobs.store.trial_files import Result, TrialFiles
+from jobs.store.trials import Trial, trial_id
 
-_FORMAT = 1
+_FORMAT = 2  # 1 has no variants, further test sets, sources or metrics
 PLAN = "plan.json"
 
 
@@ -25,6 +25,9 @@ class Experiment:
     trials: list[Trial]
     headline: Headline
     located: dict[str, Any] = field(default_factory=dict)  # a search's models and data sets, for its final spec
+    variants: dict[str, dict[str, Any]] = field(default_factory=dict)  # each as a whole spec
+    tests: dict[str, DataRecord] = field(default_factory=dict)  # by data set; each further test set is a split
+    metrics_digest: str = ""  # of the user's metrics
 
     @classmethod
     def read(cls, storage: Location, name: str, file: str, headline_of: Callable[[str], Headline]) -> Self:
@@ -32,11 +35,12 @@ class Experiment:
         stored = (storage / "experiments" / name / file).read_json(_FORMAT)
         spec, trials = stored["spec"], [Trial(**trial) for trial in stored["trials"]]
         datasets = {dataset: DataRecord(**data) for dataset, data in stored["datasets"].items()}
-        return cls(storage, name, spec, datasets, trials, headline_of(spec["task"]), stored.get("located", {}))
+        tests = {dataset: DataRecord(**data) for dataset, data in stored.get("tests", {}).items()}
+        others = {key: stored[key] for key in ("located", "variants", "metrics_digest") if key in stored}
+        return cls(storage, name, spec, datasets, trials, headline_of(spec["task"]), tests=tests, **others)
 
     def write(self, file: str) -> None:
-        everything = asdict(self)
-        stored = {key: everything[key] for key in ("spec", "datasets", "trials", "located")}
+        stored = {key: value for key, value in asdict(self).items() if key not in ("storage", "name", "headline")}
         (self.folder / file).write_json(stored, _FORMAT)
 
     @property
@@ -49,8 +53,23 @@ class Experiment:
 
     @property
     def search(self) -> dict[str, Any]:
-        """The spec's section. It is empty outside a search."""
+        """The spec's section. It is empty outside a search. Where there are variants, ask each of `parts`."""
         return self.spec.get("search") or {}
+
+    def parts(self) -> dict[str | None, Self]:
+        """By variant: the experiment as if that were all of it."""
+        return {
+            variant: replace(self, spec=spec, trials=[trial for trial in self.trials if trial.variant == variant])
+            for variant, spec in (self.variants.items() or [(None, self.spec)])
+        }
+
+    @property
+    def has_search(self) -> bool:
+        return any(part.search for part in self.parts().values())
+
+    def test_sets(self, dataset: str) -> dict[str, str]:
+        """The fingerprint of each further test set."""
+        return self.tests[dataset].fingerprints if dataset in self.tests else {}
 
     @property
     def keeps_all_models(self) -> bool:
@@ -69,10 +88,18 @@ class Experiment:
         files, record = TrialFiles(self.storage, trial.id), TrialRecord(trial, self.name, self.headline)
         if result := files.result():
             has_model = result.model_kept and result.model.exists()
-            return replace(record, result=result, model_path=str(result.model) if has_model else None)
+            tests = {name: self._tested(trial, result, own) for name, own in self.test_sets(trial.dataset).items()}
+            model_path = str(result.model) if has_model else None
+            return replace(
+                record, result=result.with_own_metrics(self.metrics_digest), model_path=model_path, tests=tests
+            )
         if trial.stop and (pause := files.pause(trial.stop, self.headline)):
             return replace(record, pause=pause)
         return replace(record, failure=files.failure())
+
+    def _tested(self, trial: Trial, result: Result, fingerprint: str) -> Result | None:
+        found = TrialFiles(self.storage, evaluation_id(trial, result, fingerprint)).result()
+        return found and found.with_own_metrics(self.metrics_digest)
 
     def records(self, trials: Iterable[Trial] | None = None) -> list[TrialRecord]:
         with ThreadPoolExecutor(16) as readers:  # a bucket answers slowly, but many at once
@@ -82,6 +109,11 @@ class Experiment:
         """The trials that have neither a result nor reached their stop, the longest first."""
         trials = [record.trial for record in self.records() if not record.has_arrived]
         return sorted(replace(self, trials=trials).distinct_trials, key=lambda trial: -trial.cost)
+
+
+def evaluation_id(trial: Trial, result: Result, fingerprint: str) -> str:
+    """A model's scoring on further data is stored as a trial is. One that is trained again has other outputs."""
+    return trial_id({"model": [trial.id, result.outputs.name], "data": fingerprint})
 
 
 def experiment_names(storage: Location) -> list[str]:

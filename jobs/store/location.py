@@ -110,13 +110,13 @@ class Location:
             path.write_bytes(content)
 
     def read_json(self, version: int) -> dict[str, Any]:
-        """A record that `write_json` stored in format `version`."""
+        """A record that `write_json` stored in format `version` or an earlier one."""
         try:
             record = json.loads(self.read_bytes())
             found = record["format"]
         except (ValueError, KeyError, TypeError) as error:
             raise Damaged(self, str(error)) from error
-        if found != version:
+        if found not in range(1, version + 1):
             raise InputError(f"{self} has format {found} and this sentlab reads format {version}. Upgrade sentlab.")
         return dict(record)
 

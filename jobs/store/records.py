@@ -2,17 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any, Literal
 
 from jobs.store.headline import Headline
 from jobs.store.location import Location
+from jobs.store.own_metrics import OwnMetric
 from jobs.store.predictions import predictions_name
 from jobs.store.trial_files import CurvePoint, Environment, Failure, Pause, Result
 from jobs.store.trials import Trial
 
 Status = Literal["finished", "failed", "pruned", "unfinished"]
+TESTS = "tests."  # before the name of a further test set, where a split is expected
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class TrialRecord:
     failure: Failure | None = None
     damage: tuple[str, ...] = ()  # a sentence on each damaged file
     model_damaged: bool = False
+    tests: dict[str, Result | None] = field(default_factory=dict)  # its model on each further test set
 
     @property
     def status(self) -> Status:
@@ -56,7 +59,15 @@ class TrialRecord:
 
     def metrics(self, split: str) -> Mapping[str, Any]:
         """Empty if the trial was not scored on that split."""
-        return self.figures.get(split) or {}
+        result, split = self._scored_on(split)
+        return (result.figures.get(split) if result else None) or {}
+
+    def own_metrics(self, split: str) -> Mapping[str, OwnMetric]:
+        result, split = self._scored_on(split)
+        return result.own_metrics.get(split, {}) if result else {}
+
+    def _scored_on(self, split: str) -> tuple[Result | None, str]:
+        return (self.tests.get(split.removeprefix(TESTS)), "test") if split.startswith(TESTS) else (self.result, split)
 
     @property
     def scored_splits(self) -> list[str]:
@@ -83,24 +94,28 @@ class TrialRecord:
 
     @property
     def notes(self) -> list[str]:
-        return [*self.figures.get("notes", ()), *self.damage]
+        tested = [f"On {name}: {note}" for name, own in self.tests.items() if own for note in own.figures["notes"]]
+        return [*self.figures.get("notes", ()), *tested, *self.damage]
 
     @property
     def environment(self) -> Environment:
         return self.result.environment if self.result else Environment()
 
     def predictions(self, split: str) -> Location:
-        assert self.result, "only a finished trial has predictions"
-        return self.result.outputs / predictions_name(split)
+        result, split = self._scored_on(split)
+        assert result, "only a finished trial has predictions"
+        return result.outputs / predictions_name(split)
 
     def as_json(self) -> dict[str, Any]:
         """As results.json lists it."""
         trial = self.trial
-        listed = {"id": trial.id, "model": trial.model, "dataset": trial.dataset, "seed": trial.seed}
+        listed: dict[str, Any] = {"id": trial.id, "model": trial.model, "variant": trial.variant}
+        listed |= {"dataset": trial.dataset, "seed": trial.seed}
         listed |= {"status": self.status, "model_path": self.model_path, **trial.settings}
         if trial.point:
             listed |= {"point": trial.point, "planned_steps": trial.steps}
         listed |= self.figures
+        listed["tests"] = {name: self.metrics(TESTS + name) or None for name in self.tests}
         if self.result:
             listed |= {"environment": asdict(self.environment), "outputs": str(self.result.outputs)}
         elif self.failure:
@@ -116,11 +131,11 @@ def finished(records: Iterable[TrialRecord]) -> list[TrialRecord]:
     return [record for record in records if record.result]
 
 
-def by_model_and_dataset(records: Iterable[TrialRecord]) -> dict[tuple[str, str], list[TrialRecord]]:
-    """The seeds of each model × data set, finished or not."""
+def by_row_and_dataset(records: Iterable[TrialRecord]) -> dict[tuple[str, str], list[TrialRecord]]:
+    """The seeds of each row × data set, finished or not."""
     groups = defaultdict(list)
     for record in records:
-        groups[record.trial.model, record.trial.dataset].append(record)
+        groups[record.trial.row, record.trial.dataset].append(record)
     return dict(groups)
 
 

@@ -1,7 +1,7 @@
 """A data set's splits, stored once under their fingerprints, where workers and the report read them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Generic
 
 import pyarrow as pa
@@ -22,6 +22,8 @@ class DataRecord:
     sizes: dict[str, int]
     fingerprints: dict[str, str]
     notes: list[str]  # what was left out, and what the splits share
+    # Of a split that the spec gives as a list: how many items each entry has. They stand in this order.
+    sources: dict[str, dict[str, int]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,15 @@ class Splits(Generic[Item]):
     items: dict[str, tuple[Item, ...]]
     fingerprints: dict[str, str]
     notes: tuple[str, ...]
+    sources: dict[str, dict[str, int]] = field(default_factory=dict)
+    weights: tuple[
+        tuple[int, float], ...
+    ] = ()  # runs of training items: how many, and their weight. Empty if all are 1
 
     @property
     def record(self) -> DataRecord:
-        return DataRecord({name: len(items) for name, items in self.items.items()}, self.fingerprints, list(self.notes))
+        sizes = {name: len(items) for name, items in self.items.items()}
+        return DataRecord(sizes, self.fingerprints, list(self.notes), self.sources)
 
 
 @dataclass(frozen=True)
@@ -69,7 +76,7 @@ def share_splits(splits: Splits[Item], storage: Location) -> dict[str, SharedSpl
 
 
 def _table(items: Sequence[Item]) -> pa.Table:
-    return pa.table({field.name: [getattr(item, field.name) for item in items] for field in fields(items[0])})
+    return pa.table({own.name: [getattr(item, own.name) for item in items] for own in fields(items[0])})
 
 
 def _frozen(value: Any) -> Any:

@@ -1,10 +1,12 @@
 """A trial's files in `STORAGE/trials/ID`, and what each of them holds."""
 
+import uuid
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from jobs.store.headline import Headline
 from jobs.store.location import Location
+from jobs.store.own_metrics import OwnMetrics, read_own_metrics
 
 _FORMAT = 1
 
@@ -38,10 +40,19 @@ class Result:
     environment: Environment
     outputs: Location  # the folder of its model and predictions
     model_kept: bool = True
+    own_metrics: OwnMetrics = field(default_factory=dict)  # from a file of their own
 
     @property
     def model(self) -> Location:
         return self.outputs / "model"
+
+    def with_own_metrics(self, digest: str) -> "Result":
+        """With the user's metrics of that digest among each split's figures."""
+        found = read_own_metrics(self.outputs, digest) if digest else {}
+        figures = dict(self.figures)
+        for split, metrics in found.items():
+            figures[split] = figures[split] | {name: metric.value for name, metric in metrics.items()}
+        return replace(self, figures=figures, own_metrics=found)
 
 
 @dataclass(frozen=True)
@@ -91,6 +102,9 @@ class TrialFiles:
     @property
     def checkpoint(self) -> Location:
         return self.folder / "checkpoint.pt"
+
+    def new_outputs(self) -> Location:
+        return self.folder / f"outputs-{uuid.uuid4().hex[:8]}"
 
     def result(self) -> Result | None:
         if not (stored := self._read("result.json")):

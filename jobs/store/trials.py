@@ -28,11 +28,21 @@ class Trial:
     point: Point = field(default_factory=dict)  # empty outside a search
     stop: int | None = None  # the step at which a search compares it next, or pruned it
     pruned: bool = False
+    variant: str | None = None
+
+    @property
+    def row(self) -> str:
+        """What a table has a row for, and a search a best point: a model, in one variant."""
+        return f"{self.model} / {self.variant}" if self.variant else self.model
+
+    @property
+    def short_row(self) -> str:
+        return f"{short_name(self.model)} / {self.variant}" if self.variant else short_name(self.model)
 
     @property
     def label(self) -> str:
         point = [point_label(self.point)] if self.point else []
-        return " / ".join([short_name(self.model), self.dataset, *point, f"seed {self.seed}"])
+        return " / ".join([self.short_row, self.dataset, *point, f"seed {self.seed}"])
 
     @property
     def pretrained(self) -> dict[str, Revision]:

@@ -1,9 +1,9 @@
 """An experiment's runs in MLflow: one parent, and one child for each trial. Every method can be repeated safely."""
 
 import math
+import re
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +12,15 @@ from jobs.results.best import best_by_dataset
 from jobs.search.standings import all_standings
 from jobs.store.experiment import Experiment
 from jobs.store.location import Location
-from jobs.store.records import TrialRecord
+from jobs.store.records import TESTS, TrialRecord
 from jobs.store.trial_files import CurvePoint
-from jobs.store.trials import Trial, dotted
+from jobs.store.trials import Trial, dotted, trial_id
 from jobs.tracking.models import log_model
 from jobs.tracking.store import Store
 
 _TRIAL = "sentlab.trial"  # a trial's id, or _PARENT
 _PARENT = "parent"
+_VARIANT = "sentlab.variant"  # variants that share a trial each have a run
 _RECORDED = "sentlab.recorded"  # which outcome a run shows, so that a rerun skips it
 _CURRENT = "sentlab.current"  # whether the spec as last run has the trial
 _PARENT_RUN = "mlflow.parentRunId"
@@ -37,7 +38,7 @@ class Runs:
         self.experiment_id = str(found.experiment_id)
         # MLflow records where artifacts go once and for all. After a move, that place belongs to another storage.
         self.was_moved = store.is_in_storage and found.artifact_location != store.artifact_location(experiment.name)
-        self._index: dict[str, Any] | None = None  # the runs as they were when found or made, by _TRIAL
+        self._index: dict[str, Any] | None = None  # the runs as they were when found or made, by `_key`
 
     def forget(self) -> None:
         """Look again before the next call: a request that timed out may have succeeded."""
@@ -65,6 +66,8 @@ class Runs:
         self.add_curve(record.trial, record.curve)
         keys = (*self._task.logged, f"{record.headline.key}_at_stop")
         figures = dotted({key: record.figures.get(key) for key in keys}, "_")
+        for test in record.tests:
+            figures |= dotted({f"tests/{_metric_name(test)}": record.metrics(TESTS + test)}, "_")
         numbers = [(name, value, 0) for name, value in figures.items() if isinstance(value, int | float)]
         self._log(run.info.run_id, numbers)
         self._client.set_terminated(run.info.run_id, _STATUS[record.status], _milliseconds(environment.ended))
@@ -77,11 +80,12 @@ class Runs:
         """Makes MLflow agree with the storage, whatever earlier drivers left."""
         self.forget()
         parent = self._parent()
-        current = {record.trial.id: record for record in records}
-        for trial in experiment.distinct_trials:
-            record = replace(current[trial.id], trial=trial)
+        current: dict[str, TrialRecord] = {}
+        for record in records:
+            current.setdefault(_key(record.trial.id, record.trial.variant), record)
+        for record in current.values():
             if record.status != "unfinished":
-                run = self._child(trial, record.environment.started)
+                run = self._child(record.trial, record.environment.started)
                 if run.data.tags.get(_RECORDED) != _outcome(record) or run.info.status != _STATUS[record.status]:
                     self.record(record)
         self._log_point_scores(records)
@@ -101,7 +105,13 @@ class Runs:
         if self.was_moved or any(record.status == "unfinished" for record in records):
             return {}
         return {
-            name: log_model(self._client, self._runs()[best.trial], self._task, best.trial, Location(best.model_path))
+            name: log_model(
+                self._client,
+                self._runs()[_key(best.trial, best.variant)],
+                self._task,
+                best.trial,
+                Location(best.model_path),
+            )
             for name, best in best_by_dataset(experiment, records).items()
             if best.model_path
         }
@@ -111,7 +121,7 @@ class Runs:
         name = f"point_{self._task.headline.key}"
         for standing in all_standings(records):
             for record in standing.records:
-                if run := self._runs().get(record.trial.id):
+                if run := self._runs().get(_key(record.trial.id, record.trial.variant)):
                     # A metric can't be removed, so a point that has lost its score, to a new seed, gets NaN.
                     score = math.nan if standing.score is None else standing.score
                     if repr(run.data.metrics.get(name, math.nan)) != repr(score):
@@ -145,7 +155,7 @@ class Runs:
             index: dict[str, Any] = {}
             # Two drivers can each make a run for one trial. Both then keep the same one.
             for run in sorted(runs, key=lambda run: (run.info.start_time, run.info.run_id)):
-                if index.setdefault(run.data.tags[_TRIAL], run) is not run:
+                if index.setdefault(_key(run.data.tags[_TRIAL], run.data.tags.get(_VARIANT)), run) is not run:
                     self._client.delete_run(run.info.run_id)
             self._index = index
         return self._index
@@ -160,21 +170,26 @@ class Runs:
     def _child(self, trial: Trial, started: float | None = None) -> Any:
         from mlflow.entities import Param
 
-        runs, params = self._runs(), self._params(trial)
-        if trial.id in runs and runs[trial.id].data.params != params:
+        runs, params, key = self._runs(), self._params(trial), _key(trial.id, trial.variant)
+        if key in runs and runs[key].data.params != params:
             # The spec now calls the trial's model or data set otherwise, and a run's params can't change.
-            self._client.delete_run(runs.pop(trial.id).info.run_id)
-        if trial.id not in runs:
+            self._client.delete_run(runs.pop(key).info.run_id)
+        if key not in runs:
             tags = {_TRIAL: trial.id, _PARENT_RUN: self._parent().info.run_id, _CURRENT: "True"}
+            if trial.variant:
+                tags[_VARIANT] = trial.variant
             run_id = self._client.create_run(self.experiment_id, _milliseconds(started), tags, trial.label).info.run_id
             self._client.log_batch(run_id, params=[Param(name, value) for name, value in params.items()])
-            runs[trial.id] = self._client.get_run(run_id)
-        return runs[trial.id]
+            runs[key] = self._client.get_run(run_id)
+        return runs[key]
 
     def _params(self, trial: Trial) -> dict[str, str]:
         data = self._experiment.datasets[trial.dataset]
         params = {"model": trial.model, "dataset": trial.dataset, "seed": trial.seed, **trial.settings}
-        params["data"] = {split: f"{size} items, {data.fingerprints[split][:8]}" for split, size in data.sizes.items()}
+        splits = {split: f"{size} items, {data.fingerprints[split][:8]}" for split, size in data.sizes.items()}
+        params["data"] = splits | trial.settings.get("data", {})
+        if trial.variant:
+            params["variant"] = trial.variant
         return {name: str(value) for name, value in dotted(params).items()}
 
     def _log(self, run_id: str, metrics: Sequence[tuple[str, float, int]]) -> None:
@@ -196,9 +211,23 @@ class Runs:
             run.data.tags.update(changed)
 
 
+def _key(trial: str, variant: str | None) -> str:
+    return f"{trial} {variant}" if variant else trial
+
+
+def _metric_name(text: str) -> str:
+    """MLflow refuses other characters."""
+    return re.sub(r"[^\w -]", "-", text)[:100]
+
+
 def _outcome(record: TrialRecord) -> str:
     if record.result:
         mark: object = record.model_path or record.result.outputs
+        if record.result.own_metrics or record.tests:  # these can come after the result
+            later = {
+                split: record.metrics(split) for split in (*record.scored_splits, *(TESTS + t for t in record.tests))
+            }
+            mark = f"{trial_id(later)} {mark}"
     else:
         mark = record.failure.error if record.failure else record.steps
     return f"{record.status} {mark}"[:_LONGEST_TAG]

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from jobs.cluster.capacity import Capacity, Nodes
-from jobs.engine.run import planned
+from jobs.engine.grid import Grid
 from jobs.registry import load_spec, task_named
 from jobs.store.experiment import Experiment
 from jobs.store.trial_files import Environment, Result
@@ -18,11 +18,14 @@ def finish(files, figures, outputs="outputs"):
 
 
 class Planned:
-    """A spec on a machine of four CPUs: the task's plan, and the experiment that the engine makes of it."""
+    """A spec on a machine of four CPUs: its grid, and the experiment that this makes."""
 
     def __init__(self, path, *overrides, gpus=0):
         spec, folder = load_spec(path, overrides), Path(path).parent
-        self.plan = task_named(spec.task).plan(spec, folder, Capacity((Nodes(4, gpus),), "this machine"))
-        self.experiment, _ = planned(spec, folder, self.plan)
-        self.trials, self.datasets, self.notes = self.experiment.trials, self.experiment.datasets, self.plan.notes
-        self.prepare = self.plan.prepare
+        self.grid = Grid(spec, folder, Capacity((Nodes(4, gpus),), "this machine"))
+        self.experiment = self.grid.experiment()
+        self.trials, self.datasets, self.notes = self.experiment.trials, self.experiment.datasets, self.grid.notes
+
+    def prepare(self, trials, storage, display):
+        """The runners, by id."""
+        return {key: runner for group in self.grid.prepare(trials, display).values() for key, runner in group.items()}

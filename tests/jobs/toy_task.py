@@ -115,7 +115,7 @@ class Toy:
     def check_model(self, folder):
         json.loads((folder / "guess.json").read_text())
 
-    def serve(self, folder):
+    def serve(self, folder, *, trust_code):
         return lambda rows: [{"length": json.loads((folder / "guess.json").read_text())} for _ in rows]
 
     def check_training(self, cards):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jobs.store.headline import Headline
-from jobs.task import Plan, Rows, Task
+from jobs.task import Plan, Rows, Scorer, Task
 from jobs.tasks.ordering.commands import order, score
 
 if TYPE_CHECKING:
@@ -52,12 +52,17 @@ class Ordering(Task):
 
         return OrderingReporter()
 
+    def scorer(self) -> Scorer:
+        from jobs.tasks.ordering.scorer import OrderingScorer
+
+        return OrderingScorer()
+
     def check_model(self, folder: Path) -> None:
         from coherence.model.saved import check_model
 
         check_model(folder)
 
-    def serve(self, folder: Path) -> Callable[[Rows], Rows]:
+    def serve(self, folder: Path, *, trust_code: bool) -> Callable[[Rows], Rows]:
         from jobs.tasks.ordering.inference import served
 
         return served(folder)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import paraphrase
 from jobs.store.headline import Headline
-from jobs.task import Plan, Rows, Task
+from jobs.task import Plan, Rows, Scorer, Task
 from jobs.tasks.paraphrase.commands import mine, predict
 
 if TYPE_CHECKING:
@@ -47,12 +47,17 @@ class Paraphrase(Task):
 
         return ParaphraseReporter()
 
+    def scorer(self) -> Scorer:
+        from jobs.tasks.paraphrase.scorer import ParaphraseScorer
+
+        return ParaphraseScorer()
+
     def check_model(self, folder: Path) -> None:
         from paraphrase.saved import check_model
 
         check_model(folder)
 
-    def serve(self, folder: Path) -> Callable[[Rows], Rows]:
+    def serve(self, folder: Path, *, trust_code: bool) -> Callable[[Rows], Rows]:
         model = paraphrase.load(folder)
         return lambda rows: [asdict(answer) for answer in model.predict((row["text1"], row["text2"]) for row in rows)]
 

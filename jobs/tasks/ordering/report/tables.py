@@ -10,7 +10,7 @@ from jobs.report.seed_tables import seed_count
 from jobs.report.study import Study
 from jobs.report.table import Cell, Number, Table, over_seeds
 from jobs.spec.points import point_label
-from jobs.store.records import TrialRecord, by_model_and_dataset
+from jobs.store.records import TrialRecord, by_row_and_dataset
 from jobs.tasks.ordering.report import published
 from jobs.tasks.ordering.report.chance import chance
 from jobs.tasks.ordering.report.documents import judged
@@ -146,7 +146,7 @@ def _scores(
 
 def _seeds(study: Study, model: str, datasets: Sequence[str]) -> str:
     """How many seeds a row has: for each data set in turn, if they differ."""
-    cells = by_model_and_dataset(study.records)
+    cells = by_row_and_dataset(study.records)
     counts = [seed_count(cells.get((model, dataset), ())) for dataset in datasets]
     text = counts[0] if len(set(counts)) == 1 else " / ".join(counts)
     return "ours, 1 seed" if text == "1" else f"ours, {text} seeds"

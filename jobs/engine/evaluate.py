@@ -1,0 +1,91 @@
+"""`sentlab evaluate`: one stored model on one file. A trial's model shares its cache with further test sets."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from corpora import reading
+from corpora.errors import InputError
+from corpora.options import Options
+from corpora.splits import fingerprint
+from corpora.user_code import stored_code
+from jobs.cluster.cards import WITHOUT_CUDA, require_card
+from jobs.engine.own_metrics import measure, metrics_folder
+from jobs.provenance import code_version
+from jobs.registry import task_of_model
+from jobs.saved_models import found_model, trial_of
+from jobs.store.experiment import Experiment, evaluation_id
+from jobs.store.location import Location
+from jobs.store.parquet import UnreadableTable, read_table
+from jobs.store.predictions import predictions_name, write_predictions
+from jobs.store.records import TrialRecord
+from jobs.store.trial_files import Environment, Result, TrialFiles
+from jobs.task import Scored, Scorer
+from jobs.terminal.output import note, noted_items
+
+
+def evaluate(
+    model: str, file: str | Path, options: Options, storage: Location, device: str, *, trust_code: bool
+) -> dict[str, Any]:
+    """The figures, with the keys of a trial's `test`."""
+    with found_model(model, storage) as found:
+        if not (task := task_of_model(Location(str(found.folder)))):
+            raise InputError(f"{model} holds no model of sentlab's. Give a model_path from results.json.")
+        scorer, known = task.scorer(), trial_of(found)
+        items = noted_items(reading.read(file, options, scorer.read))
+        if not items:
+            raise InputError(f"{file} has nothing to evaluate on.")
+
+        def score() -> Scored:
+            if device == "cuda":
+                require_card(WITHOUT_CUDA)
+            settings, cache = (known[1].trial.settings, known[0].storage) if known else ({}, storage)
+            return scorer.score(found.folder, items, settings, device, cache, trust_code=trust_code)
+
+        scored = _cached(*known, items, device, score) if known else score()
+    for text in scored.notes:
+        note(text)
+    if scored.metrics is None:
+        raise InputError(f"{file} has no labels to evaluate against.")
+    return scored.metrics | (_own_metrics(known[0], scorer, scored, trust_code) if known else {})
+
+
+def _cached(
+    experiment: Experiment, record: TrialRecord, items: Sequence[Any], device: str, score: Callable[[], Scored]
+) -> Scored:
+    assert record.result
+    data = fingerprint(items)
+    files = TrialFiles(experiment.storage, evaluation_id(record.trial, record.result, data))
+    is_its_test = experiment.datasets[record.trial.dataset].fingerprints.get("test") == data
+    if result := TrialFiles(experiment.storage, record.trial.id).result() if is_its_test else files.result():
+        try:
+            predictions = read_table(result.outputs / predictions_name("test")).to_pylist()
+            return Scored(result.figures["test"], predictions, [] if is_its_test else result.figures["notes"])
+        except UnreadableTable:
+            return score()
+    scored, outputs = score(), files.new_outputs()
+    try:
+        with outputs.filling() as folder:
+            write_predictions(folder, "test", scored.predictions)
+        figures = {"test": scored.metrics, "notes": scored.notes}
+        files.finish(Result(figures, Environment(**code_version(), device=device), outputs))
+    except OSError as error:  # such as another user's storage
+        note(f"The figures are not cached, as {experiment.storage} can't be written to: {error}")
+    return scored
+
+
+def _own_metrics(experiment: Experiment, scorer: Scorer, scored: Scored, trust_code: bool) -> dict[str, float]:
+    names = experiment.spec.get("metrics")
+    if not names:
+        return {}
+    if not trust_code:
+        note(f"The metrics {', '.join(names)} are left out, as they are code from the storage. Add --trust-code.")
+        return {}
+    answers = scorer.answers(pa.Table.from_pylist(scored.predictions))
+    folder = metrics_folder(experiment.storage, experiment.metrics_digest)
+    with folder.reading() if folder.exists() else nullcontext(Path(folder.path)) as local:
+        codes = [stored_code(name, local, trust_code=True) for name in names]
+    return {code.short_name: measure(code, *answers) for code in codes}

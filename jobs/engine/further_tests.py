@@ -1,0 +1,85 @@
+"""Scores finished trials' models on their data sets' further test sets, side by side on Ray."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jobs.cluster.attempt import Attempt, Event, Runner
+from jobs.cluster.capacity import Allocation, Capacity
+from jobs.registry import task_named
+from jobs.search.standings import chosen
+from jobs.spec.schema import Resources
+from jobs.store.experiment import Experiment, evaluation_id
+from jobs.store.location import Location
+from jobs.store.predictions import write_predictions
+from jobs.store.records import TrialRecord
+from jobs.store.splits import SharedSplit, Splits, share_splits
+from jobs.store.trial_files import Failure
+from jobs.task import Scorer
+from jobs.terminal.display import Display
+
+_BAR = "scoring on further test sets"
+
+
+@dataclass(frozen=True)
+class ScoringRunner:
+    scorer: Scorer
+    model: Location
+    split: SharedSplit[Any]
+    settings: dict[str, Any]
+
+    def run(self, attempt: Attempt) -> dict[str, Any]:
+        device, storage = attempt.allocation.claim(), attempt.files.storage
+        with self.model.reading() as folder:
+            # The model's code is the spec's own: its hash is in the id of the trial that the spec asks for.
+            scored = self.scorer.score(folder, self.split.read(), self.settings, device, storage, trust_code=True)
+        with attempt.writing_outputs() as outputs:
+            write_predictions(outputs, "test", scored.predictions)
+        return {"test": scored.metrics, "notes": scored.notes}
+
+
+def untested(records: Sequence[TrialRecord]) -> list[tuple[TrialRecord, str]]:
+    """Each model that stands for its row, with each further test set that it has yet to be scored on."""
+    with_models = [record for record in chosen(records) if record.has_model]
+    return [(record, name) for record in with_models for name, result in record.tests.items() if not result]
+
+
+def run_tests(
+    experiment: Experiment,
+    wanted: Sequence[tuple[TrialRecord, str]],
+    tests: Mapping[str, Splits[Any]],
+    capacity: Capacity,
+    resources: Resources,
+    display: Display,
+) -> None:
+    """Inside a Ray session. `tests` is by data set. A failure is noted, and the next run tries again."""
+    from jobs.cluster.tuning import run_trials
+
+    storage, scorer = experiment.storage, task_named(experiment.task).scorer()
+    groups: dict[Allocation, dict[str, Runner]] = {}
+    labels: dict[str, str] = {}
+    for dataset, name in dict.fromkeys((record.trial.dataset, name) for record, name in wanted):
+        own = [record for record, test in wanted if (record.trial.dataset, test) == (dataset, name)]
+        models = [Location(str(record.model_path)) for record in own]
+        allocation = scorer.prepare(models, tests[dataset].items[name], storage, capacity, resources, display)
+        split = share_splits(tests[dataset], storage)[name]
+        for record, model in zip(own, models, strict=True):
+            assert record.result
+            key = evaluation_id(record.trial, record.result, tests[dataset].fingerprints[name])
+            if key not in labels:
+                labels[key] = f"{record.trial.label} on {name}"
+                groups.setdefault(allocation, {})[key] = ScoringRunner(scorer, model, split, record.trial.settings)
+
+    ended: set[str] = set()
+
+    def on_event(key: str, event: Event) -> None:
+        if isinstance(event, Failure):
+            display.note(f"{labels[key]}: FAILED: {event.error}")
+
+    def on_end(key: str) -> None:
+        ended.add(key)
+        display.count(_BAR, len(ended), len(labels))
+
+    display.count(_BAR, 0, len(labels))
+    for allocation, runners in groups.items():
+        run_trials(runners, storage, allocation, capacity.slots(allocation), on_event, lambda _: None, on_end)

@@ -1,0 +1,144 @@
+"""An experiment's trials: model × variant × data set × seed, and in a search × point. Each variant has its own plan."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from corpora.errors import InputError
+from jobs.cluster.attempt import Runner
+from jobs.cluster.capacity import Allocation, Capacity
+from jobs.engine.own_metrics import Metrics
+from jobs.planning.datasets import load_tests, reading_once
+from jobs.planning.paths import located
+from jobs.registry import task_named
+from jobs.search.rounds import Search
+from jobs.spec.points import Point
+from jobs.spec.schema import Spec
+from jobs.spec.search import SearchableSpec
+from jobs.store.experiment import Experiment
+from jobs.store.location import Location
+from jobs.store.splits import Splits
+from jobs.store.trials import Trial
+from jobs.task import Plan
+from jobs.terminal.display import Display
+
+
+class Grid:
+    """Building one reads the data, pins the models and checks the user's code. It writes nothing."""
+
+    def __init__(self, spec: Spec, spec_folder: Path, capacity: Capacity) -> None:
+        self._task, self._spec_folder = task_named(spec.task), spec_folder
+        self._specs: dict[str | None, Spec] = dict(spec.variant_specs.items()) or {None: spec}
+        self.metrics = Metrics(spec.metrics, spec_folder, self._task)
+        shared = replace(capacity, plans=len(self._specs))
+        with reading_once():
+            self._plans = {variant: self._plan(variant, shared) for variant in self._specs}
+        self._splits = next(iter(self._plans.values())).splits
+        self.tests = {
+            name: load_tests(
+                name, dataset, spec.limit, spec_folder, self._task.scorer().read, self._splits[name].items["train"]
+            )
+            for name, dataset in spec.datasets.items()
+            if dataset.tests
+        }
+        self._check_variants_data(spec)
+        self._without_trials = Experiment(
+            Location.parse(spec.storage),
+            spec.name,
+            spec.model_dump(mode="json"),
+            {name: splits.record for name, splits in self._splits.items()},
+            [],
+            self._task.headline,
+            variants={name: own.model_dump(mode="json") for name, own in spec.variant_specs.items()},
+            tests={name: splits.record for name, splits in self.tests.items()},
+            metrics_digest=self.metrics.digest,
+        )
+        self._spec = spec
+        self._searches: dict[str | None, Search] = {}
+        for variant, part in self._without_trials.parts().items():
+            if isinstance(own := self._specs[variant], SearchableSpec) and own.search:
+                self._searches[variant] = Search(own.search, part, partial(self._trials_at, variant))
+
+    def _plan(self, variant: str | None, capacity: Capacity) -> Plan:
+        try:
+            return self._task.plan(self._specs[variant], self._spec_folder, capacity)
+        except InputError as error:
+            if variant is None:
+                raise
+            raise InputError(f"Variant {variant}: {error}") from error
+
+    def _check_variants_data(self, spec: Spec) -> None:
+        """Rows are compared item by item. A task that is judged on folds of its training data needs that alike too."""
+        first = next(iter(self._specs))
+        for variant, plan in self._plans.items():
+            for name, splits in plan.splits.items():
+                ours, theirs = splits.fingerprints, self._splits[name].fingerprints
+                differing = [split for split in ours | theirs if ours.get(split) != theirs.get(split)]
+                if self._task.headline.splits[0] in ours:
+                    differing = [split for split in differing if split != "train"]
+                if differing or self._specs[variant].datasets[name].tests != spec.datasets[name].tests:
+                    raise InputError(
+                        f"The variants {first} and {variant} would be judged on different data: {name} has other "
+                        f"{' and '.join(differing) or 'tests'} data in each. Give the spec one fixed set to judge on."
+                    )
+
+    @property
+    def has_search(self) -> bool:
+        return bool(self._searches)
+
+    @property
+    def splits(self) -> list[Splits[Any]]:
+        return [*(splits for plan in self._plans.values() for splits in plan.splits.values()), *self.tests.values()]
+
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(note for plan in self._plans.values() for note in plan.notes))
+
+    @property
+    def checkpoint_size(self) -> int:
+        return max(plan.checkpoint_size for plan in self._plans.values())
+
+    def experiment(self, failed: Collection[str] = ()) -> Experiment:
+        """With the trials of the points that each search has come to, given those that `failed` in this run."""
+        trials: list[Trial] = []
+        for variant, spec in self._specs.items():
+            if variant in self._searches:
+                trials += self._searches[variant].trials(failed)
+            else:
+                trials += [trial for model in spec.models for trial in self._trials_at(variant, model, {})]
+        if not self._searches:
+            return replace(self._without_trials, trials=trials)
+        variants = {name: located(own, self._spec_folder, trials) for name, own in self._spec.variant_specs.items()}
+        places = {**located(self._spec, self._spec_folder, trials), "variants": variants}
+        return replace(self._without_trials, trials=trials, located=places)
+
+    def _trials_at(self, variant: str | None, model: str, point: Point) -> list[Trial]:
+        plan, trials = self._plans[variant], []
+        for trial in plan.trials_at(model, point):
+            data = plan.splits[trial.dataset].record
+            if data.fingerprints != self._splits[trial.dataset].fingerprints:
+                own_data = {"train": f"{data.sizes['train']} items, {data.fingerprints['train'][:8]}"}
+                trial = replace(trial, settings={**trial.settings, "data": own_data})
+            trials.append(replace(trial, variant=variant))
+        return trials
+
+    def save_searches(self) -> None:
+        for search in self._searches.values():
+            search.save()
+
+    def allocations(self) -> set[Allocation]:
+        return {plan.allocation for plan in self._plans.values()}
+
+    def prepare(self, trials: Sequence[Trial], display: Display) -> dict[Allocation, dict[str, Runner]]:
+        """The trials' runners by id, in the trials' order, grouped by what each takes of a node."""
+        runners: dict[str, Runner] = {}
+        for variant, plan in self._plans.items():
+            if own := [trial for trial in trials if trial.variant == variant]:
+                runners |= plan.prepare(own, self._without_trials.storage, display)
+        groups: dict[Allocation, dict[str, Runner]] = defaultdict(dict)
+        for trial in trials:
+            groups[self._plans[trial.variant].allocation][trial.id] = runners[trial.id]
+        return groups
