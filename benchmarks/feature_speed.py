@@ -21,7 +21,8 @@ from transformers.utils import logging
 
 from benchmarks.timing import seconds
 from corpora.pretrained import Pretrained
-from paraphrase.features.steps import Step, Texts, batches_for, load_model
+from paraphrase.features.loading import load_model
+from paraphrase.features.steps import Step, Texts, batches_for
 
 WORDS = [f"palabra{number}" for number in range(2000)]
 TINY = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}

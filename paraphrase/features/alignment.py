@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from sentence_transformers import SentenceTransformer
 from torch.nn.functional import normalize
 
 from paraphrase.features.encoders import check_finite, load_encoder, run_encoder
@@ -30,21 +29,21 @@ class Aligner:
 
     def __init__(self, step: Step, device: str) -> None:
         self._step = step
-        self._model = load_encoder(SentenceTransformer, step, device)
+        self._model = load_encoder(step, device)
         self._kept: OrderedDict[str, _Text] = OrderedDict()
         self._kept_bytes = 0
         self._model.transformers_model.config.output_hidden_states = True
         tokenizer = self._model.tokenizer
         self._markers = torch.tensor(sorted(set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}), device=device)
 
-    def __call__(self, inputs: Sequence[Texts]) -> list[Output]:
-        texts = list(dict.fromkeys(text for pair in inputs for text in pair))
+    def __call__(self, pairs: Sequence[Texts]) -> list[Output]:
+        texts = list(dict.fromkeys(text for pair in pairs for text in pair))
         if new := [(text,) for text in texts if text not in self._kept]:
             for (text,), output in zip(new, run_encoder(self._model, new, self._read), strict=True):
                 vector_H, state_LTH = output.value
                 self._kept[text] = _Text(vector_H, state_LTH, bool(output.flag))
                 self._kept_bytes += state_LTH.nbytes
-        outputs = [self._compare(self._kept[first], self._kept[second]) for first, second in inputs]
+        outputs = [self._compare(self._kept[first], self._kept[second]) for first, second in pairs]
         for text in texts:
             self._kept.move_to_end(text)
         while self._kept_bytes > _KEPT_BYTES:

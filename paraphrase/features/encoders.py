@@ -19,22 +19,30 @@ from paraphrase.features.steps import Output, Step, Texts
 _ATTENTION_WITHOUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
-class Embedder:
+class Encoder:
+    """Gives each text its embedding or, as a cross-encoder, each pair its score."""
+
     def __init__(self, step: Step, device: str) -> None:
         self._step = step
-        self._model = load_encoder(SentenceTransformer, step, device)
+        self._model = load_encoder(step, device)
 
-    def __call__(self, inputs: Sequence[Texts]) -> list[Output]:
-        return run_encoder(self._model, inputs, self._read, _default_prompt(self._model))
+    def __call__(self, batch: Sequence[Texts]) -> list[Output]:
+        prompt = self._model.prompts.get(self._model.default_prompt_name)  # as in its own `encode` or `predict`
+        return run_encoder(self._model, batch, self._read, prompt)
 
     def _read(self, output: dict[str, Any]) -> np.ndarray:
-        vector_BH = output["sentence_embedding"][:, : self._model.truncate_dim]
-        return check_finite(self._step, vector_BH.float().cpu().numpy())
+        if self._step.kind == "embedding":
+            vector_BH = output["sentence_embedding"][:, : self._model.truncate_dim]
+            return check_finite(self._step, vector_BH.float().cpu().numpy())
+        logit_B = output["scores"].flatten().float().cpu()
+        check_finite(self._step, logit_B.numpy())  # the sigmoid would hide an overflow
+        return logit_B.sigmoid().numpy()  # under the model's own activation, the scale would differ between models
 
 
-class CrossScorer:
-    def __init__(self, step: Step, device: str) -> None:
-        pretrained = step.pretrained
+def load_encoder(step: Step, device: str) -> Any:
+    """Given no device, a SentenceTransformer or a CrossEncoder would look for a card and take it."""
+    pretrained, dtype = step.pretrained, torch.float16 if step.half else torch.float32
+    if step.role == "cross_encoder":
         config = AutoConfig.from_pretrained(pretrained.name, **pretrained.load_arguments)
         # A plain encoder would load too, under a random head.
         has_head = any(name.endswith("ForSequenceClassification") for name in config.architectures or ())
@@ -43,21 +51,7 @@ class CrossScorer:
                 f"{pretrained.name} is not a cross-encoder that gives one score for a pair. "
                 "Set pretrained.cross_encoder to one, such as cross-encoder/stsb-roberta-large."
             )
-        self._step = step
-        self._model = load_encoder(CrossEncoder, step, device)
-
-    def __call__(self, inputs: Sequence[Texts]) -> list[Output]:
-        return run_encoder(self._model, inputs, self._read, _default_prompt(self._model))
-
-    def _read(self, output: dict[str, Any]) -> np.ndarray:
-        logit_B = output["scores"].flatten().float().cpu()
-        check_finite(self._step, logit_B.numpy())  # the sigmoid would hide an overflow
-        return logit_B.sigmoid().numpy()  # under the model's own activation, the scale would differ between models
-
-
-def load_encoder(kind: Any, step: Step, device: str) -> Any:
-    """`kind` is SentenceTransformer or CrossEncoder. Given no device, either would look for a card and take it."""
-    pretrained, dtype = step.pretrained, torch.float16 if step.half else torch.float32
+    kind = CrossEncoder if step.role == "cross_encoder" else SentenceTransformer
     model = kind(pretrained.name, device=device, model_kwargs={"dtype": dtype}, **pretrained.load_arguments)
     if step.int8:
         from paraphrase.features.ctranslate2_models import run_in_int8
@@ -68,18 +62,18 @@ def load_encoder(kind: Any, step: Step, device: str) -> Any:
 
 @torch.inference_mode()
 def run_encoder(
-    model: Any, inputs: Sequence[Texts], read: Callable[[dict[str, Any]], Any], prompt: str | None = None
+    model: Any, batch: Sequence[Texts], read: Callable[[dict[str, Any]], Any], prompt: str | None = None
 ) -> list[Output]:
     """`read` turns the model's output for a group of inputs into a value for each."""
     outputs: dict[int, Output] = {}
     attention = sdpa_kernel(_ATTENTION_WITHOUT_CUDNN) if model.dtype == torch.float16 else nullcontext()
     device, limit = model.device, model.max_seq_length
-    with attention, closing(tokenised_groups(model, inputs, prompt)) as groups:
+    with attention, closing(tokenised_groups(model, batch, prompt)) as groups:
         for group in groups:
             values = read(model(batch_to_device(dict(group.tokens), device)))
             for row, length, value in zip(group.rows, group.lengths, values, strict=True):
                 outputs[row] = Output(value, "trimmed" if length > limit else "")
-    return [outputs[row] for row in range(len(inputs))]
+    return [outputs[row] for row in range(len(batch))]
 
 
 def check_finite(step: Step, values: np.ndarray) -> np.ndarray:
@@ -89,8 +83,3 @@ def check_finite(step: Step, values: np.ndarray) -> np.ndarray:
     if step.half:
         raise InputError(f"{problem} in fp16, whose range is too small for some models. Set precision=fp32.")
     raise InputError(f"{problem}. Its weights may be damaged.")
-
-
-def _default_prompt(model: Any) -> str | None:
-    """What the model's own `encode` or `predict` puts before a text."""
-    return model.prompts.get(model.default_prompt_name)

@@ -12,7 +12,8 @@ import numpy as np
 
 from corpora.values import Pair
 from paraphrase.features.extractor import READS_ENGLISH, ROLE_OF, Extractor, Feature
-from paraphrase.features.steps import Model, Output, Step, Texts, batches_for, load_model
+from paraphrase.features.loading import load_model
+from paraphrase.features.steps import Model, Output, Step, Texts, batches_for
 from paraphrase.features.suspects import SuspectCount
 from paraphrase.settings import Role
 

@@ -109,8 +109,7 @@ def resolve_extractor(
         except InputError as error:
             raise InputError(f"pretrained.{role}: {error}") from error
         settings, int8 = None, role in compute.int8
-        if int8 and compute.device != "cpu":
-            raise InputError("int8 runs on a CPU only. Take it out, or set resources.gpu=0.")
+        Step(role, pretrained, int8=int8).check_device(compute.device)
         if role == "translator":
             settings = _with_prefix(pretrained, translation)
             obstacle = _engine_obstacle(pretrained, translation, compute)

@@ -5,16 +5,16 @@ import json
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from corpora.errors import InputError, SentlabError
+from corpora.errors import InputError
 from corpora.pretrained import Pretrained
-from paraphrase.features.progress_bars import no_progress_bars
 from paraphrase.settings import Role, TranslationSettings
 
 Kind = Literal["translation", "embedding", "cross-encoding", "alignment"]
 Flag = Literal["", "empty", "looping", "trimmed"]
 Texts = tuple[str, ...]  # one text, or two for the cross-encoder and for alignment
+_Item = TypeVar("_Item")
 
 # Raise a kind's number when its outputs change: its cached values are then left unused.
 _VERSIONS: dict[Kind, int] = {"translation": 1, "embedding": 1, "cross-encoding": 1, "alignment": 1}
@@ -69,48 +69,46 @@ class Step:
             identity |= self.translation.model_dump(exclude={"max_suspect_rate"})
         if self.half:
             identity["precision"] = "fp16"
-        return identity | ({"int8": "ctranslate2"} if self.int8 else {})
+        if self.int8:
+            identity["int8"] = "ctranslate2"
+        return identity
 
     @property
     def key(self) -> str:
         return f"{self.kind}-{hashlib.sha256(json.dumps(self.identity, sort_keys=True).encode()).hexdigest()[:20]}"
+
+    def check_device(self, device: str) -> None:
+        if self.int8 and device != "cpu":
+            raise InputError(
+                f"The {self.role} {self.pretrained.name} is set to int8, which runs on a CPU only. "
+                "Take it out of int8, or use a CPU: resources.gpu=0 in a spec, the device cpu for a saved model."
+            )
 
 
 def batch_size(step: Step, device: str) -> int:
     return (_CPU_BATCHES if device == "cpu" else _CARD_BATCHES)[step.kind]
 
 
-def batches_for(step: Step, inputs: Collection[Texts], device: str) -> list[list[Texts]]:
-    if not step.aligns:
-        return batches_by_length(inputs, batch_size(step, device))
-    # The pairs of one text stay together, so that it is encoded once. Its commoner partner is likelier still at hand.
-    uses = Counter(text for pair in inputs for text in pair)
-    ordered = sorted(inputs, key=lambda pair: (min((uses[text], -len(text), text) for text in pair)[1:], pair))
-    size = batch_size(step, device)
-    return [ordered[start : start + size] for start in range(0, len(ordered), size)]
+def batches_for(step: Step, distinct: Collection[Texts], device: str) -> list[list[Texts]]:
+    ordered = _by_rarer_text(distinct) if step.aligns else longest_first(distinct)
+    return in_batches(ordered, batch_size(step, device))
 
 
-def batches_by_length(inputs: Iterable[Texts], size: int) -> list[list[Texts]]:
-    """Longest first, so that a batch too large for memory fails at the start."""
-    ordered = sorted(inputs, key=lambda texts: (-sum(map(len, texts)), texts))
-    return [ordered[start : start + size] for start in range(0, len(ordered), size)]
+def _by_rarer_text(pairs: Collection[Texts]) -> list[Texts]:
+    """The pairs of one text stay together, so that it is encoded once. Its commoner partner is likelier at hand."""
+    occurrences = Counter(text for pair in pairs for text in pair)
+
+    def place(pair: Texts) -> tuple[int, str, Texts]:
+        rarer = min(pair, key=lambda text: (occurrences[text], -len(text), text))
+        return -len(rarer), rarer, pair
+
+    return sorted(pairs, key=place)
 
 
-def load_model(step: Step, device: str) -> Model:
-    """Imports torch, which nothing else in this module needs."""
-    from paraphrase.features.alignment import Aligner
-    from paraphrase.features.encoders import CrossScorer, Embedder
-    from paraphrase.features.translation import Translator
+def longest_first(distinct: Iterable[Texts]) -> list[Texts]:
+    """A batch too large for memory then fails at the start."""
+    return sorted(distinct, key=lambda texts: (-sum(map(len, texts)), texts))
 
-    if step.int8 and device != "cpu":
-        raise InputError(f"The {step.role} {step.pretrained.name} is set to int8, which runs on a CPU only.")
-    try:
-        with no_progress_bars():
-            if step.translation:
-                return Translator(step.pretrained, step.translation, device, step.int8)
-            kind = Aligner if step.aligns else Embedder if step.kind == "embedding" else CrossScorer
-            return kind(step, device)
-    except (SentlabError, MemoryError):
-        raise
-    except Exception as error:  # the loaders have no common exception for a wrong or damaged model
-        raise InputError(f"Cannot load {step.pretrained.name} as the {step.role} on {device}: {error}") from error
+
+def in_batches(items: list[_Item], size: int) -> list[list[_Item]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

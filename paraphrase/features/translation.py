@@ -12,7 +12,7 @@ from corpora.errors import InputError
 from corpora.pretrained import Pretrained
 from paraphrase.features.batching import within_budget
 from paraphrase.features.generation import Converted, Stock
-from paraphrase.features.steps import Output, Texts
+from paraphrase.features.steps import Output, Texts, in_batches
 from paraphrase.features.suspects import has_words, loops
 from paraphrase.settings import TranslationSettings
 
@@ -56,8 +56,7 @@ class Translator:
         return [piece for sentence in sentences if sentence.strip() for piece in self._divide(sentence.strip())]
 
     def _batches(self, pieces: list[str], texts: int) -> list[list[str]]:
-        size = max(texts, 16)  # a text of many sentences must not make one huge batch
-        batches = [pieces[start : start + size] for start in range(0, len(pieces), size)]
+        batches = in_batches(pieces, max(texts, 16))  # a text of many sentences must not make one huge batch
         if self._device == "cpu":
             return batches
         return [part for batch in batches for part in self._within_budget(batch)]

@@ -15,8 +15,8 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer, get_
 from corpora.errors import InputError, SentlabError
 from corpora.pretrained import Pretrained, match_file_modes
 from corpora.values import Pair
-from paraphrase.features.progress_bars import no_progress_bars
-from paraphrase.features.steps import Texts, batches_by_length
+from paraphrase.features.loading import no_progress_bars
+from paraphrase.features.steps import Texts, in_batches, longest_first
 from paraphrase.settings import FineTuningSettings
 from paraphrase.systems.catalogue import ClassifierKind
 from paraphrase.systems.classifiers import Classifier
@@ -84,9 +84,9 @@ class Network:
     @torch.inference_mode()
     def logits(self, pairs: Sequence[Pair]) -> np.ndarray:
         """The mean over both ways round, so that swapping the texts changes nothing."""
-        inputs: set[Texts] = {texts for p in pairs for texts in ((p.text1, p.text2), (p.text2, p.text1))}
+        both_ways = {(pair.text1, pair.text2) for pair in pairs} | {(pair.text2, pair.text1) for pair in pairs}
         found: dict[Texts, float] = {}
-        for batch in batches_by_length(inputs, _SCORING_BATCH):
+        for batch in in_batches(longest_first(both_ways), _SCORING_BATCH):
             found.update(zip(batch, self._run(batch).tolist(), strict=True))
         return np.array([(found[pair.text1, pair.text2] + found[pair.text2, pair.text1]) / 2 for pair in pairs])
 
@@ -101,8 +101,8 @@ class Network:
         self._tokenizer.save_pretrained(folder)
         match_file_modes(folder)
 
-    def _run(self, inputs: Sequence[Texts]) -> torch.Tensor:
-        columns = map(list, zip(*inputs, strict=True))
+    def _run(self, batch: Sequence[Texts]) -> torch.Tensor:
+        columns = map(list, zip(*batch, strict=True))
         tokens = self._tokenizer(*columns, padding=True, truncation=True, return_tensors="pt")
         return self._model(**tokens.to(self._model.device)).logits[:, 0]
 
@@ -137,8 +137,7 @@ def _seeded(seed: int, device: str) -> Iterator[None]:
 
 
 def _batches(pairs: Sequence[Pair], size: int, chance: random.Random) -> list[list[Pair]]:
-    shuffled, batches = chance.sample(pairs, len(pairs)), []
-    for start in range(0, len(shuffled), size * _SORTED_BATCHES):
-        some = sorted(shuffled[start : start + size * _SORTED_BATCHES], key=lambda p: len(p.text1) + len(p.text2))
-        batches += [some[at : at + size] for at in range(0, len(some), size)]
+    batches = []
+    for some in in_batches(chance.sample(pairs, len(pairs)), size * _SORTED_BATCHES):
+        batches += in_batches(sorted(some, key=lambda pair: len(pair.text1) + len(pair.text2)), size)
     return chance.sample(batches, len(batches))

@@ -12,7 +12,7 @@ from corpora.errors import InputError
 from corpora.values import Pair
 from paraphrase.features.extraction import InProcess, extract
 from paraphrase.features.extractor import ROLE_OF, resolve_extractor
-from paraphrase.features.steps import load_model
+from paraphrase.features.loading import load_model
 from paraphrase.settings import CascadeSettings, EvaluationSettings, PretrainedNames, TranslationSettings
 from paraphrase.systems.catalogue import SYSTEMS, identity
 from tests.tiny_paraphrase import WORDS, make_pairs

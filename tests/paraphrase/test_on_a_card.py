@@ -18,8 +18,9 @@ from paraphrase.evaluation.cascade_trial import CascadeTrial
 from paraphrase.features import batching, translation
 from paraphrase.features.extraction import InProcess, extract
 from paraphrase.features.extractor import Compute, resolve_extractor
+from paraphrase.features.loading import load_model
 from paraphrase.features.precision import in_precision
-from paraphrase.features.steps import Step, load_model
+from paraphrase.features.steps import Step
 from paraphrase.saved import SavedModel
 from paraphrase.settings import EvaluationSettings, FineTuningSettings, TranslationSettings
 from paraphrase.systems.catalogue import SYSTEMS
@@ -33,7 +34,8 @@ KINDS = ["embedding", "alignment", "cross-encoding"]
 ON_A_CPU_BESIDE_A_CARD = """
 import sys, torch
 from corpora.pretrained import resolve
-from paraphrase.features.steps import Step, load_model
+from paraphrase.features.loading import load_model
+from paraphrase.features.steps import Step
 encoder, scorer = map(resolve, sys.argv[1:])
 load_model(Step("source_encoder", encoder), "cpu")([("el gato",)])
 for step in (Step("source_encoder", encoder, aligns=True), Step("cross_encoder", scorer)):

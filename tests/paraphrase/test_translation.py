@@ -4,7 +4,8 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 from corpora.errors import InputError
 from paraphrase.features.extraction import InProcess
 from paraphrase.features.extractor import resolve_extractor
-from paraphrase.features.steps import Output, load_model
+from paraphrase.features.loading import load_model
+from paraphrase.features.steps import Output
 from paraphrase.features.suspects import SuspectCount, loops
 from paraphrase.settings import TranslationSettings
 from tests.tiny_paraphrase import POSITIONS, WORDS, build_marian, build_t5

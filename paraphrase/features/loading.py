@@ -1,0 +1,37 @@
+"""Loads a step's model. torch and transformers are imported only then, as the driver imports this module too."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from corpora.errors import InputError, SentlabError
+from paraphrase.features.steps import Model, Step
+
+
+def load_model(step: Step, device: str) -> Model:
+    from paraphrase.features.alignment import Aligner
+    from paraphrase.features.encoders import Encoder
+    from paraphrase.features.translation import Translator
+
+    step.check_device(device)
+    try:
+        with no_progress_bars():
+            if step.translation:
+                return Translator(step.pretrained, step.translation, device, step.int8)
+            return Aligner(step, device) if step.aligns else Encoder(step, device)
+    except (SentlabError, MemoryError):
+        raise
+    except Exception as error:  # the loaders have no common exception for a wrong or damaged model
+        raise InputError(f"Cannot load {step.pretrained.name} as the {step.role} on {device}: {error}") from error
+
+
+@contextmanager
+def no_progress_bars() -> Iterator[None]:
+    from transformers.utils import logging
+
+    were_on = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if were_on:
+            logging.enable_progress_bar()
