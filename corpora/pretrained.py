@@ -1,12 +1,14 @@
 """Pins the name of a pretrained model to the exact files that it means today."""
 
 import hashlib
+import json
 import re
 import stat
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from corpora.errors import InputError, first_line
 
@@ -126,12 +128,38 @@ def config_path(model: Pretrained) -> Path:
     return Path(model.name, "config.json") if model.folder else _hub_config(model.name, model.revision)
 
 
+def read_config(model: Pretrained, file: str = "config.json") -> dict[str, Any]:
+    """One of the model's JSON files. Raises InputError if it can't be had, or holds no JSON object."""
+    try:
+        if model.folder:
+            path = Path(model.name, file)
+        else:
+            from huggingface_hub import hf_hub_download
+
+            path = Path(hf_hub_download(model.name, file, revision=model.revision))
+        config = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {file} of {model.name}: {error}") from error
+    if not isinstance(config, dict):
+        raise InputError(f"Cannot read {file} of {model.name}: it holds no JSON object.")
+    return config
+
+
+def known_to_lack(model: Pretrained, file: str) -> bool:
+    """Asks no server: a hub model lacks a file once the hub has said so, which its cache remembers."""
+    if model.folder:
+        return not Path(model.name, file).is_file()
+    from huggingface_hub import _CACHED_NO_EXIST, try_to_load_from_cache
+
+    return try_to_load_from_cache(model.name, file, revision=model.revision) is _CACHED_NO_EXIST
+
+
 def hub_has_file(model: Pretrained, name: str) -> bool:
     """Offline, only a file in the cache counts."""
-    from huggingface_hub import _CACHED_NO_EXIST, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError
 
-    if try_to_load_from_cache(model.name, name, revision=model.revision) is _CACHED_NO_EXIST:
+    if known_to_lack(model, name):
         return False
     try:
         hf_hub_download(model.name, name, revision=model.revision)

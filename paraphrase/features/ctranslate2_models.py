@@ -13,26 +13,26 @@ from filelock import FileLock
 from huggingface_hub import cached_assets_path
 from transformers.modeling_outputs import BaseModelOutputWithPoolingAndCrossAttentions
 
+from corpora.atomic import UNFINISHED, replacing
 from corpora.pretrained import Pretrained, config_path
 
 _FORMAT = 1
 
 
-def converted(pretrained: Pretrained, check: Callable[[Path], None]) -> str:
+def conversion_folder(pretrained: Pretrained, check: Callable[[Path], None]) -> str:
     """The folder of the fp32 conversion; int8 is made from it at loading. `check` may refuse a new one."""
     name = f"{pretrained.revision}-{ctranslate2.__version__}-v{_FORMAT}"
     folder = cached_assets_path("sentlab", "ctranslate2", "models") / name
-    if not folder.exists():
-        with FileLock(folder.with_name(f"{name}.lock")):
-            if not folder.exists():
-                unfinished = folder.with_name(f"{name}.unfinished")
-                try:
-                    with warnings.catch_warnings(action="ignore"):  # the model's own loading has given them
-                        _Converter(pretrained).convert(str(unfinished), force=True)
-                    check(unfinished)
-                    unfinished.rename(folder)
-                finally:
-                    shutil.rmtree(unfinished, ignore_errors=True)
+    if folder.exists():
+        return str(folder)
+    with FileLock(folder.with_name(f"{name}.lock")):
+        if not folder.exists():
+            for abandoned in folder.parent.glob(f"{name}{UNFINISHED}*"):  # by a process that was killed
+                shutil.rmtree(abandoned, ignore_errors=True)
+            with replacing(folder) as unfinished:
+                with warnings.catch_warnings(action="ignore"):  # the model's own loading has given them
+                    _Converter(pretrained).convert(str(unfinished))
+                check(unfinished)
     return str(folder)
 
 
@@ -69,13 +69,12 @@ def run_in_int8(encoder: Any, pretrained: Pretrained) -> None:
         tokens = torch.arange(5, 13)[None]
         with torch.no_grad():
             expected = encoder.eval()(input_ids=tokens).last_hidden_state
-        found = _states(
-            ctranslate2.Encoder(str(folder), **runtime("cpu", False)), tokens, torch.ones_like(tokens), None
-        )
+        conversion = ctranslate2.Encoder(str(folder), **runtime("cpu", False))
+        found = _states(conversion, tokens, torch.ones_like(tokens), None)
         if not torch.allclose(found, expected, atol=1e-2):
             raise ValueError("CTranslate2's conversion of it gives other states. Take it out of int8")
 
-    quantised = ctranslate2.Encoder(converted(pretrained, check), **runtime("cpu", True))
+    quantised = ctranslate2.Encoder(conversion_folder(pretrained, check), **runtime("cpu", True))
 
     def forward(input_ids: torch.Tensor, attention_mask: torch.Tensor, token_type_ids: Any = None, **_: Any) -> Any:
         states = _states(quantised, input_ids, attention_mask, token_type_ids)

@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from corpora.errors import InputError
+from corpora.pretrained import Pretrained, known_to_lack, read_config
+
 _ENCODERS = ("bert", "roberta", "xlm-roberta", "distilbert")
 _ACTIVATIONS = ("relu", "gelu", "gelu_new", "swish", "silu")
 # Generation settings that we pass on, that we override under either engine, or that change no greedy output.
@@ -13,6 +16,16 @@ _UNDERSTOOD = {
     *("early_stopping", "renormalize_logits", "use_cache", "output_attentions", "output_hidden_states"),
     *("transformers_version", "_from_model_config"),
 }
+
+
+def generation_config(translator: Pretrained) -> dict[str, Any] | None:
+    """None only if the model is known to lack it, so that a fault of the network never changes the engine."""
+    try:
+        return read_config(translator, "generation_config.json")
+    except InputError:
+        if known_to_lack(translator, "generation_config.json"):
+            return None
+        raise
 
 
 def translator_obstacle(config: Mapping[str, Any], generation: Mapping[str, Any] | None) -> str | None:

@@ -1,15 +1,12 @@
 """Which pretrained models a set of features needs, pinned to their revisions."""
 
-import json
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from corpora.errors import InputError
-from corpora.pretrained import Pretrained, resolve
-from paraphrase.features.engines import encoder_obstacle, translator_obstacle
+from corpora.pretrained import Pretrained, read_config, resolve
+from paraphrase.features.engines import encoder_obstacle, generation_config, translator_obstacle
 from paraphrase.features.steps import Step
 from paraphrase.settings import PretrainedNames, Role, TranslationSettings
 
@@ -108,17 +105,14 @@ def resolve_extractor(
             pretrained = find(getattr(names, role))
         except InputError as error:
             raise InputError(f"pretrained.{role}: {error}") from error
-        settings, int8 = None, role in compute.int8
-        Step(role, pretrained, int8=int8).check_device(compute.device)
+        step = Step(role, pretrained, int8=role in compute.int8, aligns=aligns)
+        step.check_device(compute.device)
         if role == "translator":
-            settings = _with_prefix(pretrained, translation)
-            obstacle = _engine_obstacle(pretrained, translation, compute)
-            if obstacle and translation.engine == "auto":
-                on_note(f"{pretrained.name} runs on transformers and not on the faster CTranslate2: {obstacle}.")
-            settings = settings.model_copy(update={"engine": "transformers" if obstacle else "ctranslate2"})
-        elif int8 and (obstacle := encoder_obstacle(_read_json(pretrained, "config.json"))):
+            prefix, engine = _prefix(pretrained, translation), _engine(pretrained, translation, compute, on_note)
+            step = replace(step, translation=translation.model_copy(update={"prefix": prefix, "engine": engine}))
+        elif step.int8 and (obstacle := encoder_obstacle(read_config(pretrained))):
             raise InputError(f"The {role} {pretrained.name} can't run in int8: {obstacle}.")
-        steps.append(Step(role, pretrained, settings, int8, aligns))
+        steps.append(step)
     return Extractor(wanted, tuple(steps))
 
 
@@ -130,66 +124,50 @@ def _needs(features: Iterable[Feature]) -> list[tuple[Role, bool]]:
     return sorted(needs, key=lambda need: (_ORDER.index(need[0]), need[1]))
 
 
-def _engine_obstacle(translator: Pretrained, settings: TranslationSettings, compute: Compute) -> str | None:
-    """Why transformers is to translate, or None for CTranslate2. Raises if that was asked for and can't be had."""
-    asked = "int8" if "translator" in compute.int8 else "translation.engine" * (settings.engine == "ctranslate2")
-    file = "generation_config.json"
-    generation = _read_json(translator, file) if _has_file(translator, file) else None
-    obstacle = translator_obstacle(_read_json(translator, "config.json"), generation)
+def _engine(
+    translator: Pretrained, settings: TranslationSettings, compute: Compute, on_note: Callable[[str], object]
+) -> Literal["ctranslate2", "transformers"]:
+    """CTranslate2 where it was asked for, or can serve and suits the run. Raises if it was asked for and can't."""
+    generation = generation_config(translator)
+    obstacle = translator_obstacle(read_config(translator), generation)
     if settings.engine == "transformers":
         obstacle = "translation.engine is transformers"
-    if asked and obstacle:
-        raise InputError(f"{asked} asks for CTranslate2, which can't run {translator.name}: {obstacle}.")
-    if asked or obstacle:
-        return obstacle
-    if compute.device != "cpu":
-        return "CTranslate2 is built for one CUDA version, which need not be torch's"
-    if compute.exact and (settings.beams or (generation or {}).get("num_beams") or 1) > 1:
-        return "recipe paper keeps its beam search, and CTranslate2's can end on another translation"
-    return None
+    if "translator" in compute.int8 or settings.engine == "ctranslate2":
+        if obstacle:
+            asking = "int8" if "translator" in compute.int8 else "translation.engine"
+            raise InputError(f"{asking} asks for CTranslate2, which can't run {translator.name}: {obstacle}.")
+        return "ctranslate2"
+    if obstacle:
+        reason = obstacle
+    elif compute.device != "cpu":
+        reason = "CTranslate2 is built for one CUDA version, which need not be torch's"
+    elif compute.exact and (settings.beams or (generation or {}).get("num_beams") or 1) > 1:
+        reason = "recipe paper keeps its beam search, and CTranslate2's can end on another translation"
+    else:
+        return "ctranslate2"
+    if settings.engine == "auto":
+        on_note(f"{translator.name} runs on transformers and not on the faster CTranslate2: {reason}.")
+    return "transformers"
 
 
-def _has_file(model: Pretrained, file: str) -> bool:
-    """False only if the model is known to lack it, so that a fault of the network never changes the engine."""
-    if model.folder:
-        return Path(model.name, file).is_file()
-    from huggingface_hub import _CACHED_NO_EXIST, hf_hub_download, try_to_load_from_cache
-
-    with suppress(OSError, ValueError):
-        hf_hub_download(model.name, file, revision=model.revision)
-    return try_to_load_from_cache(model.name, file, revision=model.revision) is not _CACHED_NO_EXIST
-
-
-def _with_prefix(translator: Pretrained, settings: TranslationSettings) -> TranslationSettings:
-    family, language = _read_json(translator, "config.json").get("model_type"), settings.source_language
+def _prefix(translator: Pretrained, settings: TranslationSettings) -> str:
+    family, language = read_config(translator).get("model_type"), settings.source_language
     if family == "marian":
         # Models for several languages give a group's name here, and newer ones a three-letter code.
-        reads = _read_json(translator, "tokenizer_config.json").get("source_lang") or ""
+        reads = read_config(translator, "tokenizer_config.json").get("source_lang") or ""
         if len(reads) == len(language) == 2 and reads != language:
             raise InputError(
                 f"{translator.name} translates from '{reads}', but translation.source_language is '{language}'. "
                 "Change that or pretrained.translator."
             )
-        return settings.model_copy(update={"prefix": settings.prefix or ""})
+        return settings.prefix or ""
     if family not in _PROMPTED:
         raise InputError(f"pretrained.translator must be a Marian or T5 model, and {translator.name} is '{family}'.")
     if settings.prefix is not None:
-        return settings
+        return settings.prefix
     if language not in _LANGUAGES:
         raise InputError(
             f"{translator.name} needs an instruction, and there is no default for the language '{language}'. "
             "Set translation.prefix, such as 'Translate Spanish to English: '."
         )
-    return settings.model_copy(update={"prefix": f"Translate {_LANGUAGES[language]} to English: "})
-
-
-def _read_json(model: Pretrained, file: str) -> dict[str, Any]:
-    try:
-        if model.folder:
-            return dict(json.loads(Path(model.name, file).read_bytes()))
-        from huggingface_hub import hf_hub_download
-
-        path = hf_hub_download(model.name, file, revision=model.revision)
-        return dict(json.loads(Path(path).read_bytes()))
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {file} of {model.name}: {error}") from error
+    return f"Translate {_LANGUAGES[language]} to English: "

@@ -23,7 +23,7 @@ def _load(pretrained: Pretrained) -> Any:
     ).eval()
 
 
-class Stock:
+class TransformersEngine:
     def __init__(self, pretrained: Pretrained, tokenizer: Any, beams: int | None, device: str) -> None:
         self._model, self._tokenizer, self._beams = _load(pretrained).to(device), tokenizer, beams
 
@@ -59,17 +59,17 @@ class _EndAtCap:
         return torch.where(full.to(scores.device)[:, None], only_end, scores)
 
 
-class Converted:
+class CTranslate2Engine:
     def __init__(self, pretrained: Pretrained, tokenizer: Any, beams: int | None, device: str, int8: bool) -> None:
         import ctranslate2
 
-        from paraphrase.features.ctranslate2_models import converted, runtime
+        from paraphrase.features.ctranslate2_models import conversion_folder, runtime
 
         def check(folder: Path) -> None:
             self._check(ctranslate2.Translator(str(folder), **runtime("cpu", False)), _load(pretrained))
 
         self._tokenizer = tokenizer
-        folder = converted(pretrained, check)
+        folder = conversion_folder(pretrained, check)
         own = GenerationConfig.from_pretrained(pretrained.name, **pretrained.load_arguments)
         self._options = {  # CTranslate2's defaults are not the model's: two beams, and at least one token
             "beam_size": beams or own.num_beams or 1,

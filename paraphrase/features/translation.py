@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoTokenizer
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained
 from paraphrase.features.batching import within_budget
-from paraphrase.features.generation import Converted, Stock
+from paraphrase.features.generation import CTranslate2Engine, TransformersEngine
 from paraphrase.features.steps import Output, Texts, in_batches
 from paraphrase.features.suspects import has_words, loops
 from paraphrase.settings import TranslationSettings
@@ -31,9 +31,9 @@ class Translator:
             warnings.filterwarnings("ignore", "Recommended: pip install sacremoses")  # for a normaliser it never calls
             self._tokenizer = AutoTokenizer.from_pretrained(pretrained.name, **pretrained.load_arguments)
         self._engine = (
-            Converted(pretrained, self._tokenizer, settings.beams, device, int8)
+            CTranslate2Engine(pretrained, self._tokenizer, settings.beams, device, int8)
             if settings.engine == "ctranslate2"
-            else Stock(pretrained, self._tokenizer, settings.beams, device)
+            else TransformersEngine(pretrained, self._tokenizer, settings.beams, device)
         )
         config = AutoConfig.from_pretrained(pretrained.name, **pretrained.load_arguments)
         self._positions = getattr(config, "max_position_embeddings", None) or _T5_POSITIONS

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 import transformers
 
+from corpora.atomic import UNFINISHED
 from corpora.errors import InputError
-from paraphrase.features import ctranslate2_models as converted
+from paraphrase.features import ctranslate2_models
 from paraphrase.features.extractor import Compute, Extractor, resolve_extractor
 from paraphrase.features.loading import load_model
 from paraphrase.settings import TranslationSettings
@@ -48,7 +49,7 @@ def test_a_beam_search_has_the_models_width_and_does_not_depend_on_its_batch(tmp
 def test_a_model_is_converted_once_for_fp32_and_int8(tmp_path, names, monkeypatch):
     step = translator(plain_t5(tmp_path), names)
     load_model(step, "cpu")
-    monkeypatch.setattr(converted, "_Converter", None)
+    monkeypatch.setattr(ctranslate2_models, "_Converter", None)
     lossy = translator(tmp_path, names, int8=["translator"])
     assert len(load_model(lossy, "cpu")(TEXTS)) == len(TEXTS) and lossy.key != step.key
 
@@ -60,6 +61,25 @@ def test_a_conversion_that_changes_the_model_is_refused_and_not_kept(tmp_path, n
     assert not [path for path in conversions.glob(f"{step.pretrained.revision}*") if path.is_dir()]
 
 
+def test_what_a_killed_conversion_left_is_removed_by_the_next(tmp_path, names, conversions):
+    step = translator(plain_t5(tmp_path, beams=5), names)
+    load_model(step, "cpu")
+    (folder,) = (path for path in conversions.glob(f"{step.pretrained.revision}*") if path.is_dir())
+    abandoned = folder.rename(f"{folder}{UNFINISHED}0")
+    load_model(step, "cpu")
+    assert folder.is_dir() and not abandoned.exists()
+
+
+def test_only_a_generation_config_that_is_known_to_be_missing_changes_the_engine(tmp_path, names):
+    file = plain_t5(tmp_path) / "generation_config.json"
+    for damaged in ("{", "[]"):
+        file.write_text(damaged)
+        with pytest.raises(InputError, match=r"Cannot read generation_config\.json"):
+            translator(tmp_path, names)
+    file.unlink()
+    assert translator(tmp_path, names).translation.engine == "transformers"
+
+
 def test_transformers_takes_what_ctranslate2_cannot_unless_that_was_asked_for(tmp_path, names):
     assert translator(plain_t5(tmp_path / "plain"), names, device="cuda").translation.engine == "transformers"
     assert translator(names.translator, names).translation.engine == "transformers"
@@ -69,6 +89,8 @@ def test_transformers_takes_what_ctranslate2_cannot_unless_that_was_asked_for(tm
             translator(tmp_path / "biased", names, **asked)
     with pytest.raises(InputError, match="CPU only"):
         translator(tmp_path / "plain", names, int8=["translator"], device="cuda")
+    with pytest.raises(InputError, match="CPU only"):
+        load_model(translator(tmp_path / "plain", names, int8=["translator"]), "cuda")
 
 
 def test_an_exact_recipe_leaves_a_beam_search_to_transformers_and_says_so(tmp_path, names):
@@ -95,7 +117,7 @@ def test_an_encoder_in_int8_differs_by_its_arithmetic_alone(extractor, monkeypat
 
     exact, rough = values(step), values(lossy)
     assert lossy.key != step.key and 1e-5 < np.abs(exact - rough).mean() < exact.std(axis=0).mean()
-    monkeypatch.setattr(converted, "runtime", lambda *_: {"compute_type": "float32"})
+    monkeypatch.setattr(ctranslate2_models, "runtime", lambda *_: {"compute_type": "float32"})
     np.testing.assert_allclose(values(lossy), exact, atol=1e-5)
 
 
