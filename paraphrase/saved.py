@@ -23,8 +23,7 @@ from paraphrase.features.extractor import Extractor, Feature
 from paraphrase.features.steps import Step
 from paraphrase.systems.cascade import Cascade, Cheap, as_scored
 from paraphrase.systems.catalogue import COSTLY, METHOD_VERSION, SYSTEMS, ClassifierKind
-from paraphrase.systems.classifiers import Classifier, decide
-from paraphrase.systems.copies import certain_of_copies
+from paraphrase.systems.classifiers import Classifier, certain_of_copies
 
 if TYPE_CHECKING:
     from paraphrase.systems.fine_tuned import FineTuned
@@ -75,8 +74,7 @@ class SavedModel:
             probabilities, notes = classifier.probabilities(pairs), classifier.network.notes(pairs)
         if SYSTEMS[self.system].knows_copies:
             probabilities = certain_of_copies(probabilities, pairs)
-        labels = decide(probabilities, classifier.threshold)
-        return list(map(Prediction, labels.tolist(), probabilities.tolist())), notes
+        return [Prediction(int(one > classifier.threshold), one) for one in probabilities.tolist()], notes
 
     def save(self, folder: Path) -> None:
         """Keeps the part of the extractor that the system uses. Pretrained weights are named, not copied."""
@@ -155,7 +153,7 @@ def _read_files(folder: Path) -> tuple[_Record, bytes]:
 def _classifier(
     record: _Record, arrays: dict[str, np.ndarray], folder: Path, device: str
 ) -> "Classifier | Cascade | FineTuned":
-    if record.classifier == "cascade" or record.classifier == "stack":
+    if record.classifier in ("cascade", "stack"):
         return Cascade.from_arrays(record.classifier, arrays, record.threshold)
     if record.classifier != "fine-tuned":
         return Classifier(record.classifier, arrays, record.threshold)

@@ -10,10 +10,12 @@ SMALL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 LARGE_ENCODER = "sentence-transformers/LaBSE"
 
 
-class PretrainedNames(BaseModel):
-    """A hub id or a folder for each role. The defaults are the paper's."""
+class _Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+
+class PretrainedNames(_Settings):
+    """A hub id or a folder for each role. The defaults are the paper's."""
 
     translator: str = Field(default="Helsinki-NLP/opus-mt-es-en", min_length=1)
     source_encoder: str = Field(default="sentence-transformers/paraphrase-multilingual-mpnet-base-v2", min_length=1)
@@ -21,9 +23,7 @@ class PretrainedNames(BaseModel):
     cross_encoder: str = Field(default="cross-encoder/stsb-roberta-large", min_length=1)
 
 
-class TranslationSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class TranslationSettings(_Settings):
     source_language: str = Field(default="es", pattern=r"^[a-z]{2,3}$")  # ISO 639; "en" skips translation
     prefix: str | None = None  # None: nothing for Marian, an instruction that names the language for T5
     beams: int | None = Field(default=None, ge=1)  # None: the translator's own
@@ -32,15 +32,11 @@ class TranslationSettings(BaseModel):
     max_suspect_rate: float = Field(default=0.1, ge=0, le=1)  # the share of empty or looping output that stops a run
 
 
-class CascadeSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class CascadeSettings(_Settings):
     mistakes: float = Field(default=0.7, ge=0, le=1)  # the share of the first stage's that its band must hold
 
 
-class FineTuningSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class FineTuningSettings(_Settings):
     encoder: str = Field(default=SMALL_ENCODER, min_length=1)
     epochs: int = Field(default=1, ge=1)
     learning_rate: float = Field(default=5e-5, gt=0)
@@ -49,9 +45,7 @@ class FineTuningSettings(BaseModel):
     refit: bool = True  # train the saved model anew, on the held-out pairs too
 
 
-class EvaluationSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class EvaluationSettings(_Settings):
     folds: int = Field(default=10, ge=2)
     grouped: bool = True  # also cross-validate with folds grouped by first sentence
     curve_step: int | None = Field(default=100, ge=1)  # pairs between a learning curve's points; None: no curve

@@ -11,17 +11,16 @@ import numpy as np
 
 from corpora.values import Pair
 from paraphrase.evaluation.calibration import fit_calibrated
-from paraphrase.evaluation.cross_validation import CrossValidation, Fold, Folds, judge_folds, make_folds
+from paraphrase.evaluation.cross_validation import Fold, judge_folds, make_folds
 from paraphrase.evaluation.densities import score_density
 from paraphrase.evaluation.learning_curve import LearningCurve, curve_split, learning_curve
 from paraphrase.evaluation.trial import Evaluation
 from paraphrase.features.extraction import FeatureSource
 from paraphrase.features.extractor import Extractor
 from paraphrase.settings import EvaluationSettings
-from paraphrase.systems.cascade import Cascade, Cheap, Kind, as_scored
+from paraphrase.systems.cascade import Cascade, Cheap, as_scored
 from paraphrase.systems.catalogue import COSTLY, System
-from paraphrase.systems.classifiers import Classifier
-from paraphrase.systems.copies import certain_of_copies
+from paraphrase.systems.classifiers import Classifier, certain_of_copies
 from paraphrase.systems.fitting import fit_scaled_logistic
 
 _FEWEST = 10  # of each class in a band, to fit a second stage to
@@ -37,15 +36,13 @@ class CascadeTrial:
     seed: int
 
     @property
-    def kind(self) -> Kind:
-        return "stack" if self.system.classifier == "stack" else "cascade"
-
-    @property
     def has_second_stage(self) -> bool:
         return self.system.cheap != self.system.features
 
     def fit_first(self, cheap: np.ndarray, labels: np.ndarray) -> Classifier:
-        return fit_calibrated(cheap, labels, self.seed) if self.kind == "stack" else fit_scaled_logistic(cheap, labels)
+        if self.system.classifier == "stack":
+            return fit_calibrated(cheap, labels, self.seed)
+        return fit_scaled_logistic(cheap, labels)
 
     def costly_pairs(self, train: Sequence[Pair], others: Sequence[Pair], source: FeatureSource) -> list[Pair]:
         """Those in the band of any fold, and the `others` in that of the final model."""
@@ -53,10 +50,10 @@ class CascadeTrial:
         wanted = [train[row] for row in stages.in_any_band(_SLACK)]
         if others:
             final = stages.cascades[-1]
-            cheap = Cheap(self.kind, others, source(others, self.extractor.only(self.system.cheap)))
+            cheap = Cheap(self.system.classifier, others, source(others, self.extractor.only(self.system.cheap)))
             uncertain = final.uncertain(cheap.matrix(final.frequencies), _SLACK)
             wanted += [others[row] for row in np.flatnonzero(uncertain).tolist()]
-        return [as_scored(self.kind, pair) for pair in wanted]
+        return [as_scored(self.system.classifier, pair) for pair in wanted]
 
     def run(
         self, pairs: Sequence[Pair], source: FeatureSource, on_progress: Callable[[int, int], None] | None = None
@@ -66,42 +63,42 @@ class CascadeTrial:
         notes = [*stages.notes]
         costly = np.full((len(pairs), len(COSTLY)), np.nan)
         if self.has_second_stage:
-            features = source([as_scored(self.kind, pairs[row]) for row in scored], self.extractor.only(COSTLY))
+            shown = [as_scored(self.system.classifier, pairs[row]) for row in scored]
+            features = source(shown, self.extractor.only(COSTLY))
             costly[scored] = features.matrix(COSTLY)
             notes += features.notes
         notes += folds.notes
-
-        answers, shares = [], []
-        for (train, held_out), cascade in zip(stages.fits, stages.cascades, strict=True):
-            cheap = stages.cheap.matrix(cascade.frequencies)
-            if len(rows := train[cascade.uncertain(cheap[train])]):
-                second = fit_scaled_logistic(cascade.second_inputs(cheap[rows], costly[rows]), labels[rows])
-                cascade = replace(cascade, second=second)
-            probabilities = cascade.probabilities(cheap[held_out], costly[held_out].__getitem__)
-            answers.append(certain_of_copies(probabilities, (pairs[row] for row in held_out)))
-            shares.append(int(cascade.uncertain(cheap[held_out]).sum()) / len(pairs))
-
-        def judge(fits: slice) -> CrossValidation:
-            thresholds = [fitted.threshold for fitted in stages.cascades[fits]]
-            return judge_folds(pairs, labels, stages.fits[fits], answers[fits], thresholds)
-
-        if self.has_second_stage and (empty := sum(not fitted.band for fitted in stages.cascades)):
+        if self.has_second_stage and (empty := sum(not cascade.band for cascade in stages.cascades)):
             notes.append(
                 f"In {empty} of {len(stages.fits)} fits the first stage decides all, as its band had too few pairs to "
                 f"learn from ({_FEWEST} of each class)."
             )
-        count, edge = len(folds.stratified), 1 / (1 + math.exp(-cascade.band))
+
+        cascades, answers, shares = [], [], []
+        for (train, held_out), cascade in zip(stages.fits, stages.cascades, strict=True):
+            cheap = stages.cheap.matrix(cascade.frequencies)
+            if len(rows := train[cascade.uncertain(cheap[train])]):
+                second = fit_scaled_logistic(cascade.second_features(cheap[rows], costly[rows]), labels[rows])
+                cascade = replace(cascade, second=second)
+            cascades.append(cascade)
+            probabilities = cascade.probabilities(cheap[held_out], costly[held_out].__getitem__)
+            answers.append(certain_of_copies(probabilities, (pairs[row] for row in held_out)))
+            shares.append(int(cascade.uncertain(cheap[held_out]).sum()) / len(pairs))
+
+        final, thresholds = cascades[-1], [cascade.threshold for cascade in cascades]
+        count, edge = len(folds.stratified), 1 / (1 + math.exp(-final.band))
         band = {"low": 1 - edge, "high": edge, "held_out": sum(shares[:count]), "scored": len(scored) / len(pairs)}
+        grouped = judge_folds(pairs, folds.grouped, answers[count:-1], thresholds[count:-1]) if folds.grouped else None
         evaluation = Evaluation(
-            cv=judge(slice(count)),
-            grouped=judge(slice(count, -1)) if folds.grouped else None,
+            cv=judge_folds(pairs, folds.stratified, answers[:count], thresholds[:count]),
+            grouped=grouped,
             weights=None,
             curve=self._curve(stages),
             densities={"source_cosine": score_density(stages.cheap.cosines, labels)},
             notes=tuple(notes),
             band=band if self.has_second_stage else None,
         )
-        return evaluation, cascade
+        return evaluation, final
 
     def _curve(self, stages: "_FirstStages") -> LearningCurve | None:
         """There is none with a second stage: the bands of the smallest fits would take in most pairs."""
@@ -123,9 +120,9 @@ class _FirstStages:
         on_progress: Callable[[int, int], None] | None = None,
     ) -> None:
         self.labels = np.array([pair.label for pair in pairs])
-        self.folds: Folds = make_folds(pairs, self.labels, trial.evaluation, trial.seed)
+        self.folds = make_folds(pairs, self.labels, trial.evaluation, trial.seed)
         features = source(pairs, trial.extractor.only(trial.system.cheap))
-        self.cheap, self.notes = Cheap(trial.kind, pairs, features), features.notes
+        self.cheap, self.notes = Cheap(trial.system.classifier, pairs, features), features.notes
         self.fits: list[Fold] = [*self.folds.stratified, *self.folds.grouped, (np.arange(len(pairs)), np.arange(0))]
         self.cascades: list[Cascade] = []
         self._margins = np.full(len(pairs), np.inf)  # how far each pair is outside the nearest band
@@ -136,7 +133,7 @@ class _FirstStages:
             band = math.inf if trial.has_second_stage else 0.0
             if trial.system.has_band:
                 band = choose_band(first.logits(cheap[train]), self.labels[train], trial.mistakes)
-            self.cascades.append(Cascade(trial.kind, frequencies, first, band))
+            self.cascades.append(Cascade(trial.system.classifier, frequencies, first, band))
             if band:
                 self._margins = np.minimum(self._margins, np.abs(first.logits(cheap)) - band)
             if on_progress:

@@ -1,7 +1,7 @@
 """Cross-validation on stratified folds (the paper's section 2.3.1) and on folds grouped by first sentence."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
@@ -9,7 +9,6 @@ from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 from corpora.values import Pair
 from paraphrase.evaluation.metrics import Metrics, measure, medians
 from paraphrase.settings import EvaluationSettings
-from paraphrase.systems.fitting import Fit
 
 Fold = tuple[np.ndarray, np.ndarray]  # the rows to train on, and the rows held out
 
@@ -32,7 +31,6 @@ class CrossValidation:
     medians: Metrics
     folds: tuple[Metrics, ...]
     overlap: Overlap
-    weights: tuple[float, ...] | None  # a logistic regression's median weight for each feature
     fold_of: tuple[int, ...]  # for each pair, the fold that held it out
     probabilities: tuple[float, ...]  # for each pair, from that fold's classifier
     thresholds: tuple[float, ...]  # each fold's
@@ -72,27 +70,11 @@ def grouped_folds(pairs: Sequence[Pair], labels: np.ndarray, count: int, seed: i
     return folds
 
 
-def cross_validate(
-    fit: Fit, pairs: Sequence[Pair], matrix: np.ndarray, labels: np.ndarray, folds: Sequence[Fold]
-) -> CrossValidation:
-    answers, weights = [], []
-    for train, held_out in folds:
-        classifier = fit(matrix[train], labels[train])
-        answers.append(classifier.probabilities(matrix[held_out]))
-        if classifier.kind == "logistic":
-            weights.append(classifier.arrays["weights.0"][:, 0])
-    median = tuple(np.median(weights, axis=0).tolist()) if weights else None
-    return replace(judge_folds(pairs, labels, folds, answers, [0.5] * len(folds)), weights=median)
-
-
 def judge_folds(
-    pairs: Sequence[Pair],
-    labels: np.ndarray,
-    folds: Sequence[Fold],
-    answers: Sequence[np.ndarray],
-    thresholds: Sequence[float],
+    pairs: Sequence[Pair], folds: Sequence[Fold], answers: Sequence[np.ndarray], thresholds: Sequence[float]
 ) -> CrossValidation:
     """`answers` has the probabilities of each fold's held-out pairs."""
+    labels = np.array([pair.label for pair in pairs])
     probabilities, fold_of = np.zeros(len(labels)), np.zeros(len(labels), int)
     metrics = []
     for number, ((_, held_out), answer) in enumerate(zip(folds, answers, strict=True)):
@@ -102,7 +84,6 @@ def judge_folds(
         medians=medians(metrics),
         folds=tuple(metrics),
         overlap=sentence_overlap(pairs, folds),
-        weights=None,
         fold_of=tuple(fold_of.tolist()),
         probabilities=tuple(probabilities.tolist()),
         thresholds=tuple(thresholds),

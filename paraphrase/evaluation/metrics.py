@@ -6,8 +6,6 @@ from dataclasses import astuple, dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from paraphrase.systems.classifiers import decide
-
 
 @dataclass(frozen=True)
 class Metrics:
@@ -20,7 +18,7 @@ class Metrics:
 
 
 def measure(labels: ArrayLike, probabilities: ArrayLike, threshold: float = 0.5) -> Metrics:
-    gold, predicted = np.asarray(labels) == 1, decide(np.asarray(probabilities), threshold) == 1
+    gold, predicted = np.asarray(labels) == 1, np.asarray(probabilities) > threshold
     assert gold.shape == predicted.shape
     hits, positives, claimed = int((gold & predicted).sum()), int(gold.sum()), int(predicted.sum())
     return Metrics(

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from corpora.values import Pair
-from paraphrase.evaluation.cross_validation import CrossValidation, cross_validate, make_folds
+from paraphrase.evaluation.cross_validation import CrossValidation, Fold, judge_folds, make_folds
 from paraphrase.evaluation.densities import Density, score_density
-from paraphrase.evaluation.labels import check_labels
 from paraphrase.evaluation.learning_curve import LearningCurve, curve_split, learning_curve
 from paraphrase.features.extraction import Features
 from paraphrase.features.extractor import Feature
@@ -39,8 +38,7 @@ def run_trial(
     settings: EvaluationSettings,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> tuple[Evaluation, Classifier]:
-    """Evaluates on the labelled `pairs`, then refits on all of them. `on_progress` gets fits done and fits in all."""
-    check_labels(pairs, settings.folds)
+    """Evaluates on `pairs`, which passed `check_labels`, then refits on all. `on_progress` counts the fits."""
     matrix, labels = features.matrix(system.features), np.array([pair.label for pair in pairs])
     assert len(matrix) == len(labels)
     folds = make_folds(pairs, labels, settings, seed)
@@ -48,20 +46,27 @@ def run_trial(
     split = curve_split(labels, settings.curve_step, seed) if settings.curve_step else None
     total = len(folds.stratified) + len(folds.grouped) + (len(split.sizes) if split else 0) + 1
     converged: list[bool] = []
+    weights: list[np.ndarray] = []  # of each logistic regression so far
 
     def fit(matrix: np.ndarray, labels: np.ndarray) -> Classifier:
         classifier, has_converged = fit_classifier(system.classifier, matrix, labels, seed)
         converged.append(has_converged)
+        if classifier.kind == "logistic":
+            weights.append(classifier.arrays["weights.0"][:, 0])
         if on_progress:
             on_progress(len(converged), total)
         return classifier
 
-    cv = cross_validate(fit, pairs, matrix, labels, folds.stratified)
-    grouped = cross_validate(fit, pairs, matrix, labels, folds.grouped) if folds.grouped else None
+    def cross_validate(some: list[Fold]) -> CrossValidation:
+        answers = [fit(matrix[train], labels[train]).probabilities(matrix[held_out]) for train, held_out in some]
+        return judge_folds(pairs, some, answers, [0.5] * len(some))
+
+    cv = cross_validate(folds.stratified)
+    medians = dict(zip(system.features, np.median(weights, axis=0).tolist(), strict=True)) if weights else None
+    grouped = cross_validate(folds.grouped) if folds.grouped else None
     curve = learning_curve(fit, matrix, labels, split) if split else None
     classifier = fit(matrix, labels)
     if not all(converged):
         notes.append(f"{converged.count(False)} of {total} fits stopped at scikit-learn's limit on iterations.")
-    weights = dict(zip(system.features, cv.weights, strict=True)) if cv.weights else None
     densities = {name: score_density(features.values[name][:, 0], labels) for name in system.features if name in SCORES}
-    return Evaluation(cv, grouped, weights, curve, densities, tuple(notes)), classifier
+    return Evaluation(cv, grouped, medians, curve, densities, tuple(notes)), classifier

@@ -5,14 +5,14 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import combinations, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from corpora.values import Pair
 
 # Saved models rely on these features, so the recipe never changes.
-GROUPS = {"numbers": 2, "names": 3, "negation": 1, "word order": 3, "length": 2}  # and their columns
+_COLUMNS = {"numbers": 2, "names": 3, "negation": 1, "word order": 3, "length": 2}
 _WORD = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d]+(?:['’]t\b)?")
 _SENTENCE_START = re.compile(r"(?:^|[.!?:]\s)\W*$")
 _NEGATION = re.compile(
@@ -29,10 +29,10 @@ class _Text(NamedTuple):
 
 
 def agreement_matrix(pairs: Sequence[Pair]) -> np.ndarray:
-    """(pairs, 11), in the order of GROUPS."""
+    """(pairs, 11), in the order of _COLUMNS."""
     analysed = lru_cache(maxsize=4096)(_analyse)
     rows = (_compare(analysed(pair.text1), analysed(pair.text2)) for pair in pairs)
-    return np.fromiter(rows, (float, sum(GROUPS.values())), len(pairs))
+    return np.fromiter(rows, (float, sum(_COLUMNS.values())), len(pairs))
 
 
 def _analyse(text: str) -> _Text:
@@ -65,7 +65,7 @@ def _compare(a: _Text, b: _Text) -> list[float]:
     ]
 
 
-def _overlap(first: set, second: set) -> float:
+def _overlap(first: set[Any], second: set[Any]) -> float:
     return len(first & second) / max(len(first | second), 1)
 
 

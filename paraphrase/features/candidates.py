@@ -13,11 +13,14 @@ def candidate_pairs(texts: Sequence[str], embed: Callable[[list[str]], np.ndarra
     A repeated text is paired with its first copy alone, which stands for it in all other pairs.
     """
     first: dict[str, int] = {}
-    found = [np.array([(at, row) for row, text in enumerate(texts) if (at := first.setdefault(text, row)) != row], int)]
+    for row, text in enumerate(texts):
+        first.setdefault(text, row)
+    copies = [(first[text], row) for row, text in enumerate(texts) if first[text] != row]
+    found = np.array(copies, int).reshape(-1, 2)
     if len(first) > 1:
         rows = np.fromiter(first.values(), int)
         # Between unit vectors distance ranks as the cosine does, and scikit-learn's search by distance works in blocks.
         search = NearestNeighbors(n_neighbors=min(neighbours, len(rows) - 1), algorithm="brute")
         nearest = search.fit(normalize(embed(list(first)), copy=False)).kneighbors(return_distance=False)
-        found.append(np.column_stack([rows.repeat(nearest.shape[1]), rows[nearest].ravel()]))
-    return np.unique(np.sort(np.vstack([pairs.reshape(-1, 2) for pairs in found]), axis=1), axis=0)
+        found = np.vstack([found, np.column_stack([rows.repeat(nearest.shape[1]), rows[nearest].ravel()])])
+    return np.unique(np.sort(found, axis=1), axis=0)

@@ -5,7 +5,7 @@ process, a cache, or a pool of actors.
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from corpora.values import Pair
 from paraphrase.features.extractor import READS_ENGLISH, ROLE_OF, Extractor, Feature
 from paraphrase.features.loading import load_model
-from paraphrase.features.steps import Model, Output, Step, Texts, batches_for
+from paraphrase.features.steps import Flag, Model, Output, Step, Texts, batches_for
 from paraphrase.features.suspects import SuspectCount
 from paraphrase.settings import Role
 
@@ -21,18 +21,18 @@ Source = Callable[[Step, list[Texts]], Mapping[Texts, Output]]
 Progress = Callable[[str, int, int], None]  # a step's title, inputs done, inputs to compute in all
 
 _COSINE_ROWS = 8192  # pairs at a time, so that memory follows the distinct texts and not the pairs
+_MISHAPS: dict[Flag, str] = {
+    "empty": "had a sentence with an empty translation, which was kept untranslated",
+    "looping": "had a translation that looped or reached its length cap",
+    "trimmed": "were longer than the model reads, and were trimmed",
+}
 
 
 @dataclass(frozen=True)
 class StepCount:
-    """How many distinct inputs a step had, and how many of them went wrong in each way."""
-
     role: Role
     model: str
-    inputs: int
-    empty: int
-    looping: int
-    trimmed: int
+    flags: Counter[Flag]  # of its distinct inputs
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,10 @@ class Features:
     def notes(self) -> list[str]:
         """A sentence for each kind of mishap, to show to the user."""
         return [
-            f"{count.model} ({count.role}): {number} of {count.inputs} distinct inputs {what}."
+            f"{count.model} ({count.role}): {number} of {count.flags.total()} distinct inputs {what}."
             for count in self.counts
-            for number, what in (
-                (count.empty, "had a sentence with an empty translation, which was kept untranslated"),
-                (count.looping, "had a translation that looped or reached its length cap"),
-                (count.trimmed, "were longer than the model reads, and were trimmed"),
-            )
-            if number
+            for flag, what in _MISHAPS.items()
+            if (number := count.flags[flag])
         ]
 
 
@@ -73,12 +69,10 @@ def extract(pairs: Sequence[Pair], extractor: Extractor, source: Source) -> Feat
         if step.aligns:
             rows = [(min(row), max(row)) for row in rows]  # so that a pair and its mirror are one input
         in_pairs = step.kind in ("cross-encoding", "alignment")
-        inputs: list[Texts] = list(dict.fromkeys(rows if in_pairs else ((text,) for row in rows for text in row)))
-        outputs = source(step, inputs)
-        flags = Counter(outputs[texts].flag for texts in inputs)
-        counts.append(
-            StepCount(step.role, step.pretrained.name, len(inputs), flags["empty"], flags["looping"], flags["trimmed"])
-        )
+        asked: Iterable[Texts] = rows if in_pairs else ((text,) for row in rows for text in row)
+        distinct = list(dict.fromkeys(asked))
+        outputs = source(step, distinct)
+        counts.append(StepCount(step.role, step.pretrained.name, Counter(outputs[texts].flag for texts in distinct)))
         if step.kind == "translation":
             english = [(outputs[first,].value, outputs[second,].value) for first, second in rows]
         elif step.kind == "cross-encoding":
@@ -86,17 +80,15 @@ def extract(pairs: Sequence[Pair], extractor: Extractor, source: Source) -> Feat
         elif step.aligns:
             values["alignment"] = np.stack([outputs[row].value for row in rows])
         else:
-            vectors = np.stack([outputs[texts].value for texts in inputs])  # (texts, width)
-            position = {text: index for index, (text,) in enumerate(inputs)}
+            vectors = np.stack([outputs[texts].value for texts in distinct])  # (texts, width)
+            position = {text: index for index, (text,) in enumerate(distinct)}
             sides = np.array([(position[first], position[second]) for first, second in rows])  # (pairs, 2)
             for feature in extractor.features:
-                if ROLE_OF[feature] == step.role and feature != "alignment":
-                    values[feature] = (_cosines if feature.endswith("_cosine") else _concatenations)(vectors, sides)
+                if ROLE_OF[feature] == step.role and feature.endswith("_cosine"):
+                    values[feature] = _cosines(vectors, sides)
+                elif ROLE_OF[feature] == step.role and feature.endswith("_concat"):
+                    values[feature] = vectors[sides].reshape(len(sides), -1)
     return Features(values, tuple(counts))
-
-
-def _concatenations(vectors: np.ndarray, sides: np.ndarray) -> np.ndarray:
-    return vectors[sides].reshape(len(sides), -1)
 
 
 def _cosines(vectors: np.ndarray, sides: np.ndarray) -> np.ndarray:
@@ -113,16 +105,16 @@ class InProcess:
         self._on_progress = on_progress or (lambda *_: None)
         self._models: dict[str, Model] = {}
 
-    def __call__(self, step: Step, inputs: list[Texts]) -> dict[Texts, Output]:
+    def __call__(self, step: Step, distinct: list[Texts]) -> dict[Texts, Output]:
         if step.key not in self._models:
             self._models[step.key] = load_model(step, self._device)
         outputs: dict[Texts, Output] = {}
-        suspects = SuspectCount(step, len(inputs))
-        self._on_progress(step.title, 0, len(inputs))
-        for batch in batches_for(step, inputs, self._device):
+        suspects = SuspectCount(step, len(distinct))
+        self._on_progress(step.title, 0, len(distinct))
+        for batch in batches_for(step, distinct, self._device):
             answers = self._models[step.key](batch)
             suspects.add(answers)
             suspects.check()
             outputs.update(zip(batch, answers, strict=True))
-            self._on_progress(step.title, len(outputs), len(inputs))
+            self._on_progress(step.title, len(outputs), len(distinct))
         return outputs

@@ -42,11 +42,11 @@ class Translator:
         if self._longest_piece < 4:
             raise InputError(f"translation.prefix leaves no room for text in {pretrained.name}. Shorten it.")
 
-    def __call__(self, inputs: Sequence[Texts]) -> list[Output]:
-        texts = [self.pieces(text) for (text,) in inputs]
+    def __call__(self, sources: Sequence[Texts]) -> list[Output]:
+        texts = [self.pieces(text) for (text,) in sources]
         pieces = sorted({piece for text in texts for piece in text if has_words(piece)}, key=lambda p: (-len(p), p))
         translated: dict[str, Output] = {}
-        for batch in self._batches(pieces, len(inputs)):
+        for batch in self._batches(pieces, len(sources)):
             translated.update(zip(batch, self._generate(batch), strict=True))
         return [_join([translated.get(piece, Output(piece)) for piece in text]) for text in texts]
 
@@ -59,11 +59,11 @@ class Translator:
         batches = in_batches(pieces, max(texts, 16))  # a text of many sentences must not make one huge batch
         if self._device == "cpu":
             return batches
-        return [part for batch in batches for part in self._within_budget(batch)]
-
-    def _within_budget(self, pieces: list[str]) -> list[list[str]]:
-        lengths = np.array([self._length(self._prefix + piece) for piece in pieces])
-        return [[pieces[row] for row in rows] for rows in within_budget(lengths, _CARD_TOKENS)]
+        parts = []
+        for batch in batches:
+            lengths = np.array([self._length(self._prefix + piece) for piece in batch])
+            parts += [[batch[row] for row in rows] for rows in within_budget(lengths, _CARD_TOKENS)]
+        return parts
 
     def _divide(self, text: str) -> list[str]:
         if len(text) < 2 or self._length(text) <= self._longest_piece:

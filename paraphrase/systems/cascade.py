@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 
@@ -10,10 +9,10 @@ from corpora.values import Pair
 from paraphrase.features.agreement import agreement_matrix
 from paraphrase.features.extraction import Features
 from paraphrase.features.lexical import Frequencies, Lexical
+from paraphrase.systems.catalogue import ClassifierKind
 from paraphrase.systems.classifiers import Classifier
 
 Costly = Callable[[np.ndarray], np.ndarray]  # some rows of the pairs → their COSTLY features
-Kind = Literal["cascade", "stack"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +22,7 @@ class Cascade:
     A stack has more cheap features, is calibrated, and takes no notice of which text is the first.
     """
 
-    kind: Kind
+    kind: ClassifierKind
     frequencies: Frequencies
     first: Classifier
     band: float  # the first stage's log-odds are nearer to 0 than this
@@ -37,14 +36,14 @@ class Cascade:
         """Whether each row lies in the band."""
         return np.abs(self.first.logits(cheap)) < (self.band + slack if self.band else 0)
 
-    def second_inputs(self, cheap: np.ndarray, costly: np.ndarray) -> np.ndarray:
+    def second_features(self, cheap: np.ndarray, costly: np.ndarray) -> np.ndarray:
         """A stack's cheap features are too many for the few pairs of a band, so their verdict stands for them."""
         return np.hstack([self.first.logits(cheap)[:, None] if self.kind == "stack" else cheap, costly])
 
     def probabilities(self, cheap: np.ndarray, costly: Costly) -> np.ndarray:
         probabilities = self.first.probabilities(cheap)
         if self.second and len(rows := np.flatnonzero(self.uncertain(cheap))):
-            probabilities[rows] = self.second.probabilities(self.second_inputs(cheap[rows], costly(rows)))
+            probabilities[rows] = self.second.probabilities(self.second_features(cheap[rows], costly(rows)))
         return probabilities
 
     @property
@@ -58,7 +57,7 @@ class Cascade:
         return {**named, "band": np.array([self.band])}
 
     @classmethod
-    def from_arrays(cls, kind: Kind, arrays: Mapping[str, np.ndarray], threshold: float) -> "Cascade":
+    def from_arrays(cls, kind: ClassifierKind, arrays: Mapping[str, np.ndarray], threshold: float) -> "Cascade":
         lexical, first, second = (
             {name.removeprefix(part): array for name, array in arrays.items() if name.startswith(part)}
             for part in ("lexical.", "first.", "second.")
@@ -70,21 +69,18 @@ class Cascade:
 class Cheap:
     """The first stage's features of some pairs. Only the lexical ones depend on the training pairs."""
 
-    def __init__(self, kind: Kind, pairs: Sequence[Pair], features: Features) -> None:
+    def __init__(self, kind: ClassifierKind, pairs: Sequence[Pair], features: Features) -> None:
         self.lexical = Lexical(pairs)
         if kind == "stack":
             self._fixed = np.hstack([features.values["alignment"], agreement_matrix(pairs)])
         else:
             self._fixed = features.values["source_cosine"]
-
-    @property
-    def cosines(self) -> np.ndarray:
-        return self._fixed[:, 0]
+        self.cosines = self._fixed[:, 0]
 
     def matrix(self, frequencies: Frequencies) -> np.ndarray:
         return np.hstack([self._fixed, self.lexical.matrix(frequencies)])
 
 
-def as_scored(kind: Kind, pair: Pair) -> Pair:
+def as_scored(kind: ClassifierKind, pair: Pair) -> Pair:
     """The cross-encoder minds which text is first, so a stack shows it a pair and its mirror the same way round."""
     return replace(pair, text1=pair.text2, text2=pair.text1) if kind == "stack" and pair.text1 > pair.text2 else pair

@@ -1,9 +1,12 @@
 """Fitted classifiers as plain arrays, so that a saved one needs neither pickle nor a version of scikit-learn."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
+from corpora.table import normalise
+from corpora.values import Pair
 from paraphrase.systems.catalogue import ClassifierKind
 
 
@@ -18,21 +21,19 @@ class Classifier:
 
     kind: ClassifierKind
     arrays: dict[str, np.ndarray]
-    threshold: float = 0.5  # a probability above this is a paraphrase
+    threshold: float = 0.5  # a probability above this is a paraphrase; an even vote is none, as in scikit-learn
 
     def probabilities(self, matrix: np.ndarray) -> np.ndarray:
         """matrix: (pairs, features). Returns the probability of a paraphrase, (pairs,)."""
-        if len(matrix) == 0:
-            return np.empty(0)
         if self.kind == "forest":
             return self._vote(matrix)
-        return sigmoid(self.logits(matrix))
+        return np.exp(-np.logaddexp(0, -self.logits(matrix)))  # a sigmoid that can't overflow
 
     def logits(self, matrix: np.ndarray) -> np.ndarray:
         """The log-odds, which a forest doesn't have."""
         for layer in range(len(self.arrays) // 2):
-            inputs = np.maximum(matrix, 0) if layer else matrix
-            matrix = inputs @ self.arrays[f"weights.{layer}"] + self.arrays[f"bias.{layer}"]
+            activations = np.maximum(matrix, 0) if layer else matrix
+            matrix = activations @ self.arrays[f"weights.{layer}"] + self.arrays[f"bias.{layer}"]
         return matrix[:, 0].astype(np.float64)
 
     def _vote(self, matrix: np.ndarray) -> np.ndarray:
@@ -48,10 +49,6 @@ class Classifier:
         return total / len(self.arrays["roots"])
 
 
-def sigmoid(logits: np.ndarray) -> np.ndarray:
-    return np.exp(-np.logaddexp(0, -logits))  # this form can't overflow
-
-
-def decide(probabilities: np.ndarray, threshold: float = 0.5) -> np.ndarray:
-    """Labels. An even vote gives 0, as in scikit-learn."""
-    return (probabilities > threshold).astype(int)
+def certain_of_copies(probabilities: np.ndarray, pairs: Iterable[Pair]) -> np.ndarray:
+    """1 where the texts differ only in white space or in how accents are encoded: training data seldom teaches that."""
+    return np.where([normalise(pair.text1) == normalise(pair.text2) for pair in pairs], 1.0, probabilities)

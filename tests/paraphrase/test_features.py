@@ -46,7 +46,7 @@ def test_each_distinct_input_is_asked_for_once(extractor):
         assert len(inputs) == len(set(inputs))
         return models(step, inputs)
 
-    assert extract(PAIRS, extractor, source).counts[0].inputs == 12
+    assert extract(PAIRS, extractor, source).counts[0].flags.total() == 12
 
 
 def test_only_the_models_that_features_need_are_looked_up(names):
@@ -60,7 +60,7 @@ def test_only_the_models_that_features_need_are_looked_up(names):
 def test_inputs_longer_than_an_encoder_reads_are_counted(names):
     pairs = [Pair("1", " ".join(WORDS * 3), "el gato"), Pair("2", "", "el gato")]
     features = extract(pairs, resolve_extractor(["english_cosine", "cross_encoder"], names, ENGLISH), InProcess())
-    assert [(count.trimmed, count.inputs) for count in features.counts] == [(1, 3), (1, 2)]
+    assert [(count.flags["trimmed"], count.flags.total()) for count in features.counts] == [(1, 3), (1, 2)]
     assert "1 of 3 distinct inputs were longer" in features.notes[0]
 
 
