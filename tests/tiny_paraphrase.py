@@ -30,10 +30,10 @@ def make_pairs(count: int = 60, seed: int = 0) -> list[Pair]:
     return pairs
 
 
-def build_models(folder: Path, translator: str = "marian") -> PretrainedNames:
+def build_models(folder: Path) -> PretrainedNames:
     """All four models. `.model_dump()` of the result is a spec's `pretrained`."""
     return PretrainedNames(
-        translator=str({"marian": build_marian, "t5": build_t5}[translator](folder / translator)),
+        translator=str(build_marian(folder / "marian")),
         source_encoder=str(build_encoder(folder / "source", seed=1)),
         english_encoder=str(build_encoder(folder / "english", seed=2)),
         cross_encoder=str(build_cross_encoder(folder / "cross")),

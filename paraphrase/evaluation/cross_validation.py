@@ -1,13 +1,13 @@
 """Cross-validation on stratified folds (the paper's section 2.3.1) and on folds grouped by first sentence."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from corpora.values import Pair
-from paraphrase.evaluation.metrics import Metrics, measure, medians
+from paraphrase.evaluation.metrics import Metrics, measure
 from paraphrase.settings import EvaluationSettings
 
 Fold = tuple[np.ndarray, np.ndarray]  # the rows to train on, and the rows held out
@@ -28,7 +28,7 @@ class Overlap:
 
 @dataclass(frozen=True)
 class CrossValidation:
-    medians: Metrics
+    medians: Metrics  # each metric's own, so the four need not come from one fold
     folds: tuple[Metrics, ...]
     overlap: Overlap
     fold_of: tuple[int, ...]  # for each pair, the fold that held it out
@@ -81,7 +81,7 @@ def judge_folds(
         probabilities[held_out], fold_of[held_out] = answer, number
         metrics.append(measure(labels[held_out], answer, thresholds[number]))
     return CrossValidation(
-        medians=medians(metrics),
+        medians=Metrics(*np.median([astuple(fold) for fold in metrics], axis=0).tolist()),
         folds=tuple(metrics),
         overlap=sentence_overlap(pairs, folds),
         fold_of=tuple(fold_of.tolist()),

@@ -1,7 +1,6 @@
 """F1, accuracy, precision and recall, with paraphrases as the positive class."""
 
-from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,8 +33,3 @@ def calibration(labels: ArrayLike, probabilities: ArrayLike) -> dict[str, float]
     gaps = np.asarray(probabilities) - np.asarray(labels)
     bins = np.minimum(10 * np.asarray(probabilities), 9).astype(int)
     return {"brier": float(np.mean(gaps**2)), "error": float(np.abs(np.bincount(bins, gaps)).sum() / len(gaps))}
-
-
-def medians(folds: Sequence[Metrics]) -> Metrics:
-    """Each metric's own median, so the four need not come from one fold."""
-    return Metrics(*np.median([astuple(fold) for fold in folds], axis=0).tolist())

@@ -38,7 +38,7 @@ class Lexical:
         chosen[self._sides[rows]] = 1
         found = {"texts": np.array([chosen.sum()], np.int64)}
         for kind, terms in self._terms.items():
-            holding = terms.holding(chosen)
+            holding = terms.held.T @ chosen
             (seen,) = np.nonzero(holding)
             found |= {f"{kind}.terms": seen.astype(np.int32), f"{kind}.texts": holding[seen].astype(np.int32)}
         return found
@@ -72,16 +72,13 @@ class _Terms:
         )
         counts.data **= 2
         self._squares = counts  # (texts, buckets)
-        self._held, self._shared = _present(counts), _present(self._products)
-
-    def holding(self, chosen: np.ndarray) -> np.ndarray:
-        return self._held.T @ chosen
+        self.held, self._shared = _present(counts), _present(self._products)
 
     def similarities(self, idf: np.ndarray) -> list[np.ndarray]:
         """The cosine; and the lesser and the greater of the shares, by weight, of a text's terms that the other has."""
         norms = np.sqrt(self._squares @ idf**2)[self._sides]
         cosine = self._products @ idf**2 / np.maximum(norms.prod(axis=1), 1e-12)
-        totals = (self._held @ idf)[self._sides]
+        totals = (self.held @ idf)[self._sides]
         covered = (self._shared @ idf)[:, None] / np.maximum(totals, 1e-12)
         return [cosine, covered.min(axis=1), covered.max(axis=1)]
 

@@ -1,10 +1,11 @@
 """Recognises empty and looping translations, and stops a translator that gives too many."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 from corpora.errors import InputError
-from paraphrase.features.steps import Output, Step
+from paraphrase.features.steps import Flag, Output, Step
 
 _REPEATED_PHRASE = re.compile(r"(?<!\S)((?:\S+ ){1,8}?)\1{3}")  # up to eight words, four times running
 _TOLERATED = 2  # in a handful of texts, one or two slips say little about the translator
@@ -35,27 +36,25 @@ class SuspectCount:
         self._name = step.pretrained.name
         self._limit = step.translation.max_suspect_rate if step.translation else 1.0
         self._total = total
-        self._seen = self._empty = self._looping = 0
+        self._flags: Counter[Flag] = Counter()
 
     @property
     def is_high(self) -> bool:
         """Whether the rate so far is over the limit. Later texts may yet bring it down."""
-        return self._empty + self._looping > self._limit * self._seen
+        return self._flags["empty"] + self._flags["looping"] > self._limit * self._flags.total()
 
     def add(self, outputs: Iterable[Output]) -> None:
-        for output in outputs:
-            self._seen += 1
-            self._empty += output.flag == "empty"
-            self._looping += output.flag == "looping"
+        self._flags.update(output.flag for output in outputs)
 
     def check(self) -> None:
         """Raises once the limit is certain to be passed, or most of a fair sample is suspect."""
-        suspects = self._empty + self._looping
+        seen, empty, looping = self._flags.total(), self._flags["empty"], self._flags["looping"]
+        suspects = empty + looping
         certain = suspects > max(self._limit * self._total, _TOLERATED) or suspects == self._total
-        hopeless = self._seen >= _EARLY_SAMPLE and suspects > self._seen / 2
+        hopeless = seen >= _EARLY_SAMPLE and suspects > seen / 2
         if self.is_high and (certain or hopeless):
             raise SuspectTranslator(
-                f"The translator {self._name} gave {self._empty} empty and {self._looping} looping translations of "
-                f"{self._seen} texts, over translation.max_suspect_rate ({self._limit:g}). None of this run's were "
+                f"The translator {self._name} gave {empty} empty and {looping} looping translations of "
+                f"{seen} texts, over translation.max_suspect_rate ({self._limit:g}). None of this run's were "
                 "kept. Check pretrained.translator, translation.source_language and translation.prefix."
             )
