@@ -10,7 +10,7 @@ import ctranslate2
 import numpy as np
 import torch
 from filelock import FileLock
-from huggingface_hub import cached_assets_path
+from huggingface_hub import cached_assets_path, constants
 from transformers.modeling_outputs import BaseModelOutputWithPoolingAndCrossAttentions
 
 from corpora.atomic import UNFINISHED, replacing
@@ -22,7 +22,7 @@ _FORMAT = 1
 def conversion_folder(pretrained: Pretrained, check: Callable[[Path], None]) -> str:
     """The folder of the fp32 conversion; int8 is made from it at loading. `check` may refuse a new one."""
     name = f"{pretrained.revision}-{ctranslate2.__version__}-v{_FORMAT}"
-    folder = cached_assets_path("sentlab", "ctranslate2", "models") / name
+    folder = cached_assets_path("sentlab", "ctranslate2", "models", assets_dir=constants.HF_ASSETS_CACHE) / name
     if folder.exists():
         return str(folder)
     with FileLock(folder.with_name(f"{name}.lock")):
