@@ -11,8 +11,8 @@ from transformers import AutoConfig, AutoTokenizer
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained
 from paraphrase.features.batching import within_budget
-from paraphrase.features.generation import Converted, Stock
-from paraphrase.features.steps import Output, Texts
+from paraphrase.features.generation import CTranslate2Engine, TransformersEngine
+from paraphrase.features.steps import Output, Texts, in_batches
 from paraphrase.features.suspects import has_words, loops
 from paraphrase.settings import TranslationSettings
 
@@ -31,9 +31,9 @@ class Translator:
             warnings.filterwarnings("ignore", "Recommended: pip install sacremoses")  # for a normaliser it never calls
             self._tokenizer = AutoTokenizer.from_pretrained(pretrained.name, **pretrained.load_arguments)
         self._engine = (
-            Converted(pretrained, self._tokenizer, settings.beams, device, int8)
+            CTranslate2Engine(pretrained, self._tokenizer, settings.beams, device, int8)
             if settings.engine == "ctranslate2"
-            else Stock(pretrained, self._tokenizer, settings.beams, device)
+            else TransformersEngine(pretrained, self._tokenizer, settings.beams, device)
         )
         config = AutoConfig.from_pretrained(pretrained.name, **pretrained.load_arguments)
         self._positions = getattr(config, "max_position_embeddings", None) or _T5_POSITIONS
@@ -42,11 +42,11 @@ class Translator:
         if self._longest_piece < 4:
             raise InputError(f"translation.prefix leaves no room for text in {pretrained.name}. Shorten it.")
 
-    def __call__(self, inputs: Sequence[Texts]) -> list[Output]:
-        texts = [self.pieces(text) for (text,) in inputs]
+    def __call__(self, sources: Sequence[Texts]) -> list[Output]:
+        texts = [self.pieces(text) for (text,) in sources]
         pieces = sorted({piece for text in texts for piece in text if has_words(piece)}, key=lambda p: (-len(p), p))
         translated: dict[str, Output] = {}
-        for batch in self._batches(pieces, len(inputs)):
+        for batch in self._batches(pieces, len(sources)):
             translated.update(zip(batch, self._generate(batch), strict=True))
         return [_join([translated.get(piece, Output(piece)) for piece in text]) for text in texts]
 
@@ -56,15 +56,14 @@ class Translator:
         return [piece for sentence in sentences if sentence.strip() for piece in self._divide(sentence.strip())]
 
     def _batches(self, pieces: list[str], texts: int) -> list[list[str]]:
-        size = max(texts, 16)  # a text of many sentences must not make one huge batch
-        batches = [pieces[start : start + size] for start in range(0, len(pieces), size)]
+        batches = in_batches(pieces, max(texts, 16))  # a text of many sentences must not make one huge batch
         if self._device == "cpu":
             return batches
-        return [part for batch in batches for part in self._within_budget(batch)]
-
-    def _within_budget(self, pieces: list[str]) -> list[list[str]]:
-        lengths = np.array([self._length(self._prefix + piece) for piece in pieces])
-        return [[pieces[row] for row in rows] for rows in within_budget(lengths, _CARD_TOKENS)]
+        parts = []
+        for batch in batches:
+            lengths = np.array([self._length(self._prefix + piece) for piece in batch])
+            parts += [[batch[row] for row in rows] for rows in within_budget(lengths, _CARD_TOKENS)]
+        return parts
 
     def _divide(self, text: str) -> list[str]:
         if len(text) < 2 or self._length(text) <= self._longest_piece:
