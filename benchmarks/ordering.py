@@ -24,7 +24,7 @@ from benchmarks.ordering_baselines import Stock, padded
 from benchmarks.timing import seconds
 from coherence.decoding.scoring import decode
 from coherence.encoding.tokens import TokenizedDocuments, joint_length, tokenize, trim
-from coherence.model.network import OrderingModel, build
+from coherence.ordering_model import OrderingModel, build
 from coherence.settings import ENCODERS, RECIPES
 from coherence.training.augment import EpochExamples, Example
 from coherence.training.optimizer import Optimizer

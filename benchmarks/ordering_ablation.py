@@ -12,7 +12,7 @@ import torch
 from benchmarks.data import public_file
 from coherence.encoding.tokens import tokenize
 from coherence.evaluation import evaluate
-from coherence.model.network import build
+from coherence.ordering_model import build
 from coherence.settings import RECIPES, AugmentSettings, TrainSettings
 from coherence.training import schedule
 from coherence.training.augment import EpochExamples

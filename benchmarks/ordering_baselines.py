@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from coherence.encoding.tokens import Tokens
 from coherence.losses.listmle import listmle
 from coherence.losses.order_loss import order_loss
-from coherence.model.network import OrderingModel
+from coherence.model.network import Network
 from coherence.model.pair_head import PairScores
 
 
@@ -37,7 +37,7 @@ def padded(tokenizer: Any, documents: Sequence[Sequence[Tokens]], shown: Sequenc
 class Stock(nn.Module):
     """Takes over the weights of `model`. Of its code, it uses only the pair head and the losses."""
 
-    def __init__(self, model: OrderingModel) -> None:
+    def __init__(self, model: Network) -> None:
         super().__init__()
         self.encoder, self.segments, self.perceptron = model.encoder, model.segments, model.perceptron
         self.pair_head, self.readout = model.pair_head, model.network.readout

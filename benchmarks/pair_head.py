@@ -13,8 +13,8 @@ from benchmarks.data import public_file
 from benchmarks.timing import seconds
 from coherence.decoding.ranking import LONGEST_EXACT, by_pairs
 from coherence.encoding.tokens import tokenize
-from coherence.model.network import build
 from coherence.model.pair_head import PairScores
+from coherence.ordering_model import build
 from coherence.settings import RECIPES
 from coherence.training.augment import EpochExamples
 from coherence.training.optimizer import Optimizer

@@ -12,8 +12,8 @@ import numpy as np
 
 import coherence
 from benchmarks.data import public_file
-from coherence.decoding.rating import rate
 from coherence.decoding.scoring import score_documents
+from coherence.rating import rate
 from corpora import read_documents
 from corpora.splits import sample
 

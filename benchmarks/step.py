@@ -21,7 +21,7 @@ from benchmarks.workload import Workload, add_arguments, write_workload
 from coherence import devices
 from coherence.encoding.shapes import Shapes
 from coherence.encoding.tokens import joint_length, tokenize
-from coherence.model.network import OrderingModel, build
+from coherence.ordering_model import OrderingModel, build
 from coherence.settings import RECIPES, TrainSettings, resolve_precision
 from coherence.training import graphs
 from coherence.training.augment import EpochExamples, Example

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from os import PathLike
 
-    from coherence.model.network import OrderingModel
+    from coherence.ordering_model import OrderingModel
 
 __all__ = ["load"]
 
@@ -18,6 +18,6 @@ __all__ = ["load"]
 def load(path: str | PathLike[str], device: str = "cpu") -> OrderingModel:
     """Read a saved model's folder onto `device`, ready for `.order(sentences)`."""
     # Imported here, so that reading settings doesn't wait for torch.
-    from coherence.model import network as model
+    from coherence import ordering_model
 
-    return model.load(path, device)
+    return ordering_model.load(path, device)

@@ -7,7 +7,8 @@ from coherence import metrics
 from coherence.decoding.scoring import Decoded, decode
 from coherence.devices import usable_device
 from coherence.encoding.tokens import TokenizedDocuments
-from coherence.model.network import OrderingModel
+from coherence.model.network import Network
+from coherence.ordering_model import OrderingModel
 from coherence.settings import EvaluateSettings, Settings
 from corpora.values import Document
 
@@ -56,7 +57,7 @@ def shuffle_documents(model: OrderingModel, documents: Sequence[Document]) -> Sh
     return ShuffledDocuments([document.id for document in documents], *shown)
 
 
-def evaluate_shuffled(model: OrderingModel, documents: ShuffledDocuments, settings: EvaluateSettings) -> Evaluation:
+def evaluate_shuffled(model: Network, documents: ShuffledDocuments, settings: EvaluateSettings) -> Evaluation:
     predictions = tuple(map(_judge, documents.ids, documents.shuffles, decode(model, documents.shown)))
     judged = [prediction for prediction in predictions if len(prediction.order) >= 2]
     orders = [prediction.order for prediction in judged]

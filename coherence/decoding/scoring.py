@@ -1,13 +1,11 @@
 """From sentences in the order shown to a predicted order. Nothing here can see gold positions."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice, pairwise
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -16,11 +14,9 @@ from coherence import devices
 from coherence.decoding import ranking
 from coherence.encoding.batches import Batch
 from coherence.encoding.tokens import TokenizedDocuments, Tokens, joint_length, trim
+from coherence.model.network import Network
 from coherence.model.pair_head import PairScores
 from corpora.errors import SentlabError
-
-if TYPE_CHECKING:
-    from coherence.model.network import OrderingModel
 
 # Tokens in a batch. A CPU is busy with few, and faster while they fit its cache.
 _CPU_TOKENS = 2048
@@ -40,7 +36,7 @@ _Scored = tuple[list[float], PairScores | None]  # of one window or document
 _Result = TypeVar("_Result")
 
 
-def decode(model: OrderingModel, shown: TokenizedDocuments, count: int = 1) -> list[Decoded]:
+def decode(model: Network, shown: TokenizedDocuments, count: int = 1) -> list[Decoded]:
     """Every document's `count` best orders. Pair scores stay on a card, and only the orders come back."""
     # The search is in fp64, which other accelerators may lack.
     search_on = model.device if devices.is_card(model.device) else _CPU
@@ -58,12 +54,12 @@ def decode(model: OrderingModel, shown: TokenizedDocuments, count: int = 1) -> l
     return _evaluating(model, within)
 
 
-def score_documents(model: OrderingModel, shown: TokenizedDocuments) -> list[_Scored]:
+def score_documents(model: Network, shown: TokenizedDocuments) -> list[_Scored]:
     """The scores alone, brought to the CPU."""
     return _evaluating(model, lambda budget: _score_documents(model, shown, budget, _CPU))
 
 
-def _evaluating(model: OrderingModel, within: Callable[[int], _Result]) -> _Result:
+def _evaluating(model: Network, within: Callable[[int], _Result]) -> _Result:
     """In fp32 and without dropout, with the largest budget of tokens for a batch that fits in memory."""
     budget = _CPU_TOKENS if model.device.type == "cpu" else _GPU_TOKENS
     was_training = model.training
@@ -83,9 +79,7 @@ def _evaluating(model: OrderingModel, within: Callable[[int], _Result]) -> _Resu
         model.train(was_training)
 
 
-def _score_documents(
-    model: OrderingModel, shown: TokenizedDocuments, budget: int, pairs_on: torch.device
-) -> list[_Scored]:
+def _score_documents(model: Network, shown: TokenizedDocuments, budget: int, pairs_on: torch.device) -> list[_Scored]:
     owners: list[int] = []
     windows: list[list[Tokens]] = []
     for document in range(len(shown)):
@@ -114,9 +108,7 @@ def _windows(sentences: list[Tokens], capacity: int) -> list[list[Tokens]]:
     return [trim(sentences[start:end], capacity) for start, end in pairwise(bounds)]
 
 
-def _score_windows(
-    model: OrderingModel, windows: list[list[Tokens]], budget: int, pairs_on: torch.device
-) -> list[_Scored]:
+def _score_windows(model: Network, windows: list[list[Tokens]], budget: int, pairs_on: torch.device) -> list[_Scored]:
     """The host lays out the next batch while a card computes, and reads the scores once, at the end."""
     if not windows:
         return []
@@ -138,7 +130,7 @@ def _score_windows(
     return [(by_window[member], paired.get(member)) for member in range(len(windows))]
 
 
-def _score_batch(model: OrderingModel, batch: Batch) -> tuple[torch.Tensor, PairScores | None]:
+def _score_batch(model: Network, batch: Batch) -> tuple[torch.Tensor, PairScores | None]:
     """The scalar scores have shape (S,)."""
     if model.pair_head is None:
         return model(batch), None

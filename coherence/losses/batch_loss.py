@@ -10,23 +10,22 @@ from coherence.encoding.batches import Batch, Layout
 from coherence.encoding.shapes import Shape
 from coherence.losses.listmle import listmle
 from coherence.losses.order_loss import order_loss
-from coherence.model.network import OrderingModel, WordLookup
-from coherence.training.augment import Example
+from coherence.model.network import Network, WordLookup
 
 _LISTMLE_WEIGHT = 0.3  # beside the pair head's loss
 
 
-def with_gold(layout: Layout, examples: Sequence[Example], shape: Shape | None) -> Layout:
-    """Adds `gold_BN`: for each example, the indices into S of its sentences in gold order, padded with -1."""
-    documents = len(examples) if shape is None else shape.documents
+def with_gold(layout: Layout, shuffles: Sequence[Sequence[int]], shape: Shape | None) -> Layout:
+    """Adds `gold_BN`: each document's indices into S in gold order, padded with -1. A shuffle lists gold indices."""
+    documents = len(shuffles) if shape is None else shape.documents
     gold_BN = np.full((documents, max(layout.sentence_counts)), -1, np.int64)
-    for gold_N, start, example in zip(gold_BN, layout.arrays["sentence_starts"], examples, strict=False):
-        gold_N[: len(example.shown)] = start + np.argsort(example.shown)
+    for gold_N, start, shown in zip(gold_BN, layout.arrays["sentence_starts"], shuffles, strict=False):
+        gold_N[: len(shown)] = start + np.argsort(shown)
     return replace(layout, arrays={**layout.arrays, "gold_BN": gold_BN})
 
 
 def summed_loss(
-    model: OrderingModel, batch: Batch, gold_BN: torch.Tensor, words: WordLookup | None, half: torch.dtype | None
+    model: Network, batch: Batch, gold_BN: torch.Tensor, words: WordLookup | None, half: torch.dtype | None
 ) -> torch.Tensor:
     """Over the batch's documents. One that is all padding costs nothing."""
     index_BN, real_BN = gold_BN.clamp(min=0), gold_BN >= 0

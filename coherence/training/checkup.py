@@ -12,7 +12,7 @@ from transformers import BertConfig, BertModel
 from coherence import devices
 from coherence.encoding.tokens import TokenizedDocuments
 from coherence.model import _layouts, attention
-from coherence.model.network import OrderingModel
+from coherence.model.network import Network
 from coherence.settings import RECIPES, resolve_precision
 from coherence.training.augment import EpochExamples, Example
 from coherence.training.optimizer import Optimizer
@@ -115,7 +115,7 @@ def _made_up(steps: int) -> tuple[TokenizedDocuments, list[list[Example]]]:
     return corpus, [[examples[step * size + index] for index in range(size)] for step in range(steps)]
 
 
-def _random_model(layers: int, width: int, dropout: float) -> OrderingModel:
+def _random_model(layers: int, width: int, dropout: float) -> Network:
     config = BertConfig(
         vocab_size=_VOCABULARY,
         num_hidden_layers=layers,
@@ -129,4 +129,4 @@ def _random_model(layers: int, width: int, dropout: float) -> OrderingModel:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         encoder = BertModel(config, add_pooling_layer=False)
-        return OrderingModel(encoder, tokenizer, replace(_SETTINGS.network, hidden_size=width)).train()
+        return Network(encoder, tokenizer, replace(_SETTINGS.network, hidden_size=width)).train()

@@ -13,7 +13,7 @@ import torch
 from coherence import devices
 from coherence.encoding.tokens import TokenizedDocuments
 from coherence.evaluation import Evaluation, ShuffledDocuments, evaluate_shuffled
-from coherence.model.network import OrderingModel
+from coherence.model.network import Network
 from coherence.settings import METHOD_VERSION, Settings, resolve_precision
 from coherence.training import schedule
 from coherence.training.augment import EpochExamples
@@ -40,7 +40,7 @@ class Outcome:
 
 
 def train(
-    model: OrderingModel,
+    model: Network,
     corpus: TokenizedDocuments,
     dev: ShuffledDocuments,
     settings: Settings,
@@ -114,7 +114,7 @@ class _Run:
 
     def __init__(
         self,
-        model: OrderingModel,
+        model: Network,
         optimizer: Optimizer,
         corpus: TokenizedDocuments,
         dev: ShuffledDocuments,

@@ -19,7 +19,7 @@ from coherence.encoding.shapes import Shape, Shapes
 from coherence.encoding.tokens import TokenizedDocuments
 from coherence.losses.batch_loss import summed_loss, with_gold
 from coherence.model import _layouts, attention
-from coherence.model.network import OrderingModel
+from coherence.model.network import Network
 from coherence.settings import TrainSettings
 from coherence.training.augment import Example
 from coherence.training.checkpoint import copy_to_cpu
@@ -38,7 +38,7 @@ class Optimizer:
 
     def __init__(
         self,
-        model: OrderingModel,
+        model: Network,
         corpus: TokenizedDocuments,
         settings: TrainSettings,
         precision: str,
@@ -49,7 +49,7 @@ class Optimizer:
         self._model, self._on_note = model, on_note
         self._clip, self._batch_size = settings.clip, settings.batch_size
         self._half = devices.HALF_TYPES[precision]
-        self._special = [model.tokenizer.cls_token_id, model.tokenizer.sep_token_id]
+        self._special = model.tokenizer.cls_token_id, model.tokenizer.sep_token_id
         self.micro_batch = settings.batch_size
         self.forward_path: str = model.forward_path  # or "graphed", or "eager: " and why graphs were given up
 
@@ -58,7 +58,7 @@ class Optimizer:
         table = model.encoder.get_input_embeddings()
         # Weight decay moves unseen rows too, and a subclass of Embedding may do more than look rows up.
         if settings.weight_decay == 0 and type(table) is nn.Embedding:
-            self._seen_rows = SeenRows(table, corpus.tokens, self._special)
+            self._seen_rows = SeenRows(table, corpus.tokens, list(self._special))
             self._weights = {name: weight for name, weight in self._weights.items() if weight is not table.weight}
             self._weights["seen_rows"] = self._seen_rows.weight_RE
 
@@ -133,7 +133,7 @@ class Optimizer:
         """All that differs from step to step goes in here, or a replay would not see it."""
         documents = [example.sentences for example in examples]
         shape = None if self._shapes is None else self._shapes.fitting(documents, self.micro_batch)
-        layout = with_gold(lay_out(documents, self._special[0], self._special[1], shape), examples, shape)
+        layout = with_gold(lay_out(documents, *self._special, shape), [example.shown for example in examples], shape)
         numbers = {"batch_size": np.array(batch_size, np.int64), "rate": np.array(rate, np.float64).view(np.int64)}
         return shape, replace(layout, arrays=layout.arrays | numbers)
 

@@ -5,7 +5,7 @@ import numpy as np
 from coherence import devices
 from coherence.decoding.scoring import decode
 from coherence.encoding.tokens import TokenizedDocuments
-from coherence.model.network import OrderingModel
+from coherence.model.network import Network
 from coherence.settings import AugmentSettings, Settings, resolve_precision
 from coherence.training.augment import EpochExamples
 from coherence.training.optimizer import Optimizer
@@ -14,7 +14,7 @@ _EVALUATED = 256  # documents; enough to fill a batch of evaluation
 
 
 def rehearse(
-    model: OrderingModel, corpus: TokenizedDocuments, dev: TokenizedDocuments, settings: Settings, graphs: bool
+    model: Network, corpus: TokenizedDocuments, dev: TokenizedDocuments, settings: Settings, graphs: bool
 ) -> None:
     """On the model's device. It leaves the weights changed."""
     precision = devices.precision_on(model.device, resolve_precision(settings.train.precision, str(model.device)))

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from coherence import devices
-from coherence.model.network import build
+from coherence.ordering_model import build
 from coherence.settings import NetworkSettings
 from coherence.training import graphs
 from tests.coherence.simulated_card import SimulatedRecorder

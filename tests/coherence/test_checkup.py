@@ -21,9 +21,7 @@ def card_after_the_cpu(card, monkeypatch):
     if card == "cpu":
         moved = []
         monkeypatch.setattr(devices, "is_card", lambda device: bool(moved))
-        monkeypatch.setattr(
-            "coherence.model.network.OrderingModel.to", lambda model, device: moved.append(device) or model
-        )
+        monkeypatch.setattr("coherence.model.network.Network.to", lambda model, device: moved.append(device) or model)
     return torch.device(card)
 
 

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 import coherence
 from coherence.encoding.tokens import tokenize
-from coherence.model.network import build
+from coherence.ordering_model import build
 from coherence.settings import NetworkSettings
 from corpora.errors import InputError
 from tests.tiny_encoders import PACKED_FAMILIES, STOCK_FAMILIES

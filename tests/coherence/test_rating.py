@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from coherence.decoding.rating import rate
 from coherence.model.pair_head import PairScores
+from coherence.rating import rate
 
 
 def random_scores(length, seed):

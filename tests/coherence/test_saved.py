@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import coherence
-from coherence.model.network import build
 from coherence.model.saved import check_model
+from coherence.ordering_model import build
 from coherence.settings import NetworkSettings
 from corpora.errors import InputError
 

@@ -1,0 +1,129 @@
+"""The model that a user holds: the network, with what it answers about a text, and how it is built and saved."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+
+from coherence.decoding.ranking import RankedOrder
+from coherence.decoding.scoring import decode, score_documents
+from coherence.devices import usable_device
+from coherence.encoding.shuffle import evaluation_shuffle
+from coherence.encoding.tokens import TokenizedDocuments, tokenize
+from coherence.model.network import Network
+from coherence.model.pretrained import read_encoder, write_encoder
+from coherence.model.saved import (
+    HEAD_FILE,
+    RECORD_FILE,
+    check_model,
+    check_network,
+    is_trained,
+    read_record,
+    write_record,
+)
+from coherence.rating import Rating, rate
+from coherence.settings import ENCODERS, NetworkSettings
+from corpora.errors import InputError
+from corpora.pretrained import match_file_modes
+
+_MOST_ORDERS = 100
+
+
+class ShownDocuments(NamedTuple):
+    shuffles: list[tuple[int, ...]]  # indices into each document's sentences, in the order shown
+    tokens: TokenizedDocuments
+
+
+class OrderingModel(Network):
+    """Puts sentences in order. Of its methods, only `order`, `best_orders` and `score` are public."""
+
+    def order(self, sentences: Sequence[str]) -> list[int]:
+        """Indices into `sentences`, in predicted order: `[sentences[i] for i in model.order(sentences)]` is the text.
+
+        That text is the same in whatever order the sentences are given. No sentence is left out, however many.
+        """
+        return self.best_orders(sentences)[0].order
+
+    def best_orders(self, sentences: Sequence[str], count: int = 1) -> list[RankedOrder]:
+        """The `count` likeliest orders, or all if they are fewer, each with its probability under the model."""
+        if not isinstance(count, int | np.integer) or not 1 <= count <= _MOST_ORDERS:
+            raise InputError(f"count must be a whole number from 1 to {_MOST_ORDERS}, not {count!r}.")
+        shown = self.show([sentences])
+        if len(sentences) < 2:
+            return [RankedOrder(list(range(len(sentences))), 1.0)]
+        return self.rank(shown, int(count))[0]
+
+    def score(self, sentences: Sequence[str]) -> Rating:
+        """The `coherence` of the sentences as given, and the index of the one most `out_of_place`."""
+        return self.rate(self.show([sentences]))[0]
+
+    def show(self, documents: Sequence[Sequence[str]]) -> ShownDocuments:
+        """Shuffles and tokenises them, so that nothing after this sees the order in which they came."""
+        if any(isinstance(texts, str) or not all(isinstance(text, str) for text in texts) for texts in documents):
+            raise InputError("Give a list of strings, one for each sentence.")
+        shuffles = [evaluation_shuffle(sentences) for sentences in documents]
+        texts = [
+            [sentences[index] for index in shuffle] for sentences, shuffle in zip(documents, shuffles, strict=True)
+        ]
+        return ShownDocuments(shuffles, tokenize(self.tokenizer, texts))
+
+    def rank(self, shown: ShownDocuments, count: int = 1) -> list[list[RankedOrder]]:
+        return [
+            [RankedOrder([shuffle[place] for place in order], confidence) for order, confidence in decoded.orders]
+            for shuffle, decoded in zip(shown.shuffles, decode(self, shown.tokens, count), strict=True)
+        ]
+
+    def rate(self, shown: ShownDocuments) -> list[Rating]:
+        scored = zip(shown.shuffles, score_documents(self, shown.tokens), strict=True)
+        return [rate(scores, pairs, np.argsort(shuffle).tolist()) for shuffle, (scores, pairs) in scored]
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write all that `coherence.load` needs. The encoder and tokenizer are in the format of `transformers`."""
+        folder = Path(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        # The record goes first and comes back last, so that a half-written folder doesn't load.
+        (folder / RECORD_FILE).unlink(missing_ok=True)
+        write_encoder(self.encoder, self.tokenizer, folder)
+        save_file({name: weight.cpu() for name, weight in self._head_weights().items()}, folder / HEAD_FILE)
+        match_file_modes(folder)
+        write_record(folder, self.network)
+
+    def _head_weights(self) -> dict[str, torch.Tensor]:
+        return {name: weight for name, weight in self.state_dict().items() if not name.startswith("encoder.")}
+
+
+def build(encoder: str, network: NetworkSettings, *, seed: int, revision: str | None = None) -> OrderingModel:
+    """A model to train, on the CPU, around an alias from `ENCODERS`, a hub id or a folder.
+
+    The folder of a trained model gives all of its weights. Otherwise `seed` draws those of the heads.
+    """
+    source = ENCODERS.get(encoder, str(encoder))
+    trained = is_trained(Path(source))
+    if trained:
+        check_model(Path(source))
+        check_network(Path(source), network)
+    with torch.random.fork_rng(devices=[]):
+        pretrained, tokenizer = read_encoder(source, network.attention_dropout, revision)
+        torch.default_generator.manual_seed(seed)
+        model = OrderingModel(pretrained, tokenizer, network).eval()
+    if trained:
+        _load_head(model, Path(source, HEAD_FILE))
+    return model
+
+
+def load(path: str | PathLike[str], device: str = "cpu") -> OrderingModel:
+    folder = Path(path).expanduser().absolute()
+    target = usable_device(device)
+    return build(str(folder), read_record(folder).network, seed=0).to(target)
+
+
+def _load_head(model: OrderingModel, file: Path) -> None:
+    head = load_file(file)
+    expected = {name: weight.shape for name, weight in model._head_weights().items()}
+    if {name: weight.shape for name, weight in head.items()} != expected:
+        raise InputError(f"{file} doesn't fit the settings in {RECORD_FILE}.")
+    model.load_state_dict(head, strict=False)
