@@ -3,10 +3,12 @@
 The defaults are the recipe `fast`.
 """
 
-from dataclasses import asdict, dataclass
-from typing import Annotated, Any, ClassVar, Literal, Self
+from dataclasses import asdict
+from typing import Annotated, Any, Literal, Self
 
-from coherence.rules import Number, check_settings
+from pydantic import ConfigDict, Field
+from pydantic.dataclasses import dataclass
+
 from corpora.errors import InputError
 
 # Part of every trial's id. Raise it when the same settings and data would give other figures.
@@ -25,89 +27,72 @@ Readout = Literal["marker", "mean"]
 Head = Literal["scalar", "pairs"]
 Precision = Literal["auto", "fp32", "fp16", "bf16"]
 
-# Beyond these a trial would run out of memory, or never end.
+_NO_OTHER_KEYS = ConfigDict(extra="forbid")
+_Count = Annotated[int, Field(strict=True, ge=1)]
+_Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+_Positive = Annotated[_Number, Field(gt=0)]
+_NotNegative = Annotated[_Number, Field(ge=0)]
+_Share = Annotated[_NotNegative, Field(le=1)]
+# Beyond the upper limits of sizes, a trial would run out of memory, or never end.
+_Percent = Annotated[_NotNegative, Field(le=10_000)]
 _MOST_HIDDEN = 16_384
-_Percent = Annotated[float, Number(0, 10_000)]
-_Share = Annotated[float, Number(0, 1)]
-_Positive = Annotated[float, Number(0, above=True)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, config=_NO_OTHER_KEYS)
 class NetworkSettings:
     """The model's shape. These are saved with it."""
 
-    __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
-
     readout: Readout = "mean"
-    hidden_size: Annotated[int, Number(1, _MOST_HIDDEN, whole=True)] = 768  # of the perceptron
+    hidden_size: Annotated[_Count, Field(le=_MOST_HIDDEN)] = 768  # of the perceptron
     segment_embedding: bool = True  # add two learned segment rows to an encoder that lacks them
     # A document's; the encoder's own limit holds where that is lower. 5 is two markers and tokens, and the separator.
-    max_tokens: Annotated[int, Number(5, whole=True)] = 512
-    attention_dropout: Annotated[float | None, Number(0, 0.99)] = 0.0  # None: the encoder's own
+    max_tokens: Annotated[int, Field(strict=True, ge=5)] = 512
+    attention_dropout: Annotated[_NotNegative, Field(le=0.99)] | None = 0.0  # None: the encoder's own
     head: Head = "scalar"
-
-    def __post_init__(self) -> None:
-        check_settings(self)
 
     @classmethod
     def as_saved(cls, values: dict[str, Any]) -> Self:
         """A model that exists may be larger than a new one may."""
         size = values.get("hidden_size", cls.hidden_size)
-        network = cls(**{**values, "hidden_size": min(size, _MOST_HIDDEN)})
+        segments = bool(values.get("segment_embedding", cls.segment_embedding))
+        network = cls(**{**values, "hidden_size": min(size, _MOST_HIDDEN), "segment_embedding": segments})
         object.__setattr__(network, "hidden_size", size)
         return network
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, config=_NO_OTHER_KEYS)
 class TrainSettings:
     """The optimiser, its schedule and when to stop."""
 
-    __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
-
-    max_epochs: Annotated[int, Number(1, 100_000, whole=True)] = 2
+    max_epochs: Annotated[_Count, Field(le=100_000)] = 2
     learning_rate: _Positive = 5e-5  # the peak
-    batch_size: Annotated[int, Number(1, 65_536, whole=True)] = 4  # documents
+    batch_size: Annotated[_Count, Field(le=65_536)] = 4  # documents
     warmup: _Share = 0.1  # share of the schedule's steps
-    schedule_power: Annotated[float, Number(0)] = 1.0
-    patience: Annotated[int, Number(1, whole=True)] = 25  # epochs
+    schedule_power: _NotNegative = 1.0
+    patience: _Count = 25  # epochs
     min_gain: _Share = 1e-3  # in validation accuracy, on a 0 to 1 scale
-    clip: Annotated[float | None, Number(0, above=True)] = 1.0  # largest gradient norm; None: no clipping
-    weight_decay: Annotated[float, Number(0)] = 0.0  # decoupled, on matrices only
+    clip: _Positive | None = 1.0  # largest gradient norm; None: no clipping
+    weight_decay: _NotNegative = 0.0  # decoupled, on matrices only
     precision: Precision = "auto"
-    max_steps: Annotated[int | None, Number(1, 100_000_000, whole=True)] = None  # in place of `max_epochs`
+    max_steps: Annotated[_Count, Field(le=100_000_000)] | None = None  # in place of `max_epochs`
     head_rate: _Positive = 1.0  # the head's learning rate, as a multiple of the encoder's
 
-    def __post_init__(self) -> None:
-        check_settings(self)
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, config=_NO_OTHER_KEYS)
 class AugmentSettings:
     """Examples added to each epoch, as percentages of the training documents. Either may exceed 100."""
-
-    __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
 
     reshuffle: _Percent = 100.0
     remove: _Percent = 0.0
 
-    def __post_init__(self) -> None:
-        check_settings(self)
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, config=_NO_OTHER_KEYS)
 class EvaluateSettings:
-    __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
-
-    long_document: Annotated[int, Number(1, whole=True)] = 10  # a document is long when it has more sentences than this
-
-    def __post_init__(self) -> None:
-        check_settings(self)
+    long_document: _Count = 10  # a document is long when it has more sentences than this
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, config=_NO_OTHER_KEYS)
 class Settings:
-    __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
-
     network: NetworkSettings = NetworkSettings()
     train: TrainSettings = TrainSettings()
     augment: AugmentSettings = AugmentSettings()

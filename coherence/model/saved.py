@@ -8,6 +8,7 @@ import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 
 from coherence.settings import METHOD_VERSION, NetworkSettings
@@ -61,6 +62,9 @@ def read_record(folder: Path) -> Record:
         return Record(NetworkSettings.as_saved(dict(record["network"])), None if found == 1 else dict(record["sha256"]))
     except OSError as error:
         raise Unreadable(f"{file} can't be read: {error.strerror}.") from error
+    except ValidationError as error:
+        faults = (f"{fault['loc'][0]} is {fault['input']!r}: {fault['msg'].lower()}" for fault in error.errors())
+        raise InputError(f"{file} is damaged: {'; '.join(faults)}.") from error
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{file} is damaged: {type(error).__name__}: {first_line(error)}.") from error
 

@@ -76,6 +76,13 @@ def test_a_model_over_todays_size_limit_still_passes(tmp_path):
     assert coherence.model.saved.read_record(file.parent).network.hidden_size == 20_000
 
 
+@pytest.mark.parametrize(("key", "value"), [("max_tokens", 4), ("hidden_size", 8.0), ("head", "pair"), ("depth", 2)])
+def test_a_bad_setting_in_the_record_is_named(tmp_path, key, value):
+    (tmp_path / "ordering.json").write_text(json.dumps({"format": 1, "network": {key: value}}))
+    with pytest.raises(InputError, match=f"is damaged: {key} is {value!r}"):
+        check_model(tmp_path)
+
+
 @pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o007, 0o660)])
 def test_weights_get_the_mode_of_their_neighbours(new_model, tmp_path, umask, mode):
     before = os.umask(umask)

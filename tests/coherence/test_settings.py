@@ -57,6 +57,8 @@ def test_paper_holds_the_published_values():
         (TrainSettings, "learning_rate", float("inf")),
         (TrainSettings, "warmup", 20),
         (TrainSettings, "batch_size", 2.5),
+        (TrainSettings, "batch_size", True),
+        (TrainSettings, "warmup", "0.1"),
         (TrainSettings, "clip", float("nan")),
         (TrainSettings, "precision", "int8"),
         (AugmentSettings, "remove", -1),
@@ -76,7 +78,7 @@ def test_a_value_out_of_range_is_refused_by_name(kind, key, value):
 
 
 def test_all_bad_values_of_a_section_are_named():
-    with pytest.raises(ValueError, match=r"reshuffle must .* not -1; remove must .* at most 10,000, not 10001"):
+    with pytest.raises(ValueError, match=r"(?s)reshuffle.*equal to 0 .*=-1,.*remove.*equal to 10000 .*=10001,"):
         AugmentSettings(reshuffle=-1, remove=10_001)
 
 
@@ -94,6 +96,7 @@ def test_precision_follows_the_device():
         resolve_precision("bf16", "cpu")
 
 
-def test_settings_import_no_heavy_library():
-    code = "import sys, coherence.settings; assert not {'torch', 'numpy', 'pydantic'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
+def test_settings_and_the_schedule_import_no_heavy_library():
+    code = "import sys, coherence.settings, coherence.training.schedule; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2], text=True).split()
+    assert "coherence" in modules and not {"torch", "numpy"} & set(modules)
