@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.data import public_file
 from coherence.encoding.tokens import tokenize
-from coherence.evaluation import evaluate
+from coherence.evaluation import evaluate_shuffled, shuffle_documents
 from coherence.ordering_model import build
 from coherence.settings import RECIPES, AugmentSettings, TrainSettings
 from coherence.training import schedule
@@ -66,7 +66,7 @@ def run(name: str, variant: Variant) -> None:
     torch.manual_seed(0)
     average = {key: torch.zeros_like(weight) for key, weight in optimizer.copy_weights().items()}
     for step in range(STEPS):
-        batch = [examples[step * settings.batch_size + index] for index in range(settings.batch_size)]
+        batch = examples.batch(step, settings.batch_size)
         optimizer.step(batch, schedule.learning_rate(step, STEPS, settings))
         if step + 1 in AVERAGED:
             for key, weight in optimizer.copy_weights().items():
@@ -74,7 +74,7 @@ def run(name: str, variant: Variant) -> None:
 
     for label, weights in ((name, optimizer.copy_weights()), (f"{name}, averaged", average)):
         optimizer.load_weights(weights)
-        found = evaluate(model.eval(), dev, best, device="cpu").metrics
+        found = evaluate_shuffled(model, shuffle_documents(model, dev), best.evaluate).metrics
         print(f"| {label} | {found['acc']:.2f} | {found['tau']:.3f} | {found['pmr']:.2f} |", flush=True)
 
 

@@ -5,6 +5,7 @@ import gc
 import numpy as np
 import torch
 
+from coherence.settings import resolve_precision
 from corpora.errors import InputError
 
 HALF_TYPES = {"fp32": None, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -31,7 +32,8 @@ def is_ampere_or_later(device: torch.device) -> bool:
 
 
 def precision_on(device: torch.device, precision: str) -> str:
-    """What `resolve_precision` left open, now that the card is known."""
+    """`resolve_precision`, and what it leaves open until the card is known."""
+    precision = resolve_precision(precision, str(device))
     if precision == "auto":
         return "bf16" if is_ampere_or_later(device) else "fp16"
     if precision == "bf16" and not is_ampere_or_later(device):
@@ -65,3 +67,8 @@ def staged(values: np.ndarray, device: torch.device) -> torch.Tensor:
 
 def send(values: np.ndarray, device: torch.device) -> torch.Tensor:
     return staged(values, device).to(device, non_blocking=device.type == "cuda")
+
+
+def take(values: torch.Tensor, dim: int, index: torch.Tensor) -> torch.Tensor:
+    """Indexes along `dim`. With brackets, a CPU would sum the gradient in no fixed order."""
+    return values.index_select(dim, index.flatten()).unflatten(dim, index.shape)

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 from coherence import metrics
 from coherence.decoding.scoring import Decoded, decode
-from coherence.devices import usable_device
 from coherence.encoding.tokens import TokenizedDocuments
 from coherence.model.network import Network
 from coherence.ordering_model import OrderingModel
-from coherence.settings import EvaluateSettings, Settings
+from coherence.settings import EvaluateSettings
 from corpora.values import Document
 
 
@@ -43,22 +42,14 @@ class ShuffledDocuments:
     shown: TokenizedDocuments
 
 
-def evaluate(
-    model: OrderingModel, documents: Sequence[Document], settings: Settings | EvaluateSettings, *, device: str
-) -> Evaluation:
-    """Move `model` to `device` and judge it on documents whose sentences stand in gold order."""
-    model.to(usable_device(device))
-    own = settings.evaluate if isinstance(settings, Settings) else settings
-    return evaluate_shuffled(model, shuffle_documents(model, documents), own)
-
-
 def shuffle_documents(model: OrderingModel, documents: Sequence[Document]) -> ShuffledDocuments:
     shown = model.show([document.sentences for document in documents])
     return ShuffledDocuments([document.id for document in documents], *shown)
 
 
 def evaluate_shuffled(model: Network, documents: ShuffledDocuments, settings: EvaluateSettings) -> Evaluation:
-    predictions = tuple(map(_judge, documents.ids, documents.shuffles, decode(model, documents.shown)))
+    trimmed = (documents.shown.joint_lengths() > model.capacity).tolist()
+    predictions = tuple(map(_judge, documents.ids, documents.shuffles, decode(model, documents.shown), trimmed))
     judged = [prediction for prediction in predictions if len(prediction.order) >= 2]
     orders = [prediction.order for prediction in judged]
     long_orders = [order for order in orders if len(order) > settings.long_document]
@@ -72,7 +63,7 @@ def evaluate_shuffled(model: Network, documents: ShuffledDocuments, settings: Ev
     return Evaluation(summary, predictions)
 
 
-def _judge(identifier: str, shown: tuple[int, ...], decoded: Decoded) -> Prediction:
+def _judge(identifier: str, shown: tuple[int, ...], decoded: Decoded, trimmed: bool) -> Prediction:
     best = decoded.orders[0]
     order = tuple(shown[place] for place in best.order)
     judged = len(order) >= 2
@@ -82,7 +73,7 @@ def _judge(identifier: str, shown: tuple[int, ...], decoded: Decoded) -> Predict
         order=order,
         scores=tuple(score for _, score in sorted(zip(shown, decoded.scores, strict=True))),
         confidence=best.confidence,
-        trimmed=decoded.trimmed,
+        trimmed=trimmed,
         acc=metrics.accuracy(order) if judged else None,
         tau=metrics.kendall_tau(order) if judged else None,
         exact=metrics.is_exact(order) if judged else None,

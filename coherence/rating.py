@@ -1,6 +1,5 @@
 """How coherent a text is as written, from the scores that the model gave its shuffled sentences."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 import torch
 
 from coherence.decoding.ranking import log_likelihoods
+from coherence.losses.listmle import chance_loss
 from coherence.losses.order_loss import order_loss
 from coherence.model.pair_head import PairScores
 
@@ -29,12 +29,11 @@ def rate(scores: Sequence[float], pairs: PairScores | None, places: Sequence[int
         loss = -log_likelihoods(score_N[None]).item()
         gains = [_moves(score - score_N, sentence).max() for sentence, score in enumerate(score_N)]
     else:
-        index = torch.tensor(places)
-        pairs = PairScores(*(part[:, index][:, :, index] if part.ndim == 3 else part[:, index] for part in pairs))
+        pairs = pairs.only(0, torch.tensor(places))
         loss = order_loss(pairs, [len(places)]).item()
         gains = _best_gains(pairs)
     worst = int(np.argmax(gains))
-    return Rating(0.5 ** (max(loss, 0) / math.lgamma(len(places) + 1)), worst if gains[worst] > 1e-9 else None)
+    return Rating(0.5 ** (max(loss, 0) / chance_loss(len(places))), worst if gains[worst] > 1e-9 else None)
 
 
 def _moves(before_N: np.ndarray, sentence: int) -> np.ndarray:

@@ -20,15 +20,10 @@ class RankedOrder(NamedTuple):
     confidence: float  # 0 to 1
 
 
-def sort_by_score(scores: Sequence[float]) -> tuple[int, ...]:
-    """Highest first. Ties stay in the order shown."""
-    return tuple(sorted(range(len(scores)), key=lambda place: -scores[place]))
-
-
 def by_scalars(scores: Sequence[float], count: int) -> list[RankedOrder]:
     """Under ListMLE's Plackett-Luce model, whose likeliest order is the sorted one. A beam finds the others."""
-    orders = [list(sort_by_score(scores))]
     score_N = np.array(scores, np.float64)
+    orders = [np.argsort(-score_N, kind="stable").tolist()]  # ties stay in the order shown
     if count > 1:
         score_BN = torch.from_numpy(score_N)[None]
         (found,) = beam.search(beam.scalar_gains(score_BN), score_BN, max(count, _BEAM_WIDTH)).tolist()

@@ -1,18 +1,15 @@
 """From sentences in the order shown to a predicted order. Nothing here can see gold positions."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from typing import TypeVar
 
-import numpy as np
 import torch
 
 from coherence import devices
 from coherence.decoding import ranking
-from coherence.encoding.batches import Batch
 from coherence.encoding.tokens import TokenizedDocuments, Tokens, joint_length, trim
 from coherence.model.network import Network
 from coherence.model.pair_head import PairScores
@@ -29,7 +26,6 @@ _CPU = torch.device("cpu")
 class Decoded:
     orders: list[ranking.RankedOrder]  # the best first, each as indices into the sentences as shown
     scores: tuple[float, ...]  # of the sentences as shown
-    trimmed: bool
 
 
 _Scored = tuple[list[float], PairScores | None]  # of one window or document
@@ -45,9 +41,9 @@ def decode(model: Network, shown: TokenizedDocuments, count: int = 1) -> list[De
         scored = _score_documents(model, shown, budget, search_on)
         paired = {document: pairs for document, (_, pairs) in enumerate(scored) if pairs is not None}
         orders = ranking.by_pairs(list(paired.values()), count, budget * _VALUES_PER_TOKEN)
-        ranked, trimmed = dict(zip(paired, orders, strict=True)), (shown.joint_lengths() > model.capacity).tolist()
+        ranked = dict(zip(paired, orders, strict=True))
         return [
-            Decoded(ranked.get(document) or ranking.by_scalars(values, count), tuple(values), trimmed[document])
+            Decoded(ranked.get(document) or ranking.by_scalars(values, count), tuple(values))
             for document, (values, _) in enumerate(scored)
         ]
 
@@ -80,21 +76,14 @@ def _evaluating(model: Network, within: Callable[[int], _Result]) -> _Result:
 
 
 def _score_documents(model: Network, shown: TokenizedDocuments, budget: int, pairs_on: torch.device) -> list[_Scored]:
-    owners: list[int] = []
-    windows: list[list[Tokens]] = []
-    for document in range(len(shown)):
-        for window in _windows(shown.sentences(document), model.capacity):
-            owners.append(document)
-            windows.append(window)
+    documents = [_windows(shown.sentences(document), model.capacity) for document in range(len(shown))]
+    scored = iter(_score_windows(model, list(chain.from_iterable(documents)), budget, pairs_on))
+    return [_joined(list(islice(scored, len(windows)))) for windows in documents]
 
-    scores: list[list[float]] = [[] for _ in range(len(shown))]
-    paired: dict[int, PairScores] = {}
-    parts = Counter(owners)
-    for document, (window_scores, pairs) in zip(owners, _score_windows(model, windows, budget, pairs_on), strict=True):
-        scores[document] += window_scores
-        if pairs is not None and parts[document] == 1:  # sentences in different parts have no pair scores
-            paired[document] = pairs
-    return [(values, paired.get(document)) for document, values in enumerate(scores)]
+
+def _joined(windows: list[_Scored]) -> _Scored:
+    """Sentences in different windows have no pair scores."""
+    return windows[0] if len(windows) == 1 else ([score for scores, _ in windows for score in scores], None)
 
 
 def _windows(sentences: list[Tokens], capacity: int) -> list[list[Tokens]]:
@@ -112,32 +101,23 @@ def _score_windows(model: Network, windows: list[list[Tokens]], budget: int, pai
     """The host lays out the next batch while a card computes, and reads the scores once, at the end."""
     if not windows:
         return []
-    batches = list(_length_sorted_batches([joint_length(window) for window in windows], budget))
-    scores, finite = [], []
+    scores: dict[int, torch.Tensor] = {}
     paired: dict[int, PairScores] = {}
-    for members in batches:
-        score_S, pairs = _score_batch(model, model.collate([windows[member] for member in members]))
-        scores.append(score_S)
-        finite += [part.isfinite().all() for part in (score_S, *(pairs or ()))]
+    finite = []
+    for members in _length_sorted_batches([joint_length(window) for window in windows], budget):
+        batch = model.collate([windows[member] for member in members])
+        index_BN, _ = batch.sentences.padded()
+        score_BN, pairs = model.scores_at(batch, index_BN)
+        finite += [part.isfinite().all() for part in (score_BN, *(pairs or ()))]
+        scores |= {member: score_BN[row, : len(windows[member])] for row, member in enumerate(members)}
         if pairs is not None:
             pairs = PairScores(*(part.to(pairs_on) for part in pairs))
-            paired |= {member: pairs.only(row, len(windows[member])) for row, member in enumerate(members)}
+            paired |= {member: pairs.only(row, slice(len(windows[member]))) for row, member in enumerate(members)}
     if not torch.stack(finite).all():
         raise SentlabError("The model gave a non-finite score: its weights diverged. Lower train.learning_rate.")
 
-    values = iter(torch.cat(scores).tolist())
-    by_window = {member: list(islice(values, len(windows[member]))) for members in batches for member in members}
-    return [(by_window[member], paired.get(member)) for member in range(len(windows))]
-
-
-def _score_batch(model: Network, batch: Batch) -> tuple[torch.Tensor, PairScores | None]:
-    """The scalar scores have shape (S,)."""
-    if model.pair_head is None:
-        return model(batch), None
-    real_BN = np.arange(batch.sentences.longest) < np.array(batch.sentences.counts)[:, None]
-    index_BN = np.where(real_BN, real_BN.cumsum().reshape(real_BN.shape) - 1, 0)
-    score_BN, pairs = model.with_pairs(batch, devices.send(index_BN, model.device))
-    return score_BN.flatten().index_select(0, devices.send(np.flatnonzero(real_BN), model.device)), pairs
+    values = iter(torch.cat([scores[member] for member in range(len(windows))]).tolist())
+    return [(list(islice(values, len(window))), paired.get(member)) for member, window in enumerate(windows)]
 
 
 def _length_sorted_batches(lengths: list[int], budget: int) -> Iterator[list[int]]:

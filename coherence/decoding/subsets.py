@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import torch
 
+from coherence.devices import take
 from coherence.model.pair_head import PairScores
 
 
@@ -28,10 +29,10 @@ def _levels(sentences: int, device: torch.device) -> list[_Level]:
     for size in range(2, sentences + 1):
         sets: list[tuple[int, ...]] = list(combinations(range(sentences), size))
         last = torch.tensor(sets)
-        rest = torch.tensor([[below[own[:at] + own[at + 1 :]] for at in range(size)] for own in sets])
+        rest = torch.tensor([[below[members[:at] + members[at + 1 :]] for at in range(size)] for members in sets])
         pair = torch.tensor(list(below))[rest] * sentences + last[:, :, None]
         levels.append(_Level(last.to(device), rest.to(device), pair.to(device)))
-        below = {own: index for index, own in enumerate(sets)}
+        below = {members: index for index, members in enumerate(sets)}
     return levels
 
 
@@ -39,12 +40,7 @@ def _steps(scores: PairScores) -> Iterator[tuple[_Level, torch.Tensor]]:
     """Each level, and what its states add to each state that leads to them: (B, C, size, size - 1)."""
     before, follows = scores.before_BNN.flatten(1), scores.follows_BNN.flatten(1)
     for level in _levels(scores.opens_BN.shape[1], before.device):
-        yield level, _take(follows, level.pair) + _take(before, level.pair).sum(3, keepdim=True)
-
-
-def _take(values: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
-    """values[:, index], whose gradient on a CPU would be summed in no fixed order."""
-    return values.index_select(1, index.flatten()).unflatten(1, index.shape)
+        yield level, take(follows, 1, level.pair) + take(before, 1, level.pair).sum(3, keepdim=True)
 
 
 def log_partitions(scores: PairScores) -> torch.Tensor:
@@ -52,7 +48,7 @@ def log_partitions(scores: PairScores) -> torch.Tensor:
     states = scores.opens_BN[:, :, None]
     totals = [scores.opens_BN[:, 0] + scores.closes_BN[:, 0]]
     for level, gain in _steps(scores):
-        states = (_take(states, level.rest) + gain).logsumexp(3)
+        states = (take(states, 1, level.rest) + gain).logsumexp(3)
         totals.append((states[:, 0] + scores.closes_BN[:, : states.shape[2]]).logsumexp(1))
     return torch.stack(totals, dim=1)
 
@@ -63,7 +59,7 @@ def best_orders(scores: PairScores, count: int) -> torch.Tensor:
     trail = []
     for level, gain in _steps(scores):
         ways = states.shape[3]
-        reached = (_take(states, level.rest) + gain[..., None]).flatten(3)
+        reached = (take(states, 1, level.rest) + gain[..., None]).flatten(3)
         states, came_from = reached.topk(min(count, reached.shape[3]))
         trail.append((level, came_from, ways))
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from coherence import devices
 from coherence.encoding.shapes import Shape
 from coherence.encoding.tokens import Tokens, joint_length
 
@@ -18,6 +17,13 @@ class Spans(NamedTuple):
     starts: torch.Tensor  # int32: each document's first row, with the end as a last entry
     longest: int  # no document has more rows
     counts: list[int]  # on the host. A recorded step must not read them: it would keep those of its first batch
+
+    def padded(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """Each document's rows, and which of them are its own: both (B, longest)."""
+        starts = self.starts.long()
+        rows = starts[:-1, None] + torch.arange(self.longest, device=starts.device)
+        # Padding reads whatever rows follow. Were it all one row, that row's gradient would be summed one by one.
+        return rows % starts[-1], rows < starts[1:, None]
 
 
 @dataclass(frozen=True)
@@ -60,11 +66,6 @@ class Layout:
             tokens=Spans(tensors["token_starts"].int(), self.longest, self.token_counts),
             sentences=Spans(tensors["sentence_starts"].int(), max(self.sentence_counts), self.sentence_counts),
         )
-
-
-def collate(documents: Sequence[Sequence[Tokens]], marker: int, separator: int, device: torch.device) -> Batch:
-    layout = lay_out(documents, marker, separator)
-    return layout.batch(layout.split(devices.send(layout.flat(), device)))
 
 
 def lay_out(documents: Sequence[Sequence[Tokens]], marker: int, separator: int, shape: Shape | None = None) -> Layout:

@@ -28,13 +28,10 @@ def summed_loss(
     model: Network, batch: Batch, gold_BN: torch.Tensor, words: WordLookup | None, half: torch.dtype | None
 ) -> torch.Tensor:
     """Over the batch's documents. One that is all padding costs nothing."""
-    index_BN, real_BN = gold_BN.clamp(min=0), gold_BN >= 0
+    real_BN = gold_BN >= 0
     # Autocast's cache of cast weights would outlive a recording.
     with torch.autocast(model.device.type, dtype=half, enabled=half is not None, cache_enabled=False):
-        if model.pair_head is None:
-            score_BN, pairs = model(batch, words).index_select(0, index_BN.flatten()).view_as(index_BN), None
-        else:
-            score_BN, pairs = model.with_pairs(batch, index_BN, words)
+        score_BN, pairs = model.scores_at(batch, gold_BN.clamp(min=0), words)
     loss = listmle(score_BN, real_BN).sum()
     if pairs is None:
         return loss

@@ -1,5 +1,7 @@
 """The ListMLE loss (section 3.2): minus the log-likelihood of the gold order under a Plackett-Luce model."""
 
+import math
+
 import torch
 
 
@@ -13,3 +15,8 @@ def listmle(score_BN: torch.Tensor, real_BN: torch.Tensor) -> torch.Tensor:
     # Differences come first, so that large scores lose no precision.
     lead_BNN = score_BN[:, None, :] - score_BN[:, :, None]
     return lead_BNN.masked_fill(~contender_BNN, -torch.inf).logsumexp(dim=2).sum(dim=1)
+
+
+def chance_loss(sentences: int) -> float:
+    """What equal scores cost: log N!."""
+    return math.lgamma(sentences + 1)

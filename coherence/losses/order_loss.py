@@ -12,6 +12,7 @@ import torch
 from torch.nn.functional import softplus
 
 from coherence.decoding.subsets import log_partitions
+from coherence.devices import take
 from coherence.model.pair_head import PRECEDENCE_WEIGHT, PairScores
 
 WINDOW = 10  # sentences
@@ -47,8 +48,8 @@ def _window_losses(
 
     def pick(values: torch.Tensor, rows: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
         """With a row for each window of each document."""
-        index = ((document * values.shape[1] + rows) * values.shape[2] + columns).flatten(0, 1)
-        return values.flatten().index_select(0, index.flatten()).view(index.shape)
+        index = (document * values.shape[1] + rows) * values.shape[2] + columns
+        return take(values.flatten(), 0, index.flatten(0, 1))
 
     start, end_BV = start_BV[:, :, None, None], start_BV + size_B[:, None]
     row = start + torch.arange(min(scores.opens_BN.shape[1], WINDOW), device=device)[:, None]

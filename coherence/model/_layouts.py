@@ -65,10 +65,10 @@ def position_limit(encoder: Any) -> int | None:
 
 def embed(encoder: Any, word_TE: torch.Tensor, position_T: torch.Tensor, segment_T: torch.Tensor) -> torch.Tensor:
     """The first layer's input, shape (T, H), for an encoder that `can_pack`."""
-    inputs = {"inputs_embeds": word_TE[None], "position_ids": position_T[None] + _first_position(encoder)}
+    arguments = {"inputs_embeds": word_TE[None], "position_ids": position_T[None] + _first_position(encoder)}
     if encoder.config.model_type in _BERT_LAYOUT:
-        inputs["token_type_ids"] = (segment_T if has_segments(encoder) else torch.zeros_like(segment_T))[None]
-    return encoder.embeddings(input_ids=None, **inputs).squeeze(0)
+        arguments["token_type_ids"] = (segment_T if has_segments(encoder) else torch.zeros_like(segment_T))[None]
+    return encoder.embeddings(input_ids=None, **arguments).squeeze(0)
 
 
 def layers(encoder: Any) -> list[Layer]:

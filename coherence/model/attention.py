@@ -8,6 +8,7 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 from coherence import devices
+from coherence.devices import take
 from coherence.encoding.batches import Spans
 from corpora.errors import first_line
 
@@ -21,10 +22,8 @@ def for_device(queries: Spans, tokens: Spans, head_size: int) -> Attend:
     device = tokens.starts.device
     if not devices.is_card(device):
         return one_by_one(queries, tokens)
-    half = devices.autocast_type(device)
-    if has_flash(device, half, head_size) and not flash_fault(device, half, head_size):
-        return flash(queries, tokens)
-    return masked(queries, tokens)
+    attention = flash if uses_flash(device, devices.autocast_type(device), head_size) else masked
+    return attention(queries, tokens)
 
 
 def one_by_one(queries: Spans, tokens: Spans) -> Attend:
@@ -58,7 +57,7 @@ def flash(queries: Spans, tokens: Spans) -> Attend:
 
 def masked(queries: Spans, tokens: Spans) -> Attend:
     """One call on the documents padded to a common length. Every index is made on the device."""
-    (query_BL, _), (token_BL, real_BL) = _padded(queries), _padded(tokens)
+    (query_BL, _), (token_BL, real_BL) = queries.padded(), tokens.padded()
     starts = queries.starts.long()
     row_Q = torch.arange(sum(queries.counts), device=starts.device)  # the sum is part of a batch's shape
     document_Q = torch.searchsorted(starts, row_Q, right=True) - 1
@@ -67,13 +66,14 @@ def masked(queries: Spans, tokens: Spans) -> Attend:
     def attend(
         query_QH: torch.Tensor, key_TH: torch.Tensor, value_TH: torch.Tensor, heads: int, dropout: float
     ) -> torch.Tensor:
-        padded = (
-            state.index_select(0, rows.flatten()).unflatten(0, rows.shape)
-            for state, rows in ((query_QH, query_BL), (key_TH, token_BL), (value_TH, token_BL))
-        )
+        padded = take(query_QH, 0, query_BL), take(key_TH, 0, token_BL), take(value_TH, 0, token_BL)
         return _attend(*padded, heads=heads, dropout=dropout, mask=real_BL[:, None, None]).index_select(0, kept_Q)
 
     return attend
+
+
+def uses_flash(device: torch.device, half: torch.dtype | None, head_size: int) -> bool:
+    return has_flash(device, half, head_size) and not flash_fault(device, half, head_size)
 
 
 def has_flash(device: torch.device, half: torch.dtype | None, head_size: int) -> bool:
@@ -120,14 +120,6 @@ def flash_fault(device: torch.device, half: torch.dtype, head_size: int) -> str 
     if not backward.isclose(context.square().sum(), rtol=_FLASH_TOLERANCE):
         return "its backward pass drops other weights than its forward pass"
     return None
-
-
-def _padded(spans: Spans) -> tuple[torch.Tensor, torch.Tensor]:
-    """Each document's rows, and which of them are its own: both (B, L)."""
-    starts = spans.starts.long()
-    row_BL = starts[:-1, None] + torch.arange(spans.longest, device=starts.device)
-    # Padding reads whatever rows follow. Were it all one row, that row's gradient would be summed one by one.
-    return row_BL % starts[-1], row_BL < starts[1:, None]
 
 
 def _attend(*states_BLH: torch.Tensor, heads: int, dropout: float, mask: torch.Tensor | None = None) -> torch.Tensor:

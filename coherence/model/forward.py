@@ -52,9 +52,9 @@ def stock(encoder: Any, word_TE: torch.Tensor, batch: Batch, *, markers_only: bo
     def pad(value_T: torch.Tensor) -> torch.Tensor:
         return pad_sequence(list(value_T.split(batch.tokens.counts)), batch_first=True)
 
-    inputs = {"inputs_embeds": pad(word_TE), "attention_mask": pad(torch.ones_like(batch.token_T))}
+    arguments = {"inputs_embeds": pad(word_TE), "attention_mask": pad(torch.ones_like(batch.token_T))}
     if _layouts.has_segments(encoder):
-        inputs["token_type_ids"] = pad(batch.segment_T)
-    state_BLH = encoder(**inputs)[0]
+        arguments["token_type_ids"] = pad(batch.segment_T)
+    state_BLH = encoder(**arguments)[0]
     state_TH = torch.cat([state_LH[:count] for state_LH, count in zip(state_BLH, batch.tokens.counts, strict=True)])
     return state_TH.index_select(0, batch.marker_S) if markers_only else state_TH

@@ -8,7 +8,8 @@ import torch
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from coherence.encoding.batches import Batch, collate
+from coherence.devices import send, take
+from coherence.encoding.batches import Batch, lay_out
 from coherence.encoding.tokens import Tokens
 from coherence.model import _layouts, forward
 from coherence.model.pair_head import PairHead, PairScores
@@ -46,7 +47,8 @@ class Network(nn.Module):
         return next(self.perceptron.parameters()).device
 
     def collate(self, documents: Sequence[Sequence[Tokens]]) -> Batch:
-        return collate(documents, self.tokenizer.cls_token_id, self.tokenizer.sep_token_id, self.device)
+        layout = lay_out(documents, self.tokenizer.cls_token_id, self.tokenizer.sep_token_id)
+        return layout.batch(layout.split(send(layout.flat(), self.device)))
 
     def read_sentences(self, batch: Batch, words: WordLookup | None = None) -> torch.Tensor:
         """An fp32 vector for each sentence, shape (S, H). `words` stands in for the encoder's embedding table."""
@@ -68,14 +70,13 @@ class Network(nn.Module):
         with torch.autocast(self.device.type, enabled=False):
             return self.perceptron(sentence_SH).squeeze(1)
 
-    def with_pairs(
+    def scores_at(
         self, batch: Batch, index_BN: torch.Tensor, words: WordLookup | None = None
-    ) -> tuple[torch.Tensor, PairScores]:
-        """Both heads' fp32 scores for the sentences at these indices into S. The first has shape (B, N)."""
-        assert self.pair_head is not None
-        sentence_BNH = (
-            self.read_sentences(batch, words).index_select(0, index_BN.flatten()).unflatten(0, index_BN.shape)
-        )
+    ) -> tuple[torch.Tensor, PairScores | None]:
+        """Each head's fp32 scores for the sentences at these indices into S. The first has shape (B, N)."""
+        if self.pair_head is None:
+            return take(self(batch, words), 0, index_BN), None
+        sentence_BNH = take(self.read_sentences(batch, words), 0, index_BN)
         with torch.autocast(self.device.type, enabled=False):
             score_BN = self.perceptron(sentence_BNH).squeeze(2)
             return score_BN, self.pair_head(sentence_BNH, score_BN)

@@ -32,10 +32,10 @@ class PairScores(NamedTuple):
         from_edge = nn.functional.pad(self.opens_BN, (1, 0))[:, None]
         return torch.cat([from_edge, torch.cat([self.closes_BN[:, :, None], self.follows_BNN], 2)], dim=1)
 
-    def only(self, document: int, sentences: int) -> "PairScores":
-        """One document without its padding, as a batch."""
-        own, real = slice(document, document + 1), slice(sentences)
-        return PairScores(*(part[(own, *[real] * (part.ndim - 1))] for part in self))
+    def only(self, document: int, sentences: slice | torch.Tensor) -> "PairScores":
+        """These sentences of one document, in this order, as a batch."""
+        before_NN, follows_NN, opens_N, closes_N = (part[document, sentences] for part in self)
+        return PairScores(before_NN[None, :, sentences], follows_NN[None, :, sentences], opens_N[None], closes_N[None])
 
 
 class PairHead(nn.Module):

@@ -50,6 +50,10 @@ class EpochExamples:
     def __len__(self) -> int:
         return len(self._plan)
 
+    def batch(self, step: int, size: int) -> list[Example]:
+        """That of this step of the epoch, counted from 0. The last may be short."""
+        return [self[index] for index in range(step * size, min((step + 1) * size, len(self)))]
+
     def __getitem__(self, index: int) -> Example:
         document, kind = divmod(int(self._plan[index]), len(Kind))
         sentences = self._corpus.sentences(document)

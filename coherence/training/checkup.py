@@ -13,7 +13,7 @@ from coherence import devices
 from coherence.encoding.tokens import TokenizedDocuments
 from coherence.model import _layouts, attention
 from coherence.model.network import Network
-from coherence.settings import RECIPES, resolve_precision
+from coherence.settings import RECIPES
 from coherence.training.augment import EpochExamples, Example
 from coherence.training.optimizer import Optimizer
 
@@ -77,7 +77,7 @@ def compare_with_cpu(device: torch.device, precision: str) -> Comparison:
     return Comparison(
         precision,
         optimizer.forward_path,
-        "flash" if attention.has_flash(*kernel) and not attention.flash_fault(*kernel) else "masked",
+        "flash" if attention.uses_flash(*kernel) else "masked",
         (losses / expected_losses - 1).abs().max().item(),
         ((gradient - expected_gradient).norm() / expected_gradient.norm()).item(),
         notes,
@@ -86,9 +86,8 @@ def compare_with_cpu(device: torch.device, precision: str) -> Comparison:
 
 def time_steps(device: torch.device) -> Speed:
     """With an encoder of BERT-base's size on a card, and of MiniLM's on a CPU."""
-    on_cuda = device.type == "cuda"
-    size, untimed, timed = (_BASE, 10, 100) if on_cuda else (_SMALL, 1, 2)
-    precision = devices.precision_on(device, resolve_precision("auto", str(device)))
+    size, untimed, timed = (_BASE, 10, 100) if device.type == "cuda" else (_SMALL, 1, 2)
+    precision = devices.precision_on(device, "auto")
     corpus, batches = _made_up(untimed + timed)
     optimizer = Optimizer(_random_model(*size, dropout=0.1).to(device), corpus, _SETTINGS.train, precision)
 
@@ -112,7 +111,7 @@ def _made_up(steps: int) -> tuple[TokenizedDocuments, list[list[Example]]]:
     tokens = rng.integers(5, _VOCABULARY, lengths.sum(), dtype=np.int32)
     corpus = TokenizedDocuments(tokens, np.cumsum([0, *lengths]), np.cumsum([0, *counts]))
     examples = EpochExamples(corpus, _SETTINGS.augment, 512, seed=0, epoch=1)
-    return corpus, [[examples[step * size + index] for index in range(size)] for step in range(steps)]
+    return corpus, [examples.batch(step, size) for step in range(steps)]
 
 
 def _random_model(layers: int, width: int, dropout: float) -> Network:

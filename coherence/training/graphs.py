@@ -56,7 +56,7 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream:
 
 @dataclass
 class _Slot:
-    inputs: torch.Tensor  # where the step reads its batch
+    batch: torch.Tensor  # where the step reads it
     step: Step  # of the first batch of this shape
     replay: Step | None = None
 
@@ -71,21 +71,21 @@ class Graphs:
         self._is_proven = False
         self.replays = 0
 
-    def step(self, shape: Hashable, inputs: np.ndarray, take: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
-        """`take` does a whole step on `inputs`, once they are on the device. After a GraphFailure none was taken."""
+    def step(self, shape: Hashable, batch: np.ndarray, take: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
+        """`take` does a whole step on `batch`, once they are on the device. After a GraphFailure none was taken."""
         slot = self._slots.get(shape)
         if slot is None:
-            held = devices.send(inputs, self._device)
+            held = devices.send(batch, self._device)
             slot = self._slots[shape] = _Slot(held, partial(take, held))
             return self._recorder.eagerly(slot.step)
 
         if slot.replay is None:
             slot.replay = self._record(slot.step)
-        slot.inputs.copy_(devices.staged(inputs, self._device), non_blocking=True)
+        slot.batch.copy_(devices.staged(batch, self._device), non_blocking=True)
         if self._is_proven:
             loss = slot.replay()
         else:  # the recording is of another batch and rate, so this shows whatever it has frozen
-            eager = partial(self._recorder.eagerly, partial(take, slot.inputs))
+            eager = partial(self._recorder.eagerly, partial(take, slot.batch))
             loss, self._is_proven = checked(slot.replay, eager, self._state())
         self.replays += 1
         return loss

@@ -13,8 +13,9 @@ import torch
 from coherence import devices
 from coherence.encoding.tokens import TokenizedDocuments
 from coherence.evaluation import Evaluation, ShuffledDocuments, evaluate_shuffled
+from coherence.losses.listmle import chance_loss
 from coherence.model.network import Network
-from coherence.settings import METHOD_VERSION, Settings, resolve_precision
+from coherence.settings import METHOD_VERSION, Settings
 from coherence.training import schedule
 from coherence.training.augment import EpochExamples
 from coherence.training.checkpoint import Checkpoints, DamagedCheckpoint, Epoch, Paused, Progress, TrainingState
@@ -47,10 +48,10 @@ def train(
     *,
     seed: int,
     device: str,
-    on_progress: Callable[[int, int], None] | None = None,
-    on_epoch: Callable[[Epoch], None] | None = None,
-    on_note: Callable[[str], None] | None = None,
-    checkpoints: Checkpoints | None = None,
+    on_progress: Callable[[int, int], None],
+    on_epoch: Callable[[Epoch], None],
+    on_note: Callable[[str], None],
+    checkpoints: Checkpoints,
     graphs: bool = True,
 ) -> Outcome:
     """Train `model` in place, and leave it on `device` with the weights of its best epoch.
@@ -60,16 +61,14 @@ def train(
     The network's settings are those that `model` was built with. Every document has two sentences or more.
     `on_note` hears at once when a card's fast path is given up. Without `graphs`, a card takes each step eagerly.
     """
-    precision = resolve_precision(settings.train.precision, device)
     model.to(devices.usable_device(device))
-    precision = devices.precision_on(model.device, precision)
+    precision = devices.precision_on(model.device, settings.train.precision)
     gpus = [model.device] if model.device.type == "cuda" else []
     notes: list[str] = []
 
     def note(text: str) -> None:
         notes.append(text)
-        if on_note is not None:
-            on_note(text)
+        on_note(text)
 
     optimizer = Optimizer(model, corpus, settings.train, precision, graphs=graphs, on_note=note)
     run = _Run(model, optimizer, corpus, dev, settings, seed, precision, checkpoints)
@@ -83,8 +82,7 @@ def train(
                 if run.progress.step < run.end_of_epoch:
                     raise run.pause()
                 epoch = run.validate()
-                if on_epoch is not None:
-                    on_epoch(epoch)
+                on_epoch(epoch)
                 if epoch.step == run.total_steps or schedule.should_stop(run.accuracies, settings.train):
                     break
                 if epoch.step == run.stop:
@@ -109,33 +107,30 @@ def train(
     )
 
 
+@dataclass
 class _Run:
     """The state of one call of `train`."""
 
-    def __init__(
-        self,
-        model: Network,
-        optimizer: Optimizer,
-        corpus: TokenizedDocuments,
-        dev: ShuffledDocuments,
-        settings: Settings,
-        seed: int,
-        precision: str,
-        checkpoints: Checkpoints | None,
-    ) -> None:
-        self.model, self.corpus, self.dev, self.settings = model, corpus, dev, settings
-        self.seed, self.precision, self.checkpoints = seed, precision, checkpoints
-        self.epoch_size = schedule.examples_per_epoch(len(corpus), settings.augment)
-        self.epoch_steps = schedule.steps_per_epoch(len(corpus), settings)
-        self.total_steps = schedule.planned_steps(len(corpus), settings)
-        self.stop = min(self.total_steps, (checkpoints and checkpoints.pause_at) or self.total_steps)
-        self.optimizer = optimizer
-        self.progress = Progress(micro_batch=settings.train.batch_size)
+    model: Network
+    optimizer: Optimizer
+    corpus: TokenizedDocuments
+    dev: ShuffledDocuments
+    settings: Settings
+    seed: int
+    precision: str
+    checkpoints: Checkpoints
+
+    def __post_init__(self) -> None:
+        self.epoch_size = schedule.examples_per_epoch(len(self.corpus), self.settings.augment)
+        self.epoch_steps = schedule.steps_per_epoch(len(self.corpus), self.settings)
+        self.total_steps = schedule.planned_steps(len(self.corpus), self.settings)
+        self.stop = min(self.total_steps, self.checkpoints.pause_at or self.total_steps)
+        self.progress = Progress(micro_batch=self.settings.train.batch_size)
         self.best_weights: dict[str, torch.Tensor] = {}
         self.best_dev: Evaluation | None = None
         self.saved_at = time.monotonic()
         self.fingerprint = self._fingerprint()
-        self.generator = devices.generator(model.device)
+        self.generator = devices.generator(self.model.device)
 
     def _fingerprint(self) -> str:
         parts = (self.model.network, self.settings.augment, replace(self.settings.train, precision="auto"))
@@ -161,7 +156,7 @@ class _Run:
         """Seed dropout, and take up the checkpoint if there is one."""
         # Not the seed itself, whose stream gave the perceptron its weights.
         self.generator.manual_seed(random.Random(f"dropout {self.seed}").getrandbits(63))
-        state = self.checkpoints.resume if self.checkpoints else None
+        state = self.checkpoints.resume
         if state is None:
             return
         if state.fingerprint != self.fingerprint:
@@ -179,7 +174,7 @@ class _Run:
         if self.model.device.type in state.random:
             self.generator.set_state(state.random[self.model.device.type])
 
-    def take_steps(self, on_progress: Callable[[int, int], None] | None) -> None:
+    def take_steps(self, on_progress: Callable[[int, int], None]) -> None:
         """Train to the end of the epoch under way, or to the pause."""
         progress, batch_size = self.progress, self.settings.train.batch_size
         epoch = len(progress.history) + 1
@@ -189,13 +184,12 @@ class _Run:
         most_unread = _STEPS_PER_GPU_READ if devices.is_card(self.model.device) else 1
         while progress.step < last_step:
             began = time.perf_counter()
-            start = progress.step % self.epoch_steps * batch_size
-            batch = [examples[index] for index in range(start, min(start + batch_size, len(examples)))]
+            batch = examples.batch(progress.step % self.epoch_steps, batch_size)
             rate = schedule.learning_rate(progress.step, self.total_steps, self.settings.train)
             unread.append(self.optimizer.step(batch, rate))
             progress.step += 1
             progress.micro_batch = self.optimizer.micro_batch
-            progress.chance_sum += sum(math.lgamma(len(example.shown) + 1) for example in batch)
+            progress.chance_sum += sum(chance_loss(len(example.shown)) for example in batch)
 
             save_now = progress.step < last_step and self.save_is_due()
             if save_now or progress.step == last_step or len(unread) >= most_unread:
@@ -204,8 +198,7 @@ class _Run:
             progress.seconds += time.perf_counter() - began
             if save_now:
                 self.save()
-            if on_progress is not None:
-                on_progress(progress.step, self.stop)
+            on_progress(progress.step, self.stop)
 
     def _add_losses(self, losses: list[float]) -> None:
         for step, loss in enumerate(losses, start=self.progress.step - len(losses) + 1):
@@ -216,11 +209,14 @@ class _Run:
                 )
             self.progress.loss_sum += loss
 
+    def _evaluate(self) -> Evaluation:
+        self.optimizer.publish()
+        return evaluate_shuffled(self.model, self.dev, self.settings.evaluate)
+
     def validate(self) -> Epoch:
         """Close the epoch: judge it, and keep its weights if they are the best."""
         progress = self.progress
-        self.optimizer.publish()
-        dev = evaluate_shuffled(self.model, self.dev, self.settings.evaluate)
+        dev = self._evaluate()
         steps = progress.step - len(progress.history) * self.epoch_steps
         epoch = Epoch(
             epoch=len(progress.history) + 1,
@@ -240,18 +236,13 @@ class _Run:
         self.save()
         progress, accuracies = self.progress, self.accuracies
         if progress.step % self.epoch_steps:
-            self.optimizer.publish()
-            accuracies.append(evaluate_shuffled(self.model, self.dev, self.settings.evaluate).metrics["acc"] or 0.0)
+            accuracies.append(self._evaluate().metrics["acc"] or 0.0)
         return Paused(progress.step, max(accuracies), progress.seconds, tuple(progress.history))
 
     def save_is_due(self, at_the_latest: float = math.inf) -> bool:
-        if self.checkpoints is None:
-            return False
         return time.monotonic() - self.saved_at >= min(self.checkpoints.every_seconds, at_the_latest)
 
     def save(self) -> None:
-        if self.checkpoints is None:
-            return
         state = TrainingState(
             fingerprint=self.fingerprint,
             progress=copy.deepcopy(self.progress),

@@ -65,7 +65,7 @@ class Optimizer:
         alike = defaultdict(list)
         for name, weight in self._weights.items():
             alike[self._rate(name, settings), settings.weight_decay if weight.ndim > 1 else 0.0].append(weight)
-        groups = [{"params": own, "rate": rate, "weight_decay": decay} for (rate, decay), own in alike.items()]
+        groups = [{"params": group, "rate": rate, "weight_decay": decay} for (rate, decay), group in alike.items()]
         self._adam = torch.optim.AdamW(groups, lr=settings.learning_rate, fused=True)  # without decay, plain Adam
         self._loss_scale = LossScale(model.device) if precision == "fp16" else None
         self._adam.zero_grad()
@@ -125,9 +125,9 @@ class Optimizer:
             if self._graphs.replays:
                 self.forward_path = "graphed"
             return loss
-        send = partial(devices.send, device=self._model.device)
-        losses = [self._backward(layout, layout.split(send(layout.flat()))) for _, layout in earlier]
-        return sum(losses, self._whole_step(last, send(last.flat())))
+        device = self._model.device
+        losses = [self._backward(layout, layout.split(devices.send(layout.flat(), device))) for _, layout in earlier]
+        return sum(losses, self._whole_step(last, devices.send(last.flat(), device)))
 
     def _lay_out(self, examples: Sequence[Example], batch_size: int, rate: float) -> tuple[Shape | None, Layout]:
         """All that differs from step to step goes in here, or a replay would not see it."""
@@ -173,10 +173,10 @@ class Optimizer:
 
     def _step_state(self) -> StepState:
         moments = list(self._adam.state.values())
-        others = [own[name] for own in moments for name in ("exp_avg_sq", "step")]
+        others = [state[name] for state in moments for name in ("exp_avg_sq", "step")]
         if self._loss_scale is not None:
             others += [self._loss_scale.scale, self._loss_scale.calm_steps]
-        mean_gradients = [own["exp_avg"] for own in moments]
+        mean_gradients = [state["exp_avg"] for state in moments]
         return StepState(list(self._weights.values()), mean_gradients, others, devices.generator(self._model.device))
 
     def publish(self) -> None:

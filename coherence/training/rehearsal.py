@@ -6,7 +6,7 @@ from coherence import devices
 from coherence.decoding.scoring import decode
 from coherence.encoding.tokens import TokenizedDocuments
 from coherence.model.network import Network
-from coherence.settings import AugmentSettings, Settings, resolve_precision
+from coherence.settings import AugmentSettings, Settings
 from coherence.training.augment import EpochExamples
 from coherence.training.optimizer import Optimizer
 
@@ -17,7 +17,7 @@ def rehearse(
     model: Network, corpus: TokenizedDocuments, dev: TokenizedDocuments, settings: Settings, graphs: bool
 ) -> None:
     """On the model's device. It leaves the weights changed."""
-    precision = devices.precision_on(model.device, resolve_precision(settings.train.precision, str(model.device)))
+    precision = devices.precision_on(model.device, settings.train.precision)
     optimizer = Optimizer(model.train(), corpus, settings.train, precision, graphs=graphs)
     size = settings.train.batch_size
     for measure in (corpus.joint_lengths(), np.diff(corpus.document_starts)):  # most tokens, then most sentences

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from coherence.devices import send
 from coherence.encoding.tokens import Tokens
 
 
@@ -20,8 +21,8 @@ class SeenRows(nn.Module):
         seen_V[tokens] = seen_V[special_tokens] = True
         row_V = np.where(seen_V, np.cumsum(seen_V) - 1, -1)  # an unseen token is an index error, not a wrong row
         self._table_VE = table.weight.detach()
-        self._row_V = torch.from_numpy(row_V).to(table.weight.device)
-        self._token_R = torch.from_numpy(np.flatnonzero(seen_V)).to(table.weight.device)
+        self._row_V = send(row_V, table.weight.device)
+        self._token_R = send(np.flatnonzero(seen_V), table.weight.device)
         # The table's padding row gets no gradient, and in some checkpoints it is a token that does occur.
         padding = table.padding_idx
         self._padding_row = int(row_V[padding]) if padding is not None and seen_V[padding] else None

@@ -1,28 +1,37 @@
 """Short runs of the training loop."""
 
+import math
+
 import torch
 
 from coherence.encoding.tokens import tokenize
-from coherence.evaluation import evaluate, shuffle_documents
-from coherence.settings import AugmentSettings, Settings, TrainSettings
+from coherence.evaluation import evaluate_shuffled, shuffle_documents
+from coherence.settings import AugmentSettings, EvaluateSettings, Settings, TrainSettings
+from coherence.training.checkpoint import Checkpoints
 from coherence.training.loop import train
 from tests.tiny_encoders import learnable_documents
 
 FEW = learnable_documents(10, 0)
 DEV = learnable_documents(20, 1)
-_OPTIONS = ("on_epoch", "on_progress", "on_note", "checkpoints", "graphs")
+_OPTIONS = {
+    "on_epoch": lambda epoch: None,
+    "on_progress": lambda steps, total: None,
+    "on_note": lambda note: None,
+    "checkpoints": Checkpoints(math.inf, lambda state: None),
+    "graphs": True,
+}
 
 
 def fit(model, documents=FEW, dev=DEV, *, seed=0, remove=0, device="cpu", **rest):
     """`rest` holds training settings, and options of `train`."""
-    options = {name: rest.pop(name) for name in _OPTIONS if name in rest}
+    options = {name: rest.pop(name, default) for name, default in _OPTIONS.items()}
     settings = Settings(train=TrainSettings(**{"learning_rate": 3e-3, **rest}), augment=AugmentSettings(100, remove))
     corpus = tokenize(model.tokenizer, [document.sentences for document in documents])
     return train(model, corpus, shuffle_documents(model, dev), settings, seed=seed, device=device, **options)
 
 
-def judge(model, documents):
-    return evaluate(model, documents, Settings(), device="cpu")
+def judge(model, documents, device="cpu", **settings):
+    return evaluate_shuffled(model.to(device), shuffle_documents(model, documents), EvaluateSettings(**settings))
 
 
 def assert_same_weights(actual, expected):

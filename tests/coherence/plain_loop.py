@@ -1,6 +1,7 @@
 """What our paths are held to: stock transformers, a document at a time, and torch's default Adam."""
 
 import copy
+import math
 
 import pytest
 import torch
@@ -55,8 +56,7 @@ def prepared(model, documents=None):
             weight += 0.15 * torch.randn(weight.shape, generator=generator).to(weight.device)
     corpus = tokenize(model.tokenizer, documents or [document.sentences for document in learnable_documents(7, 0)])
     epoch = EpochExamples(corpus, AugmentSettings(50, 50), model.capacity, seed=0, epoch=1)
-    examples = [epoch[index] for index in range(len(epoch))]
-    return corpus, [examples[start : start + 4] for start in range(0, len(examples), 4)]
+    return corpus, [epoch.batch(step, 4) for step in range(math.ceil(len(epoch) / 4))]
 
 
 def assert_steps_equal_a_plain_loop(model, settings, documents=None):

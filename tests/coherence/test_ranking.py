@@ -12,12 +12,11 @@ from scipy.stats import kendalltau
 
 from coherence.decoding import ranking
 from coherence.decoding.subsets import log_partitions
-from coherence.evaluation import evaluate
 from coherence.losses.order_loss import order_loss
 from coherence.model.pair_head import PairHead, PairScores
-from coherence.settings import Settings
 from corpora.errors import InputError, SentlabError
 from corpora.values import Document
+from tests.coherence.fitting import judge
 from tests.tiny_encoders import learnable_documents
 
 
@@ -123,7 +122,7 @@ def test_a_pair_head_that_scores_all_alike_is_at_chance(new_model, length):
     for layer in (model.perceptron[2], model.pair_head.output):
         torch.nn.init.zeros_(layer.weight)
     documents = [Document(str(n), tuple(f"{c} {n}" for c in "abcdefghijklmn"[:length])) for n in range(300)]
-    metrics = evaluate(model, documents, Settings(), device="cpu").metrics
+    metrics = judge(model, documents).metrics
     assert metrics["acc"] == pytest.approx(100 / length, abs=23 / length)  # four standard errors
 
 
@@ -183,7 +182,7 @@ def test_equal_scores_cost_what_chance_does_at_any_length():
 @pytest.mark.parametrize("head", ["scalar", "pairs"])
 def test_best_orders_agree_with_evaluation_in_any_batch_and_sum_to_one(new_model, head):
     model, documents = new_model(head=head), learnable_documents(8, 0)
-    predictions = evaluate(model, documents, Settings(), device="cpu").predictions
+    predictions = judge(model, documents).predictions
     for document, prediction in zip(documents, predictions, strict=True):
         confidence = pytest.approx(prediction.confidence, rel=1e-4)
         assert model.best_orders(document.sentences, 3)[0] == (list(prediction.order), confidence)

@@ -12,15 +12,15 @@ from coherence.decoding import ranking
 from coherence.encoding.batches import lay_out
 from coherence.encoding.shapes import Shapes
 from coherence.encoding.tokens import tokenize
-from coherence.evaluation import evaluate
 from coherence.losses.batch_loss import summed_loss, with_gold
 from coherence.model import attention
 from coherence.model.pair_head import PairScores
-from coherence.settings import Settings, TrainSettings
+from coherence.settings import TrainSettings
 from coherence.training.loss_scale import LossScale
 from coherence.training.optimizer import Optimizer
 from corpora.values import Document
 from tests.coherence import simulated_card as simulated
+from tests.coherence.fitting import judge
 from tests.coherence.plain_loop import assert_steps_equal_a_plain_loop, plain_loss, prepared
 from tests.coherence.simulated_card import OneDevice, OperatorCalls, simulated_flash_kernel
 from tests.tiny_encoders import PACKED_FAMILIES, learnable_documents
@@ -203,9 +203,9 @@ def test_a_card_evaluates_as_a_cpu_does(new_model, card, monkeypatch, head):
     prepared(model)
     texts = [[f"{letter} {count}" for letter in "abcdefghijklmno"[:count]] for count in (0, 1, 2, 9, 13, 15)]
     documents = [*learnable_documents(12, 0), *(Document(str(len(own)), tuple(own)) for own in texts)]
-    found = evaluate(model, documents, Settings(), device=card)
+    found = judge(model, documents, card)
     monkeypatch.undo()
-    expected = evaluate(model, documents, Settings(), device="cpu")
+    expected = judge(model, documents)
     assert found.metrics == expected.metrics
     for ours, theirs in zip(found.predictions, expected.predictions, strict=True):
         assert ours.scores == pytest.approx(theirs.scores, abs=1e-4)
@@ -221,7 +221,7 @@ def test_evaluation_reads_no_more_often_from_the_card_for_more_documents(new_mod
 
     def count(documents):
         reads.clear()
-        evaluate(model, learnable_documents(documents, 0), Settings(), device=card)
+        judge(model, learnable_documents(documents, 0), card)
         return len(reads)
 
     assert 0 < count(20) == count(200)
