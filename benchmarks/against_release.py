@@ -41,7 +41,7 @@ def importing(tree: Path) -> dict[str, str]:
 
 @contextmanager
 def timer(tree: Path, workload: Workload, *options: str) -> Iterator[Any]:
-    """Yields a function that has `tree`'s code do a piece of work, and gives its answer."""
+    """Yields a function that has `tree`'s code run an operation, and gives its answer."""
     command = [sys.executable, str(_HERE / "benchmarks" / "timed_release.py"), str(workload.folder), workload.device]
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([*command, *options], env={**os.environ, **importing(tree)}, **pipes) as process:
@@ -49,24 +49,26 @@ def timer(tree: Path, workload: Workload, *options: str) -> Iterator[Any]:
         requests, answers = process.stdin, process.stdout
         assert Path(json.loads(answers.readline())["code"]).is_relative_to(tree)
 
-        def ask(work: str) -> dict[str, Any]:
-            print(work, file=requests, flush=True)
+        def ask(operation: str) -> dict[str, Any]:
+            print(operation, file=requests, flush=True)
             return dict(json.loads(answers.readline()))
 
         yield ask
 
 
-def compare(release: Path, workload: Workload, works: list[str], turns: int, *options: str) -> None:
+def compare(release: Path, workload: Workload, operations: list[str], turns: int, *options: str) -> None:
     with timer(release, workload) as old, timer(_HERE, workload, *options) as new:
-        for work in works:
+        for operation in operations:
             # The release is always held to its own fp32. The first turn warms up.
-            _, *answers = [(old(work.removesuffix(" in tf32")), new(work)) for _ in range(1 + turns)]
+            _, *answers = [(old(operation.removesuffix(" in tf32")), new(operation)) for _ in range(1 + turns)]
             before, after = (sum(answer["seconds"] for answer in own) / turns for own in zip(*answers, strict=True))
             orders = list(zip(*(answer["orders"] for answer in answers[-1]), strict=True))
             remark = f"{sum(a != b for a, b in orders)} of {len(orders)} orders differ" if orders else ""
-            if work.endswith("tf32"):
+            if operation.endswith("tf32"):
                 remark += "; an experiment, as sentlab evaluates in fp32"
-            print(f"| {' '.join([work, *options])} | {before:.3f} | {after:.3f} | {before / after:.2f} | {remark} |")
+            print(
+                f"| {' '.join([operation, *options])} | {before:.3f} | {after:.3f} | {before / after:.2f} | {remark} |"
+            )
 
 
 def grid(release: Path, workload: Workload, whole: bool) -> None:
@@ -103,26 +105,26 @@ def grid(release: Path, workload: Workload, whole: bool) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("works", nargs="*", metavar="WORK", help="step, evaluation or grid")
+    parser.add_argument("operations", nargs="*", metavar="OPERATION", help="step, evaluation or grid")
     add_arguments(parser)
     parser.add_argument("--release", type=Path, help="a folder with the release's code")
     parser.add_argument("--turns", type=int, help="by default 3 on a card and 12 on a CPU")
     parser.add_argument("--whole", action="store_true", help="run all of the release's grid on a card too")
     parser.add_argument("--onednn", action="store_true", help="take the matrix products of an AMD processor")
     arguments = parser.parse_args()
-    works = arguments.works or (["evaluation", "grid"] if arguments.device == "cuda" else ["step"])
-    if unknown := set(works) - {"step", "evaluation", "grid"}:
-        parser.error(f"there is no work {', '.join(unknown)}")
+    operations = arguments.operations or (["evaluation", "grid"] if arguments.device == "cuda" else ["step"])
+    if unknown := set(operations) - {"step", "evaluation", "grid"}:
+        parser.error(f"there is no operation {', '.join(unknown)}")
     with tempfile.TemporaryDirectory() as folder:
         release = (arguments.release or unpack_release(Path(folder, "release"))).resolve()
         workload = write_workload(Path(folder), arguments)
         print(f"{workload.description}\n\n| Work | {RELEASE}, seconds | Now | Ratio | |\n|---|--:|--:|--:|---|")
         parts = ["evaluation", "scores", *(["evaluation in tf32"] if workload.device == "cuda" else [])]
-        timed = [*(parts if "evaluation" in works else []), *(["step"] if "step" in works else [])]
+        timed = [*(parts if "evaluation" in operations else []), *(["step"] if "step" in operations else [])]
         if timed:
             turns = arguments.turns or (3 if workload.device == "cuda" else 12)
             compare(release, workload, timed, turns, *(["onednn"] if arguments.onednn else []))
-        if "grid" in works:
+        if "grid" in operations:
             grid(release, workload, arguments.whole)
 
 

@@ -22,13 +22,13 @@ import transformers
 from benchmarks.data import public_file
 from benchmarks.ordering_baselines import Stock, padded
 from benchmarks.timing import seconds
+from benchmarks.workload import read_sentences
 from coherence.decoding.scoring import decode
 from coherence.encoding.tokens import TokenizedDocuments, joint_length, tokenize, trim
 from coherence.ordering_model import OrderingModel, build
 from coherence.settings import ENCODERS, RECIPES
 from coherence.training.augment import EpochExamples, Example
 from coherence.training.optimizer import Optimizer
-from corpora import read_documents
 
 PAPER = RECIPES["paper"]
 RATE, BATCH = PAPER.train.learning_rate, PAPER.train.batch_size
@@ -36,18 +36,13 @@ THREADS = 2
 Step = Callable[[Sequence[Example]], object]
 
 
-def nips(split: str) -> list[Sequence[str]]:
-    documents = read_documents(public_file(f"nips/{split}.lower")).items
-    return [document.sentences for document in documents if len(document.sentences) > 1]
-
-
 def prepare(encoder: str, steps: int) -> tuple[OrderingModel, TokenizedDocuments, list[list[Example]]]:
     """The model, the training set, and an epoch's first batches."""
     torch.set_num_threads(THREADS)
     model = build(encoder, PAPER.network, seed=0).train()
-    corpus = tokenize(model.tokenizer, nips("train"))
+    corpus = tokenize(model.tokenizer, read_sentences(public_file("nips/train.lower")))
     epoch = EpochExamples(corpus, PAPER.augment, model.capacity, seed=0, epoch=1)
-    return model, corpus, [[epoch[step * BATCH + index] for index in range(BATCH)] for step in range(steps)]
+    return model, corpus, [epoch.batch(step, BATCH) for step in range(steps)]
 
 
 def collate(tokenizer: Any, batch: Sequence[Example]) -> dict[str, Any]:
@@ -158,7 +153,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=6, help="timed steps for each encoder")
     parser.add_argument("--documents", type=int, default=32, help="validation documents for each encoder")
     arguments = parser.parse_args()
-    public_file("nips")
+    validation = read_sentences(public_file("nips/val.lower"))
     if "xlm-r" in arguments.encoders:  # first, since a child's peak starts from its parent's
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
             plain, ours = (pool.apply(peak_gigabytes, (step, "xlm-r")) for step in (plain_step, our_step))
@@ -170,7 +165,7 @@ def main() -> None:
         model, corpus, batches = prepare(encoder, 1 + arguments.steps)
         times = time_training(model, corpus, batches)
         share = dense_operations(model, batches[1:]) / times["ours"] / matrix_rate()
-        evaluation = evaluation_ratio(model, nips("val")[: arguments.documents])
+        evaluation = evaluation_ratio(model, validation[: arguments.documents])
         ratios.append((times["plain"] / times["ours"], times["trainer"] / times["ours"], evaluation))
         cells = " | ".join(f"{value:.2f}" for value in (arguments.steps * BATCH / times["ours"], *ratios[-1]))
         print(f"| {encoder} | {cells} | {share:.0%} |", flush=True)

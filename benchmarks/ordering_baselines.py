@@ -51,10 +51,10 @@ class Stock(nn.Module):
         ends: torch.Tensor,
     ) -> dict[str, torch.Tensor]:
         if self.segments is None:
-            inputs = {"input_ids": tokens, "token_type_ids": segments}
+            arguments = {"input_ids": tokens, "token_type_ids": segments}
         else:
-            inputs = {"inputs_embeds": self.encoder.get_input_embeddings()(tokens) + self.segments(segments)}
-        state_BLH = self.encoder(attention_mask=mask, **inputs).last_hidden_state
+            arguments = {"inputs_embeds": self.encoder.get_input_embeddings()(tokens) + self.segments(segments)}
+        state_BLH = self.encoder(attention_mask=mask, **arguments).last_hidden_state
         if self.readout == "marker":
             sentence_BNH = state_BLH.take_along_dim(markers.clamp(min=0)[:, :, None], dim=1)
         else:

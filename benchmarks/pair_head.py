@@ -11,6 +11,7 @@ import torch
 
 from benchmarks.data import public_file
 from benchmarks.timing import seconds
+from benchmarks.workload import read_sentences
 from coherence.decoding.ranking import LONGEST_EXACT, by_pairs
 from coherence.encoding.tokens import tokenize
 from coherence.model.pair_head import PairScores
@@ -18,7 +19,6 @@ from coherence.ordering_model import build
 from coherence.settings import RECIPES
 from coherence.training.augment import EpochExamples
 from coherence.training.optimizer import Optimizer
-from corpora import read_documents
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 STEPS = 30
@@ -27,12 +27,11 @@ STEPS = 30
 def step_ratio(file: Path) -> float:
     recipes = [RECIPES["fast"], RECIPES["best"]]
     models = [build(ENCODER, recipe.network, seed=0).train() for recipe in recipes]
-    documents = [document.sentences for document in read_documents(file).items if len(document.sentences) > 1]
-    corpus = tokenize(models[0].tokenizer, documents)
+    corpus = tokenize(models[0].tokenizer, read_sentences(file))
     epoch = EpochExamples(corpus, recipes[0].augment, models[0].capacity, seed=0, epoch=1)
     optimizers = [Optimizer(m, corpus, r.train, "fp32") for m, r in zip(models, recipes, strict=True)]
     size, rate = recipes[0].train.batch_size, recipes[0].train.learning_rate
-    batches = [[epoch[step * size + index] for index in range(size)] for step in range(1 + STEPS)]
+    batches = [epoch.batch(step, size) for step in range(1 + STEPS)]
     times = [[seconds(partial(optimizer.step, batch, rate)) for optimizer in optimizers] for batch in batches]
     fast, best = map(sum, zip(*times[1:], strict=True))  # the first step builds Adam's state
     return best / fast

@@ -13,6 +13,7 @@ import numpy as np
 import coherence
 from benchmarks.data import public_file
 from coherence.decoding.scoring import score_documents
+from coherence.ordering_model import OrderingModel
 from coherence.rating import rate
 from corpora import read_documents
 from corpora.splits import sample
@@ -20,7 +21,7 @@ from corpora.splits import sample
 SHUFFLES = 20
 
 
-def against_shuffles(model, documents: list[tuple[str, ...]]) -> None:
+def against_shuffles(model: OrderingModel, documents: list[tuple[str, ...]]) -> None:
     """The model sees any order of a document alike, so one pass of the encoder serves all its shuffles."""
     chance, shown = random.Random(0), model.show(documents)
     wins, found, guessed, flagged, by_length = [], [], [], [], defaultdict(list)
@@ -46,11 +47,14 @@ def against_shuffles(model, documents: list[tuple[str, ...]]) -> None:
         print(f"from {3 * group + 1} sentences ({len(ratings)} documents): original {own:.2f}, shuffled {shuffled:.2f}")
 
 
-def story_cloze(model) -> None:
+def story_cloze(model: OrderingModel) -> None:
     file, start = public_file("storycloze/val.csv"), [f"InputSentence{place}" for place in range(1, 5)]
     endings = [read_documents(file, columns=[*start, f"RandomFifthSentenceQuiz{n}"]).items for n in (1, 2)]
     first, second = (model.rate(model.show([story.sentences for story in stories])) for stories in endings)
-    choices = [endings[a.coherence < b.coherence][row] for row, (a, b) in enumerate(zip(first, second, strict=True))]
+    choices = [
+        with_second if a.coherence < b.coherence else with_first
+        for with_first, with_second, a, b in zip(*endings, first, second, strict=True)
+    ]
     right = [choice == story for choice, story in zip(choices, read_documents(file).items, strict=True)]
     print(f"Story Cloze: {fmean(right):.1%} of {len(right)}")
 
@@ -58,8 +62,7 @@ def story_cloze(model) -> None:
 if __name__ == "__main__":
     loaded, name = coherence.load(sys.argv[1]), sys.argv[2]
     items = [item for item in read_documents(public_file(name)).items if len(item.sentences) > 1]
-    against_shuffles(
-        loaded, [item.sentences for item in sample(items, int(sys.argv[3]) if sys.argv[3:] else len(items))]
-    )
+    count = int(sys.argv[3]) if sys.argv[3:] else len(items)
+    against_shuffles(loaded, [item.sentences for item in sample(items, count)])
     if "rocstories" in name:
         story_cloze(loaded)

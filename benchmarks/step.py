@@ -26,6 +26,7 @@ from coherence.settings import RECIPES, TrainSettings, resolve_precision
 from coherence.training import graphs
 from coherence.training.augment import EpochExamples, Example
 from coherence.training.optimizer import Optimizer
+from coherence.training.schedule import steps_per_epoch
 from tests.coherence.simulated_card import OperatorCalls, SimulatedRecorder
 
 _RATE = 2e-6
@@ -47,8 +48,7 @@ class Trial:
     def epoch(self) -> list[list[Example]]:
         size = self.settings.train.batch_size
         examples = EpochExamples(self.corpus, self.settings.augment, self.model.capacity, seed=0, epoch=1)
-        places = range(len(examples))
-        return [[examples[index] for index in places[start : start + size]] for start in places[::size]]
+        return [examples.batch(step, size) for step in range(steps_per_epoch(len(self.corpus), self.settings))]
 
     def optimizer(self, with_graphs: bool = True) -> Optimizer:
         model, settings = copy.deepcopy(self.model), self.settings.train
@@ -62,9 +62,9 @@ def plain_step(model: OrderingModel, settings: TrainSettings) -> Step:
     scaler = torch.amp.GradScaler(device.type, enabled=device.type == "cuda" and not has_bf16)
 
     def step(batch: Sequence[Example]) -> None:
-        inputs = padded(model.tokenizer, [one.sentences for one in batch], [one.shown for one in batch])
+        tensors = padded(model.tokenizer, [one.sentences for one in batch], [one.shown for one in batch])
         with torch.autocast(device.type, torch.bfloat16 if has_bf16 else torch.float16, device.type == "cuda"):
-            loss = stock(**{name: values.to(device, non_blocking=True) for name, values in inputs.items()})["loss"]
+            loss = stock(**{name: values.to(device, non_blocking=True) for name, values in tensors.items()})["loss"]
         scaler.scale(loss).backward()
         if settings.clip:
             scaler.unscale_(adam)
@@ -131,8 +131,8 @@ def counts_row(trial: Trial) -> str:
     optimizer.close()
 
     # All that the host does for an epoch, with the device's part taken out.
-    with patch.object(graphs.Graphs, "step", lambda self, shape, inputs, take: devices.staged(inputs, device)):
-        device, idle = trial.model.device, trial.optimizer()
+    device, idle = trial.model.device, trial.optimizer()
+    with patch.object(graphs.Graphs, "step", lambda self, shape, batch, take: devices.staged(batch, device)):
         host = seconds(lambda: [idle.step(batch, _RATE) for batch in trial.epoch()]) / len(trial.batches)
     cells = (trial.recipe, len(set(fitted)), f"{padding:.1%}", calls[0], calls[-1], f"{1000 * host:.2f}")
     return f"| {' | '.join(map(str, cells))} |"

@@ -1,6 +1,6 @@
 """Times a step or an evaluation of recipe `best` for each line of input, in whichever release is on the Python path.
 
-`against_release` runs two of these. So it imports only what both releases have.
+`against_release` runs two of these. So it uses only what both releases have.
 """
 
 import inspect
@@ -10,41 +10,52 @@ import time
 from pathlib import Path
 
 import torch
-from coherence.augment import EpochExamples
-from coherence.optimizer import Optimizer
 
-from coherence.decoding import score_documents
-from coherence.encoding import tokenize
+import coherence
 from coherence.evaluation import evaluate_shuffled, shuffle_documents
-from coherence.model import build
 from coherence.settings import RECIPES
 from corpora import read_documents
+
+# Not by ImportError: an editable install would supply the modules that the release lacks.
+IS_RELEASE = Path(coherence.__file__).with_name("optimizer.py").exists()
+if IS_RELEASE:
+    from coherence.augment import EpochExamples
+    from coherence.optimizer import Optimizer
+
+    from coherence.decoding import score_documents
+    from coherence.encoding import tokenize
+    from coherence.model import build
+else:
+    from coherence.decoding.scoring import score_documents
+    from coherence.encoding.tokens import tokenize
+    from coherence.ordering_model import build
+    from coherence.training.augment import EpochExamples
+    from coherence.training.optimizer import Optimizer
 
 BEST = RECIPES["best"]
 
 
 def main(folder: Path, device: str, products: str = "") -> None:
     if products == "onednn":
-        from coherence import dense
+        from coherence.model import dense
 
         dense.prefers_onednn = lambda: True
     model = build(str(folder / "encoder"), BEST.network, seed=0).to(device)
     dev = shuffle_documents(model, read_documents(folder / "dev.jsonl").items)
     corpus = tokenize(model.tokenizer, [one.sentences for one in read_documents(folder / "train.jsonl").items])
     examples = EpochExamples(corpus, BEST.augment, model.capacity, seed=0, epoch=1)
-    takes_tokens = "tokens" in inspect.signature(Optimizer).parameters
-    optimizer = Optimizer(model.train(), corpus.tokens if takes_tokens else corpus, BEST.train, "fp32")
+    optimizer = Optimizer(model.train(), corpus.tokens if IS_RELEASE else corpus, BEST.train, "fp32")
     size, steps = BEST.train.batch_size, 0
     print(json.dumps({"code": inspect.getfile(build)}), flush=True)
 
     for line in sys.stdin:
-        work, orders = line.strip(), []
-        torch.backends.cuda.matmul.fp32_precision = "tf32" if work == "evaluation in tf32" else "ieee"
+        operation, orders = line.strip(), []
+        torch.backends.cuda.matmul.fp32_precision = "tf32" if operation == "evaluation in tf32" else "ieee"
         started = time.perf_counter()
-        if work == "step":
+        if operation == "step":
             optimizer.step([examples[steps * size + index] for index in range(size)], 0.0).item()
             steps += 1
-        elif work == "scores":
+        elif operation == "scores":
             score_documents(model, dev.shown)
         else:
             orders = [one.order for one in evaluate_shuffled(model, dev, BEST.evaluate).predictions]

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 import torch
 import transformers
 
+from benchmarks.data import data_path
 from corpora import read_documents
 
 _SPLITS = {"train": ("train", 2427), "dev": ("val", 408), "test": ("test", 377)}  # NIPS's file and documents
@@ -25,7 +25,12 @@ class Workload:
     description: str
 
     def documents(self, split: str) -> list[list[str]]:
-        return [list(document.sentences) for document in read_documents(self.folder / f"{split}.jsonl").items]
+        return read_sentences(self.folder / f"{split}.jsonl")
+
+
+def read_sentences(file: Path) -> list[list[str]]:
+    """Of each document that has something to order."""
+    return [list(document.sentences) for document in read_documents(file).items if len(document.sentences) > 1]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,10 +43,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def write_workload(folder: Path, arguments: argparse.Namespace) -> Workload:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    nips = Path(os.environ.get("SENTLAB_DATA", ""), "nips")
+    nips = data_path("nips")
     splits = {}
     for seed, (split, (name, count)) in enumerate(_SPLITS.items()):
-        splits[split] = _read(nips / f"{name}.lower") if nips.is_dir() else _made_up(count, seed)
+        splits[split] = read_sentences(nips / f"{name}.lower") if nips.is_dir() else _made_up(count, seed)
         lines = (json.dumps({"sentences": sentences}) + "\n" for sentences in splits[split][: arguments.documents])
         (folder / f"{split}.jsonl").write_text("".join(lines))
 
@@ -63,10 +68,6 @@ def write_workload(folder: Path, arguments: argparse.Namespace) -> Workload:
     tokenizer = f"the tokenizer of {arguments.tokenizer}" if arguments.tokenizer else "a tokenizer learned from them"
     described = f"{where}, torch {torch.__version__}; {data}; {tokenizer}; 12 layers of width {width}, random weights"
     return Workload(folder, arguments.device, described)
-
-
-def _read(file: Path) -> list[list[str]]:
-    return [list(document.sentences) for document in read_documents(file).items if len(document.sentences) > 1]
 
 
 def _made_up(count: int, seed: int) -> list[list[str]]:
