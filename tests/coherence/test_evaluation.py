@@ -16,9 +16,9 @@ from tests.tiny_encoders import PACKED_FAMILIES, learnable_documents
 def test_a_scorer_that_ignores_the_text_is_at_chance(new_model, monkeypatch, scorer, pattern, max_tokens):
     generator = torch.Generator().manual_seed(0)
     scores = {
-        "constant": lambda batch: torch.zeros(len(batch.marker_S)),
-        "random": lambda batch: torch.rand(len(batch.marker_S), generator=generator),
-        "by place": lambda batch: batch.position_T[batch.marker_S].float(),
+        "constant": lambda batch, words: torch.zeros(len(batch.marker_S)),
+        "random": lambda batch, words: torch.rand(len(batch.marker_S), generator=generator),
+        "by place": lambda batch, words: batch.position_T[batch.marker_S].float(),
     }
     model = new_model(max_tokens=max_tokens)
     monkeypatch.setattr(model, "forward", scores[scorer])
@@ -32,7 +32,7 @@ def test_a_scorer_that_ignores_the_text_is_at_chance(new_model, monkeypatch, sco
 def test_a_scorer_that_knows_the_order_is_perfect(new_model, monkeypatch):
     model = new_model()
     # The tokenizer numbers the letters alphabetically.
-    monkeypatch.setattr(model, "forward", lambda batch: -batch.token_T[batch.marker_S + 1].float())
+    monkeypatch.setattr(model, "forward", lambda batch, words: -batch.token_T[batch.marker_S + 1].float())
     metrics = judge(model, [Document(str(n), tuple("abcdefghijkl"[:n])) for n in range(2, 13)]).metrics
     counts = {name: metrics.pop(name) for name in ("documents", "trimmed_documents", "long_documents")}
     assert counts == {"documents": 11, "trimmed_documents": 0, "long_documents": 2}
