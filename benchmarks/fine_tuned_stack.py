@@ -11,19 +11,20 @@ import numpy as np
 import pyarrow.parquet as pq
 from scipy.special import logit
 
+from jobs.results.plans import open_experiment
 from jobs.spec.loading import default_storage
-from jobs.store.experiment import Experiment
 from jobs.store.location import Location
+from jobs.store.records import finished
 from paraphrase.evaluation.calibration import fit_calibrated
 from paraphrase.evaluation.metrics import calibration, measure
 
 
 def answers(experiment: str, model: str, split: str) -> dict[str, np.ndarray]:
-    entries = Experiment.load(Location.parse(default_storage()), experiment).entries()
-    outputs = next((entry.get("outputs") for entry in entries if entry["model"] == model), None)
-    if not outputs:
+    records = finished(open_experiment(Location.parse(default_storage()), experiment).records())
+    record = next((record for record in records if record.trial.model == model), None)
+    if not record:
         sys.exit(f"The experiment {experiment} has no finished trial of {model}.")
-    table = pq.read_table(f"{outputs}/predictions-{split}.parquet")
+    table = pq.read_table(record.predictions(split).uri)
     return {name: table[name].to_numpy() for name in table.column_names}
 
 

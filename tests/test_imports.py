@@ -19,7 +19,9 @@ def test_the_contracts_in_pyproject_hold():
 
 def test_outside_its_folder_only_the_registry_names_a_task():
     names_one = re.compile(r"""jobs\.tasks|(from|import) (coherence|paraphrase)\b|["'](ordering|paraphrase)["']""")
-    naming = {path.relative_to(ROOT / "jobs") for path in ROOT.glob("jobs/**/*.py") if names_one.search(path.read_text())}
+    naming = {
+        path.relative_to(ROOT / "jobs") for path in ROOT.glob("jobs/**/*.py") if names_one.search(path.read_text())
+    }
     assert {path.parts[0] for path in naming} == {"tasks", "registry.py"}
 
 

@@ -29,7 +29,10 @@ def test_the_wheel_has_every_file_of_the_packages_and_runs_outside_the_checkout(
         environment = {**os.environ, "PYTHONPATH": str(installed)}
         return subprocess.check_output([sys.executable, *arguments], cwd=tmp_path, env=environment, text=True)
 
-    find = "from jobs.spec.loading import *; load_spec(spec := find_spec('quickstart')); print(spec.parent)"
+    find = (
+        "from jobs.registry import load_spec; from jobs.spec.loading import find_spec;"
+        "load_spec(spec := find_spec('quickstart')); print(spec.parent)"
+    )
     bundled = Path(python("-c", find).strip())
     assert bundled == installed / "jobs" / "bundled"
     first = python("-m", "jobs", "read", str(bundled / "pares.csv"), "--as", "pairs").splitlines()[0]

@@ -1,14 +1,13 @@
 """From a spec's data set to the splits that trials get."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
 from corpora import Corpus, InputError
 from corpora.corpus import Item
 from corpora.options import Options
-from corpora.reading import read
+from corpora.reading import read, with_file_place
 from corpora.splits import fingerprint, sample, shared, split
 from corpora.table import Table
 from jobs.planning.paths import find_files
@@ -66,6 +65,5 @@ def _read_all(
         corpus = read(file, options, understand, may_be_empty=True)
         notes += [f"{Path(file).name}: left out {count} ({reason})" for reason, count in corpus.skipped.items()]
         notes += corpus.notes
-        # Each file counts its records from 1. Its place keeps ids apart, as its name must not reach the trial id.
-        items += corpus.items if len(files) == 1 else [replace(item, id=f"{number}:{item.id}") for item in corpus.items]
+        items += with_file_place(corpus.items, number, len(files))
     return tuple(items), notes

@@ -41,7 +41,7 @@ class Tunable:
         try:
             section = self._sections[self.section_of[name]].validate_json(json.dumps({name: value}), strict=True)
         except ValidationError as error:
-            cause = error.errors()[0]["msg"].removeprefix("Value error, ")
+            cause = error.errors()[0]["msg"]
             raise ValueError(f"{name} can't be {value_text(value)}: {cause[0].lower()}{cause[1:]}") from error
         return getattr(section, name)
 

@@ -1,10 +1,9 @@
 """An encoder's rough size, from its config.json alone, so that a plan needs neither torch nor the weights."""
 
-import json
 from dataclasses import dataclass
 
 from corpora.errors import InputError
-from corpora.pretrained import Pretrained, config_path
+from corpora.pretrained import Pretrained, read_config
 
 _GENERATORS = ("ForCausalLM", "LMHeadModel")
 
@@ -25,11 +24,9 @@ class EncoderSize:
 
 
 def encoder_size(encoder: Pretrained) -> EncoderSize:
-    try:
-        config = dict(json.loads(config_path(encoder).read_bytes()))
-        kind = config["model_type"]
-    except (ValueError, TypeError, KeyError) as error:
-        raise InputError(f"{encoder.name} is not a transformers model: its config.json names no model_type.") from error
+    config = read_config(encoder)
+    if not (kind := config.get("model_type")):
+        raise InputError(f"{encoder.name} is not a transformers model: its config.json names no model_type.")
     if config.get("is_encoder_decoder") or any(
         name.endswith(_GENERATORS) for name in config.get("architectures") or ()
     ):

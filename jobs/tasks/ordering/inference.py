@@ -16,7 +16,7 @@ from jobs.task import Rows
 from jobs.terminal.display import Display
 
 if TYPE_CHECKING:
-    from coherence.model.network import OrderingModel, ShownDocuments
+    from coherence.ordering_model import OrderingModel, ShownDocuments
 
 _AT_ONCE = {"cpu": 128, "cuda": 512}  # documents; a CPU takes fewer, so that its progress shows
 _LONG_INPUT = 256  # documents

@@ -16,7 +16,7 @@ from filelock import FileLock
 
 from coherence.encoding.tokens import TokenizedDocuments, tokenize
 from coherence.evaluation import ShuffledDocuments, shuffle_documents
-from coherence.model.network import OrderingModel
+from coherence.ordering_model import OrderingModel
 from coherence.settings import METHOD_VERSION
 from corpora import Document
 from jobs.store.location import Damaged, Location

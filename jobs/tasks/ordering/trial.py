@@ -16,7 +16,7 @@ from jobs.store.trial_files import CurvePoint, Pause
 from jobs.tasks.ordering.checkpoint_writer import CheckpointWriter
 
 if TYPE_CHECKING:
-    from coherence.model.network import OrderingModel
+    from coherence.ordering_model import OrderingModel
     from coherence.training.checkpoint import Epoch
     from coherence.training.loop import Outcome
     from jobs.tasks.ordering.tokens import TokenCache
@@ -46,7 +46,7 @@ class OrderingRunner:
         import torch
 
         from coherence.devices import free_memory
-        from coherence.model.network import build
+        from coherence.ordering_model import build
         from coherence.training.rehearsal import rehearse
         from jobs.tasks.ordering.tokens import TokenCache
 
@@ -63,7 +63,7 @@ class OrderingRunner:
 
     def run(self, attempt: Attempt) -> dict[str, Any] | Pause:
         from coherence.evaluation import evaluate_shuffled
-        from coherence.model.network import build
+        from coherence.ordering_model import build
         from coherence.training.checkpoint import Paused
         from jobs.tasks.ordering.tokens import TokenCache
 

@@ -61,7 +61,7 @@ def test_values_mean_what_their_author_meant(load):
         ("seeds=[1, 1]", "1 is listed twice"),
         ("seeds=[]", "at least 1 item"),
         ("train.batch_size=true", "valid integer"),
-        ("augment.remove=-5", "remove must be"),
+        ("augment.remove=-5", "augment.remove is -5"),
         ("name=../elsewhere", "can't name a folder"),
         ("models.x=1", "models has no keys"),
         ("train.max_epochs", "not KEY=VALUE"),
@@ -131,7 +131,7 @@ def test_all_mistakes_are_named_at_once(load):
         "Did you mean models?",
         "Did you mean max_epochs?",
         "seeds is 3",
-        "remove must be",
+        "augment.remove is -5",
         "encoding must be",
     ):
         assert sum(part in line for line in lines) == 1

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from coherence.model.network import build
+from coherence.ordering_model import build
 from coherence.settings import NetworkSettings
 from corpora import Document, InputError
 from corpora.pretrained import folder_hash
@@ -149,11 +149,11 @@ def test_published_rows_are_no_part_of_the_id(plan):
     [
         (
             ["train={warmup: 5, batch_size: x, max_epochs: 1000000, rate: 1}"],
-            ["warmup", "batch_size", "100,000", "rate"],
+            ["warmup", "batch_size", "100000", "rate"],
         ),
-        (["augment.remove=1e9", "network.hidden_size=1000000000"], ["at most 10,000", "at most 16,384"]),
-        (["search={remove: [0, 1e9], hidden_size: {low: 1, high: 99999}, points: 0}"], ["10,000", "16,384", "points"]),
-        (["per_model={encoder: {remove: 1e9, hidden_size: 99999}}"], ["10,000", "16,384"]),
+        (["augment.remove=1e9", "network.hidden_size=1000000000"], ["or equal to 10000", "or equal to 16384"]),
+        (["search={remove: [0, 1e9], hidden_size: {low: 1, high: 99999}, points: 0}"], ["10000", "16384", "points"]),
+        (["per_model={encoder: {remove: 1e9, hidden_size: 99999}}"], ["10000", "16384"]),
         (["published={day: acl, night: 1}"], ["day must be", "night must be"]),
         (["published={dya: nips}", "per_model={other: {}}"], ["Did you mean day?", "per_model names other"]),
     ],

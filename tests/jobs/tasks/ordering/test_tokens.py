@@ -3,7 +3,7 @@ import pytest
 
 from coherence.encoding.tokens import tokenize
 from coherence.evaluation import shuffle_documents
-from coherence.model.network import build
+from coherence.ordering_model import build
 from coherence.settings import NetworkSettings
 from jobs.planning.datasets import Splits
 from jobs.store import splits as inputs

@@ -12,7 +12,7 @@ from jobs.store.trial_files import Failure, TrialFiles
 from jobs.tasks.paraphrase import plan as planning
 from jobs.tasks.paraphrase.features.stage import NotCached, load_features
 from jobs.terminal.display import Display
-from paraphrase.features.steps import load_model
+from paraphrase.features.loading import load_model
 from paraphrase.settings import SMALL_ENCODER
 from tests.jobs.made_up import Planned, finish
 from tests.tiny_paraphrase import build_t5, make_pairs
