@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from coherence.encoding.tokens import Tokens
 from coherence.losses.listmle import listmle
 from coherence.losses.order_loss import order_loss
-from coherence.model.network import OrderingModel
+from coherence.model.network import Network
 from coherence.model.pair_head import PairScores
 
 
@@ -37,7 +37,7 @@ def padded(tokenizer: Any, documents: Sequence[Sequence[Tokens]], shown: Sequenc
 class Stock(nn.Module):
     """Takes over the weights of `model`. Of its code, it uses only the pair head and the losses."""
 
-    def __init__(self, model: OrderingModel) -> None:
+    def __init__(self, model: Network) -> None:
         super().__init__()
         self.encoder, self.segments, self.perceptron = model.encoder, model.segments, model.perceptron
         self.pair_head, self.readout = model.pair_head, model.network.readout
@@ -51,10 +51,10 @@ class Stock(nn.Module):
         ends: torch.Tensor,
     ) -> dict[str, torch.Tensor]:
         if self.segments is None:
-            inputs = {"input_ids": tokens, "token_type_ids": segments}
+            arguments = {"input_ids": tokens, "token_type_ids": segments}
         else:
-            inputs = {"inputs_embeds": self.encoder.get_input_embeddings()(tokens) + self.segments(segments)}
-        state_BLH = self.encoder(attention_mask=mask, **inputs).last_hidden_state
+            arguments = {"inputs_embeds": self.encoder.get_input_embeddings()(tokens) + self.segments(segments)}
+        state_BLH = self.encoder(attention_mask=mask, **arguments).last_hidden_state
         if self.readout == "marker":
             sentence_BNH = state_BLH.take_along_dim(markers.clamp(min=0)[:, :, None], dim=1)
         else:
