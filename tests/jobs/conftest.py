@@ -1,4 +1,7 @@
+import os
 import shutil
+import sys
+import tempfile
 from dataclasses import replace
 
 import pytest
@@ -6,7 +9,8 @@ import yaml
 from pyarrow.fs import PyFileSystem
 
 from tests.jobs.bare_bucket import BareBucket
-from tests.jobs.lab import ROOT, Lab, write_lines, write_ordering
+from tests.jobs.lab import ROOT, Lab, Process, write_lines, write_ordering
+from tests.jobs.ray_cluster import RayCluster
 from tests.tiny_encoders import tiny_encoder
 
 
@@ -45,10 +49,40 @@ def lab(new_lab):
 
 
 @pytest.fixture(scope="session")
-def first_run(new_lab):
+def warm_python(tmp_path_factory):
+    """The variables under which commands and Ray's workers skip their slow imports. See warm/warm_server.py."""
+    if sys.platform != "linux":  # elsewhere, a process that has loaded these libraries can't safely fork
+        yield {"PYTHONPATH": str(ROOT)}
+        return
+    source, home = ROOT / "tests" / "jobs" / "warm", tmp_path_factory.mktemp("warm")
+    read_at_import = {"RAY_AUTH_MODE": "token", "OMP_NUM_THREADS": "1", "TRANSFORMERS_VERBOSITY": "error"}
+    with (
+        tempfile.TemporaryDirectory(prefix="warm-", dir="/tmp") as folder,  # a socket's path must be short
+        Process([sys.executable, source / "warm_server.py", folder], home, read_at_import) as server,
+    ):
+        server.wait_for(lambda: "ready" in server.stdout, "its imports")
+        yield {"WARM_PYTHON": folder, "PYTHONPATH": f"{ROOT}{os.pathsep}{source}"}
+
+
+@pytest.fixture(scope="session")
+def shared_head(warm_python, tmp_path_factory):
+    """One Ray of two CPUs, for all tests that aren't about starting it."""
+    with RayCluster(tmp_path_factory.mktemp("home"), warm_python) as ray:
+        ray.add(num_cpus=2, num_gpus=0, include_dashboard=False)
+        yield ray
+
+
+@pytest.fixture(scope="session")
+def shared_ray(shared_head):
+    """The variables under which a command is warm, and joins `shared_head` in place of starting a Ray."""
+    return shared_head.environment
+
+
+@pytest.fixture(scope="session")
+def first_run(new_lab, shared_ray):
     """An undisturbed run of the ordering spec. Tests that would change its lab work on `finished_lab`."""
     lab = new_lab()
-    return lab, lab.sentlab("run", "ordering.yaml")
+    return lab, lab.sentlab("run", "ordering.yaml", environment=shared_ray)
 
 
 @pytest.fixture
@@ -95,7 +129,6 @@ def sentlab_here(lab, command_line, monkeypatch):
 def command_line(monkeypatch, capsys):
     """The command line in this process, for commands that end before Ray starts. Returns status, stdout, stderr."""
     import io
-    import os
     import signal
 
     from jobs.cli import main

@@ -18,6 +18,7 @@ from tests.tiny_encoders import learnable_documents
 
 ROOT = Path(__file__).parents[2]
 PATIENCE = 600  # seconds; only a hang takes this long
+TRIAL_WORKER = "ray::ImplicitFunc"  # the title of a process that runs a trial
 
 ORDERING = {
     "task": "ordering",
@@ -68,6 +69,29 @@ def is_running(process):
         return False
 
 
+def descendants(process, warm_folder=None):
+    """With the forks that work for any of them, which the warm server lists in its folder."""
+    try:
+        found = process.children(recursive=True)
+    except psutil.NoSuchProcess:
+        return []
+    for stand_in in [process, *found] if warm_folder else []:
+        with suppress(FileNotFoundError, psutil.NoSuchProcess):
+            fork = psutil.Process(int(Path(warm_folder, str(stand_in.pid)).readlink().name))
+            found += [fork, *descendants(fork, warm_folder)]
+    return found
+
+
+def titled(processes, title):
+    """Those with `title` in their command line, where Ray names what a worker is doing."""
+    found = []
+    for process in processes:
+        with suppress(psutil.Error):
+            if title in " ".join(process.cmdline()):
+                found.append(process)
+    return found
+
+
 class Process:
     """A command in the background, which is ended with all its descendants when the block ends."""
 
@@ -76,6 +100,7 @@ class Process:
         stem = folder.parent / "logs" / str(time.time_ns())
         stem.parent.mkdir(exist_ok=True)
         self._logs = [stem.with_suffix(".out"), stem.with_suffix(".err")]
+        self._warm_folder = (environment or {}).get("WARM_PYTHON")
         with self._logs[0].open("w") as out, self._logs[1].open("w") as err:
             self.popen = subprocess.Popen(
                 list(map(str, command)),
@@ -104,8 +129,11 @@ class Process:
     def stderr(self):
         return self._logs[1].read_text()
 
-    def descendants(self):
-        return psutil.Process(self.popen.pid).children(recursive=True) if self.popen.poll() is None else []
+    def descendants(self, of=None):
+        """All of them, or those under one of them."""
+        if self.popen.poll() is not None:
+            return []
+        return descendants(of or psutil.Process(self.popen.pid), self._warm_folder)
 
     def wait_for(self, condition, what):
         def check():
@@ -129,6 +157,8 @@ class Process:
 
 
 class Lab:
+    """A command starts as on a laptop, unless its `environment` is `shared_ray` or `warm_python`, which are faster."""
+
     def __init__(self, folder):
         self.folder = folder
         self.storage = folder / "runs"

@@ -1,15 +1,11 @@
-import json
-import os
 import sys
 import urllib.request
 from contextlib import contextmanager
-from pathlib import Path
 
-import psutil
 import pytest
 
-from jobs.cluster.session import private_environment
 from tests.jobs.lab import Process, free_port
+from tests.jobs.ray_cluster import RayCluster
 
 
 @pytest.fixture(scope="session")
@@ -49,57 +45,13 @@ def s3(s3_server):
         yield variables
 
 
-class RayCluster:
-    def __init__(self, process, environment):
-        self._process = process
-        self.dashboard = f"http://127.0.0.1:{(port := free_port())}"
-        head = self.add(
-            num_cpus=0,
-            include_dashboard=True,
-            dashboard_host="127.0.0.1",
-            dashboard_port=port,
-            dashboard_agent_listen_port=free_port(),
-            # A dead node is noticed in seconds, not a minute. Still patient enough for a busy machine.
-            _system_config={"health_check_period_ms": 1000, "health_check_initial_delay_ms": 0},
-        )
-        self.environment = {**environment, "RAY_ADDRESS": head["address"]}  # a driver's
-
-    def add(self, **node):
-        count = self._process.stdout.count("answer ")
-        print(json.dumps(node), file=self._process.popen.stdin, flush=True)
-        self._process.wait_for(lambda: self._process.stdout.count("answer ") > count, "the cluster's answer")
-        return json.loads(self._process.stdout.rpartition("answer ")[2].splitlines()[0])
-
-    def remove(self, node, wait=False):
-        """Kills the node without warning. With `wait`, until the head has noticed."""
-        self.add(remove=node["id"], wait=wait)
-
-    def workers(self, title):
-        """The processes that Ray has given this title, as (node id, process) pairs."""
-        found = []
-        for process in self._process.descendants():
-            try:
-                if title in " ".join(process.cmdline()):
-                    raylet = next(parent for parent in process.parents() if parent.name() == "raylet")
-                    node = next(part for part in raylet.cmdline() if part.startswith("--node_id="))
-                    found.append((node.partition("=")[2], process))
-            except (psutil.Error, StopIteration):
-                continue
-        return found
-
-
 @pytest.fixture(scope="module")
-def cluster(s3, tmp_path_factory):
+def cluster(s3, warm_python, tmp_path_factory):
     """A head with token auth, a dashboard and no CPU. Each test adds the workers that it needs."""
     home = tmp_path_factory.mktemp("home")
-    environment = {**private_environment(home), "MLFLOW_TRACKING_URI": f"sqlite:///{home / 'mlflow.db'}"}
-    # `python` in a job's command must be this one.
-    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)  # an empty one forbids declared GPUs
-        process = Process([sys.executable, Path(__file__).with_name("nodes.py")], home, {**environment, "PATH": path})
-    with process:
-        yield RayCluster(process, environment)
+    with RayCluster(home, {**warm_python, "MLFLOW_TRACKING_URI": f"sqlite:///{home / 'mlflow.db'}"}) as cluster:
+        cluster.add_head_with_dashboard()
+        yield cluster
 
 
 @pytest.fixture

@@ -35,7 +35,12 @@ def main():
                 with patch.dict(os.environ, command.pop("environment", {})):
                     # A folder of its own for uploads, as on its own machine: a node clears it to unpack a job.
                     uploads = f"uploads-{uuid.uuid4().hex[:8]}"
-                    node = cluster.add_node(node_ip_address="127.0.0.1", runtime_env_dir_name=uploads, **command)
+                    node = cluster.add_node(
+                        node_ip_address="127.0.0.1",
+                        runtime_env_dir_name=uploads,
+                        include_log_monitor=False,  # it polls every log file, for drivers that don't listen
+                        **command,
+                    )
                 nodes[node.node_id] = node
                 answer = {"id": node.node_id, "address": cluster.address}
             print("answer", json.dumps(answer), flush=True)
