@@ -5,18 +5,21 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 import urllib.request
 
 import pytest
 
-from tests.jobs.lab import ROOT, Process, figures, free_port, is_running, wait_until
+import coherence
+from tests.jobs.lab import TRIAL_WORKER, Process, figures, free_port, is_running, titled, wait_until
+from tests.tiny_encoders import learnable_documents
 
 
 def stop(driver, send):
     """Signals the driver, and waits until every process that it started has gone by itself."""
     descendants = driver.descendants()
-    assert any("raylet" in process.name() for process in descendants if is_running(process))
-    send(driver.popen.pid)
+    (raylet,) = titled(descendants, "raylet/raylet ")
+    send(raylet.ppid())  # the driver itself, where `driver` is a warm one's stand-in
     driver.popen.wait()
     wait_until(lambda: not any(map(is_running, descendants)), "Ray's processes to end")
 
@@ -25,20 +28,33 @@ def kill(pid):
     os.kill(pid, signal.SIGKILL)
 
 
-def test_a_run_survives_kills_ctrl_c_and_a_truncated_checkpoint(lab, first_run):
+def wait_for_a_running_trial_in_mlflow(driver, workers, lab, uri=None):
+    """The driver logs from a thread. The workers are held meanwhile, or the tiny trials might finish first."""
+    for worker in workers:
+        worker.suspend()
+    client = lab.mlflow(uri)
+    experiment = client.get_experiment_by_name("tiny").experiment_id
+    running = "status = 'RUNNING' and params.model = 'encoder'"
+    driver.wait_for(lambda: client.search_runs([experiment], running), "a running trial in MLflow")
+    for worker in workers:
+        worker.resume()
+
+
+def test_a_run_survives_kills_ctrl_c_and_a_truncated_checkpoint(lab, first_run, warm_python, shared_ray):
     with lab.start("run", "ordering.yaml") as driver:
         driver.wait_for(lambda: ": started" in driver.stderr, "a trial's start")
         stop(driver, kill)
     assert not list(lab.storage.glob("trials/*/result.json"))
 
-    with lab.start("run", "ordering.yaml") as driver:
+    with lab.start("run", "ordering.yaml", environment=warm_python) as driver:
         driver.wait_for(lab.checkpoints, "a checkpoint")
+        wait_for_a_running_trial_in_mlflow(driver, titled(driver.descendants(), TRIAL_WORKER), lab)
         stop(driver, kill)
     assert "RUNNING" in {run.info.status for run in lab.runs()[1].values()}
     truncated = lab.checkpoints()[0]
     truncated.write_bytes(truncated.read_bytes()[:5000])
 
-    with lab.start("run", "ordering.yaml") as driver:
+    with lab.start("run", "ordering.yaml", environment=warm_python) as driver:
         driver.wait_for(lambda: "starting over" in driver.stderr, "the damage to be found")
         driver.wait_for(lambda: truncated.stat().st_size > 5000, "a new checkpoint")
         stop(driver, lambda pid: os.killpg(pid, signal.SIGINT))  # as a terminal sends it
@@ -47,7 +63,7 @@ def test_a_run_survives_kills_ctrl_c_and_a_truncated_checkpoint(lab, first_run):
     parent, children = lab.runs()
     assert "RUNNING" not in {run.info.status for run in (parent, *children.values())}
 
-    assert "resuming from its checkpoint" in lab.sentlab("run", "ordering.yaml").stderr
+    assert "resuming from its checkpoint" in lab.sentlab("run", "ordering.yaml", environment=shared_ray).stderr
     assert figures(lab.results()) == figures(first_run[0].results())
     assert not list(lab.storage.glob("trials/*/checkpoint*"))
     parent, children = lab.runs()
@@ -57,21 +73,62 @@ def test_a_run_survives_kills_ctrl_c_and_a_truncated_checkpoint(lab, first_run):
         assert sorted(steps) == [1, 2, 3, 4]
 
 
-def test_two_drivers_on_one_storage_corrupt_nothing(lab, first_run):
-    import coherence
+def files_in(folder):
+    return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
-    with lab.start("run", "ordering.yaml", "seeds=[0]") as one, lab.start("run", "ordering.yaml", "seeds=[0]") as two:
-        one.finish(), two.finish()
-        assert ": started" in one.stderr and ": started" in two.stderr
-    assert figures(lab.results()).items() < figures(first_run[0].results()).items()
-    assert coherence.load(lab.results()["best_model"]).order(["at dawn .", "at noon ."]) in ([0, 1], [1, 0])
+
+def hold_amid_training(lab, *drivers):
+    """Suspends each driver's one worker after its first epoch, so that all are in the same trial. Returns them."""
+    held = {}
+
+    def all_are_held():
+        for driver in drivers:
+            if driver not in held and "epoch 1" in driver.stderr:
+                (held[driver],) = titled(driver.descendants(), TRIAL_WORKER)
+                held[driver].suspend()
+        return len(held) == len(drivers)
+
+    def none_is_writing():
+        # A trial that finishes removes half-written checkpoints, and their writer then gives up early.
+        if is_writing := any(lab.storage.glob("trials/*/checkpoint.pt?*")):
+            for worker in held.values():
+                worker.resume()
+                time.sleep(0.02)
+                worker.suspend()
+        return not is_writing
+
+    drivers[0].wait_for(all_are_held, "each driver's first epoch")
+    wait_until(none_is_writing, "the checkpoints to be written")
+    return [held[driver] for driver in drivers]
+
+
+def test_two_drivers_on_one_storage_corrupt_nothing(lab, first_run, warm_python):
+    command = ("run", "ordering.yaml", "seeds=[0]")
+    with lab.start(*command, environment=warm_python) as early, lab.start(*command, environment=warm_python) as late:
+        early_worker, late_worker = hold_amid_training(lab, early, late)
+        assert not list(lab.storage.glob("trials/*/result.json"))
+        early_worker.resume()
+        early.finish()
+        finished = files_in(lab.storage / "trials")
+        late_worker.resume()
+        late.finish()
+    assert all(": started" in driver.stderr and "epoch 4" in driver.stderr for driver in (early, late))
+    assert files_in(lab.storage / "trials") == finished  # the late one replaced nothing, and left nothing behind
+
+    undisturbed = first_run[0].results()["trials"][0]
+    assert figures(lab.results()) == figures({"trials": [undisturbed]})
+    found, expected = coherence.load(lab.results()["best_model"]), coherence.load(undisturbed["model_path"])
+    for document in learnable_documents(10, 2):
+        assert found.order(document.sentences[::-1]) == expected.order(document.sentences[::-1])
+        assert found.score(document.sentences) == expected.score(document.sentences)
     parent, children = lab.runs()
     assert [run.info.status for run in (parent, *children.values())] == ["FINISHED"] * 2
 
 
-def test_an_mlflow_outage_stops_nothing_and_is_filled_in_later(lab, first_run):
+def test_an_mlflow_outage_stops_nothing_and_is_filled_in_later(lab, first_run, warm_python, shared_head):
     port = free_port()
     uri = f"http://127.0.0.1:{port}"
+    environment = {**shared_head.environment, "MLFLOW_TRACKING_URI": uri}
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", port, "--workers", "1"]
     command += ["--backend-store-uri", "sqlite:///server.db"]
 
@@ -82,12 +139,14 @@ def test_an_mlflow_outage_stops_nothing_and_is_filled_in_later(lab, first_run):
             return False
 
     def server():
-        return Process(command, lab.folder, {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})
+        return Process(command, lab.folder, {**warm_python, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})
 
     with server() as mlflow:
         mlflow.wait_for(answers, "MLflow's answer")
-        with lab.start("run", "ordering.yaml", environment={"MLFLOW_TRACKING_URI": uri}) as driver:
+        with lab.start("run", "ordering.yaml", environment=environment) as driver:
             driver.wait_for(lambda: "epoch 1" in driver.stderr, "an epoch")
+            workers = [worker for _, worker in shared_head.workers(TRIAL_WORKER)]
+            wait_for_a_running_trial_in_mlflow(driver, workers, lab, uri)
             mlflow.end()
             assert "is not up to date" in driver.finish().stderr
     assert figures(lab.results()) == figures(first_run[0].results())
@@ -96,7 +155,7 @@ def test_an_mlflow_outage_stops_nothing_and_is_filled_in_later(lab, first_run):
     with server() as mlflow:
         mlflow.wait_for(answers, "MLflow's answer")
         assert "RUNNING" in {run.info.status for run in lab.runs(uri=uri)[1].values()}
-        lab.sentlab("report", "tiny", environment={"MLFLOW_TRACKING_URI": uri})
+        lab.sentlab("report", "tiny", environment={**warm_python, "MLFLOW_TRACKING_URI": uri})
         parent, children = lab.runs(uri=uri)
         assert [run.info.status for run in (parent, *children.values())] == ["FINISHED"] * 3
         for trial in lab.results()["trials"]:
@@ -142,8 +201,8 @@ with ray_session(2):
 """
 
 
-def test_a_worker_that_dies_is_retried_three_times_from_one_checkpoint(tmp_path):
-    with Process([sys.executable, "-c", _DYING], tmp_path, {"PYTHONPATH": str(ROOT)}) as process:
+def test_a_worker_that_dies_is_retried_three_times_from_one_checkpoint(tmp_path, shared_ray):
+    with Process([sys.executable, "-c", _DYING], tmp_path, shared_ray) as process:
         process.finish()
     assert [len((tmp_path / name).read_text()) for name in ("advancing", "always", "unplugged")] == [5, 4, 2]
     assert {file.parent.name for file in tmp_path.glob("runs/trials/*/result.json")} == {"advancing", "unplugged"}
@@ -162,10 +221,11 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", folder], check=True)
 
 
-def test_a_full_disk_is_named_and_leaves_finished_work_whole(finished_lab, small_disk):
+def test_a_full_disk_is_named_and_leaves_finished_work_whole(finished_lab, small_disk, shared_ray):
     lab, before = finished_lab, figures(finished_lab.results())
     lab.storage = shutil.copytree(lab.storage, small_disk / "runs")
-    with lab.start("run", "ordering.yaml", f"storage={lab.storage}", "seeds=[0, 1, 2]") as driver:
+    command = ("run", "ordering.yaml", f"storage={lab.storage}", "seeds=[0, 1, 2]")
+    with lab.start(*command, environment=shared_ray) as driver:
         driver.wait_for(lambda: ": started" in driver.stderr, "the trial's start")
         with pytest.raises(OSError, match="No space"):
             (small_disk / "filler").write_bytes(bytes(9 * 2**20))
@@ -173,9 +233,6 @@ def test_a_full_disk_is_named_and_leaves_finished_work_whole(finished_lab, small
     assert "The disk is full" in driver.stderr.splitlines()[-1] and "Traceback" not in driver.stderr
 
     (small_disk / "filler").unlink()
-    assert (
-        "1 to run, 2 done"
-        in lab.sentlab("run", "ordering.yaml", f"storage={lab.storage}", "seeds=[0, 1, 2]", "--dry-run").stdout
-    )
-    lab.sentlab("report", "tiny", "--storage", lab.storage)
+    assert "1 to run, 2 done" in lab.sentlab(*command, "--dry-run", environment=shared_ray).stdout
+    lab.sentlab("report", "tiny", "--storage", lab.storage, environment=shared_ray)
     assert figures(lab.results()) == before
