@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test lint check bench gpu-check
+.PHONY: install demo test quick lint check bench gpu-check
 
 install: $(INSTALLED)
 
@@ -19,7 +20,11 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	@# Under PYTHONDONTWRITEBYTECODE, each of the many processes that the tests start would compile these again.
 	$(BIN)/python -m compileall -q corpora coherence paraphrase jobs
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST)
+
+# All tests that need no Ray.
+quick: $(INSTALLED)
+	$(PYTEST) -m "not ray"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,4 +1,7 @@
 import os
+import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -18,7 +21,10 @@ os.environ.update(
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "SENTLAB_STORAGE"):
     os.environ.pop(name, None)
 
-# Each takes minutes, the longest first. Begun late, one would keep a worker busy long after the other has finished.
+# A test that uses one of these, even through another fixture, gets the `ray` marker.
+RAY_FIXTURES = {"shared_head", "cluster", "ray_in_this_process"}
+
+# The longest first. Begun late, one would keep a worker busy long after the other has finished.
 SLOW_FILES = (
     "test_on_a_cluster",
     "test_paraphrase_run",
@@ -30,7 +36,11 @@ SLOW_FILES = (
 )
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects by marker
 def pytest_collection_modifyitems(items):
+    for item in items:
+        if RAY_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("ray")
     ranks = {name: rank for rank, name in enumerate(SLOW_FILES)}
     items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
 
@@ -41,6 +51,29 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA card, and torch finds none")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ray_starts(request):
+    """Lists the Rays started since the last call, by their folders. These hold logs, and stay after a failure."""
+    os.environ["RAY_TMPDIR"] = folder = tempfile.mkdtemp(prefix="tests-", dir="/tmp")  # short, as it holds sockets
+    seen = set()
+
+    def new():
+        found = set(Path(folder).glob("ray/session_2*")) - seen
+        seen.update(found)
+        return found
+
+    yield new
+    if not request.session.testsfailed:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def only_marked_tests_start_ray(request, ray_starts):
+    yield
+    if ray_starts() and not request.node.get_closest_marker("ray"):
+        pytest.fail("This test started Ray. Give it @pytest.mark.ray, so that `make quick` leaves it out.")
 
 
 @pytest.fixture(scope="session", autouse=True)

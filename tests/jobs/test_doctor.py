@@ -15,8 +15,9 @@ def by_check(node):
     return {finding["check"]: finding for finding in node["findings"]}
 
 
-def test_a_machine_without_a_card_is_healthy_and_called_cpu_only(lab):
-    answer = json.loads(lab.sentlab("doctor", "--json", environment={"CUDA_VISIBLE_DEVICES": ""}).stdout)
+@pytest.mark.ray
+def test_a_machine_without_a_card_is_healthy_and_called_cpu_only(lab, warm_python):
+    answer = json.loads(lab.sentlab("doctor", "--json", environment={**warm_python, "CUDA_VISIBLE_DEVICES": ""}).stdout)
     driver, node = map(by_check, answer["nodes"])
     assert answer["healthy"] and answer["verdict"].startswith("This is a healthy CPU-only machine.")
     assert [driver[check]["status"] for check in ("storage", "mlflow", "hub")] == ["ok", "ok", "skipped"]
@@ -25,6 +26,7 @@ def test_a_machine_without_a_card_is_healthy_and_called_cpu_only(lab):
 
 
 @pytest.mark.gpu
+@pytest.mark.ray
 def test_a_card_agrees_with_the_cpu_and_replays_its_step(lab):
     answer = json.loads(lab.sentlab("doctor", "--json").stdout)
     steps = [finding for finding in answer["nodes"][1]["findings"] if finding["check"] in ("step", "speed")]

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.ray]
 
 
 def test_trials_share_a_card_and_their_processes_and_do_not_run_twice(lab):

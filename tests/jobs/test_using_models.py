@@ -69,7 +69,8 @@ def test_mine_finds_what_classifying_every_pair_finds(stored, command_line):
     assert [(line["id1"], line["id2"], line["text2"]) for line in found] == [("1", "3", texts[2]), ("2", "5", texts[4])]
 
 
-def test_a_large_list_is_mined_through_ray_data_as_in_one_process(stored, command_line, monkeypatch):
+@pytest.mark.ray
+def test_a_large_list_is_mined_through_ray_data_as_in_one_process(stored, command_line, warm_python, monkeypatch):
     lab = stored("format-2")
     texts = dict.fromkeys(text for pair in make_pairs(90, seed=6) for text in (pair.text1, pair.text2))
     (lab.folder / "list.txt").write_text("\n".join(texts))
@@ -77,7 +78,7 @@ def test_a_large_list_is_mined_through_ray_data_as_in_one_process(stored, comman
     monkeypatch.setattr("jobs.tasks.paraphrase.inference.LARGE", math.inf)
     expected = lines(command_line(*arguments))
     assert len(expected) >= 25
-    process = lab.sentlab(*arguments, "--storage", "mined")
+    process = lab.sentlab(*arguments, "--storage", "mined", environment=warm_python)
     assert list((lab.folder / "mined").glob("features/*/*.parquet"))
     assert list(map(json.loads, process.stdout.splitlines())) == [pytest.approx(row, abs=1e-4) for row in expected]
 

@@ -30,6 +30,7 @@ print(python)
 """
 
 
+@pytest.mark.ray
 def test_workers_start_with_a_space_in_pythons_path_a_long_tmpdir_and_a_file_size_limit(tmp_path):
     """One start serves for these, and for a node that is asked for a model that it can't get."""
     installed = Path(sys.executable).parents[1]
@@ -37,6 +38,7 @@ def test_workers_start_with_a_space_in_pythons_path_a_long_tmpdir_and_a_file_siz
     python = tmp_path / "my env" / Path(sys.executable).relative_to(installed)
     (scratch := tmp_path / ("long" * 30)).mkdir()
     environment = {**os.environ, "TMPDIR": str(scratch)}
+    del environment["RAY_TMPDIR"]  # Ray would prefer it
     answer = subprocess.check_output([python, "-c", ONE_TASK], cwd=ROOT, env=environment, text=True, timeout=PATIENCE)
     assert answer.strip() == str(python)
 

@@ -1,4 +1,4 @@
-"""Real Ray. Importing transformers takes an actor seconds, so tests of faults give theirs a stand-in model."""
+"""Real Ray. Tests of faults give their actors a stand-in model."""
 
 import os
 import pickle
@@ -37,8 +37,11 @@ with ray_session(cpus=1):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def two_cpus_and_a_declared_gpu():
+def ray_in_this_process(warm_python):
+    """With two CPUs and a declared GPU."""
     with pytest.MonkeyPatch.context() as patch:
+        for name, value in warm_python.items():
+            patch.setenv(name, value)
         patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         with ray_session(cpus=2, gpus=1):
             yield
