@@ -67,9 +67,16 @@ def warm_python(tmp_path_factory):
 @pytest.fixture(scope="session")
 def shared_head(warm_python, tmp_path_factory):
     """One Ray of two CPUs, for all tests that aren't about starting it."""
-    with RayCluster(tmp_path_factory.mktemp("home"), warm_python) as ray:
-        ray.add(num_cpus=2, num_gpus=0, include_dashboard=False)
-        yield ray
+    for tries_left in (2, 1, 0):  # on a busy machine Ray's start can time out, and sentlab tries again too
+        with RayCluster(tmp_path_factory.mktemp("home"), warm_python) as ray:
+            try:
+                ray.add(num_cpus=2, num_gpus=0, include_dashboard=False)
+            except AssertionError:
+                if tries_left and "timed out during startup" in ray.stderr:
+                    continue
+                raise
+            yield ray
+            return
 
 
 @pytest.fixture(scope="session")

@@ -15,6 +15,15 @@ import coherence
 from tests.jobs.lab import figures, free_port
 from tests.tiny_encoders import learnable_documents
 
+pytestmark = pytest.mark.ray
+
+
+@pytest.fixture(scope="module")
+def laptop_run(new_lab):
+    """The same as `first_run`, with nothing warm or shared: new processes, and a private Ray."""
+    lab = new_lab()
+    return lab, lab.sentlab("run", "ordering.yaml")
+
 
 def test_results_list_each_trial_and_the_best_by_validation(first_run):
     results = first_run[0].results()
@@ -43,8 +52,12 @@ def test_a_finished_trial_keeps_no_optimiser_state(first_run):
     assert not list(first_run[0].storage.glob("trials/*/checkpoint*"))
 
 
-def test_piped_output_is_plain_and_ends_with_the_table_and_where_to_look(first_run):
-    lab, process = first_run
+def test_a_run_on_a_laptop_gives_the_figures_of_one_on_a_cluster(laptop_run, first_run):
+    assert figures(laptop_run[0].results()) == figures(first_run[0].results())
+
+
+def test_piped_output_is_plain_and_ends_with_the_table_and_where_to_look(laptop_run):
+    lab, process = laptop_run
     taus = [trial["test"]["tau"] for trial in lab.results()["trials"]]
     assert f"{fmean(taus):.3f} ± {stdev(taus):.3f}" in process.stdout
     assert str(lab.storage / "experiments" / "tiny" / "report.html") in process.stdout
@@ -72,42 +85,47 @@ def test_mlflow_has_a_child_for_each_trial_with_params_curves_and_metrics(first_
         assert len({point.timestamp for point in curve}) > 1
 
 
-def test_running_again_trains_nothing_and_adding_a_seed_adds_one_trial(finished_lab):
+def test_running_again_trains_nothing_and_adding_a_seed_adds_one_trial(finished_lab, warm_python, shared_ray):
     lab = finished_lab
     before, runs = lab.results(), lab.runs()[1]
 
-    again = lab.sentlab("run", "ordering.yaml")
+    again = lab.sentlab("run", "ordering.yaml", environment=warm_python)
     assert "0 to run, 2 done" in again.stderr and "The storage has moved" in again.stderr  # this lab is a copy
     assert [trial["environment"] for trial in lab.results()["trials"]] == [t["environment"] for t in before["trials"]]
 
-    more = lab.sentlab("run", "ordering.yaml", "seeds=[0, 1, 2]")
+    more = lab.sentlab("run", "ordering.yaml", "seeds=[0, 1, 2]", environment=shared_ray)
     assert more.stderr.count(": started") == 1
     assert figures(before).items() < figures(lab.results()).items()
     assert set(lab.runs()[1]) - set(runs) == {"encoder / day / seed 2"}
 
 
-def test_another_experiment_shares_the_trials_whatever_it_calls_things(finished_lab):
+def test_another_experiment_shares_the_trials_whatever_it_calls_things(finished_lab, warm_python):
     lab = finished_lab
     shutil.copytree(lab.folder / "encoder", lab.folder / "copy")
-    process = lab.sentlab("run", "ordering.yaml", "name=other", "models=[copy, encoder]", "resources.cpu=2")
+    renamed = ("name=other", "models=[copy, encoder]", "resources.cpu=2")
+    process = lab.sentlab("run", "ordering.yaml", *renamed, environment=warm_python)
     assert "0 to run, 2 done" in process.stderr
     assert figures(lab.results("other")) == figures(lab.results())
     assert len(lab.results("other")["trials"]) == 4
     assert len(lab.runs("other")[1]) == 2
 
 
-def test_editing_the_data_reuses_nothing(finished_lab):
-    assert "0 to run, 2 done" in finished_lab.sentlab("run", "ordering.yaml", "--dry-run").stdout
+def test_editing_the_data_reuses_nothing(finished_lab, warm_python):
+    def plan():
+        return finished_lab.sentlab("run", "ordering.yaml", "--dry-run", environment=warm_python).stdout
+
+    assert "0 to run, 2 done" in plan()
     file = finished_lab.folder / "train.jsonl"
     file.write_text(file.read_text().replace("the ", "a ", 1))
-    assert "2 to run, 0 done" in finished_lab.sentlab("run", "ordering.yaml", "--dry-run").stdout
+    assert "2 to run, 0 done" in plan()
 
 
-def test_a_failing_trial_fails_once_with_its_cause_and_the_others_finish(lab, first_run):
+def test_a_failing_trial_fails_once_with_its_cause_and_the_others_finish(lab, first_run, shared_ray):
     weights_file = shutil.copytree(lab.folder / "encoder", lab.folder / "diverged") / "model.safetensors"
     save_file({name: value * float("nan") for name, value in load_file(weights_file).items()}, weights_file)
 
-    process = lab.sentlab("run", "ordering.yaml", "models=[diverged, encoder]", "seeds=[0]", status=1)
+    command = ("run", "ordering.yaml", "models=[diverged, encoder]", "seeds=[0]")
+    process = lab.sentlab(*command, status=1, environment=shared_ray)
 
     failed, sound = lab.results()["trials"]
     assert (failed["status"], failed["model_path"]) == ("failed", None)
@@ -118,32 +136,29 @@ def test_a_failing_trial_fails_once_with_its_cause_and_the_others_finish(lab, fi
     parent, children = lab.runs()
     run = children["diverged / day / seed 0"]
     assert (parent.info.status, run.info.status, run.data.tags["error"]) == ("FAILED", "FAILED", failed["error"])
-    assert (
-        "1 to run, 1 done"
-        in lab.sentlab("run", "ordering.yaml", "models=[diverged, encoder]", "seeds=[0]", "--dry-run").stdout
-    )
+    assert "1 to run, 1 done" in lab.sentlab(*command, "--dry-run", environment=shared_ray).stdout
 
 
-def test_a_trial_that_stays_at_chance_says_so_in_its_log_and_result(finished_lab):
+def test_a_trial_that_stays_at_chance_says_so_in_its_log_and_result(finished_lab, shared_ray):
     unable = ("seeds=[0]", "train.max_epochs=1", "train.learning_rate=1e-9")
-    process = finished_lab.sentlab("run", "ordering.yaml", *unable)
+    process = finished_lab.sentlab("run", "ordering.yaml", *unable, environment=shared_ray)
     assert "seed 0: the loss stayed at chance in epoch 1. Try" in process.stderr
     (note,) = finished_lab.results()["trials"][0]["notes"]
     assert "at chance in 1 of 1 epochs" in note and "train.learning_rate" in note
 
 
-def test_report_rebuilds_everything_from_the_trials_files(finished_lab):
+def test_report_rebuilds_everything_from_the_trials_files(finished_lab, warm_python):
     lab, before = finished_lab, figures(finished_lab.results())
     for name in ("mlflow.db", "experiments/tiny/results.json", "experiments/tiny/report.html"):
         (lab.storage / name).unlink()
-    report = Path(lab.sentlab("report", "tiny").stdout.strip())
+    report = Path(lab.sentlab("report", "tiny", environment=warm_python).stdout.strip())
     assert "Sentence ordering" in report.read_text()
     assert figures(lab.results()) == before
     run = lab.runs()[1]["encoder / day / seed 1"]
     assert len(lab.mlflow().get_metric_history(run.info.run_id, "epoch/dev_acc")) == 4
 
 
-def test_ui_serves_the_runs_at_the_link_that_it_prints(finished_lab):
+def test_ui_serves_the_runs_at_the_link_that_it_prints(finished_lab, warm_python):
     port = free_port()
 
     def experiment():
@@ -154,7 +169,7 @@ def test_ui_serves_the_runs_at_the_link_that_it_prints(finished_lab):
         except OSError:
             return None
 
-    with finished_lab.start("ui", "--port", port) as server:
+    with finished_lab.start("ui", "--port", port, environment=warm_python) as server:
         found = server.wait_for(experiment, "the server's answer")
         assert f"tiny: http://127.0.0.1:{port}/#/experiments/{found['experiment_id']}/runs" in server.stdout
-        assert "is taken" in finished_lab.sentlab("ui", "--port", port, status=2).stderr
+        assert "is taken" in finished_lab.sentlab("ui", "--port", port, status=2, environment=warm_python).stderr

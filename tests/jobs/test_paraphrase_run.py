@@ -20,9 +20,9 @@ SYSTEMS = "en-concat-mlp es-concat-mlp en-cosine es-cosine cross-encoder ensembl
 
 
 @pytest.fixture(scope="module")
-def ran(new_lab):
+def ran(new_lab, shared_ray):
     lab = new_lab()
-    lab.sentlab("run", "paraphrase.yaml")
+    lab.sentlab("run", "paraphrase.yaml", environment=shared_ray)
     return lab, {trial["model"]: trial for trial in lab.results("pairs")["trials"]}
 
 
@@ -60,8 +60,9 @@ def test_the_figures_are_in_the_report_and_in_mlflow(ran):
     assert children["ensemble-logreg / made-up / seed 0"].data.metrics["cv_f1"] == trials["ensemble-logreg"]["cv"]["f1"]
 
 
-def test_a_changed_translation_setting_reruns_only_the_systems_that_translate(ran):
-    assert "5 to run, 2 done" in ran[0].sentlab("run", "paraphrase.yaml", "translation.beams=2", "--dry-run").stdout
+def test_a_changed_translation_setting_reruns_only_the_systems_that_translate(ran, warm_python):
+    plan = ran[0].sentlab("run", "paraphrase.yaml", "translation.beams=2", "--dry-run", environment=warm_python)
+    assert "5 to run, 2 done" in plan.stdout
 
 
 def test_predict_on_raw_pairs_gives_what_the_trial_found(ran):
@@ -84,12 +85,13 @@ def test_predict_writes_the_shared_tasks_submission_file(ran, sentlab_here):
     )
 
 
-def test_a_large_file_goes_through_ray_data_and_keeps_its_order(ran):
+def test_a_large_file_goes_through_ray_data_and_keeps_its_order(ran, shared_ray):
     lab, trials = ran
     some = make_pairs(50, seed=5)
     pairs = [Pair(f"p{row}", some[row % 50].text1, some[row % 49].text2) for row in range(LARGE)]
     write_lines(lab.folder / "large.jsonl", pairs)
-    process = lab.sentlab("predict", trials["es-cosine"]["model_path"], "large.jsonl", "--storage", "cache")
+    arguments = ("predict", trials["es-cosine"]["model_path"], "large.jsonl", "--storage", "cache")
+    process = lab.sentlab(*arguments, environment=shared_ray)
     lines = list(map(json.loads, process.stdout.splitlines()))
     expected = paraphrase.load(trials["es-cosine"]["model_path"]).predict(pairs)
     assert list((lab.folder / "cache").glob("features/*/*.parquet"))
@@ -97,12 +99,13 @@ def test_a_large_file_goes_through_ray_data_and_keeps_its_order(ran):
     assert [line["probability"] for line in lines] == pytest.approx([row.probability for row in expected], abs=1e-4)
 
 
-def test_our_systems_compute_costly_features_for_a_band_alone_and_predict_as_they_were_scored(lab):
+def test_our_systems_compute_costly_features_for_a_band_alone_and_predict_as_they_were_scored(lab, shared_ray):
     noisy = [replace(pair, label=1 - pair.label) if row % 14 == 0 else pair for row, pair in enumerate(make_pairs(300))]
     write_lines(lab.folder / "pairs.jsonl", noisy)
     lab.sentlab(
         *("run", "paraphrase.yaml", "models=[cascade, stack, fine-tuned]", "fine_tuning.encoder=models/source"),
         *("cascade.mistakes=0.75", "datasets.made-up.test=pairs.jsonl"),
+        environment=shared_ray,
     )
     trial, stack, tuned = lab.results("pairs")["trials"]
     scored = sum(pq.read_metadata(file).num_rows for file in lab.storage.glob("features/cross-encoding-*/*.parquet"))
@@ -128,17 +131,18 @@ def test_recipe_paper_refuses_int8(sentlab_here):
     assert status == 2 and "recipe paper never uses it" in error
 
 
-def test_a_driver_killed_amid_the_features_leaves_the_rest_to_a_rerun(lab):
+def test_a_driver_killed_amid_the_features_leaves_the_rest_to_a_rerun(lab, shared_ray, warm_python):
     write_lines(lab.folder / "pairs.jsonl", make_pairs(6000))
     arguments = ("run", "paraphrase.yaml", "models=[es-cosine]", "evaluate.curve_step=null")
-    with lab.start(*arguments) as driver:
+    with lab.start(*arguments, environment=shared_ray) as driver:
         driver.wait_for(lambda: list(lab.storage.glob("features/*/*.parquet")), "a cached batch")
-        driver.popen.kill()
+        driver.end()
     cached = sum(pq.read_metadata(file).num_rows for file in lab.storage.glob("features/*/*.parquet"))
     total = int(driver.stderr.split("source embeddings: ")[1].split()[0])
     assert 0 < cached < total
 
-    assert f"source embeddings: {total - cached} to do" in lab.sentlab(*arguments).stderr
+    rerun = lab.sentlab(*arguments, environment=warm_python)  # so that a paraphrase run starts a private Ray, too
+    assert f"source embeddings: {total - cached} to do" in rerun.stderr
     (trial,) = lab.results("pairs")["trials"]
     moved = shutil.copytree(trial["model_path"], lab.folder / "moved")
     expected = paraphrase.load(moved).predict(make_pairs(12, seed=1))

@@ -9,10 +9,8 @@ from pathlib import Path
 import pytest
 
 from jobs.store.location import Location
-from tests.jobs.lab import ROOT, Process, figures, is_running, wait_until, write_lines
+from tests.jobs.lab import ROOT, TRIAL_WORKER, Process, figures, is_running, wait_until, write_lines
 from tests.tiny_paraphrase import make_pairs
-
-TRIAL_WORKER = "ray::ImplicitFunc"
 
 
 def results(storage, name="tiny"):
@@ -67,7 +65,7 @@ def test_a_submitted_ordering_job_can_be_stopped_and_resumed(cluster, add_worker
     assert results(storage)["best_model"].startswith(f"{storage}/trials/")
 
 
-def test_a_submitted_paraphrase_job_spreads_its_actors_over_the_nodes(cluster, add_worker, ray_job, lab):
+def test_a_submitted_paraphrase_job_spreads_its_actors_over_the_nodes(cluster, add_worker, ray_job, lab, warm_python):
     nodes = {add_worker(num_cpus=1)["id"], add_worker(num_cpus=1)["id"]}
     write_lines(lab.folder / "pairs.jsonl", make_pairs(300))
     storage = "s3://bucket/pairs"
@@ -77,7 +75,8 @@ def test_a_submitted_paraphrase_job_spreads_its_actors_over_the_nodes(cluster, a
         job.finish()
     (trial,) = results(storage, "pairs")["trials"]
     assert trial["status"] == "finished"
-    assert len(lab.sentlab("predict", trial["model_path"], "dev pairs.jsonl").stdout.splitlines()) == 12
+    predicted = lab.sentlab("predict", trial["model_path"], "dev pairs.jsonl", environment=warm_python)
+    assert len(predicted.stdout.splitlines()) == 12
 
 
 def test_the_jobs_api_works_and_mistakes_peculiar_to_a_job_name_their_fix(cluster, add_worker, ray_job, lab):
@@ -125,7 +124,7 @@ def test_trials_span_the_nodes_and_outlive_one_of_them(cluster, add_worker, lab,
 
 def test_half_a_gpu_each_runs_two_trials_a_card_and_never_more(cluster, add_worker, lab):
     add_worker(num_cpus=8, num_gpus=2)
-    settings = ("seeds=[0,1,2,3,4]", "train.max_epochs=1", "limit.train=8", "resources={cpu: 1, gpu: 0.5, device: cpu}")
+    settings = ("seeds=[0,1,2,3,4]", "resources={cpu: 1, gpu: 0.5, device: cpu}")
     lab.sentlab("run", "ordering.yaml", *settings, environment=cluster.environment)
     spans = [trial["environment"] for trial in lab.results()["trials"]]
     assert {tuple(span["gpus"]) for span in spans} == {("0",), ("1",)}

@@ -19,11 +19,11 @@ from tests.tiny_encoders import tiny_encoder
 SEARCH = "search={learning_rate: [1e-7, 3e-3], remove: [0], points: 2, prune: {steps: [70]}}"
 
 
-def test_a_killed_search_resumes_prunes_and_hands_its_winner_on(lab, first_run, tmp_path):
-    with lab.start("run", "ordering.yaml", SEARCH, "seeds=[0]") as process:
+def test_a_killed_search_resumes_prunes_and_hands_its_winner_on(lab, first_run, shared_ray, tmp_path):
+    with lab.start("run", "ordering.yaml", SEARCH, "seeds=[0]", environment=shared_ray) as process:
         process.wait_for(lambda: list(lab.storage.glob("trials/*/step-70.json")), "the first pause")
     paused = len(list(lab.storage.glob("trials/*/step-70.json")))
-    process = lab.sentlab("run", "ordering.yaml", SEARCH, "seeds=[0]")
+    process = lab.sentlab("run", "ordering.yaml", SEARCH, "seeds=[0]", environment=shared_ray)
     assert process.stderr.count("paused at step 70") == 2 - paused
 
     results = lab.results()
@@ -50,7 +50,9 @@ def test_a_killed_search_resumes_prunes_and_hands_its_winner_on(lab, first_run, 
 
     final = re.search(r"Final sweep: (.*)", process.stdout)[1]
     lab.folder = tmp_path  # from another folder, where the spec's relative paths mean nothing
-    assert "2 to run, 1 done" in lab.sentlab("run", final, "seeds=[0, 1, 2]", "--dry-run").stdout
+    assert (
+        "2 to run, 1 done" in lab.sentlab("run", final, "seeds=[0, 1, 2]", "--dry-run", environment=shared_ray).stdout
+    )
 
 
 def test_the_final_spec_gives_each_model_its_own_point_and_the_same_trials(lab):

@@ -67,7 +67,8 @@ def supervise(pid, connection, record):
     def kill_with_the_stand_in():
         with suppress(OSError):
             connection.recv(1)
-        os.kill(pid, signal.SIGKILL)
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
 
     record.symlink_to(str(pid))  # for `descendants` in lab.py
     threading.Thread(target=kill_with_the_stand_in, daemon=True).start()
