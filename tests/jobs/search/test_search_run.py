@@ -2,17 +2,16 @@
 
 import json
 import re
+from dataclasses import replace
 
 import pytest
 import yaml
 
-from jobs.cluster.capacity import Capacity, Nodes
 from jobs.search.final_spec import final_spec
-from jobs.spec.loading import load_spec
-from jobs.store.experiment import Experiment
-from jobs.store.location import Location
-from jobs.tasks.ordering.plan import OrderingPlan
+from jobs.store.trial_files import Result
+from jobs.tasks.ordering.spec import TUNABLE
 from tests.jobs.lab import figures
+from tests.jobs.made_up import Planned
 from tests.tiny_encoders import tiny_encoder
 
 # The spec's own rate learns, and the other is far too small to. Step 70 is in the middle of the second epoch.
@@ -56,18 +55,15 @@ def test_a_killed_search_resumes_prunes_and_hands_its_winner_on(lab, first_run, 
 
 
 def test_the_final_spec_gives_each_model_its_own_point_and_the_same_trials(lab):
-    def plan(path, *overrides):
-        spec = load_spec(path, overrides)
-        return spec, OrderingPlan(spec, path.parent, Capacity((Nodes(2, 0),), "this machine"))
-
     tiny_encoder(lab.folder / "other", dropout=0.2)
-    spec, search = plan(lab.folder / "ordering.yaml", "models=[encoder, other]", "search={remove: [0, 25]}")
-    best = search.trials_at("encoder", {"remove": 0.0}) + search.trials_at("other", {"remove": 25.0})
-    entries = [{"model": t.model, "point": t.point, "status": "finished", "dev": {"acc": 50}} for t in best]
-    experiment = Experiment(Location(str(lab.storage)), "x", spec.model_dump(mode="json"), {}, best, search.located())
-    (lab.folder / "models" / "final.yaml").write_bytes(final_spec(experiment, entries))
-    assert "search" not in yaml.safe_load((lab.folder / "models" / "final.yaml").read_text())
-    assert [trial.id for trial in plan(lab.folder / "models" / "final.yaml")[1].trials] == [t.id for t in best]
+    overrides = ("models=[encoder, other]", "search={remove: [0, 25]}", f"storage={lab.storage}")
+    experiment = Planned(lab.folder / "ordering.yaml", *overrides).experiment
+    best = [t for t in experiment.trials if (t.model, t.point["remove"]) in (("encoder", 0), ("other", 25))]
+    records = [replace(record, result=Result({"dev": {"acc": 50}}, None, None)) for record in experiment.records(best)]
+    final = lab.folder / "models" / "final.yaml"
+    final.write_bytes(final_spec(experiment, records, TUNABLE))
+    assert "search" not in yaml.safe_load(final.read_text())
+    assert len(best) == 4 and [trial.id for trial in Planned(final).trials] == [trial.id for trial in best]
 
 
 def test_a_dry_run_lists_the_points_and_writes_nothing(lab, sentlab_here):
@@ -87,7 +83,7 @@ def test_a_dry_run_lists_the_points_and_writes_nothing(lab, sentlab_here):
         ({"remove": [0], "prun": True}, "Did you mean prune?"),
         ({"remove": 25}, "needs a list of values"),
         ({"remove": []}, "needs a list of values"),
-        ({"remove": [0, -1]}, "at least 0"),
+        ({"remove": [0, -1]}, "greater than or equal to 0"),
         ({"remove": [25, 25.0]}, "twice"),
         ({"remove": ["25%"]}, "can't be 25%"),
         ({"batch_size": [2.5]}, "can't be 2.5"),
