@@ -55,7 +55,7 @@ class Metrics:
         found = {}
         for split in splits:
             answers = self._task.scorer().answers(read_table(result.outputs / predictions_name(split)))
-            found[split] = {code.short_name: _with_groups(code, *answers) for code in self._codes}
+            found[split] = {code.short_name: with_groups(code, *answers) for code in self._codes}
         write_own_metrics(result.outputs, self.digest, found)
 
 
@@ -73,7 +73,7 @@ def measure(code: Code, predictions: Sequence[Any], gold: Sequence[Any]) -> floa
     return float(value)
 
 
-def _with_groups(code: Code, predictions: Sequence[Any], gold: Sequence[Any]) -> OwnMetric:
+def with_groups(code: Code, predictions: Sequence[Any], gold: Sequence[Any]) -> OwnMetric:
     """A metric may be any function of all items, such as an F1. Leaving out each group in turn shows its share."""
     value, count = measure(code, predictions, gold), min(_GROUPS, len(gold))
     if count < 2:

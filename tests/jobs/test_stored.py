@@ -28,7 +28,8 @@ def test_nothing_runs_again_and_the_results_and_predictions_are_the_same(stored,
     before = lab.results(name)
     status, _, notes = command_line("run", spec)
     assert status == 0 and "0 to run" in notes and "is in MLflow as models:/" in notes
-    assert (lab.results(name)["trials"], lab.results(name)["best"]) == (before["trials"], before["best"])
+    assert lab.results(name)["trials"] == [{**trial, "variant": None, "tests": {}} for trial in before["trials"]]
+    assert lab.results(name)["best"] == {data: {**best, "variant": None} for data, best in before["best"].items()}
 
     for trial in before["trials"]:
         rows = pq.read_table(Path(trial["outputs"], "predictions-test.parquet")).to_pylist()

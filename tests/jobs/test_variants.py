@@ -1,0 +1,135 @@
+"""Named rows, further test sets, weights and a user's metrics, as far as they need no run."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from corpora import InputError
+from corpora.user_code import find_code
+from jobs.engine.own_metrics import with_groups
+from jobs.report.study import Study
+from jobs.search.final_spec import final_spec
+from jobs.store.trial_files import Result
+from jobs.tasks.ordering.spec import TUNABLE
+from tests.jobs.lab import write_lines
+from tests.jobs.made_up import Planned
+from tests.tiny_encoders import learnable_documents, tiny_encoder
+
+
+@pytest.fixture
+def plan(lab):
+    return lambda *overrides, spec="ordering.yaml": Planned(lab.folder / spec, f"storage={lab.storage}", *overrides)
+
+
+def ids(planned, variant=None):
+    return [trial.id for trial in planned.trials if trial.variant == variant]
+
+
+def test_a_variant_is_the_spec_with_its_overrides_and_shares_equal_trials(plan):
+    rows = plan("variants={a: {}, b: null, c: {recipe: best}, d: {train.clip: 2, seeds: [5]}}")
+    assert ids(rows, "a") == ids(rows, "b") == ids(plan())
+    assert ids(rows, "c") == ids(plan("recipe=best"))
+    assert ids(rows, "d") == ids(plan("train.clip=2", "seeds=[5]"))
+    assert len(rows.experiment.pending()) == 5
+
+
+def test_a_variant_may_have_its_own_training_data_and_lists_it(plan):
+    rows = plan("variants={all: {}, few: {limit: {train: 10}}}")
+    assert ids(rows, "few") == ids(plan("limit.train=10"))
+    assert rows.trials[-1].settings["data"]["train"].startswith("10 items") and "data" not in rows.trials[0].settings
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["variants={a: {train: {rate: 1}}}"], "variant a: unknown key train.rate"),
+        (["variants={a: {storage: x}}"], "variant a can't set storage"),
+        (["variants={a: {datasets: {more: {file: train.jsonl}}}}"], "can't add data sets"),
+        (["variants={a: {}, b: {limit: {test: 5}}}"], "a and b would be judged on different data"),
+        (["variants={a: {models: [nowhere/]}}"], "Variant a: "),
+        (["variants={ours: {}}", "reference=our"], "not in variants. Did you mean ours?"),
+        (["reference=bert"], "not in models"),
+        (["variants={a: {}}", "variants.b=null"], "there is no variant b"),
+        (["datasets.day.weights=[1, 2]"], "one number for each of the 1 entries"),
+        (["datasets.day.tests={more: gone.txt}"], "gone.txt is not in"),
+        (["evaluate.metrics=[bleu]"], "is not module:name"),
+        (["evaluate.metrics=[mine:acc]"], "acc is built in"),
+        (["evaluate.metrics=[mine:text]"], "must return one finite number"),
+        (["evaluate.metrics=[mine:broken]"], "mine.py, line 3, in broken: IndexError"),
+    ],
+)
+def test_a_mistake_is_named_before_any_trial(plan, lab, overrides, message):
+    source = "def acc(p, g): return 1\ndef text(p, g): return 'good'\ndef broken(p, g): return p[10**6]\n"
+    (lab.folder / "mine.py").write_text(source)
+    with pytest.raises(InputError) as error:
+        plan(*overrides)
+    assert message in str(error.value)
+
+
+def test_paraphrase_variants_need_the_same_training_pairs_as_they_are_judged_on_them(plan):
+    with pytest.raises(InputError, match="other train data"):
+        plan("variants={all: {}, few: {limit: {train: 50}}}", spec="paraphrase.yaml")
+
+
+def test_further_test_sets_and_metrics_are_no_part_of_an_id(plan, lab):
+    (lab.folder / "mine.py").write_text("def one(predictions, gold): return 1\n")
+    more = plan("datasets.day.tests={again: test.jsonl, seen: train.jsonl}", "evaluate.metrics=mine:one")
+    tests = more.experiment.tests["day"]
+    assert ids(more) == ids(plan())
+    assert tests.fingerprints["again"] == more.datasets["day"].fingerprints["test"]
+    assert tests.notes == ["100 of 100 in the test set seen also occur in train"]
+
+
+def test_each_entry_of_a_list_is_a_source_with_its_weight(plan, lab):
+    write_lines(lab.folder / "other.jsonl", learnable_documents(300, 9))
+    mixed = plan("datasets.day={file: [train.jsonl, other.jsonl], weights: [3, 0.5]}")
+    (splits,) = mixed.grid.splits
+    for split, items in splits.items.items():
+        first = sum(item.id.startswith("1:") for item in items)
+        assert splits.sources[split] == {"train.jsonl": first, "other.jsonl": len(items) - first}
+    assert splits.weights == tuple(zip(splits.sources["train"].values(), (3, 0.5), strict=True))
+
+
+def finished(experiment, score=lambda trial: 50):
+    return [
+        replace(record, result=Result({"dev": {"acc": score(record.trial)}}, None, None))
+        for record in experiment.records()
+    ]
+
+
+def test_rows_meet_only_the_reference_in_their_own_model(plan, lab):
+    tiny_encoder(lab.folder / "other", dropout=0.2)
+    variants = "variants={a: {}, b: {train.clip: 2}, c: {train.clip: 3}}"
+
+    def pairs(*overrides):
+        experiment = plan(variants, *overrides).experiment
+        study = Study([(experiment, finished(experiment))])
+        return study.pairs(study.models)
+
+    assert pairs() == [("a", "b"), ("a", "c"), ("b", "c")]
+    assert pairs("reference=b") == [("a", "b"), ("c", "b")]
+    assert pairs("reference=a", "variants.c=null", "models=[encoder, other]") == [
+        ("encoder / b", "encoder / a"),
+        ("other / b", "other / a"),
+    ]
+
+
+def test_each_variant_has_its_own_search_and_the_final_spec_has_each_winner(plan, lab):
+    variants = "variants={plain: {}, a: {search: {remove: [0, 25]}}, b: {recipe: best, search: {clip: [2, 3]}}}"
+    experiment = plan(variants, "reference=plain", "seeds=[0]").experiment
+    assert [trial.point for trial in experiment.trials] == [{}, {"remove": 0}, {"remove": 25}, {"clip": 2}, {"clip": 3}]
+    records = finished(experiment, lambda trial: sum(trial.point.values()))
+    final = lab.folder / "models" / "final.yaml"
+    final.write_bytes(final_spec(experiment, records, TUNABLE))
+    again = Planned(final).experiment
+    assert [(trial.variant, trial.id) for trial in again.trials] == [(t.variant, t.id) for t in experiment.trials[::2]]
+    assert again.spec["reference"] == "plain"
+
+
+def test_the_groups_of_a_mean_are_the_means_of_the_groups(lab):
+    (lab.folder / "mine.py").write_text("def mean(predictions, gold): return sum(predictions) / len(gold)\n")
+    values = np.random.default_rng(0).normal(size=300)
+    found = with_groups(find_code("mine:mean", [lab.folder]), values.tolist(), values.tolist())
+    assert found.value == pytest.approx(values.mean())
+    assert found.groups == pytest.approx(values.reshape(3, 100).mean(0))
