@@ -29,15 +29,11 @@ _DESCRIBES = re.compile(
 )
 
 
-def parse_with_header(path: str, text: str, named: Sequence[str], delimiters: str = "\t;,") -> Table | None:
+def parse_with_header(path: str, text: str, named: Sequence[str]) -> Table | None:
     """`named` are the columns that the user expects, which settles what the header is."""
     found = []
-    for candidate in delimiters:
-        sample = [
-            Record(line, [cell.strip('" ') for cell in cells])
-            for line, cells in scan(text[:_SAMPLE_CHARACTERS], candidate)
-        ]
-        if header := _header_with(named, sample) or _find_header(_filled(sample)):
+    for candidate in _SEPARATES:
+        if header := _header_among(scan(text[:_SAMPLE_CHARACTERS], candidate), named):
             found.append((len(header.cells), header.line, candidate))
     if not found:
         return None
@@ -46,26 +42,36 @@ def parse_with_header(path: str, text: str, named: Sequence[str], delimiters: st
     # The title is cut off first, so that its quotes and commas have no say in how the table is split.
     *above, body = text.split("\n", header_line - 1)
     records = split_records(path, "\n" * len(above) + body.rstrip("\n"), delimiter)[len(above) :]
+    titles = sum(bool(line.strip(f" {delimiter}")) for line in above)
+    advice = f"A text that holds {delimiter!r} must be in double quotes."
+    return _with_header(path, _form(delimiter), records, titles, advice)
+
+
+def parse_sheet(path: str, records: list[Record], named: Sequence[str]) -> Table | None:
+    """`records` are a sheet's rows, from row 1 to the last that is filled."""
+    header = _header_among(records, named) or _lone_name(_filled(records), named)
+    if header is None:
+        return _without_header(path, "xlsx", records)
+    titles = len(_filled(records[: header.line - 1]))
+    return _with_header(path, "xlsx", records[header.line - 1 :], titles, "Name the last column, or clear it.")
+
+
+def _with_header(path: str, form: str, records: list[Record], titles: int, advice: str) -> Table:
+    """`records` start with the header. `advice` is for a row that is wider."""
     names = [normalise(cell) for cell in records[0].cells]
     while not names[-1]:
         names.pop()
     filled = _filled(records[1:])
-    titles = sum(bool(line.strip(f" {delimiter}")) for line in above)
-    skipped = Counter({"title": titles, "blank row": len(above) - titles + len(records) - 1 - len(filled)})
+    skipped = Counter({"title": titles, "blank row": records[0].line - 1 - titles + len(records) - 1 - len(filled)})
     rows = []
     for line, cells in filled:
         if normalise(cells[0]) == names[0] and [normalise(cell) for cell in cells[: len(names)]] == names:
             skipped["repeated header"] += 1
         elif any(cell.strip() for cell in cells[len(names) :]):
-            raise error_at(
-                path,
-                line,
-                f"found {len(cells)} values under a header of {len(names)}. "
-                f"A text that holds {delimiter!r} must be in double quotes.",
-            )
+            raise error_at(path, line, f"found {len(cells)} values under a header of {len(names)}. {advice}")
         else:
             rows.append(Row(line, tuple(cells)))
-    return Table(path, _form(delimiter), tuple(names), rows, +skipped)
+    return Table(path, form, tuple(names), rows, +skipped)
 
 
 def has_usual_header(text: str) -> bool:
@@ -79,8 +85,7 @@ def parse_one_column(path: str, text: str, named: Sequence[str]) -> Table | None
     body = text.lstrip()
     name, _, below = body.partition("\n")
     name = name.strip('" \t')
-    known = fold(name) in (*SENTENCES, *ONE_SENTENCE, *map(fold, named)) and not name.endswith((".", ":"))
-    if not (known or (name.isidentifier() and re.search(r'(?m)^"[^"\n]*,[^"\n]*"$', below))):
+    if not (_names_texts(name, named) or (name.isidentifier() and re.search(r'(?m)^"[^"\n]*,[^"\n]*"$', below))):
         return None
     if not below.partition("\n")[0].strip():
         return None
@@ -91,11 +96,30 @@ def parse_one_column(path: str, text: str, named: Sequence[str]) -> Table | None
     return Table(path, "csv", (name,), rows, +Counter({"blank row": len(records) - len(rows)}))
 
 
-def parse_without_header(path: str, text: str, delimiter: str | None = None) -> Table | None:
-    delimiter = delimiter or _find_delimiter(text[:_SAMPLE_CHARACTERS])
+def _lone_name(filled: list[Record], named: Sequence[str]) -> Record | None:
+    """A sheet's first row, or the first below its title, if it names a text column as in `parse_one_column`."""
+    titles = count_titles([Row(line, tuple(cells)) for line, cells in filled[:_TITLE_ROWS]])
+    has_commas = any(len(cells) == 1 and "," in cells[0] and '"' not in cells[0] for _, cells in filled)
+    for place in (0, titles):
+        if place + 1 < len(filled) and filled[place + 1].line == filled[place].line + 1:
+            name = " ".join(filled[place].cells).strip('" ')
+            if _names_texts(name, named) or (place == 0 and name.isidentifier() and has_commas):
+                return filled[place]
+    return None
+
+
+def _names_texts(name: str, named: Sequence[str]) -> bool:
+    return fold(name) in (*SENTENCES, *ONE_SENTENCE, *map(fold, named)) and not name.endswith((".", ":"))
+
+
+def parse_without_header(path: str, text: str) -> Table | None:
+    delimiter = _find_delimiter(text[:_SAMPLE_CHARACTERS])
     if delimiter is None:
         return None
-    records = split_records(path, text.rstrip("\n"), delimiter)
+    return _without_header(path, _form(delimiter), split_records(path, text.rstrip("\n"), delimiter))
+
+
+def _without_header(path: str, form: str, records: list[Record]) -> Table | None:
     filled = _filled(records)
     for line, cells in filled:
         if _is_header(cells) and sum(map(is_usual, cells)) > 1:
@@ -104,7 +128,7 @@ def parse_without_header(path: str, text: str, delimiter: str | None = None) -> 
     numbered = len(rows) > 1 and re.fullmatch(r",?0,1(,\d+)*", ",".join(filled[0].cells).strip())  # by pandas
     titles = 1 if numbered else count_titles(rows)
     skipped = +Counter({"title": titles, "blank row": len(records) - len(filled)})
-    return Table(path, _form(delimiter), None, rows[titles:], skipped) if rows else None
+    return Table(path, form, None, rows[titles:], skipped) if rows else None
 
 
 def count_titles(rows: Sequence[Row]) -> int:
@@ -141,6 +165,11 @@ def _find_delimiter(sample: str) -> str | None:
     best = max(_SEPARATES, key=share)
     # Tabs are rare in prose, so a few suffice; the lines without one are one-sentence documents.
     return best if share(best) >= (0.25 if best == "\t" else 0.6) else None
+
+
+def _header_among(records: list[Record], named: Sequence[str]) -> Record | None:
+    unquoted = [Record(line, [cell.strip('" ') for cell in cells]) for line, cells in records]
+    return _header_with(named, unquoted) or _find_header(_filled(unquoted))
 
 
 def _header_with(named: Sequence[str], records: list[Record]) -> Record | None:

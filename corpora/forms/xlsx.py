@@ -5,12 +5,12 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from corpora import limits
 from corpora.errors import InputError
 from corpora.forms import delimited
+from corpora.forms.quoting import Record
 from corpora.options import Options, option
 from corpora.table import Table, error_at
 
@@ -32,23 +32,19 @@ def parse(path: str, data: bytes, options: Options) -> Table:
                         f"{path}: the formula in {cell[1].decode()} has no value yet. Save the file in Excel."
                     )
         with warnings.catch_warnings(action="ignore"):  # of styles and extensions, which play no part
-            text = _as_text(path, data, options.sheet)
+            records = _records(path, data, options.sheet)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # damaged bytes make zipfile and openpyxl raise nearly anything
         raise InputError(f"{path}: is a damaged xlsx file: {error.__cause__ or error}") from error
-    table = (
-        delimited.parse_with_header(path, text, options.names, "\t")
-        or delimited.parse_one_column(path, text, options.names)
-        or delimited.parse_without_header(path, text, "\t")
-    )
+    table = delimited.parse_sheet(path, records, options.names)
     if table is None:
         raise InputError(f"{path}: the sheet is empty.")
-    return replace(table, form="xlsx")
+    return table
 
 
-def _as_text(path: str, data: bytes, wanted: str | None) -> str:
-    """A line for each row. openpyxl refuses XML entities, as defusedxml is installed."""
+def _records(path: str, data: bytes, wanted: str | None) -> list[Record]:
+    """openpyxl refuses XML entities, as defusedxml is installed."""
     from openpyxl import load_workbook
 
     book = load_workbook(io.BytesIO(data), read_only=True, data_only=True)
@@ -59,14 +55,19 @@ def _as_text(path: str, data: bytes, wanted: str | None) -> str:
         wanted = (filled or book.sheetnames)[0]
     if wanted not in book.sheetnames:
         raise InputError(f"{path}: has the sheets {', '.join(map(repr, filled))}. Name one with {option('sheet')}.")
-    lines: list[str] = []
+    rows: dict[int, list[str]] = {}
     for number, row in _rows(path, book[wanted]):
         if broken := next((cell.value for cell in row if cell.data_type == "e"), None):
             raise error_at(path, number, f"a cell holds the spreadsheet error {broken}.")
-        lines += [""] * (number - 1 - len(lines))
-        lines.append("\t".join(_quoted(cell.value) for cell in row).rstrip("\t"))
-    width = max((line.count("\t") for line in lines), default=0)
-    return "\n".join(line + "\t" * (width - line.count("\t")) if line else "" for line in lines)
+        cells = [_as_text(cell.value) for cell in row]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            rows[number] = cells
+    width = max(map(len, rows.values()), default=0)
+    for cells in rows.values():
+        cells += [""] * (width - len(cells))
+    return [Record(number, rows.get(number, [""])) for number in range(1, max(rows, default=0) + 1)]
 
 
 def _is_filled(path: str, sheet: Any) -> bool:
@@ -96,8 +97,7 @@ def _rows(path: str, sheet: Any) -> Iterator[tuple[int, list[Any]]]:
             yield number, list(cells[: filled[-1].column])
 
 
-def _quoted(value: Any) -> str:
+def _as_text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    text = "" if value is None else " ".join(str(value).split())
-    return '"' + text.replace('"', '""') + '"' if text else ""
+    return "" if value is None else " ".join(str(value).split())

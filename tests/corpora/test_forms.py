@@ -180,6 +180,31 @@ def test_a_workbook_with_several_sheets_needs_the_name_of_one(write, workbook):
     assert [document.sentences for document in found] == [("We met, at last.", "We ate."), ("NA",)]
 
 
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["Text"], ['We said "hi". We ate.'], ["We left, late."]],
+        [[], [None, "Text"], [None, 'We said "hi". We ate.'], [], [None, "We left, late."]],
+        [[None, "Text"], [0, 'We said "hi". We ate.'], [1, "We left, late."]],
+        [[None, "Text"], ["check this", 'We said "hi". We ate.'], [None, "We left, late."]],
+        [["Text"], ['We said "hi". We ate.', " "], ["We left, late."]],
+        [["Relato"], ['We said "hi". We ate.'], ["We left, late."]],
+        [["Our stories"], [], ["Text"], ['We said "hi". We ate.'], ["Text"], ["We left, late."]],
+    ],
+    ids=["column A", "column B", "pandas' index", "a note before", "a space after", "an unusual name", "a title"],
+)
+def test_a_sheets_only_named_column_holds_its_texts(write, workbook, rows):
+    found = read_documents(write(workbook({"one": rows}))).items
+    assert [document.sentences for document in found] == [('We said "hi".', "We ate."), ("We left, late.",)]
+
+
+@pytest.mark.parametrize("header", [["Text"], ["id", "Text"]])
+def test_a_cell_beyond_a_sheets_header_is_refused_with_its_row(write, workbook, header):
+    row = [1, "We met. We ate."][-len(header) :]
+    with pytest.raises(InputError, match=r"3: found \d values under a header of \d. Name the last column, or clear it"):
+        read_documents(write(workbook({"one": [header, row, [*row, "check this"]]})))
+
+
 def test_importing_needs_only_the_standard_library():
     root = Path(corpora.__file__).parents[1]
     subprocess.run([sys.executable, "-S", "-c", "import corpora, corpora.splits"], cwd=root, check=True)
