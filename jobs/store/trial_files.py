@@ -1,6 +1,6 @@
 """A trial's files in `STORAGE/trials/ID`, and what each of them holds."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from jobs.store.headline import Headline
@@ -96,7 +96,8 @@ class TrialFiles:
         if not (stored := self._read("result.json")):
             return None
         environment, outputs, kept = (stored.pop(key) for key in ("environment", "outputs", "model_kept"))
-        return Result(stored, Environment(**environment), self.folder / outputs, kept)
+        known = {own.name: environment[own.name] for own in fields(Environment) if own.name in environment}
+        return Result(stored, Environment(**known), self.folder / outputs, kept)
 
     def finish(self, result: Result) -> None:
         """Records the result, unless another driver's attempt was first, and drops what only resuming needs."""

@@ -40,7 +40,7 @@ class OrderingPlan:
     checkpoint_size = 4  # the weights, the best ones so far, and Adam's two moments
 
     def __init__(self, spec: OrderingSpec, spec_folder: Path, capacity: Capacity) -> None:
-        self._spec, self._spec_folder = spec, spec_folder
+        self._spec = spec
         storage = Location.parse(spec.storage)
         self._stored = StoredPrecision(storage)
         self.splits = {
