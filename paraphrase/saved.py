@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 FORMAT = 2
 
-_RECORD = "model.json"
+RECORD = "model.json"
 _ARRAYS = "classifier.safetensors"
 _NETWORK = "network"
 # A loaded model computes its features in fp32, whatever it was trained on, so that it serves on any device.
@@ -76,6 +76,22 @@ class SavedModel:
             probabilities = certain_of_copies(probabilities, pairs)
         return [Prediction(int(one > classifier.threshold), one) for one in probabilities.tolist()], notes
 
+    @property
+    def for_every_pair(self) -> Extractor:
+        is_cascade = isinstance(self.classifier, Cascade)
+        return self.extractor.only(SYSTEMS[self.system].cheap) if is_cascade else self.extractor
+
+    @property
+    def for_the_band(self) -> Extractor:
+        return self.extractor.only(COSTLY)
+
+    def pairs_in_band(self, pairs: Sequence[Pair], source: FeatureSource) -> list[Pair]:
+        """Those that `classify` will want the costly features of, as it will show them."""
+        cascade = self.classifier
+        if not isinstance(cascade, Cascade) or not cascade.second:
+            return []
+        return cascade.pairs_in_band(pairs, source(pairs, self.for_every_pair))
+
     def save(self, folder: Path) -> None:
         """Keeps the part of the extractor that the system uses. Pretrained weights are named, not copied."""
         classifier, arrays = self.classifier, safetensors.numpy.save(self.classifier.arrays)
@@ -90,7 +106,7 @@ class SavedModel:
             record = replace(record, network_hash=folder_hash(folder / _NETWORK))
         about = {"format": FORMAT, "task": "paraphrase", "method": METHOD_VERSION}
         fields = TypeAdapter(_Record).dump_python(record, mode="json", exclude=_NOT_SAVED)
-        (folder / _RECORD).write_text(json.dumps(about | fields, indent=1) + "\n", encoding="utf-8")
+        (folder / RECORD).write_text(json.dumps(about | fields, indent=1) + "\n", encoding="utf-8")
 
 
 @dataclass(frozen=True)
@@ -104,15 +120,20 @@ class _Record:
 
 
 def read_model(
-    path: str | PathLike[str], device: str = "cpu", on_note: Callable[[str], object] = lambda note: None
+    path: str | PathLike[str],
+    device: str = "cpu",
+    on_note: Callable[[str], object] = lambda note: None,
+    *,
+    needs_pretrained: bool = True,
 ) -> SavedModel:
+    """Without `needs_pretrained`, the caller must `check_pretrained` before it computes a feature."""
     if "://" in str(path):
         raise InputError(f"{path} is not on this machine. Copy the model's folder here, and load that.")
     folder = Path(path).expanduser()
     record, arrays = _read_files(folder)
-    for step in record.extractor.steps:
-        if step.pretrained.folder:
-            _check_unchanged(step, folder)
+    if needs_pretrained:
+        for step in record.extractor.steps:
+            check_pretrained(step, folder)
     classifier = _classifier(record, safetensors.numpy.load(arrays), folder, device)
     return SavedModel(record.system, record.extractor.moved_to(device, on_note), classifier)
 
@@ -122,12 +143,20 @@ def check_model(folder: Path) -> None:
     _read_files(folder)
 
 
+def is_fine_tuned(record: bytes) -> bool:
+    """From the content of a model's record alone."""
+    try:
+        return dict(json.loads(record)).get("classifier") == "fine-tuned"
+    except (TypeError, ValueError) as error:
+        raise InputError(f"A model's {RECORD} can't be read ({error}).") from error
+
+
 def _read_files(folder: Path) -> tuple[_Record, bytes]:
     """The record and the classifier's arrays, if all that was saved is whole."""
-    if not (folder / _RECORD).is_file():
-        raise InputError(f"{folder} is not a saved paraphrase model: it has no {_RECORD}. Use a trial's model_path.")
+    if not (folder / RECORD).is_file():
+        raise InputError(f"{folder} is not a saved paraphrase model: it has no {RECORD}. Use a trial's model_path.")
     try:
-        fields = dict(json.loads((folder / _RECORD).read_bytes()))
+        fields = dict(json.loads((folder / RECORD).read_bytes()))
         if fields.get("task") != "paraphrase":
             raise InputError(f"{folder} is not a paraphrase model: its task is {fields.get('task')!r}.")
         if (found := fields.get("format")) not in range(1, FORMAT + 1):
@@ -138,7 +167,7 @@ def _read_files(folder: Path) -> tuple[_Record, bytes]:
         raise Unreadable(f"{error.filename} can't be read: {error.strerror}.") from error
     except (OSError, TypeError, ValueError) as error:
         raise InputError(
-            f"The model in {folder} is damaged: {_RECORD} or {_ARRAYS} can't be read ({error})."
+            f"The model in {folder} is damaged: {RECORD} or {_ARRAYS} can't be read ({error})."
         ) from error
     if hashlib.sha256(arrays).hexdigest() != record.classifier_sha256:
         raise InputError(f"The model in {folder} is damaged: {_ARRAYS} is not the file that was saved.")
@@ -162,10 +191,13 @@ def _classifier(
     return FineTuned(Network(str(folder / _NETWORK), device), Classifier("logistic", arrays, record.threshold))
 
 
-def _check_unchanged(step: Step, folder: Path) -> None:
+def check_pretrained(step: Step, folder: Path) -> None:
+    """That a pretrained folder which the model in `folder` names is as it was in training."""
+    if not step.pretrained.folder:
+        return
     source = Path(step.pretrained.name)
     needs = f"The model in {folder} needs the {step.role} in {source}"
     if not source.is_dir():
-        raise InputError(f"{needs}, which is gone. Put it back, or write its new path into {_RECORD}.")
+        raise InputError(f"{needs}, which is gone. Put it back, or write its new path into {RECORD}.")
     if step.pretrained.revision not in folder_revisions(source):
         raise InputError(f"{needs}, whose files have changed since training. Restore them, or train again.")

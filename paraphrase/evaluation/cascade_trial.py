@@ -18,13 +18,12 @@ from paraphrase.evaluation.trial import Evaluation
 from paraphrase.features.extraction import FeatureSource
 from paraphrase.features.extractor import Extractor
 from paraphrase.settings import EvaluationSettings
-from paraphrase.systems.cascade import Cascade, Cheap, as_scored
+from paraphrase.systems.cascade import SLACK, Cascade, Cheap, as_scored
 from paraphrase.systems.catalogue import COSTLY, System
 from paraphrase.systems.classifiers import Classifier, certain_of_copies
 from paraphrase.systems.fitting import fit_scaled_logistic
 
 _FEWEST = 10  # of each class in a band, to fit a second stage to
-_SLACK = 1e-3  # in log-odds: the machine that runs the trial may round otherwise than the one that planned it
 
 
 @dataclass(frozen=True)
@@ -47,13 +46,10 @@ class CascadeTrial:
     def costly_pairs(self, train: Sequence[Pair], others: Sequence[Pair], source: FeatureSource) -> list[Pair]:
         """Those in the band of any fold, and the `others` in that of the final model."""
         stages = _FirstStages(self, train, source)
-        wanted = [train[row] for row in stages.in_any_band(_SLACK)]
+        wanted = [as_scored(self.system.classifier, train[row]) for row in stages.in_any_band(SLACK)]
         if others:
-            final = stages.cascades[-1]
-            cheap = Cheap(self.system.classifier, others, source(others, self.extractor.only(self.system.cheap)))
-            uncertain = final.uncertain(cheap.matrix(final.frequencies), _SLACK)
-            wanted += [others[row] for row in np.flatnonzero(uncertain).tolist()]
-        return [as_scored(self.system.classifier, pair) for pair in wanted]
+            wanted += stages.cascades[-1].pairs_in_band(others, source(others, self.extractor.only(self.system.cheap)))
+        return wanted
 
     def run(
         self, pairs: Sequence[Pair], source: FeatureSource, on_progress: Callable[[int, int], None] | None = None
@@ -148,5 +144,5 @@ def choose_band(logits: np.ndarray, labels: np.ndarray, mistakes: float) -> floa
     wrong = np.sort(np.abs(logits[(logits > 0) != labels]))
     if not (count := math.ceil(mistakes * len(wrong))):
         return 0.0
-    band = float(wrong[count - 1]) + _SLACK
+    band = float(wrong[count - 1]) + SLACK
     return band if np.bincount(labels[np.abs(logits) < band], minlength=2).min() >= _FEWEST else 0.0

@@ -1,9 +1,19 @@
-"""Checks that training pairs can be cross-validated, before any time is spent on their features."""
+"""Checks that pairs can be cross-validated or scored, before any time is spent on their features."""
 
 from collections.abc import Sequence
 
 from corpora.errors import InputError
 from corpora.values import Pair
+
+
+def check_all_or_none(pairs: Sequence[Pair], source: str) -> None:
+    """Figures on the labelled part alone would pass for those of the whole."""
+    unlabelled = [pair.id for pair in pairs if pair.label is None]
+    if 0 < len(unlabelled) < len(pairs):
+        raise InputError(
+            f"{source} has no label for {len(unlabelled)} of its {len(pairs)} pairs "
+            f"(the first has id {unlabelled[0]}). Label all of them or none."
+        )
 
 
 def check_labels(pairs: Sequence[Pair], folds: int, source: str = "The training data") -> None:

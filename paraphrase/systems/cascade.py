@@ -13,6 +13,7 @@ from paraphrase.systems.catalogue import ClassifierKind
 from paraphrase.systems.classifiers import Classifier
 
 Costly = Callable[[np.ndarray], np.ndarray]  # some rows of the pairs → their COSTLY features
+SLACK = 1e-3  # in log-odds: the machine that scores a pair may round otherwise than the one that planned for it
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,14 @@ class Cascade:
 
     def uncertain(self, cheap: np.ndarray, slack: float = 0.0) -> np.ndarray:
         """Whether each row lies in the band."""
-        return np.abs(self.first.logits(cheap)) < (self.band + slack if self.band else 0)
+        if not self.band:
+            return np.zeros(len(cheap), bool)
+        return np.abs(self.first.logits(cheap)) < self.band + slack
+
+    def pairs_in_band(self, pairs: Sequence[Pair], cheap: Features) -> list[Pair]:
+        """With those just outside it, each as the second stage is shown it."""
+        uncertain = self.uncertain(Cheap(self.kind, pairs, cheap).matrix(self.frequencies), SLACK)
+        return [as_scored(self.kind, pairs[row]) for row in np.flatnonzero(uncertain).tolist()]
 
     def second_features(self, cheap: np.ndarray, costly: np.ndarray) -> np.ndarray:
         """A stack's cheap features are too many for the few pairs of a band, so their verdict stands for them."""

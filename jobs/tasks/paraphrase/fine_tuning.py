@@ -65,4 +65,4 @@ class FineTuningRunner:
             result = save_and_score(model, self.splits, attempt, outputs)
         judged = f"Judged on one grouped hold-out of {len(parts.judged)} pairs, and not by cross-validation."
         result["overlap"] = {"holdout": asdict(sentence_overlap(pairs, [(parts.train, parts.judged)]))}
-        return {**result, "holdout": holdout and asdict(holdout), "notes": [judged, *notes, *result["notes"]]}
+        return {**result, "holdout": holdout, "notes": [judged, *notes, *result["notes"]]}

@@ -82,12 +82,16 @@ def _classify(saved: SavedModel, pairs: Sequence[Pair], source: Source, display:
 def _open(
     model: str, pairs: int, storage: Location, device: str, display: Display, session: ExitStack
 ) -> tuple[SavedModel, Source]:
-    """Ray starts when a feature of many pairs is first missing from the cache, and lasts as long as `session`."""
-    if device == "cuda" and pairs < LARGE:  # more go to Ray's actors, whose cards are checked below
+    if device == "cuda" and pairs < LARGE:  # more go to Ray's actors, whose cards are checked as Ray starts
         require_card(WITHOUT_CUDA)
     saved = read_model(session.enter_context(model_folder(model, storage, "paraphrase")), device, display.note)
     if pairs < LARGE or not saved.extractor.steps:
         return saved, InProcess(device, display.count)
+    return saved, through_ray(storage, device, display, session)
+
+
+def through_ray(storage: Location, device: str, display: Display, session: ExitStack) -> Source:
+    """Ray starts when a feature is first missing from the cache, and lasts as long as `session`."""
     refuse_temporary_storage(storage.uri, "--storage ")
     display.note(f"So many pairs go through Ray Data, and their features are cached in {storage}")
 
@@ -102,7 +106,7 @@ def _open(
         runtime.start()
         return actors
 
-    return saved, computing(storage, pool, display.count)
+    return computing(storage, pool, display.count)
 
 
 def submission(pairs: Sequence[Pair], predictions: Sequence[Prediction]) -> str:

@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from corpora import InputError, Pair
+from corpora import Pair
 from corpora.pairs import as_pairs
 from jobs.cluster.attempt import Runner
 from jobs.cluster.capacity import Capacity
@@ -19,20 +19,19 @@ from jobs.store.location import Location
 from jobs.store.splits import SharedSplit, Splits, share_splits
 from jobs.store.trial_files import TrialFiles
 from jobs.store.trials import Trial, trial_id
-from jobs.tasks.paraphrase.features.pool_size import feature_pool
+from jobs.tasks.paraphrase.features.pool_size import feature_pool, trial_allocation
 from jobs.tasks.paraphrase.features.stage import check_translator, ensure_features, load_features
 from jobs.tasks.paraphrase.fine_tuning import FineTuningRunner
 from jobs.tasks.paraphrase.spec import ParaphraseSpec
 from jobs.tasks.paraphrase.trial import FeatureRunner
 from jobs.terminal.display import Display
-from paraphrase.evaluation.labels import check_labels
+from paraphrase.evaluation.labels import check_all_or_none, check_labels
 from paraphrase.features.extractor import Compute, Extractor, Feature, resolve_extractor
 from paraphrase.features.precision import in_precision
 from paraphrase.systems.catalogue import COSTLY, METHOD_VERSION, SYSTEMS, System, features_of, identity
 
 _COST = {"logistic": 1, "forest": 30, "mlp": 1000, "cascade": 10, "stack": 20, "fine-tuned": 10**5}  # of one pair
 _DISK, _FINE_TUNED_DISK = 2 * 10**6, 5 * 10**8
-_FINE_TUNING_MEMORY = 3e9
 
 
 class ParaphrasePlan:
@@ -62,11 +61,8 @@ class ParaphrasePlan:
             for splits, seed in product(self.splits.values(), spec.seeds):
                 make_holdout(splits.items["train"], seed)  # too few pairs are refused now
             self._tuned = find(spec.fine_tuning.encoder)
-            workers = len(spec.datasets) * len(spec.seeds)
-            self.allocation = capacity.allocate(spec.resources, workers=workers, memory=_FINE_TUNING_MEMORY)
-        else:  # the GPUs are for the features; the classifiers are small, and gain nothing from a second core
-            request = spec.resources.model_copy(update={"cpu": spec.resources.cpu or 1, "gpu": 0})
-            self.allocation = capacity.allocate(request, workers=1, memory=1)
+        fine_tuned = len(spec.datasets) * len(spec.seeds) if "fine-tuned" in spec.models else 0
+        self.allocation = trial_allocation(capacity, spec.resources, fine_tuned)
 
         self._in_fp32 = in_fp32 if spec.precision == "auto" and self._extractor != in_fp32 else None
         self._reused: set[str] = set()
@@ -175,9 +171,4 @@ class ParaphrasePlan:
 def _check_splits(name: str, splits: Splits[Pair], folds: int) -> None:
     check_labels(splits.items["train"], folds, f"The train split of {name}")
     for part, pairs in splits.items.items():
-        unlabelled = [pair.id for pair in pairs if pair.label is None]
-        if 0 < len(unlabelled) < len(pairs):
-            raise InputError(
-                f"The {part} split of {name} has no label for {len(unlabelled)} of its {len(pairs)} pairs "
-                f"(the first has id {unlabelled[0]}). Label all of them or none."
-            )
+        check_all_or_none(pairs, f"The {part} split of {name}")

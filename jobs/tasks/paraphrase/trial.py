@@ -10,8 +10,10 @@ from corpora import Pair
 from jobs.cluster.attempt import Attempt
 from jobs.store.predictions import write_predictions
 from jobs.store.splits import SharedSplit
+from jobs.task import Scored
 from jobs.tasks.paraphrase.features.stage import load_features
-from paraphrase.evaluation.metrics import Metrics, calibration, measure
+from paraphrase.evaluation.metrics import calibration, measure
+from paraphrase.features.extraction import FeatureSource
 from paraphrase.features.extractor import Extractor
 from paraphrase.settings import CascadeSettings, EvaluationSettings
 from paraphrase.systems.catalogue import System
@@ -84,21 +86,26 @@ def save_and_score(
     for name, split in splits.items():
         if name != "train":
             metrics, notes = predict_split(model, name, split.read(), attempt, outputs)
-            result[name] = metrics and asdict(metrics)
+            result[name] = metrics
             result["notes"] += notes
     return result
 
 
 def predict_split(
     model: "SavedModel", name: str, pairs: Sequence[Pair], attempt: Attempt, outputs: Path
-) -> tuple[Metrics | None, list[str]]:
+) -> tuple[dict[str, float] | None, list[str]]:
     """Writes the predictions. Returns their figures if the pairs have labels, and notes."""
-    answers, notes = model.classify(pairs, partial(load_features, storage=attempt.files.storage))
-    rows = ({"id": pair.id, "gold": pair.label, **asdict(answer)} for pair, answer in zip(pairs, answers, strict=True))
-    write_predictions(outputs, name, rows)
+    scored = score_pairs(model, pairs, partial(load_features, storage=attempt.files.storage))
+    write_predictions(outputs, name, scored.predictions)
+    return scored.metrics, [f"In {name}: {note}" for note in scored.notes]
+
+
+def score_pairs(model: "SavedModel", pairs: Sequence[Pair], source: FeatureSource) -> Scored:
+    answers, notes = model.classify(pairs, source)
+    rows = [{"id": pair.id, "gold": pair.label, **asdict(answer)} for pair, answer in zip(pairs, answers, strict=True)]
     labels = [pair.label for pair in pairs if pair.label is not None]
-    metrics = measure(labels, [answer.label for answer in answers]) if labels else None
-    return metrics, [f"In {name}: {note}" for note in notes]
+    metrics = asdict(measure(labels, [answer.label for answer in answers])) if labels else None
+    return Scored(metrics, rows, notes)
 
 
 def _out_of_fold(pairs: Sequence[Pair], validation: "CrossValidation") -> Iterator[dict[str, Any]]:

@@ -1,0 +1,131 @@
+"""Judges a saved paraphrase model on any pairs, as its trial judged it on `test`."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import fields, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from corpora import Corpus, InputError, Pair
+from corpora.options import Options
+from corpora.pairs import as_pairs
+from corpora.table import Table
+from jobs.cluster.capacity import Allocation, Capacity
+from jobs.cluster.session import cluster_address
+from jobs.spec.schema import Resources
+from jobs.store.location import Location
+from jobs.task import Scored, Scorer
+from jobs.tasks.paraphrase import inference
+from jobs.tasks.paraphrase.features.cache import StepCache
+from jobs.tasks.paraphrase.features.pool_size import feature_pool, trial_allocation
+from jobs.tasks.paraphrase.features.stage import computing
+from jobs.tasks.paraphrase.trial import score_pairs
+from jobs.terminal.display import Display
+from paraphrase.evaluation.labels import check_all_or_none
+from paraphrase.evaluation.metrics import Metrics
+from paraphrase.features.extraction import InProcess, Source, extract
+from paraphrase.features.extractor import Extractor
+from paraphrase.features.steps import Output, Step, Texts
+from paraphrase.saved import RECORD, SavedModel, check_pretrained, is_fine_tuned, read_model
+
+
+class ParaphraseScorer(Scorer):
+    metric_names = tuple(field.name for field in fields(Metrics))
+
+    def read(self, table: Table, options: Options) -> Corpus[Pair]:
+        corpus = as_pairs(table, options)
+        check_all_or_none(corpus.items, str(table.path))
+        return corpus
+
+    def prepare(
+        self,
+        models: Sequence[Location],
+        items: Sequence[Pair],
+        storage: Location,
+        capacity: Capacity,
+        resources: Resources,
+        display: Display,
+    ) -> Allocation:
+        """First what every pair needs, then the costly features of the pairs in any model's band."""
+        check_all_or_none(items, "A further test set")
+        on_features, fine_tuned = _read_models(models)
+        pool = feature_pool(capacity, resources)
+        features = partial(extract, source=computing(storage, lambda: pool, display.count))
+        for extractor in dict.fromkeys(model.for_every_pair for model in on_features):
+            features(items, extractor)
+        in_bands: dict[Extractor, list[Pair]] = defaultdict(list)
+        for model in on_features:
+            if uncertain := model.pairs_in_band(items, features):
+                in_bands[model.for_the_band] += uncertain
+        for extractor, pairs in in_bands.items():
+            features(pairs, extractor)
+        return trial_allocation(capacity, resources, fine_tuned)
+
+    def score(
+        self,
+        model: Path,
+        items: Sequence[Pair],
+        settings: Mapping[str, Any],
+        device: str,
+        storage: Location,
+        *,
+        trust_code: bool,
+    ) -> Scored:
+        check_all_or_none(items, "The test set")
+        notes: list[str] = []
+        # A node may lack the pretrained folders, and needs none while the cache has the features.
+        saved = read_model(model, device, notes.append, needs_pretrained=False)
+        with ExitStack() as session:
+            compute: Source = InProcess(device)
+            if len(items) >= inference.LARGE and saved.extractor.steps and not _in_a_ray_worker():
+                compute = inference.through_ray(storage, device, session.enter_context(Display()), session)
+            source = partial(_cached_or_computed, model, storage, settings.get("fp16", ()), compute)
+            scored = score_pairs(saved, items, partial(extract, source=source))
+        return scored._replace(notes=[*notes, *scored.notes])
+
+    def answers(self, predictions: pa.Table) -> tuple[list[int], list[int]]:
+        return predictions["label"].to_pylist(), predictions["gold"].to_pylist()
+
+    def example_answers(self) -> tuple[list[int], list[int]]:
+        return [1, 0, 1, 0, 1, 0], [1, 0, 0, 1, 1, 0]
+
+
+def _read_models(models: Sequence[Location]) -> tuple[list[SavedModel], int]:
+    """Those that work on features, and how many are fine-tuned. Those are large, and so are left unread."""
+    on_features, fine_tuned = [], 0
+    for model in models:
+        try:
+            if is_fine_tuned((model / RECORD).read_bytes()):
+                fine_tuned += 1
+                continue
+            with model.reading() as folder:
+                # A cluster's actors take a pretrained folder from its copy in the storage.
+                on_features.append(read_model(folder, needs_pretrained=not cluster_address()))
+        except (InputError, FileNotFoundError):
+            continue  # scoring this model reports the fault, and the others go on
+    return on_features, fine_tuned
+
+
+def _cached_or_computed(
+    model: Path, storage: Location, in_fp16: Sequence[str], compute: Source, step: Step, inputs: list[Texts]
+) -> Mapping[Texts, Output]:
+    """The trial's own fp16 features serve where they are complete, so that its test set gets its figures."""
+    if step.role in in_fp16:
+        known = StepCache(storage, replace(step, half=True)).read(inputs)
+        if len(known) == len(inputs):
+            return known
+    known = StepCache(storage, step).read(inputs)
+    if missing := [texts for texts in inputs if texts not in known]:
+        check_pretrained(step, model)
+        known.update(compute(step, missing))
+    return known
+
+
+def _in_a_ray_worker() -> bool:
+    ray = sys.modules.get("ray")  # it must not be imported outside a session
+    return bool(ray and ray.is_initialized() and ray.get_runtime_context().worker.mode == ray.WORKER_MODE)
