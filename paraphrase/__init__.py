@@ -12,10 +12,13 @@ if TYPE_CHECKING:
 __all__ = ["load"]
 
 
-def load(path: str | PathLike[str], *, device: str = "cpu") -> "Identifier":
-    """Opens the folder of a saved model. Its pretrained models are loaded on `device` at the first prediction."""
+def load(path: str | PathLike[str], *, device: str = "cpu", trust_code: bool = False) -> "Identifier":
+    """Opens the folder of a saved model. Its pretrained models are loaded on `device` at the first prediction.
+
+    A model with a user's features or estimator runs code that came with it, and so opens only with `trust_code`.
+    """
     from paraphrase.identifier import Identifier
 
     # For a model in a .bin file, such as opus-mt, transformers would otherwise call the hub's conversion service.
     environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
-    return Identifier(path, device)
+    return Identifier(path, device, trust_code=trust_code)

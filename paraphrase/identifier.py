@@ -15,8 +15,8 @@ from paraphrase.saved import Prediction, read_model
 class Identifier:
     """What `paraphrase.load` returns."""
 
-    def __init__(self, path: str | PathLike[str], device: str) -> None:
-        self._model = read_model(path, device, warnings.warn)
+    def __init__(self, path: str | PathLike[str], device: str, *, trust_code: bool = False) -> None:
+        self._model = read_model(path, device, warnings.warn, trust_code=trust_code)
         self._source = InProcess(device)
 
     @property

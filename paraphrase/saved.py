@@ -1,6 +1,7 @@
 """A model's folder: `model.json` names the pretrained models and settings, `classifier.safetensors` holds arrays.
 
 A fine-tuned model's weights are in `network/`. Format 1 lacks the threshold, which is 0.5, and the kinds that have one.
+Format 3 is only for a model with a user's code, so that earlier releases refuse those and still read the others.
 """
 
 import hashlib
@@ -9,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors.numpy
@@ -17,24 +18,29 @@ from pydantic import TypeAdapter
 
 from corpora.errors import InputError, Unreadable
 from corpora.pretrained import folder_hash, folder_revisions
+from corpora.user_code import is_code
 from corpora.values import Pair
 from paraphrase.features.extraction import Features, FeatureSource
-from paraphrase.features.extractor import Extractor, Feature
+from paraphrase.features.extractor import Extractor
 from paraphrase.features.steps import Step
+from paraphrase.saved_code import CodeRecord, check_code, read_estimator, read_features, save_code
 from paraphrase.systems.cascade import Cascade, Cheap, as_scored
-from paraphrase.systems.catalogue import COSTLY, METHOD_VERSION, SYSTEMS, ClassifierKind
+from paraphrase.systems.catalogue import COSTLY, METHOD_VERSION, ClassifierKind, system_named
 from paraphrase.systems.classifiers import Classifier, certain_of_copies
+from paraphrase.systems.estimator import Estimator
 
 if TYPE_CHECKING:
     from paraphrase.systems.fine_tuned import FineTuned
 
-FORMAT = 2
+FORMAT = 3
+_FORMAT_WITHOUT_CODE = 2
 
 RECORD = "model.json"
 _ARRAYS = "classifier.safetensors"
 _NETWORK = "network"
 # A loaded model computes its features in fp32, whatever it was trained on, so that it serves on any device.
-_NOT_SAVED = {"extractor": {"steps": {"__all__": {"half"}}}}
+# A user's features are in `code`.
+_NOT_SAVED: dict[str, Any] = {"extractor": {"steps": {"__all__": {"half"}}, "own": True}}
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,8 +59,8 @@ class SavedModel:
         """The predictions, and notes on what went wrong in the features. A cascade asks `source` twice."""
         notes: list[str] = []
 
-        def features(some: Sequence[Pair], wanted: Sequence[Feature]) -> Features:
-            found = source(some, self.extractor.only(wanted))
+        def features(some: Sequence[Pair], extractor: Extractor) -> Features:
+            found = source(some, extractor)
             notes.extend(found.notes)
             return found
 
@@ -63,27 +69,27 @@ class SavedModel:
         classifier, wanted = self.classifier, self.extractor.features
         if isinstance(classifier, Cascade):
             kind = classifier.kind
-            cheap = Cheap(kind, pairs, features(pairs, SYSTEMS[self.system].cheap))
+            cheap = Cheap(kind, pairs, features(pairs, self.for_every_pair))
             probabilities = classifier.probabilities(
                 cheap.matrix(classifier.frequencies),
-                lambda rows: features([as_scored(kind, pairs[row]) for row in rows], COSTLY).matrix(COSTLY),
+                lambda rows: features([as_scored(kind, pairs[row]) for row in rows], self.for_the_band).matrix(COSTLY),
             )
         elif isinstance(classifier, Classifier):
-            probabilities = classifier.probabilities(features(pairs, wanted).matrix(wanted))
+            probabilities = classifier.probabilities(features(pairs, self.extractor).matrix(wanted))
         else:
             probabilities, notes = classifier.probabilities(pairs), classifier.network.notes(pairs)
-        if SYSTEMS[self.system].knows_copies:
+        if system_named(self.system).knows_copies:
             probabilities = certain_of_copies(probabilities, pairs)
         return [Prediction(int(one > classifier.threshold), one) for one in probabilities.tolist()], notes
 
     @property
     def for_every_pair(self) -> Extractor:
         is_cascade = isinstance(self.classifier, Cascade)
-        return self.extractor.only(SYSTEMS[self.system].cheap) if is_cascade else self.extractor
+        return self.extractor.only(system_named(self.system).cheap) if is_cascade else self.extractor
 
     @property
     def for_the_band(self) -> Extractor:
-        return self.extractor.only(COSTLY)
+        return self.extractor.only(COSTLY, own=False)
 
     def pairs_in_band(self, pairs: Sequence[Pair], source: FeatureSource) -> list[Pair]:
         """Those that `classify` will want the costly features of, as it will show them."""
@@ -95,7 +101,7 @@ class SavedModel:
     def save(self, folder: Path) -> None:
         """Keeps the part of the extractor that the system uses. Pretrained weights are named, not copied."""
         classifier, arrays = self.classifier, safetensors.numpy.save(self.classifier.arrays)
-        extractor = self.extractor.only(SYSTEMS[self.system].features)
+        extractor = self.extractor.only(system_named(self.system).features)
         record = _Record(
             self.system, extractor, classifier.kind, hashlib.sha256(arrays).hexdigest(), classifier.threshold
         )
@@ -104,8 +110,15 @@ class SavedModel:
         if not isinstance(classifier, Classifier | Cascade):
             classifier.network.save(folder / _NETWORK)
             record = replace(record, network_hash=folder_hash(folder / _NETWORK))
-        about = {"format": FORMAT, "task": "paraphrase", "method": METHOD_VERSION}
+        first = classifier.first if isinstance(classifier, Cascade) else None
+        estimator = first if isinstance(first, Estimator) else None
+        if extractor.own or estimator:
+            record = replace(record, code=save_code(folder, extractor.own, estimator))
         fields = TypeAdapter(_Record).dump_python(record, mode="json", exclude=_NOT_SAVED)
+        if not record.code:
+            del fields["code"]
+        version = FORMAT if record.code else _FORMAT_WITHOUT_CODE
+        about = {"format": version, "task": "paraphrase", "method": METHOD_VERSION}
         (folder / RECORD).write_text(json.dumps(about | fields, indent=1) + "\n", encoding="utf-8")
 
 
@@ -117,6 +130,7 @@ class _Record:
     classifier_sha256: str
     threshold: float = 0.5
     network_hash: str | None = None
+    code: CodeRecord | None = None
 
 
 def read_model(
@@ -124,6 +138,7 @@ def read_model(
     device: str = "cpu",
     on_note: Callable[[str], object] = lambda note: None,
     *,
+    trust_code: bool = False,
     needs_pretrained: bool = True,
 ) -> SavedModel:
     """Without `needs_pretrained`, the caller must `check_pretrained` before it computes a feature."""
@@ -131,15 +146,21 @@ def read_model(
         raise InputError(f"{path} is not on this machine. Copy the model's folder here, and load that.")
     folder = Path(path).expanduser()
     record, arrays = _read_files(folder)
+    classifier = _classifier(record, safetensors.numpy.load(arrays), folder, device)
+    if record.code and record.code.estimator:
+        assert isinstance(classifier, Cascade) and isinstance(classifier.first, Classifier)
+        estimator = read_estimator(folder, record.code.estimator, classifier.first, trust_code=trust_code)
+        classifier = replace(classifier, first=estimator)
+    # Whatever the record's extractor says of `own` is dropped: code comes only through the check of trust.
+    own = read_features(folder, record.code, trust_code=trust_code) if record.code else ()
     if needs_pretrained:
         for step in record.extractor.steps:
             check_pretrained(step, folder)
-    classifier = _classifier(record, safetensors.numpy.load(arrays), folder, device)
-    return SavedModel(record.system, record.extractor.moved_to(device, on_note), classifier)
+    return SavedModel(record.system, replace(record.extractor, own=own).moved_to(device, on_note), classifier)
 
 
 def check_model(folder: Path) -> None:
-    """Of its own files alone. Loading it would also need torch, and the pretrained models that it names."""
+    """Of its own files alone, none of which it runs. Loading would also need torch, and its pretrained models."""
     _read_files(folder)
 
 
@@ -166,9 +187,7 @@ def _read_files(folder: Path) -> tuple[_Record, bytes]:
     except PermissionError as error:
         raise Unreadable(f"{error.filename} can't be read: {error.strerror}.") from error
     except (OSError, TypeError, ValueError) as error:
-        raise InputError(
-            f"The model in {folder} is damaged: {RECORD} or {_ARRAYS} can't be read ({error})."
-        ) from error
+        raise InputError(f"The model in {folder} is damaged: {RECORD} or {_ARRAYS} can't be read ({error}).") from error
     if hashlib.sha256(arrays).hexdigest() != record.classifier_sha256:
         raise InputError(f"The model in {folder} is damaged: {_ARRAYS} is not the file that was saved.")
     network = folder / _NETWORK
@@ -176,6 +195,10 @@ def _read_files(folder: Path) -> tuple[_Record, bytes]:
         not network.is_dir() or record.network_hash not in (None, *folder_revisions(network))
     ):
         raise InputError(f"The model in {folder} is damaged: {_NETWORK}/ does not hold the files that were saved.")
+    if is_code(record.system) != bool(record.code and record.code.estimator and record.classifier == "stack"):
+        raise InputError(f"The model in {folder} is damaged: {RECORD} does not say which estimator it holds.")
+    if record.code:
+        check_code(folder, record.code)
     return record, arrays
 
 

@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from corpora.user_code import Code
 from corpora.values import Pair
-from paraphrase.evaluation.calibration import fit_calibrated
+from paraphrase.evaluation.calibration import fit_calibrated, fit_calibrated_estimator
 from paraphrase.evaluation.cross_validation import Fold, judge_folds, make_folds
 from paraphrase.evaluation.densities import score_density
 from paraphrase.evaluation.learning_curve import LearningCurve, curve_split, learning_curve
@@ -21,27 +22,32 @@ from paraphrase.settings import EvaluationSettings
 from paraphrase.systems.cascade import SLACK, Cascade, Cheap, as_scored
 from paraphrase.systems.catalogue import COSTLY, System
 from paraphrase.systems.classifiers import Classifier, certain_of_copies
-from paraphrase.systems.fitting import fit_scaled_logistic
+from paraphrase.systems.estimator import Estimator
+from paraphrase.systems.fitting import Weights, fit_scaled_logistic, weights_at
 
 _FEWEST = 10  # of each class in a band, to fit a second stage to
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CascadeTrial:
     system: System
     extractor: Extractor
     evaluation: EvaluationSettings
     mistakes: float  # the share of the first stage's that the band holds, if the system has one
     seed: int
+    estimator: Code | None = None  # a user's, in the place of a stack's regression
+    weights: Weights = None
 
     @property
     def has_second_stage(self) -> bool:
         return self.system.cheap != self.system.features
 
-    def fit_first(self, cheap: np.ndarray, labels: np.ndarray) -> Classifier:
+    def fit_first(self, cheap: np.ndarray, labels: np.ndarray, weights: Weights) -> Classifier | Estimator:
+        if self.estimator:
+            return fit_calibrated_estimator(self.estimator, cheap, labels, self.seed, weights)
         if self.system.classifier == "stack":
-            return fit_calibrated(cheap, labels, self.seed)
-        return fit_scaled_logistic(cheap, labels)
+            return fit_calibrated(cheap, labels, self.seed, weights)
+        return fit_scaled_logistic(cheap, labels, weights)
 
     def costly_pairs(self, train: Sequence[Pair], others: Sequence[Pair], source: FeatureSource) -> list[Pair]:
         """Those in the band of any fold, and the `others` in that of the final model."""
@@ -60,7 +66,7 @@ class CascadeTrial:
         costly = np.full((len(pairs), len(COSTLY)), np.nan)
         if self.has_second_stage:
             shown = [as_scored(self.system.classifier, pairs[row]) for row in scored]
-            features = source(shown, self.extractor.only(COSTLY))
+            features = source(shown, self.extractor.only(COSTLY, own=False))
             costly[scored] = features.matrix(COSTLY)
             notes += features.notes
         notes += folds.notes
@@ -74,7 +80,8 @@ class CascadeTrial:
         for (train, held_out), cascade in zip(stages.fits, stages.cascades, strict=True):
             cheap = stages.cheap.matrix(cascade.frequencies)
             if len(rows := train[cascade.uncertain(cheap[train])]):
-                second = fit_scaled_logistic(cascade.second_features(cheap[rows], costly[rows]), labels[rows])
+                matrix = cascade.second_features(cheap[rows], costly[rows])
+                second = fit_scaled_logistic(matrix, labels[rows], weights_at(self.weights, rows))
                 cascade = replace(cascade, second=second)
             cascades.append(cascade)
             probabilities = cascade.probabilities(cheap[held_out], costly[held_out].__getitem__)
@@ -102,7 +109,7 @@ class CascadeTrial:
             return None
         split = curve_split(stages.labels, self.evaluation.curve_step, self.seed)
         cheap = stages.cheap.matrix(stages.cheap.lexical.frequencies(split.train))
-        return learning_curve(self.fit_first, cheap, stages.labels, split)
+        return learning_curve(self.fit_first, cheap, stages.labels, split, self.weights)
 
 
 class _FirstStages:
@@ -125,7 +132,7 @@ class _FirstStages:
         for train, _ in self.fits:
             frequencies = self.cheap.lexical.frequencies(train)
             cheap = self.cheap.matrix(frequencies)
-            first = trial.fit_first(cheap[train], self.labels[train])
+            first = trial.fit_first(cheap[train], self.labels[train], weights_at(trial.weights, train))
             band = math.inf if trial.has_second_stage else 0.0
             if trial.system.has_band:
                 band = choose_band(first.logits(cheap[train]), self.labels[train], trial.mistakes)

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.model_selection import train_test_split
 
 from paraphrase.evaluation.metrics import measure
-from paraphrase.systems.fitting import Fit
+from paraphrase.systems.fitting import Fit, Weights, weights_at
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,13 @@ def curve_split(labels: np.ndarray, step: int, seed: int) -> CurveSplit:
     return CurveSplit(train, held_out, tuple(size for size in sizes if 0 < positives[size - 1] < size))
 
 
-def learning_curve(fit: Fit, matrix: np.ndarray, labels: np.ndarray, split: CurveSplit) -> LearningCurve:
+def learning_curve(
+    fit: Fit, matrix: np.ndarray, labels: np.ndarray, split: CurveSplit, weights: Weights = None
+) -> LearningCurve:
     f1 = []
     for size in split.sizes:
-        classifier = fit(matrix[split.train[:size]], labels[split.train[:size]])
+        rows = split.train[:size]
+        classifier = fit(matrix[rows], labels[rows], weights_at(weights, rows))
         probabilities = classifier.probabilities(matrix[split.held_out])
         f1.append(measure(labels[split.held_out], probabilities, classifier.threshold).f1)
     return LearningCurve(split.sizes, tuple(f1), len(split.held_out))

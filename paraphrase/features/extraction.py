@@ -6,18 +6,18 @@ process, a cache, or a pool of actors.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from corpora.values import Pair
 from paraphrase.features.extractor import READS_ENGLISH, ROLE_OF, Extractor, Feature
 from paraphrase.features.loading import load_model
-from paraphrase.features.steps import Flag, Model, Output, Step, Texts, batches_for
+from paraphrase.features.steps import AnyStep, Flag, Model, Output, Texts, batches_for
 from paraphrase.features.suspects import SuspectCount
 from paraphrase.settings import Role
 
-Source = Callable[[Step, list[Texts]], Mapping[Texts, Output]]
+Source = Callable[[AnyStep, list[Texts]], Mapping[Texts, Output]]
 Progress = Callable[[str, int, int], None]  # a step's title, inputs done, inputs to compute in all
 
 _COSINE_ROWS = 8192  # pairs at a time, so that memory follows the distinct texts and not the pairs
@@ -39,9 +39,11 @@ class StepCount:
 class Features:
     values: dict[Feature, np.ndarray]  # float32, a row for each pair; a score has one column
     counts: tuple[StepCount, ...]
+    own: dict[str, np.ndarray] = field(default_factory=dict)  # likewise, by the name of the user's function
 
     def matrix(self, features: Sequence[Feature]) -> np.ndarray:
-        return np.hstack([self.values[feature] for feature in features])
+        """These features, followed by the user's."""
+        return np.hstack([*(self.values[feature] for feature in features), *self.own.values()])
 
     @property
     def notes(self) -> list[str]:
@@ -88,7 +90,11 @@ def extract(pairs: Sequence[Pair], extractor: Extractor, source: Source) -> Feat
                     values[feature] = _cosines(vectors, sides)
                 elif ROLE_OF[feature] == step.role and feature.endswith("_concat"):
                     values[feature] = vectors[sides].reshape(len(sides), -1)
-    return Features(values, tuple(counts))
+    own = {}
+    for own_step in extractor.own:
+        outputs = source(own_step, list(dict.fromkeys(original)))
+        own[own_step.code.short_name] = np.stack([outputs[row].value for row in original])
+    return Features(values, tuple(counts), own)
 
 
 def _cosines(vectors: np.ndarray, sides: np.ndarray) -> np.ndarray:
@@ -105,7 +111,7 @@ class InProcess:
         self._on_progress = on_progress or (lambda *_: None)
         self._models: dict[str, Model] = {}
 
-    def __call__(self, step: Step, distinct: list[Texts]) -> dict[Texts, Output]:
+    def __call__(self, step: AnyStep, distinct: list[Texts]) -> dict[Texts, Output]:
         if step.key not in self._models:
             self._models[step.key] = load_model(step, self._device)
         outputs: dict[Texts, Output] = {}

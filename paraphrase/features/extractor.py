@@ -7,7 +7,7 @@ from typing import Literal
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained, read_config, resolve
 from paraphrase.features.engines import encoder_obstacle, generation_config, translator_obstacle
-from paraphrase.features.steps import Step
+from paraphrase.features.steps import OwnStep, Step
 from paraphrase.settings import PretrainedNames, Role, TranslationSettings
 
 Feature = Literal["english_concat", "source_concat", "english_cosine", "source_cosine", "cross_encoder", "alignment"]
@@ -48,12 +48,14 @@ class Extractor:
 
     features: tuple[Feature, ...]
     steps: tuple[Step, ...]
+    own: tuple[OwnStep, ...] = ()  # a user's features
 
-    def only(self, features: Iterable[Feature]) -> "Extractor":
-        """The part that makes some of the features."""
+    def only(self, features: Iterable[Feature], *, own: bool = True) -> "Extractor":
+        """The part that makes some of our features and, with `own`, all of the user's."""
         wanted = tuple(dict.fromkeys(features))
         assert set(wanted) <= set(self.features)
-        return Extractor(wanted, tuple(step for step in self.steps if (step.role, step.aligns) in _needs(wanted)))
+        steps = tuple(step for step in self.steps if (step.role, step.aligns) in _needs(wanted))
+        return Extractor(wanted, steps, self.own if own else ())
 
     def moved_to(self, device: str, on_note: Callable[[str], object]) -> "Extractor":
         """For a saved model: on a GPU, transformers takes over from CTranslate2, as it would have in training there."""
@@ -63,7 +65,7 @@ class Extractor:
                 on_note(f"On {device}, {step.pretrained.name} runs on transformers. In training it ran on CTranslate2.")
                 step = replace(step, translation=step.translation.model_copy(update={"engine": "transformers"}))
             steps.append(step)
-        return Extractor(self.features, tuple(steps))
+        return replace(self, steps=tuple(steps))
 
     @property
     def pretrained(self) -> dict[Role, Pretrained]:

@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from corpora.errors import InputError, SentlabError
-from paraphrase.features.steps import Model, Step
+from paraphrase.features.own import own_outputs
+from paraphrase.features.steps import AnyStep, Model, OwnStep
 
 
-def load_model(step: Step, device: str) -> Model:
+def load_model(step: AnyStep, device: str) -> Model:
+    if isinstance(step, OwnStep):
+        return partial(own_outputs, step)
     from paraphrase.features.alignment import Aligner
     from paraphrase.features.encoders import Encoder
     from paraphrase.features.translation import Translator

@@ -17,7 +17,7 @@ def in_precision(extractor: Extractor, precision: Precision, device: str) -> Ext
     if precision == "fp32" or device == "cpu":
         return extractor
     steps = tuple(replace(step, half=_is_half(step, precision)) for step in extractor.steps)
-    return Extractor(extractor.features, steps)
+    return replace(extractor, steps=steps)
 
 
 def _is_half(step: Step, precision: Precision) -> bool:

@@ -1,4 +1,4 @@
-"""A step is one pretrained model applied to texts: the unit that is batched, cached and given an actor pool."""
+"""A step is a pretrained model or a user's function on texts: the unit that is batched, cached and given actors."""
 
 import hashlib
 import json
@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained
+from corpora.user_code import Code
 from paraphrase.settings import Role, TranslationSettings
 
 Kind = Literal["translation", "embedding", "cross-encoding", "alignment"]
@@ -34,6 +35,7 @@ _TITLES: dict[Role, str] = {
 # by a budget of tokens; its alignments are few because every text's states wait in the host's memory.
 _CPU_BATCHES: dict[Kind, int] = {"translation": 32, "embedding": 64, "cross-encoding": 32, "alignment": 256}
 _CARD_BATCHES: dict[Kind, int] = {"translation": 256, "embedding": 4096, "cross-encoding": 2048, "alignment": 512}
+_OWN_BATCH = 256
 
 
 class Output(NamedTuple):
@@ -62,6 +64,10 @@ class Step:
         return "token alignments" if self.aligns else _TITLES[self.role]
 
     @property
+    def maker(self) -> str:
+        return self.pretrained.name
+
+    @property
     def identity(self) -> dict[str, Any]:
         """All that decides an output, besides the text."""
         identity = {"kind": self.kind, "version": _VERSIONS[self.kind], "revision": self.pretrained.revision}
@@ -75,7 +81,7 @@ class Step:
 
     @property
     def key(self) -> str:
-        return f"{self.kind}-{hashlib.sha256(json.dumps(self.identity, sort_keys=True).encode()).hexdigest()[:20]}"
+        return _key(self.identity)
 
     def check_device(self, device: str) -> None:
         if self.int8 and device != "cpu":
@@ -85,11 +91,49 @@ class Step:
             )
 
 
+@dataclass(frozen=True)
+class OwnStep:
+    """A user's function of a pair's two texts, in their given order."""
+
+    code: Code
+    width: int  # numbers for each pair
+
+    @property
+    def title(self) -> str:
+        return f"the feature {self.code.short_name}"
+
+    @property
+    def maker(self) -> str:
+        return self.code.name
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {"kind": "own", "code": self.code.digest, "width": self.width}
+
+    @property
+    def key(self) -> str:
+        return _key(self.identity)
+
+
+AnyStep = Step | OwnStep
+
+
+def _key(identity: dict[str, Any]) -> str:
+    return f"{identity['kind']}-{hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:20]}"
+
+
+def alignment_width(step: Step) -> int:
+    """The cosine, and eight figures for each layer that is read."""
+    return 1 + 8 * (1 if step.int8 else 3)
+
+
 def batch_size(step: Step, device: str) -> int:
     return (_CPU_BATCHES if device == "cpu" else _CARD_BATCHES)[step.kind]
 
 
-def batches_for(step: Step, distinct: Collection[Texts], device: str) -> list[list[Texts]]:
+def batches_for(step: AnyStep, distinct: Collection[Texts], device: str) -> list[list[Texts]]:
+    if isinstance(step, OwnStep):
+        return in_batches(longest_first(distinct), _OWN_BATCH)
     ordered = _by_rarer_text(distinct) if step.aligns else longest_first(distinct)
     return in_batches(ordered, batch_size(step, device))
 

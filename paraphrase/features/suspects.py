@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from corpora.errors import InputError
-from paraphrase.features.steps import Flag, Output, Step
+from paraphrase.features.steps import AnyStep, Flag, Output, Step
 
 _REPEATED_PHRASE = re.compile(r"(?<!\S)((?:\S+ ){1,8}?)\1{3}")  # up to eight words, four times running
 _TOLERATED = 2  # in a handful of texts, one or two slips say little about the translator
@@ -32,9 +32,10 @@ def _repeats(text: str) -> bool:
 class SuspectCount:
     """Watches the outputs of one step over `total` texts. Only a translator's can be suspect."""
 
-    def __init__(self, step: Step, total: int) -> None:
-        self._name = step.pretrained.name
-        self._limit = step.translation.max_suspect_rate if step.translation else 1.0
+    def __init__(self, step: AnyStep, total: int) -> None:
+        self._name = step.maker
+        translation = step.translation if isinstance(step, Step) else None
+        self._limit = translation.max_suspect_rate if translation else 1.0
         self._total = total
         self._flags: Counter[Flag] = Counter()
 

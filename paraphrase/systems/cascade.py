@@ -8,9 +8,12 @@ import numpy as np
 from corpora.values import Pair
 from paraphrase.features.agreement import agreement_matrix
 from paraphrase.features.extraction import Features
+from paraphrase.features.extractor import Extractor
 from paraphrase.features.lexical import Frequencies, Lexical
+from paraphrase.features.steps import alignment_width
 from paraphrase.systems.catalogue import ClassifierKind
 from paraphrase.systems.classifiers import Classifier
+from paraphrase.systems.estimator import Estimator
 
 Costly = Callable[[np.ndarray], np.ndarray]  # some rows of the pairs → their COSTLY features
 SLACK = 1e-3  # in log-odds: the machine that scores a pair may round otherwise than the one that planned for it
@@ -20,12 +23,13 @@ SLACK = 1e-3  # in log-odds: the machine that scores a pair may round otherwise 
 class Cascade:
     """Two logistic regressions. The second has the costly features too, and judges the pairs that lie in the band.
 
-    A stack has more cheap features, is calibrated, and takes no notice of which text is the first.
+    A stack has more cheap features, is calibrated, and takes no notice of which text is the first. A user's
+    estimator is the first stage of a stack that has no second.
     """
 
     kind: ClassifierKind
     frequencies: Frequencies
-    first: Classifier
+    first: Classifier | Estimator
     band: float  # the first stage's log-odds are nearer to 0 than this
     second: Classifier | None = None  # None where the band is empty
 
@@ -84,9 +88,17 @@ class Cheap:
         else:
             self._fixed = features.values["source_cosine"]
         self.cosines = self._fixed[:, 0]
+        self._own = list(features.own.values())
 
     def matrix(self, frequencies: Frequencies) -> np.ndarray:
-        return np.hstack([self._fixed, self.lexical.matrix(frequencies)])
+        return np.hstack([self._fixed, self.lexical.matrix(frequencies), *self._own])
+
+
+def stack_width(extractor: Extractor) -> int:
+    """How many numbers a stack's first stage gets for a pair."""
+    (step,) = extractor.only(["alignment"]).steps
+    cheap = Cheap("stack", [Pair("", "a", "b")], Features({"alignment": np.zeros((1, alignment_width(step)))}, ()))
+    return cheap.matrix(cheap.lexical.frequencies(np.arange(1))).shape[1] + sum(own.width for own in extractor.own)
 
 
 def as_scored(kind: ClassifierKind, pair: Pair) -> Pair:

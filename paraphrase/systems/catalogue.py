@@ -1,9 +1,10 @@
 """Each system is a choice of features and a classifier: the paper's seven (its section 2.2), and our own."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from corpora.user_code import Code, is_code
 from paraphrase.features.extractor import Extractor, Feature
 from paraphrase.settings import CascadeSettings, EvaluationSettings
 
@@ -66,12 +67,21 @@ SYSTEMS = PAPER_SYSTEMS | {
 }
 
 
+def system_named(name: str) -> System:
+    """One of ours, or for `module:name` the stack with that estimator in the place of its regression."""
+    return replace(SYSTEMS["stack"], name=name) if is_code(name) else SYSTEMS[name]
+
+
 def features_of(systems: Iterable[System]) -> tuple[Feature, ...]:
     return tuple(dict.fromkeys(feature for system in systems for feature in system.features))
 
 
 def identity(
-    system: System, extractor: Extractor, evaluation: EvaluationSettings, cascade: CascadeSettings
+    system: System,
+    extractor: Extractor,
+    evaluation: EvaluationSettings,
+    cascade: CascadeSettings,
+    estimator: Code | None = None,
 ) -> dict[str, Any]:
     """All that decides a system's result besides data and seed: no paths, and no models that it doesn't use."""
     return {
@@ -80,4 +90,6 @@ def identity(
         "steps": {step.role: step.identity for step in extractor.only(system.features).steps},
         "evaluate": evaluation.model_dump(),
         **({"cascade": cascade.model_dump()} if system.has_band else {}),
+        **({"features": [step.identity for step in extractor.own]} if extractor.own else {}),
+        **({"estimator": estimator.digest} if estimator else {}),
     }

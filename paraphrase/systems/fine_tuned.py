@@ -48,33 +48,43 @@ class Network:
         seed: int,
         device: str,
         on_step: Callable[[], None],
+        weights: np.ndarray | None = None,
     ) -> "Network":
         with _seeded(seed, device):
             network = cls(encoder.name, device, **encoder.load_arguments)
-            network._fit(pairs, settings, random.Random(seed), on_step)
+            network._fit(pairs, weights, settings, random.Random(seed), on_step)
         return network
 
     def _fit(
-        self, pairs: Sequence[Pair], settings: FineTuningSettings, chance: random.Random, on_step: Callable[[], None]
+        self,
+        pairs: Sequence[Pair],
+        weights: np.ndarray | None,
+        settings: FineTuningSettings,
+        chance: random.Random,
+        on_step: Callable[[], None],
     ) -> None:
         model, tokenizer = self._model.train(), self._tokenizer
         positions = getattr(model.config, "max_position_embeddings", math.inf) - 2  # RoBERTa's kin keep two rows
         tokenizer.model_max_length = min(settings.max_tokens, positions)
         # A multilingual table is most of the weights, and little of it is ever seen.
         model.get_input_embeddings().requires_grad_(False)
-        weights = [weight for weight in model.parameters() if weight.requires_grad]
-        adam = torch.optim.AdamW(weights, settings.learning_rate, weight_decay=0, fused=True)
+        trained = [weight for weight in model.parameters() if weight.requires_grad]
+        adam = torch.optim.AdamW(trained, settings.learning_rate, weight_decay=0, fused=True)
         steps = count_steps(len(pairs), settings)
         schedule = get_linear_schedule_with_warmup(adam, round(_WARMUP * steps), steps)
+        # With a mean of 1, the weights leave the clipping of gradients as it is.
+        shares = None if weights is None else weights / weights.mean()
         for _ in range(settings.epochs):
-            for batch in _batches(pairs, settings.batch_size, chance):
+            for rows in _batches(pairs, settings.batch_size, chance):
+                batch = [pairs[row] for row in rows]
                 logits = self._run([tuple(chance.sample((pair.text1, pair.text2), 2)) for pair in batch])
                 gold = logits.new_tensor([pair.label for pair in batch])
-                loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, gold)
+                share = None if shares is None else logits.new_tensor(shares[rows])
+                loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, gold, share)
                 if not loss.isfinite():
                     raise SentlabError("The loss became non-finite. Lower fine_tuning.learning_rate.")
                 loss.backward()
-                torch.nn.utils.clip_grad_norm_(weights, 1.0)
+                torch.nn.utils.clip_grad_norm_(trained, 1.0)
                 adam.step()
                 schedule.step()
                 adam.zero_grad()
@@ -136,8 +146,9 @@ def _seeded(seed: int, device: str) -> Iterator[None]:
         yield
 
 
-def _batches(pairs: Sequence[Pair], size: int, chance: random.Random) -> list[list[Pair]]:
+def _batches(pairs: Sequence[Pair], size: int, chance: random.Random) -> list[list[int]]:
+    """Rows of `pairs`."""
     batches = []
-    for some in in_batches(chance.sample(pairs, len(pairs)), size * _SORTED_BATCHES):
-        batches += in_batches(sorted(some, key=lambda pair: len(pair.text1) + len(pair.text2)), size)
+    for some in in_batches(chance.sample(range(len(pairs)), len(pairs)), size * _SORTED_BATCHES):
+        batches += in_batches(sorted(some, key=lambda row: len(pairs[row].text1) + len(pairs[row].text2)), size)
     return chance.sample(batches, len(batches))

@@ -14,37 +14,47 @@ from threadpoolctl import threadpool_limits
 
 from paraphrase.systems.catalogue import ClassifierKind
 from paraphrase.systems.classifiers import Classifier
+from paraphrase.systems.estimator import Estimator
 
-Fit = Callable[[np.ndarray, np.ndarray], Classifier]  # features (pairs, width) and labels (pairs,)
+Weights = np.ndarray | None  # of the training pairs, (pairs,); None if all count alike
+Fit = Callable[[np.ndarray, np.ndarray, Weights], Classifier | Estimator]  # features (pairs, width), labels (pairs,)
 
 
-def fit_classifier(kind: ClassifierKind, matrix: np.ndarray, labels: np.ndarray, seed: int) -> tuple[Classifier, bool]:
+def weights_at(weights: Weights, rows: np.ndarray) -> Weights:
+    return None if weights is None else weights[rows]
+
+
+def fit_classifier(
+    kind: ClassifierKind, matrix: np.ndarray, labels: np.ndarray, seed: int, weights: Weights = None
+) -> tuple[Classifier, bool]:
     """Returns the classifier, and whether it converged before scikit-learn's limit on iterations."""
     if kind == "forest":
-        return Classifier(kind, _tree_arrays(RandomForestClassifier(random_state=seed).fit(matrix, labels))), True
+        forest = RandomForestClassifier(random_state=seed).fit(matrix, labels, sample_weight=weights)
+        return Classifier(kind, _tree_arrays(forest)), True
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         if kind == "logistic":
-            model = LogisticRegression().fit(matrix.astype(np.float64), labels)
+            model = LogisticRegression().fit(matrix.astype(np.float64), labels, sample_weight=weights)
             layers = [(model.coef_.T, model.intercept_)]
         else:
             model = MLPClassifier((128, 128), batch_size=min(32, len(labels)), random_state=seed)
             with _without_denormals():
-                model.fit(matrix.astype(np.float32, copy=False), labels)
+                model.fit(matrix.astype(np.float32, copy=False), labels, sample_weight=weights)
             layers = list(zip(model.coefs_, model.intercepts_, strict=True))
     arrays: dict[str, np.ndarray] = {}
-    for layer, (weights, bias) in enumerate(layers):
-        arrays |= {f"weights.{layer}": np.ascontiguousarray(weights), f"bias.{layer}": bias}
+    for layer, (coefficients, bias) in enumerate(layers):
+        arrays |= {f"weights.{layer}": np.ascontiguousarray(coefficients), f"bias.{layer}": bias}
     return Classifier(kind, arrays), bool(np.max(model.n_iter_) < model.max_iter)
 
 
-def fit_scaled_logistic(matrix: np.ndarray, labels: np.ndarray) -> Classifier:
-    """Not the paper's: standardised features, with the scaling folded into the weights."""
-    scaler = StandardScaler().fit(matrix)
+def fit_scaled_logistic(matrix: np.ndarray, labels: np.ndarray, weights: Weights = None) -> Classifier:
+    """Not the paper's: standardised features, with the scaling folded into the coefficients."""
+    scaler = StandardScaler().fit(matrix, sample_weight=weights)
     # Newton's method ends at the optimum itself, so two machines agree on which pairs lie in a cascade's band.
-    model = LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(scaler.transform(matrix), labels)
-    weights = model.coef_.T / scaler.scale_[:, None]
-    return Classifier("logistic", {"weights.0": weights, "bias.0": model.intercept_ - scaler.mean_ @ weights})
+    model = LogisticRegression(solver="newton-cholesky", tol=1e-10)
+    model.fit(scaler.transform(matrix), labels, sample_weight=weights)
+    slopes = model.coef_.T / scaler.scale_[:, None]
+    return Classifier("logistic", {"weights.0": slopes, "bias.0": model.intercept_ - scaler.mean_ @ slopes})
 
 
 @contextmanager

@@ -84,7 +84,7 @@ def test_no_classifier_is_scored_on_a_pair_that_it_was_fitted_on(monkeypatch):
             scored.append(set(matrix[:, 0]))
             return np.zeros(len(matrix))
 
-    def fit(kind, matrix, labels, seed):
+    def fit(kind, matrix, labels, seed, weights):
         fitted.append(set(matrix[:, 0]))
         return Spy(), True
 

@@ -20,6 +20,7 @@ from jobs.terminal.arguments import (
     Model,
     Sheet,
     Storage,
+    TrustCode,
 )
 from jobs.terminal.output import noted_items, print_lines
 
@@ -35,6 +36,7 @@ def predict(
     form: Annotated[Form, typer.Option("--format", help="parmex: the shared task's submission file.")] = Form.jsonl,
     device: Device = Device.cpu,
     storage: Storage = "runs",
+    trust_code: TrustCode = False,
     columns: Columns = None,
     id_column: IdColumn = None,
     sheet: Sheet = None,
@@ -45,7 +47,7 @@ def predict(
 
     options = Options(columns or (), id_column, sheet=sheet, encoding=encoding)
     pairs = noted_items(reading.read(file, options, as_unlabelled_pairs))
-    answers = inference.predict(model, pairs, storage, device.value)
+    answers = inference.predict(model, pairs, storage, device.value, trust_code=trust_code)
     if form is Form.parmex:
         sys.stdout.write(inference.submission(pairs, answers))
     else:
@@ -59,6 +61,7 @@ def mine(
     encoder: Annotated[str | None, typer.Option(help="Finds the candidates. Default: the model's own.")] = None,
     device: Device = Device.cpu,
     storage: Storage = "runs",
+    trust_code: TrustCode = False,
     columns: Columns = None,
     id_column: IdColumn = None,
     sheet: Sheet = None,
@@ -68,4 +71,4 @@ def mine(
     from jobs.tasks.paraphrase import inference
 
     sentences = noted_items(read_sentences(file, Options(columns or (), id_column, sheet=sheet, encoding=encoding)))
-    print_lines(inference.mine(model, sentences, neighbours, encoder, storage, device.value))
+    print_lines(inference.mine(model, sentences, neighbours, encoder, storage, device.value, trust_code=trust_code))

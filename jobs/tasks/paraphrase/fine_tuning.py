@@ -8,7 +8,7 @@ from corpora import Pair
 from jobs.cluster.attempt import Attempt
 from jobs.cluster.shared_models import SharedModel
 from jobs.store.splits import SharedSplit
-from jobs.tasks.paraphrase.trial import predict_split, save_and_score
+from jobs.tasks.paraphrase.trial import WeightRuns, pair_weights, predict_split, save_and_score
 from paraphrase.features.extractor import Extractor
 from paraphrase.settings import FineTuningSettings
 
@@ -22,6 +22,7 @@ class FineTuningRunner:
     splits: dict[str, SharedSplit[Pair]]
     settings: FineTuningSettings
     seed: int
+    weights: WeightRuns = ()
 
     def run(self, attempt: Attempt) -> dict[str, Any]:
         import numpy as np
@@ -31,9 +32,10 @@ class FineTuningRunner:
         from paraphrase.evaluation.holdout import make_holdout
         from paraphrase.saved import SavedModel
         from paraphrase.systems.fine_tuned import FineTuned, Network, count_steps
+        from paraphrase.systems.fitting import weights_at
 
         device = attempt.allocation.claim()
-        pairs = self.splits["train"].read()
+        pairs, weights = self.splits["train"].read(), pair_weights(self.weights)
         parts = make_holdout(pairs, self.seed)
         refit_rows = np.union1d(parts.train, parts.judged)
         sizes = [len(parts.train), *([len(refit_rows)] if self.settings.refit else [])]
@@ -51,9 +53,11 @@ class FineTuningRunner:
                     self.seed,
                     device,
                     lambda: attempt.progress(next(steps), total),
+                    weights_at(weights, rows),
                 )
             unseen = chosen(parts.calibration)
-            scaling = calibrate(network.logits(unseen), np.array([pair.label for pair in unseen]))
+            labels = np.array([pair.label for pair in unseen])
+            scaling = calibrate(network.logits(unseen), labels, weights_at(weights, parts.calibration))
             return SavedModel("fine-tuned", Extractor((), ()), FineTuned(network, scaling))
 
         with attempt.writing_outputs() as outputs:

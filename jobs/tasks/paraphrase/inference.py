@@ -30,21 +30,28 @@ LARGE = 5000  # pairs; below this, starting Ray and its actors costs more than i
 _AT_ONCE = 100_000  # candidate pairs
 
 
-def predict(model: str, pairs: Sequence[Pair], storage: str, device: str) -> list[Prediction]:
+def predict(model: str, pairs: Sequence[Pair], storage: str, device: str, *, trust_code: bool) -> list[Prediction]:
     with Display() as display, ExitStack() as session:
-        saved, source = _open(model, len(pairs), Location.parse(storage), device, display, session)
+        saved, source = _open(model, len(pairs), Location.parse(storage), device, display, session, trust_code)
         return _classify(saved, pairs, source, display)
 
 
 def mine(
-    model: str, sentences: Sequence[Document], neighbours: int, encoder: str | None, storage: str, device: str
+    model: str,
+    sentences: Sequence[Document],
+    neighbours: int,
+    encoder: str | None,
+    storage: str,
+    device: str,
+    *,
+    trust_code: bool,
 ) -> Iterator[dict[str, Any]]:
     from paraphrase.features.candidates import candidate_pairs
 
     texts = [sentence.sentences[0] for sentence in sentences]
     most = len(texts) * min(neighbours, len(texts) // 2)  # candidate pairs
     with Display() as display, ExitStack() as session:
-        saved, source = _open(model, most, Location.parse(storage), device, display, session)
+        saved, source = _open(model, most, Location.parse(storage), device, display, session, trust_code)
         step = _embedding_step(saved, encoder)
 
         def embed(distinct: list[str]) -> np.ndarray:
@@ -80,11 +87,12 @@ def _classify(saved: SavedModel, pairs: Sequence[Pair], source: Source, display:
 
 
 def _open(
-    model: str, pairs: int, storage: Location, device: str, display: Display, session: ExitStack
+    model: str, pairs: int, storage: Location, device: str, display: Display, session: ExitStack, trust_code: bool
 ) -> tuple[SavedModel, Source]:
     if device == "cuda" and pairs < LARGE:  # more go to Ray's actors, whose cards are checked as Ray starts
         require_card(WITHOUT_CUDA)
-    saved = read_model(session.enter_context(model_folder(model, storage, "paraphrase")), device, display.note)
+    folder = session.enter_context(model_folder(model, storage, "paraphrase"))
+    saved = read_model(folder, device, display.note, trust_code=trust_code)
     if pairs < LARGE or not saved.extractor.steps:
         return saved, InProcess(device, display.count)
     return saved, through_ray(storage, device, display, session)

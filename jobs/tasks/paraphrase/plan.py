@@ -1,6 +1,7 @@
 """Expands a paraphrase spec into trials, and computes their features before they start."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -8,11 +9,12 @@ from typing import Any
 
 from corpora import Pair
 from corpora.pairs import as_pairs
+from corpora.user_code import Code, is_code
 from jobs.cluster.attempt import Runner
 from jobs.cluster.capacity import Capacity
 from jobs.cluster.shared_models import share
 from jobs.planning.datasets import load_splits
-from jobs.planning.paths import find_model
+from jobs.planning.paths import find_model, find_user_code
 from jobs.planning.revisions import stored_revisions
 from jobs.spec.points import Point
 from jobs.store.location import Location
@@ -26,9 +28,12 @@ from jobs.tasks.paraphrase.spec import ParaphraseSpec
 from jobs.tasks.paraphrase.trial import FeatureRunner
 from jobs.terminal.display import Display
 from paraphrase.evaluation.labels import check_all_or_none, check_labels
-from paraphrase.features.extractor import Compute, Extractor, Feature, resolve_extractor
+from paraphrase.features.extractor import Compute, Extractor, resolve_extractor
+from paraphrase.features.own import own_step
 from paraphrase.features.precision import in_precision
-from paraphrase.systems.catalogue import COSTLY, METHOD_VERSION, SYSTEMS, System, features_of, identity
+from paraphrase.systems.cascade import stack_width
+from paraphrase.systems.catalogue import COSTLY, METHOD_VERSION, System, features_of, identity, system_named
+from paraphrase.systems.estimator import try_estimator
 
 _COST = {"logistic": 1, "forest": 30, "mlp": 1000, "cascade": 10, "stack": 20, "fine-tuned": 10**5}  # of one pair
 _DISK, _FINE_TUNED_DISK = 2 * 10**6, 5 * 10**8
@@ -45,7 +50,9 @@ class ParaphrasePlan:
         }
         for name, splits in self.splits.items():
             _check_splits(name, splits, spec.evaluate.folds)
-        features = features_of(SYSTEMS[name] for name in spec.models)
+        own = tuple(own_step(find_user_code(name, spec_folder)) for name in spec.features)
+        self._estimators = {name: find_user_code(name, spec_folder) for name in spec.models if is_code(name)}
+        features = features_of(system_named(name) for name in spec.models)
         stored = partial(stored_revisions, Location.parse(spec.storage), spec.name)
         find = partial(find_model, spec_folder=spec_folder, stored=stored)
         self._pool = feature_pool(capacity, spec.resources)
@@ -54,6 +61,9 @@ class ParaphrasePlan:
         in_fp32 = resolve_extractor(
             features, spec.pretrained, spec.translation, find, compute, self._engine_notes.append
         )
+        in_fp32 = replace(in_fp32, own=own)
+        for code in self._estimators.values():
+            try_estimator(code, stack_width(in_fp32), weighted=any(splits.weights for splits in self.splits.values()))
         self._extractor = in_precision(in_fp32, "fp32" if compute.exact else spec.precision, compute.device)
         if "fine-tuned" in spec.models:
             from paraphrase.evaluation.holdout import make_holdout
@@ -86,19 +96,24 @@ class ParaphrasePlan:
         return trials
 
     def _trials(self, model: str, extractor: Extractor) -> list[Trial]:
-        system, trials = SYSTEMS[model], []
+        system, trials = system_named(model), []
         method, settings, disk = self._method(system, extractor)
         for (dataset, splits), seed in product(self.splits.items(), self._spec.seeds):
             decisive = {"task": "paraphrase", **method, "data": splits.fingerprints, "seed": seed}
             cost = _COST[system.classifier] * len(splits.items["train"])
-            trials.append(Trial(trial_id(decisive), model, dataset, seed, settings, cost, disk))
+            listed = settings
+            if splits.weights:
+                decisive["weights"] = splits.weights
+                listed = {**settings, "weights": [weight for _, weight in splits.weights]}
+            trials.append(Trial(trial_id(decisive), model, dataset, seed, listed, cost, disk))
         return trials
 
     def _method(self, system: System, extractor: Extractor) -> tuple[dict[str, Any], dict[str, Any], int]:
         """What goes into a trial's id, the settings that its result lists, and its bytes on disk."""
         spec = self._spec
         if system.classifier != "fine-tuned":
-            return identity(system, extractor, spec.evaluate, spec.cascade), self._settings(system, extractor), _DISK
+            method = identity(system, extractor, spec.evaluate, spec.cascade, self._estimators.get(system.name))
+            return method, self._settings(system, extractor), _DISK
         tuning = {"fine_tuning": spec.fine_tuning.model_dump(exclude={"encoder"})}
         method = {"method": METHOD_VERSION, "system": system.name, "encoder": self._tuned.revision, **tuning}
         pretrained = {"encoder": {"name": self._tuned.name, "revision": self._tuned.revision}}
@@ -116,12 +131,16 @@ class ParaphrasePlan:
             settings["fp16"] = half
         if system.has_band:
             settings["cascade"] = self._spec.cascade.model_dump()
+        if used.own:
+            settings["features"] = [_with_digest(step.code) for step in used.own]
+        if estimator := self._estimators.get(system.name):
+            settings["estimator"] = _with_digest(estimator)
         return settings
 
     def prepare(self, trials: Sequence[Trial], storage: Location, display: Display) -> dict[str, Runner]:
         for note in self._engine_notes:
             display.note(note)
-        needed = features_of(SYSTEMS[trial.model] for trial in trials)
+        needed = features_of(system_named(trial.model) for trial in trials)
         check_translator(self._extractor.only(needed), storage, self._pool)
         runners: dict[str, Runner] = {}
         for name in dict.fromkeys(trial.dataset for trial in trials):
@@ -133,17 +152,16 @@ class ParaphrasePlan:
         return runners
 
     def _runner(self, trial: Trial, splits: dict[str, SharedSplit[Pair]], storage: Location) -> Runner:
-        system, spec = SYSTEMS[trial.model], self._spec
+        system, spec, weights = system_named(trial.model), self._spec, self.splits[trial.dataset].weights
         if system.classifier == "fine-tuned":
-            return FineTuningRunner(share(self._tuned, storage), splits, spec.fine_tuning, trial.seed)
-        extractor = self._extractor.only(system.features)
-        return FeatureRunner(system, extractor, splits, spec.evaluate, spec.cascade, trial.seed)
+            return FineTuningRunner(share(self._tuned, storage), splits, spec.fine_tuning, trial.seed, weights)
+        extractor, estimator = self._extractor.only(system.features), self._estimators.get(trial.model)
+        return FeatureRunner(system, extractor, splits, spec.evaluate, spec.cascade, trial.seed, estimator, weights)
 
     def _compute_features(self, name: str, runners: list[FeatureRunner], storage: Location, display: Display) -> None:
         """First what every pair needs, then the costly features of the pairs in any cascade's band."""
 
-        def compute(pairs: Sequence[Pair], features: Iterable[Feature]) -> None:
-            extractor = self._extractor.only(features)
+        def compute(pairs: Sequence[Pair], extractor: Extractor) -> None:
             for note in ensure_features(pairs, extractor, storage, self._pool, display.count).notes:
                 display.note(f"{name}: {note}")
 
@@ -151,7 +169,7 @@ class ParaphrasePlan:
         others = [pair for split in rest for pair in split]
         systems = [runner.system for runner in runners]
         everywhere = [feature for one in systems for feature in (one.cheap if one.has_band else one.features)]
-        compute([*train, *others], everywhere)
+        compute([*train, *others], self._extractor.only(everywhere))
         has_all = set(COSTLY) <= set(everywhere)  # but a stack shows some pairs the other way round
         banded = [
             runner
@@ -165,7 +183,11 @@ class ParaphrasePlan:
             )
             count = len({(pair.id, frozenset((pair.text1, pair.text2))) for pair in uncertain})
             display.note(f"{name}: {count} of {len(train) + len(others)} pairs lie in a cascade's band")
-            compute(list(uncertain), COSTLY)
+            compute(list(uncertain), self._extractor.only(COSTLY, own=False))
+
+
+def _with_digest(code: Code) -> str:
+    return f"{code.name}@{code.digest}"
 
 
 def _check_splits(name: str, splits: Splits[Pair], folds: int) -> None:

@@ -30,7 +30,7 @@ from paraphrase.evaluation.labels import check_all_or_none
 from paraphrase.evaluation.metrics import Metrics
 from paraphrase.features.extraction import InProcess, Source, extract
 from paraphrase.features.extractor import Extractor
-from paraphrase.features.steps import Output, Step, Texts
+from paraphrase.features.steps import AnyStep, Output, Step, Texts
 from paraphrase.saved import RECORD, SavedModel, check_pretrained, is_fine_tuned, read_model
 
 
@@ -79,7 +79,7 @@ class ParaphraseScorer(Scorer):
         check_all_or_none(items, "The test set")
         notes: list[str] = []
         # A node may lack the pretrained folders, and needs none while the cache has the features.
-        saved = read_model(model, device, notes.append, needs_pretrained=False)
+        saved = read_model(model, device, notes.append, trust_code=trust_code, needs_pretrained=False)
         with ExitStack() as session:
             compute: Source = InProcess(device)
             if len(items) >= inference.LARGE and saved.extractor.steps and not _in_a_ray_worker():
@@ -104,24 +104,25 @@ def _read_models(models: Sequence[Location]) -> tuple[list[SavedModel], int]:
                 fine_tuned += 1
                 continue
             with model.reading() as folder:
-                # A cluster's actors take a pretrained folder from its copy in the storage.
-                on_features.append(read_model(folder, needs_pretrained=not cluster_address()))
+                # Its code is the spec's own. A cluster's actors take pretrained folders from the storage.
+                on_features.append(read_model(folder, trust_code=True, needs_pretrained=not cluster_address()))
         except (InputError, FileNotFoundError):
             continue  # scoring this model reports the fault, and the others go on
     return on_features, fine_tuned
 
 
 def _cached_or_computed(
-    model: Path, storage: Location, in_fp16: Sequence[str], compute: Source, step: Step, inputs: list[Texts]
+    model: Path, storage: Location, in_fp16: Sequence[str], compute: Source, step: AnyStep, inputs: list[Texts]
 ) -> Mapping[Texts, Output]:
     """The trial's own fp16 features serve where they are complete, so that its test set gets its figures."""
-    if step.role in in_fp16:
+    if isinstance(step, Step) and step.role in in_fp16:
         known = StepCache(storage, replace(step, half=True)).read(inputs)
         if len(known) == len(inputs):
             return known
     known = StepCache(storage, step).read(inputs)
     if missing := [texts for texts in inputs if texts not in known]:
-        check_pretrained(step, model)
+        if isinstance(step, Step):
+            check_pretrained(step, model)
         known.update(compute(step, missing))
     return known
 

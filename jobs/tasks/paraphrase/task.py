@@ -58,7 +58,7 @@ class Paraphrase(Task):
         check_model(folder)
 
     def serve(self, folder: Path, *, trust_code: bool) -> Callable[[Rows], Rows]:
-        model = paraphrase.load(folder)
+        model = paraphrase.load(folder, trust_code=trust_code)
         return lambda rows: [asdict(answer) for answer in model.predict((row["text1"], row["text2"]) for row in rows)]
 
     def check_training(self, cards: Mapping[str, str]) -> list[Finding]:

@@ -6,7 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from corpora import Pair
+from corpora.user_code import Code
 from jobs.cluster.attempt import Attempt
 from jobs.store.predictions import write_predictions
 from jobs.store.splits import SharedSplit
@@ -25,6 +28,8 @@ if TYPE_CHECKING:
     from paraphrase.systems.cascade import Cascade
     from paraphrase.systems.classifiers import Classifier
 
+WeightRuns = tuple[tuple[int, float], ...]  # as `Splits.weights`
+
 
 @dataclass(frozen=True)
 class FeatureRunner:
@@ -34,11 +39,16 @@ class FeatureRunner:
     settings: EvaluationSettings
     band: CascadeSettings
     seed: int
+    estimator: Code | None = None
+    weights: WeightRuns = ()
 
     def cascade(self) -> "CascadeTrial":
         from paraphrase.evaluation.cascade_trial import CascadeTrial
 
-        return CascadeTrial(self.system, self.extractor, self.settings, self.band.mistakes, self.seed)
+        weights = pair_weights(self.weights)
+        return CascadeTrial(
+            self.system, self.extractor, self.settings, self.band.mistakes, self.seed, self.estimator, weights
+        )
 
     def run(self, attempt: Attempt) -> dict[str, Any]:
         from threadpoolctl import threadpool_limits
@@ -54,7 +64,9 @@ class FeatureRunner:
                 found, classifier = self.cascade().run(train, cached, attempt.progress)
             else:
                 features = cached(train, self.extractor)
-                found, classifier = run_trial(self.system, train, features, self.seed, self.settings, attempt.progress)
+                found, classifier = run_trial(
+                    self.system, train, features, self.seed, self.settings, attempt.progress, pair_weights(self.weights)
+                )
 
         with attempt.writing_outputs() as outputs:
             model = SavedModel(self.system.name, self.extractor, classifier)
@@ -74,6 +86,11 @@ class FeatureRunner:
             "band": found.band,
             "notes": [*found.notes, *result["notes"]],
         }
+
+
+def pair_weights(runs: WeightRuns) -> np.ndarray | None:
+    """One for each training pair. Repeating pairs instead would put copies of one on both sides of a fold."""
+    return np.concatenate([np.full(count, float(weight)) for count, weight in runs]) if runs else None
 
 
 def save_and_score(

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from corpora.errors import InputError, first_line
 from jobs.store.location import Damaged, Location
-from paraphrase.features.steps import Output, Step, Texts
+from paraphrase.features.steps import AnyStep, Output, Texts
 
 FORMAT = 1
 
@@ -47,7 +47,7 @@ def from_table(table: pa.Table) -> dict[Texts, Output]:
 
 
 class StepCache:
-    def __init__(self, storage: Location, step: Step, on_removed: Callable[[str], None] | None = None) -> None:
+    def __init__(self, storage: Location, step: AnyStep, on_removed: Callable[[str], None] | None = None) -> None:
         """With `on_removed`, damaged files are removed: that is for a caller that can compute outputs again."""
         self._step, self._on_removed = step, on_removed
         self._folder = storage / "features" / step.key
@@ -109,7 +109,7 @@ class StepCache:
         self._written = {}
 
     def _write(self, part: Location, table: pa.Table) -> None:
-        about = {"format": str(FORMAT), "model": self._step.pretrained.name, "step": json.dumps(self._step.identity)}
+        about = {"format": str(FORMAT), "model": self._step.maker, "step": json.dumps(self._step.identity)}
         with part.writing() as path:
             pq.write_table(table.replace_schema_metadata(about), path, write_page_checksum=True)
 

@@ -18,7 +18,7 @@ from jobs.startup import prepare_process
 from jobs.tasks.paraphrase.features.cache import from_table, texts_of, to_table
 from jobs.tasks.paraphrase.features.pool_size import Pool
 from paraphrase.features.loading import load_model
-from paraphrase.features.steps import Model, Output, Step, Texts, batches_for
+from paraphrase.features.steps import AnyStep, Model, Output, Step, Texts, batches_for
 
 _ATTEMPTS = 3
 _DEATHS = (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError, ray.exceptions.ObjectLostError)
@@ -30,7 +30,7 @@ class StepActor:
     Ray wraps an exception in several tracebacks and drops its type, so failures travel as data.
     """
 
-    def __init__(self, step: Step, shared: SharedModel, allocation: Allocation) -> None:
+    def __init__(self, step: AnyStep, shared: SharedModel | None, allocation: Allocation) -> None:
         prepare_process()
         self._step, self._shared, self._allocation = step, shared, allocation
         self._model: Model | None = None
@@ -44,14 +44,15 @@ class StepActor:
             return _failure(str(error), bad_input=True)
         except Exception as error:
             logging.getLogger(__name__).exception("A batch failed")  # the traceback stays in Ray's worker log
-            what = f"Computing {self._step.title} with {self._step.pretrained.name}"
+            what = f"Computing {self._step.title} with {self._step.maker}"
             return _failure(f"{what} failed: {type(error).__name__}: {error}", bad_input=False)
 
     def _loaded(self) -> Model:
         if self._model is None:
-            device = self._allocation.claim()
-            pretrained = self._files.enter_context(self._shared.local())
-            self._model = load_model(replace(self._step, pretrained=pretrained), device)
+            device, step = self._allocation.claim(), self._step
+            if isinstance(step, Step) and self._shared:
+                step = replace(step, pretrained=self._files.enter_context(self._shared.local()))
+            self._model = load_model(step, device)
         return self._model
 
 
@@ -60,7 +61,7 @@ def _failure(message: str, bad_input: bool) -> pa.Table:
 
 
 def run_pool(
-    step: Step, shared: SharedModel, inputs: Sequence[Texts], pool: Pool
+    step: AnyStep, shared: SharedModel | None, inputs: Sequence[Texts], pool: Pool
 ) -> Generator[dict[Texts, Output], None, None]:
     """Yields each batch's outputs as it finishes, in any order. After an actor's death a new pool does the rest."""
     _silence_ray_data()
@@ -80,7 +81,7 @@ def run_pool(
             stuck_at, attempts = first, attempts + 1 if first == stuck_at else 1
             if first and attempts == _ATTEMPTS:
                 raise SentlabError(
-                    f"Computing {step.title} with {step.pretrained.name}, an actor died {_ATTEMPTS} times "
+                    f"Computing {step.title} with {step.maker}, an actor died {_ATTEMPTS} times "
                     f"at or just after the batch that starts with {first[0][:60]!r}. The usual cause is too little "
                     "memory: try fewer actors or a larger machine. Finished batches are cached."
                 ) from error
@@ -89,7 +90,7 @@ def run_pool(
 
 
 def _run_once(
-    step: Step, shared: SharedModel, batches: list[list[Texts]], pool: Pool
+    step: AnyStep, shared: SharedModel | None, batches: list[list[Texts]], pool: Pool
 ) -> Generator[dict[Texts, Output], None, None]:
     # Blocks made on the driver and read back by it need no task, so the actors can have every CPU.
     blocks = [pa.table({"texts": pa.array(batch, pa.list_(pa.string()))}) for batch in batches]

@@ -12,7 +12,7 @@ from jobs.tasks.paraphrase.features.pool_size import Pool
 from jobs.terminal.output import note
 from paraphrase.features.extraction import Features, Progress, Source, extract
 from paraphrase.features.extractor import Extractor
-from paraphrase.features.steps import Output, Step, Texts
+from paraphrase.features.steps import AnyStep, Output, Step, Texts
 from paraphrase.features.suspects import SuspectCount, SuspectTranslator
 
 
@@ -23,7 +23,7 @@ class NotCached(SentlabError):
 def load_features(pairs: Sequence[Pair], extractor: Extractor, storage: Location) -> Features:
     """The pairs' features, row for row, from the cache alone. Needs no Ray and no torch."""
 
-    def cached(step: Step, inputs: list[Texts]) -> dict[Texts, Output]:
+    def cached(step: AnyStep, inputs: list[Texts]) -> dict[Texts, Output]:
         outputs = StepCache(storage, step).read(inputs)
         if lacking := len(inputs) - len(outputs):
             raise NotCached(
@@ -59,7 +59,7 @@ def check_translator(extractor: Extractor, storage: Location, pool: Pool) -> Non
 def computing(storage: Location, pool: Callable[[], Pool], on_progress: Progress | None) -> Source:
     """`pool` is called only if something is missing, and may then start Ray."""
 
-    def computed(step: Step, inputs: list[Texts]) -> dict[Texts, Output]:
+    def computed(step: AnyStep, inputs: list[Texts]) -> dict[Texts, Output]:
         cache = StepCache(storage, step, on_removed=note)
         known = cache.read(inputs)
         if len(known) == len(inputs):
@@ -76,7 +76,7 @@ def computing(storage: Location, pool: Callable[[], Pool], on_progress: Progress
 
 def _fill(
     cache: StepCache,
-    step: Step,
+    step: AnyStep,
     missing: list[Texts],
     suspects: SuspectCount,
     storage: Location,
@@ -85,11 +85,12 @@ def _fill(
 ) -> None:
     from jobs.tasks.paraphrase.features.pool import run_pool
 
+    shared = share(step.pretrained, storage) if isinstance(step, Step) else None  # a user's code is in its step
     done = 0
     on_progress(step.title, done, len(missing))
     held: dict[Texts, Output] = {}  # while the suspect rate is high, so that a kill leaves none of it cached
     try:
-        with closing(run_pool(step, share(step.pretrained, storage), missing, pool)) as results:
+        with closing(run_pool(step, shared, missing, pool)) as results:
             for outputs in results:
                 suspects.add(outputs.values())
                 suspects.check()

@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import pytest
 
 from corpora import InputError
-from jobs.store.location import Location
 from jobs.store.trial_files import Failure, TrialFiles
 from jobs.tasks.paraphrase import plan as planning
 from jobs.tasks.paraphrase.features.stage import NotCached, load_features
@@ -16,11 +15,6 @@ from paraphrase.features.loading import load_model
 from paraphrase.settings import SMALL_ENCODER
 from tests.jobs.made_up import Planned, finish
 from tests.tiny_paraphrase import build_t5, make_pairs
-
-
-@pytest.fixture
-def storage(lab):
-    return Location(str(lab.storage))
 
 
 @pytest.fixture

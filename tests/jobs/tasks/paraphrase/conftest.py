@@ -1,0 +1,56 @@
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from jobs.cluster.attempt import Attempt
+from jobs.cluster.capacity import Allocation
+from jobs.store.location import Location
+from jobs.store.trial_files import TrialFiles
+from jobs.terminal.display import Display
+from paraphrase.features.loading import load_model
+from tests.jobs.made_up import Planned
+
+_QUICK = ("recipe=fast", "evaluate.folds=2", "evaluate.grouped=false", "evaluate.curve_step=null")
+
+
+@pytest.fixture
+def storage(lab):
+    return Location(str(lab.storage))
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """Runs the actors' work in this process. Lists the title of each step, with how many inputs it was given."""
+    asked = []
+
+    def run_pool(step, shared, inputs, pool):
+        asked.append((step.title, len(inputs)))
+        yield dict(zip(inputs, load_model(step, "cpu")(inputs), strict=True))
+
+    monkeypatch.setitem(sys.modules, "jobs.tasks.paraphrase.features.pool", SimpleNamespace(run_pool=run_pool))
+    return asked
+
+
+@pytest.fixture
+def planned(lab):
+    return lambda *overrides: Planned(lab.folder / "paraphrase.yaml", f"storage={lab.storage}", *_QUICK, *overrides)
+
+
+@pytest.fixture
+def run_here(planned, storage, computed, monkeypatch):
+    """Runs a spec's trials in this process. Gives each one's plan, figures, and the folder of its model."""
+    monkeypatch.setattr(Allocation, "claim", lambda allocation: "cpu")  # it would change this process for good
+
+    def run(*overrides):
+        plan, finished = planned(*overrides), []
+        with Display() as display:
+            runners = plan.prepare(plan.trials, storage, display)
+        for trial in plan.trials:
+            attempt = Attempt(TrialFiles(storage, trial.id), Allocation(1, 0, "cpu"), lambda event: None)
+            figures = runners[trial.id].run(attempt)
+            with (attempt.outputs / "model").reading() as model:
+                finished.append(SimpleNamespace(trial=trial, figures=figures, model=model))
+        return finished
+
+    return run

@@ -1,0 +1,54 @@
+import pickle
+import shutil
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from corpora import InputError, reading
+from corpora.options import Options
+from jobs.cluster.capacity import Allocation, Capacity, Nodes
+from jobs.spec.schema import Resources
+from jobs.store.location import Location
+from jobs.tasks.paraphrase.scorer import ParaphraseScorer
+from jobs.terminal.display import Display
+from tests.jobs.lab import write_lines
+from tests.tiny_paraphrase import make_pairs
+
+SCORER = pickle.loads(pickle.dumps(ParaphraseScorer()))
+
+
+def test_figures_and_predictions_are_the_trials_with_or_without_a_cache(run_here, lab, storage):
+    pairs = reading.read(lab.folder / "dev pairs.jsonl", Options(), SCORER.read).items
+    for done in run_here("models=[stack, es-cosine, fine-tuned]", "fine_tuning.encoder=models/source"):
+        stored = pq.read_table(done.model.parent / "predictions-dev.parquet").to_pylist()
+        for cache in (storage, Location(str(lab.folder / "none"))):
+            scored = SCORER.score(done.model, pairs, done.trial.settings, "cpu", cache, trust_code=False)
+            assert scored.metrics == done.figures["dev"] and tuple(scored.metrics) == SCORER.metric_names
+            assert scored.predictions == [pytest.approx(row, abs=1e-4) for row in stored]
+        assert SCORER.answers(pa.Table.from_pylist(stored)) == ([row["label"] for row in stored], [1, 0, 0] * 4)
+    assert not (lab.folder / "none").exists()
+
+
+def test_prepare_caches_each_feature_once_so_that_scoring_needs_no_pretrained_model(run_here, lab, storage, computed):
+    finished, pairs = run_here("models=[cascade-all, es-cosine]", "seeds=[0, 1]"), make_pairs(9, seed=7)
+    models = [Location(str(done.model)) for done in finished]
+    computed.clear()
+    with Display() as display:
+        allocation = SCORER.prepare(models, pairs, storage, Capacity((Nodes(4, 0),), "here"), Resources(), display)
+    assert allocation == Allocation(1, 0, "cpu")
+    titles = [title for title, _ in computed]
+    assert len(titles) == len(set(titles)) and {"source embeddings", "cross-encoder scores"} <= set(titles)
+    shutil.rmtree(lab.folder / "models")
+    for done in finished:
+        assert len(SCORER.score(done.model, pairs, {}, "cpu", storage, trust_code=False).predictions) == 9
+    with pytest.raises(InputError, match="which is gone"):
+        SCORER.score(finished[0].model, make_pairs(3, seed=8), {}, "cpu", storage, trust_code=False)
+
+
+def test_a_partly_labelled_file_is_refused(tmp_path):
+    first, *rest = make_pairs(6)
+    write_lines(tmp_path / "some.jsonl", [replace(first, label=None), *rest])
+    with pytest.raises(InputError, match=r"some\.jsonl has no label for 1 of its 6 pairs"):
+        reading.read(tmp_path / "some.jsonl", Options(), SCORER.read)
