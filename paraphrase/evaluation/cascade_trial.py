@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from corpora.user_code import Code
 from corpora.values import Pair
-from paraphrase.evaluation.calibration import fit_calibrated
+from paraphrase.evaluation.calibration import fit_calibrated, fit_calibrated_estimator
 from paraphrase.evaluation.cross_validation import Fold, judge_folds, make_folds
 from paraphrase.evaluation.densities import score_density
 from paraphrase.evaluation.learning_curve import LearningCurve, curve_split, learning_curve
@@ -18,42 +19,43 @@ from paraphrase.evaluation.trial import Evaluation
 from paraphrase.features.extraction import FeatureSource
 from paraphrase.features.extractor import Extractor
 from paraphrase.settings import EvaluationSettings
-from paraphrase.systems.cascade import Cascade, Cheap, as_scored
+from paraphrase.systems.cascade import SLACK, Cascade, Cheap, as_scored
 from paraphrase.systems.catalogue import COSTLY, System
 from paraphrase.systems.classifiers import Classifier, certain_of_copies
-from paraphrase.systems.fitting import fit_scaled_logistic
+from paraphrase.systems.estimator import Estimator
+from paraphrase.systems.fitting import Weights, fit_scaled_logistic, weights_at
 
 _FEWEST = 10  # of each class in a band, to fit a second stage to
-_SLACK = 1e-3  # in log-odds: the machine that runs the trial may round otherwise than the one that planned it
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CascadeTrial:
     system: System
     extractor: Extractor
     evaluation: EvaluationSettings
     mistakes: float  # the share of the first stage's that the band holds, if the system has one
     seed: int
+    estimator: Code | None = None  # a user's, in the place of a stack's regression
+    weights: Weights = None
 
     @property
     def has_second_stage(self) -> bool:
         return self.system.cheap != self.system.features
 
-    def fit_first(self, cheap: np.ndarray, labels: np.ndarray) -> Classifier:
+    def fit_first(self, cheap: np.ndarray, labels: np.ndarray, weights: Weights) -> Classifier | Estimator:
+        if self.estimator:
+            return fit_calibrated_estimator(self.estimator, cheap, labels, self.seed, weights)
         if self.system.classifier == "stack":
-            return fit_calibrated(cheap, labels, self.seed)
-        return fit_scaled_logistic(cheap, labels)
+            return fit_calibrated(cheap, labels, self.seed, weights)
+        return fit_scaled_logistic(cheap, labels, weights)
 
     def costly_pairs(self, train: Sequence[Pair], others: Sequence[Pair], source: FeatureSource) -> list[Pair]:
         """Those in the band of any fold, and the `others` in that of the final model."""
         stages = _FirstStages(self, train, source)
-        wanted = [train[row] for row in stages.in_any_band(_SLACK)]
+        wanted = [as_scored(self.system.classifier, train[row]) for row in stages.in_any_band(SLACK)]
         if others:
-            final = stages.cascades[-1]
-            cheap = Cheap(self.system.classifier, others, source(others, self.extractor.only(self.system.cheap)))
-            uncertain = final.uncertain(cheap.matrix(final.frequencies), _SLACK)
-            wanted += [others[row] for row in np.flatnonzero(uncertain).tolist()]
-        return [as_scored(self.system.classifier, pair) for pair in wanted]
+            wanted += stages.cascades[-1].pairs_in_band(others, source(others, self.extractor.only(self.system.cheap)))
+        return wanted
 
     def run(
         self, pairs: Sequence[Pair], source: FeatureSource, on_progress: Callable[[int, int], None] | None = None
@@ -64,7 +66,7 @@ class CascadeTrial:
         costly = np.full((len(pairs), len(COSTLY)), np.nan)
         if self.has_second_stage:
             shown = [as_scored(self.system.classifier, pairs[row]) for row in scored]
-            features = source(shown, self.extractor.only(COSTLY))
+            features = source(shown, self.extractor.only(COSTLY, own=False))
             costly[scored] = features.matrix(COSTLY)
             notes += features.notes
         notes += folds.notes
@@ -78,7 +80,8 @@ class CascadeTrial:
         for (train, held_out), cascade in zip(stages.fits, stages.cascades, strict=True):
             cheap = stages.cheap.matrix(cascade.frequencies)
             if len(rows := train[cascade.uncertain(cheap[train])]):
-                second = fit_scaled_logistic(cascade.second_features(cheap[rows], costly[rows]), labels[rows])
+                matrix = cascade.second_features(cheap[rows], costly[rows])
+                second = fit_scaled_logistic(matrix, labels[rows], weights_at(self.weights, rows))
                 cascade = replace(cascade, second=second)
             cascades.append(cascade)
             probabilities = cascade.probabilities(cheap[held_out], costly[held_out].__getitem__)
@@ -106,7 +109,7 @@ class CascadeTrial:
             return None
         split = curve_split(stages.labels, self.evaluation.curve_step, self.seed)
         cheap = stages.cheap.matrix(stages.cheap.lexical.frequencies(split.train))
-        return learning_curve(self.fit_first, cheap, stages.labels, split)
+        return learning_curve(self.fit_first, cheap, stages.labels, split, self.weights)
 
 
 class _FirstStages:
@@ -129,7 +132,7 @@ class _FirstStages:
         for train, _ in self.fits:
             frequencies = self.cheap.lexical.frequencies(train)
             cheap = self.cheap.matrix(frequencies)
-            first = trial.fit_first(cheap[train], self.labels[train])
+            first = trial.fit_first(cheap[train], self.labels[train], weights_at(trial.weights, train))
             band = math.inf if trial.has_second_stage else 0.0
             if trial.system.has_band:
                 band = choose_band(first.logits(cheap[train]), self.labels[train], trial.mistakes)
@@ -148,5 +151,5 @@ def choose_band(logits: np.ndarray, labels: np.ndarray, mistakes: float) -> floa
     wrong = np.sort(np.abs(logits[(logits > 0) != labels]))
     if not (count := math.ceil(mistakes * len(wrong))):
         return 0.0
-    band = float(wrong[count - 1]) + _SLACK
+    band = float(wrong[count - 1]) + SLACK
     return band if np.bincount(labels[np.abs(logits) < band], minlength=2).min() >= _FEWEST else 0.0

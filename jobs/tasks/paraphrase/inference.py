@@ -30,21 +30,28 @@ LARGE = 5000  # pairs; below this, starting Ray and its actors costs more than i
 _AT_ONCE = 100_000  # candidate pairs
 
 
-def predict(model: str, pairs: Sequence[Pair], storage: str, device: str) -> list[Prediction]:
+def predict(model: str, pairs: Sequence[Pair], storage: str, device: str, *, trust_code: bool) -> list[Prediction]:
     with Display() as display, ExitStack() as session:
-        saved, source = _open(model, len(pairs), Location.parse(storage), device, display, session)
+        saved, source = _open(model, len(pairs), Location.parse(storage), device, display, session, trust_code)
         return _classify(saved, pairs, source, display)
 
 
 def mine(
-    model: str, sentences: Sequence[Document], neighbours: int, encoder: str | None, storage: str, device: str
+    model: str,
+    sentences: Sequence[Document],
+    neighbours: int,
+    encoder: str | None,
+    storage: str,
+    device: str,
+    *,
+    trust_code: bool,
 ) -> Iterator[dict[str, Any]]:
     from paraphrase.features.candidates import candidate_pairs
 
     texts = [sentence.sentences[0] for sentence in sentences]
     most = len(texts) * min(neighbours, len(texts) // 2)  # candidate pairs
     with Display() as display, ExitStack() as session:
-        saved, source = _open(model, most, Location.parse(storage), device, display, session)
+        saved, source = _open(model, most, Location.parse(storage), device, display, session, trust_code)
         step = _embedding_step(saved, encoder)
 
         def embed(distinct: list[str]) -> np.ndarray:
@@ -80,14 +87,19 @@ def _classify(saved: SavedModel, pairs: Sequence[Pair], source: Source, display:
 
 
 def _open(
-    model: str, pairs: int, storage: Location, device: str, display: Display, session: ExitStack
+    model: str, pairs: int, storage: Location, device: str, display: Display, session: ExitStack, trust_code: bool
 ) -> tuple[SavedModel, Source]:
-    """Ray starts when a feature of many pairs is first missing from the cache, and lasts as long as `session`."""
-    if device == "cuda" and pairs < LARGE:  # more go to Ray's actors, whose cards are checked below
+    if device == "cuda" and pairs < LARGE:  # more go to Ray's actors, whose cards are checked as Ray starts
         require_card(WITHOUT_CUDA)
-    saved = read_model(session.enter_context(model_folder(model, storage, "paraphrase")), device, display.note)
+    folder = session.enter_context(model_folder(model, storage, "paraphrase"))
+    saved = read_model(folder, device, display.note, trust_code=trust_code)
     if pairs < LARGE or not saved.extractor.steps:
         return saved, InProcess(device, display.count)
+    return saved, through_ray(storage, device, display, session)
+
+
+def through_ray(storage: Location, device: str, display: Display, session: ExitStack) -> Source:
+    """Ray starts when a feature is first missing from the cache, and lasts as long as `session`."""
     refuse_temporary_storage(storage.uri, "--storage ")
     display.note(f"So many pairs go through Ray Data, and their features are cached in {storage}")
 
@@ -102,7 +114,7 @@ def _open(
         runtime.start()
         return actors
 
-    return saved, computing(storage, pool, display.count)
+    return computing(storage, pool, display.count)
 
 
 def submission(pairs: Sequence[Pair], predictions: Sequence[Prediction]) -> str:

@@ -6,12 +6,17 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from corpora import Pair
+from corpora.user_code import Code
 from jobs.cluster.attempt import Attempt
 from jobs.store.predictions import write_predictions
 from jobs.store.splits import SharedSplit
+from jobs.task import Scored
 from jobs.tasks.paraphrase.features.stage import load_features
-from paraphrase.evaluation.metrics import Metrics, calibration, measure
+from paraphrase.evaluation.metrics import calibration, measure
+from paraphrase.features.extraction import FeatureSource
 from paraphrase.features.extractor import Extractor
 from paraphrase.settings import CascadeSettings, EvaluationSettings
 from paraphrase.systems.catalogue import System
@@ -23,6 +28,8 @@ if TYPE_CHECKING:
     from paraphrase.systems.cascade import Cascade
     from paraphrase.systems.classifiers import Classifier
 
+WeightRuns = tuple[tuple[int, float], ...]  # as `Splits.weights`
+
 
 @dataclass(frozen=True)
 class FeatureRunner:
@@ -32,11 +39,16 @@ class FeatureRunner:
     settings: EvaluationSettings
     band: CascadeSettings
     seed: int
+    estimator: Code | None = None
+    weights: WeightRuns = ()
 
     def cascade(self) -> "CascadeTrial":
         from paraphrase.evaluation.cascade_trial import CascadeTrial
 
-        return CascadeTrial(self.system, self.extractor, self.settings, self.band.mistakes, self.seed)
+        weights = pair_weights(self.weights)
+        return CascadeTrial(
+            self.system, self.extractor, self.settings, self.band.mistakes, self.seed, self.estimator, weights
+        )
 
     def run(self, attempt: Attempt) -> dict[str, Any]:
         from threadpoolctl import threadpool_limits
@@ -52,7 +64,9 @@ class FeatureRunner:
                 found, classifier = self.cascade().run(train, cached, attempt.progress)
             else:
                 features = cached(train, self.extractor)
-                found, classifier = run_trial(self.system, train, features, self.seed, self.settings, attempt.progress)
+                found, classifier = run_trial(
+                    self.system, train, features, self.seed, self.settings, attempt.progress, pair_weights(self.weights)
+                )
 
         with attempt.writing_outputs() as outputs:
             model = SavedModel(self.system.name, self.extractor, classifier)
@@ -74,6 +88,11 @@ class FeatureRunner:
         }
 
 
+def pair_weights(runs: WeightRuns) -> np.ndarray | None:
+    """One for each training pair. Repeating pairs instead would put copies of one on both sides of a fold."""
+    return np.concatenate([np.full(count, float(weight)) for count, weight in runs]) if runs else None
+
+
 def save_and_score(
     model: "SavedModel", splits: Mapping[str, SharedSplit[Pair]], attempt: Attempt, outputs: Path
 ) -> dict[str, Any]:
@@ -84,21 +103,26 @@ def save_and_score(
     for name, split in splits.items():
         if name != "train":
             metrics, notes = predict_split(model, name, split.read(), attempt, outputs)
-            result[name] = metrics and asdict(metrics)
+            result[name] = metrics
             result["notes"] += notes
     return result
 
 
 def predict_split(
     model: "SavedModel", name: str, pairs: Sequence[Pair], attempt: Attempt, outputs: Path
-) -> tuple[Metrics | None, list[str]]:
+) -> tuple[dict[str, float] | None, list[str]]:
     """Writes the predictions. Returns their figures if the pairs have labels, and notes."""
-    answers, notes = model.classify(pairs, partial(load_features, storage=attempt.files.storage))
-    rows = ({"id": pair.id, "gold": pair.label, **asdict(answer)} for pair, answer in zip(pairs, answers, strict=True))
-    write_predictions(outputs, name, rows)
+    scored = score_pairs(model, pairs, partial(load_features, storage=attempt.files.storage))
+    write_predictions(outputs, name, scored.predictions)
+    return scored.metrics, [f"In {name}: {note}" for note in scored.notes]
+
+
+def score_pairs(model: "SavedModel", pairs: Sequence[Pair], source: FeatureSource) -> Scored:
+    answers, notes = model.classify(pairs, source)
+    rows = [{"id": pair.id, "gold": pair.label, **asdict(answer)} for pair, answer in zip(pairs, answers, strict=True)]
     labels = [pair.label for pair in pairs if pair.label is not None]
-    metrics = measure(labels, [answer.label for answer in answers]) if labels else None
-    return metrics, [f"In {name}: {note}" for note in notes]
+    metrics = asdict(measure(labels, [answer.label for answer in answers])) if labels else None
+    return Scored(metrics, rows, notes)
 
 
 def _out_of_fold(pairs: Sequence[Pair], validation: "CrossValidation") -> Iterator[dict[str, Any]]:
