@@ -1,6 +1,8 @@
 """An encoder's rough size, from its config.json alone, so that a plan needs neither torch nor the weights."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained, read_config
@@ -22,6 +24,11 @@ class EncoderSize:
         """Bytes on a CPU: weights, their best copy, gradients, Adam's moments, about as much in activations, Python."""
         return 40 * self.layer_weights + 8 * self.embedding_weights + 10**9
 
+    @property
+    def scoring_memory(self) -> int:
+        """Bytes on a CPU: the weights, as much again while they load, and Python."""
+        return 2 * self.disk + 10**9
+
 
 def encoder_size(encoder: Pretrained) -> EncoderSize:
     config = read_config(encoder)
@@ -31,7 +38,10 @@ def encoder_size(encoder: Pretrained) -> EncoderSize:
         name.endswith(_GENERATORS) for name in config.get("architectures") or ()
     ):
         raise InputError(f"{encoder.name} is a {kind} text generator. Ordering needs a BERT-like encoder.")
+    return size_of_config(config)
 
+
+def size_of_config(config: Mapping[str, Any]) -> EncoderSize:
     def first(*keys: str, base: int) -> int:
         """The size under any of its usual names. A config that has none is taken for a base model's."""
         return next((config[key] for key in keys if isinstance(config.get(key), int)), base)

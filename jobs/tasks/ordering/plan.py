@@ -10,11 +10,7 @@ from typing import Any
 from coherence.model.saved import check_network
 from coherence.settings import ENCODERS, METHOD_VERSION, Settings, resolve_precision
 from coherence.training.schedule import planned_steps
-from corpora import Corpus, Document
-from corpora.documents import as_documents
-from corpora.options import Options
 from corpora.pretrained import Pretrained, folder_revisions, has_other_files
-from corpora.table import Table
 from jobs.cluster.attempt import Runner
 from jobs.cluster.capacity import Capacity
 from jobs.cluster.shared_models import share
@@ -27,6 +23,7 @@ from jobs.store.splits import share_splits
 from jobs.store.trial_files import stored_trial_ids
 from jobs.store.trials import Trial, trial_id
 from jobs.tasks.ordering.encoder_size import encoder_size
+from jobs.tasks.ordering.orderable import as_orderable
 from jobs.tasks.ordering.spec import TUNABLE, OrderingSpec
 from jobs.tasks.ordering.stored_precision import StoredPrecision
 from jobs.tasks.ordering.trained_start import TRAINED_START, starts_trained
@@ -44,7 +41,7 @@ class OrderingPlan:
         storage = Location.parse(spec.storage)
         self._stored = StoredPrecision(storage)
         self.splits = {
-            name: load_splits(name, dataset, spec.limit, spec_folder, _orderable, needs_dev=True)
+            name: load_splits(name, dataset, spec.limit, spec_folder, as_orderable, needs_dev=True)
             for name, dataset in spec.datasets.items()
         }
         revisions = partial(stored_revisions, storage, spec.name)
@@ -159,11 +156,3 @@ class OrderingPlan:
             )
             for trial in trials
         }
-
-
-def _orderable(table: Table, options: Options) -> Corpus[Document]:
-    corpus = as_documents(table, options)
-    kept = tuple(document for document in corpus.items if len(document.sentences) > 1)
-    if len(kept) == len(corpus.items):
-        return corpus
-    return replace(corpus, items=kept, skipped={**corpus.skipped, "only one sentence": len(corpus.items) - len(kept)})

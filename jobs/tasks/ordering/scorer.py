@@ -1,0 +1,78 @@
+"""Judges a saved ordering model on any documents, as its trial judged it on `test`."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+import coherence
+from coherence.metrics import summarize
+from coherence.settings import EvaluateSettings
+from corpora import Corpus, Document
+from corpora.options import Options
+from corpora.table import Table
+from jobs.cluster.capacity import Allocation, Capacity
+from jobs.spec.schema import Resources
+from jobs.store.location import Location
+from jobs.task import Scored, Scorer
+from jobs.tasks.ordering.encoder_size import size_of_config
+from jobs.tasks.ordering.orderable import as_orderable
+from jobs.terminal.display import Display
+
+_SCORES = tuple(summarize([]))
+
+
+class OrderingScorer(Scorer):
+    metric_names = (*_SCORES, "documents", "trimmed_documents", "long_documents", *(f"long_{name}" for name in _SCORES))
+
+    def read(self, table: Table, options: Options) -> Corpus[Document]:
+        return as_orderable(table, options)
+
+    def prepare(
+        self,
+        models: Sequence[Location],
+        items: Sequence[Document],
+        storage: Location,
+        capacity: Capacity,
+        resources: Resources,
+        display: Display,
+    ) -> Allocation:
+        """Caches nothing, as tokenising takes little time beside the encoder."""
+        return capacity.allocate(resources, workers=len(models), memory=max(map(_memory, models)))
+
+    def score(
+        self,
+        model: Path,
+        items: Sequence[Document],
+        settings: Mapping[str, Any],
+        device: str,
+        storage: Location,
+        *,
+        trust_code: bool,
+    ) -> Scored:
+        from coherence.evaluation import evaluate_shuffled, shuffle_documents
+
+        loaded = coherence.load(model, device)
+        evaluate = EvaluateSettings(**settings.get("evaluate", {}))
+        evaluation = evaluate_shuffled(loaded, shuffle_documents(loaded, items), evaluate)
+        return Scored(evaluation.metrics, [asdict(prediction) for prediction in evaluation.predictions], [])
+
+    def answers(self, predictions: pa.Table) -> tuple[list[list[int]], list[list[int]]]:
+        """An order lists gold indices, so each gold order is 0, 1, 2, …"""
+        orders = predictions["order"].to_pylist()
+        return orders, [list(range(len(order))) for order in orders]
+
+    def example_answers(self) -> tuple[list[list[int]], list[list[int]]]:
+        orders = [[0, 1, 2], [1, 0], [0, 2, 1, 3], [4, 3, 2, 1, 0], list(range(12))]
+        return orders, [sorted(order) for order in orders]
+
+
+def _memory(model: Location) -> int:
+    try:
+        with (model / "config.json").reading() as file:
+            return size_of_config(json.loads(file.read_bytes())).scoring_memory
+    except (FileNotFoundError, ValueError):
+        return 1  # scoring it fails at once and names the damage, while the other models go on
