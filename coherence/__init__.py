@@ -15,9 +15,12 @@ if TYPE_CHECKING:
 __all__ = ["load"]
 
 
-def load(path: str | PathLike[str], device: str = "cpu") -> OrderingModel:
-    """Read a saved model's folder onto `device`, ready for `.order(sentences)`."""
+def load(path: str | PathLike[str], device: str = "cpu", *, trust_code: bool = False) -> OrderingModel:
+    """Read a saved model's folder onto `device`, ready for `.order(sentences)`.
+
+    A model with a head of its maker's own runs the code in its folder, and is refused without `trust_code`.
+    """
     # Imported here, so that reading settings doesn't wait for torch.
     from coherence import ordering_model
 
-    return ordering_model.load(path, device)
+    return ordering_model.load(path, device, trust_code=trust_code)

@@ -29,6 +29,7 @@ from coherence.rating import Rating, rate
 from coherence.settings import ENCODERS, NetworkSettings
 from corpora.errors import InputError
 from corpora.pretrained import match_file_modes
+from corpora.user_code import Code, is_code, stored_code
 
 _MOST_ORDERS = 100
 
@@ -88,7 +89,11 @@ class OrderingModel(Network):
         # The record goes first and comes back last, so that a half-written folder doesn't load.
         (folder / RECORD_FILE).unlink(missing_ok=True)
         write_encoder(self.encoder, self.tokenizer, folder)
-        save_file({name: weight.cpu() for name, weight in self._head_weights().items()}, folder / HEAD_FILE)
+        # As copies, since safetensors refuses weights that a head has tied.
+        weights = {name: weight.to("cpu", copy=True).contiguous() for name, weight in self._head_weights().items()}
+        save_file(weights, folder / HEAD_FILE)
+        if self.own_head is not None:
+            self.own_head.code.save(folder)
         match_file_modes(folder)
         write_record(folder, self.network)
 
@@ -96,10 +101,13 @@ class OrderingModel(Network):
         return {name: weight for name, weight in self.state_dict().items() if not name.startswith("encoder.")}
 
 
-def build(encoder: str, network: NetworkSettings, *, seed: int, revision: str | None = None) -> OrderingModel:
+def build(
+    encoder: str, network: NetworkSettings, *, seed: int, revision: str | None = None, head: Code | None = None
+) -> OrderingModel:
     """A model to train, on the CPU, around an alias from `ENCODERS`, a hub id or a folder.
 
     The folder of a trained model gives all of its weights. Otherwise `seed` draws those of the heads.
+    `head` is the code that `network.head` names, if it names any. Code in the folder is never run.
     """
     source = ENCODERS.get(encoder, str(encoder))
     trained = is_trained(Path(source))
@@ -108,22 +116,27 @@ def build(encoder: str, network: NetworkSettings, *, seed: int, revision: str | 
         check_network(Path(source), network)
     with torch.random.fork_rng(devices=[]):
         pretrained, tokenizer = read_encoder(source, network.attention_dropout, revision)
+        if head:
+            head.load()  # before the seed is set, as a module may draw numbers at its first import
         torch.default_generator.manual_seed(seed)
-        model = OrderingModel(pretrained, tokenizer, network).eval()
+        model = OrderingModel(pretrained, tokenizer, network, head).eval()
     if trained:
         _load_head(model, Path(source, HEAD_FILE))
     return model
 
 
-def load(path: str | PathLike[str], device: str = "cpu") -> OrderingModel:
+def load(path: str | PathLike[str], device: str = "cpu", *, trust_code: bool = False) -> OrderingModel:
     folder = Path(path).expanduser().absolute()
     target = usable_device(device)
-    return build(str(folder), read_record(folder).network, seed=0).to(target)
+    network = read_record(folder).network
+    head = stored_code(network.head, folder, trust_code=trust_code) if is_code(network.head) else None
+    return build(str(folder), network, seed=0, head=head).to(target)
 
 
 def _load_head(model: OrderingModel, file: Path) -> None:
     head = load_file(file)
     expected = {name: weight.shape for name, weight in model._head_weights().items()}
     if {name: weight.shape for name, weight in head.items()} != expected:
-        raise InputError(f"{file} doesn't fit the settings in {RECORD_FILE}.")
+        maker = f"the settings in {RECORD_FILE}" if model.own_head is None else f"{model.network.head} as it is now"
+        raise InputError(f"{file} doesn't fit {maker}.")
     model.load_state_dict(head, strict=False)

@@ -6,10 +6,12 @@ The defaults are the recipe `fast`.
 from dataclasses import asdict
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field
+from pydantic import AfterValidator, ConfigDict, Field
 from pydantic.dataclasses import dataclass
+from pydantic_core import PydanticCustomError
 
 from corpora.errors import InputError
+from corpora.user_code import is_code
 
 # Part of every trial's id. Raise it when the same settings and data would give other figures.
 METHOD_VERSION = 1
@@ -23,8 +25,23 @@ ENCODERS = {
     "mdistilbert": "distilbert/distilbert-base-multilingual-cased",
 }
 
+
+def _slot(*built_in: str) -> AfterValidator:
+    """A setting that takes one of our parts by name, or the user's."""
+
+    def checked(name: str) -> str:
+        if name in built_in or is_code(name):
+            return name
+        ours = f"{' or '.join(map(repr, built_in))}, or " if built_in else ""
+        raise PydanticCustomError("slot", "Input should be {ours}your own code as module:name", {"ours": ours})
+
+    return AfterValidator(checked)
+
+
 Readout = Literal["marker", "mean"]
-Head = Literal["scalar", "pairs"]
+Head = Annotated[str, _slot("scalar", "pairs")]
+LossName = Annotated[str, _slot("listmle")]
+AugmentName = Annotated[str, _slot()]
 Precision = Literal["auto", "fp32", "fp16", "bf16"]
 
 _NO_OTHER_KEYS = ConfigDict(extra="forbid")
@@ -64,7 +81,7 @@ class NetworkSettings:
 class TrainSettings:
     """The optimiser, its schedule and when to stop."""
 
-    max_epochs: Annotated[_Count, Field(le=100_000)] = 2
+    max_epochs: Annotated[int, Field(strict=True, ge=0, le=100_000)] = 2  # 0: no training, whatever `max_steps` is
     learning_rate: _Positive = 5e-5  # the peak
     batch_size: Annotated[_Count, Field(le=65_536)] = 4  # documents
     warmup: _Share = 0.1  # share of the schedule's steps
@@ -76,6 +93,7 @@ class TrainSettings:
     precision: Precision = "auto"
     max_steps: Annotated[_Count, Field(le=100_000_000)] | None = None  # in place of `max_epochs`
     head_rate: _Positive = 1.0  # the head's learning rate, as a multiple of the encoder's
+    loss: LossName = "listmle"
 
 
 @dataclass(frozen=True, config=_NO_OTHER_KEYS)
@@ -84,6 +102,7 @@ class AugmentSettings:
 
     reshuffle: _Percent = 100.0
     remove: _Percent = 0.0
+    custom: AugmentName | None = None  # rewrites the sentences of every example
 
 
 @dataclass(frozen=True, config=_NO_OTHER_KEYS)
@@ -103,6 +122,10 @@ class Settings:
         values = asdict(self)
         if self.train.max_steps is None:
             del values["train"]["max_steps"]
+        if self.train.loss == "listmle":
+            del values["train"]["loss"]
+        if self.augment.custom is None:
+            del values["augment"]["custom"]
         return values
 
 
@@ -130,8 +153,9 @@ RECIPES = {
             precision="auto",
             max_steps=None,
             head_rate=1.0,
+            loss="listmle",
         ),
-        AugmentSettings(reshuffle=100.0, remove=25.0),
+        AugmentSettings(reshuffle=100.0, remove=25.0, custom=None),
         EvaluateSettings(long_document=10),
     ),
     "fast": Settings(),

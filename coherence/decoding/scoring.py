@@ -13,7 +13,8 @@ from coherence.decoding import ranking
 from coherence.encoding.tokens import TokenizedDocuments, Tokens, joint_length, trim
 from coherence.model.network import Network
 from coherence.model.pair_head import PairScores
-from corpora.errors import SentlabError
+from corpora.errors import InputError, SentlabError
+from corpora.user_code import blame
 
 # Tokens in a batch. A CPU is busy with few, and faster while they fit its cache.
 _CPU_TOKENS = 2048
@@ -71,6 +72,10 @@ def _evaluating(model: Network, within: Callable[[int], _Result]) -> _Result:
                         "The GPU ran out of memory while scoring. Give this model a larger share of it."
                     ) from error
                 budget //= 2
+            except Exception as error:
+                if line := blame(error):
+                    raise InputError(line) from error
+                raise
     finally:
         model.train(was_training)
 
@@ -106,8 +111,7 @@ def _score_windows(model: Network, windows: list[list[Tokens]], budget: int, pai
     finite = []
     for members in _length_sorted_batches([joint_length(window) for window in windows], budget):
         batch = model.collate([windows[member] for member in members])
-        index_BN, _ = batch.sentences.padded()
-        score_BN, pairs = model.scores_at(batch, index_BN)
+        score_BN, pairs = model.scores_at(batch, *batch.sentences.padded())
         finite += [part.isfinite().all() for part in (score_BN, *(pairs or ()))]
         scores |= {member: score_BN[row, : len(windows[member])] for row, member in enumerate(members)}
         if pairs is not None:

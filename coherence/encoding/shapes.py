@@ -23,9 +23,10 @@ class Shape(NamedTuple):
 
 
 class Shapes:
-    def __init__(self, corpus: TokenizedDocuments, capacity: int) -> None:
-        self._most_sentences = int(np.diff(corpus.document_starts).max())
-        self._most_tokens = min(int(corpus.joint_lengths().max()), capacity)
+    def __init__(self, corpus: TokenizedDocuments, capacity: int, *, rewritten: bool = False) -> None:
+        """Documents that are `rewritten` may outgrow all of the corpus."""
+        self._most_sentences = capacity if rewritten else int(np.diff(corpus.document_starts).max())
+        self._most_tokens = capacity if rewritten else min(int(corpus.joint_lengths().max()), capacity)
 
     def fitting(self, documents: Sequence[Sequence[Tokens]], batch_size: int) -> Shape:
         """The smallest with room for `documents`, and a token for each made-up one."""

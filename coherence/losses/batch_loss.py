@@ -10,6 +10,7 @@ from coherence.encoding.batches import Batch, Layout
 from coherence.encoding.shapes import Shape
 from coherence.losses.listmle import listmle
 from coherence.losses.order_loss import order_loss
+from coherence.losses.own_loss import Loss
 from coherence.model.network import Network, WordLookup
 
 _LISTMLE_WEIGHT = 0.3  # beside the pair head's loss
@@ -25,15 +26,23 @@ def with_gold(layout: Layout, shuffles: Sequence[Sequence[int]], shape: Shape | 
 
 
 def summed_loss(
-    model: Network, batch: Batch, gold_BN: torch.Tensor, words: WordLookup | None, half: torch.dtype | None
+    model: Network,
+    batch: Batch,
+    gold_BN: torch.Tensor,
+    words: WordLookup | None,
+    half: torch.dtype | None,
+    loss: Loss = listmle,
 ) -> torch.Tensor:
     """Over the batch's documents. One that is all padding costs nothing."""
     real_BN = gold_BN >= 0
     # Autocast's cache of cast weights would outlive a recording.
     with torch.autocast(model.device.type, dtype=half, enabled=half is not None, cache_enabled=False):
-        score_BN, pairs = model.scores_at(batch, gold_BN.clamp(min=0), words)
-    loss = listmle(score_BN, real_BN).sum()
+        score_BN, pairs = model.scores_at(batch, gold_BN.clamp(min=0), real_BN, words)
     if pairs is None:
-        return loss
+        return loss(score_BN, real_BN).sum()
+    if loss is not listmle:
+        # The scalar scores have little say in the order, so a loss that is under study gets the precedences.
+        return (order_loss(pairs, real_BN.sum(1)).sum() + loss(pairs.leads(real_BN), real_BN).sum()) / 2
+    scalar = loss(score_BN, real_BN).sum()
     # As a weighted mean, so that chance costs the same under either head.
-    return (order_loss(pairs, real_BN.sum(1)).sum() + _LISTMLE_WEIGHT * loss) / (1 + _LISTMLE_WEIGHT)
+    return (order_loss(pairs, real_BN.sum(1)).sum() + _LISTMLE_WEIGHT * scalar) / (1 + _LISTMLE_WEIGHT)

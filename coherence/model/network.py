@@ -12,8 +12,10 @@ from coherence.devices import send, take
 from coherence.encoding.batches import Batch, lay_out
 from coherence.encoding.tokens import Tokens
 from coherence.model import _layouts, forward
-from coherence.model.pair_head import PairHead, PairScores
+from coherence.model.own_head import OwnHead, Scores
+from coherence.model.pair_head import PairHead
 from coherence.settings import NetworkSettings
+from corpora.user_code import Code, is_code
 
 WordLookup = Callable[[torch.Tensor], torch.Tensor]  # token ids (T,) → embeddings (T, E)
 # Without cuDNN's, which torch prefers on recent cards, and which takes up to a second to plan for each new shape.
@@ -23,18 +25,21 @@ _ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION
 class Network(nn.Module):
     """From a batch to the scores of its sentences."""
 
-    def __init__(self, encoder: Any, tokenizer: Any, network: NetworkSettings) -> None:
+    def __init__(self, encoder: Any, tokenizer: Any, network: NetworkSettings, head: Code | None = None) -> None:
         super().__init__()
+        assert is_code(network.head) == (head is not None), "a user's head comes with its code"
         self.encoder = encoder
         self.tokenizer = tokenizer
         self.network = network
         self.capacity = min(network.max_tokens, _layouts.position_limit(encoder) or network.max_tokens)
         self.forward_path: Literal["packed", "stock"] = "packed" if _layouts.can_pack(encoder) else "stock"
-        self.perceptron = nn.Sequential(
-            nn.Linear(encoder.config.hidden_size, network.hidden_size),
-            nn.Tanh(),
-            nn.Linear(network.hidden_size, 1, bias=False),  # a shift of all scores changes neither loss nor order
-        )
+        self.own_head = OwnHead(head, encoder.config.hidden_size, network.hidden_size) if head else None
+        if self.own_head is None:
+            self.perceptron = nn.Sequential(
+                nn.Linear(encoder.config.hidden_size, network.hidden_size),
+                nn.Tanh(),
+                nn.Linear(network.hidden_size, 1, bias=False),  # a shift of all scores changes neither loss nor order
+            )
         self.segments: nn.Embedding | None = None
         if network.segment_embedding and not _layouts.has_segments(encoder):
             # Zeros, so that the pretrained encoder starts undisturbed.
@@ -44,7 +49,7 @@ class Network(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return next(self.perceptron.parameters()).device
+        return next(self.parameters()).device
 
     def collate(self, documents: Sequence[Sequence[Tokens]]) -> Batch:
         layout = lay_out(documents, self.tokenizer.cls_token_id, self.tokenizer.sep_token_id)
@@ -65,18 +70,34 @@ class Network(nn.Module):
         return zero_SH.index_add(0, batch.sentence_T, states)[:-1] / batch.length_S[:, None]
 
     def forward(self, batch: Batch, words: WordLookup | None = None) -> torch.Tensor:
-        """An fp32 score for each sentence, shape (S,). The higher, the earlier."""
+        """The perceptron's fp32 score for each sentence, shape (S,). The higher, the earlier."""
         sentence_SH = self.read_sentences(batch, words)
         with torch.autocast(self.device.type, enabled=False):
             return self.perceptron(sentence_SH).squeeze(1)
 
     def scores_at(
-        self, batch: Batch, index_BN: torch.Tensor, words: WordLookup | None = None
-    ) -> tuple[torch.Tensor, PairScores | None]:
-        """Each head's fp32 scores for the sentences at these indices into S. The first has shape (B, N)."""
+        self, batch: Batch, index_BN: torch.Tensor, real_BN: torch.Tensor, words: WordLookup | None = None
+    ) -> Scores:
+        """Each head's fp32 scores for the sentences at these indices into S. The first has shape (B, N).
+
+        A row lists all of a document's sentences, in any order, and then padding, where `real_BN` is False.
+        """
+        if self.own_head is not None:
+            return self._own_scores(self.own_head, batch, index_BN, real_BN, words)
         if self.pair_head is None:
             return take(self(batch, words), 0, index_BN), None
         sentence_BNH = take(self.read_sentences(batch, words), 0, index_BN)
         with torch.autocast(self.device.type, enabled=False):
             score_BN = self.perceptron(sentence_BNH).squeeze(2)
             return score_BN, self.pair_head(sentence_BNH, score_BN)
+
+    def _own_scores(
+        self, head: OwnHead, batch: Batch, index_BN: torch.Tensor, real_BN: torch.Tensor, words: WordLookup | None
+    ) -> Scores:
+        """The head gets the sentences as shown. Unlike ours it may heed their order, which in training is the gold."""
+        shown_BN = batch.sentences.padded()[0][: len(index_BN)]
+        sentence_BNH = take(self.read_sentences(batch, words), 0, shown_BN)
+        with torch.autocast(self.device.type, enabled=False):
+            score_BN, pairs = head(sentence_BNH, real_BN)
+        place_BN = (index_BN - shown_BN[:, :1]).masked_fill(~real_BN, 0)
+        return score_BN.gather(1, place_BN), None if pairs is None else pairs.reordered(place_BN)

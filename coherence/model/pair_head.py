@@ -32,6 +32,19 @@ class PairScores(NamedTuple):
         from_edge = nn.functional.pad(self.opens_BN, (1, 0))[:, None]
         return torch.cat([from_edge, torch.cat([self.closes_BN[:, :, None], self.follows_BNN], 2)], dim=1)
 
+    def reordered(self, place_BN: torch.Tensor) -> "PairScores":
+        """With each document's sentences taken from these places."""
+        row_BNN, column_BNN = torch.broadcast_tensors(place_BN[:, :, None], place_BN[:, None, :])
+        before_BNN, follows_BNN = (part.gather(1, row_BNN).gather(2, column_BNN) for part in self[:2])
+        return PairScores(
+            before_BNN, follows_BNN, self.opens_BN.gather(1, place_BN), self.closes_BN.gather(1, place_BN)
+        )
+
+    def leads(self, real_BN: torch.Tensor) -> torch.Tensor:
+        """Each sentence's mean precedence over its document, (B, N), on the scale of the scalar scores within it."""
+        total_BN = self.before_BNN.masked_fill(~real_BN[:, None, :], 0).sum(2)
+        return total_BN / (PRECEDENCE_WEIGHT * real_BN.sum(1, keepdim=True).clamp(min=1))
+
     def only(self, document: int, sentences: slice | torch.Tensor) -> "PairScores":
         """These sentences of one document, in this order, as a batch."""
         before_NN, follows_NN, opens_N, closes_N = (part[document, sentences] for part in self)

@@ -1,6 +1,7 @@
 """A saved model's record, `ordering.json`, and the check that its files are whole. Imports no torch.
 
-Format 1 has no checksums, so only the structure of its files is checked.
+Format 1 has no checksums, so only the structure of its files is checked. Format 3 is format 2 with a user's head,
+whose source is in the folder. Other models are written in format 2, which more releases read.
 """
 
 import json
@@ -14,8 +15,10 @@ from safetensors import SafetensorError, safe_open
 from coherence.settings import METHOD_VERSION, NetworkSettings
 from corpora.errors import InputError, Unreadable, first_line
 from corpora.pretrained import file_hash, model_files
+from corpora.user_code import CODE_FOLDER, is_code
 
-FORMAT = 2
+FORMAT = 3
+_FORMAT_WITHOUT_CODE = 2
 RECORD_FILE = "ordering.json"
 HEAD_FILE = "head.safetensors"
 _FIXED_BY_WEIGHTS = ("readout", "head", "hidden_size", "segment_embedding")  # of the network's settings
@@ -42,8 +45,9 @@ def is_trained(folder: Path) -> bool:
 def write_record(folder: Path, network: NetworkSettings) -> None:
     """Call it when all other files are written."""
     names = [name for name in model_files(folder) if name != RECORD_FILE]
+    names += _code_files(folder, network)
     record = {
-        "format": FORMAT,
+        "format": FORMAT if is_code(network.head) else _FORMAT_WITHOUT_CODE,
         "method_version": METHOD_VERSION,
         "network": asdict(network),
         "sha256": {name: file_hash(folder / name).hex() for name in names},
@@ -70,8 +74,12 @@ def read_record(folder: Path) -> Record:
 
 
 def check_model(folder: Path) -> None:
-    """Raises an InputError that names the first missing or damaged file. Files added since are no damage."""
-    checksums = read_record(folder).checksums
+    """Raises an InputError that names the first missing or damaged file. Added files are no damage, but for code."""
+    record = read_record(folder)
+    checksums = record.checksums
+    for name in _code_files(folder, record.network):
+        if name not in (checksums or ()):  # it could be imported in place of a module that was saved
+            raise InputError(f"The model in {folder} is damaged: {name} was not saved with it.")
     for name in _expected_files(folder) if checksums is None else checksums:
         try:
             fault = _fault(folder / name, None if checksums is None else checksums[name])
@@ -88,13 +96,22 @@ def check_network(folder: Path, network: NetworkSettings) -> None:
     saved = read_record(folder).network
     if keys := [key for key in _FIXED_BY_WEIGHTS if getattr(saved, key) != getattr(network, key)]:
         asked, needed = (
-            " ".join(f"network.{key}={str(getattr(settings, key)).lower()}" for key in keys)
+            " ".join(f"network.{key}={_as_in_a_spec(getattr(settings, key))}" for key in keys)
             for settings in (network, saved)
         )
         raise InputError(
             f"{folder} is a trained ordering model, whose weights contradict {asked}. Set {needed}. "
             f"To start from its encoder alone, use a copy without {RECORD_FILE} and {HEAD_FILE}."
         )
+
+
+def _as_in_a_spec(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _code_files(folder: Path, network: NetworkSettings) -> list[str]:
+    files = sorted((folder / CODE_FOLDER).rglob("*.py")) if is_code(network.head) else []
+    return [file.relative_to(folder).as_posix() for file in files]
 
 
 def _expected_files(folder: Path) -> list[str]:

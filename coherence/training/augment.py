@@ -12,7 +12,8 @@ import numpy as np
 
 from coherence.encoding.tokens import TokenizedDocuments, Tokens, joint_length, trim
 from coherence.settings import AugmentSettings
-from coherence.training.schedule import share
+from coherence.training.own_augment import RewrittenDocuments
+from coherence.training.schedule import Weights, share, weighted
 
 
 class Kind(IntEnum):
@@ -33,16 +34,23 @@ class EpochExamples:
     """One epoch's examples in training order, each made when it is asked for. Documents have two sentences or more."""
 
     def __init__(
-        self, corpus: TokenizedDocuments, settings: AugmentSettings, capacity: int, *, seed: int, epoch: int
+        self,
+        corpus: TokenizedDocuments,
+        settings: AugmentSettings,
+        capacity: int,
+        *,
+        seed: int,
+        epoch: int,
+        weights: Weights = (),
+        rewritten: RewrittenDocuments | None = None,
     ) -> None:
         self._corpus, self._capacity, self._seed, self._epoch = corpus, capacity, seed, epoch
+        self._rewritten = rewritten
         rng = random.Random(f"epoch {seed} {epoch}")
-        documents = range(len(corpus))
+        documents = _by_weight(weights, rng) if weights else range(len(corpus))
         plan: list[int] = []
         for kind, percentage in zip(Kind, (100, settings.reshuffle, settings.remove), strict=True):
-            # 250% is every document twice and half of them once more.
-            rounds, rest = divmod(share(len(documents), percentage), len(documents))
-            chosen = [*documents] * rounds + rng.sample(documents, rest)
+            chosen = _drawn(documents, share(len(documents), percentage), rng)
             plan.extend(document * len(Kind) + kind for document in chosen)
         rng.shuffle(plan)
         self._plan = np.array(plan)
@@ -56,7 +64,11 @@ class EpochExamples:
 
     def __getitem__(self, index: int) -> Example:
         document, kind = divmod(int(self._plan[index]), len(Kind))
-        sentences = self._corpus.sentences(document)
+        if self._rewritten is None:
+            sentences = self._corpus.sentences(document)
+        else:
+            generator = random.Random(f"custom {self._seed} {self._epoch} {index}")
+            sentences = self._rewritten.sentences(document, generator)
         count = len(sentences)
         assert count >= 2
         rng = random.Random(f"example {self._seed} {self._epoch} {index}")
@@ -72,3 +84,18 @@ class EpochExamples:
         while length > self._capacity and len(shown) > 2:
             length -= len(sentences[shown.pop(rng.randrange(len(shown)))]) + 1
         return Example(document, Kind(kind), shown, trim([sentences[gold] for gold in shown], self._capacity))
+
+
+def _drawn(documents: Sequence[int], count: int, rng: random.Random) -> list[int]:
+    """250 of 100 is every document twice and half of them once more."""
+    rounds, rest = divmod(count, len(documents))
+    return [*documents] * rounds + rng.sample(documents, rest)
+
+
+def _by_weight(weights: Weights, rng: random.Random) -> list[int]:
+    documents: list[int] = []
+    start = 0
+    for count, weight in weights:
+        documents += _drawn(range(start, start + count), weighted(count, weight), rng)
+        start += count
+    return documents

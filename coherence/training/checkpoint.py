@@ -25,7 +25,7 @@ class Epoch:
     train_loss: float  # mean over its examples
     learning_rate: float  # of its last step
     dev: dict[str, float]  # the validation metrics that have a value
-    at_chance: bool = False  # whether the loss was no better than that of equal scores
+    at_chance: bool = False  # whether the loss was no better than that of equal scores; never under a user's loss
 
 
 class Paused(Exception):

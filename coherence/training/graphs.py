@@ -10,6 +10,7 @@ import torch
 from coherence import devices
 from coherence.training.graph_check import GraphFailure, StepState, checked
 from corpora.errors import first_line
+from corpora.user_code import blame
 
 Step = Callable[[], torch.Tensor]  # gives the loss
 
@@ -96,4 +97,4 @@ class Graphs:
         except RuntimeError as error:
             # Closing a spoilt recording raises too, and says less.
             cause = error.__context__ if isinstance(error.__context__, RuntimeError) else error
-            raise GraphFailure(f"the step could not be recorded ({first_line(cause)})") from error
+            raise GraphFailure(f"the step could not be recorded ({blame(cause) or first_line(cause)})") from error

@@ -5,8 +5,8 @@ import hashlib
 import math
 import random
 import time
-from collections.abc import Callable
-from dataclasses import astuple, dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
 
 import torch
 
@@ -15,11 +15,13 @@ from coherence.encoding.tokens import TokenizedDocuments
 from coherence.evaluation import Evaluation, ShuffledDocuments, evaluate_shuffled
 from coherence.losses.listmle import chance_loss
 from coherence.model.network import Network
+from coherence.own_code import NO_CODE, OwnCode
 from coherence.settings import METHOD_VERSION, Settings
 from coherence.training import schedule
 from coherence.training.augment import EpochExamples
 from coherence.training.checkpoint import Checkpoints, DamagedCheckpoint, Epoch, Paused, Progress, TrainingState
 from coherence.training.optimizer import Optimizer
+from coherence.training.own_augment import RewrittenDocuments
 from corpora.errors import SentlabError
 
 _CHANCE_SHARE = 0.98  # an epoch is at chance unless its loss is below this share of what equal scores cost
@@ -30,7 +32,7 @@ _GPU_SAVE_SECONDS = 60  # on a card an epoch may take less time than writing its
 @dataclass(frozen=True)
 class Outcome:
     history: tuple[Epoch, ...]
-    best_epoch: int  # from 1
+    best_epoch: int  # from 1; 0 without training
     steps: int
     train_seconds: float  # training steps only, summed across resumes
     forward_path: str  # "packed", "stock", "graphed", or "eager: " and why graphs were given up
@@ -53,6 +55,9 @@ def train(
     on_note: Callable[[str], None],
     checkpoints: Checkpoints,
     graphs: bool = True,
+    code: OwnCode = NO_CODE,
+    texts: Sequence[Sequence[str]] = (),
+    weights: schedule.Weights = (),
 ) -> Outcome:
     """Train `model` in place, and leave it on `device` with the weights of its best epoch.
 
@@ -60,9 +65,14 @@ def train(
     first one was; epochs that the checkpoint holds are in the outcome's history, but don't go to `on_epoch` again.
     The network's settings are those that `model` was built with. Every document has two sentences or more.
     `on_note` hears at once when a card's fast path is given up. Without `graphs`, a card takes each step eagerly.
+    `code` is what the settings name. With `augment.custom`, `texts` has the sentences of the corpus.
     """
+    assert bool(settings.augment.custom) == bool(code.augment), "a user's augmentation comes with its code"
+    assert not weights or sum(count for count, _ in weights) == len(corpus)
     model.to(devices.usable_device(device))
     precision = devices.precision_on(model.device, settings.train.precision)
+    if settings.train.max_epochs == 0:
+        return Outcome((), 0, 0, 0.0, model.forward_path, precision, shortened=0, notes=(), dev=None)
     gpus = [model.device] if model.device.type == "cuda" else []
     notes: list[str] = []
 
@@ -70,8 +80,9 @@ def train(
         notes.append(text)
         on_note(text)
 
-    optimizer = Optimizer(model, corpus, settings.train, precision, graphs=graphs, on_note=note)
-    run = _Run(model, optimizer, corpus, dev, settings, seed, precision, checkpoints)
+    optimizer = Optimizer(model, corpus, settings.train, precision, code=code, graphs=graphs, on_note=note)
+    rewritten = RewrittenDocuments(code.augment, texts, model.tokenizer) if code.augment else None
+    run = _Run(model, optimizer, corpus, dev, settings, seed, precision, checkpoints, code, rewritten, weights)
 
     with torch.random.fork_rng(devices=gpus):
         run.start()
@@ -119,11 +130,15 @@ class _Run:
     seed: int
     precision: str
     checkpoints: Checkpoints
+    code: OwnCode
+    rewritten: RewrittenDocuments | None
+    weights: schedule.Weights
 
     def __post_init__(self) -> None:
-        self.epoch_size = schedule.examples_per_epoch(len(self.corpus), self.settings.augment)
-        self.epoch_steps = schedule.steps_per_epoch(len(self.corpus), self.settings)
-        self.total_steps = schedule.planned_steps(len(self.corpus), self.settings)
+        documents = schedule.documents_per_epoch(len(self.corpus), self.weights)
+        self.epoch_size = schedule.examples_per_epoch(documents, self.settings.augment)
+        self.epoch_steps = schedule.steps_per_epoch(documents, self.settings)
+        self.total_steps = schedule.planned_steps(documents, self.settings)
         self.stop = min(self.total_steps, self.checkpoints.pause_at or self.total_steps)
         self.progress = Progress(micro_batch=self.settings.train.batch_size)
         self.best_weights: dict[str, torch.Tensor] = {}
@@ -134,8 +149,11 @@ class _Run:
 
     def _fingerprint(self) -> str:
         parts = (self.model.network, self.settings.augment, replace(self.settings.train, precision="auto"))
+        # The code's digest stands for these two, so that without code a stored checkpoint keeps its hash.
+        settings = [value for part in parts for name, value in asdict(part).items() if name not in ("loss", "custom")]
         # As floats, because 100 and 100.0 are one setting.
-        values = [float(value) if isinstance(value, int) else value for part in parts for value in astuple(part)]
+        values = [float(value) if isinstance(value, int) else value for value in settings]
+        values += [*self.code.digests.items(), *((count, float(weight)) for count, weight in self.weights)]
         shapes = [tuple(weight.shape) for weight in self.model.parameters()]
         described = (METHOD_VERSION, self.seed, self.precision, values, shapes, self.dev.shuffles)
         digest = hashlib.sha256(repr(described).encode())
@@ -178,7 +196,15 @@ class _Run:
         """Train to the end of the epoch under way, or to the pause."""
         progress, batch_size = self.progress, self.settings.train.batch_size
         epoch = len(progress.history) + 1
-        examples = EpochExamples(self.corpus, self.settings.augment, self.model.capacity, seed=self.seed, epoch=epoch)
+        examples = EpochExamples(
+            self.corpus,
+            self.settings.augment,
+            self.model.capacity,
+            seed=self.seed,
+            epoch=epoch,
+            weights=self.weights,
+            rewritten=self.rewritten,
+        )
         last_step = min(self.end_of_epoch, self.stop)
         unread: list[torch.Tensor] = []
         most_unread = _STEPS_PER_GPU_READ if devices.is_card(self.model.device) else 1
@@ -204,8 +230,9 @@ class _Run:
         for step, loss in enumerate(losses, start=self.progress.step - len(losses) + 1):
             if not math.isfinite(loss):
                 wider = ", or set train.precision to bf16 or fp32" if self.precision == "fp16" else ""
+                own = "".join(f", or check {code.name}" for code in (self.code.loss, self.code.head) if code)
                 raise SentlabError(
-                    f"The loss became non-finite ({loss}) at step {step}. Lower train.learning_rate{wider}."
+                    f"The loss became non-finite ({loss}) at step {step}. Lower train.learning_rate{wider}{own}."
                 )
             self.progress.loss_sum += loss
 
@@ -224,7 +251,8 @@ class _Run:
             train_loss=progress.loss_sum / min(self.epoch_size, steps * self.settings.train.batch_size),
             learning_rate=schedule.learning_rate(progress.step - 1, self.total_steps, self.settings.train),
             dev={name: value for name, value in dev.metrics.items() if value is not None},
-            at_chance=progress.loss_sum >= _CHANCE_SHARE * progress.chance_sum,
+            # What a user's loss is for a model that has learnt nothing is unknown.
+            at_chance=not self.code.loss and progress.loss_sum >= _CHANCE_SHARE * progress.chance_sum,
         )
         progress.history.append(epoch)
         progress.loss_sum = progress.chance_sum = 0.0

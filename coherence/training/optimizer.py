@@ -18,8 +18,11 @@ from coherence.encoding.batches import Layout, lay_out
 from coherence.encoding.shapes import Shape, Shapes
 from coherence.encoding.tokens import TokenizedDocuments
 from coherence.losses.batch_loss import summed_loss, with_gold
+from coherence.losses.listmle import listmle
+from coherence.losses.own_loss import Loss, OwnLoss
 from coherence.model import _layouts, attention
 from coherence.model.network import Network
+from coherence.own_code import NO_CODE, OwnCode
 from coherence.settings import TrainSettings
 from coherence.training.augment import Example
 from coherence.training.checkpoint import copy_to_cpu
@@ -28,8 +31,9 @@ from coherence.training.graphs import Graphs
 from coherence.training.loss_scale import LossScale
 from coherence.training.seen_rows import SeenRows
 from corpora.errors import SentlabError
+from corpora.user_code import is_code
 
-_HEAD = ("perceptron.", "pair_head.")
+_HEAD = ("perceptron.", "pair_head.", "own_head.")
 _NO_ROOM = "the GPU ran out of memory"
 
 
@@ -43,9 +47,12 @@ class Optimizer:
         settings: TrainSettings,
         precision: str,
         *,
+        code: OwnCode = NO_CODE,
         graphs: bool = True,
         on_note: Callable[[str], object] = lambda note: None,
     ) -> None:
+        assert is_code(settings.loss) == (code.loss is not None), "a user's loss comes with its code"
+        self._loss: Loss = OwnLoss(code.loss) if code.loss else listmle
         self._model, self._on_note = model, on_note
         self._clip, self._batch_size = settings.clip, settings.batch_size
         self._half = devices.HALF_TYPES[precision]
@@ -57,7 +64,8 @@ class Optimizer:
         self._seen_rows = None
         table = model.encoder.get_input_embeddings()
         # Weight decay moves unseen rows too, and a subclass of Embedding may do more than look rows up.
-        if settings.weight_decay == 0 and type(table) is nn.Embedding:
+        # A user's augmentation may bring any token.
+        if settings.weight_decay == 0 and type(table) is nn.Embedding and not code.augment:
             self._seen_rows = SeenRows(table, corpus.tokens, list(self._special))
             self._weights = {name: weight for name, weight in self._weights.items() if weight is not table.weight}
             self._weights["seen_rows"] = self._seen_rows.weight_RE
@@ -73,7 +81,7 @@ class Optimizer:
         self._shapes: Shapes | None = None
         self._graphs: Graphs | None = None
         if devices.is_card(model.device) and model.forward_path == "packed":
-            self._shapes = Shapes(corpus, model.capacity)
+            self._shapes = Shapes(corpus, model.capacity, rewritten=code.augment is not None)
             self._graphs = Graphs(model.device, self._step_state) if graphs else None
             kernel = (model.device, self._half, _layouts.layers(model.encoder)[0].head_size)
             if attention.has_flash(*kernel) and (fault := attention.flash_fault(*kernel)):
@@ -144,7 +152,8 @@ class Optimizer:
         return loss
 
     def _backward(self, layout: Layout, tensors: dict[str, torch.Tensor]) -> torch.Tensor:
-        loss = summed_loss(self._model, layout.batch(tensors), tensors["gold_BN"], self._seen_rows, self._half)
+        batch = layout.batch(tensors)
+        loss = summed_loss(self._model, batch, tensors["gold_BN"], self._seen_rows, self._half, self._loss)
         mean = loss / tensors["batch_size"]
         (mean if self._loss_scale is None else mean * self._loss_scale.scale).backward()
         return loss.detach()
@@ -174,10 +183,16 @@ class Optimizer:
     def _step_state(self) -> StepState:
         moments = list(self._adam.state.values())
         others = [state[name] for state in moments for name in ("exp_avg_sq", "step")]
+        others += self._buffers().values()
         if self._loss_scale is not None:
             others += [self._loss_scale.scale, self._loss_scale.calm_steps]
         mean_gradients = [state["exp_avg"] for state in moments]
         return StepState(list(self._weights.values()), mean_gradients, others, devices.generator(self._model.device))
+
+    def _buffers(self) -> dict[str, torch.Tensor]:
+        """Those of a user's head, such as running means, which a step may change as it does the weights."""
+        head = self._model.own_head
+        return {} if head is None else dict(head.named_buffers("own_head"))
 
     def publish(self) -> None:
         """Bring the model's whole embedding table up to date."""
@@ -185,11 +200,11 @@ class Optimizer:
             self._seen_rows.write_back()
 
     def copy_weights(self) -> dict[str, torch.Tensor]:
-        return copy_to_cpu(self._weights)
+        return copy_to_cpu(self._weights | self._buffers())
 
     @torch.no_grad()
     def load_weights(self, weights: dict[str, torch.Tensor]) -> None:
-        for name, weight in self._weights.items():
+        for name, weight in (self._weights | self._buffers()).items():
             weight.copy_(weights[name])
         self.publish()
 

@@ -6,6 +6,7 @@ from coherence import devices
 from coherence.decoding.scoring import decode
 from coherence.encoding.tokens import TokenizedDocuments
 from coherence.model.network import Network
+from coherence.own_code import NO_CODE, OwnCode
 from coherence.settings import AugmentSettings, Settings
 from coherence.training.augment import EpochExamples
 from coherence.training.optimizer import Optimizer
@@ -14,11 +15,16 @@ _EVALUATED = 256  # documents; enough to fill a batch of evaluation
 
 
 def rehearse(
-    model: Network, corpus: TokenizedDocuments, dev: TokenizedDocuments, settings: Settings, graphs: bool
+    model: Network,
+    corpus: TokenizedDocuments,
+    dev: TokenizedDocuments,
+    settings: Settings,
+    graphs: bool,
+    code: OwnCode = NO_CODE,
 ) -> None:
     """On the model's device. It leaves the weights changed."""
     precision = devices.precision_on(model.device, settings.train.precision)
-    optimizer = Optimizer(model.train(), corpus, settings.train, precision, graphs=graphs)
+    optimizer = Optimizer(model.train(), corpus, settings.train, precision, code=code, graphs=graphs)
     size = settings.train.batch_size
     for measure in (corpus.joint_lengths(), np.diff(corpus.document_starts)):  # most tokens, then most sentences
         largest = corpus.select(np.argsort(-measure)[:size])

@@ -5,9 +5,21 @@ from collections.abc import Sequence
 
 from coherence.settings import AugmentSettings, Settings, TrainSettings
 
+# Runs of consecutive training documents: how many, and how often an epoch holds each. Empty: all once.
+Weights = tuple[tuple[int, float], ...]
+
 
 def share(documents: int, percentage: float) -> int:
     return int(documents * percentage / 100 + 0.5)
+
+
+def weighted(documents: int, weight: float) -> int:
+    """How many of a source's documents an epoch holds. No source is rounded away."""
+    return max(1, int(documents * weight + 0.5))
+
+
+def documents_per_epoch(documents: int, weights: Weights) -> int:
+    return sum(weighted(count, weight) for count, weight in weights) if weights else documents
 
 
 def examples_per_epoch(documents: int, settings: AugmentSettings) -> int:
@@ -20,6 +32,8 @@ def steps_per_epoch(documents: int, settings: Settings) -> int:
 
 def planned_steps(documents: int, settings: Settings) -> int:
     """The length of the schedule. Early stopping may end training before."""
+    if settings.train.max_epochs == 0:
+        return 0
     return settings.train.max_steps or steps_per_epoch(documents, settings) * settings.train.max_epochs
 
 

@@ -41,8 +41,9 @@ def test_paper_holds_the_published_values():
         "clip": None,
         "weight_decay": 0,
         "precision": "auto",
+        "loss": "listmle",
     }
-    assert asdict(paper.augment) == {"reshuffle": 100, "remove": 25}
+    assert asdict(paper.augment) == {"reshuffle": 100, "remove": 25, "custom": None}
 
 
 @pytest.mark.parametrize(
@@ -52,6 +53,9 @@ def test_paper_holds_the_published_values():
         (NetworkSettings, "max_tokens", 4),
         (NetworkSettings, "head", "pair"),
         (TrainSettings, "head_rate", 0),
+        (TrainSettings, "loss", "margin"),
+        (TrainSettings, "max_epochs", -1),
+        (AugmentSettings, "custom", "ideas.py"),
         (NetworkSettings, "attention_dropout", 1.0),
         (TrainSettings, "learning_rate", 0),
         (TrainSettings, "learning_rate", float("inf")),

@@ -14,6 +14,7 @@ from jobs.terminal.arguments import (
     Sheet,
     Storage,
     TextLayout,
+    TrustCode,
 )
 from jobs.terminal.output import note, noted_items, print_lines
 
@@ -29,12 +30,13 @@ def order(
     language: Language = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Put each document's sentences in order, with a confidence."""
     from jobs.tasks.ordering import inference
 
     options = Options(columns or (), id_column, layout=layout, language=language, sheet=sheet, encoding=encoding)
-    loaded = inference.load(model, storage, device.value)
+    loaded = inference.load(model, storage, device.value, trust_code=trust_code)
     print_lines(inference.ordered(loaded, noted_items(reading.read(file, options, as_documents)), note))
 
 
@@ -49,10 +51,11 @@ def score(
     language: Language = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Rate each document's coherence as written, and point to the sentence most out of place."""
     from jobs.tasks.ordering import inference
 
     options = Options(columns or (), id_column, layout=layout, language=language, sheet=sheet, encoding=encoding)
-    loaded = inference.load(model, storage, device.value)
+    loaded = inference.load(model, storage, device.value, trust_code=trust_code)
     print_lines(inference.rated(loaded, noted_items(reading.read(file, options, as_documents)), note))

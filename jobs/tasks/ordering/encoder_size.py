@@ -14,6 +14,7 @@ _GENERATORS = ("ForCausalLM", "LMHeadModel")
 class EncoderSize:
     layer_weights: int
     embedding_weights: int
+    width: int
 
     @property
     def disk(self) -> int:
@@ -49,4 +50,4 @@ def size_of_config(config: Mapping[str, Any]) -> EncoderSize:
     width = first("hidden_size", "dim", "d_model", base=768)
     inner = first("intermediate_size", "hidden_dim", base=4 * width)
     layers = first("num_hidden_layers", "n_layers", base=12)
-    return EncoderSize(layers * width * (4 * width + 2 * inner), first("vocab_size", base=30_000) * width)
+    return EncoderSize(layers * width * (4 * width + 2 * inner), first("vocab_size", base=30_000) * width, width)

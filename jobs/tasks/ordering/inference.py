@@ -24,11 +24,11 @@ _LONG_INPUT = 256  # documents
 Note = Callable[[str], object]
 
 
-def load(name: str, storage: str, device: str) -> "OrderingModel":
+def load(name: str, storage: str, device: str, *, trust_code: bool = False) -> "OrderingModel":
     if device == "cuda":
         require_card(WITHOUT_CUDA)
     with model_folder(name, Location.parse(storage), "ordering") as folder:
-        return coherence.load(folder, device)
+        return coherence.load(folder, device, trust_code=trust_code)
 
 
 def ordered(model: "OrderingModel", documents: Sequence[Document], note: Note) -> Iterator[dict[str, Any]]:
@@ -44,8 +44,8 @@ def rated(model: "OrderingModel", documents: Sequence[Document], note: Note) -> 
             yield {"id": document.id, **rating._asdict()}
 
 
-def served(folder: Path) -> Callable[[Rows], Rows]:
-    model = coherence.load(folder)
+def served(folder: Path, *, trust_code: bool) -> Callable[[Rows], Rows]:
+    model = coherence.load(folder, trust_code=trust_code)
 
     def answer(rows: Rows) -> Rows:
         documents = [Document("", tuple(map(clean_sentence, row["sentences"]))) for row in rows]

@@ -9,7 +9,8 @@ from typing import Any
 
 from coherence.model.saved import check_network
 from coherence.settings import ENCODERS, METHOD_VERSION, Settings, resolve_precision
-from coherence.training.schedule import planned_steps
+from coherence.training.schedule import documents_per_epoch, planned_steps, weighted
+from corpora import Document
 from corpora.pretrained import Pretrained, folder_revisions, has_other_files
 from jobs.cluster.attempt import Runner
 from jobs.cluster.capacity import Capacity
@@ -19,11 +20,12 @@ from jobs.planning.paths import find_model
 from jobs.planning.revisions import stored_revisions
 from jobs.spec.points import Point
 from jobs.store.location import Location
-from jobs.store.splits import share_splits
+from jobs.store.splits import Splits, share_splits
 from jobs.store.trial_files import stored_trial_ids
 from jobs.store.trials import Trial, trial_id
 from jobs.tasks.ordering.encoder_size import encoder_size
 from jobs.tasks.ordering.orderable import as_orderable
+from jobs.tasks.ordering.planned_code import PlannedCode
 from jobs.tasks.ordering.spec import TUNABLE, OrderingSpec
 from jobs.tasks.ordering.stored_precision import StoredPrecision
 from jobs.tasks.ordering.trained_start import TRAINED_START, starts_trained
@@ -59,15 +61,17 @@ class OrderingPlan:
             workers=len(spec.models) * len(spec.datasets) * len(spec.seeds) * at_once,
             memory=max(size.training_memory for size in self._sizes.values()),
         )
+        self._code = PlannedCode(spec_folder)
+        self._beside_pair_loss: set[str] = set()
         for model, corner in product(spec.models, corners):
             settings = self._settings(model, corner)  # a precision that the device lacks is refused now
             if model in self._trained:
                 check_network(Path(self._encoders[model].name), settings.network)
+            self._code.try_out(settings, self._sizes[model].width)
+            if self._code.of(settings).loss and settings.network.head == "pairs":
+                self._beside_pair_loss.add(settings.train.loss)
 
-        self._characters = {
-            name: sum(len(sentence) for document in splits.items["train"] for sentence in document.sentences)
-            for name, splits in self.splits.items()
-        }
+        self._characters = {name: _characters_per_epoch(splits) for name, splits in self.splits.items()}
         for model in spec.models:
             self._encoders[model] = self._as_stored(model, corners, storage)
 
@@ -97,12 +101,17 @@ class OrderingPlan:
 
     @property
     def notes(self) -> list[str]:
-        if not self._stored.kept:
-            return []
-        return [
-            f"{len(self._stored.kept)} trials stay in fp16, as they or their other seeds are stored in it. "
-            "Set train.precision=bf16 to train them anew."
+        notes = [
+            f"With the pair head, {loss} is averaged with that head's own loss. "
+            "To train on it alone, set network.head=scalar."
+            for loss in sorted(self._beside_pair_loss)
         ]
+        if self._stored.kept:
+            notes.append(
+                f"{len(self._stored.kept)} trials stay in fp16, as they or their other seeds are stored in it. "
+                "Set train.precision=bf16 to train them anew."
+            )
+        return notes
 
     def trials_at(self, model: str, point: Point) -> list[Trial]:
         settings, trials = self._settings(model, point), []
@@ -117,11 +126,14 @@ class OrderingPlan:
     def _seeds(self, model: str, dataset: str, point: Point, settings: Settings) -> list[Trial]:
         encoder, size, splits = self._encoders[model], self._sizes[model], self.splits[dataset]
         listed = {**settings.in_use(), "pretrained": {"encoder": {"name": encoder.name, "revision": encoder.revision}}}
-        listed |= TRAINED_START if model in self._trained else {}
+        listed |= self._where_used(model, dataset, settings)
         decisive = self._decisive(model, encoder.revision, dataset, settings)
-        documents = len(splits.items["train"])
+        documents = documents_per_epoch(len(splits.items["train"]), splits.weights)
         steps = planned_steps(documents, settings)
-        cost = size.layer_weights * self._characters[dataset] / documents * settings.train.batch_size * steps
+        # Without training, scoring is all the work. A document takes a third as long there.
+        scored = sum(len(items) for name, items in splits.items.items() if name != "train")
+        examples = settings.train.batch_size * steps or scored / 3
+        cost = size.layer_weights * self._characters[dataset] / documents * examples
         trials = []
         for seed in self._spec.seeds:
             trial = Trial(trial_id({**decisive, "seed": seed}), model, dataset, seed, listed, cost, size.disk)
@@ -136,8 +148,17 @@ class OrderingPlan:
             "settings": settings.in_use(),
             "encoder": revision,
             "data": self.splits[dataset].fingerprints,
-            **(TRAINED_START if model in self._trained else {}),
+            **self._where_used(model, dataset, settings),
         }
+
+    def _where_used(self, model: str, dataset: str, settings: Settings) -> dict[str, Any]:
+        """What is in the id and the listed settings of only the trials that have it."""
+        used: dict[str, Any] = dict(TRAINED_START) if model in self._trained else {}
+        if digests := self._code.of(settings).digests:
+            used["own_code"] = digests
+        if weights := self.splits[dataset].weights:
+            used["sources"] = {"documents": [count for count, _ in weights], "weights": [own for _, own in weights]}
+        return used
 
     def prepare(self, trials: Sequence[Trial], storage: Location, display: Display) -> dict[str, Runner]:
         encoders = {name: share(self._encoders[name], storage) for name in {trial.model for trial in trials}}
@@ -153,6 +174,17 @@ class OrderingPlan:
                 self._spec.checkpoint_seconds,
                 trial.stop,
                 self._spec.resources.cuda_graphs,
+                self._code.of(self._settings(trial.model, trial.point)),
+                self.splits[trial.dataset].weights,
             )
             for trial in trials
         }
+
+
+def _characters_per_epoch(splits: Splits[Document]) -> float:
+    documents, start, total = splits.items["train"], 0, 0.0
+    for count, weight in splits.weights or ((len(documents), 1.0),):
+        characters = sum(len(sentence) for own in documents[start : start + count] for sentence in own.sentences)
+        total += characters * weighted(count, weight) / count
+        start += count
+    return total

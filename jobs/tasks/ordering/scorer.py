@@ -55,7 +55,7 @@ class OrderingScorer(Scorer):
     ) -> Scored:
         from coherence.evaluation import evaluate_shuffled, shuffle_documents
 
-        loaded = coherence.load(model, device)
+        loaded = coherence.load(model, device, trust_code=trust_code)
         evaluate = EvaluateSettings(**settings.get("evaluate", {}))
         evaluation = evaluate_shuffled(loaded, shuffle_documents(loaded, items), evaluate)
         return Scored(evaluation.metrics, [asdict(prediction) for prediction in evaluation.predictions], [])

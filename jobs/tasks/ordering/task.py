@@ -65,7 +65,7 @@ class Ordering(Task):
     def serve(self, folder: Path, *, trust_code: bool) -> Callable[[Rows], Rows]:
         from jobs.tasks.ordering.inference import served
 
-        return served(folder)
+        return served(folder, trust_code=trust_code)
 
     def check_training(self, cards: Mapping[str, str]) -> list[Finding]:
         from jobs.tasks.ordering.checkup import check_training

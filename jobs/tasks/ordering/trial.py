@@ -4,7 +4,9 @@ from collections.abc import Hashable
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
+from coherence.own_code import NO_CODE, OwnCode
 from coherence.settings import Settings
+from coherence.training.schedule import Weights
 from corpora import Document
 from jobs.cluster.attempt import Attempt, Checkpointed, Note
 from jobs.cluster.shared_models import SharedModel
@@ -34,12 +36,15 @@ class OrderingRunner:
     checkpoint_seconds: float
     pause_at: int | None
     cuda_graphs: bool
+    code: OwnCode = NO_CODE
+    weights: Weights = ()
 
     @property
     def size(self) -> Hashable:
         train = self.settings.train
         data = self.splits["train"], self.splits["dev"]
-        return self.encoder, data, self.settings.network, train.batch_size, train.precision, train.weight_decay > 0
+        step = train.batch_size, train.precision, train.weight_decay > 0
+        return self.encoder, data, self.settings.network, step, self.code
 
     def measure(self, storage: Location) -> Footprint:
         import psutil
@@ -54,10 +59,12 @@ class OrderingRunner:
         torch.cuda.reset_peak_memory_stats()
         free, _ = torch.cuda.mem_get_info()
         with self.encoder.local() as encoder:
-            model = build(encoder.name, self.settings.network, seed=self.seed, **encoder.load_arguments)
+            model = build(
+                encoder.name, self.settings.network, seed=self.seed, head=self.code.head, **encoder.load_arguments
+            )
             tokens = TokenCache(storage, model, encoder.revision)
             corpus, dev = tokens.for_training(self.splits["train"]), tokens.for_evaluation(self.splits["dev"])
-            rehearse(model.to("cuda"), corpus, dev.shown, self.settings, self.cuda_graphs)
+            rehearse(model.to("cuda"), corpus, dev.shown, self.settings, self.cuda_graphs, self.code)
         copies = _HOST_COPIES * sum(weight.nbytes for weight in model.parameters())
         return Footprint(torch.cuda.max_memory_reserved(), psutil.Process().memory_info().rss + copies, free)
 
@@ -69,7 +76,9 @@ class OrderingRunner:
 
         attempt.allocation.claim()
         with self.encoder.local() as encoder:
-            model = build(encoder.name, self.settings.network, seed=self.seed, **encoder.load_arguments)
+            model = build(
+                encoder.name, self.settings.network, seed=self.seed, head=self.code.head, **encoder.load_arguments
+            )
             tokens = TokenCache(attempt.files.storage, model, encoder.revision)
             try:
                 outcome = self._train(model, tokens, attempt)
@@ -83,6 +92,7 @@ class OrderingRunner:
             }
             with attempt.writing_outputs() as outputs:
                 model.save(outputs / "model")
+                self.code.save(outputs)
                 for name, evaluation in scored.items():
                     write_predictions(outputs, name, map(asdict, evaluation.predictions))
         return {
@@ -104,6 +114,7 @@ class OrderingRunner:
 
         file = attempt.files.checkpoint
         corpus, dev = tokens.for_training(self.splits["train"]), tokens.for_evaluation(self.splits["dev"])
+        texts = [document.sentences for document in self.splits["train"].read()] if self.code.augment else []
 
         def on_epoch(epoch: "Epoch") -> None:
             attempt.send(_curve_point(epoch))
@@ -129,6 +140,9 @@ class OrderingRunner:
                     on_epoch=on_epoch,
                     on_note=lambda text: attempt.send(Note(text)),
                     graphs=self.cuda_graphs,
+                    code=self.code,
+                    texts=texts,
+                    weights=self.weights,
                     checkpoints=Checkpoints(self.checkpoint_seconds, writer.save, state, self.pause_at),
                 )
 

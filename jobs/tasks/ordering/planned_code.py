@@ -1,0 +1,34 @@
+"""Finds and tries the code that an ordering spec names. Only a spec that names some waits for torch."""
+
+from functools import cache, partial
+from pathlib import Path
+
+from coherence.own_code import NO_CODE, OwnCode
+from coherence.settings import Settings
+from jobs.planning.paths import find_user_code
+
+
+class PlannedCode:
+    """It reads each module once, so that an edit during a run changes none of its trials."""
+
+    def __init__(self, spec_folder: Path) -> None:
+        self._find = cache(partial(find_user_code, spec_folder=spec_folder))
+        self._tried: set[tuple[OwnCode, int, int]] = set()
+
+    def of(self, settings: Settings) -> OwnCode:
+        return OwnCode.named_by(settings, self._find)
+
+    def try_out(self, settings: Settings, width: int) -> None:
+        """`width` is that of the encoder's sentence vectors."""
+        code, hidden_size = self.of(settings), settings.network.hidden_size
+        if code == NO_CODE or (code, width, hidden_size) in self._tried:
+            return
+        from coherence.training.try_out import try_augment, try_head, try_loss
+
+        if code.loss:
+            try_loss(code.loss)
+        if code.head:
+            try_head(code.head, width, hidden_size)
+        if code.augment:
+            try_augment(code.augment)
+        self._tried.add((code, width, hidden_size))
