@@ -7,6 +7,7 @@ import torch
 
 from corpora.errors import InputError
 from corpora.user_code import Code
+from corpora.user_modules import PREFIX
 
 
 def breach(code: Code, fault: str) -> InputError:
@@ -14,8 +15,9 @@ def breach(code: Code, fault: str) -> InputError:
     defined = code.load()
     function = inspect.unwrap(getattr(defined, "forward", defined))
     source = getattr(function, "__code__", None)
-    if source and source.co_filename in {module.path for module in code.modules}:
-        return InputError(f"{source.co_filename}, line {source.co_firstlineno}: {code.name} {fault}.")
+    for module in code.modules:
+        if source and function.__module__.startswith(PREFIX) and function.__module__.partition(".")[2] == module.name:
+            return InputError(f"{module.path}, line {source.co_firstlineno}: {code.name} {fault}.")
     return InputError(f"{code.name} {fault}.")
 
 
@@ -28,6 +30,7 @@ def checked_tensor(code: Code, value: Any, shape: tuple[int, ...], meaning: str)
     return value.float()
 
 
-def real_rows(real_BN: torch.Tensor) -> torch.Tensor:
-    """Each document's row, with the first in place of one that is all padding, on which a mean would be NaN."""
-    return torch.arange(len(real_BN), device=real_BN.device) * real_BN[:, 0]
+def without_empty_documents(values: torch.Tensor, real_BN: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Both, with the first document in place of any that is all padding, on which a mean would be NaN."""
+    row_B = torch.arange(len(real_BN), device=real_BN.device) * real_BN[:, 0]
+    return values.index_select(0, row_B), real_BN.index_select(0, row_B)

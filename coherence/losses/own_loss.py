@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 
-from coherence.contracts import checked_tensor, real_rows
+from coherence.contracts import checked_tensor, without_empty_documents
 from corpora.user_code import Code
 
 Loss = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
@@ -20,7 +20,6 @@ class OwnLoss:
         self._code, self._function = code, code.load()
 
     def __call__(self, score_BN: torch.Tensor, real_BN: torch.Tensor) -> torch.Tensor:
-        row_B = real_rows(real_BN)
-        loss_B = self._function(score_BN.masked_fill(~real_BN, 0)[row_B], real_BN[row_B])
+        loss_B = self._function(*without_empty_documents(score_BN.masked_fill(~real_BN, 0), real_BN))
         loss_B = checked_tensor(self._code, loss_B, (len(real_BN),), "one loss for each document")
         return loss_B.masked_fill(~real_BN[:, 0], 0)

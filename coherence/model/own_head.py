@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from coherence.contracts import breach, checked_tensor, real_rows
+from coherence.contracts import breach, checked_tensor, without_empty_documents
 from coherence.model.pair_head import PairScores
 from corpora.user_code import Code
 
@@ -28,8 +28,7 @@ class OwnHead(nn.Module):
 
     def forward(self, sentence_BNH: torch.Tensor, real_BN: torch.Tensor) -> Scores:
         """Padding is zero going in and coming out, and the module sees no document that is all padding."""
-        row_B = real_rows(real_BN)
-        found = self.module(sentence_BNH.masked_fill(~real_BN[:, :, None], 0)[row_B], real_BN[row_B])
+        found = self.module(*without_empty_documents(sentence_BNH.masked_fill(~real_BN[:, :, None], 0), real_BN))
         if not isinstance(found, tuple):
             return self._masked(found, real_BN, "one score for each sentence"), None
         if len(found) != 2 or not isinstance(found[1], tuple) or len(found[1]) != len(PairScores._fields):

@@ -70,3 +70,18 @@ def test_a_document_over_capacity_loses_random_whole_sentences():
 
 def test_two_sentences_that_are_still_too_long_are_trimmed():
     assert {tuple(map(len, example.sentences)) for example in epoch_of(capacity=7)} == {(2, 2)}
+
+
+def test_an_epoch_holds_each_source_by_its_weight_and_draws_fractions_anew():
+    corpus = TokenizedDocuments(np.zeros(60, np.int32), np.arange(61), np.arange(0, 61, 2))
+
+    def counts(epoch, reshuffle=0):
+        weights = ((10, 2.5), (16, 0.25), (4, 0.01))
+        examples = EpochExamples(corpus, AugmentSettings(reshuffle, 0), 512, seed=0, epoch=epoch, weights=weights)
+        return np.bincount([example.document for example in examples.batch(0, 999)], minlength=30).tolist()
+
+    first = counts(1)
+    assert sorted(first[:10]) == [2] * 5 + [3] * 5 and sorted(first[10:26]) == [0] * 12 + [1] * 4
+    assert sum(first[26:]) == 1
+    assert counts(1) == first != counts(2)
+    assert counts(1, reshuffle=100) == [2 * count for count in first]
