@@ -1,24 +1,16 @@
 """What a user's loss, head and augmentation share in how they are called, and in how a mistake in one is told."""
 
-import inspect
 from typing import Any
 
 import torch
 
 from corpora.errors import InputError
 from corpora.user_code import Code
-from corpora.user_modules import PREFIX
 
 
 def breach(code: Code, fault: str) -> InputError:
     """For a mistake that raised nothing, and so has no line but that of the definition."""
-    defined = code.load()
-    function = inspect.unwrap(getattr(defined, "forward", defined))
-    source = getattr(function, "__code__", None)
-    for module in code.modules:
-        if source and function.__module__.startswith(PREFIX) and function.__module__.partition(".")[2] == module.name:
-            return InputError(f"{module.path}, line {source.co_firstlineno}: {code.name} {fault}.")
-    return InputError(f"{code.name} {fault}.")
+    return InputError(f"{code.defined_at} {fault}.")
 
 
 def checked_tensor(code: Code, value: Any, shape: tuple[int, ...], meaning: str) -> torch.Tensor:

@@ -46,6 +46,15 @@ class Code:
     def short_name(self) -> str:
         return self.name.partition(":")[2]
 
+    @property
+    def defined_at(self) -> str:
+        """Opens a message on a fault that no traceback leads to. An installed library's code has only its name."""
+        module = next((own for own in self.modules if own.name == self.name.partition(":")[0]), None)
+        if module is None:
+            return self.name
+        lines = [node.lineno for node in ast.parse(module.source).body if self.short_name in _names_bound(node)]
+        return f"{module.path}, line {lines[-1]}: {self.name}" if lines else f"{module.path}: {self.name}"
+
     def load(self) -> Any:
         name, _, attribute = self.name.partition(":")
         with self.calling():
@@ -64,7 +73,9 @@ class Code:
         except SentlabError:
             raise
         except (Exception, SystemExit) as error:
-            raise InputError(blame(error) or f"{self.name}: {type(error).__name__}: {first_line(error)}") from error
+            raise InputError(
+                blame(error) or f"{self.defined_at}: {type(error).__name__}: {first_line(error)}"
+            ) from error
 
     def save(self, folder: Path) -> None:
         """Writes the source under `folder`/code, where `stored_code` finds it."""
@@ -113,8 +124,9 @@ def find_code(name: str, places: Sequence[Path]) -> Code:
 def stored_code(name: str, folder: Path, *, trust_code: bool) -> Code:
     """The code that came with the model in `folder`. Whoever made the model chose it, so it runs only if trusted."""
     if not trust_code:
+        source = f" Its source is in {folder / CODE_FOLDER}." if (folder / CODE_FOLDER).exists() else ""
         raise Unreadable(
-            f"This model runs its own code, {name}. Read it in {folder / CODE_FOLDER}, and if you trust it, "
+            f"This model runs its own code, {name}.{source} If you trust it, "
             "add --trust-code (in Python, trust_code=True; under MLflow, SENTLAB_TRUST_CODE=1)."
         )
     return find_code(name, [folder / CODE_FOLDER])
@@ -166,3 +178,11 @@ def _imports(module: Module) -> Iterator[str]:
         raise InputError(f"{module.path}{line}: SyntaxError: {error.msg}") from error
     except (ValueError, ImportError) as error:
         raise InputError(f"{module.path} can't be read as a module: {first_line(error)}") from error
+
+
+def _names_bound(node: ast.stmt) -> list[str]:
+    if isinstance(node, ast.FunctionDef | ast.ClassDef):
+        return [node.name]
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        return [alias.asname or alias.name for alias in node.names]
+    return [part.id for part in ast.walk(node) if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)]

@@ -11,7 +11,7 @@ from corpora import reading
 from corpora.errors import InputError
 from corpora.options import Options
 from corpora.splits import fingerprint
-from corpora.user_code import stored_code
+from corpora.user_code import CODE_FOLDER, stored_code
 from jobs.cluster.cards import WITHOUT_CUDA, require_card
 from jobs.engine.own_metrics import measure, metrics_folder
 from jobs.provenance import code_version
@@ -45,7 +45,8 @@ def evaluate(
             settings, cache = (known[1].trial.settings, known[0].storage) if known else ({}, storage)
             return scorer.score(found.folder, items, settings, device, cache, trust_code=trust_code)
 
-        scored = _cached(*known, items, device, score) if known else score()
+        is_refused = not trust_code and ((found.folder / CODE_FOLDER).exists() or any(found.folder.glob("*.pickle")))
+        scored = _cached(*known, items, device, score) if known and not is_refused else score()
     for text in scored.notes:
         note(text)
     if scored.metrics is None:

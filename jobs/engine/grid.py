@@ -30,6 +30,7 @@ class Grid:
     """Building one reads the data, pins the models and checks the user's code. It writes nothing."""
 
     def __init__(self, spec: Spec, spec_folder: Path, capacity: Capacity) -> None:
+        spec_folder = Path(spec.folder).expanduser().resolve() if spec.folder else spec_folder
         self._task, self._spec_folder = task_named(spec.task), spec_folder
         self._specs: dict[str | None, Spec] = dict(spec.variant_specs.items()) or {None: spec}
         self.metrics = Metrics(spec.metrics, spec_folder, self._task)

@@ -65,7 +65,8 @@ def located(spec: Spec, spec_folder: Path, trials: Sequence[Trial]) -> dict[str,
         | {"tests": {test: [_anchored(one, spec_folder) for one in files] for test, files in dataset.tests.items()}}
         for name, dataset in spec.datasets.items()
     }
-    return {"models": models, "datasets": datasets}
+    folder = os.path.relpath(spec_folder) if is_temporary(spec_folder) else str(spec_folder)
+    return {"models": models, "datasets": datasets, "folder": folder}
 
 
 def _anchored(name: str, spec_folder: Path, *, folder: bool = False) -> str:

@@ -27,6 +27,7 @@ def final_spec(experiment: Experiment, records: Sequence[TrialRecord], tunable: 
     }
     finals = {variant: spec for variant, spec in parts.items() if spec["models"]}
     spec = next(iter(finals.values())) | {"name": f"{experiment.name[:94]}-final", "storage": str(experiment.storage)}
+    spec["folder"] = experiment.located.get("folder")  # for the user's modules
     spec["reference"] = experiment.located["models"].get(experiment.spec.get("reference"))
     if experiment.variants:
         spec.pop("per_model", None)  # it would be merged into each variant's

@@ -5,6 +5,7 @@ So a search that was killed goes on exactly as it would have.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -60,9 +61,11 @@ class Search:
         """By data set: the steps at which points are compared, equally many for each."""
         if not (prune := self._spec.prune):
             return {}
-        shortest: dict[str, int] = {}
+        schedules = defaultdict(list)
         for trial in (trial for corner in corners for trial in self._trials_at(self._models[0], corner)):
-            shortest[trial.dataset] = min(trial.steps, shortest.get(trial.dataset, trial.steps))
+            schedules[trial.dataset].append(trial.steps)
+        # An untrained point has no steps, and has finished by any rung.
+        shortest = {name: min(filter(None, steps), default=0) for name, steps in schedules.items()}
         return {name: prune.steps or [max(1, steps // 4), max(2, steps // 2)] for name, steps in shortest.items()}
 
     def trials(self, failed: Collection[str]) -> list[Trial]:

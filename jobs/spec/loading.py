@@ -14,7 +14,17 @@ from jobs.spec.schema import Spec
 from jobs.spec.yaml_text import LARGEST, parse_yaml
 
 BUNDLED = Path(__file__).parent.parent / "bundled"
-OF_THE_WHOLE_SPEC = ("task", "name", "storage", "resources", "keep_models", "published", "variants", "reference")
+OF_THE_WHOLE_SPEC = (
+    "task",
+    "name",
+    "storage",
+    "folder",
+    "resources",
+    "keep_models",
+    "published",
+    "variants",
+    "reference",
+)
 _MOST_SECTIONS = 8  # of an override's key; no real one has half as many
 
 

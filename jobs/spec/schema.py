@@ -121,6 +121,7 @@ class Spec(Section):
     task: str
     name: Annotated[str, AfterValidator(_folder_name)]
     storage: Text
+    folder: Text | None = None  # stands for the spec's own folder, where files and modules are looked for first
     recipe: str = "fast"  # each task names its own
     models: Names
     datasets: Annotated[dict[Text, Dataset], Field(min_length=1)]

@@ -7,7 +7,6 @@ import numpy as np
 
 from corpora.errors import InputError
 from corpora.user_code import Code
-from paraphrase.definitions import defined_at
 from paraphrase.features.steps import Output, OwnStep, Texts
 
 _MADE_UP: list[Texts] = [
@@ -35,7 +34,7 @@ def own_outputs(step: OwnStep, inputs: Sequence[Texts]) -> list[Output]:
     numbers = _numbers(step.code, inputs)
     if numbers.shape[1] != step.width:
         raise InputError(
-            f"{defined_at(step.code)} must give equally many numbers for every pair, "
+            f"{step.code.defined_at} must give equally many numbers for every pair, "
             f"and gave {step.width} for some and {numbers.shape[1]} for others."
         )
     return [Output(row) for row in numbers]
@@ -45,17 +44,12 @@ def _numbers(code: Code, inputs: Sequence[Texts]) -> np.ndarray:
     """(inputs, width), in float32."""
 
     def fault(text: str) -> InputError:
-        return InputError(f"{defined_at(code)} {text}.")
+        return InputError(f"{code.defined_at} {text}.")
 
     if not callable(function := code.load()):
         raise fault("must be a function that takes a list of pairs")
-    try:
-        with code.calling():
-            answer = function([TextPair(*texts) for texts in inputs])
-    except InputError as error:
-        if str(error).startswith(code.name):  # no line of the user's ran, as with a wrong number of arguments
-            raise InputError(str(error).replace(code.name, defined_at(code), 1)) from error
-        raise
+    with code.calling():
+        answer = function([TextPair(*texts) for texts in inputs])
     shown = " ".join(repr(answer).split())[:80]
     try:
         given = np.asarray(answer)

@@ -11,7 +11,6 @@ import numpy as np
 
 from corpora.errors import InputError, SentlabError, first_line
 from corpora.user_code import Code, blame
-from paraphrase.definitions import defined_at
 from paraphrase.systems.classifiers import Classifier
 
 _SUREST = 1e-4  # a tree answers 0 or 1, whose log-odds are infinite
@@ -51,9 +50,9 @@ class Estimator:
         with _blaming(self.code, f"failed in {method}"):
             answer = np.asarray(getattr(self.fitted, method)(matrix.copy()), np.float64)  # it may scale in place
         if answer.shape != shape:
-            raise InputError(f"{defined_at(self.code)} must give the shape {shape} from {method}, not {answer.shape}.")
+            raise InputError(f"{self.code.defined_at} must give the shape {shape} from {method}, not {answer.shape}.")
         if not np.isfinite(answer).all():
-            raise InputError(f"{defined_at(self.code)} must give finite numbers from {method}, not NaN or infinity.")
+            raise InputError(f"{self.code.defined_at} must give finite numbers from {method}, not NaN or infinity.")
         if has_probabilities:
             positive = np.clip(answer[:, 1], _SUREST, 1 - _SUREST)
             answer = np.log(positive / (1 - positive))
@@ -79,13 +78,13 @@ def fit_estimator(
     weighting = {} if weights is None else dict.fromkeys(_weight_arguments(estimator), weights)
     if weights is not None and not weighting:
         raise InputError(
-            f"{defined_at(code)} takes no sample_weight in fit, and the training data has weights. "
+            f"{code.defined_at} takes no sample_weight in fit, and the training data has weights. "
             "Remove the weights, or choose another estimator."
         )
     with _blaming(code, "failed in fit"):
         estimator.fit(matrix.copy(), labels, **weighting)
     if not hasattr(estimator, "predict_proba") and not hasattr(estimator, "decision_function"):
-        raise InputError(f"{defined_at(code)} must be a classifier with predict_proba or decision_function.")
+        raise InputError(f"{code.defined_at} must be a classifier with predict_proba or decision_function.")
     return Estimator(code, estimator)
 
 
@@ -109,7 +108,7 @@ def _fresh(code: Code, seed: int) -> Any:
             given = given()
     if not hasattr(given, "fit") or not hasattr(given, "get_params"):
         raise InputError(
-            f"{defined_at(code)} must be a scikit-learn estimator, its class, or a function that makes one. "
+            f"{code.defined_at} must be a scikit-learn estimator, its class, or a function that makes one. "
             f"It gives a {type(given).__name__}, which lacks fit or get_params."
         )
     with _blaming(code, "can't be cloned"):
@@ -142,5 +141,5 @@ def _blaming(code: Code, what: str) -> Iterator[None]:
     except SentlabError:
         raise
     except (Exception, SystemExit) as error:
-        cause = f"{defined_at(code)} {what}: {type(error).__name__}: {first_line(error)}"
+        cause = f"{code.defined_at} {what}: {type(error).__name__}: {first_line(error)}"
         raise InputError(blame(error) or cause) from error

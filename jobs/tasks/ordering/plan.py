@@ -157,7 +157,10 @@ class OrderingPlan:
         if digests := self._code.of(settings).digests:
             used["own_code"] = digests
         if weights := self.splits[dataset].weights:
-            used["sources"] = {"documents": [count for count, _ in weights], "weights": [own for _, own in weights]}
+            used["data_weights"] = {
+                "documents": [count for count, _ in weights],
+                "weights": [own for _, own in weights],
+            }
         return used
 
     def prepare(self, trials: Sequence[Trial], storage: Location, display: Display) -> dict[str, Runner]:

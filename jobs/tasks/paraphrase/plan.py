@@ -104,7 +104,7 @@ class ParaphrasePlan:
             listed = settings
             if splits.weights:
                 decisive["weights"] = splits.weights
-                listed = {**settings, "weights": [weight for _, weight in splits.weights]}
+                listed = {**settings, "data_weights": [weight for _, weight in splits.weights]}
             trials.append(Trial(trial_id(decisive), model, dataset, seed, listed, cost, disk))
         return trials
 

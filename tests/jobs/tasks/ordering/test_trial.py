@@ -133,6 +133,6 @@ def test_steps_cost_and_id_follow_the_weights_unless_all_are_one(plan, lab):
     assert plan(*mixed, "datasets.day.weights=[1, 1]").trials == [plain]
     planned = plan(*mixed, "datasets.day.weights=[0.05, 1.5]")
     (trial,) = planned.trials
-    assert trial.id != plain.id and trial.settings["sources"] == {"documents": [100, 10], "weights": [0.05, 1.5]}
+    assert trial.id != plain.id and trial.settings["data_weights"] == {"documents": [100, 10], "weights": [0.05, 1.5]}
     assert trial.steps == run(planned)[0]["steps"] == 2 * (5 + 15) / 4
     assert trial.cost / plain.cost == pytest.approx(20 / 110, rel=0.2)

@@ -29,8 +29,8 @@ def test_the_heavier_file_decides_and_figures_count_each_pair_once(run_here, mod
 
 def test_weights_are_in_the_id_and_the_settings_unless_all_are_one(planned):
     none, ones, some, others = (planned(data(own)).trials[0] for own in ("null", [1, 1], [2, 1], [1, 2]))
-    assert none == ones and "weights" not in none.settings
-    assert len({none.id, some.id, others.id}) == 3 and some.settings["weights"] == [2, 1]
+    assert none == ones and "data_weights" not in none.settings
+    assert len({none.id, some.id, others.id}) == 3 and some.settings["data_weights"] == [2, 1]
 
 
 def test_an_estimator_that_takes_no_weights_is_refused_in_the_plan(planned):
