@@ -1,8 +1,5 @@
 """The command line's entry, and the exit status of each kind of failure."""
 
-import errno
-import os
-import signal
 import sys
 from collections.abc import Callable
 from typing import NoReturn
@@ -11,11 +8,9 @@ import typer
 
 from corpora.errors import InputError, SentlabError
 from jobs.commands import data, doctor, evaluate, experiments
+from jobs.entry import explaining_os_errors, prepare_driver
 from jobs.registry import tasks
-from jobs.startup import prepare_process
 from jobs.terminal.output import note
-
-_QUIET_LIBRARIES = {"HF_HUB_VERBOSITY": "error", "TRANSFORMERS_VERBOSITY": "error"}
 
 
 def _app() -> typer.Typer:
@@ -35,32 +30,17 @@ def _app() -> typer.Typer:
     return app
 
 
-def _interrupt(*_: object) -> NoReturn:
-    raise KeyboardInterrupt
-
-
 def _fail(message: object, status: int) -> NoReturn:
     note(f"sentlab: {message}")
     sys.exit(status)
 
 
 def main() -> None:
-    prepare_process()
-    for name, value in _QUIET_LIBRARIES.items():
-        os.environ.setdefault(name, value)
-    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
-    signal.signal(signal.SIGTERM, _interrupt)  # `ray job stop` then ends a run as Ctrl-C does
+    prepare_driver()
     try:
-        _app()(prog_name="sentlab")
+        with explaining_os_errors():
+            _app()(prog_name="sentlab")
     except InputError as error:
         _fail(error, 2)
     except SentlabError as error:
         _fail(error, 1)
-    except OSError as error:
-        from jobs.store.location import is_disk_full  # pyarrow would slow every command's start
-
-        if is_disk_full(error):
-            _fail(f"The disk is full ({error}). Finished trials are whole: make room and run the command again.", 1)
-        if error.errno == errno.EFBIG:
-            _fail(f"A file is over the limit on size ({error}). Raise it with `ulimit -f`, and run again.", 1)
-        _fail(error, 2)

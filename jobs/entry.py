@@ -1,0 +1,45 @@
+"""What the command line and the Python API's child process share: how they start, and which failures they explain."""
+
+import errno
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+from corpora.errors import InputError, SentlabError
+from jobs.startup import prepare_process
+
+_QUIET_LIBRARIES = {"HF_HUB_VERBOSITY": "error", "TRANSFORMERS_VERBOSITY": "error"}
+
+
+def prepare_driver() -> None:
+    """Only for a process of our own, as it changes the variables, the streams and a signal's handler."""
+    prepare_process()
+    for name, value in _QUIET_LIBRARIES.items():
+        os.environ.setdefault(name, value)
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    signal.signal(signal.SIGTERM, _interrupt)  # `ray job stop` then ends a run as Ctrl-C does
+
+
+def _interrupt(*_: object) -> NoReturn:
+    raise KeyboardInterrupt
+
+
+@contextmanager
+def explaining_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        from jobs.store.location import is_disk_full  # pyarrow would slow every command's start
+
+        if is_disk_full(error):
+            raise SentlabError(
+                f"The disk is full ({error}). Finished trials are whole: make room and run the command again."
+            ) from error
+        if error.errno == errno.EFBIG:
+            raise SentlabError(
+                f"A file is over the limit on size ({error}). Raise it with `ulimit -f`, and run again."
+            ) from error
+        raise InputError(str(error)) from error
