@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 _ROOT = Path(__file__).parent.parent
-_PACKAGES = ("corpora", "coherence", "paraphrase", "jobs")
+_SOURCES = ("sentlab.py", "corpora/**/*.py", "coherence/**/*.py", "paraphrase/**/*.py", "jobs/**/*.py")
 
 
 def code_version() -> dict[str, Any]:
     """The release and the commit where they are known, and a hash of the source, as an uploaded job has neither."""
     digest = hashlib.sha256()
-    for path in sorted(path for package in _PACKAGES for path in (_ROOT / package).rglob("*.py")):
+    for path in sorted(path for pattern in _SOURCES for path in _ROOT.glob(pattern)):
         digest.update(path.read_bytes())
     try:
         release = version("sentlab")

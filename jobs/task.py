@@ -49,6 +49,9 @@ class Task(Protocol):
     def check_model(self, folder: Path) -> None:
         """Raises an InputError if a saved model is not whole."""
 
+    def load(self, folder: Path, device: str, *, trust_code: bool) -> Any:
+        """A saved model, as `sentlab.load` gives it to the user."""
+
     def serve(self, folder: Path, *, trust_code: bool) -> Callable[[Rows], Rows]:
         """Loads a saved model, as a function from the signature's inputs to its outputs."""
 

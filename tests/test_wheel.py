@@ -16,6 +16,7 @@ def test_the_wheel_has_every_file_of_the_packages_and_runs_outside_the_checkout(
     source, installed = tmp_path / "source", tmp_path / "my packages"
     for package in PACKAGES:
         shutil.copytree(ROOT / package, source / package, ignore=shutil.ignore_patterns("__pycache__", ".*"))
+    shutil.copy(ROOT / "sentlab.py", source)
     expected = {file.relative_to(source).as_posix() for file in source.rglob("*") if file.is_file()}
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
@@ -29,6 +30,7 @@ def test_the_wheel_has_every_file_of_the_packages_and_runs_outside_the_checkout(
         environment = {**os.environ, "PYTHONPATH": str(installed)}
         return subprocess.check_output([sys.executable, *arguments], cwd=tmp_path, env=environment, text=True)
 
+    assert Path(python("-c", "import sentlab; print(sentlab.__file__)").strip()) == installed / "sentlab.py"
     find = (
         "from jobs.registry import load_spec; from jobs.spec.loading import find_spec;"
         "load_spec(spec := find_spec('quickstart')); print(spec.parent)"

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import coherence
 from jobs.store.headline import Headline
 from jobs.task import Plan, Rows, Scorer, Task
 from jobs.tasks.ordering.commands import order, score
@@ -61,6 +62,9 @@ class Ordering(Task):
         from coherence.model.saved import check_model
 
         check_model(folder)
+
+    def load(self, folder: Path, device: str, *, trust_code: bool) -> Any:
+        return coherence.load(folder, device, trust_code=trust_code)
 
     def serve(self, folder: Path, *, trust_code: bool) -> Callable[[Rows], Rows]:
         from jobs.tasks.ordering.inference import served

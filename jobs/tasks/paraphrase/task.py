@@ -57,6 +57,9 @@ class Paraphrase(Task):
 
         check_model(folder)
 
+    def load(self, folder: Path, device: str, *, trust_code: bool) -> Any:
+        return paraphrase.load(folder, device=device, trust_code=trust_code)
+
     def serve(self, folder: Path, *, trust_code: bool) -> Callable[[Rows], Rows]:
         model = paraphrase.load(folder)
         return lambda rows: [asdict(answer) for answer in model.predict((row["text1"], row["text2"]) for row in rows)]

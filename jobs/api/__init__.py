@@ -1,0 +1,1 @@
+"""What `import sentlab` does. It runs in the user's process, and so changes nothing that is global there."""

@@ -1,0 +1,147 @@
+"""Documents and pairs from memory as JSON files, which the readers then take as they take any other."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Set
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from corpora import Corpus, Document, InputError, Pair
+from corpora.atomic import replacing
+from corpora.columns import SENTENCES, fold
+from jobs.api.frames import frame_records, series_records
+from jobs.api.values import is_sequence, plain
+from jobs.planning.paths import find_files
+
+_FORMS = "Give a path, a DataFrame, a Corpus, or a list of documents or pairs, each a list, a tuple or a dict."
+_FILE_ENDING = re.compile(r"\.[A-Za-z]\w{0,7}$|[/*]$")
+_PROSE = re.compile(r"\S\s+\S|[。！？]")
+_PRINTED_LIST = re.compile(r"""\s*\[['"].*['"]\]\s*""", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class InMemory:
+    where: str  # such as datasets.stories.train
+    content: bytes
+
+    @property
+    def file_name(self) -> str:
+        return f"{hashlib.sha256(self.content).hexdigest()[:16]}.json"
+
+    def write(self, folder: Path) -> Path:
+        file = folder / self.file_name
+        if not file.is_file() or file.read_bytes() != self.content:
+            with replacing(file) as unfinished:
+                unfinished.write_bytes(self.content)
+        return file
+
+
+def sources_of(data: Any, where: str) -> list[str | InMemory]:
+    """The paths and the collections that a split is given as. A list may hold several of either."""
+    if _is_path(data):
+        return [_checked_path(data, where)]
+    if isinstance(data, pd.DataFrame | pd.Series | Corpus):
+        return [_in_memory(data, where)]
+    if not isinstance(data, Iterable) or isinstance(data, Mapping | Set | bytes):
+        raise InputError(f"{where} can't be of the type {type(data).__name__}. {_FORMS}")
+    entries = list(data)
+    if entries and all(_is_path(entry) or _is_collection(entry) for entry in entries):
+        return [
+            _checked_path(entry, where) if _is_path(entry) else _in_memory(entry, f"{where}[{place}]")
+            for place, entry in enumerate(entries)
+        ]
+    return [_in_memory(entries, where)]
+
+
+@contextmanager
+def naming_origins(files: Mapping[Path, str]) -> Iterator[None]:
+    """An error of the block names what the user gave, and not the file that it was written to."""
+    try:
+        yield
+    except InputError as error:
+        message = str(error)
+        for file, origin in files.items():
+            message = message.replace(str(file), origin).replace(file.name, origin)
+        raise InputError(message) from None
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _is_record(value: Any) -> bool:
+    return is_sequence(value) or isinstance(value, Mapping | Document | Pair)
+
+
+def _is_collection(value: Any) -> bool:
+    """Unlike one document or pair, it holds no bare text."""
+    if isinstance(value, pd.DataFrame | Corpus):
+        return True
+    return is_sequence(value) and len(value) > 0 and all(map(_is_record, value))
+
+
+def _checked_path(value: str | os.PathLike[str], where: str) -> str:
+    path = os.fsdecode(value)
+    if isinstance(value, str) and _PROSE.search(path) and not _FILE_ENDING.search(path):
+        try:
+            find_files(path, Path.cwd())
+        except (InputError, OSError, ValueError):  # the last two, for what no path could be
+            raise InputError(
+                f"{where} has {path[:60]!r}, which is no file, and a string here is a path. For texts, give "
+                '[{"text": text}, …] to have them split into sentences, a list of sentences for each document, '
+                "or a tuple for each pair."
+            ) from None
+    return path
+
+
+def _in_memory(data: Any, where: str) -> InMemory:
+    if isinstance(data, pd.DataFrame):
+        items = frame_records(data, where)
+    elif isinstance(data, pd.Series):
+        items = series_records(data, where)
+    else:
+        items = list(data.items if isinstance(data, Corpus) else data)
+    if not items:
+        raise InputError(f"{where} is empty.")
+    records = [_record(item, f"{where}, record {number}") for number, item in enumerate(items, 1)]
+    # One JSON list, as JSON Lines with a single line could be taken for several documents.
+    lines = ",\n".join(json.dumps(record, ensure_ascii=False) for record in records)
+    try:
+        return InMemory(where, f"[\n{lines}\n]\n".encode())
+    except UnicodeEncodeError:
+        raise InputError(f"{where} has a text with half a character (a lone surrogate).") from None
+
+
+def _record(item: Any, where: str) -> Any:
+    if not _is_record(item):
+        raise InputError(f"{where} is {item!r:.60}, which is neither a document nor a pair. {_FORMS}")
+    if isinstance(item, Document | Pair):
+        item = asdict(item)
+    elif isinstance(item, tuple) and hasattr(item, "_asdict"):
+        item = item._asdict()
+    elif isinstance(item, pd.Series) and item.index.inferred_type == "string":  # a DataFrame's row
+        item = item.to_dict()
+    record = plain(item, where, nan_is_null=True)
+    if isinstance(record, dict):
+        _check_fields(record, where)
+    return record
+
+
+def _check_fields(record: dict[str, Any], where: str) -> None:
+    """For what the readers would take in another sense, without a word."""
+    seen: dict[str, str] = {}
+    for name, value in record.items():
+        folded = fold(name)
+        if (other := seen.setdefault(folded, name)) != name and "id" not in (other, name):
+            raise InputError(f"{where} has both {other!r} and {name!r}, which count as one name. Rename or drop one.")
+        if folded in SENTENCES and isinstance(value, str) and _PRINTED_LIST.fullmatch(value):
+            raise InputError(
+                f"{where} has a list printed as text under {name!r}, as pandas reads one from CSV. "
+                "Give the CSV file itself, or make it a list again."
+            )

@@ -1,0 +1,81 @@
+"""Experiments from Python: `run`, `results`, `load` and `evaluate`. The names in `__all__` are the whole public surface.
+
+Each function imports what it needs when it is called, so that importing this module is quick.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from corpora.errors import InputError, SentlabError
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping, Sequence
+    from os import PathLike
+
+    from corpora import Corpus
+    from corpora.options import Column, LabelMap, Layout
+    from jobs.api.results import Results
+
+    _Name = str | PathLike[str]
+
+__all__ = ["InputError", "SentlabError", "evaluate", "load", "results", "run"]
+
+
+def run(spec: Mapping[str, Any] | _Name, *overrides: str) -> Results:
+    """Runs the trials that have no result yet. `spec` is a dict, a YAML file or the name of a bundled spec.
+
+    Each override is such as "train.max_epochs=1". A failed trial gives a warning, and shows in `trials.status`.
+    """
+    from jobs.api.running import run
+
+    return run(spec, overrides)
+
+
+def results(name: _Name, storage: _Name | None = None) -> Results:
+    """An experiment as the storage has it now. `name` is EXPERIMENT[/DATASET][/VARIANT], or a folder or URI."""
+    from jobs.api.names import find_experiment, find_storage
+    from jobs.api.results import Results
+
+    return Results(find_experiment(name, find_storage(storage)))
+
+
+def load(name: _Name, *, storage: _Name | None = None, device: str = "cpu", trust_code: bool = False) -> Any:
+    """A saved model, as `coherence.load` or `paraphrase.load` gives it. An experiment's name means its best model."""
+    from jobs.api.loading import load
+
+    return load(name, storage, device, trust_code=trust_code)
+
+
+def evaluate(
+    name: _Name,
+    data: _Name | Iterable[Any] | Corpus[Any],
+    *,
+    storage: _Name | None = None,
+    device: str = "cpu",
+    trust_code: bool = False,
+    columns: Sequence[Column] = (),
+    id_column: Column | None = None,
+    label_column: Column | None = None,
+    threshold: float | None = None,
+    layout: Layout | None = None,
+    language: str | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    label_map: LabelMap | None = None,
+) -> dict[str, Any]:
+    """A saved model's figures on a file or on data in memory, with the keys of a trial's `test`."""
+    from jobs.api.evaluating import evaluate
+
+    options = {
+        "columns": columns,
+        "id_column": id_column,
+        "label_column": label_column,
+        "threshold": threshold,
+        "layout": layout,
+        "language": language,
+        "sheet": sheet,
+        "encoding": encoding,
+        "label_map": label_map,
+    }
+    return evaluate(name, data, options, storage, device, trust_code=trust_code)
