@@ -1,4 +1,4 @@
-"""Experiments from Python: `run`, `results`, `load` and `evaluate`. The names in `__all__` are the whole public surface.
+"""Experiments from Python: `run`, `results`, `load` and `evaluate`. The names in `__all__` are public.
 
 Each function imports what it needs when it is called, so that importing this module is quick.
 """
@@ -34,10 +34,9 @@ def run(spec: Mapping[str, Any] | _Name, *overrides: str) -> Results:
 
 def results(name: _Name, storage: _Name | None = None) -> Results:
     """An experiment as the storage has it now. `name` is EXPERIMENT[/DATASET][/VARIANT], or a folder or URI."""
-    from jobs.api.names import find_experiment, find_storage
-    from jobs.api.results import Results
+    from jobs.api.results import open_results
 
-    return Results(find_experiment(name, find_storage(storage)))
+    return open_results(name, storage)
 
 
 def load(name: _Name, *, storage: _Name | None = None, device: str = "cpu", trust_code: bool = False) -> Any:

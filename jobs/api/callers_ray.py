@@ -9,7 +9,7 @@ _JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # by which `ray job submit` gives a
 
 
 def joining_variables() -> dict[str, str]:
-    """Those under which a child process joins it. The child finds the token as the caller did: in a variable or a file."""
+    """Those under which a child process joins it. It finds the token where the caller did: in a variable or a file."""
     ray = sys.modules.get("ray")
     if ray is None or not ray.is_initialized():
         return {}

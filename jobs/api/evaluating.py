@@ -34,7 +34,9 @@ def evaluate(
         name = model_name(given, storage)
         file = source.write(Path(scratch)) if isinstance(source, InMemory) else source
         with naming_origins({Path(file): source.where} if isinstance(source, InMemory) else {}):
-            return call_apart(partial(engine.evaluate, name, file, options, storage, str(device), trust_code=trust_code))
+            return call_apart(
+                partial(engine.evaluate, name, file, options, storage, str(device), trust_code=trust_code)
+            )
 
 
 def _one_source(data: Any) -> str | InMemory:

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
 
 from corpora.errors import InputError
+from jobs.api.names import find_experiment, find_storage
 from jobs.api.predictions import predictions_with_texts
 from jobs.api.trial_table import trial_table
+from jobs.entry import explaining_os_errors
 from jobs.results.best import best_by_dataset
 from jobs.results.damage import with_checked_models
 from jobs.spec.messages import suggestion
@@ -68,3 +71,8 @@ class Results:
             )
         records = [record for record in self._records if record.trial.id == trial_id]
         return predictions_with_texts(self._experiment, records, split)
+
+
+def open_results(name: Any, storage: Any) -> Results:
+    with explaining_os_errors():
+        return Results(find_experiment(name, find_storage(storage)))
