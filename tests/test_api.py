@@ -392,24 +392,24 @@ spec = {
     "network": {"hidden_size": 32},
     "train": {"max_epochs": 1},
     "resources": {"cpu": 1},
+    "variants": {"a": {}, "b": {}},
+    "evaluate": {"metrics": ["my_metrics:count"]},
 }
+spec["datasets"]["day"]["tests"] = {"again": stories("test")[:3]}
 """
 
-UNGUARDED = """
+TWICE = """
 print("the script begins")
 sys.path.append("ideas")
-spec["datasets"]["day"]["tests"] = {"again": stories("test")[:3]}
-spec |= {"variants": {"a": {}, "b": {}}, "evaluate": {"metrics": ["my_metrics:count"]}}
 before = dict(os.environ)
 first, second = sentlab.run(spec), sentlab.run(spec)
-assert first.name == second.name and first.trials.equals(second.trials)
-assert os.environ == before and "ray" not in sys.modules
+assert first.name == second.name and first.trials.equals(second.trials) and os.environ == before
 assert sentlab.results(f"{first.name}/day/b").trials.variant.tolist() == ["b"]
 assert first.predictions(first.trials.id[0], "again").sentences.tolist() == stories("test")[:3]
-print(first.trials.to_json(orient="records"))
+first.trials.to_json("trials.json", orient="records")
 """
 
-BESIDE_RAY = """
+START_RAY = """
 import ray
 
 workers = {"env_vars": {"HOME": os.environ["REAL_HOME"]}}
@@ -418,38 +418,36 @@ ray.init(
 )
 os.environ["HOME"] = os.environ["REAL_HOME"]
 kept = ray.put("still here")
-results = sentlab.run(spec)
+"""
+
+USE_RAY = """
 assert ray.get(ray.remote(lambda text: text).remote(kept)) == "still here"
-print(json.dumps([results.name, ray.get_runtime_context().get_node_id()]))
+with open(f"runs/experiments/{first.name}/results.json") as file:
+    assert json.load(file)["trials"][0]["environment"]["node"] == ray.get_runtime_context().get_node_id()
 ray.shutdown()
 """
 
 
-def run_script(lab, text, environment=None):
+def check_script(lab, text, environment=None):
+    (lab.folder / "ideas").mkdir()
+    (lab.folder / "ideas" / "my_metrics.py").write_text("def count(predictions, gold):\n    return len(gold)\n")
     (lab.folder / "script.py").write_text(TINY + text)
     environment = {"PYTHONPATH": str(ROOT), **(environment or {})}
     with Process([sys.executable, "script.py"], lab.folder, environment) as script:
-        return script.finish()
-
-
-@pytest.mark.ray
-def test_a_script_without_a_main_guard_runs_twice(stored):
-    lab = stored()
-    (lab.folder / "ideas").mkdir()
-    (lab.folder / "ideas" / "my_metrics.py").write_text("def count(predictions, gold):\n    return len(gold)\n")
-    script = run_script(lab, UNGUARDED)
+        script.finish()
     assert script.stdout.count("the script begins") == 1
     assert "1 to run" in script.stderr and "0 to run" in script.stderr
-    rows = json.loads(script.stdout.splitlines()[-1])
+    rows = json.loads((lab.folder / "trials.json").read_text())
     assert [(row["variant"], row["status"]) for row in rows] == [("a", "finished"), ("b", "finished")]
     assert rows[0]["tests.again.count"] == 3 and rows[0]["test_count"] == rows[0]["test_documents"]
 
 
 @pytest.mark.ray
+def test_a_script_without_a_main_guard_runs_twice(stored):
+    check_script(stored(), TWICE + 'assert "ray" not in sys.modules')
+
+
+@pytest.mark.ray
 def test_a_run_uses_the_callers_ray_and_leaves_it_up(stored, tmp_path):
-    lab, home = stored(), tmp_path / "home"
-    home.mkdir()
-    script = run_script(lab, BESIDE_RAY, {**private_environment(home), "REAL_HOME": str(Path.home())})
-    name, node = json.loads(script.stdout.splitlines()[-1])
-    (trial,) = lab.results(name)["trials"]
-    assert trial["status"] == "finished" and node.startswith(trial["environment"]["node"])
+    (home := tmp_path / "home").mkdir()
+    check_script(stored(), START_RAY + TWICE + USE_RAY, {**private_environment(home), "REAL_HOME": str(Path.home())})
