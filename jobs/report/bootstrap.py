@@ -38,6 +38,19 @@ class Resampled:
     by_seed: np.ndarray  # [seeds], on the items as they are
     replicates: np.ndarray  # [REPLICATES], of the mean over seeds
     items: int
+    with_all_seeds: np.ndarray  # [REPLICATES], in which only the items are drawn
+    noise: float  # the variance that drawing items gives one seed, beyond what it gives all seeds alike
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The parts of a difference's variance, for telling what more seeds would do."""
+
+    between_seeds: tuple[float, ...]  # for each system that has several, the variance of one seed
+    noise: float  # summed over the systems, for one seed of each
+    lasting: float  # from the choice of items, however many seeds there are
+    items: int
+    seeds: int  # of the system that has fewest
 
 
 @dataclass(frozen=True)
@@ -47,6 +60,7 @@ class Difference:
     high: float
     p: float
     single_seed: bool  # a system has one seed, whose luck the interval then leaves out
+    spread: Spread
 
 
 def resample(systems: Sequence[Scores], rng: np.random.Generator) -> list[Resampled]:
@@ -69,7 +83,10 @@ def resample(systems: Sequence[Scores], rng: np.random.Generator) -> list[Resamp
         own = np.random.default_rng(list(system.runs.encode()))
         drawn = first + own.integers(seeds, size=(REPLICATES, max(1, seeds - 1)))
         replicates = np.take_along_axis(by_run, drawn, axis=1).mean(1)
-        resampled.append(Resampled(system.runs, observed[first : first + seeds], replicates, items))
+        own_runs = by_run[:, first : first + seeds]
+        mean = own_runs.mean(1)
+        noise = float((own_runs - mean[:, None]).var(0, ddof=1).sum()) / max(1, seeds - 1)
+        resampled.append(Resampled(system.runs, observed[first : first + seeds], replicates, items, mean, noise))
         first += seeds
     return resampled
 
@@ -105,7 +122,19 @@ def difference(pairs: Sequence[tuple[Resampled, Resampled]]) -> Difference:
     # A few items that all agree have no variance, yet prove no more than a sign test does.
     p = max(math.exp(high), 2.0 ** (1 - items))
     single_seed = any(len(side.by_seed) == 1 for _, side in terms)
-    return Difference(value, value - margin(ALPHA), value + margin(ALPHA), p, single_seed)
+    return Difference(value, value - margin(ALPHA), value + margin(ALPHA), p, single_seed, _spread(terms, by_seed))
+
+
+def _spread(terms: Sequence[tuple[float, Resampled]], by_seed: Sequence[np.ndarray]) -> Spread:
+    of_items = float(np.var(sum(weight * side.with_all_seeds for weight, side in terms), ddof=1))
+    passing = sum(weight**2 * side.noise / len(side.by_seed) for weight, side in terms)
+    return Spread(
+        between_seeds=tuple(float(values.var(ddof=1)) for values in by_seed if len(values) > 1),
+        noise=sum(weight**2 * side.noise for weight, side in terms),
+        lasting=max(of_items - passing, 0.0),
+        items=min(side.items for _, side in terms),
+        seeds=min(map(len, by_seed)),
+    )
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

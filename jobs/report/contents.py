@@ -14,7 +14,7 @@ from jobs.spec.yaml_text import as_yaml
 
 _INCOMPLETE = (
     "This report is incomplete. What needs the files that can't be read is left out: comparisons, mistakes, "
-    "long documents, chance and published rows, and figures by length or recall. "
+    "long documents, baselines and published rows, and figures by source, length or recall. "
     "`sentlab run` restores data; to restore predictions, delete their trial and run it again."
 )
 
@@ -32,7 +32,10 @@ def report_files(outcomes: Sequence[Outcome], reporters: Mapping[str, Reporter])
 def _sections(outcomes: Sequence[Outcome], reporters: Mapping[str, Reporter]) -> list[Section]:
     names = [experiment.name for experiment, _ in outcomes]
     tasks = dict.fromkeys(experiment.task for experiment, _ in outcomes)
-    studies = {task: Study([outcome for outcome in outcomes if outcome[0].task == task]) for task in tasks}
+    studies = {
+        task: Study([outcome for outcome in outcomes if outcome[0].task == task], f"{task}-" if len(tasks) > 1 else "")
+        for task in tasks
+    }
 
     said, searches, results, provenance = [], [], [], []
     for experiment, records in outcomes:

@@ -10,7 +10,7 @@ from itertools import groupby
 
 from tabulate import tabulate
 
-from jobs.report.table import Cell, Number, Table
+from jobs.report.table import MARK, Cell, Number, Table
 from jobs.report.visible import visible, visible_line
 
 # Where pylatexenc's answer would not do. After the \\ that ends a row, [ and * would be read as its options.
@@ -24,6 +24,7 @@ _LATEX = {
     '"': r"\texttt{\char34}",
     "±": r"$\pm$",
     "−": "$-$",
+    MARK: r"$\dagger$",
 }
 _LONGEST_UNWRAPPED = 45  # characters in a LaTeX column
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -47,12 +48,19 @@ def plain_text(table: Table) -> str:
 
 def markdown(table: Table) -> str:
     def line(cells: tuple[Cell, ...]) -> str:
-        return f"| {' | '.join(str(cell) if isinstance(cell, Number) else _markdown_text(cell) for cell in cells)} |"
+        return f"| {' | '.join(map(_markdown_cell, cells))} |"
 
     rule = "|" + "".join("---|" if table.is_text(column) else "--:|" for column in range(len(table.header)))
     grid = "\n".join([line(table.flat_header), rule, *map(line, table.rows)])
     notes = [re.sub(r"^(\d*)([-+.)#=])", r"\1\\\2", _markdown_text(note)) for note in table.notes]  # not a list
     return "\n\n".join([f"**{_markdown_text(table.title)}**", grid, *notes]) + "\n"
+
+
+def _markdown_cell(cell: Cell) -> str:
+    if not isinstance(cell, Number):
+        return _markdown_text(cell)
+    text = f"**{cell}**" if cell.bold else str(cell)
+    return text + MARK if cell.marked else text
 
 
 def _markdown_text(text: str) -> str:
@@ -99,7 +107,15 @@ def _needs_wrapping(text: str) -> bool:
 
 
 def _latex_cell(cell: Cell) -> str:
-    text = str(cell).replace("-", "−") if isinstance(cell, Number) else unicodedata.normalize("NFC", _one_line(cell))
+    if not isinstance(cell, Number):
+        return _latex_text(unicodedata.normalize("NFC", _one_line(cell)))
+    text = _latex_text(str(cell).replace("-", "−"))
+    if cell.bold:
+        text = rf"\textbf{{{text}}}"
+    return text + r"\rlap{$^\dagger$}" if cell.marked else text  # it takes no width, so the digits stay aligned
+
+
+def _latex_text(text: str) -> str:
     shown = (character for character in text if unicodedata.category(character) != "Cf")  # a zero-width space
     escaped = "".join(map(_latex_character, shown))
     return re.sub(r"([-',])(?=\1)", r"\1{}", escaped)  # doubled, these are ligatures

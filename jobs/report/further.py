@@ -1,39 +1,48 @@
 """What any task's report has if the spec asks for it: further test sets, and the user's own metrics."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
+from jobs.report.reporter import Reporter
+from jobs.report.seed_tables import seed_cell
 from jobs.report.study import Study
-from jobs.report.table import Cell, Table, over_seeds
+from jobs.report.table import Cell, Measure, Table, figure_cell
 from jobs.store.headline import Headline
-from jobs.store.records import TESTS, TrialRecord
+from jobs.store.records import TESTS
 
 OWN_DIGITS = 4
 
 
 def further_tables(study: Study, headline: Headline) -> Iterator[Table]:
+    """Those for the terminal, which need no predictions."""
     if study.tests and study.scored:
-        yield transfer_matrix(study, headline.metric, headline.heading, headline.digits)
-    names = own_metric_names(study)
+        yield transfer_matrix(study, Measure(headline.metric, headline.heading, headline.digits))
+    yield from own_metric_tables(study)
+
+
+def own_metric_tables(study: Study) -> Iterator[Table]:
+    measures = own_measures(study)
     rows: list[tuple[Cell, ...]] = []
-    for dataset in study.scored if names else ():
+    for dataset in study.scored if measures else ():
         for split in judged_splits(study, dataset):
             for model, seeds in study.seeds(dataset).items():
-                cells = [seed_cell(seeds, split, name, OWN_DIGITS) for name in names]
+                cells = [seed_cell(seeds, split, measure.metric, measure.digits) for measure in measures]
                 if any(cells):
                     rows.append((dataset, split.removeprefix(TESTS), model, *cells))
     if rows:
+        header = ("data set", "split", "model", *(measure.heading for measure in measures))
         notes = ("Mean ± sample standard deviation over seeds.",)
-        yield Table("Your metrics", ("data set", "split", "model", *names), tuple(rows), 3, "own-metrics", notes=notes)
+        yield Table("Your metrics", header, tuple(rows), 3, f"{study.prefix}own-metrics", notes=notes)
 
 
-def own_metric_names(study: Study) -> list[str]:
+def own_measures(study: Study) -> list[Measure]:
     splits = ((record, split) for record in study.records for split in record.scored_splits)
-    return list(dict.fromkeys(name for record, split in splits for name in record.own_metrics(split)))
+    names = dict.fromkeys(name for record, split in splits for name in record.own_metrics(split))
+    return [Measure(name, name, OWN_DIGITS, is_own=True) for name in names]
 
 
 def judged_splits(study: Study, dataset: str) -> list[str]:
     own = (split for seeds in study.seeds(dataset).values() for record in seeds for split in record.scored_splits)
-    return [*dict.fromkeys(own), *(TESTS + name for name in study.tests.get(dataset, ()))]
+    return [*dict.fromkeys(own), *study.further(dataset)]
 
 
 def columns_by_data(study: Study) -> dict[str, str]:
@@ -55,27 +64,29 @@ def split_with(study: Study, dataset: str, fingerprint: str) -> str | None:
     return next((TESTS + name for name, own in study.tests.get(dataset, {}).items() if own == fingerprint), None)
 
 
-def transfer_matrix(study: Study, metric: str, heading: str, digits: int) -> Table:
+def transfer_matrix(study: Study, measure: Measure, reporter: Reporter | None = None) -> Table:
+    """With a reporter, each training set's rows end with its baselines."""
     columns, breaks = columns_by_data(study), []
     rows: list[tuple[Cell, ...]] = []
     for dataset in study.scored:
         breaks.append(len(rows))
         splits = [split_with(study, dataset, fingerprint) for fingerprint in columns]
         for model, seeds in study.seeds(dataset).items():
-            rows.append((dataset, model, *(seed_cell(seeds, own, metric, digits) if own else "" for own in splits)))
+            cells = [seed_cell(seeds, split, measure.metric, measure.digits) if split else "" for split in splits]
+            rows.append((dataset, model, *cells))
+        baselines = [reporter.baselines(study, dataset, split) if reporter and split else {} for split in splits]
+        for name in dict.fromkeys(name for own in baselines for name in own):
+            cells = [figure_cell(own.get(name, {}).get(measure.metric), measure.digits) for own in baselines]
+            rows.append((dataset, name, *cells))
+    notes = ["Mean ± sample standard deviation over seeds. A cell is empty unless every finished seed has a figure."]
+    if reporter:
+        notes.append(reporter.baseline_note)
     return Table(
-        f"{heading} by training set and test set",
+        f"{measure.heading} by training set and test set",
         ("trained on", "model", *columns.values()),
         tuple(rows),
-        name=f"transfer-{metric}",
+        name=f"transfer-{measure.metric}",
         groups=("", "", *("tested on" for _ in columns)),
         breaks=tuple(breaks[1:]),
-        notes=(
-            "Mean ± sample standard deviation over seeds. A cell is empty unless every finished seed has a figure.",
-        ),
+        notes=tuple(notes),
     )
-
-
-def seed_cell(seeds: Sequence[TrialRecord], split: str, metric: str, digits: int) -> Cell:
-    values = [record.metrics(split).get(metric) for record in seeds]
-    return "" if None in values else over_seeds([value for value in values if value is not None], digits)

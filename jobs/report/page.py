@@ -9,7 +9,7 @@ import jinja2
 
 from jobs.report.drawing import Drawing
 from jobs.report.formats import spans
-from jobs.report.table import Table
+from jobs.report.table import MARK, Table
 from jobs.report.visible import visible
 
 
@@ -26,6 +26,6 @@ def page(title: str, sections: Sequence[Section]) -> bytes:
     template = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     # As an image, an SVG can run nothing and its ids can't meet another's.
     html = template.render(
-        title=title, sections=sections, spans=spans, encoded=lambda svg: base64.b64encode(svg).decode()
+        title=title, sections=sections, spans=spans, mark=MARK, encoded=lambda svg: base64.b64encode(svg).decode()
     )
     return visible(html).encode()

@@ -6,7 +6,7 @@ from jobs.report.table import Table
 from jobs.search.standings import chosen
 from jobs.spec.points import point_label
 from jobs.store.experiment import Experiment
-from jobs.store.records import TrialRecord, finished
+from jobs.store.records import TESTS, TrialRecord, finished
 from jobs.store.trials import Trial, dotted
 
 
@@ -17,6 +17,11 @@ def provenance_tables(experiment: Experiment, records: Sequence[TrialRecord], pr
         (name, split, size, data.fingerprints[split])
         for name, data in experiment.datasets.items()
         for split, size in data.sizes.items()
+    ]
+    data += [
+        (name, TESTS + test, size, tests.fingerprints[test])
+        for name, tests in experiment.tests.items()
+        for test, size in tests.sizes.items()
     ]
     models = [(role, *model) for record in records for role, model in record.trial.pretrained.items()]
     code, machines = [], []

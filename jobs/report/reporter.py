@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from jobs.report.bootstrap import Scores
     from jobs.report.drawing import Drawing
     from jobs.report.study import Study
-    from jobs.report.table import Table
+    from jobs.report.table import Measure, Table
     from jobs.store.experiment import Experiment
     from jobs.store.records import TrialRecord
 
@@ -19,6 +21,10 @@ class Reporter:
 
     title: str  # of the task
     items: str  # what its data sets are made of, in the plural
+    drawn: str = "items"  # what the bootstrap draws
+    measures: tuple[Measure, ...] = ()  # those of the main table, the headline first
+    folds: tuple[str, ...] = ()  # the splits that have a prediction for each training item
+    baseline_note: str = ""  # says what the baselines are
 
     def summary(self, records: Sequence[TrialRecord]) -> Table | None:
         """The table that ends a run. In a search, `records` has each model's best point alone."""
@@ -27,6 +33,26 @@ class Reporter:
     def sections(self, study: Study) -> Iterator[tuple[str, Iterator[Table | Drawing]]]:
         """Each heading, with what stands under it."""
         raise NotImplementedError
+
+    def main_splits(self, study: Study, dataset: str) -> list[str]:
+        """Those of a data set's own splits that the main table shows."""
+        return [study.split(dataset)]
+
+    def split_notes(self, splits: Sequence[str]) -> Iterator[str]:
+        """What a reader of figures on these splits must be told."""
+        yield from ()
+
+    def baselines(self, study: Study, dataset: str, split: str) -> Mapping[str, Mapping[str, float | None]]:
+        """By name, the figures of what needs no training."""
+        return {}
+
+    def item_scores(self, study: Study, seeds: Sequence[TrialRecord], split: str) -> Mapping[str, Scores]:
+        """Each of `measures` item by item. Empty if the files can't be read."""
+        return {}
+
+    def figures_of(self, predictions: pa.Table) -> Mapping[str, float | None]:
+        """The metrics of any part of a split's predictions. Empty if they can't be judged."""
+        return {}
 
     def trial_remarks(self, experiment: Experiment, record: TrialRecord) -> Iterator[str]:
         """What a reader must be told about a finished trial."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jobs.report.table import Table, over_seeds
+from jobs.report.table import Cell, Table, over_seeds
 from jobs.store.records import TrialRecord, by_row_and_dataset, finished
 from jobs.store.trials import dotted
 
@@ -33,6 +33,19 @@ def seed_table(title: str, columns: Sequence[Column], records: Sequence[TrialRec
 def seed_count(seeds: Sequence[TrialRecord]) -> str:
     done = len(finished(seeds))
     return f"{done} of {len(seeds)}" if done < len(seeds) else str(done)
+
+
+def seed_counts(records: Sequence[TrialRecord], row: str, datasets: Sequence[str]) -> str:
+    """How many seeds a row has: for each data set in turn, if they differ."""
+    cells = by_row_and_dataset(records)
+    counts = [seed_count(cells.get((row, dataset), ())) for dataset in datasets]
+    return counts[0] if len(set(counts)) == 1 else " / ".join(counts)
+
+
+def seed_cell(seeds: Sequence[TrialRecord], split: str, metric: str, digits: int) -> Cell:
+    """Empty unless every seed has the figure."""
+    values = [record.metrics(split).get(metric) for record in seeds]
+    return "" if None in values else over_seeds([value for value in values if value is not None], digits)
 
 
 def _values(column: Column, records: Sequence[TrialRecord]) -> list[float]:

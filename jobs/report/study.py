@@ -25,7 +25,8 @@ class Study:
     A search is present by its best points alone.
     """
 
-    def __init__(self, outcomes: Sequence[Outcome]) -> None:
+    def __init__(self, outcomes: Sequence[Outcome], prefix: str = "") -> None:
+        self.prefix = prefix  # for the file names that every task has, in a report on several tasks
         self.storage = outcomes[0][0].storage
         self.records: list[TrialRecord] = []
         self.datasets: dict[str, DataRecord] = {}
@@ -33,21 +34,22 @@ class Study:
         self.unreadable: set[str] = set()  # a sentence on each file that was wanted and can't be read
         self.references: set[str] = set()  # the rows that the others are compared with
         self.tests: dict[str, dict[str, str]] = {}  # by data set, the fingerprint of each further test set
+        self.variants: dict[str, str | None] = {}  # by row
         self._given_models: dict[str, str] = {}
         self._tables: dict[Location, pa.Table | None] = {}
         for experiment, records in outcomes:
             names = self._add_datasets(experiment)
-            prefix = f"{experiment.name}: " if len(outcomes) > 1 else ""
+            test_names = {name: self._add_tests(experiment, name, names[name]) for name in names}
+            owner = f"{experiment.name}: " if len(outcomes) > 1 else ""
             labels, reference = row_labels(records), experiment.spec.get("reference")
             for record in chosen(records):
-                trial, label = record.trial, prefix + labels[record.trial.row]
-                self._given_models[label] = trial.model
+                trial, label = record.trial, owner + labels[record.trial.row]
+                self._given_models[label], self.variants[label] = trial.model, trial.variant
                 if reference == (trial.variant or trial.model):
                     self.references.add(label)
                 own = replace(trial, model=label, variant=None, dataset=names[trial.dataset])
-                self.records.append(replace(record, trial=own))
-            for name, tests in experiment.tests.items():
-                self.tests.setdefault(names[name], {}).update(tests.fingerprints)
+                tests = {test_names[trial.dataset][name]: result for name, result in record.tests.items()}
+                self.records.append(replace(record, trial=own, tests=tests))
 
     def _add_datasets(self, experiment: Experiment) -> dict[str, str]:
         """Returns the report's name for each. Those with the same contents are one, whatever each spec calls them."""
@@ -60,6 +62,17 @@ class Study:
             said = experiment.spec.get("published", True)
             if (said := said.get(name, True) if isinstance(said, dict) else said) is not True:
                 self.published.setdefault(names[name], said)
+        return names
+
+    def _add_tests(self, experiment: Experiment, dataset: str, label: str) -> dict[str, str]:
+        """Returns the report's name for each further test set of a data set, which the report calls `label`."""
+        unclaimed, names = dict(self.tests.get(label, {})), {}
+        for name, fingerprint in experiment.test_sets(dataset).items():
+            known = self.tests.setdefault(label, {})
+            if same := next((other for other in unclaimed if unclaimed[other] == fingerprint), None):
+                del unclaimed[same]
+            names[name] = same or (f"{name} ({experiment.name})" if name in known else name)
+            known[names[name]] = fingerprint
         return names
 
     def seeds(self, dataset: str) -> dict[str, list[TrialRecord]]:
@@ -84,10 +97,10 @@ class Study:
         """The comparisons among `rows`. With a reference, each row meets only that: in the same model, if it can."""
         if not self.references:
             return list(combinations(rows, 2))
-        references, pairs = [row for row in rows if row in self.references], []
+        references, pairs = [row for row in self._given_models if row in self.references], []
         for row in (row for row in rows if row not in self.references):
             alike = [other for other in references if self._given_models[other] == self._given_models[row]]
-            pairs += [(row, reference) for reference in alike or references]
+            pairs += [(row, reference) for reference in alike or references if reference in rows]
         return pairs
 
     def fingerprint(self, dataset: str, split: str) -> str:
@@ -98,6 +111,15 @@ class Study:
     def split(self, dataset: str) -> str:
         """The held-out split to show: dev stands in where there is no test."""
         return "test" if "test" in self.datasets[dataset].sizes else "dev"
+
+    def further(self, dataset: str) -> list[str]:
+        """The further test sets, as splits."""
+        return [TESTS + name for name in self.tests.get(dataset, ())]
+
+    def scored_on(self, dataset: str, split: str) -> dict[str, list[TrialRecord]]:
+        """The rows of which every finished seed has figures on the split."""
+        rows = self.seeds(dataset).items()
+        return {row: seeds for row, seeds in rows if all(record.metrics(split) for record in seeds)}
 
     def left_out(self, dataset: str, splits: Sequence[str]) -> list[str]:
         """A note for a table or figure that lacks some models, as their predictions can't be read."""
@@ -115,11 +137,17 @@ class Study:
     def stem(self, dataset: str) -> str:
         return file_stem(dataset, list(self.datasets))
 
+    def split_stem(self, dataset: str, split: str) -> str:
+        if split.startswith(TESTS):
+            return f"{self.stem(dataset)}-on-{file_stem(split.removeprefix(TESTS), list(self.tests[dataset]))}"
+        return f"{self.stem(dataset)}-{split}"
+
     def predictions(self, records: Sequence[TrialRecord], split: str) -> list[pa.Table] | None:
         """Of those that were scored on the split. None if a file is gone or damaged."""
         files = [record.predictions(split) for record in records if record.metrics(split)]
         with ThreadPoolExecutor(16) as readers:
-            tables = list(readers.map(self._read, files))
+            list(readers.map(self._read, [file for file in files if file not in self._tables]))
+        tables = [self._tables[file] for file in files]
         return None if any(table is None for table in tables) else tables
 
     def texts(self, dataset: str, split: str) -> pa.Table | None:
@@ -134,6 +162,10 @@ class Study:
                 self._tables[file] = None
                 self.unreadable.add(str(error))
         return self._tables[file]
+
+
+def split_heading(dataset: str, split: str) -> str:
+    return f"{dataset} → {split.removeprefix(TESTS)}" if split.startswith(TESTS) else f"{dataset} {split}"
 
 
 def runs_name(seeds: Sequence[TrialRecord]) -> str:

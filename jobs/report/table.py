@@ -4,6 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 
+MARK = "†"
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A metric as tables show it."""
+
+    metric: str
+    heading: str
+    digits: int
+    is_own: bool = False  # a user's, of which a higher value need not be better
+
 
 @dataclass(frozen=True)
 class Number:
@@ -12,6 +24,8 @@ class Number:
     sd: float | None = None
     signed: bool = False
     floor: float | None = None  # a smaller value is shown as "< floor"
+    bold: bool = False
+    marked: bool = False  # with MARK, which the table's notes explain
 
     def __str__(self) -> str:
         if self.floor is not None and self.value < self.floor:
@@ -50,6 +64,10 @@ class Table:
             rows=tuple(tuple(row[column] for column in used) for row in self.rows),
             labels=sum(column < self.labels for column in used),
         )
+
+
+def figure_cell(value: float | None, digits: int) -> Cell:
+    return "" if value is None else Number(value, digits)
 
 
 def over_seeds(values: Sequence[float], digits: int) -> Cell:

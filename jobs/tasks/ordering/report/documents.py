@@ -36,6 +36,6 @@ def judged(study: Study, seeds: Sequence[TrialRecord], split: str) -> Judged | N
     return Judged(runs_name(seeds), pc.list_value_length(tables[0]["order"]).to_numpy(), *columns)
 
 
-def judged_models(study: Study, dataset: str) -> dict[str, Judged]:
-    found = {model: judged(study, seeds, study.split(dataset)) for model, seeds in study.seeds(dataset).items()}
+def judged_models(study: Study, dataset: str, split: str) -> dict[str, Judged]:
+    found = {model: judged(study, seeds, split) for model, seeds in study.scored_on(dataset, split).items()}
     return {model: documents for model, documents in found.items() if documents}

@@ -2,17 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from jobs.report.drawing import Drawing, drawing, legend, look, panels
+from jobs.report.drawing import Drawing, drawing, legend, panels
+from jobs.report.lengths import Series, plot_series
 from jobs.report.study import Study
+from jobs.tasks.ordering.report.by_length import by_length
 from jobs.tasks.ordering.report.documents import judged_models
-
-Series = dict[float, list[float]]  # at each x, a value for each seed
 
 
 def ordering_figures(study: Study) -> Iterator[Drawing]:
@@ -39,37 +39,28 @@ def _draw(study: Study, name: str, caption: str, panel: Callable[[Study, str, An
     return drawing(name, caption, figure)
 
 
-def _plot(axes: Any, series: Series, index: int) -> Any:
-    places = sorted(series)
-    means = [fmean(series[x]) for x in places]
-    deviations = [stdev(series[x]) if len(series[x]) > 1 else 0.0 for x in places]
-    every = 1 + len(places) // 20
-    style = {"markevery": every, "errorevery": every, "elinewidth": 0.8, **look(index)}
-    return axes.errorbar(places, means, deviations, **style).lines[0]
-
-
 def _curves(study: Study, dataset: str, axes: Any) -> dict[str, Any]:
     handles = {}
     for model, seeds in study.seeds(dataset).items():
         series: Series = defaultdict(list)
         for point in (point for record in seeds for point in record.curve):
             series[point.epoch].append(point.metrics["dev_acc"])
-        handles[model] = _plot(axes, series, study.models.index(model))
+        if series:  # an untrained row has no epochs
+            handles[model] = plot_series(axes, series, study.models.index(model))
     axes.set(xlabel="Epoch", ylabel="Acc on dev")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return handles
 
 
 def _by_length(study: Study, dataset: str, axes: Any) -> dict[str, Any]:
-    handles, models = {}, judged_models(study, dataset)
+    handles, models = {}, judged_models(study, dataset, study.split(dataset))
     if not models:
         return {}
-    lengths = next(iter(models.values())).lengths
-    sizes, counts = np.unique(lengths, return_counts=True)
+    sizes, counts = np.unique(next(iter(models.values())).lengths, return_counts=True)
     for model, documents in models.items():
-        series = {float(size): documents.acc[:, lengths == size].mean(1).tolist() for size in sizes}
-        handles[model] = _plot(axes, series, study.models.index(model))
-    (handles["chance"],) = axes.plot(sizes, 100 / sizes, ":", color="grey", marker="_")
+        handles[model] = plot_series(axes, by_length(documents.acc, documents.lengths), study.models.index(model))
+    (line,) = axes.plot(sizes, 100 / sizes, ":", color="grey", marker="_")
+    handles["chance (expected)" if "chance" in study.models else "chance"] = line
     for size, count in list(zip(sizes, counts, strict=True))[:: 1 + len(sizes) // 20]:
         axes.text(size, 103, str(count), ha="center", va="bottom", fontsize=6, color="dimgrey", rotation=90)
     axes.set(xlabel="Sentences", ylabel=f"Acc on {study.split(dataset)}", ylim=(0, 118), yticks=range(0, 101, 20))
@@ -82,7 +73,7 @@ def _by_cost(study: Study, dataset: str, axes: Any) -> dict[str, Any]:
     for model, seeds in study.seeds(dataset).items():
         minutes: Sequence[float] = [record.figures["train_seconds"] / 60 for record in seeds]
         series = {fmean(minutes): [record.metrics(split)["acc"] for record in seeds]}
-        handles[model] = _plot(axes, series, study.models.index(model))
+        handles[model] = plot_series(axes, series, study.models.index(model))
         longest = max(longest, fmean(minutes))
-    axes.set(xlabel="Minutes of training", ylabel=f"Acc on {split}", xlim=(0, 1.1 * longest))
+    axes.set(xlabel="Minutes of training", ylabel=f"Acc on {split}", xlim=(0, 1.1 * longest or 1))
     return handles

@@ -2,49 +2,80 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
+
+from coherence.metrics import summarize
+from jobs.report.further import own_metric_tables
 from jobs.report.reporter import Reporter
 from jobs.report.seed_tables import Column, seed_table
+from jobs.report.sources import source_tables
 from jobs.report.study import Study
-from jobs.report.table import Table
+from jobs.report.table import Measure, Table
 from jobs.search.standings import chosen
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord, finished
+from jobs.tasks.ordering.report.baselines import baselines
 from jobs.tasks.ordering.trained_start import lost_its_heads
 
 if TYPE_CHECKING:
     from jobs.report.bootstrap import Scores
+    from jobs.report.differences import Differences
     from jobs.report.drawing import Drawing
-
-_DIGITS = {"acc": 2, "tau": 3, "pmr": 2}
 
 
 class OrderingReporter(Reporter):
     title = "Sentence ordering"
-    items = "documents"
+    items = drawn = "documents"
+    measures = (Measure("acc", "Acc", 2), Measure("tau", "Tau", 3), Measure("pmr", "PMR", 2))
+    baseline_note = "The order as shown leaves the shuffled input as it is. Chance is the mean over all orders."
 
     def summary(self, records: Sequence[TrialRecord]) -> Table | None:
         columns = [Column("dev acc", "dev", "acc", 2)]
         shown = {"test" if record.metrics("test") else "dev" for record in finished(records)}
         for split in sorted(shown, reverse=True):
-            columns += [Column(f"{split} {name}", split, name, digits) for name, digits in _DIGITS.items()]
+            columns += [Column(f"{split} {own.metric}", split, own.metric, own.digits) for own in self.measures]
             columns.append(Column(f"{split} long docs", split, "long_documents", 0))
         is_search = any(record.trial.point for record in records)
         title = f"{self.title}, at each model's best point" if is_search else self.title
         return seed_table(title, list(dict.fromkeys(columns)), records)
 
     def sections(self, study: Study) -> Iterator[tuple[str, Iterator[Table | Drawing]]]:
-        from jobs.tasks.ordering.report.differences import difference_tables
+        from jobs.report.differences import Differences
+        from jobs.report.main_table import main_tables
+        from jobs.report.transfer import transfer_parts
+        from jobs.tasks.ordering.report.by_length import length_tables
         from jobs.tasks.ordering.report.figures import ordering_figures
+        from jobs.tasks.ordering.report.questions import question_tables
         from jobs.tasks.ordering.report.tables import paper_tables
-        from jobs.tasks.ordering.report.worst import worst_documents
+        from jobs.tasks.ordering.report.worst import worst_cases, worst_documents
 
-        yield "Results", paper_tables(study)
-        yield "Comparisons", difference_tables(study)
+        differences = Differences(study, self)
+        details = chain(own_metric_tables(study), source_tables(study, self))
+        yield "Results", chain(main_tables(differences), paper_tables(study), details)
+        yield "Transfer", transfer_parts(study, self)
+        yield "Comparisons", chain(question_tables(differences), _difference_tables(differences))
         yield "Figures", ordering_figures(study)
-        yield "Mistakes", worst_documents(study)
+        yield "Mistakes", chain(length_tables(study), worst_documents(study), worst_cases(study))
+
+    def split_notes(self, splits: Sequence[str]) -> Iterator[str]:
+        if "dev" in splits:
+            yield "Dev figures flatter, since the best epoch was chosen on the same documents."
+
+    def baselines(self, study: Study, dataset: str, split: str) -> Mapping[str, Mapping[str, float | None]]:
+        return baselines(study, dataset, split)
+
+    def item_scores(self, study: Study, seeds: Sequence[TrialRecord], split: str) -> Mapping[str, Scores]:
+        from jobs.tasks.ordering.report.documents import judged
+
+        documents = judged(study, seeds, split)
+        return {measure.metric: documents.scores(measure.metric) for measure in self.measures} if documents else {}
+
+    def figures_of(self, predictions: pa.Table) -> Mapping[str, float | None]:
+        return summarize([order for order in predictions["order"].to_pylist() if len(order) > 1])
 
     def trial_remarks(self, experiment: Experiment, record: TrialRecord) -> Iterator[str]:
         if lost_its_heads(record.trial):
@@ -67,12 +98,17 @@ class OrderingReporter(Reporter):
             yield "Some trials stopped early, so the steps were not equal. To prevent that, raise train.patience."
 
     def validation_scores(self, study: Study, seeds: Sequence[TrialRecord]) -> Scores | None:
-        from jobs.tasks.ordering.report.documents import judged
-
-        documents = judged(study, seeds, "dev")
-        return documents.scores("acc") if documents else None
+        return self.item_scores(study, seeds, "dev").get("acc")
 
     def extra_results(self, experiment: Experiment, records: Sequence[TrialRecord]) -> dict[str, Any]:
         if len(experiment.spec["models"]) > 1:
             return {}
         return {"best_augment": next((own.trial.settings["augment"] for own in finished(chosen(records))), None)}
+
+
+def _difference_tables(differences: Differences) -> Iterator[Table]:
+    study = differences.study
+    for dataset in study.scored:
+        yield from differences.tables(dataset, study.split(dataset), f"{study.stem(dataset)}-comparisons")
+        for split in study.further(dataset):
+            yield from differences.tables(dataset, split)

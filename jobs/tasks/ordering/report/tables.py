@@ -1,4 +1,4 @@
-"""The ordering paper's Tables 2 to 6, from our trials, above the published rows and chance."""
+"""The ordering paper's Tables 2 to 6, from our trials, above the published rows and the baselines."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,17 +6,18 @@ from typing import Literal
 
 import pyarrow.compute as pc
 
-from jobs.report.seed_tables import seed_count
+from jobs.report.seed_tables import seed_counts
 from jobs.report.study import Study
-from jobs.report.table import Cell, Number, Table, over_seeds
+from jobs.report.table import Cell, Number, Table, figure_cell, over_seeds
 from jobs.spec.points import point_label
-from jobs.store.records import TrialRecord, by_row_and_dataset
+from jobs.store.records import TrialRecord
 from jobs.tasks.ordering.report import published
-from jobs.tasks.ordering.report.chance import chance
+from jobs.tasks.ordering.report.baselines import AS_SHOWN, CHANCE, baselines
 from jobs.tasks.ordering.report.documents import judged
 from jobs.tasks.ordering.report.long_documents import FEWEST_SENTENCES, long_scores
 
 _HEADINGS = {"acc": "Acc", "tau": "Tau", "pmr": "PMR", "first_last": "mean", "acc_per_document": "Acc by document"}
+_BASELINES = {AS_SHOWN: "baseline", CHANCE: "expected"}
 _MAIN = ("acc", "tau", "pmr")
 
 
@@ -99,11 +100,15 @@ def _table(study: Study, layout: _Layout, datasets: Sequence[str]) -> Table:
         value = published.figure(model, papers.get(dataset), prefix + metric)
         return "" if value is None else Number(value, digits(metric, published=True))
 
-    guessed = {dataset: _chance(study, dataset, splits[dataset], layout) for dataset in datasets}
+    guessed = {dataset: _baselines(study, dataset, splits[dataset], layout) for dataset in datasets}
+
+    def baseline(name: str, dataset: str, metric: str) -> Cell:
+        return figure_cell(guessed[dataset].get(name, {}).get(metric), digits(metric))
+
     blocks: list[list[tuple[Cell, ...]]] = [
         [(model, _seeds(study, model, datasets), *(ours(model, *c) for c in columns)) for model in study.models],
         [(model, "published", *(theirs(model, *c) for c in columns)) for model in layout.published],
-        [("chance", "expected", *(Number(guessed[d][m], digits(m)) if m in guessed[d] else "" for d, m in columns))],
+        [(name, source, *(baseline(name, *c) for c in columns)) for name, source in _BASELINES.items()],
     ]
     blocks = [[row for row in block if any(row[2:])] for block in blocks]
     notes = ["Mean ± sample standard deviation over seeds."]
@@ -145,18 +150,15 @@ def _scores(
 
 
 def _seeds(study: Study, model: str, datasets: Sequence[str]) -> str:
-    """How many seeds a row has: for each data set in turn, if they differ."""
-    cells = by_row_and_dataset(study.records)
-    counts = [seed_count(cells.get((model, dataset), ())) for dataset in datasets]
-    text = counts[0] if len(set(counts)) == 1 else " / ".join(counts)
+    text = seed_counts(study.records, model, datasets)
     return "ours, 1 seed" if text == "1" else f"ours, {text} seeds"
 
 
-def _chance(study: Study, dataset: str, split: str, layout: _Layout) -> dict[str, float]:
+def _baselines(study: Study, dataset: str, split: str, layout: _Layout) -> Mapping[str, Mapping[str, float | None]]:
     limits = {None: {0}, "paper": {FEWEST_SENTENCES - 1}, "spec": _long_limits(study, dataset)}[layout.long]
     if len(limits) > 1:
         return {}
-    return chance([length for length in _lengths(study, dataset, split) or () if length > min(limits)])
+    return baselines(study, dataset, split, longer_than=min(limits))
 
 
 def _long_notes(study: Study, layout: _Layout, dataset: str) -> Iterator[str]:

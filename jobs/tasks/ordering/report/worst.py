@@ -1,12 +1,34 @@
-"""The documents that the best model orders worst."""
+"""The documents that the best model orders worst, and those on which other rows fall furthest behind."""
 
 from collections.abc import Iterator
 
+import numpy as np
+import pyarrow as pa
+
 from jobs.report.study import Study
-from jobs.report.table import Cell, Table
+from jobs.report.table import Cell, Number, Table
+from jobs.report.worst_cases import worst_case_tables
 from jobs.tasks.ordering.report.documents import judged
 
 _DOCUMENTS = 3
+
+
+def worst_cases(study: Study) -> Iterator[Table]:
+    header = ("document", "its order", "tau", "sentences in gold order")
+    for dataset in study.scored:
+        for split in (study.split(dataset), *study.further(dataset)):
+            yield from worst_case_tables(study, dataset, split, study.texts(dataset, split), header, _cases)
+
+
+def _cases(wrong: pa.Table, right: pa.Table, texts: pa.Table, most: int) -> tuple[int, list[tuple[Cell, ...]]]:
+    tau, orders = wrong["tau"].to_numpy(), wrong["order"].to_pylist()
+    found = np.flatnonzero((right["tau"].to_numpy() == 1) & (tau < 1)).tolist()
+    rows: list[tuple[Cell, ...]] = []
+    for index in sorted(found, key=lambda own: (tau[own], -len(orders[own])))[:most]:
+        order = " ".join(str(gold + 1) for gold in orders[index])
+        text = " ".join(f"({place}) {own}" for place, own in enumerate(texts["sentences"][index].as_py(), 1))
+        rows.append((texts["id"][index].as_py(), order, Number(float(tau[index]), 2), text))
+    return len(found), rows
 
 
 def worst_documents(study: Study) -> Iterator[Table]:

@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from itertools import chain
 from typing import TYPE_CHECKING
 
+import pyarrow as pa
+
+from jobs.report.further import own_metric_tables
 from jobs.report.reporter import Reporter
 from jobs.report.seed_tables import Column, seed_table
+from jobs.report.sources import source_tables
 from jobs.report.study import Study
-from jobs.report.table import Table
+from jobs.report.table import Measure, Table
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord
+from jobs.tasks.paraphrase.report.baselines import MAJORITY_NOTE, baselines
 from jobs.tasks.paraphrase.report.majority import majority_flags
+from jobs.tasks.paraphrase.report.splits import FOLDS, main_splits
 from jobs.tasks.paraphrase.report.tables import metric_columns, paraphrase_tables
+from paraphrase.evaluation.metrics import measure
 
 if TYPE_CHECKING:
+    from jobs.report.bootstrap import Scores
     from jobs.report.drawing import Drawing
 
 _TELLING_DROP = 0.1  # in F1
@@ -24,6 +34,10 @@ _OTHER_SPLITS = {"cv_grouped": "grouped", "holdout": "holdout", "dev": "dev", "t
 class ParaphraseReporter(Reporter):
     title = "Paraphrase identification"
     items = "pairs"
+    drawn = "groups of pairs that share a first sentence"
+    measures = (Measure("f1", "F1", 3), Measure("accuracy", "Accuracy", 3))
+    folds = tuple(FOLDS)
+    baseline_note = MAJORITY_NOTE
 
     def summary(self, records: Sequence[TrialRecord]) -> Table | None:
         others = [Column(f"{heading} f1", split, "f1", 3) for split, heading in _OTHER_SPLITS.items()]
@@ -32,13 +46,47 @@ class ParaphraseReporter(Reporter):
         return seed_table(title, [*metric_columns("cv"), *others], records)
 
     def sections(self, study: Study) -> Iterator[tuple[str, Iterator[Table | Drawing]]]:
+        from jobs.report.differences import Differences
+        from jobs.report.main_table import main_tables
+        from jobs.report.transfer import transfer_parts
+        from jobs.tasks.paraphrase.report.by_length import length_parts
+        from jobs.tasks.paraphrase.report.confusion import confusion_tables
+        from jobs.tasks.paraphrase.report.differences import difference_tables
         from jobs.tasks.paraphrase.report.figures import paraphrase_figures
-        from jobs.tasks.paraphrase.report.pairs import difference_tables, mistake_tables
+        from jobs.tasks.paraphrase.report.mistakes import mistake_tables, worst_cases
 
-        yield "Results", paraphrase_tables(study)
-        yield "Comparisons", difference_tables(study)
+        differences = Differences(study, self)
+        details = chain(own_metric_tables(study), source_tables(study, self))
+        yield "Results", chain(main_tables(differences), paraphrase_tables(study), details)
+        yield "Transfer", transfer_parts(study, self)
+        yield "Comparisons", difference_tables(differences)
         yield "Figures", paraphrase_figures(study)
-        yield "Mistakes", mistake_tables(study)
+        yield "Mistakes", chain(confusion_tables(study), length_parts(study), mistake_tables(study), worst_cases(study))
+
+    def main_splits(self, study: Study, dataset: str) -> list[str]:
+        return main_splits(study, dataset)
+
+    def split_notes(self, splits: Sequence[str]) -> Iterator[str]:
+        if "cv" in splits:
+            yield (
+                "Under cv, F1 and accuracy are medians over stratified folds. "
+                "The baseline and any test are over all out-of-fold predictions together."
+            )
+        if "holdout" in splits:
+            yield "The hold-out is one grouped part of the training pairs. No difference on it is tested."
+
+    def baselines(self, study: Study, dataset: str, split: str) -> Mapping[str, Mapping[str, float | None]]:
+        return baselines(study, dataset, split)
+
+    def item_scores(self, study: Study, seeds: Sequence[TrialRecord], split: str) -> Mapping[str, Scores]:
+        from jobs.tasks.paraphrase.report.differences import group_scores
+
+        return group_scores(study, seeds, split)
+
+    def figures_of(self, predictions: pa.Table) -> Mapping[str, float | None]:
+        if predictions["gold"].null_count:
+            return {}
+        return asdict(measure(predictions["gold"].to_numpy(), predictions["label"].to_numpy()))
 
     def trial_remarks(self, experiment: Experiment, record: TrialRecord) -> Iterator[str]:
         yield from majority_flags(record, list(experiment.datasets[record.trial.dataset].sizes))

@@ -9,6 +9,7 @@ from jobs.report.recognition import published_data
 from jobs.report.seed_tables import Column, seed_table
 from jobs.report.study import Study
 from jobs.report.table import Cell, Number, Table
+from jobs.tasks.paraphrase.report.baselines import MAJORITY_NOTE, baselines
 from jobs.tasks.paraphrase.report.majority import answer_faults
 
 KNOWN_DATA = Path(__file__).with_name("known_data.csv")
@@ -53,9 +54,22 @@ def paraphrase_tables(study: Study) -> Iterator[Table]:
     for name, title, columns, published in layouts:
         if table := seed_table(title, columns, study.records, name):
             notes: tuple[str, ...] = ("Where there are several seeds: mean ± sample standard deviation over them.",)
+            table = _with_published(replace(table, notes=notes), published, study)
             if [column.metric for column in columns] == list(_METRICS):
-                notes += tuple(_warnings(study, columns[0].section))
-            yield _with_published(replace(table, notes=notes), published, study)
+                table = _with_baselines(table, columns[0].section, study)
+            yield table
+
+
+def _with_baselines(table: Table, section: str, study: Study) -> Table:
+    rows: tuple[tuple[Cell, ...], ...] = tuple(
+        (dataset, name, "baseline", *(Number(figures[metric], 3) for metric in table.header[3:]))
+        for dataset in study.scored
+        for name, figures in baselines(study, dataset, section).items()
+    )
+    if rows:
+        breaks = (*table.breaks, len(table.rows))
+        table = replace(table, rows=table.rows + rows, breaks=breaks, notes=(*table.notes, MAJORITY_NOTE))
+    return replace(table, notes=(*table.notes, *_warnings(study, section)))
 
 
 def _warnings(study: Study, section: str) -> Iterator[str]:

@@ -1,62 +1,58 @@
-"""Which differences between ordering models the data supports, and the paper's three questions."""
+"""The ordering paper's three questions about encoders."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 
-from jobs.report.bootstrap import Resampled, difference
-from jobs.report.comparisons import Comparison, all_pairs, comparison_table, resampled
+from jobs.report.bootstrap import difference
+from jobs.report.comparisons import Comparison, comparison_table
+from jobs.report.differences import Differences, Draws
 from jobs.report.study import Study
 from jobs.report.table import Number, Table
-from jobs.store.records import finished
+from jobs.store.records import TrialRecord, finished
 from jobs.tasks.ordering.report import published
-from jobs.tasks.ordering.report.documents import judged_models
 
-_METRICS = {"acc": ("Acc", 2), "tau": ("Tau", 3), "pmr": ("PMR", 2)}
 _QUESTIONS = {
     ("RoBERTa family", "BERT family"): (("RoBERTa", "BERT"), ("XLM-R", "mBERT")),
     ("monolingual", "multilingual"): (("RoBERTa", "XLM-R"), ("BERT", "mBERT"), ("DistilBERT", "mDistilBERT")),
     ("full", "distilled"): (("BERT", "DistilBERT"), ("mBERT", "mDistilBERT")),
 }
-Draws = Mapping[str, Mapping[tuple[str, str], Resampled]]  # by data set, then by model and metric
 
 
-def difference_tables(study: Study) -> Iterator[Table]:
-    draws = {}
-    for dataset in study.scored:
-        if len(study.seeds(dataset)) > 1 and len(models := judged_models(study, dataset)) > 1:
-            scores = {(model, metric): models[model].scores(metric) for model in models for metric in _METRICS}
-            draws[dataset] = resampled(scores, study.datasets[dataset].fingerprints[study.split(dataset)])
+def question_tables(differences: Differences) -> Iterator[Table]:
+    study = differences.study
+    draws = {dataset: differences.draws(dataset, study.split(dataset)) for dataset in study.scored}
     left_out = [note for dataset in study.scored for note in study.left_out(dataset, [study.split(dataset)])]
+    several = len(study.experiments) > 1
     for number, experiment in enumerate(study.experiments, 1):
-        if answers := _answers(study, experiment, draws):
-            several = len(study.experiments) > 1
+        by_variant: dict[str | None, list[TrialRecord]] = {}
+        for record in finished(study.records):
+            if record.experiment == experiment:
+                by_variant.setdefault(study.variants[record.trial.model], []).append(record)
+        answers = [
+            replace(answer, labels=(variant, *answer.labels), family=variant) if variant else answer
+            for variant, records in by_variant.items()
+            for answer in _answers(study, records, draws)
+        ]
+        if answers:
+            has_variants = any(by_variant)
             yield comparison_table(
                 f"questions-{number}" if several else "questions",
                 "The paper's three questions, by Acc" + (f", in {experiment}" if several else ""),
                 answers,
                 items="documents",
-                labels=("question", "mean over"),
+                labels=("variant", "question", "mean over") if has_variants else ("question", "mean over"),
                 extra=("published A − B",),
                 notes=("A family's row is the mean over the pairs above it.", *left_out),
+                covers="within each variant" if has_variants else "",
             )
-    for dataset, drawn in draws.items():
-        comparisons = [
-            comparison
-            for metric, (heading, digits) in _METRICS.items()
-            for comparison in all_pairs({m: drawn[m, kind] for m, kind in drawn if kind == metric}, (heading,), digits)
-        ]
-        title = f"Differences between models on {dataset} {study.split(dataset)}"
-        name = f"{study.stem(dataset)}-comparisons"
-        notes = tuple(study.left_out(dataset, [study.split(dataset)]))
-        yield comparison_table(name, title, comparisons, items="documents", labels=("metric",), notes=notes)
 
 
-def _answers(study: Study, experiment: str, draws: Draws) -> list[Comparison]:
-    """Within one experiment, so that the encoders are all that differs."""
+def _answers(study: Study, records: Sequence[TrialRecord], draws: Mapping[str, Draws]) -> list[Comparison]:
+    """`records` are of one experiment and one variant, so that the encoders are all that differs."""
     labels: dict[str | None, str] = {}
-    for record in finished(study.records):
-        if record.experiment == experiment:
-            labels.setdefault(published.paper_model(record), record.trial.model)
+    for record in records:
+        labels.setdefault(published.paper_model(record), record.trial.model)
 
     def compare(question: str, names: tuple[str, str], cases: Sequence[tuple[str, str, str]]) -> Comparison:
         pairs = [(draws[dataset][labels[a], "acc"], draws[dataset][labels[b], "acc"]) for dataset, a, b in cases]

@@ -1,0 +1,97 @@
+"""The table for a paper: our rows on every test set, above the baselines, with the best in bold."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from jobs.report.bootstrap import ALPHA, REPLICATES
+from jobs.report.differences import OWN_ITEMS, Differences
+from jobs.report.seed_tables import seed_cell, seed_counts
+from jobs.report.study import split_heading
+from jobs.report.table import MARK, Cell, Measure, Number, Table, figure_cell
+
+
+class _Column(NamedTuple):
+    dataset: str
+    split: str
+    measure: Measure
+
+
+def main_tables(differences: Differences) -> Iterator[Table]:
+    """There is none until a trial has finished."""
+    study, reporter = differences.study, differences.reporter
+    baselines = {
+        (dataset, split): reporter.baselines(study, dataset, split)
+        for dataset in study.scored
+        for split in (*reporter.main_splits(study, dataset), *study.further(dataset))
+    }
+    names = list(dict.fromkeys(name for own in baselines.values() for name in own))
+    columns: dict[_Column, list[Cell]] = {}
+    for (dataset, split), own in baselines.items():
+        for measure in (*reporter.measures, *differences.own_measures):
+            column = _Column(dataset, split, measure)
+            if any(ours := _our_cells(differences, column)):
+                below = [figure_cell(own.get(name, {}).get(measure.metric), measure.digits) for name in names]
+                columns[column] = _with_the_best_in_bold([*ours, *below])
+    if not columns:
+        return
+    labels = [(row, seed_counts(study.records, row, study.scored)) for row in study.models]
+    labels += [(name, "") for name in names]
+    notes = list(_notes(differences, list(columns)))
+    if names:
+        notes.append(reporter.baseline_note)
+    yield Table(
+        reporter.title,
+        ("model", "seeds", *(column.measure.heading for column in columns)),
+        tuple((*label, *(cells[index] for cells in columns.values())) for index, label in enumerate(labels)),
+        name=f"{study.prefix}main",
+        groups=("", "", *(split_heading(column.dataset, column.split) for column in columns)),
+        breaks=(len(study.models),),
+        notes=tuple(notes),
+    )
+
+
+def _our_cells(differences: Differences, column: _Column) -> list[Cell]:
+    seeds, supported = differences.study.seeds(column.dataset), differences.supported(*column)
+    cells = []
+    for row in differences.study.models:
+        cell = seed_cell(seeds.get(row, ()), column.split, column.measure.metric, column.measure.digits)
+        cells.append(replace(cell, marked=row in supported) if isinstance(cell, Number) else cell)
+    return cells
+
+
+def _with_the_best_in_bold(cells: Sequence[Cell]) -> list[Cell]:
+    """Figures that read the same are tied."""
+    best = max(round(cell.value, cell.digits) for cell in cells if isinstance(cell, Number))
+    return [
+        replace(cell, bold=round(cell.value, cell.digits) == best) if isinstance(cell, Number) else cell
+        for cell in cells
+    ]
+
+
+def _notes(differences: Differences, columns: Sequence[_Column]) -> Iterator[str]:
+    study, reporter = differences.study, differences.reporter
+    yield "Mean ± sample standard deviation over seeds. The highest figure of each column is bold, as are its ties."
+    if any(column.split in study.further(column.dataset) for column in columns):
+        yield "A → B means trained on A and tested on B."
+    yield from reporter.split_notes([column.split for column in columns])
+    if references := [row for row in study.models if row in study.references]:
+        which = references[0] if len(references) == 1 else f"that of the same model among {', '.join(references)}"
+        yield (
+            f"{MARK} marks a difference from the reference ({which}) with p < {ALPHA}, in a two-sided paired bootstrap "
+            f"over seeds and {reporter.drawn} ({REPLICATES:,} replicates). Holm's correction covers the comparisons "
+            "with the reference within one column."
+        )
+        if own := dict.fromkeys(column.measure.heading for column in columns if column.measure.is_own):
+            yield f"For {', '.join(own)}, the bootstrap draws {OWN_ITEMS}."
+        if any(len(seeds) == 1 for dataset in study.scored for seeds in study.seeds(dataset).values()):
+            yield "Where a row has one seed, the test leaves out how much another seed would differ."
+        for dataset, split in dict.fromkeys((column.dataset, column.split) for column in columns):
+            if study.references.isdisjoint(study.scored_on(dataset, split)):
+                yield f"The reference has no figures on {split_heading(dataset, split)}, so nothing is marked there."
+        for dataset in study.scored:
+            yield from study.left_out(dataset, [column.split for column in columns if column.dataset == dataset])
+    elif study.references:
+        yield "The reference has no finished trial, so no differences are marked."
+    elif len(study.models) > 1:
+        yield "No row is named as the reference, so no differences are marked."

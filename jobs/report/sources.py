@@ -1,0 +1,80 @@
+"""Figures for each source of a split that the spec gives as a list, from the stored predictions."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from jobs.report.reporter import Reporter
+from jobs.report.study import Study
+from jobs.report.table import Cell, Number, Table, over_seeds
+from jobs.store.parquet import UnreadableTable, read_table
+from jobs.store.records import TrialRecord
+from jobs.store.splits import DataRecord
+
+BySource = dict[str, dict[str, Any]]
+
+
+def source_figures(record: TrialRecord, data: DataRecord, reporter: Reporter) -> dict[str, BySource]:
+    """By split and then by source: the task's metrics, and the count of `items`. `data` is the trial's data set.
+
+    A split that is not a list, or has no labels or unreadable predictions is left out.
+    """
+    found = {}
+    for split, counts in _mixed_splits(data, reporter).items():
+        if record.metrics(split):
+            try:
+                found[split] = _by_source(read_table(record.predictions(split)), counts, reporter)
+            except UnreadableTable:
+                continue
+    return found
+
+
+def source_tables(study: Study, reporter: Reporter) -> Iterator[Table]:
+    for dataset in study.scored:
+        rows: list[tuple[Cell, ...]] = []
+        breaks = []
+        mixed = _mixed_splits(study.datasets[dataset], reporter)
+        for split, counts in mixed.items():
+            figures = {
+                model: [_by_source(table, counts, reporter) for table in tables]
+                for model, seeds in study.scored_on(dataset, split).items()
+                if (tables := study.predictions(seeds, split))
+            }
+            for source, count in counts.items():
+                breaks.append(len(rows))
+                for model, by_seed in figures.items():
+                    cells = [_cell(by_seed, source, measure.metric, measure.digits) for measure in reporter.measures]
+                    rows.append((split, source, model, Number(count, 0), *cells))
+        if rows:
+            notes = ["Mean ± sample standard deviation over seeds.", *study.left_out(dataset, list(mixed))]
+            if any(split in reporter.folds for split in mixed):
+                notes.append("A figure on folds is over all of the source's out-of-fold predictions together.")
+            yield Table(
+                f"Each source of {dataset}",
+                ("split", "source", "model", reporter.items, *(measure.heading for measure in reporter.measures)),
+                tuple(rows),
+                labels=3,
+                name=f"{study.stem(dataset)}-sources",
+                breaks=tuple(breaks),
+                notes=tuple(notes),
+            )
+
+
+def _mixed_splits(data: DataRecord, reporter: Reporter) -> dict[str, dict[str, int]]:
+    counts = dict.fromkeys(reporter.folds, data.sources.get("train", {}))
+    counts |= {split: own for split, own in data.sources.items() if split != "train"}
+    return {split: own for split, own in counts.items() if own}
+
+
+def _by_source(predictions: pa.Table, counts: Mapping[str, int], reporter: Reporter) -> BySource:
+    found, first = {}, 0
+    for source, count in counts.items():
+        found[source] = {**reporter.figures_of(predictions.slice(first, count)), "items": count}
+        first += count
+    return found
+
+
+def _cell(by_seed: list[BySource], source: str, metric: str, digits: int) -> Cell:
+    values = (seed[source].get(metric) for seed in by_seed)
+    return over_seeds([value for value in values if value is not None], digits)

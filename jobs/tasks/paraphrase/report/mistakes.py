@@ -1,0 +1,56 @@
+"""The best system's most confident mistakes, and the pairs on which other systems fall furthest behind."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from jobs.report.study import Study
+from jobs.report.table import Cell, Number, Table
+from jobs.report.worst_cases import worst_case_tables
+from jobs.tasks.paraphrase.report.splits import analysed_splits, texts_of
+
+_MISTAKES = 5  # of each kind
+_HEADER = ("pair", "first text", "second text", "labelled", "probability")
+
+
+def worst_cases(study: Study) -> Iterator[Table]:
+    for dataset in study.scored:
+        for split in analysed_splits(study, dataset):
+            if split != "holdout":  # it has other pairs for each seed
+                yield from worst_case_tables(study, dataset, split, texts_of(study, dataset, split), _HEADER, _cases)
+
+
+def _cases(wrong: pa.Table, right: pa.Table, texts: pa.Table, most: int) -> tuple[int, list[tuple[Cell, ...]]]:
+    gold, label, probability = (wrong[name].to_numpy() for name in ("gold", "label", "probability"))
+    found = np.flatnonzero((right["label"].to_numpy() == gold) & (label != gold)).tolist()
+    worst = sorted(found, key=lambda index: -abs(probability[index] - gold[index]))[:most]
+    return len(found), [_cells(texts, index, gold[index], probability[index]) for index in worst]
+
+
+def _cells(texts: pa.Table, index: int, gold: int, probability: float) -> tuple[Cell, ...]:
+    pair = (texts[name][index].as_py() for name in ("id", "text1", "text2"))
+    return (*pair, "paraphrase" if gold else "not one", Number(float(probability), 3))
+
+
+def mistake_tables(study: Study) -> Iterator[Table]:
+    for dataset in study.scored:
+        record = study.leader(dataset)
+        predictions, texts = study.predictions([record], "cv"), study.texts(dataset, "train")
+        if not predictions or texts is None:
+            continue
+        gold, label, probability = (predictions[0][name].to_numpy() for name in ("gold", "label", "probability"))
+        wrong = [index for index in np.argsort(-abs(probability - gold), kind="stable") if gold[index] != label[index]]
+        kinds = [[index for index in wrong if gold[index] == truth][:_MISTAKES] for truth in (0, 1)]
+        rows = tuple(_cells(texts, index, gold[index], probability[index]) for kind in kinds for index in kind)
+        if rows:
+            trial = record.trial
+            yield Table(
+                f"The most confident mistakes on {dataset}",
+                _HEADER,
+                rows,
+                labels=4,
+                name=f"{study.stem(dataset)}-mistakes",
+                breaks=(len(kinds[0]),),
+                notes=(f"Out of fold, by {trial.model} with seed {trial.seed}. The label may be what is wrong.",),
+            )
