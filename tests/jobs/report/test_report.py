@@ -1,8 +1,6 @@
 """Reports on made-up predictions, whose figures are worked out here in other ways."""
 
-import csv
 import html
-import io
 import random
 import re
 import shutil
@@ -36,6 +34,7 @@ from jobs.tasks.ordering.report.tables import paper_tables
 from jobs.tasks.paraphrase.report.reporter import ParaphraseReporter
 from jobs.tasks.paraphrase.report.tables import paraphrase_tables
 from tests.jobs.made_up import finish, made_up_experiment
+from tests.jobs.report.papers import rows
 
 NASTY = "=1+1 <script>a_b</script> 5% | $x$ & \\y {z} #~^"
 NOISE = {"roberta": 0.4, "bert": 1.2, "xlm-r": 0.7, "mbert": 1.2, NASTY.replace("/", ""): 3}
@@ -53,8 +52,8 @@ def stored(storage, name, task, dataset, items, trials):
         if outcome:
             files = TrialFiles(storage, planned[-1].id)
             with (files.folder / "outputs").filling() as folder:
-                for split, rows in outcome[1].items():
-                    write_predictions(folder, split, rows)
+                for split, answers in outcome[1].items():
+                    write_predictions(folder, split, answers)
             finish(files, outcome[0])
     spec = {"task": task, "keep_models": "best", "published": {"nips": "nips", "parmex": "parmex"}}
     experiment = made_up_experiment(storage, name, spec, {dataset: splits.record}, planned)
@@ -98,10 +97,6 @@ def paraphrase(storage):
 
     trials = {("es-cosine", 0): trial(0.6), ("ensemble-logreg", 0): trial(0.3)}
     return stored(storage, "pairs", "paraphrase", "parmex", {"train": pairs}, trials)
-
-
-def rows(files, name):
-    return list(csv.DictReader(io.StringIO(files[f"tables/{name}.csv"].decode())))
 
 
 @pytest.fixture
