@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jobs.report.drawing import Drawing, drawing, legend, look, panels
-from jobs.report.study import Study
+from jobs.report.study import Study, file_stem
 from jobs.store.records import finished
 from paraphrase.evaluation.figures import density_figure
 
@@ -17,14 +17,7 @@ _MOST_CORNERS = 1000  # of a precision-recall curve; more can't be seen
 def paraphrase_figures(study: Study) -> Iterator[Drawing]:
     for dataset in study.scored:
         stem = study.stem(dataset)
-        for number, experiment in enumerate(study.experiments, 1):  # each has pretrained models of its own
-            own = [e for e in finished(study.records) if (e.trial.dataset, e.experiment) == (dataset, experiment)]
-            if densities := {name: density for record in own for name, density in record.figures["densities"].items()}:
-                name, where = f"{stem}-score-densities", dataset
-                if len(study.experiments) > 1:
-                    name, where = f"{name}-{number}", f"{dataset}, in {experiment}"
-                yield drawing(name, f"Scores of paraphrases and of other pairs in {where}.", density_figure(densities))
-
+        yield from _densities(study, dataset)
         systems = study.seeds(dataset)
         curves = {
             system: _mean_curve([record.figures["learning_curve"] for record in seeds])
@@ -45,6 +38,26 @@ def paraphrase_figures(study: Study) -> Iterator[Drawing]:
             caption = f"Precision against recall on {dataset}, over the out-of-fold predictions of all seeds."
             caption = " ".join([caption, *study.left_out(dataset, ["cv"])])
             yield drawing(f"{stem}-precision-recall", caption, _lines(study, curves, "Recall", "Precision"))
+
+
+def _densities(study: Study, dataset: str) -> Iterator[Drawing]:
+    """Each experiment and each variant may have pretrained models of its own. Variants that agree share a figure."""
+    for number, experiment in enumerate(study.experiments, 1):
+        name, where = f"{study.stem(dataset)}-score-densities", dataset
+        if len(study.experiments) > 1:
+            name, where = f"{name}-{number}", f"{dataset}, in {experiment}"
+        by_variant: dict[str, dict[str, Any]] = {}
+        for record in finished(study.records):
+            if (record.trial.dataset, record.experiment) == (dataset, experiment) and record.figures["densities"]:
+                by_variant.setdefault(study.variants[record.trial.model] or "", {}).update(record.figures["densities"])
+        variants = list(by_variant)
+        for variant, densities in by_variant.items():
+            alike = [other for other in variants if by_variant[other] == densities]
+            if variant == alike[0]:
+                suffix = "" if variant == variants[0] else f"-of-{file_stem(variant, variants)}"
+                whose = f", for {', '.join(alike)}" if variant else ""
+                caption = f"Scores of paraphrases and of other pairs in {where}{whose}."
+                yield drawing(name + suffix, caption, density_figure(densities))
 
 
 def _lines(study: Study, curves: dict[str, tuple[list[float], list[float]]], across: str, up: str) -> Any:
