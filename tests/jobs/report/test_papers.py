@@ -11,6 +11,7 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
+from coherence.metrics import summarize
 from jobs.engine.publish import report_on
 from jobs.report.differences import Differences
 from jobs.report.formats import markdown, table_files
@@ -149,7 +150,8 @@ def test_each_source_has_the_figures_of_its_own_items(ordering, paraphrase):
     expected = [100 * fmean(answers(record, "test")["exact"][30:]) for record in seeds_of(records, "ours")]
     found = source_figures(records[0], experiment.datasets["near"], OrderingReporter())
     assert list(found) == ["test"] and found["test"]["b.txt"]["items"] == 50
-    assert found["test"]["b.txt"]["pmr"] == pytest.approx(expected[0])
+    whole = summarize(answers(records[0], "test")["order"][:30])
+    assert found["test"]["a.txt"] == pytest.approx({"items": 30, **{key: whole[key] for key in ("acc", "tau", "pmr")}})
     table = {(row["source"], row["model"]): row for row in rows(files, "near-sources")}
     assert float(table["b.txt", "ours"]["PMR"]) == pytest.approx(fmean(expected))
 

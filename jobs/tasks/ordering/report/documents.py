@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from jobs.report.bootstrap import Scores
@@ -27,6 +28,17 @@ class Judged:
         if metric == "acc":
             return Scores(self.runs, self.acc * self.lengths, ones * self.lengths)
         return Scores(self.runs, {"tau": self.tau, "pmr": 100 * self.exact}[metric], ones)
+
+
+def main_figures(predictions: pa.Table) -> dict[str, float]:
+    """From each document's stored figures, as going through every trial's orders again would take minutes."""
+    lengths = pc.list_value_length(predictions["order"]).to_numpy()
+    kept = lengths > 1
+    if not kept.any():
+        return {}
+    acc, tau, exact = (predictions[name].to_numpy()[kept].astype(float) for name in ("acc", "tau", "exact"))
+    pooled = np.average(acc, weights=lengths[kept])
+    return {"acc": float(pooled), "tau": float(tau.mean()), "pmr": float(100 * exact.mean())}
 
 
 def judged(study: Study, seeds: Sequence[TrialRecord], split: str) -> Judged | None:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from coherence.metrics import summarize
 from jobs.report.further import own_metric_tables
 from jobs.report.reporter import Reporter
 from jobs.report.seed_tables import Column, seed_table
@@ -75,7 +74,9 @@ class OrderingReporter(Reporter):
         return {measure.metric: documents.scores(measure.metric) for measure in self.measures} if documents else {}
 
     def figures_of(self, predictions: pa.Table) -> Mapping[str, float | None]:
-        return summarize([order for order in predictions["order"].to_pylist() if len(order) > 1])
+        from jobs.tasks.ordering.report.documents import main_figures
+
+        return main_figures(predictions)
 
     def trial_remarks(self, experiment: Experiment, record: TrialRecord) -> Iterator[str]:
         if lost_its_heads(record.trial):
