@@ -5,7 +5,6 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterable
-from functools import cache
 from itertools import groupby
 
 from tabulate import tabulate
@@ -13,18 +12,28 @@ from tabulate import tabulate
 from jobs.report.table import MARK, Cell, Number, Table
 from jobs.report.visible import visible, visible_line
 
-# Where pylatexenc's answer would not do. After the \\ that ends a row, [ and * would be read as its options.
+# pylatexenc would write macros that need packages beyond those that a table asks for.
+_SYMBOLS = "leq geq neq approx infty to in"
+_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau phi chi psi omega"
 _LATEX = {
-    "[": "{[}",
-    "*": "{*}",
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "`": r"\textasciigrave{}",
     '"': r"\texttt{\char34}",
+    # After the \\ that ends a row, these would be read as its options.
+    "[": "{[}",
+    "*": "{*}",
     "±": r"$\pm$",
+    "×": r"$\times$",
     "−": "$-$",
     MARK: r"$\dagger$",
+    **{symbol: f"$\\{name}$" for symbol, name in zip("≤≥≠≈∞→∈", _SYMBOLS.split(), strict=True)},
+    **{unicodedata.lookup(f"greek small letter {name.replace('mb', 'm')}"): f"$\\{name}$" for name in _GREEK.split()},
 }
 _LONGEST_UNWRAPPED = 45  # characters in a LaTeX column
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -117,22 +126,8 @@ def _latex_cell(cell: Cell) -> str:
 
 def _latex_text(text: str) -> str:
     shown = (character for character in text if unicodedata.category(character) != "Cf")  # a zero-width space
-    escaped = "".join(map(_latex_character, shown))
+    escaped = "".join(_LATEX.get(character, character) for character in shown)
     return re.sub(r"([-',])(?=\1)", r"\1{}", escaped)  # doubled, these are ligatures
-
-
-@cache
-def _latex_character(character: str) -> str:
-    """Letters other than Greek ones stay as they are, as their macros would need a font encoding for each script."""
-    from pylatexenc.latexencode import unicode_to_latex
-
-    if character in _LATEX:
-        return _LATEX[character]
-    if character.isascii() or unicodedata.category(character) == "Sm" or "GREEK" in unicodedata.name(character, ""):
-        return unicode_to_latex(
-            character, replacement_latex_protection="braces-after-macro", unknown_char_warning=False
-        )
-    return character
 
 
 def comma_separated(table: Table) -> str:
