@@ -9,7 +9,7 @@ from itertools import groupby
 
 from tabulate import tabulate
 
-from jobs.report.table import Cell, Number, Table
+from jobs.report.table import MARK, Cell, Number, Table
 from jobs.report.visible import visible, visible_line
 
 # pylatexenc would write macros that need packages beyond those that a table asks for.
@@ -31,6 +31,7 @@ _LATEX = {
     "±": r"$\pm$",
     "×": r"$\times$",
     "−": "$-$",
+    MARK: r"$\dagger$",
     **{symbol: f"$\\{name}$" for symbol, name in zip("≤≥≠≈∞→∈", _SYMBOLS.split(), strict=True)},
     **{unicodedata.lookup(f"greek small letter {name.replace('mb', 'm')}"): f"$\\{name}$" for name in _GREEK.split()},
 }
@@ -56,12 +57,19 @@ def plain_text(table: Table) -> str:
 
 def markdown(table: Table) -> str:
     def line(cells: tuple[Cell, ...]) -> str:
-        return f"| {' | '.join(str(cell) if isinstance(cell, Number) else _markdown_text(cell) for cell in cells)} |"
+        return f"| {' | '.join(map(_markdown_cell, cells))} |"
 
     rule = "|" + "".join("---|" if table.is_text(column) else "--:|" for column in range(len(table.header)))
     grid = "\n".join([line(table.flat_header), rule, *map(line, table.rows)])
     notes = [re.sub(r"^(\d*)([-+.)#=])", r"\1\\\2", _markdown_text(note)) for note in table.notes]  # not a list
     return "\n\n".join([f"**{_markdown_text(table.title)}**", grid, *notes]) + "\n"
+
+
+def _markdown_cell(cell: Cell) -> str:
+    if not isinstance(cell, Number):
+        return _markdown_text(cell)
+    text = f"**{cell}**" if cell.bold else str(cell)
+    return text + MARK if cell.marked else text
 
 
 def _markdown_text(text: str) -> str:
@@ -108,7 +116,15 @@ def _needs_wrapping(text: str) -> bool:
 
 
 def _latex_cell(cell: Cell) -> str:
-    text = str(cell).replace("-", "−") if isinstance(cell, Number) else unicodedata.normalize("NFC", _one_line(cell))
+    if not isinstance(cell, Number):
+        return _latex_text(unicodedata.normalize("NFC", _one_line(cell)))
+    text = _latex_text(str(cell).replace("-", "−"))
+    if cell.bold:
+        text = rf"\textbf{{{text}}}"
+    return text + r"\rlap{$^\dagger$}" if cell.marked else text  # it takes no width, so the digits stay aligned
+
+
+def _latex_text(text: str) -> str:
     shown = (character for character in text if unicodedata.category(character) != "Cf")  # a zero-width space
     escaped = "".join(_LATEX.get(character, character) for character in shown)
     return re.sub(r"([-',])(?=\1)", r"\1{}", escaped)  # doubled, these are ligatures

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from jobs.report.bootstrap import Scores
@@ -29,6 +30,17 @@ class Judged:
         return Scores(self.runs, {"tau": self.tau, "pmr": 100 * self.exact}[metric], ones)
 
 
+def main_figures(predictions: pa.Table) -> dict[str, float]:
+    """From each document's stored figures, as going through every trial's orders again would take minutes."""
+    lengths = pc.list_value_length(predictions["order"]).to_numpy()
+    kept = lengths > 1
+    if not kept.any():
+        return {}
+    acc, tau, exact = (predictions[name].to_numpy()[kept].astype(float) for name in ("acc", "tau", "exact"))
+    pooled = np.average(acc, weights=lengths[kept])
+    return {"acc": float(pooled), "tau": float(tau.mean()), "pmr": float(100 * exact.mean())}
+
+
 def judged(study: Study, seeds: Sequence[TrialRecord], split: str) -> Judged | None:
     if not (tables := study.predictions(seeds, split)):
         return None
@@ -36,6 +48,6 @@ def judged(study: Study, seeds: Sequence[TrialRecord], split: str) -> Judged | N
     return Judged(runs_name(seeds), pc.list_value_length(tables[0]["order"]).to_numpy(), *columns)
 
 
-def judged_models(study: Study, dataset: str) -> dict[str, Judged]:
-    found = {model: judged(study, seeds, study.split(dataset)) for model, seeds in study.seeds(dataset).items()}
+def judged_models(study: Study, dataset: str, split: str) -> dict[str, Judged]:
+    found = {model: judged(study, seeds, split) for model, seeds in study.scored_on(dataset, split).items()}
     return {model: documents for model, documents in found.items() if documents}
