@@ -67,21 +67,12 @@ def _chosen(experiment: Experiment, records: Sequence[TrialRecord], name: str) -
 
 
 def _items_file(experiment: Experiment, record: TrialRecord, split: str) -> Location:
-    """A split that is none of the data set's, such as `cv`, is drawn from the training data."""
+    """A split that is none of the data set's, such as `cv`, is drawn from the training data, which variants then share."""
     trial, storage = record.trial, experiment.storage
     if split.startswith(TESTS):
         return split_file(storage, experiment.test_sets(trial.dataset)[split.removeprefix(TESTS)])
     fingerprints = experiment.datasets[trial.dataset].fingerprints
-    if split in fingerprints:
-        return split_file(storage, fingerprints[split])
-    if "data" not in trial.settings:
-        return split_file(storage, fingerprints["train"])
-    # Of a variant's own training data, the plan has only the start of the fingerprint.
-    start = trial.settings["data"]["train"].rpartition(" ")[2]
-    files = [file for file in (storage / "inputs" / "data").children() if file.name.startswith(start)]
-    if len(files) != 1:
-        raise InputError(f"{storage} has {len(files)} files that could be the training data of {trial.label}.")
-    return files[0]
+    return split_file(storage, fingerprints.get(split, fingerprints["train"]))
 
 
 def _rows(file: Location, advice: str) -> list[_Row]:

@@ -83,7 +83,10 @@ def _own_metrics(experiment: Experiment, scorer: Scorer, scored: Scored, trust_c
     if not names:
         return {}
     if not trust_code:
-        note(f"The metrics {', '.join(names)} are left out, as they are code from the storage. Add --trust-code.")
+        note(
+            f"The metrics {', '.join(names)} are left out, as they are code from the storage. "
+            "Add --trust-code (in Python, trust_code=True)."
+        )
         return {}
     answers = scorer.answers(pa.Table.from_pylist(scored.predictions))
     folder = metrics_folder(experiment.storage, experiment.metrics_digest)

@@ -139,6 +139,7 @@ class SearchableSpec(Spec):
             raise
 
     def conflicts(self) -> Iterator[str]:
+        yield from super().conflicts()
         for model in self.per_model:
             if model not in self.models:
                 yield f"per_model names {model}, which is not in models.{suggestion(model, self.models)}"

@@ -53,10 +53,10 @@ def test_the_figures_are_in_the_report_and_in_mlflow(ran):
     parent, children = lab.runs("pairs")
     assert {file.path for file in lab.mlflow().list_artifacts(parent.info.run_id, "figures")} == {
         f"figures/made-up-{name}.{form}"
-        for name in ("score-densities", "learning-curves", "precision-recall")
+        for name in ("score-densities", "learning-curves", "precision-recall", "dev-by-length-lines")
         for form in ("svg", "pdf")
     }
-    assert (lab.storage / "experiments" / "pairs" / "report.html").read_text().count("<img") == 3
+    assert (lab.storage / "experiments" / "pairs" / "report.html").read_text().count("<img") == 4
     assert children["ensemble-logreg / made-up / seed 0"].data.metrics["cv_f1"] == trials["ensemble-logreg"]["cv"]["f1"]
 
 

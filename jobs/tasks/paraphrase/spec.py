@@ -36,6 +36,7 @@ class ParaphraseSpec(Spec):
     published: bool = True  # the paper's rows in the report, where the data is recognised as PAR-MEX
 
     def conflicts(self) -> Iterator[str]:
+        yield from super().conflicts()
         for name, is_used in (("int8", self.int8), ("fp16", self.precision == "fp16")):
             if is_used and self.recipe == "paper":
                 yield f"{name} changes the features, so recipe paper never uses it. Use recipe fast, with models"
