@@ -67,7 +67,7 @@ def _chosen(experiment: Experiment, records: Sequence[TrialRecord], name: str) -
 
 
 def _items_file(experiment: Experiment, record: TrialRecord, split: str) -> Location:
-    """A split that is none of the data set's, such as `cv`, is drawn from the training data, which variants then share."""
+    """A split that the data set lacks, such as `cv`, is drawn from training data that all variants share."""
     trial, storage = record.trial, experiment.storage
     if split.startswith(TESTS):
         return split_file(storage, experiment.test_sets(trial.dataset)[split.removeprefix(TESTS)])
