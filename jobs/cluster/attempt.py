@@ -8,7 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Protocol
@@ -28,6 +28,9 @@ _LIBRARIES = ("torch", "transformers", "sentence-transformers", "scikit-learn", 
 @dataclass(frozen=True)
 class Progress:
     fraction: float
+    step: int | None = None  # of a trial that trains in steps
+    # Since the last message, as far as the task has them: loss, learning_rate, items_a_second, gpu_memory (bytes)
+    figures: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

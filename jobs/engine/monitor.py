@@ -51,6 +51,8 @@ class Monitor:
                     self._tracker.later(lambda runs: runs.start(trial))
                 self._display.advance(trial_id, fraction, trial.label)
                 self._advance(trial_id, fraction)
+                if event.figures and event.step is not None:
+                    self._tracker.add_step(trial, event.step, event.figures)
             case CurvePoint(epoch, metrics):
                 figures = ", ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in metrics.items())
                 self._display.note(f"{trial.label}: epoch {epoch}, {figures}")

@@ -59,6 +59,9 @@ class Runs:
         new = [point for point in points if point.epoch not in epochs]
         self._log(run_id, [(f"epoch/{name}", value, own.epoch) for own in new for name, value in own.metrics.items()])
 
+    def add_step(self, trial: Trial, step: int, figures: Mapping[str, float]) -> None:
+        self._log(self._child(trial).info.run_id, [(f"step/{name}", value, step) for name, value in figures.items()])
+
     def record(self, record: TrialRecord) -> None:
         """Makes the trial's run show its result, its failure or where it was pruned."""
         environment, error = record.environment, record.failure.error if record.failure else None

@@ -1,12 +1,13 @@
 """Logs to MLflow from a thread of its own, so that a slow or dead server neither stops nor stalls training."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord
+from jobs.store.trials import Trial
 from jobs.tracking.runs import Runs
 from jobs.tracking.store import Store
 
@@ -32,6 +33,9 @@ class Tracker:
 
     def later(self, update: Callable[[Runs], None]) -> None:
         self._thread.submit(self._live, update)
+
+    def add_step(self, trial: Trial, step: int, figures: Mapping[str, float]) -> None:
+        self.later(lambda runs: runs.add_step(trial, step, figures))
 
     def close(self, experiment: Experiment, records: Sequence[TrialRecord], attachments: Path) -> None:
         """Brings MLflow up to date with `records`, or says why not."""
