@@ -10,7 +10,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stderr, redirect_stdout
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -246,13 +246,13 @@ def test_predictions_on_training_data_come_with_both_texts(stored, model, split)
     assert [Pair(row.id, row.text1, row.text2, row.gold) for row in rows.itertuples()] == [pairs[id] for id in rows.id]
 
 
-def test_repeated_ids_in_a_variants_own_data_are_never_misjoined(stored):
+def test_repeated_ids_in_the_training_data_are_never_misjoined(stored):
     experiment = open_experiment(Location(str(stored("format-2").storage)), "pairs")
     trial = next(trial for trial in experiment.trials if trial.model == "fine-tuned")
     pairs = tuple(Pair(id, f"text {place}", "other", 1) for place, id in enumerate("abacddd"))
     share_splits(Splits({"train": pairs}, {"train": "12345678abc"}, ()), experiment.storage)
-    own = replace(trial, settings=trial.settings | {"data": {"train": "7 items, 12345678"}})
-    replace(experiment, trials=[own]).write("plan.json")
+    experiment.datasets[trial.dataset].fingerprints["train"] = "12345678abc"
+    experiment.write("plan.json")
     outputs = Path(experiment.record(trial).result.outputs.path)
     write_predictions(outputs, "holdout", [{"id": id, "label": 0} for id in "bad"])
     with pytest.warns(UserWarning, match="1 of 3 rows have no texts"):
