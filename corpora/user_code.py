@@ -116,7 +116,7 @@ def find_code(name: str, places: Sequence[Path]) -> Code:
             if _LIBRARY_FOLDERS & set(root.parts):
                 versions = [metadata.version(own) for own in metadata.packages_distributions().get(top, ())]
                 return Code(name, (), " ".join(sorted(set(versions))))
-            return Code(name, _with_imports(module, root))
+            return Code(name, _with_imports(module, [root, *places]))
     folders = " or ".join(map(str, dict.fromkeys(places)))
     raise InputError(f"{name}: there is no {module.replace('.', '/')}.py in {folders}, nor on the Python path.")
 
@@ -147,14 +147,19 @@ def _file_of(module: str, root: Path) -> Path | None:
     return next((file for file in (path / "__init__.py", path.with_suffix(".py")) if file.is_file()), None)
 
 
-def _with_imports(first: str, root: Path) -> tuple[Module, ...]:
+def _with_imports(first: str, places: Sequence[Path]) -> tuple[Module, ...]:
     """An edit of a module that the named one imports must make new trials too."""
     found: dict[str, Module] = {}
     wanted = [first]
     while wanted:
         name = wanted.pop()
         top = name.partition(".")[0]
-        if name in found or top in _OURS or top in sys.stdlib_module_names or not (file := _file_of(name, root)):
+        if name in found or top in _OURS or top in sys.stdlib_module_names:
+            continue
+        # Of the Python path only lone files count: a package there is a library, even if it is installed as editable.
+        loose = [root for root in _on_the_python_path(top) if (root / f"{top}.py").is_file()]
+        roots = [root for root in (*places, *loose) if not _LIBRARY_FOLDERS & set(root.parts)]
+        if not (file := next(filter(None, (_file_of(name, root) for root in roots)), None)):
             continue
         found[name] = Module(name, str(file), file.read_bytes())
         parts = name.split(".")

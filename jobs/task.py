@@ -100,8 +100,12 @@ class Scorer(Protocol):
         capacity: Capacity,
         resources: Resources,
         display: Display,
+        trusted: Sequence[Location] = (),
     ) -> Allocation:
-        """Caches what these models of our own trials share, inside a Ray session. Returns what scoring one takes."""
+        """Caches what these models share, inside a Ray session. Returns what scoring one takes.
+
+        Only the `trusted` ones may run code of their own.
+        """
 
     def score(
         self,

@@ -27,12 +27,17 @@ RAY_FIXTURES = {"shared_head", "cluster", "ray_in_this_process"}
 # The longest first. Begun late, one would keep a worker busy long after the other has finished.
 SLOW_FILES = (
     "test_on_a_cluster",
-    "test_paraphrase_run",
     "test_faults",
-    "test_stage",
+    "test_paraphrase_run",
     "test_ordering_run",
-    "test_search_run",
+    "test_api",
+    "test_stage",
     "test_using_models",
+    "test_training",
+    "test_example",
+    "test_doctor",
+    "test_search_run",
+    "test_toy_task",
 )
 
 

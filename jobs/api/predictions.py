@@ -22,7 +22,11 @@ _USERS_LINE = 3  # calls up the stack from `predictions_with_texts`
 def predictions_with_texts(experiment: Experiment, records: Sequence[TrialRecord], name: str) -> pd.DataFrame:
     """`records` are those of one trial, which may stand under several variants or data sets."""
     record, split = _chosen(experiment, records, name)
-    predictions = _rows(record.predictions(split), how_to_train_again(experiment, record.trial.id))
+    is_scoring = split.startswith(TESTS)
+    advice = (
+        "Running the experiment scores it again." if is_scoring else how_to_train_again(experiment, record.trial.id)
+    )
+    predictions = _rows(record.predictions(split), advice)
     file = _items_file(experiment, record, split)
     items = _rows(file, "Running the experiment writes it again.")
     columns = [column for column in items[0] if column not in predictions[0]]

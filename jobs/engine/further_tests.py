@@ -1,9 +1,10 @@
 """Scores finished trials' models on their data sets' further test sets, side by side on Ray."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from corpora.user_code import is_code
 from jobs.cluster.attempt import Attempt, Event, Runner
 from jobs.cluster.capacity import Allocation, Capacity
 from jobs.registry import task_named
@@ -11,10 +12,12 @@ from jobs.search.standings import chosen
 from jobs.spec.schema import Resources
 from jobs.store.experiment import Experiment, evaluation_id
 from jobs.store.location import Location
+from jobs.store.parquet import parquet_fault
 from jobs.store.predictions import write_predictions
-from jobs.store.records import TrialRecord
+from jobs.store.records import TESTS, TrialRecord
 from jobs.store.splits import SharedSplit, Splits, share_splits
-from jobs.store.trial_files import Failure
+from jobs.store.trial_files import Failure, TrialFiles
+from jobs.store.trials import dotted
 from jobs.task import Scorer
 from jobs.terminal.display import Display
 
@@ -31,11 +34,30 @@ class ScoringRunner:
     def run(self, attempt: Attempt) -> dict[str, Any]:
         device, storage = attempt.allocation.claim(), attempt.files.storage
         with self.model.reading() as folder:
-            # The model's code is the spec's own: its hash is in the id of the trial that the spec asks for.
-            scored = self.scorer.score(folder, self.split.read(), self.settings, device, storage, trust_code=True)
+            trusted = _names_code(self.settings)
+            scored = self.scorer.score(folder, self.split.read(), self.settings, device, storage, trust_code=trusted)
         with attempt.writing_outputs() as outputs:
             write_predictions(outputs, "test", scored.predictions)
         return {"test": scored.metrics, "notes": scored.notes}
+
+
+def _names_code(settings: Mapping[str, Any]) -> bool:
+    """A stored model's code runs only where the spec itself asks for code. A hash may follow a name, after an @."""
+    values = [one for value in dotted(settings).values() for one in (value if isinstance(value, list) else [value])]
+    return any(is_code(str(value).partition("@")[0]) for value in values)
+
+
+def remove_damaged(experiment: Experiment, note: Callable[[str], None]) -> None:
+    """Scorings whose predictions can't be read, so that they are made again."""
+    for record in experiment.records() if experiment.tests else ():
+        for name, result in record.tests.items():
+            if record.has_model and result and (fault := parquet_fault(record.predictions(TESTS + name))):
+                assert record.result
+                note(f"{fault} Scoring the model again.")
+                key = evaluation_id(record.trial, record.result, experiment.test_sets(record.trial.dataset)[name])
+                files = TrialFiles(experiment.storage, key)
+                (files.folder / "result.json").remove()
+                result.outputs.remove()
 
 
 def untested(records: Sequence[TrialRecord]) -> list[tuple[TrialRecord, str]]:
@@ -61,7 +83,8 @@ def run_tests(
     for dataset, name in dict.fromkeys((record.trial.dataset, name) for record, name in wanted):
         own = [record for record, test in wanted if (record.trial.dataset, test) == (dataset, name)]
         models = [Location(str(record.model_path)) for record in own]
-        allocation = scorer.prepare(models, tests[dataset].items[name], storage, capacity, resources, display)
+        trusted = [model for record, model in zip(own, models, strict=True) if _names_code(record.trial.settings)]
+        allocation = scorer.prepare(models, tests[dataset].items[name], storage, capacity, resources, display, trusted)
         split = share_splits(tests[dataset], storage)[name]
         for record, model in zip(own, models, strict=True):
             assert record.result

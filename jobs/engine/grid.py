@@ -20,7 +20,7 @@ from jobs.spec.schema import Spec
 from jobs.spec.search import SearchableSpec
 from jobs.store.experiment import Experiment
 from jobs.store.location import Location
-from jobs.store.splits import Splits
+from jobs.store.splits import DataRecord, Splits
 from jobs.store.trials import Trial
 from jobs.task import Plan
 from jobs.terminal.display import Display
@@ -38,19 +38,18 @@ class Grid:
         with reading_once():
             self._plans = {variant: self._plan(variant, shared) for variant in self._specs}
         self._splits = next(iter(self._plans.values())).splits
+        read = self._task.scorer().read if any(dataset.tests for dataset in spec.datasets.values()) else None
         self.tests = {
-            name: load_tests(
-                name, dataset, spec.limit, spec_folder, self._task.scorer().read, self._splits[name].items["train"]
-            )
+            name: load_tests(name, dataset, spec.limit, spec_folder, read, self._training_sets(name))
             for name, dataset in spec.datasets.items()
-            if dataset.tests
+            if read and dataset.tests
         }
         self._check_variants_data(spec)
         self._without_trials = Experiment(
             Location.parse(spec.storage),
             spec.name,
             spec.model_dump(mode="json"),
-            {name: splits.record for name, splits in self._splits.items()},
+            {name: self._data_record(name) for name in self._splits},
             [],
             self._task.headline,
             variants={name: own.model_dump(mode="json") for name, own in spec.variant_specs.items()},
@@ -70,6 +69,26 @@ class Grid:
             if variant is None:
                 raise
             raise InputError(f"Variant {variant}: {error}") from error
+
+    def _training_sets(self, dataset: str) -> dict[str, Sequence[Any]]:
+        """Each distinct one, by what a note calls it."""
+        first, named = self._splits[dataset], {}
+        for variant, plan in self._plans.items():
+            own = plan.splits[dataset]
+            is_shared = own.fingerprints == first.fingerprints
+            named["train" if is_shared else f"the training data of {variant}"] = own.items["train"]
+        return dict(named)
+
+    def _data_record(self, dataset: str) -> DataRecord:
+        """The first variant's, with what is to be noted of the others' training data, such as a leak into test."""
+        record = self._splits[dataset].record
+        others = [
+            f"in the variant {variant}, {note}"
+            for variant, plan in self._plans.items()
+            for note in plan.splits[dataset].notes
+            if note not in record.notes
+        ]
+        return replace(record, notes=[*record.notes, *others])
 
     def _check_variants_data(self, spec: Spec) -> None:
         """Rows are compared item by item. A task that is judged on folds of its training data needs that alike too."""

@@ -100,9 +100,7 @@ class Monitor:
         self._tracker.later(lambda runs: runs.record(record))
         # Now, as a grid may not fit on the disk whole. But further test sets need every model first.
         if not self._experiment.keeps_all_models and not self._experiment.tests:
-            rows = {other.row for other in self._experiment.trials if other.id == trial.id}
-            rivals = [other for other in self._experiment.trials if other.row in rows]
-            remove_unwanted_models(self._experiment, self._experiment.records(rivals))
+            remove_unwanted_models(self._experiment, self._experiment.records(_linked(self._experiment, trial)))
 
     def records(self, experiment: Experiment) -> list[TrialRecord]:
         """Waits until the storage shows what each trial that has ended came to."""
@@ -124,3 +122,13 @@ class Monitor:
         done = sum(self._trials[key].cost * share for key, share in self._fractions.items())
         total = sum(trial.cost for trial in self._trials.values())
         self._display.advance(_ALL, done / total, f"{_ALL} ({len(self._ended)} of {len(self._trials)} done)")
+
+
+def _linked(experiment: Experiment, trial: Trial) -> list[Trial]:
+    """The trials of its row, and of every row that shares a trial with those: one row's loser may be another's best."""
+    linked, count = [trial], 0
+    while len(linked) > count:
+        count, ids = len(linked), {own.id for own in linked}
+        rows = {other.row for other in experiment.trials if other.id in ids}
+        linked = [other for other in experiment.trials if other.row in rows]
+    return linked

@@ -3,6 +3,7 @@
 import math
 import tempfile
 from collections.abc import Callable, Sequence
+from copy import copy
 from numbers import Real
 from pathlib import Path
 from statistics import fmean
@@ -66,7 +67,7 @@ def metrics_folder(storage: Location, digest: str) -> Location:
 def measure(code: Code, predictions: Sequence[Any], gold: Sequence[Any]) -> float:
     function = code.load()
     with code.calling():
-        value = function(list(predictions), list(gold))
+        value = function(list(map(copy, predictions)), list(map(copy, gold)))  # it may sort or pop them
         value = value.item() if hasattr(value, "item") else value  # of numpy or torch
     if not isinstance(value, Real) or not math.isfinite(value):
         raise InputError(f"The metric {code.name} must return one finite number, and gave {value!r:.80}.")

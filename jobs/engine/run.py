@@ -10,7 +10,7 @@ from jobs.cluster.job_upload import refuse_temporary_storage
 from jobs.cluster.machine_limits import check_file_size_limit
 from jobs.cluster.runtime import Runtime
 from jobs.cluster.sharing import CardSharing
-from jobs.engine.further_tests import run_tests, untested
+from jobs.engine.further_tests import remove_damaged, run_tests, untested
 from jobs.engine.grid import Grid
 from jobs.engine.monitor import Monitor
 from jobs.engine.publish import publish, track
@@ -50,6 +50,7 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
             display.result(plan_text(experiment, pending, grid.checkpoint_size))
             return True
 
+        remove_damaged(experiment, display.note)
         needs_ray = bool(pending or (experiment.tests and untested(experiment.records())))
         if needs_ray and runtime.is_cluster:
             check_nodes_see_storage(storage)

@@ -1,7 +1,7 @@
 """From a spec's data set to the splits that trials get."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import combinations
 from pathlib import Path
@@ -77,7 +77,12 @@ def load_splits(
 
 
 def load_tests(
-    name: str, dataset: Dataset, limit: Limit, spec_folder: Path, understand: Understand[Item], train: Sequence[Item]
+    name: str,
+    dataset: Dataset,
+    limit: Limit,
+    spec_folder: Path,
+    understand: Understand[Item],
+    training_sets: Mapping[str, Sequence[Item]],
 ) -> Splits[Item]:
     """The further test sets, each as a split of its own name. They are read and sampled as `test` is."""
     notes: list[str] = []
@@ -85,8 +90,9 @@ def load_tests(
     for test, patterns in dataset.tests.items():
         found, _ = _read_part(f"The test set {test} of {name}", patterns, dataset, spec_folder, understand, notes)
         items[test] = sample(found, limit.test or len(found))
-        if count := shared(train, items[test]):
-            notes.append(f"{count} of {len(items[test])} in the test set {test} also occur in train")
+        for where, trained_on in training_sets.items():
+            if count := shared(trained_on, items[test]):
+                notes.append(f"{count} of {len(items[test])} in the test set {test} also occur in {where}")
     return Splits(items, {test: fingerprint(items[test]) for test in items}, tuple(notes))
 
 

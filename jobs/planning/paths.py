@@ -60,7 +60,7 @@ def located(spec: Spec, spec_folder: Path, trials: Sequence[Trial]) -> dict[str,
     }
     models = {name: _anchored(name, spec_folder, folder=True) if name in folders else name for name in spec.models}
     datasets = {
-        name: dataset.model_dump(mode="json", exclude_none=True)
+        name: dataset.model_dump(mode="json")  # with its nulls, or a variant would inherit what it lacks
         | {split: [_anchored(one, spec_folder) for one in files] for split, files in dataset.parts.items()}
         | {"tests": {test: [_anchored(one, spec_folder) for one in files] for test, files in dataset.tests.items()}}
         for name, dataset in spec.datasets.items()

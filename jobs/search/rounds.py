@@ -55,7 +55,8 @@ class Search:
         trials = self._trials_at(model, corner)
         problems = sorted({trial.problem for trial in trials})
         space = self._spec.model_dump(mode="json", exclude={"points", "batch", "prune"}, exclude_none=True)
-        return trial_id({"problems": problems, "space": space})
+        variant = {"variant": trials[0].variant} if trials[0].variant else {}
+        return trial_id({"problems": problems, "space": space, **variant})
 
     def _rung_steps(self, corners: Sequence[Point]) -> dict[str, list[int]]:
         """By data set: the steps at which points are compared, equally many for each."""

@@ -62,7 +62,8 @@ def read_spec(path: Path, overrides: Sequence[str], kinds: Mapping[str, type[Spe
     shared = {key: value for key, value in values.items() if key not in ("variants", "reference")}
     for name, own in spec.variants.items():
         origin = f"{path}: variant {name}"
-        variant = _validated(_merged(shared, _variant_values(own or {}, origin)), kind, origin)
+        changes = _variant_values(own or {}, origin)
+        variant = _validated(_merged(kind.inherited(shared, changes), changes), kind, origin)
         if variant.datasets.keys() != spec.datasets.keys() or variant.metrics != spec.metrics:
             raise InputError(f"{origin} can't add data sets or metrics. Set those for the whole spec.")
         spec.variant_specs[name] = variant

@@ -145,6 +145,11 @@ class Spec(Section):
         """The keys that each recipe sets, which the spec's own then override. `fast` is the default."""
         return {"fast": {}}
 
+    @classmethod
+    def inherited(cls, values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+        """What a variant with these `changes` takes over from the spec's `values`."""
+        return values
+
     def conflicts(self) -> Iterator[str]:
         """What is wrong between keys that are each valid."""
         rows = list(self.variants or self.models)

@@ -138,6 +138,23 @@ class SearchableSpec(Spec):
             raise_all(list(cls.tunable.faults(_searched(cls.tunable, given))), beside=error)
             raise
 
+    @classmethod
+    def inherited(cls, values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+        """`per_model` and `search` go over a section's settings, but never over one that the variant sets."""
+        sections = {section: own for section, own in changes.items() if isinstance(own, dict)}
+        fixed = {name for name, section in cls.tunable.section_of.items() if name in sections.get(section, ())}
+
+        def others(settings: dict[str, Any] | None) -> dict[str, Any]:
+            return {name: value for name, value in (settings or {}).items() if name not in fixed}
+
+        search = others(values.get("search"))
+        still_varies = "search" in sections or any(search.get(name) for name in cls.tunable.section_of)
+        per_model = {model: others(point) for model, point in values.get("per_model", {}).items()}
+        if "models" in changes:
+            models = changes["models"] if isinstance(changes["models"], list) else [changes["models"]]
+            per_model = {model: point for model, point in per_model.items() if model in models}
+        return {**values, "search": search if still_varies else None, "per_model": per_model}
+
     def conflicts(self) -> Iterator[str]:
         yield from super().conflicts()
         for model in self.per_model:

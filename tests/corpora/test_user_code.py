@@ -35,6 +35,17 @@ def test_an_edit_of_any_imported_module_gives_other_code_and_both_versions_run_s
     assert not {"ideas", "helpers"} & set(sys.modules)
 
 
+def test_a_helper_in_another_folder_counts_too(folder, monkeypatch):
+    (folder / "specs").mkdir()
+    (folder / "specs" / "losses.py").write_text("from widths import WIDTH\n")
+    monkeypatch.syspath_prepend(folder)
+    versions = []
+    for width in (1, 50):
+        (folder / "widths.py").write_text(f"WIDTH = {width}\n")
+        versions.append(find_code("losses:WIDTH", [folder / "specs"]))
+    assert [code.load() for code in versions] == [1, 50] and versions[0].digest != versions[1].digest
+
+
 def test_a_file_saved_on_windows_is_the_same_code(folder):
     digest = find_code("ideas:add", [folder]).digest
     (folder / "ideas.py").write_bytes(IDEAS.replace("\n", "\r\n").encode("utf-8-sig"))

@@ -101,7 +101,7 @@ def finished_lab(first_run, new_lab):
 def stored(tmp_path, monkeypatch):
     """Copies one of tests/stored, and makes it the current folder."""
 
-    def restore(name):
+    def restore(name="format-1"):
         lab = Lab(shutil.copytree(ROOT / "tests" / "stored" / name, tmp_path / "my old lab"))
         (lab.folder / "storage").rename(lab.storage)
         for file in lab.storage.rglob("*.json"):

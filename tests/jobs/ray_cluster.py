@@ -10,6 +10,8 @@ import pytest
 from jobs.cluster.session import private_environment
 from tests.jobs.lab import Process, free_port, titled
 
+_NO_METRICS = {"RAY_enable_metrics_collection": "0", "REPORTER_UPDATE_INTERVAL_MS": "600000"}  # they keep it busy
+
 
 class RayCluster(Process):
     """It starts with no node, and the first one added is the head. A driver joins it through `environment`."""
@@ -20,7 +22,7 @@ class RayCluster(Process):
         command = [sys.executable, Path(__file__).parent / "cluster" / "nodes.py"]
         with pytest.MonkeyPatch.context() as patch:
             patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)  # an empty one forbids declared GPUs
-            super().__init__(command, home, {**self.environment, "PATH": path})
+            super().__init__(command, home, {**self.environment, **_NO_METRICS, "PATH": path})
 
     def add(self, **node):
         answer = self._ask(node)
@@ -40,7 +42,7 @@ class RayCluster(Process):
         )
 
     def remove(self, node, wait=False):
-        """Kills the node without warning. With `wait`, until the head has noticed."""
+        """Kills the node without warning. With `wait`, it is told to leave, and the head knows once this returns."""
         self._ask({"remove": node["id"], "wait": wait})
 
     def workers(self, title):

@@ -8,6 +8,9 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from jobs.engine.further_tests import remove_damaged, untested
+from jobs.results.plans import open_experiment
+from jobs.store.location import Location
 from tests.jobs.lab import ROOT, write_lines
 from tests.tiny_encoders import learnable_documents
 
@@ -83,6 +86,14 @@ def test_evaluate_equals_the_trials_figures_cached_or_not(paper, command_line, m
 
     monkeypatch.setattr("jobs.tasks.ordering.scorer.OrderingScorer.score", None)
     assert evaluate(best["model_path"], "dev.jsonl", "--trust-code") == best["dev"]
+
+
+def test_a_damaged_scoring_is_made_again_and_trains_nothing(paper, new_lab):
+    lab = new_lab(paper[0].folder)
+    experiment, notes = open_experiment(Location(str(lab.storage)), "margin"), []
+    Path(experiment.records()[2].predictions("tests.abstracts").path).write_bytes(b"PAR1")
+    remove_damaged(experiment, notes.append)
+    assert len(notes) == len(untested(experiment.records())) == 1 and not experiment.pending()
 
 
 def test_editing_the_module_makes_new_trials_of_its_variant_alone(paper, new_lab, command_line, monkeypatch):

@@ -41,7 +41,7 @@ def wait_for_a_running_trial_in_mlflow(driver, workers, lab, uri=None):
 
 
 def test_a_run_survives_kills_ctrl_c_and_a_truncated_checkpoint(lab, first_run, warm_python, shared_ray):
-    with lab.start("run", "ordering.yaml") as driver:
+    with lab.start("run", "ordering.yaml", environment=warm_python) as driver:
         driver.wait_for(lambda: ": started" in driver.stderr, "a trial's start")
         stop(driver, kill)
     assert not list(lab.storage.glob("trials/*/result.json"))

@@ -41,7 +41,7 @@ def test_a_third_task_needs_no_change_under_jobs(lab, shared_ray, monkeypatch):
     assert results["best"]["day"]["score"] == pytest.approx(1 / (1 + 3 - guess(0.5)))
 
     folder = lab.storage / "experiments" / "toy"
-    assert "1 to run, 1 done already" in sentlab("run", folder / "final.yaml", "seeds=[0, 1]").stderr
+    assert "1 to run, 1 done" in sentlab("run", folder / "final.yaml", "seeds=[0, 1]", "--dry-run").stdout
     assert (folder / "figures" / "search-guess-heat-map.svg").exists()
     (row,) = csv.DictReader((folder / "tables" / "fits.csv").read_text().splitlines())
     assert float(row["test fit"]) == pytest.approx(1 / (1 + guess(0.5) - 2))

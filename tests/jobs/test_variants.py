@@ -1,19 +1,22 @@
 """Named rows, further test sets, weights and a user's metrics, as far as they need no run."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 from corpora import InputError
 from corpora.user_code import find_code
+from jobs.engine.monitor import Monitor
 from jobs.engine.own_metrics import with_groups
 from jobs.report.study import Study
+from jobs.results.plans import save_plan
 from jobs.search.final_spec import final_spec
-from jobs.store.trial_files import Result
+from jobs.store.trial_files import Result, TrialFiles
 from jobs.tasks.ordering.spec import TUNABLE
 from tests.jobs.lab import write_lines
-from tests.jobs.made_up import Planned
+from tests.jobs.made_up import Planned, finish
 from tests.tiny_encoders import learnable_documents, tiny_encoder
 
 
@@ -125,6 +128,43 @@ def test_each_variant_has_its_own_search_and_the_final_spec_has_each_winner(plan
     again = Planned(final).experiment
     assert [(trial.variant, trial.id) for trial in again.trials] == [(t.variant, t.id) for t in experiment.trials[::2]]
     assert again.spec["reference"] == "plain"
+
+
+def test_the_final_spec_gives_no_variant_the_data_of_another(plan, lab):
+    variants = "variants={heavy: {datasets.day.weights: [2]}, plain: {search: {remove: [25]}}}"
+    experiment = plan(variants).experiment
+    (lab.folder / "final.yaml").write_bytes(final_spec(experiment, finished(experiment), TUNABLE))
+    assert [trial.id for trial in Planned(lab.folder / "final.yaml").trials] == [t.id for t in experiment.trials]
+
+
+@pytest.mark.parametrize("shared", ["per_model={encoder: {remove: 25}}", "search={remove: [25, 50]}"])
+def test_a_variants_own_setting_goes_over_per_model_and_search(plan, shared):
+    rows = plan(shared, "variants={ours: {}, none: {augment.remove: 0}}")
+    assert ids(rows, "none") == ids(plan()) and not set(ids(rows, "ours")) & set(ids(plan()))
+
+
+def test_a_leak_into_a_later_variants_training_data_is_noted(plan):
+    more = "variants={ours: {}, more: {datasets.day.train: [train.jsonl, test.jsonl]}}"
+    rows = plan(more, "datasets.day.tests={again: test.jsonl}")
+    assert rows.datasets["day"].notes == ["in the variant more, 40 of 40 in test also occur in train"]
+    assert rows.experiment.tests["day"].notes == [
+        "40 of 40 in the test set again also occur in the training data of more"
+    ]
+
+
+def test_a_point_that_loses_a_search_keeps_its_model_for_the_variant_that_shares_it(plan, monkeypatch):
+    monkeypatch.setattr("jobs.results.damage.model_fault", lambda *_: None)
+    variants = "variants={ours: {}, tuned: {search: {remove: [0, 25, 50]}}}"
+    experiment = plan(variants, "seeds=[0]", "keep_models=best").experiment
+    save_plan(experiment)
+    for trial in experiment.distinct_trials:
+        files = TrialFiles(experiment.storage, trial.id)
+        (files.folder / "outputs" / "model" / "weights").write_bytes(b"1")
+        finish(files, {"dev": {"acc": trial.point.get("remove", 0)}})
+    monitor = Monitor(experiment, Mock(), Mock())
+    monitor.begin(experiment, experiment.distinct_trials)
+    monitor.on_end(experiment.trials[-1].id)
+    assert [bool(record.model_path) for record in experiment.records()] == [True, True, False, True]
 
 
 def test_the_groups_of_a_mean_are_the_means_of_the_groups(lab):

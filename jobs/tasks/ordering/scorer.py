@@ -39,6 +39,7 @@ class OrderingScorer(Scorer):
         capacity: Capacity,
         resources: Resources,
         display: Display,
+        trusted: Sequence[Location] = (),
     ) -> Allocation:
         """Caches nothing, as tokenising takes little time beside the encoder."""
         return capacity.allocate(resources, workers=len(models), memory=max(map(_memory, models)))

@@ -50,10 +50,11 @@ class ParaphraseScorer(Scorer):
         capacity: Capacity,
         resources: Resources,
         display: Display,
+        trusted: Sequence[Location] = (),
     ) -> Allocation:
         """First what every pair needs, then the costly features of the pairs in any model's band."""
         check_all_or_none(items, "A further test set")
-        on_features, fine_tuned = _read_models(models)
+        on_features, fine_tuned = _read_models(models, trusted)
         pool = feature_pool(capacity, resources)
         features = partial(extract, source=computing(storage, lambda: pool, display.count))
         for extractor in dict.fromkeys(model.for_every_pair for model in on_features):
@@ -95,7 +96,7 @@ class ParaphraseScorer(Scorer):
         return [1, 0, 1, 0, 1, 0], [1, 0, 0, 1, 1, 0]
 
 
-def _read_models(models: Sequence[Location]) -> tuple[list[SavedModel], int]:
+def _read_models(models: Sequence[Location], trusted: Sequence[Location]) -> tuple[list[SavedModel], int]:
     """Those that work on features, and how many are fine-tuned. Those are large, and so are left unread."""
     on_features, fine_tuned = [], 0
     for model in models:
@@ -104,8 +105,10 @@ def _read_models(models: Sequence[Location]) -> tuple[list[SavedModel], int]:
                 fine_tuned += 1
                 continue
             with model.reading() as folder:
-                # Its code is the spec's own. A cluster's actors take pretrained folders from the storage.
-                on_features.append(read_model(folder, trust_code=True, needs_pretrained=not cluster_address()))
+                # A cluster's actors take pretrained folders from the storage.
+                on_features.append(
+                    read_model(folder, trust_code=model in trusted, needs_pretrained=not cluster_address())
+                )
         except (InputError, FileNotFoundError):
             continue  # scoring this model reports the fault, and the others go on
     return on_features, fine_tuned

@@ -27,7 +27,7 @@ def main():
             command = json.loads(line)
             if "remove" in command:
                 if node := nodes.pop(command["remove"], None):
-                    cluster.remove_node(node, allow_graceful=False)
+                    cluster.remove_node(node, allow_graceful=command["wait"])
                 while command["wait"] and is_alive(cluster, command["remove"]):
                     time.sleep(0.1)
                 answer = {}
@@ -39,6 +39,7 @@ def main():
                         node_ip_address="127.0.0.1",
                         runtime_env_dir_name=uploads,
                         include_log_monitor=False,  # it polls every log file, for drivers that don't listen
+                        no_monitor=True,  # the autoscaler's, which has no nodes to start here
                         **command,
                     )
                 nodes[node.node_id] = node

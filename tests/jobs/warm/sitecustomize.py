@@ -8,8 +8,9 @@ import os
 import signal
 import socket
 import sys
+from itertools import dropwhile
 
-MODULES = ("jobs", "mlflow", "uvicorn")  # as in `python -m jobs`
+MODULES = ("jobs", "jobs.api.child", "tests.jobs.toy_task", "mlflow", "uvicorn")  # as in `python -m jobs`
 SCRIPTS = ("setup_worker.py", "default_worker.py")  # Ray's workers. Its head and agents always start by themselves
 
 
@@ -30,5 +31,6 @@ def is_handed_over(command):
     return command[1] in MODULES if command[0] == "-m" else command[0].endswith(SCRIPTS)
 
 
-if (folder := os.environ.get("WARM_PYTHON")) and len(sys.orig_argv) > 2 and is_handed_over(sys.orig_argv[1:]):
-    hand_over(folder, sys.orig_argv[1:])
+arguments = list(dropwhile(lambda word: word in ("-P", "-u"), sys.orig_argv[1:]))
+if (folder := os.environ.get("WARM_PYTHON")) and len(arguments) > 1 and is_handed_over(arguments):
+    hand_over(folder, arguments)

@@ -8,6 +8,7 @@ code afresh. But the libraries are there already and have read their variables, 
 of what the libraries print, must do without `warm_python`.
 """
 
+import atexit
 import gc
 import json
 import os
@@ -30,7 +31,8 @@ LIBRARIES = (
     "sklearn.ensemble",
     "sklearn.neural_network",
     "mlflow.store.tracking.sqlalchemy_store",
-    "matplotlib.figure",
+    "matplotlib.backends.backend_pdf",
+    "optuna",
 )
 
 
@@ -98,6 +100,15 @@ def run(request, streams):
         runpy.run_path(command[0], run_name="__main__")
 
 
+def leave(status):
+    """Exits as Python does, but for taking all its modules apart, which would copy this fork's memory page by page."""
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
+
+
 def main(folder):
     import_libraries()
     with accept(folder) as connection:
@@ -106,7 +117,13 @@ def main(folder):
             request = json.loads(lines.readline())
         if pid := os.fork():
             supervise(pid, connection, folder / str(request["stand_in"]))
-    run(request, streams)
+    try:
+        run(request, streams)
+    except SystemExit as stop:
+        if isinstance(stop.code, int | None):
+            leave(stop.code or 0)
+        raise
+    leave(0)
 
 
 if __name__ == "__main__":

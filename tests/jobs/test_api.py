@@ -4,7 +4,6 @@ import gc
 import io
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -34,7 +33,7 @@ from jobs.store.predictions import write_predictions
 from jobs.store.splits import Splits, share_splits
 from jobs.store.trial_files import Failure, TrialFiles
 from tests.jobs.bare_bucket import BareBucket
-from tests.jobs.lab import ROOT, Lab, Process, is_running, wait_until
+from tests.jobs.lab import ROOT, Process, is_running, wait_until
 
 STORIES = [["Ann woke up.", "She ate."], ["It rained.", "Bob ran.", "He got wet."]]
 NUMBERED = tuple(Document(str(number), tuple(story)) for number, story in enumerate(STORIES, 1))
@@ -43,21 +42,6 @@ TEXTS = [("el perro come", "come el perro"), ("hace sol", "llueve mucho")]
 PAIRS = (Pair("1", *TEXTS[0], 1), Pair("2", *TEXTS[1], 0))
 PAIR_FRAME = pd.DataFrame(TEXTS, columns=["text1", "text2"])
 SPEC = {"task": "ordering", "models": ["encoder"], "datasets": {"day": {"train": STORIES}}}
-
-
-@pytest.fixture
-def stored(tmp_path, monkeypatch):
-    """Copies one of tests/stored, and makes it the current folder."""
-
-    def restore(name="format-1"):
-        lab = Lab(shutil.copytree(ROOT / "tests" / "stored" / name, tmp_path / "my old lab"))
-        (lab.folder / "storage").rename(lab.storage)
-        for file in lab.storage.rglob("*.json"):
-            file.write_text(file.read_text().replace("{LAB}", str(lab.folder)))
-        monkeypatch.chdir(lab.folder)
-        return lab
-
-    return restore
 
 
 @pytest.fixture
@@ -428,11 +412,10 @@ ray.shutdown()
 """
 
 
-def check_script(lab, text, environment=None):
+def check_script(lab, text, environment):
     (lab.folder / "ideas").mkdir()
     (lab.folder / "ideas" / "my_metrics.py").write_text("def count(predictions, gold):\n    return len(gold)\n")
     (lab.folder / "script.py").write_text(TINY + text)
-    environment = {"PYTHONPATH": str(ROOT), **(environment or {})}
     with Process([sys.executable, "script.py"], lab.folder, environment) as script:
         script.finish()
     assert script.stdout.count("the script begins") == 1
@@ -443,11 +426,15 @@ def check_script(lab, text, environment=None):
 
 
 @pytest.mark.ray
-def test_a_script_without_a_main_guard_runs_twice(stored):
-    check_script(stored(), TWICE + 'assert "ray" not in sys.modules')
+def test_a_script_without_a_main_guard_runs_twice(stored, warm_python):
+    check_script(stored(), TWICE + 'assert "ray" not in sys.modules', warm_python)
 
 
 @pytest.mark.ray
-def test_a_run_uses_the_callers_ray_and_leaves_it_up(stored, tmp_path):
+def test_a_run_uses_the_callers_ray_and_leaves_it_up(stored, tmp_path, warm_python):
     (home := tmp_path / "home").mkdir()
-    check_script(stored(), START_RAY + TWICE + USE_RAY, {**private_environment(home), "REAL_HOME": str(Path.home())})
+    check_script(
+        stored(),
+        START_RAY + TWICE + USE_RAY,
+        {**warm_python, **private_environment(home), "REAL_HOME": str(Path.home())},
+    )
