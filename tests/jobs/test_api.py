@@ -4,13 +4,12 @@ import gc
 import io
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stderr, redirect_stdout
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -34,7 +33,7 @@ from jobs.store.predictions import write_predictions
 from jobs.store.splits import Splits, share_splits
 from jobs.store.trial_files import Failure, TrialFiles
 from tests.jobs.bare_bucket import BareBucket
-from tests.jobs.lab import ROOT, Lab, Process, is_running, wait_until
+from tests.jobs.lab import ROOT, Process, is_running, wait_until
 
 STORIES = [["Ann woke up.", "She ate."], ["It rained.", "Bob ran.", "He got wet."]]
 NUMBERED = tuple(Document(str(number), tuple(story)) for number, story in enumerate(STORIES, 1))
@@ -43,21 +42,6 @@ TEXTS = [("el perro come", "come el perro"), ("hace sol", "llueve mucho")]
 PAIRS = (Pair("1", *TEXTS[0], 1), Pair("2", *TEXTS[1], 0))
 PAIR_FRAME = pd.DataFrame(TEXTS, columns=["text1", "text2"])
 SPEC = {"task": "ordering", "models": ["encoder"], "datasets": {"day": {"train": STORIES}}}
-
-
-@pytest.fixture
-def stored(tmp_path, monkeypatch):
-    """Copies one of tests/stored, and makes it the current folder."""
-
-    def restore(name="format-1"):
-        lab = Lab(shutil.copytree(ROOT / "tests" / "stored" / name, tmp_path / "my old lab"))
-        (lab.folder / "storage").rename(lab.storage)
-        for file in lab.storage.rglob("*.json"):
-            file.write_text(file.read_text().replace("{LAB}", str(lab.folder)))
-        monkeypatch.chdir(lab.folder)
-        return lab
-
-    return restore
 
 
 @pytest.fixture
@@ -246,13 +230,13 @@ def test_predictions_on_training_data_come_with_both_texts(stored, model, split)
     assert [Pair(row.id, row.text1, row.text2, row.gold) for row in rows.itertuples()] == [pairs[id] for id in rows.id]
 
 
-def test_repeated_ids_in_a_variants_own_data_are_never_misjoined(stored):
+def test_repeated_ids_in_the_training_data_are_never_misjoined(stored):
     experiment = open_experiment(Location(str(stored("format-2").storage)), "pairs")
     trial = next(trial for trial in experiment.trials if trial.model == "fine-tuned")
     pairs = tuple(Pair(id, f"text {place}", "other", 1) for place, id in enumerate("abacddd"))
     share_splits(Splits({"train": pairs}, {"train": "12345678abc"}, ()), experiment.storage)
-    own = replace(trial, settings=trial.settings | {"data": {"train": "7 items, 12345678"}})
-    replace(experiment, trials=[own]).write("plan.json")
+    experiment.datasets[trial.dataset].fingerprints["train"] = "12345678abc"
+    experiment.write("plan.json")
     outputs = Path(experiment.record(trial).result.outputs.path)
     write_predictions(outputs, "holdout", [{"id": id, "label": 0} for id in "bad"])
     with pytest.warns(UserWarning, match="1 of 3 rows have no texts"):
@@ -428,11 +412,10 @@ ray.shutdown()
 """
 
 
-def check_script(lab, text, environment=None):
+def check_script(lab, text, environment):
     (lab.folder / "ideas").mkdir()
     (lab.folder / "ideas" / "my_metrics.py").write_text("def count(predictions, gold):\n    return len(gold)\n")
     (lab.folder / "script.py").write_text(TINY + text)
-    environment = {"PYTHONPATH": str(ROOT), **(environment or {})}
     with Process([sys.executable, "script.py"], lab.folder, environment) as script:
         script.finish()
     assert script.stdout.count("the script begins") == 1
@@ -443,11 +426,15 @@ def check_script(lab, text, environment=None):
 
 
 @pytest.mark.ray
-def test_a_script_without_a_main_guard_runs_twice(stored):
-    check_script(stored(), TWICE + 'assert "ray" not in sys.modules')
+def test_a_script_without_a_main_guard_runs_twice(stored, warm_python):
+    check_script(stored(), TWICE + 'assert "ray" not in sys.modules', warm_python)
 
 
 @pytest.mark.ray
-def test_a_run_uses_the_callers_ray_and_leaves_it_up(stored, tmp_path):
+def test_a_run_uses_the_callers_ray_and_leaves_it_up(stored, tmp_path, warm_python):
     (home := tmp_path / "home").mkdir()
-    check_script(stored(), START_RAY + TWICE + USE_RAY, {**private_environment(home), "REAL_HOME": str(Path.home())})
+    check_script(
+        stored(),
+        START_RAY + TWICE + USE_RAY,
+        {**warm_python, **private_environment(home), "REAL_HOME": str(Path.home())},
+    )
