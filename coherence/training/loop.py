@@ -28,6 +28,8 @@ _CHANCE_SHARE = 0.98  # an epoch is at chance unless its loss is below this shar
 _STEPS_PER_GPU_READ = 100  # reading the loss makes the host wait for the GPU
 _GPU_SAVE_SECONDS = 60  # on a card an epoch may take less time than writing its checkpoint
 
+OnStep = Callable[[torch.Tensor, int, float], None]
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -58,6 +60,7 @@ def train(
     code: OwnCode = NO_CODE,
     texts: Sequence[Sequence[str]] = (),
     weights: schedule.Weights = (),
+    on_step: OnStep = lambda *_: None,
 ) -> Outcome:
     """Train `model` in place, and leave it on `device` with the weights of its best epoch.
 
@@ -65,6 +68,7 @@ def train(
     first one was; epochs that the checkpoint holds are in the outcome's history, but don't go to `on_epoch` again.
     The network's settings are those that `model` was built with. Every document has two sentences or more.
     `on_note` hears at once when a card's fast path is given up. Without `graphs`, a card takes each step eagerly.
+    `on_step` gets each step's summed loss, still on the device, its number of documents and its learning rate.
     `code` is what the settings name. With `augment.custom`, `texts` has the sentences of the corpus.
     """
     assert bool(settings.augment.custom) == bool(code.augment), "a user's augmentation comes with its code"
@@ -89,7 +93,7 @@ def train(
         model.train()
         try:
             while True:
-                run.take_steps(on_progress)
+                run.take_steps(on_progress, on_step)
                 if run.progress.step < run.end_of_epoch:
                     raise run.pause()
                 epoch = run.validate()
@@ -192,7 +196,7 @@ class _Run:
         if self.model.device.type in state.random:
             self.generator.set_state(state.random[self.model.device.type])
 
-    def take_steps(self, on_progress: Callable[[int, int], None]) -> None:
+    def take_steps(self, on_progress: Callable[[int, int], None], on_step: OnStep) -> None:
         """Train to the end of the epoch under way, or to the pause."""
         progress, batch_size = self.progress, self.settings.train.batch_size
         epoch = len(progress.history) + 1
@@ -213,6 +217,7 @@ class _Run:
             batch = examples.batch(progress.step % self.epoch_steps, batch_size)
             rate = schedule.learning_rate(progress.step, self.total_steps, self.settings.train)
             unread.append(self.optimizer.step(batch, rate))
+            on_step(unread[-1], len(batch), rate)
             progress.step += 1
             progress.micro_batch = self.optimizer.micro_batch
             progress.chance_sum += sum(chance_loss(len(example.shown)) for example in batch)

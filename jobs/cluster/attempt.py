@@ -16,6 +16,7 @@ from typing import Any, Protocol
 from corpora.errors import SentlabError
 from corpora.user_code import blame
 from jobs.cluster.capacity import Allocation
+from jobs.cluster.step_meter import StepMeter
 from jobs.provenance import hardware
 from jobs.store.location import is_disk_full
 from jobs.store.trial_files import CurvePoint, Environment, Failure, Pause, Result, TrialFiles
@@ -54,12 +55,14 @@ class Attempt:
         self.allocation = allocation
         self.send = send
         self.outputs = files.new_outputs()
+        self.meter = StepMeter()
         self._last_progress = 0.0
 
-    def progress(self, done: int, total: int) -> None:
+    def progress(self, done: int, total: int, *, in_steps: bool = False) -> None:
+        """`in_steps`: `done` counts optimiser steps, and each of them was added to `meter`."""
         # Each message waits for the driver, so a step doesn't send one.
         if time.monotonic() - self._last_progress >= _PROGRESS_SECONDS:
-            self.send(Progress(done / total))
+            self.send(Progress(done / total, done if in_steps else None, self.meter.read()))
             self._last_progress = time.monotonic()
 
     @contextmanager

@@ -25,6 +25,8 @@ _WARMUP = 0.1
 _SORTED_BATCHES = 8  # are filled together by length, which spares padding
 _SCORING_BATCH = 32
 
+OnStep = Callable[[torch.Tensor, int, float], None]  # the summed loss, still on the device; the pairs; the rate
+
 
 class Network:
     def __init__(self, name: str, device: str, **arguments: Any) -> None:
@@ -47,7 +49,7 @@ class Network:
         settings: FineTuningSettings,
         seed: int,
         device: str,
-        on_step: Callable[[], None],
+        on_step: OnStep,
         weights: np.ndarray | None = None,
     ) -> "Network":
         with _seeded(seed, device):
@@ -61,7 +63,7 @@ class Network:
         weights: np.ndarray | None,
         settings: FineTuningSettings,
         chance: random.Random,
-        on_step: Callable[[], None],
+        on_step: OnStep,
     ) -> None:
         model, tokenizer = self._model.train(), self._tokenizer
         positions = getattr(model.config, "max_position_embeddings", math.inf) - 2  # RoBERTa's kin keep two rows
@@ -86,9 +88,10 @@ class Network:
                 loss.backward()
                 torch.nn.utils.clip_grad_norm_(trained, 1.0)
                 adam.step()
+                rate = adam.param_groups[0]["lr"]
                 schedule.step()
                 adam.zero_grad()
-                on_step()
+                on_step(loss.detach() * len(batch), len(batch), rate)
         model.eval()
 
     @torch.inference_mode()

@@ -26,7 +26,7 @@ def test_fine_tuning_learns_repeats_itself_and_ignores_which_text_is_first(names
 
     settings, new = FineTuningSettings(epochs=4, learning_rate=1e-2), marked(make_pairs(30, seed=1))
     first, second = (
-        Network.trained(resolve(names.source_encoder), marked(make_pairs(200)), settings, 0, "cpu", lambda: None)
+        Network.trained(resolve(names.source_encoder), marked(make_pairs(200)), settings, 0, "cpu", lambda *_: None)
         for _ in range(2)
     )
     logits = first.logits(new)

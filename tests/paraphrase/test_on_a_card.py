@@ -180,7 +180,7 @@ def test_ctranslate2_that_loads_on_a_card_translates_there(names, tmp_path):
 
 def fine_tune(names, device):
     pairs, settings = make_pairs(16), FineTuningSettings(learning_rate=1e-2, batch_size=8)
-    return Network.trained(resolve(names.source_encoder), pairs, settings, 0, device, lambda: None).logits(pairs)
+    return Network.trained(resolve(names.source_encoder), pairs, settings, 0, device, lambda *_: None).logits(pairs)
 
 
 @pytest.mark.parametrize("device", DEVICES)

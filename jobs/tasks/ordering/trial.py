@@ -117,6 +117,7 @@ class OrderingRunner:
         texts = [document.sentences for document in self.splits["train"].read()] if self.code.augment else []
 
         def on_epoch(epoch: "Epoch") -> None:
+            attempt.meter.stop_clock()
             attempt.send(_curve_point(epoch))
             if epoch.at_chance:
                 advice = advice_at_chance(self.settings.network.readout)
@@ -127,7 +128,7 @@ class OrderingRunner:
 
                 def on_progress(done: int, total: int) -> None:
                     writer.poll()
-                    attempt.progress(done, total)
+                    attempt.progress(done, total, in_steps=True)
 
                 return train(
                     model,
@@ -137,6 +138,7 @@ class OrderingRunner:
                     seed=self.seed,
                     device=attempt.allocation.device,
                     on_progress=on_progress,
+                    on_step=attempt.meter.add,
                     on_epoch=on_epoch,
                     on_note=lambda text: attempt.send(Note(text)),
                     graphs=self.cuda_graphs,

@@ -14,6 +14,7 @@ from paraphrase.settings import FineTuningSettings
 
 if TYPE_CHECKING:
     import numpy as np
+    import torch
 
 
 @dataclass(frozen=True)
@@ -44,16 +45,15 @@ class FineTuningRunner:
         def chosen(rows: "np.ndarray") -> list[Pair]:
             return [pairs[row] for row in rows]
 
+        def on_step(loss: "torch.Tensor", items: int, rate: float) -> None:
+            attempt.meter.add(loss, items, rate)
+            attempt.progress(next(steps), total, in_steps=True)
+
         def train(rows: "np.ndarray") -> SavedModel:
+            attempt.meter.stop_clock()
             with self.encoder.local() as encoder:
                 network = Network.trained(
-                    encoder,
-                    chosen(rows),
-                    self.settings,
-                    self.seed,
-                    device,
-                    lambda: attempt.progress(next(steps), total),
-                    weights_at(weights, rows),
+                    encoder, chosen(rows), self.settings, self.seed, device, on_step, weights_at(weights, rows)
                 )
             unseen = chosen(parts.calibration)
             labels = np.array([pair.label for pair in unseen])
