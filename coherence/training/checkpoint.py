@@ -37,6 +37,14 @@ class Paused(Exception):
         self.accuracy = accuracy  # on validation data: the best of this step and the epochs so far
 
 
+class Halted(Exception):
+    """Training has saved because `Checkpoints.should_halt` said so. Resumed, it goes on as if it had never stopped."""
+
+    def __init__(self, step: int) -> None:
+        super().__init__(f"halted at step {step}")
+        self.step = step
+
+
 @dataclass
 class Progress:
     """How far a run is. The learning rate, the place in the epoch and early stopping all follow from it."""
@@ -100,6 +108,7 @@ class Checkpoints:
     save: Callable[[TrainingState], None]
     resume: TrainingState | None = None
     pause_at: int | None = None  # a step at which to raise Paused, unless training ends by then or is past it
+    should_halt: Callable[[], bool] = lambda: False  # asked after each step
 
 
 def copy_to_cpu(value: Any) -> Any:

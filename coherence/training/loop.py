@@ -19,7 +19,7 @@ from coherence.own_code import NO_CODE, OwnCode
 from coherence.settings import METHOD_VERSION, Settings
 from coherence.training import schedule
 from coherence.training.augment import EpochExamples
-from coherence.training.checkpoint import Checkpoints, DamagedCheckpoint, Epoch, Paused, Progress, TrainingState
+from coherence.training.checkpoint import Checkpoints, DamagedCheckpoint, Epoch, Halted, Paused, Progress, TrainingState
 from coherence.training.optimizer import Optimizer
 from coherence.training.own_augment import RewrittenDocuments
 from corpora.errors import SentlabError
@@ -102,6 +102,8 @@ def train(
                     break
                 if epoch.step == run.stop:
                     raise run.pause()
+                if checkpoints.should_halt():
+                    raise run.halt()
                 if not devices.is_card(model.device) or run.save_is_due(_GPU_SAVE_SECONDS):
                     run.save()
         finally:
@@ -223,10 +225,13 @@ class _Run:
             progress.chance_sum += sum(chance_loss(len(example.shown)) for example in batch)
 
             save_now = progress.step < last_step and self.save_is_due()
-            if save_now or progress.step == last_step or len(unread) >= most_unread:
+            halt_now = progress.step < last_step and self.checkpoints.should_halt()
+            if save_now or halt_now or progress.step == last_step or len(unread) >= most_unread:
                 self._add_losses(torch.stack(unread).tolist())
                 unread.clear()
             progress.seconds += time.perf_counter() - began
+            if halt_now:
+                raise self.halt()
             if save_now:
                 self.save()
             on_progress(progress.step, self.stop)
@@ -271,6 +276,10 @@ class _Run:
         if progress.step % self.epoch_steps:
             accuracies.append(self._evaluate().metrics["acc"] or 0.0)
         return Paused(progress.step, max(accuracies), progress.seconds, tuple(progress.history))
+
+    def halt(self) -> Halted:
+        self.save()
+        return Halted(self.progress.step)
 
     def save_is_due(self, at_the_latest: float = math.inf) -> bool:
         return time.monotonic() - self.saved_at >= min(self.checkpoints.every_seconds, at_the_latest)

@@ -7,8 +7,8 @@ import socket
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Protocol
@@ -18,7 +18,8 @@ from corpora.user_code import blame
 from jobs.cluster.capacity import Allocation
 from jobs.cluster.step_meter import StepMeter
 from jobs.provenance import hardware
-from jobs.store.location import is_disk_full
+from jobs.store.cost import Cost
+from jobs.store.location import Damaged, is_disk_full
 from jobs.store.trial_files import CurvePoint, Environment, Failure, Pause, Result, TrialFiles
 
 _PROGRESS_SECONDS = 2.0
@@ -44,26 +45,62 @@ class Checkpointed:
     """The trial has stored progress, so a death after this is not the same one again."""
 
 
-Event = Progress | CurvePoint | Note | Checkpointed | Pause | Failure
+@dataclass(frozen=True)
+class Halt:
+    """The budget is spent. The trial has not begun, or has saved a checkpoint to go on from."""
+
+    step: int | None = None
+
+
+Event = Progress | CurvePoint | Note | Checkpointed | Pause | Halt | Failure
 
 
 class Attempt:
     """What a runner may use: its files, its share of the node, and a line to the driver."""
 
-    def __init__(self, files: TrialFiles, allocation: Allocation, send: Callable[[Event], None]) -> None:
+    def __init__(
+        self,
+        files: TrialFiles,
+        allocation: Allocation,
+        send: Callable[[Event], None],
+        price: float | None = None,
+        is_budget_spent: Callable[[], bool] = lambda: False,
+    ) -> None:
         self.files = files
         self.allocation = allocation
         self.send = send
         self.outputs = files.new_outputs()
         self.meter = StepMeter()
+        self.should_halt = False  # a runner that has checkpoints then saves one, and returns a Halt
+        self._price, self._is_budget_spent = price, is_budget_spent
         self._last_progress = 0.0
+        self._started = time.monotonic()
+        self._earlier: Cost | None = None
 
     def progress(self, done: int, total: int, *, in_steps: bool = False) -> None:
         """`in_steps`: `done` counts optimiser steps, and each of them was added to `meter`."""
         # Each message waits for the driver, so a step doesn't send one.
         if time.monotonic() - self._last_progress >= _PROGRESS_SECONDS:
             self.send(Progress(done / total, done if in_steps else None, self.meter.read()))
+            self.should_halt = self._is_budget_spent()
             self._last_progress = time.monotonic()
+
+    def checkpointed(self) -> None:
+        self.record_cost()
+        self.send(Checkpointed())
+
+    def cost(self) -> Cost:
+        """The trial's until now, with its earlier attempts."""
+        if self._earlier is None:
+            try:
+                self._earlier = self.files.cost_so_far()
+            except Damaged as damage:
+                self._earlier = Cost()
+                self.send(Note(f"{damage.finding} Its cost is counted from this attempt on."))
+        return self._earlier + self.allocation.cost(time.monotonic() - self._started, self._price)
+
+    def record_cost(self) -> None:
+        self.files.record_cost(self.cost())
 
     @contextmanager
     def writing_outputs(self) -> Iterator[Path]:
@@ -75,13 +112,13 @@ class Attempt:
 class Runner(Protocol):
     """A task's part of a trial. It pickles, and holds no data, only where the data is."""
 
-    def run(self, attempt: Attempt) -> dict[str, Any] | Pause:
+    def run(self, attempt: Attempt) -> dict[str, Any] | Pause | Halt:
         """Writes the outputs and returns the figures, as JSON values; or stops part of the way."""
 
 
 def attempt_trial(runner: Runner, attempt: Attempt, code: dict[str, Any]) -> None:
-    """Leaves a result in the storage or sends a Pause or a Failure. It raises only what a retry may get past."""
-    files, started = attempt.files, time.time()
+    """Leaves a result in the storage or sends a Pause, Halt or Failure. It raises only what a retry may get past."""
+    files, started, has_begun = attempt.files, time.time(), False
     try:
         if not (files.storage / "experiments").exists():
             raise SentlabError(
@@ -90,12 +127,17 @@ def attempt_trial(runner: Runner, attempt: Attempt, code: dict[str, Any]) -> Non
             )
         if files.result():
             return
+        has_begun = True
         result = runner.run(attempt)
-        if isinstance(result, Pause):
-            attempt.send(result)
+        if isinstance(result, Pause | Halt):
+            attempt.record_cost()
+            attempt.send(replace(result, cost=attempt.cost()) if isinstance(result, Pause) else result)
         else:
-            files.finish(Result(result, _environment(attempt, code, started), attempt.outputs))
+            files.finish(Result(result, _environment(attempt, code, started), attempt.outputs, cost=attempt.cost()))
     except Exception as error:
+        if has_begun:
+            with suppress(OSError, SentlabError):  # the trial's own error says more
+                attempt.record_cost()
         if _may_pass(error) and not blame(error):
             time.sleep(_RETRY_SECONDS)
             raise

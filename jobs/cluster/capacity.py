@@ -2,11 +2,13 @@
 
 import math
 import os
+import sys
 from dataclasses import dataclass
 
 from corpora.errors import InputError
 from jobs.cluster.cards import WITHOUT_GPU, Card, require_card
 from jobs.spec.schema import Resources
+from jobs.store.cost import HOUR, Cost
 
 _MOST_CPUS_BESIDE_A_GPU = 4
 
@@ -20,6 +22,12 @@ class Allocation:
     @property
     def threads(self) -> int:
         return max(1, math.floor(self.cpu))
+
+    def cost(self, seconds: float, price: float | None) -> Cost:
+        """Of holding this for so long. The price is a GPU hour's, or without a GPU a CPU hour's."""
+        hours = seconds / HOUR
+        money = None if price is None else price * hours * (self.gpu or self.cpu)
+        return Cost(seconds, hours * self.gpu, hours * self.cpu, money)
 
     def claim(self) -> str:
         """Holds torch in this worker to the threads and the device that Ray assigned, and returns the device."""
@@ -67,6 +75,12 @@ class Capacity:
 
     def slots_now(self, allocation: Allocation) -> int:
         return sum(nodes.slots(allocation) for nodes in (self.nodes if self.running is None else self.running))
+
+    def filled(self, request: Resources) -> Allocation:
+        """All that a pool of workers takes together, if it fills the nodes that are up."""
+        one = self.allocate(request, workers=sys.maxsize, memory=1)
+        count = max(1, self.slots_now(one))
+        return Allocation(count * one.cpu, count * one.gpu, one.device)
 
     def allocate(self, request: Resources, *, workers: int, memory: float) -> Allocation:
         """Fills in what `request` leaves open, for `workers` jobs that each take about `memory` bytes on a CPU."""

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from corpora.errors import InputError, first_line
-from jobs.cluster.attempt import Runner
 from jobs.cluster.capacity import Allocation, Capacity
 from jobs.cluster.cards import are_exclusive
 from jobs.spec.schema import Resources
@@ -51,7 +50,7 @@ class CardSharing:
         self._storage, self._note = storage, note
         self._footprints: _Found = {}
 
-    def allocate(self, whole: Allocation, runners: Collection[Runner]) -> Allocation:
+    def allocate(self, whole: Allocation, runners: Collection[object]) -> Allocation:
         """`whole` is what the plan gave a trial. It stands if the user asked for it."""
         measurable = [runner for runner in runners if isinstance(runner, Measurable)]
         if whole.device != "cuda" or self._request.gpu is not None or len(measurable) < len(runners):

@@ -11,12 +11,17 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+import ray
 from ray import tune
 from ray.exceptions import RayTaskError
+from ray.util.queue import Queue
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from jobs.cluster.attempt import Attempt, Checkpointed, Event, Progress, Runner, attempt_trial
+from jobs.cluster.attempt import Attempt, Checkpointed, Event, Halt, Note, Progress, Runner, attempt_trial
+from jobs.cluster.budget import Budget
 from jobs.cluster.capacity import Allocation
 from jobs.provenance import code_version
+from jobs.spec.schema import Resources
 from jobs.startup import prepare_process
 from jobs.store.location import Location
 from jobs.store.trial_files import Failure, TrialFiles
@@ -33,8 +38,14 @@ def run_trials(
     on_event: Callable[[str, Event], None],
     on_retry: Callable[[str], None],
     on_end: Callable[[str], None],
+    budget: Budget | None = None,
 ) -> None:
-    """Runs `runners`, by trial id, in their order. The callbacks run in this thread, and trials wait for them."""
+    """Runs `runners`, by trial id, in their order. The callbacks run in this thread, and trials wait for them.
+
+    Once the budget is spent no trial starts. One that it halts, or keeps from starting, never comes to `on_end`.
+    """
+    budget = budget or Budget(Resources())
+    brake = _Brake(budget, allocation, on_event)
     os.environ.update(
         TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
         TUNE_DISABLE_SIGINT_HANDLER="1",  # it would make Ctrl-C look like success
@@ -43,7 +54,9 @@ def run_trials(
     )
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     trainable = tune.with_parameters(
-        partial(_trainable, storage=storage, allocation=allocation, code=code_version()), runners=dict(runners)
+        partial(_trainable, storage=storage, allocation=allocation, code=code_version(), price=budget.price),
+        runners=dict(runners),
+        signal=brake.signal,
     )
     with tempfile.TemporaryDirectory(prefix="sentlab-tune-") as scratch:
         tune.Tuner(
@@ -59,7 +72,8 @@ def run_trials(
                 storage_path=scratch,
                 verbose=0,
                 failure_config=tune.FailureConfig(max_failures=_RETRIES),
-                callbacks=[_Relay(on_event, on_retry, on_end)],
+                callbacks=[_Relay(on_event, on_retry, on_end, brake)],
+                stop=brake,
             ),
         ).fit()
 
@@ -70,16 +84,25 @@ def _trainable(
     storage: Location,
     allocation: Allocation,
     code: dict[str, Any],
+    price: float | None,
+    signal: Queue | None,
 ) -> None:
+    def is_budget_spent() -> bool:
+        return signal is not None and not signal.empty()
+
     def send(event: Event) -> None:
         tune.report({"events": [event]})
 
+    if is_budget_spent():
+        send(Halt())
+        return
     prepare_process()
     gc.collect()  # whatever an earlier trial in this process left in cycles
     if allocation.device == "cuda":
         _clear_card()
     send(Progress(0.0))
-    attempt_trial(runners[config["trial"]], Attempt(TrialFiles(storage, config["trial"]), allocation, send), code)
+    attempt = Attempt(TrialFiles(storage, config["trial"]), allocation, send, price, is_budget_spent)
+    attempt_trial(runners[config["trial"]], attempt, code)
 
 
 def _clear_card() -> None:
@@ -93,28 +116,79 @@ def _clear_card() -> None:
             raise RuntimeError(f"An earlier trial in this process still holds {kept / 1e9:.1f} GB of the card")
 
 
+class _Brake(tune.Stopper):
+    """Charges running trials to the budget. When that is spent it tells them so, and ends the Tuner after the last."""
+
+    def __init__(self, budget: Budget, allocation: Allocation, on_event: Callable[[str, Event], None]) -> None:
+        self._budget, self._allocation, self._on_event = budget, allocation, on_event
+        self._running: set[str] = set()
+        self._has_signalled = False
+        self.signal: Queue | None = None  # empty until the budget is spent
+        if budget.has_limit:
+            # Beside the driver, as a worker's node may go at any time.
+            here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+            self.signal = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # the Tuner pickles its stopper too
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def began(self, key: str) -> None:
+        self._running.add(key)
+        self._budget.hold(key, self._allocation)
+
+    def ended(self, key: str) -> bool:
+        """Returns whether the trial was running."""
+        was_running = key in self._running
+        self._running.discard(key)
+        self._budget.release(key)
+        return was_running
+
+    def stop_all(self) -> bool:
+        if self.signal is not None and not self._has_signalled and (limit := self._budget.reached):
+            self.signal.put(limit)
+            self._has_signalled = True
+            for key in self._running:
+                self._on_event(key, Note(f"{limit} is reached. It stops at a checkpoint, or without any at its end"))
+        return self._has_signalled and not self._running
+
+
 class _Relay(tune.Callback):
     def __init__(
-        self, on_event: Callable[[str, Event], None], on_retry: Callable[[str], None], on_end: Callable[[str], None]
+        self,
+        on_event: Callable[[str, Event], None],
+        on_retry: Callable[[str], None],
+        on_end: Callable[[str], None],
+        brake: _Brake,
     ) -> None:
-        self._on_event, self._on_retry, self._on_end = on_event, on_retry, on_end
+        self._on_event, self._on_retry, self._on_end, self._brake = on_event, on_retry, on_end, brake
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # the Tuner pickles its callbacks, for a restore that we don't use
 
     def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any) -> None:
+        key = trial.config["trial"]
         for event in result["events"]:
             if isinstance(event, Checkpointed):
                 trial.run_metadata.num_failures = 0
-            self._on_event(trial.config["trial"], event)
+            if not isinstance(event, Halt):
+                self._brake.began(key)
+                self._on_event(key, event)
+            elif self._brake.ended(key):
+                self._on_event(key, Note(f"saved at step {event.step}"))
 
     def on_trial_recover(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self._brake.ended(trial.config["trial"])
         self._on_retry(trial.config["trial"])
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        self._on_end(trial.config["trial"])
+        if self._brake.ended(trial.config["trial"]):
+            self._on_end(trial.config["trial"])
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self._brake.ended(trial.config["trial"])
         error = trial.get_error()
         cause = "its worker or node died; too little memory is the usual cause"
         if isinstance(error, RayTaskError):

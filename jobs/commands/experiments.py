@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from corpora.errors import InputError
 from jobs.terminal.arguments import Storage
 from jobs.terminal.output import note
 from jobs.terminal.printable import printable
@@ -14,18 +15,28 @@ def run(
     spec: Annotated[str, typer.Argument(help="A YAML file, or the name of a bundled spec.")],
     overrides: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Dotted spec keys.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the trials and their disk use; run none.")] = False,
+    estimate: Annotated[
+        bool, typer.Option("--estimate", help="Time a few steps, and print the run's time, cost and disk use as JSON.")
+    ] = False,
 ) -> None:
     """Run the trials of an experiment that have no result yet, and report on all."""
     from jobs.registry import load_spec
     from jobs.spec.loading import find_spec
 
+    if dry_run and estimate:
+        raise InputError("Give either --dry-run or --estimate.")
     path = find_spec(spec)
     settings = load_spec(path, overrides or ())
+    if estimate:
+        from jobs.engine.estimate import estimate as print_estimate
+
+        print_estimate(settings, path.parent)
+        return
 
     from jobs.engine import run as engine
 
-    if not engine.run(settings, path.parent, dry_run=dry_run):
-        sys.exit(1)
+    if ending := engine.run(settings, path.parent, dry_run=dry_run):
+        sys.exit(int(ending))
 
 
 def report(

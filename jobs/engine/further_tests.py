@@ -6,6 +6,7 @@ from typing import Any
 
 from jobs.cluster.attempt import Attempt, Event, Runner
 from jobs.cluster.capacity import Allocation, Capacity
+from jobs.engine.metered_display import MeteredDisplay
 from jobs.registry import task_named
 from jobs.search.standings import chosen
 from jobs.spec.schema import Resources
@@ -16,7 +17,6 @@ from jobs.store.records import TrialRecord
 from jobs.store.splits import SharedSplit, Splits, share_splits
 from jobs.store.trial_files import Failure
 from jobs.task import Scorer
-from jobs.terminal.display import Display
 
 _BAR = "scoring on further test sets"
 
@@ -50,7 +50,7 @@ def run_tests(
     tests: Mapping[str, Splits[Any]],
     capacity: Capacity,
     resources: Resources,
-    display: Display,
+    display: MeteredDisplay,
 ) -> None:
     """Inside a Ray session. `tests` is by data set. A failure is noted, and the next run tries again."""
     from jobs.cluster.tuning import run_trials
@@ -61,7 +61,8 @@ def run_tests(
     for dataset, name in dict.fromkeys((record.trial.dataset, name) for record, name in wanted):
         own = [record for record, test in wanted if (record.trial.dataset, test) == (dataset, name)]
         models = [Location(str(record.model_path)) for record in own]
-        allocation = scorer.prepare(models, tests[dataset].items[name], storage, capacity, resources, display)
+        with display.metering(capacity.filled(resources)):
+            allocation = scorer.prepare(models, tests[dataset].items[name], storage, capacity, resources, display)
         split = share_splits(tests[dataset], storage)[name]
         for record, model in zip(own, models, strict=True):
             assert record.result
@@ -82,4 +83,6 @@ def run_tests(
 
     display.count(_BAR, 0, len(labels))
     for allocation, runners in groups.items():
-        run_trials(runners, storage, allocation, capacity.slots(allocation), on_event, lambda _: None, on_end)
+        display.budget.check()
+        slots = capacity.slots(allocation)
+        run_trials(runners, storage, allocation, slots, on_event, lambda _: None, on_end, display.budget)

@@ -10,6 +10,7 @@ from typing import Any
 from corpora.errors import InputError
 from jobs.cluster.attempt import Runner
 from jobs.cluster.capacity import Allocation, Capacity
+from jobs.cluster.probing import Forecast
 from jobs.engine.own_metrics import Metrics
 from jobs.planning.datasets import load_tests, reading_once
 from jobs.planning.paths import located
@@ -17,7 +18,7 @@ from jobs.registry import task_named
 from jobs.search.rounds import Search
 from jobs.spec.points import Point
 from jobs.spec.schema import Spec
-from jobs.spec.search import SearchableSpec
+from jobs.spec.search import SearchableSpec, SearchSpec
 from jobs.store.experiment import Experiment
 from jobs.store.location import Location
 from jobs.store.splits import Splits
@@ -61,7 +62,7 @@ class Grid:
         self._searches: dict[str | None, Search] = {}
         for variant, part in self._without_trials.parts().items():
             if isinstance(own := self._specs[variant], SearchableSpec) and own.search:
-                self._searches[variant] = Search(own.search, part, partial(self._trials_at, variant))
+                self._searches[variant] = Search(own.search, part, partial(self.trials_at, variant))
 
     def _plan(self, variant: str | None, capacity: Capacity) -> Plan:
         try:
@@ -91,6 +92,11 @@ class Grid:
         return bool(self._searches)
 
     @property
+    def searches(self) -> dict[str | None, SearchSpec]:
+        """By variant."""
+        return {name: own.search for name, own in self._specs.items() if isinstance(own, SearchableSpec) and own.search}
+
+    @property
     def splits(self) -> list[Splits[Any]]:
         return [*(splits for plan in self._plans.values() for splits in plan.splits.values()), *self.tests.values()]
 
@@ -109,14 +115,14 @@ class Grid:
             if variant in self._searches:
                 trials += self._searches[variant].trials(failed)
             else:
-                trials += [trial for model in spec.models for trial in self._trials_at(variant, model, {})]
+                trials += [trial for model in spec.models for trial in self.trials_at(variant, model, {})]
         if not self._searches:
             return replace(self._without_trials, trials=trials)
         variants = {name: located(own, self._spec_folder, trials) for name, own in self._spec.variant_specs.items()}
         places = {**located(self._spec, self._spec_folder, trials), "variants": variants}
         return replace(self._without_trials, trials=trials, located=places)
 
-    def _trials_at(self, variant: str | None, model: str, point: Point) -> list[Trial]:
+    def trials_at(self, variant: str | None, model: str, point: Point) -> list[Trial]:
         plan, trials = self._plans[variant], []
         for trial in plan.trials_at(model, point):
             data = plan.splits[trial.dataset].record
@@ -132,6 +138,18 @@ class Grid:
 
     def allocations(self) -> set[Allocation]:
         return {plan.allocation for plan in self._plans.values()}
+
+    def forecasts(
+        self, trials: Sequence[Trial], scorings: Sequence[tuple[Trial, str]]
+    ) -> list[tuple[Allocation, Forecast]]:
+        """Of each plan that has any of this work, with what its trials take."""
+        found = []
+        for variant, plan in self._plans.items():
+            own = [trial for trial in trials if trial.variant == variant]
+            scored = [(trial, name) for trial, name in scorings if trial.variant == variant]
+            if own or scored:
+                found.append((plan.allocation, plan.forecast(own, scored, self.tests, self._without_trials.storage)))
+        return found
 
     def prepare(self, trials: Sequence[Trial], display: Display) -> dict[Allocation, dict[str, Runner]]:
         """The trials' runners by id, in the trials' order, grouped by what each takes of a node."""

@@ -1,9 +1,12 @@
 """`sentlab run`: plan, check, run the trials that have no result, then report."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from enum import IntEnum
 from pathlib import Path
 
 from jobs.cluster.attempt import Runner
+from jobs.cluster.budget import Budget, BudgetSpent
 from jobs.cluster.capacity import Allocation, Capacity
 from jobs.cluster.checks import check_nodes_see_storage, check_storage_is_writable
 from jobs.cluster.job_upload import refuse_temporary_storage
@@ -12,11 +15,12 @@ from jobs.cluster.runtime import Runtime
 from jobs.cluster.sharing import CardSharing
 from jobs.engine.further_tests import run_tests, untested
 from jobs.engine.grid import Grid
+from jobs.engine.metered_display import MeteredDisplay
 from jobs.engine.monitor import Monitor
 from jobs.engine.publish import publish, track
 from jobs.engine.reruns import rerun_notes
 from jobs.engine.retention import remove_pruned_checkpoints, remove_unwanted_models
-from jobs.engine.summary import plan_text, summary_text
+from jobs.engine.summary import budget_text, plan_text, summary_text
 from jobs.results.damage import damaged_splits
 from jobs.results.plans import as_last_run, save_plan
 from jobs.spec.schema import Spec
@@ -32,12 +36,21 @@ from jobs.tracking.tracker import Tracker
 _WAITING = "No node that can take a trial is up yet. Waiting for the autoscaler; `ray status` shows its work."
 
 
-def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
-    """Prints the results, or the plan for a dry run. Returns whether all that the spec asks for has been done."""
+class Ending(IntEnum):
+    """The command's exit status."""
+
+    COMPLETE = 0
+    INCOMPLETE = 1
+    OUT_OF_BUDGET = 3  # and no trial has failed
+
+
+def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> Ending:
+    """Prints the results, or the plan for a dry run."""
+    budget = Budget(spec.resources)
     storage = Location.parse(spec.storage)
     refuse_temporary_storage(storage.uri)
     store = Store.of(storage)
-    with Display() as display, Runtime(spec.resources) as runtime:
+    with MeteredDisplay(budget) as display, Runtime(spec.resources) as runtime:
         grid = Grid(spec, spec_folder, runtime.capacity)
         if not dry_run:
             check_storage_is_writable(storage)
@@ -48,7 +61,7 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
         if dry_run:
             runtime.close()
             display.result(plan_text(experiment, pending, grid.checkpoint_size))
-            return True
+            return Ending.COMPLETE
 
         needs_ray = bool(pending or (experiment.tests and untested(experiment.records())))
         if needs_ray and runtime.is_cluster:
@@ -71,23 +84,35 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
                 runtime.start()
                 if pending and not any(map(runtime.capacity.slots_now, grid.allocations())):
                     display.note(_WAITING)
-            while pending:
-                groups = grid.prepare(pending, display)
+            while pending and not budget.reached:
+                try:
+                    with display.metering(runtime.capacity.filled(spec.resources)):
+                        groups = grid.prepare(pending, display)
+                except BudgetSpent:
+                    break
                 shared = [(sharing.allocate(whole, runners.values()), runners) for whole, runners in groups.items()]
                 if not is_saved:
                     _save(experiment, grid)
                     is_saved = True
                 monitor.begin(experiment, pending)
                 for allocation, runners in shared:
-                    _run_together(runners, allocation, runtime.capacity, storage, display, monitor)
+                    if not budget.reached:
+                        _run_together(runners, allocation, runtime.capacity, storage, display, monitor)
                 if not grid.has_search:
                     break
                 experiment, pending = _next_round(experiment, grid, display, monitor)
+            if not is_saved:  # the budget ended the run before its trials
+                _save(experiment, grid)
+                is_saved = True
+            is_cut_short = not all(map(monitor.has_run, pending))
             if experiment.tests and (wanted := untested(monitor.records(experiment))):
-                run_tests(experiment, wanted, grid.tests, runtime.capacity, spec.resources, display)
+                with suppress(BudgetSpent):
+                    budget.check()
+                    run_tests(experiment, wanted, grid.tests, runtime.capacity, spec.resources, display)
             records = monitor.records(experiment)
             if not untested(records):
                 remove_unwanted_models(experiment, records, display.note)
+            limit = budget.reached if is_cut_short or untested(records) else None
             runtime.close()
             grid.metrics.compute_missing(records, display.note)
         finally:  # an interrupted run reports what it has, too
@@ -96,8 +121,12 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
                 published = publish(experiment, monitor.records(experiment))
                 track(published, tracker)
         display.result(summary_text(experiment, published.records, tracker.directions))
+        if limit:
+            display.note(budget_text(budget, limit))
+    if limit and not monitor.failed:
+        return Ending.OUT_OF_BUDGET
     has_ended = all(record.status in ("finished", "pruned") for record in published.records)
-    return has_ended and not untested(published.records)
+    return Ending.COMPLETE if has_ended and not untested(published.records) else Ending.INCOMPLETE
 
 
 def _opening_notes(experiment: Experiment, pending: Sequence[Trial], grid: Grid, capacity: Capacity) -> Iterator[str]:
@@ -132,7 +161,7 @@ def _run_together(
     allocation: Allocation,
     capacity: Capacity,
     storage: Location,
-    display: Display,
+    display: MeteredDisplay,
     monitor: Monitor,
 ) -> None:
     from jobs.cluster.tuning import run_trials
@@ -144,7 +173,7 @@ def _run_together(
     )
     for trial_id in runners:
         TrialFiles(storage, trial_id).forget_failure()
-    run_trials(runners, storage, allocation, slots, monitor.on_event, monitor.on_retry, monitor.on_end)
+    run_trials(runners, storage, allocation, slots, monitor.on_event, monitor.on_retry, monitor.on_end, display.budget)
 
 
 def _next_round(

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from jobs.cluster.budget import Budget
 from jobs.engine.further_tests import untested
 from jobs.registry import task_named
 from jobs.report.formats import plain_text
@@ -42,6 +43,14 @@ def summary_text(experiment: Experiment, records: Sequence[TrialRecord], mlflow:
         "\n".join(places),
     ]
     return visible("\n\n".join(filter(None, blocks)))
+
+
+def budget_text(budget: Budget, limit: str) -> str:
+    cost = f", at a cost of {budget.money:.4g}" if budget.price else ""
+    return (
+        f"The budget stopped this run: {limit} is reached. It took {budget.hours:.3g} hours{cost}. "
+        "Run the same command to go on; each command has the whole budget anew."
+    )
 
 
 def plan_text(experiment: Experiment, pending: Sequence[Trial], checkpoint_size: int) -> str:

@@ -105,12 +105,15 @@ class Limit(Section):
 
 
 class Resources(Section):
-    """What a trial or a feature actor reserves. None: chosen from the cluster."""
+    """What a trial or a feature actor reserves (None: chosen from the cluster), and what a command may spend."""
 
     cpu: Annotated[float, Field(gt=0)] | None = None
     gpu: Annotated[float, Field(ge=0)] | None = None
     device: Literal["auto", "cpu"] = "auto"
     cuda_graphs: bool = True
+    price: Annotated[float, Field(ge=0)] | None = None  # of a GPU hour, or of a CPU hour for work that takes no GPU
+    max_cost: Annotated[float, Field(gt=0)] | None = None  # of one command
+    max_hours: Annotated[float, Field(gt=0)] | None = None  # of one command, by the wall clock
 
     @property
     def may_use_cuda(self) -> bool:
@@ -147,6 +150,8 @@ class Spec(Section):
 
     def conflicts(self) -> Iterator[str]:
         """What is wrong between keys that are each valid."""
+        if self.resources.max_cost is not None and not self.resources.price:
+            yield "resources.max_cost needs a resources.price above 0. To limit the time, set resources.max_hours"
         rows = list(self.variants or self.models)
         if self.reference is not None and self.reference not in rows:
             kind = "variants" if self.variants else "models"

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any, Literal
 
+from jobs.store.cost import Cost
 from jobs.store.headline import Headline
 from jobs.store.location import Location
 from jobs.store.own_metrics import OwnMetric
@@ -54,7 +55,7 @@ class TrialRecord:
             return self.result.figures
         if not self.pause:
             return {}
-        so_far = {key: value for key, value in asdict(self.pause).items() if key != "score"}
+        so_far = {key: value for key, value in asdict(self.pause).items() if key not in ("score", "cost")}
         return {**so_far, f"{self.headline.key}_at_stop": self.pause.score, self.headline.splits[0]: None, "test": None}
 
     def metrics(self, split: str) -> Mapping[str, Any]:
@@ -101,6 +102,12 @@ class TrialRecord:
     def environment(self) -> Environment:
         return self.result.environment if self.result else Environment()
 
+    @property
+    def cost(self) -> Cost | None:
+        """Up to its result or its pause. None if it has neither, or if an earlier release ran it."""
+        arrival = self.result or self.pause
+        return arrival.cost if arrival else None
+
     def predictions(self, split: str) -> Location:
         result, split = self._scored_on(split)
         assert result, "only a finished trial has predictions"
@@ -115,6 +122,7 @@ class TrialRecord:
         if trial.point:
             listed |= {"point": trial.point, "planned_steps": trial.steps}
         listed |= self.figures
+        listed["cost"] = asdict(self.cost) if self.cost else None
         listed["tests"] = {name: self.metrics(TESTS + name) or None for name in self.tests}
         if self.result:
             listed |= {"environment": asdict(self.environment), "outputs": str(self.result.outputs)}

@@ -4,6 +4,7 @@ import uuid
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
+from jobs.store.cost import Cost
 from jobs.store.headline import Headline
 from jobs.store.location import Location
 from jobs.store.own_metrics import OwnMetrics, read_own_metrics
@@ -41,6 +42,7 @@ class Result:
     outputs: Location  # the folder of its model and predictions
     model_kept: bool = True
     own_metrics: OwnMetrics = field(default_factory=dict)  # from a file of their own
+    cost: Cost | None = None  # None in the results of earlier releases
 
     @property
     def model(self) -> Location:
@@ -69,6 +71,7 @@ class Pause:
     score: float
     train_seconds: float
     curve: list[CurvePoint]
+    cost: Cost | None = None  # up to here
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,10 @@ class Failure:
 
     error: str
     details: str
+
+
+def _cost(stored: dict[str, Any] | None) -> Cost | None:
+    return Cost(**stored) if stored else None
 
 
 def stored_trial_ids(storage: Location) -> set[str]:
@@ -111,7 +118,8 @@ class TrialFiles:
             return None
         environment, outputs, kept = (stored.pop(key) for key in ("environment", "outputs", "model_kept"))
         known = {own.name: environment[own.name] for own in fields(Environment) if own.name in environment}
-        return Result(stored, Environment(**known), self.folder / outputs, kept)
+        cost = _cost(stored.pop("cost", None))
+        return Result(stored, Environment(**known), self.folder / outputs, kept, cost=cost)
 
     def finish(self, result: Result) -> None:
         """Records the result, unless another driver's attempt was first, and drops what only resuming needs."""
@@ -121,7 +129,18 @@ class TrialFiles:
             self._write_result(result)
         self.checkpoint.remove()
         self.checkpoint.remove_unfinished()
+        self.forget_cost()
         self.forget_failure()
+
+    def cost_so_far(self) -> Cost:
+        """Of the attempts that left no result. One that was killed counts up to its last checkpoint."""
+        return _cost(self._read("cost.json")) or Cost()
+
+    def record_cost(self, cost: Cost) -> None:
+        (self.folder / "cost.json").write_json(asdict(cost), _FORMAT)
+
+    def forget_cost(self) -> None:
+        (self.folder / "cost.json").remove()
 
     def remove_model(self) -> None:
         if result := self.result():
@@ -132,7 +151,7 @@ class TrialFiles:
         if not (stored := self._read(f"step-{step}.json")):
             return None
         curve = [CurvePoint(**point) for point in stored["curve"]]
-        return Pause(stored["steps"], stored[headline.key], stored["train_seconds"], curve)
+        return Pause(stored["steps"], stored[headline.key], stored["train_seconds"], curve, _cost(stored.get("cost")))
 
     def record_pause(self, pause: Pause, headline: Headline) -> None:
         stored = {headline.key if key == "score" else key: value for key, value in asdict(pause).items()}
@@ -150,6 +169,8 @@ class TrialFiles:
 
     def _write_result(self, result: Result) -> None:
         ours = {"environment": asdict(result.environment), "outputs": result.outputs.name}
+        if result.cost:
+            ours["cost"] = asdict(result.cost)
         (self.folder / "result.json").write_json({**result.figures, **ours, "model_kept": result.model_kept}, _FORMAT)
 
     def _read(self, name: str) -> dict[str, Any] | None:

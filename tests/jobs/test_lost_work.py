@@ -80,6 +80,8 @@ def test_a_trial_whose_upload_fails_is_not_finished_and_keeps_its_checkpoint(bar
     setattr(bare_bucket, fault, ("weights",))
     with pytest.raises(OSError):  # which has Tune try again
         attempt_trial(Saving(), Attempt(files, Allocation(1, 0, "cpu"), print), {})
+    assert files.cost_so_far().seconds > 0
+    files.forget_cost()
     assert bare_bucket.objects == before
 
 

@@ -55,8 +55,8 @@ def test_the_figures_are_in_the_report_and_in_mlflow(ran):
         f"figures/made-up-{name}.{form}"
         for name in ("score-densities", "learning-curves", "precision-recall", "dev-by-length-lines")
         for form in ("svg", "pdf")
-    }
-    assert (lab.storage / "experiments" / "pairs" / "report.html").read_text().count("<img") == 4
+    } | {"figures/accuracy-by-cost.svg", "figures/accuracy-by-cost.pdf"}
+    assert (lab.storage / "experiments" / "pairs" / "report.html").read_text().count("<img") == 5
     assert children["ensemble-logreg / made-up / seed 0"].data.metrics["cv_f1"] == trials["ensemble-logreg"]["cv"]["f1"]
 
 

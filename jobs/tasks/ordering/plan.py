@@ -1,8 +1,8 @@
 """Expands an ordering spec into trials."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -14,18 +14,22 @@ from corpora import Document
 from corpora.pretrained import Pretrained, folder_revisions, has_other_files
 from jobs.cluster.attempt import Runner
 from jobs.cluster.capacity import Capacity
+from jobs.cluster.probing import Forecast, Job
 from jobs.cluster.shared_models import share
 from jobs.planning.datasets import load_splits
 from jobs.planning.paths import find_model
 from jobs.planning.revisions import stored_revisions
 from jobs.spec.points import Point
 from jobs.store.location import Location
+from jobs.store.records import TESTS
 from jobs.store.splits import Splits, share_splits
 from jobs.store.trial_files import stored_trial_ids
 from jobs.store.trials import Trial, trial_id
 from jobs.tasks.ordering.encoder_size import encoder_size
+from jobs.tasks.ordering.forecast import EARLY_STOPPING, may_stop_early, samples_of, trial_job
 from jobs.tasks.ordering.orderable import as_orderable
 from jobs.tasks.ordering.planned_code import PlannedCode
+from jobs.tasks.ordering.probe import OrderingProbe
 from jobs.tasks.ordering.spec import TUNABLE, OrderingSpec
 from jobs.tasks.ordering.stored_precision import StoredPrecision
 from jobs.tasks.ordering.trained_start import TRAINED_START, starts_trained
@@ -170,9 +174,7 @@ class OrderingPlan:
             trial.id: OrderingRunner(
                 encoders[trial.model],
                 splits[trial.dataset],
-                TUNABLE.at(
-                    self._settings(trial.model, trial.point), {"precision": trial.settings["train"]["precision"]}
-                ),
+                self._settings_of(trial),
                 trial.seed,
                 self._spec.checkpoint_seconds,
                 trial.stop,
@@ -182,6 +184,36 @@ class OrderingPlan:
             )
             for trial in trials
         }
+
+    def _settings_of(self, trial: Trial) -> Settings:
+        return TUNABLE.at(self._settings(trial.model, trial.point), {"precision": trial.settings["train"]["precision"]})
+
+    def forecast(
+        self,
+        trials: Sequence[Trial],
+        scorings: Sequence[tuple[Trial, str]],
+        tests: Mapping[str, Splits[Document]],
+        storage: Location,
+    ) -> Forecast:
+        encoder = cache(lambda model: share(self._encoders[model], storage))
+        samples = cache(lambda dataset: samples_of(self.splits[dataset], tests.get(dataset), storage))
+        probes: dict[Hashable, OrderingProbe] = {}
+
+        def probe_of(trial: Trial) -> OrderingProbe:
+            settings, graphs = self._settings_of(trial), self._spec.resources.cuda_graphs
+            train, code = settings.train, self._code.of(settings)
+            step = settings.network, train.batch_size, train.precision, train.weight_decay > 0, code
+            probe = OrderingProbe(encoder(trial.model), samples(trial.dataset), settings, graphs, code)
+            return probes.setdefault((trial.model, trial.dataset, step), probe)
+
+        found = Forecast()
+        for trial in trials:
+            settings, splits = self._settings_of(trial), self.splits[trial.dataset]
+            found.trials[trial.id] = trial_job(trial, probe_of(trial), settings, splits, storage)
+            if may_stop_early(trial, settings, splits):
+                found.bounds = [EARLY_STOPPING]
+        found.scorings = [Job(probe_of(trial), {"load": 1, TESTS + name: 1}) for trial, name in scorings]
+        return found
 
 
 def _characters_per_epoch(splits: Splits[Document]) -> float:

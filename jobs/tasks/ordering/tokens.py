@@ -44,9 +44,15 @@ class TokenCache:
             table["id"].to_pylist(), list(map(tuple, table["shown"].to_pylist())), _documents(table)
         )
 
-    def _table(self, split: SharedSplit[Document], shuffled: bool) -> pa.RecordBatch:
+    def has(self, split: SharedSplit[Document], shuffled: bool) -> bool:
+        return self._file(split, shuffled).exists()
+
+    def _file(self, split: SharedSplit[Document], shuffled: bool) -> Location:
         data = split.file.name.partition(".")[0][:32]
-        file = self._folder / f"{data}-{self._tokenizer}-{'shuffled' if shuffled else 'gold'}.v{_FORMAT}.arrow"
+        return self._folder / f"{data}-{self._tokenizer}-{'shuffled' if shuffled else 'gold'}.v{_FORMAT}.arrow"
+
+    def _table(self, split: SharedSplit[Document], shuffled: bool) -> pa.RecordBatch:
+        file = self._file(split, shuffled)
         if (table := _read(file)) is None:
             # A bucket has no locks, so machines that start together may each make the file. Their files are equal.
             lock = f"sentlab-{hashlib.sha256(file.uri.encode()).hexdigest()[:20]}.lock"

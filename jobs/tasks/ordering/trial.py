@@ -8,7 +8,7 @@ from coherence.own_code import NO_CODE, OwnCode
 from coherence.settings import Settings
 from coherence.training.schedule import Weights
 from corpora import Document
-from jobs.cluster.attempt import Attempt, Checkpointed, Note
+from jobs.cluster.attempt import Attempt, Halt, Note
 from jobs.cluster.shared_models import SharedModel
 from jobs.cluster.sharing import Footprint
 from jobs.store.location import Location
@@ -18,6 +18,7 @@ from jobs.store.trial_files import CurvePoint, Pause
 from jobs.tasks.ordering.checkpoint_writer import CheckpointWriter
 
 if TYPE_CHECKING:
+    from coherence.encoding.tokens import TokenizedDocuments
     from coherence.ordering_model import OrderingModel
     from coherence.training.checkpoint import Epoch
     from coherence.training.loop import Outcome
@@ -47,31 +48,21 @@ class OrderingRunner:
         return self.encoder, data, self.settings.network, step, self.code
 
     def measure(self, storage: Location) -> Footprint:
-        import psutil
-        import torch
-
-        from coherence.devices import free_memory
         from coherence.ordering_model import build
-        from coherence.training.rehearsal import rehearse
         from jobs.tasks.ordering.tokens import TokenCache
 
-        free_memory()
-        torch.cuda.reset_peak_memory_stats()
-        free, _ = torch.cuda.mem_get_info()
         with self.encoder.local() as encoder:
             model = build(
                 encoder.name, self.settings.network, seed=self.seed, head=self.code.head, **encoder.load_arguments
             )
             tokens = TokenCache(storage, model, encoder.revision)
             corpus, dev = tokens.for_training(self.splits["train"]), tokens.for_evaluation(self.splits["dev"])
-            rehearse(model.to("cuda"), corpus, dev.shown, self.settings, self.cuda_graphs, self.code)
-        copies = _HOST_COPIES * sum(weight.nbytes for weight in model.parameters())
-        return Footprint(torch.cuda.max_memory_reserved(), psutil.Process().memory_info().rss + copies, free)
+            return footprint(model, corpus, dev.shown, self.settings, self.cuda_graphs, self.code)
 
-    def run(self, attempt: Attempt) -> dict[str, Any] | Pause:
+    def run(self, attempt: Attempt) -> dict[str, Any] | Pause | Halt:
         from coherence.evaluation import evaluate_shuffled
         from coherence.ordering_model import build
-        from coherence.training.checkpoint import Paused
+        from coherence.training.checkpoint import Halted, Paused
         from jobs.tasks.ordering.tokens import TokenCache
 
         attempt.allocation.claim()
@@ -84,6 +75,8 @@ class OrderingRunner:
                 outcome = self._train(model, tokens, attempt)
             except Paused as paused:
                 return Pause(paused.step, paused.accuracy, paused.seconds, list(map(_curve_point, paused.history)))
+            except Halted as halted:
+                return Halt(halted.step)
             known = {"dev": outcome.dev}
             scored = {
                 name: known.get(name) or evaluate_shuffled(model, tokens.for_evaluation(split), self.settings.evaluate)
@@ -124,7 +117,7 @@ class OrderingRunner:
                 attempt.send(Note(f"the loss stayed at chance in epoch {epoch.epoch}. {advice}"))
 
         def train_from(state: TrainingState | None) -> "Outcome":
-            with CheckpointWriter(file, lambda: attempt.send(Checkpointed())) as writer:
+            with CheckpointWriter(file, attempt.checkpointed) as writer:
 
                 def on_progress(done: int, total: int) -> None:
                     writer.poll()
@@ -145,7 +138,9 @@ class OrderingRunner:
                     code=self.code,
                     texts=texts,
                     weights=self.weights,
-                    checkpoints=Checkpoints(self.checkpoint_seconds, writer.save, state, self.pause_at),
+                    checkpoints=Checkpoints(
+                        self.checkpoint_seconds, writer.save, state, self.pause_at, lambda: attempt.should_halt
+                    ),
                 )
 
         if file.exists():
@@ -157,6 +152,29 @@ class OrderingRunner:
             except DamagedCheckpoint as error:
                 attempt.send(Note(f"starting over. {error}"))
         return train_from(None)
+
+
+def footprint(
+    model: "OrderingModel",
+    corpus: "TokenizedDocuments",
+    dev: "TokenizedDocuments",
+    settings: Settings,
+    graphs: bool,
+    code: OwnCode,
+) -> Footprint:
+    """Of training `model`, which is not on the card yet."""
+    import psutil
+    import torch
+
+    from coherence.devices import free_memory
+    from coherence.training.rehearsal import rehearse
+
+    free_memory()
+    torch.cuda.reset_peak_memory_stats()
+    free, _ = torch.cuda.mem_get_info()
+    rehearse(model.to("cuda"), corpus, dev, settings, graphs, code)
+    copies = _HOST_COPIES * sum(weight.nbytes for weight in model.parameters())
+    return Footprint(torch.cuda.max_memory_reserved(), psutil.Process().memory_info().rss + copies, free)
 
 
 def _curve_point(epoch: "Epoch") -> CurvePoint:

@@ -1,6 +1,7 @@
 """Expands a paraphrase spec into trials, and computes their features before they start."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -12,6 +13,7 @@ from corpora.pairs import as_pairs
 from corpora.user_code import Code, is_code
 from jobs.cluster.attempt import Runner
 from jobs.cluster.capacity import Capacity
+from jobs.cluster.probing import Forecast, Job
 from jobs.cluster.shared_models import share
 from jobs.planning.datasets import load_splits
 from jobs.planning.paths import find_model, find_user_code
@@ -24,18 +26,28 @@ from jobs.store.trials import Trial, trial_id
 from jobs.tasks.paraphrase.features.pool_size import feature_pool, trial_allocation
 from jobs.tasks.paraphrase.features.stage import check_translator, ensure_features, load_features
 from jobs.tasks.paraphrase.fine_tuning import FineTuningRunner
+from jobs.tasks.paraphrase.forecast import (
+    UNKNOWN_BAND,
+    MissingFeatures,
+    classifier_job,
+    classifier_probe,
+    fine_tuning_job,
+    sample_of,
+)
+from jobs.tasks.paraphrase.probes import ClassifierProbe, FineTuningProbe
 from jobs.tasks.paraphrase.spec import ParaphraseSpec
 from jobs.tasks.paraphrase.trial import FeatureRunner
 from jobs.terminal.display import Display
 from paraphrase.evaluation.labels import check_all_or_none, check_labels
-from paraphrase.features.extractor import Compute, Extractor, resolve_extractor
+from paraphrase.features.extractor import Compute, Extractor, Feature, resolve_extractor
 from paraphrase.features.own import own_step
 from paraphrase.features.precision import in_precision
-from paraphrase.systems.cascade import stack_width
+from paraphrase.systems.cascade import as_scored, stack_width
 from paraphrase.systems.catalogue import COSTLY, METHOD_VERSION, System, features_of, identity, system_named
 from paraphrase.systems.estimator import try_estimator
 
 _COST = {"logistic": 1, "forest": 30, "mlp": 1000, "cascade": 10, "stack": 20, "fine-tuned": 10**5}  # of one pair
+_TIMED_PAIRS = 1024  # that fine-tuning may be timed on
 _DISK, _FINE_TUNED_DISK = 2 * 10**6, 5 * 10**8
 
 
@@ -151,7 +163,9 @@ class ParaphrasePlan:
             runners |= own
         return runners
 
-    def _runner(self, trial: Trial, splits: dict[str, SharedSplit[Pair]], storage: Location) -> Runner:
+    def _runner(
+        self, trial: Trial, splits: dict[str, SharedSplit[Pair]], storage: Location
+    ) -> FeatureRunner | FineTuningRunner:
         system, spec, weights = system_named(trial.model), self._spec, self.splits[trial.dataset].weights
         if system.classifier == "fine-tuned":
             return FineTuningRunner(share(self._tuned, storage), splits, spec.fine_tuning, trial.seed, weights)
@@ -167,16 +181,8 @@ class ParaphrasePlan:
 
         train, *rest = self.splits[name].items.values()
         others = [pair for split in rest for pair in split]
-        systems = [runner.system for runner in runners]
-        everywhere = [feature for one in systems for feature in (one.cheap if one.has_band else one.features)]
-        compute([*train, *others], self._extractor.only(everywhere))
-        has_all = set(COSTLY) <= set(everywhere)  # but a stack shows some pairs the other way round
-        banded = [
-            runner
-            for runner in runners
-            if runner.system.has_band and (runner.system.classifier == "stack" or not has_all)
-        ]
-        if banded:
+        compute([*train, *others], self._extractor.only(_for_every_pair(runners)))
+        if banded := _banded(runners):
             cached = partial(load_features, storage=storage)
             uncertain = dict.fromkeys(
                 p for runner in banded for p in runner.cascade().costly_pairs(train, others, cached)
@@ -184,6 +190,87 @@ class ParaphrasePlan:
             count = len({(pair.id, frozenset((pair.text1, pair.text2))) for pair in uncertain})
             display.note(f"{name}: {count} of {len(train) + len(others)} pairs lie in a cascade's band")
             compute(list(uncertain), self._extractor.only(COSTLY, own=False))
+
+    def forecast(
+        self,
+        trials: Sequence[Trial],
+        scorings: Sequence[tuple[Trial, str]],
+        tests: Mapping[str, Splits[Pair]],
+        storage: Location,
+    ) -> Forecast:
+        found, missing = Forecast(), MissingFeatures(storage)
+        probes: dict[tuple[str, str], ClassifierProbe | FineTuningProbe] = {}
+        for trial in [*trials, *(trial for trial, _ in scorings)]:
+            if (trial.model, trial.dataset) not in probes:
+                probes[trial.model, trial.dataset] = self._probe(trial, storage)
+        for trial in trials:
+            probe, sizes = probes[trial.model, trial.dataset], self.splits[trial.dataset].record.sizes
+            if isinstance(probe, ClassifierProbe):
+                found.trials[trial.id] = classifier_job(probe, sizes)
+            else:
+                found.trials[trial.id] = fine_tuning_job(probe, sizes)
+        for name, splits in self.splits.items():
+            train, *rest = splits.items.values()
+            others = [pair for split in rest for pair in split]
+            own = [trial for trial in trials if trial.dataset == name]
+            self._forecast_features(name, own, train, others, found, missing, storage)
+        for trial, name in scorings:
+            probe, count = probes[trial.model, trial.dataset], len(tests[trial.dataset].items[name])
+            parts = {"read": count} if isinstance(probe, ClassifierProbe) else {"load": 1, "pair": count}
+            found.scorings.append(Job(probe, parts))
+        for dataset, name in dict.fromkeys((trial.dataset, name) for trial, name in scorings):
+            own = [trial for trial, test in scorings if (trial.dataset, test) == (dataset, name)]
+            self._forecast_features(
+                f"{dataset} on {name}", own, (), tests[dataset].items[name], found, missing, storage
+            )
+        found.stages = missing.stages(self._pool)
+        return found
+
+    def _probe(self, trial: Trial, storage: Location) -> ClassifierProbe | FineTuningProbe:
+        runner, train = self._runner(trial, {}, storage), self.splits[trial.dataset].items["train"]
+        if isinstance(runner, FeatureRunner):
+            return classifier_probe(replace(runner, weights=()), train)
+        return FineTuningProbe(runner.encoder, sample_of(train, _TIMED_PAIRS), runner.settings)
+
+    def _forecast_features(
+        self,
+        occasion: str,
+        trials: Sequence[Trial],
+        train: Sequence[Pair],
+        others: Sequence[Pair],
+        found: Forecast,
+        missing: MissingFeatures,
+        storage: Location,
+    ) -> None:
+        """As `_compute_features` would go about it. `train` is empty for a further test set."""
+        on_features = [trial for trial in trials if system_named(trial.model).classifier != "fine-tuned"]
+        runners = [own for trial in on_features if isinstance(own := self._runner(trial, {}, storage), FeatureRunner)]
+        if not runners:
+            return
+        is_cached = missing.add(occasion, [*train, *others], self._extractor.only(_for_every_pair(runners)))
+        for runner in _banded(runners):
+            if is_known := is_cached and bool(train):
+                began = time.monotonic()
+                pairs = runner.cascade().costly_pairs(train, others, partial(load_features, storage=storage))
+                found.driver_seconds += time.monotonic() - began
+            else:
+                pairs = [as_scored(runner.system.classifier, pair) for pair in [*train, *others]]
+            if (
+                not missing.add(f"{occasion}, in a band", pairs, self._extractor.only(COSTLY, own=False))
+                and not is_known
+            ):
+                found.bounds = [UNKNOWN_BAND]
+
+
+def _for_every_pair(runners: Sequence[FeatureRunner]) -> list[Feature]:
+    systems = [runner.system for runner in runners]
+    return [feature for one in systems for feature in (one.cheap if one.has_band else one.features)]
+
+
+def _banded(runners: Sequence[FeatureRunner]) -> list[FeatureRunner]:
+    """Those whose band needs features of its own."""
+    has_all = set(COSTLY) <= set(_for_every_pair(runners))  # but a stack shows some pairs the other way round
+    return [own for own in runners if own.system.has_band and (own.system.classifier == "stack" or not has_all)]
 
 
 def _with_digest(code: Code) -> str:

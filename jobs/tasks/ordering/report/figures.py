@@ -1,13 +1,13 @@
 """Figures of ordering models, with a panel for each data set."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from statistics import fmean
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
+from jobs.report.by_cost import cost_figure
 from jobs.report.drawing import Drawing, drawing, legend, panels
 from jobs.report.lengths import Series, plot_series
 from jobs.report.study import Study
@@ -23,8 +23,10 @@ def ordering_figures(study: Study) -> Iterator[Drawing]:
     caption = "Accuracy by document length: mean ± sd over seeds. The numbers along the top count the documents."
     left_out = [note for dataset in study.scored for note in study.left_out(dataset, [study.split(dataset)])]
     yield _draw(study, "accuracy-by-length", " ".join([caption, *left_out]), _by_length)
-    caption = "Accuracy against the time that a trial's training steps took, on the hardware listed under Provenance."
-    yield _draw(study, "accuracy-by-cost", caption, _by_cost)
+    splits = {dataset: study.split(dataset) for dataset in study.scored}
+    yield from cost_figure(
+        study, splits, ("acc", "Acc"), ("Minutes of training", lambda record: record.figures["train_seconds"] / 60)
+    )
 
 
 def _draw(study: Study, name: str, caption: str, panel: Callable[[Study, str, Any], dict[str, Any]]) -> Drawing:
@@ -65,15 +67,4 @@ def _by_length(study: Study, dataset: str, axes: Any) -> dict[str, Any]:
         axes.text(size, 103, str(count), ha="center", va="bottom", fontsize=6, color="dimgrey", rotation=90)
     axes.set(xlabel="Sentences", ylabel=f"Acc on {study.split(dataset)}", ylim=(0, 118), yticks=range(0, 101, 20))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    return handles
-
-
-def _by_cost(study: Study, dataset: str, axes: Any) -> dict[str, Any]:
-    handles, split, longest = {}, study.split(dataset), 0.0
-    for model, seeds in study.seeds(dataset).items():
-        minutes: Sequence[float] = [record.figures["train_seconds"] / 60 for record in seeds]
-        series = {fmean(minutes): [record.metrics(split)["acc"] for record in seeds]}
-        handles[model] = plot_series(axes, series, study.models.index(model))
-        longest = max(longest, fmean(minutes))
-    axes.set(xlabel="Minutes of training", ylabel=f"Acc on {split}", xlim=(0, 1.1 * longest or 1))
     return handles

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from jobs.report.by_cost import cost_figure
 from jobs.report.drawing import Drawing, drawing, legend, look, panels
 from jobs.report.study import Study, file_stem
-from jobs.store.records import finished
+from jobs.store.records import TrialRecord, finished
+from jobs.tasks.paraphrase.report.splits import main_splits
 from paraphrase.evaluation.figures import density_figure
 
 _MOST_CORNERS = 1000  # of a precision-recall curve; more can't be seen
@@ -38,6 +40,15 @@ def paraphrase_figures(study: Study) -> Iterator[Drawing]:
             caption = f"Precision against recall on {dataset}, over the out-of-fold predictions of all seeds."
             caption = " ".join([caption, *study.left_out(dataset, ["cv"])])
             yield drawing(f"{stem}-precision-recall", caption, _lines(study, curves, "Recall", "Precision"))
+    splits = {dataset: shown[0] for dataset in study.scored if (shown := main_splits(study, dataset))}
+    remark = "Features are computed once for all trials, and are not in a trial's cost."
+    yield from cost_figure(study, splits, ("accuracy", "Accuracy"), ("Minutes of a trial", _minutes), remark)
+
+
+def _minutes(record: TrialRecord) -> float | None:
+    """Of its last attempt."""
+    started, ended = record.environment.started, record.environment.ended
+    return (ended - started) / 60 if started and ended else None
 
 
 def _densities(study: Study, dataset: str) -> Iterator[Drawing]:

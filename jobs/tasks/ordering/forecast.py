@@ -1,0 +1,59 @@
+"""What ordering trials have yet to do, in the parts that their probe times."""
+
+import math
+from collections.abc import Mapping
+
+from coherence.settings import Settings
+from coherence.training import schedule
+from coherence.training.checkpoint_step import checkpoint_step
+from corpora import Document
+from jobs.cluster.probing import Job
+from jobs.store.location import Location
+from jobs.store.records import TESTS
+from jobs.store.splits import SharedSplit, Splits, split_file
+from jobs.store.trial_files import TrialFiles
+from jobs.store.trials import Trial
+from jobs.tasks.ordering.probe import OrderingProbe, Sample, sample_of
+
+EARLY_STOPPING = "early stopping may end training sooner"
+
+
+def samples_of(splits: Splits[Document], tests: Splits[Document] | None, storage: Location) -> Mapping[str, Sample]:
+    samples = {}
+    for name, items in splits.items.items():
+        stored = SharedSplit(split_file(storage, splits.fingerprints[name]), Document)
+        samples[name] = Sample(sample_of(items, splits.weights if name == "train" else ()), len(items), stored)
+    for name, items in tests.items.items() if tests else ():
+        samples[TESTS + name] = Sample(sample_of(items), len(items), None)
+    return samples
+
+
+def trial_job(
+    trial: Trial, probe: OrderingProbe, settings: Settings, splits: Splits[Document], storage: Location
+) -> Job:
+    documents = _documents(splits)
+    epoch_steps = schedule.steps_per_epoch(documents, settings)
+    done = min(trial.steps, _steps_done(TrialFiles(storage, trial.id).checkpoint))
+    steps, epochs = trial.steps - done, math.ceil(trial.steps / epoch_steps) - done // epoch_steps
+    # A probe's batches are full, and an epoch's last is not.
+    examples = schedule.examples_per_epoch(documents, settings.augment)
+    filled = examples / (epoch_steps * min(examples, settings.train.batch_size))
+    parts = {"load": 1, "step": steps * filled, "dev": max(1, epochs), "save": 1, "checkpoint": epochs if steps else 0}
+    return Job(probe, parts | {"test": int("test" in splits.items)}, steps)
+
+
+def may_stop_early(trial: Trial, settings: Settings, splits: Splits[Document]) -> bool:
+    epochs = math.ceil(trial.steps / schedule.steps_per_epoch(_documents(splits), settings))
+    return epochs > settings.train.patience + 1
+
+
+def _documents(splits: Splits[Document]) -> int:
+    return schedule.documents_per_epoch(len(splits.items["train"]), splits.weights)
+
+
+def _steps_done(checkpoint: Location) -> int:
+    try:
+        with checkpoint.filesystem.open_input_file(checkpoint.path) as file:
+            return checkpoint_step(file)
+    except FileNotFoundError:
+        return 0
