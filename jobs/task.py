@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from corpora.table import Table
     from jobs.cluster.attempt import Runner
     from jobs.cluster.capacity import Allocation, Capacity
+    from jobs.cluster.probing import Forecast
     from jobs.report.reporter import Reporter
     from jobs.spec.points import Point
     from jobs.spec.schema import Resources, Spec
@@ -76,6 +77,18 @@ class Plan(Protocol):
 
     def prepare(self, trials: Sequence[Trial], storage: Location, display: Display) -> dict[str, Runner]:
         """Puts what `trials` need in the storage, inside a Ray session, and returns their runners by id."""
+
+    def forecast(
+        self,
+        trials: Sequence[Trial],
+        scorings: Sequence[tuple[Trial, str]],
+        tests: Mapping[str, Splits[Any]],
+        storage: Location,
+    ) -> Forecast:
+        """For an estimate: the work that is left of `trials`, and of scoring models on the named further test sets.
+
+        `tests` is by data set. This runs no model, and a private Ray has not started yet.
+        """
 
 
 class Scored(NamedTuple):

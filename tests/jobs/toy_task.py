@@ -12,6 +12,7 @@ from typing import ClassVar
 from corpora.documents import as_documents
 from jobs import cli, registry
 from jobs.cluster.attempt import Note
+from jobs.cluster.probing import Forecast, Job
 from jobs.planning.datasets import load_splits
 from jobs.report.reporter import Reporter
 from jobs.report.seed_tables import Column, seed_table
@@ -70,6 +71,16 @@ class ToyRunner:
         return {**fits, "steps": STEPS, "curve": list(map(asdict, curve))}
 
 
+@dataclass(frozen=True)
+class ToyProbe:
+    """Says that a step takes an hour, and a model a megabyte."""
+
+    model: str = "guess"
+
+    def time(self, parts, allocation, storage, seconds):
+        return {"step": 3600.0, "bytes": 1e6}
+
+
 class ToyPlan:
     checkpoint_size, notes = 0, ()
 
@@ -91,6 +102,9 @@ class ToyPlan:
     def prepare(self, trials, storage, display):
         shared = {name: share_splits(splits, storage) for name, splits in self.splits.items()}
         return {own.id: ToyRunner(shared[own.dataset], own.settings["descent"]["rate"], own.stop) for own in trials}
+
+    def forecast(self, trials, scorings, tests, storage):
+        return Forecast({trial.id: Job(ToyProbe(), {"step": STEPS}, STEPS) for trial in trials})
 
 
 class ToyReporter(Reporter):
