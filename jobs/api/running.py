@@ -37,9 +37,11 @@ def run(given: Any, overrides: Sequence[str]) -> Results:
             raise InputError(f"A spec is a dict, a path or the name of a bundled spec, and not {given!r:.80}.")
     storage = Location.parse(spec.storage)
     with naming_origins(files):
-        is_complete = call_apart(partial(engine.run, spec, folder, dry_run=False))
+        ending = call_apart(partial(engine.run, spec, folder, dry_run=False))
     results = Results(open_experiment(storage, spec.name))
-    if not is_complete:
+    if ending == engine.Ending.OUT_OF_BUDGET:
+        warnings.warn(f"The budget stopped {results.name}. Run it again to go on.", stacklevel=_USERS_LINE)
+    elif ending != engine.Ending.COMPLETE:
         warnings.warn(_what_is_missing(results), stacklevel=_USERS_LINE)
     return results
 
