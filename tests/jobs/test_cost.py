@@ -2,6 +2,7 @@
 
 import io
 import json
+import pickle
 import sys
 from dataclasses import replace
 
@@ -98,7 +99,7 @@ def test_a_tasks_probes_time_every_part_of_its_jobs_and_store_nothing(lab, monke
     ((allocation, forecast),) = left_of(lab, spec, "seeds=[0]", *overrides).forecasts
     assert forecast.scorings or forecast.stages
     for job in [*forecast.trials.values(), *forecast.scorings, *(stage.job for stage in forecast.stages.values())]:
-        rates = job.probe.time(job.parts, allocation, Location(str(lab.storage)), 0.05)
+        rates = pickle.loads(pickle.dumps(job.probe)).time(job.parts, allocation, Location(str(lab.storage)), 0.05)
         assert job.seconds(rates) > 0 and rates["bytes"] > 0
     assert not lab.storage.exists()
 
