@@ -7,6 +7,7 @@ from typing import Any
 from corpora.user_code import is_code
 from jobs.cluster.attempt import Attempt, Event, Runner
 from jobs.cluster.capacity import Allocation, Capacity
+from jobs.engine.metered_display import MeteredDisplay
 from jobs.registry import task_named
 from jobs.search.standings import chosen
 from jobs.spec.schema import Resources
@@ -19,7 +20,6 @@ from jobs.store.splits import SharedSplit, Splits, share_splits
 from jobs.store.trial_files import Failure, TrialFiles
 from jobs.store.trials import dotted
 from jobs.task import Scorer
-from jobs.terminal.display import Display
 
 _BAR = "scoring on further test sets"
 
@@ -72,7 +72,7 @@ def run_tests(
     tests: Mapping[str, Splits[Any]],
     capacity: Capacity,
     resources: Resources,
-    display: Display,
+    display: MeteredDisplay,
 ) -> None:
     """Inside a Ray session. `tests` is by data set. A failure is noted, and the next run tries again."""
     from jobs.cluster.tuning import run_trials
@@ -84,7 +84,9 @@ def run_tests(
         own = [record for record, test in wanted if (record.trial.dataset, test) == (dataset, name)]
         models = [Location(str(record.model_path)) for record in own]
         trusted = [model for record, model in zip(own, models, strict=True) if _names_code(record.trial.settings)]
-        allocation = scorer.prepare(models, tests[dataset].items[name], storage, capacity, resources, display, trusted)
+        items = tests[dataset].items[name]
+        with display.metering(capacity.filled(resources)):
+            allocation = scorer.prepare(models, items, storage, capacity, resources, display, trusted)
         split = share_splits(tests[dataset], storage)[name]
         for record, model in zip(own, models, strict=True):
             assert record.result
@@ -105,4 +107,6 @@ def run_tests(
 
     display.count(_BAR, 0, len(labels))
     for allocation, runners in groups.items():
-        run_trials(runners, storage, allocation, capacity.slots(allocation), on_event, lambda _: None, on_end)
+        display.budget.check()
+        slots = capacity.slots(allocation)
+        run_trials(runners, storage, allocation, slots, on_event, lambda _: None, on_end, display.budget)
