@@ -12,17 +12,15 @@ import yaml
 from corpora.errors import InputError
 from jobs.store.location import Location
 from jobs.task import Task
+from jobs.tracking.index import TRIAL
 from jobs.tracking.store import Store
 
-_TRIAL = "sentlab.trial"
 
-
-def log_model(client: Any, run: Any, task: Task, trial: str, model: Location) -> str:
-    """Logs it unless that is done, and returns its URI. Earlier best models stay, as they may be registered."""
-    experiment, run_id = run.info.experiment_id, run.info.run_id
-    known = client.search_logged_models([experiment], f"tags.`{_TRIAL}` = '{trial}'")
+def log_model(client: Any, experiment: str, run_id: str, task: Task, trial: str, model: Location) -> str:
+    """Logs it unless that is done, and returns its id."""
+    known = client.search_logged_models([experiment], f"tags.`{TRIAL}` = '{trial}'")
     logged = next(iter(known), None) or client.create_logged_model(
-        experiment, f"best-{task.name}-model", source_run_id=run_id, tags={_TRIAL: trial}
+        experiment, f"best-{task.name}-model", source_run_id=run_id, tags={TRIAL: trial}
     )
     if logged.status != "READY":
         with model.reading() as folder, tempfile.TemporaryDirectory(prefix="sentlab-") as scratch:
@@ -30,7 +28,7 @@ def log_model(client: Any, run: Any, task: Task, trial: str, model: Location) ->
             client.log_model_artifacts(logged.model_id, str(folder))
             client.log_model_artifacts(logged.model_id, scratch)
         client.finalize_logged_model(logged.model_id, "READY")
-    return str(logged.model_uri)
+    return str(logged.model_id)
 
 
 def _description(task: Task, model_id: str, run_id: str) -> str:

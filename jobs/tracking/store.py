@@ -156,16 +156,18 @@ class Store:
         folder = self.storage / "mlflow-artifacts" / experiment
         return folder.uri if folder.is_remote else Path(folder.path).as_uri()
 
-    def link(self, experiment_id: str, port: int = _UI_PORT) -> str:
+    def link(self, experiment_id: str, view: str | None, port: int = _UI_PORT) -> str:
+        """`view` is the key of a saved view."""
         if self.is_databricks:
             return f"experiment {experiment_id} in your Databricks workspace"
         base = str(self).rstrip("/") if self.is_server else f"http://127.0.0.1:{port}"
-        return f"{base}/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
+        link = f"{base}/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
+        return f"{link}&viewStateShareKey={view}" if view else link
 
-    def directions(self, experiment_id: str) -> str:
+    def directions(self, experiment_id: str, view: str | None) -> str:
         if not self.needs_ui:
-            return self.link(experiment_id)
-        return f"sentlab ui --storage {shlex.quote(str(self.storage))}   then open {self.link(experiment_id)}"
+            return self.link(experiment_id, view)
+        return f"sentlab ui --storage {shlex.quote(str(self.storage))}   then open {self.link(experiment_id, view)}"
 
 
 def _sqlite_uri(file: Path) -> str:

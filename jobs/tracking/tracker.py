@@ -2,13 +2,15 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord
 from jobs.store.trials import Trial
+from jobs.tracking.earlier_models import remove_earlier_models
 from jobs.tracking.runs import Runs
+from jobs.tracking.steps import WaitingSteps
 from jobs.tracking.store import Store
 
 _PAUSE_SECONDS = 30  # after a failure; the live updates of that time are dropped, and `close` makes up for them
@@ -26,29 +28,59 @@ class Tracker:
         self._store, self._note = store, note
         self._thread = ThreadPoolExecutor(1)
         self._paused_until = 0.0
+        self._steps = WaitingSteps()
+        self._steps_job: Future[None] | None = None
 
     @property
     def directions(self) -> str:
-        return self._store.directions(self._runs.experiment_id)
+        return self._store.directions(self._runs.experiment_id, self._runs.view)
+
+    def begin(self, experiment: Experiment) -> None:
+        """Before each round of trials."""
+        records = experiment.records()
+        self._thread.submit(self._runs.plan, experiment, records)  # also during a pause
+        self.later(Runs.show_plan)
 
     def later(self, update: Callable[[Runs], None]) -> None:
         self._thread.submit(self._live, update)
 
     def add_step(self, trial: Trial, step: int, figures: Mapping[str, float]) -> None:
-        self.later(lambda runs: runs.add_step(trial, step, figures))
+        self._steps.add(trial.id, step, figures)
+        job = self._steps_job
+        if not job or job.running() or job.done():  # one that has yet to start takes this step along
+            self._steps_job = self._thread.submit(self._live, self._log_steps)
 
     def close(self, experiment: Experiment, records: Sequence[TrialRecord], attachments: Path) -> None:
         """Brings MLflow up to date with `records`, or says why not."""
         self._thread.shutdown(cancel_futures=True)
         try:
-            self._runs.reconcile(experiment, records, attachments)
-            for dataset, uri in self._runs.log_best_models(experiment, records).items():
-                self._note(f"The best model on {dataset} is in MLflow as {uri}")
+            self._runs.forget()
+            self._runs.plan(experiment, records)
+            self._log_steps(self._runs)
+            self._runs.reconcile(attachments)
+            best = self._runs.log_best_models()
         except Exception as error:
             self._note(
                 f"MLflow at {self._store} is not up to date ({self._store.cause(error)}). The results are safe in the "
                 "storage, and the next `sentlab run` or `sentlab report` fills MLflow in."
             )
+            return
+        for dataset, model_id in best.items():
+            self._note(f"The best model on {dataset} is in MLflow as models:/{model_id}")
+        if best:
+            self._remove_earlier_models(best, experiment)
+
+    def _remove_earlier_models(self, best: Mapping[str, str], experiment: Experiment) -> None:
+        waiting = experiment.datasets.keys() - best.keys()
+        try:
+            remove_earlier_models(self._store.client(), self._runs.experiment_id, best.values(), waiting)
+        except Exception as error:
+            self._note(f"Copies of earlier best models stay in MLflow at {self._store} ({self._store.cause(error)}).")
+
+    def _log_steps(self, runs: Runs) -> None:
+        for trial_id, steps in self._steps.all().items():
+            runs.add_steps(trial_id, steps)
+            self._steps.drop(trial_id, max(own.step for own in steps))
 
     def _live(self, update: Callable[[Runs], None]) -> None:
         if time.monotonic() < self._paused_until:

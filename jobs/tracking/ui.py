@@ -7,6 +7,7 @@ import sys
 from corpora.errors import InputError
 from jobs.terminal.printable import printable
 from jobs.tracking.store import Store
+from jobs.tracking.views import opening_view
 
 _HOST = "127.0.0.1"
 
@@ -21,7 +22,8 @@ def serve(store: Store, port: int) -> None:
         experiments = store.client().search_experiments()
     for experiment in experiments:
         if experiment.name != "Default":
-            print(printable(f"{experiment.name}: {store.link(experiment.experiment_id, port)}"), flush=True)
+            link = store.link(experiment.experiment_id, opening_view(experiment.tags), port)
+            print(printable(f"{experiment.name}: {link}"), flush=True)
     if not store.needs_ui:
         return
     print("Starting MLflow, which takes a few seconds. Ctrl-C stops it.", file=sys.stderr, flush=True)

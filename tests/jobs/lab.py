@@ -184,12 +184,24 @@ class Lab:
         return MlflowClient(uri or f"sqlite:///{self.storage / 'mlflow.db'}")
 
     def runs(self, name="tiny", uri=None):
-        """The experiment's one parent run, and its children by name."""
+        """The experiment's own run, and its trials' runs by their labels."""
+        runs = self._runs(name, uri, "sentlab.trial")
+        parent = runs.pop(name)
+        rows = {run.info.run_id for run in self._all_runs(name, uri) if "sentlab.row" in run.data.tags}
+        assert {run.data.tags["mlflow.parentRunId"] for run in runs.values()} <= {parent.info.run_id, *rows}
+        return parent, runs
+
+    def rows(self, name="tiny", uri=None):
+        """The runs of the rows that the spec now has, by their labels."""
+        return self._runs(name, uri, "sentlab.row", only_current=True)
+
+    def _runs(self, name, uri, tag, only_current=False):
+        runs = [run for run in self._all_runs(name, uri) if tag in run.data.tags]
+        runs = [run for run in runs if not only_current or run.data.tags["sentlab.current"] == "True"]
+        named = {run.info.run_name.removeprefix(f"{name}: "): run for run in runs}
+        assert len(named) == len(runs), "two runs have one name"
+        return named
+
+    def _all_runs(self, name, uri):
         client = self.mlflow(uri)
-        runs = client.search_runs([client.get_experiment_by_name(name).experiment_id])
-        (parent,) = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
-        children = [run for run in runs if run is not parent]
-        assert {run.data.tags["mlflow.parentRunId"] for run in children} <= {parent.info.run_id}
-        named = {run.info.run_name: run for run in children}
-        assert len(named) == len(children), "a trial has two runs"
-        return parent, named
+        return client.search_runs([client.get_experiment_by_name(name).experiment_id])

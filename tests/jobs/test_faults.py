@@ -34,7 +34,7 @@ def wait_for_a_running_trial_in_mlflow(driver, workers, lab, uri=None):
         worker.suspend()
     client = lab.mlflow(uri)
     experiment = client.get_experiment_by_name("tiny").experiment_id
-    running = "status = 'RUNNING' and params.model = 'encoder'"
+    running = "status = 'RUNNING' and params.seed != ''"
     driver.wait_for(lambda: client.search_runs([experiment], running), "a running trial in MLflow")
     for worker in workers:
         worker.resume()

@@ -1,0 +1,86 @@
+"""Finds an experiment's runs by their tags, and makes those that are missing."""
+
+from typing import Any
+
+from jobs.store.experiment import Experiment
+from jobs.store.trials import Trial
+from jobs.tracking.contents import RECIPE, params_of, run_name
+from jobs.tracking.pages import every
+from jobs.tracking.rows import Row
+from jobs.tracking.run import Run, fitted_name, milliseconds
+
+TRIAL = "sentlab.trial"  # a trial's id, or _EXPERIMENT
+_EXPERIMENT = "parent"
+_VARIANT = "sentlab.variant"  # variants that share a trial each have a run
+ROW = "sentlab.row"  # a row's id
+CURRENT = "sentlab.current"  # whether the spec as last run has the trial or row
+_PARENT_RUN = "mlflow.parentRunId"
+_ROWS_LEAD = 60_000  # milliseconds
+
+
+def trial_key(trial: str, variant: str | None) -> str:
+    return f"{trial} {variant}" if variant else trial
+
+
+class Index:
+    """The runs as they were when it was made, with all that has been written through it."""
+
+    def __init__(self, client: Any, experiment_id: str) -> None:
+        self._client, self._experiment_id = client, experiment_id
+        self.rows: dict[str, Run] = {}  # by the row's id
+        self.trials: dict[str, Run] = {}  # by `trial_key`
+        runs = [Run(client, found) for found in every(client.search_runs, [experiment_id])]
+        # Two drivers can each make a run for one trial. Both then keep the same one.
+        for run in sorted(runs, key=lambda run: (run.start, run.id)):
+            if TRIAL in run.tags:
+                kept = self.trials.setdefault(trial_key(run.tags[TRIAL], run.tags.get(_VARIANT)), run)
+            elif ROW in run.tags:
+                kept = self.rows.setdefault(run.tags[ROW], run)
+            else:
+                continue  # a user's own
+            if kept is not run:
+                client.delete_run(run.id)
+        self._experiment_run = self.trials.pop(_EXPERIMENT, None)
+
+    def experiment_run(self, experiment: Experiment) -> Run:
+        if not self._experiment_run:
+            tags = {TRIAL: _EXPERIMENT, "task": experiment.task, "storage": str(experiment.storage)}
+            self._experiment_run = self._create(experiment.name, tags, milliseconds())
+        return self._experiment_run
+
+    def row(self, row: Row, first_start: float) -> Run:
+        """`first_start` is the time at which the experiment's first trial began."""
+        if row.id not in self.rows:
+            self.rows[row.id] = self._create(row.name, {ROW: row.id}, self._next_row_start(first_start))
+        self.rows[row.id].add_params(row.params)
+        return self.rows[row.id]
+
+    def trial(self, experiment: Experiment, trial: Trial, row: Run, started: float | None = None) -> Run:
+        key, params = trial_key(trial.id, trial.variant), params_of(experiment, trial)
+        if key in self.trials and _contradicts(self.trials[key], params):
+            # The spec now calls the trial's model or data set otherwise, and a run's params can't change.
+            self._client.delete_run(self.trials.pop(key).id)
+        if key not in self.trials:
+            tags = {TRIAL: trial.id, _PARENT_RUN: row.id}
+            if trial.variant:
+                tags[_VARIANT] = trial.variant
+            self.trials[key] = self._create(run_name(experiment, trial.label), tags, milliseconds(started))
+        self.trials[key].add_params(params)
+        self.trials[key].set_tags({_PARENT_RUN: row.id})
+        return self.trials[key]
+
+    def _next_row_start(self, first_start: float) -> int:
+        """The UI nests runs only in the order of their starts, and loads a hundred at a time. So the rows go first."""
+        if self.rows:
+            return max(row.start for row in self.rows.values()) + 1
+        runs = filter(None, [self._experiment_run, *self.trials.values()])
+        return min([milliseconds(first_start), *(run.start for run in runs)]) - _ROWS_LEAD
+
+    def _create(self, name: str, tags: dict[str, str], start: int) -> Run:
+        created = self._client.create_run(self._experiment_id, start, {**tags, CURRENT: "True"}, fitted_name(name))
+        return Run(self._client, created)
+
+
+def _contradicts(run: Run, params: dict[str, str]) -> bool:
+    """Two recipes may come to the same trial, whose run then names the first."""
+    return any(run.params.get(name, value) != value for name, value in params.items() if name != RECIPE)
