@@ -33,6 +33,8 @@ class Monitor:
         self._fractions: dict[str, float] = {}
         self._ended: set[str] = set()
         self._display.drop(_ALL)
+        if pending:
+            self._tracker.begin(experiment)
 
     @property
     def failed(self) -> set[str]:
