@@ -50,10 +50,10 @@ def _layout(task: Task, experiment: Experiment) -> dict[str, Any]:
     models = {trial.model for trial in experiment.trials}
     if len(set(map(short_name, models))) < len(models):
         params.insert(0, "model")
-    columns = {_metric(name): _width(name) for name in [SEEDS, *metrics]}
+    columns = {_metric(name): _width(name) for name in [*metrics, SEEDS]}
     columns |= {f"params.`{name}`": _width(name) for name in params}
     longest = max((len(run_name(experiment, trial.label)) for trial in experiment.trials), default=0)
-    widths = {_NAME_COLUMN: min(90 + 7 * longest, 560), **columns}
+    widths = {_NAME_COLUMN: min(90 + 6 * longest, 560), **columns}
     layout = {"selectedColumns": list(columns), "columnOrder": list(widths), "columnWidths": widths}
     layout["runsHiddenMode"] = "SHOW_ALL"  # or charts show the first ten rows
     return layout | (_parallel_coordinates(task, experiment) if experiment.has_search else {})

@@ -224,7 +224,7 @@ def test_one_copy_of_the_best_model_stays_for_each_data_set_beside_registered_on
         for trial in grid.trials:
             if trial.dataset == failing:
                 TrialFiles(lab.location, trial.id).fail(Failure("out of memory", ""))
-            else:
+            elif not grid.record(trial).result:
                 finish_with(grid, trial, 50, model=True)
         lab.track(grid)
         return [trial.id for trial in grid.trials]
