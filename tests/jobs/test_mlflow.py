@@ -261,7 +261,7 @@ def test_report_brings_the_runs_of_a_release_up_to_date(stored, command_line, em
     parent, trial = json.loads(logged)
     dropped = {**trial, "name": "old / day / seed 0", "tags": {**trial["tags"], "sentlab.trial": "dropped"}}
     for run in (parent, trial, dropped):
-        tags = run["tags"] | {"owner": "Ana", NOTE: "looks good"}
+        tags = run["tags"] | {"mlflow.runName": run["name"], "owner": "Ana", NOTE: "looks good"}
         if ids:
             tags["mlflow.parentRunId"] = ids["tiny"]
         ids[run["name"]] = run_id = client.create_run(experiment, tags=tags, run_name=run["name"]).info.run_id
