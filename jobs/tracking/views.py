@@ -79,7 +79,7 @@ def _searched(experiment: Experiment) -> list[str]:
 
 def _parallel_coordinates(task: Task, experiment: Experiment) -> dict[str, Any]:
     """A chart leaves out the runs that lack one of its axes, so variants that search other settings get their own."""
-    charts = []
+    charts: list[dict[str, Any]] = []
     for settings in dict.fromkeys(tuple(trial.point) for trial in experiment.trials if trial.point):
         trials = [trial for trial in experiment.trials if tuple(trial.point) == settings]
         axes = [name for name in ("model", "variant") if len({getattr(trial, name) for trial in trials}) > 1]
