@@ -43,7 +43,7 @@ def load_encoder(step: Step, device: str) -> Any:
     """Given no device, a SentenceTransformer or a CrossEncoder would look for a card and take it."""
     pretrained, dtype = step.pretrained, torch.float16 if step.half else torch.float32
     if step.role == "cross_encoder":
-        config = AutoConfig.from_pretrained(pretrained.name, **pretrained.load_arguments)
+        config = AutoConfig.from_pretrained(pretrained.name, trust_remote_code=False, **pretrained.load_arguments)
         # A plain encoder would load too, under a random head.
         has_head = any(name.endswith("ForSequenceClassification") for name in config.architectures or ())
         if not has_head or config.num_labels != 1:

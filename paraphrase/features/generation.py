@@ -19,7 +19,7 @@ _PROBE = "El perro come en la casa grande."
 
 def _load(pretrained: Pretrained) -> Any:
     return AutoModelForSeq2SeqLM.from_pretrained(
-        pretrained.name, dtype=torch.float32, **pretrained.load_arguments
+        pretrained.name, dtype=torch.float32, trust_remote_code=False, **pretrained.load_arguments
     ).eval()
 
 

@@ -29,13 +29,15 @@ class Translator:
         self._device = device
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Recommended: pip install sacremoses")  # for a normaliser it never calls
-            self._tokenizer = AutoTokenizer.from_pretrained(pretrained.name, **pretrained.load_arguments)
+            self._tokenizer = AutoTokenizer.from_pretrained(
+                pretrained.name, trust_remote_code=False, **pretrained.load_arguments
+            )
         self._engine = (
             CTranslate2Engine(pretrained, self._tokenizer, settings.beams, device, int8)
             if settings.engine == "ctranslate2"
             else TransformersEngine(pretrained, self._tokenizer, settings.beams, device)
         )
-        config = AutoConfig.from_pretrained(pretrained.name, **pretrained.load_arguments)
+        config = AutoConfig.from_pretrained(pretrained.name, trust_remote_code=False, **pretrained.load_arguments)
         self._positions = getattr(config, "max_position_embeddings", None) or _T5_POSITIONS
         # Half, so that a translation longer than its source still fits the decoder.
         self._longest_piece = (self._positions - self._length(self._prefix)) // 2

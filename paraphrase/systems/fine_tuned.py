@@ -28,6 +28,7 @@ _SCORING_BATCH = 32
 
 class Network:
     def __init__(self, name: str, device: str, **arguments: Any) -> None:
+        arguments["trust_remote_code"] = False  # left unset, transformers offers to run the code in a folder
         try:
             with no_progress_bars():
                 self._tokenizer = AutoTokenizer.from_pretrained(name, **arguments)
