@@ -61,18 +61,18 @@ def markdown(table: Table) -> str:
 
     rule = "|" + "".join("---|" if table.is_text(column) else "--:|" for column in range(len(table.header)))
     grid = "\n".join([line(table.flat_header), rule, *map(line, table.rows)])
-    notes = [re.sub(r"^(\d*)([-+.)#=])", r"\1\\\2", _markdown_text(note)) for note in table.notes]  # not a list
-    return "\n\n".join([f"**{_markdown_text(table.title)}**", grid, *notes]) + "\n"
+    notes = [re.sub(r"^(\d*)([-+.)#=])", r"\1\\\2", markdown_text(note)) for note in table.notes]  # not a list
+    return "\n\n".join([f"**{markdown_text(table.title)}**", grid, *notes]) + "\n"
 
 
 def _markdown_cell(cell: Cell) -> str:
     if not isinstance(cell, Number):
-        return _markdown_text(cell)
+        return markdown_text(cell)
     text = f"**{cell}**" if cell.bold else str(cell)
     return text + MARK if cell.marked else text
 
 
-def _markdown_text(text: str) -> str:
+def markdown_text(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|~&$])", r"\\\1", _one_line(text))
 
 
