@@ -4,6 +4,7 @@ import hashlib
 import platform
 import re
 import subprocess
+import tomllib
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
@@ -13,15 +14,23 @@ _SOURCES = ("sentlab.py", "corpora/**/*.py", "coherence/**/*.py", "paraphrase/**
 
 
 def code_version() -> dict[str, Any]:
-    """The release and the commit where they are known, and a hash of the source, as an uploaded job has neither."""
+    """The release and the commit where they are known, and a hash of the source, as an upload has no commit."""
     digest = hashlib.sha256()
     for path in sorted(path for pattern in _SOURCES for path in _ROOT.glob(pattern)):
         digest.update(path.read_bytes())
+    return {"sentlab": release(), "commit": _commit(), "source": digest.hexdigest()[:16]}
+
+
+def release() -> str | None:
+    """A checkout or an uploaded job has its own pyproject.toml, and what is installed beside it may be another."""
+    file = _ROOT / "pyproject.toml"
+    project = tomllib.loads(file.read_text(encoding="utf-8")).get("project", {}) if file.is_file() else {}
+    if project.get("name") == "sentlab":
+        return str(project["version"])
     try:
-        release = version("sentlab")
+        return version("sentlab")
     except PackageNotFoundError:
-        release = None
-    return {"sentlab": release, "commit": _commit(), "source": digest.hexdigest()[:16]}
+        return None
 
 
 def hardware(device: str) -> str:
