@@ -55,7 +55,7 @@ def resolve(name: str, stored: Iterable[str] | None = None) -> Pretrained:
 
 def folder_hash(folder: Path) -> str:
     """A hash of the names and contents of a folder's files, less hidden ones such as .git."""
-    return _joint_hash({name: file_hash(folder / name) for name in _visible_files(folder)})
+    return _joint_hash({name: file_hash(folder / name) for name in visible_files(folder)})
 
 
 def folder_revisions(folder: Path) -> list[str]:
@@ -63,7 +63,7 @@ def folder_revisions(folder: Path) -> list[str]:
 
     Earlier releases hashed every file, and a README or the like may have been added since.
     """
-    hashes = {name: file_hash(folder / name) for name in _visible_files(folder)}
+    hashes = {name: file_hash(folder / name) for name in visible_files(folder)}
     others = [name for name in hashes if not _is_model_file(PurePosixPath(name))]
     others.sort(key=lambda name: -(folder / name).stat().st_mtime)
     newest, older = others[:_MOST_COMBINED], others[_MOST_COMBINED:]
@@ -83,11 +83,11 @@ def _revision(folder: Path, stored: Iterable[str] | None) -> str:
 
 def model_files(folder: Path) -> list[str]:
     """The paths within the folder of the files that a model may be loaded from."""
-    return [name for name in _visible_files(folder) if _is_model_file(PurePosixPath(name))]
+    return [name for name in visible_files(folder) if _is_model_file(PurePosixPath(name))]
 
 
 def has_other_files(folder: Path) -> bool:
-    return model_files(folder) != _visible_files(folder)
+    return model_files(folder) != visible_files(folder)
 
 
 def file_hash(path: Path) -> bytes:
@@ -104,7 +104,7 @@ def match_file_modes(folder: Path) -> None:
                 weights.chmod(mode)
 
 
-def _visible_files(folder: Path) -> list[str]:
+def visible_files(folder: Path) -> list[str]:
     paths = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
     return [path.as_posix() for path in paths if not any(part.startswith(".") for part in path.parts)]
 

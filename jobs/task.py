@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
     from corpora import Corpus
     from corpora.options import Options
+    from corpora.pretrained import Pretrained
     from corpora.table import Table
     from jobs.cluster.attempt import Runner
     from jobs.cluster.capacity import Allocation, Capacity
@@ -49,6 +50,12 @@ class Task(Protocol):
     def check_model(self, folder: Path) -> None:
         """Raises an InputError if a saved model is not whole."""
 
+    def describe(self, folder: Path) -> Description:
+        """From its `model_record` alone. Raises an InputError if that is not a record of this task's."""
+
+    def export(self, folder: Path, target: Path) -> None:
+        """Fills an empty folder with a whole model and all that it reads on this machine. Runs none of its code."""
+
     def load(self, folder: Path, device: str, *, trust_code: bool) -> Any:
         """A saved model, as `sentlab.load` gives it to the user."""
 
@@ -57,6 +64,17 @@ class Task(Protocol):
 
     def check_training(self, cards: Mapping[str, str]) -> list[Finding]:
         """For `doctor`. `cards` has the name of each sound card of this node, by device."""
+
+
+class Description(NamedTuple):
+    """For a model's card. Its sentences are Markdown, and hold nothing of a user's."""
+
+    purpose: str
+    example: str  # a line of Python that uses `model`
+    limits: Sequence[str]
+    settings: Mapping[str, Any]  # by section, as a trial lists them
+    pretrained: Mapping[str, Pretrained]  # by role, those that it loads beside its own weights
+    runs_code: bool
 
 
 class Plan(Protocol):

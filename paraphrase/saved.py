@@ -2,28 +2,32 @@
 
 A fine-tuned model's weights are in `network/`. Format 1 lacks the threshold, which is 0.5, and the kinds that have one.
 Format 3 is only for a model with a user's code, so that earlier releases refuse those and still read the others.
+Format 4 is only for an exported model that carries pretrained folders. It names each by its path within its own.
 """
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 import safetensors.numpy
 from pydantic import TypeAdapter
 
 from corpora.errors import InputError, Unreadable
-from corpora.pretrained import folder_hash, folder_revisions
+from corpora.portable import copy_files, copy_licences, copy_model_files
+from corpora.pretrained import Pretrained, folder_hash, folder_revisions
 from corpora.user_code import is_code
 from corpora.values import Pair
 from paraphrase.features.extraction import Features, FeatureSource
 from paraphrase.features.extractor import Extractor
 from paraphrase.features.steps import Step
-from paraphrase.saved_code import CodeRecord, check_code, read_estimator, read_features, save_code
+from paraphrase.saved_code import CodeRecord, check_code, copy_code, read_estimator, read_features, save_code
+from paraphrase.settings import Role
 from paraphrase.systems.cascade import Cascade, Cheap, as_scored
 from paraphrase.systems.catalogue import COSTLY, METHOD_VERSION, ClassifierKind, system_named
 from paraphrase.systems.classifiers import Classifier, certain_of_copies
@@ -32,12 +36,15 @@ from paraphrase.systems.estimator import Estimator
 if TYPE_CHECKING:
     from paraphrase.systems.fine_tuned import FineTuned
 
-FORMAT = 3
+FORMAT = 4
+_FORMAT_THAT_CARRIES = 4
+_FORMAT_WITH_CODE = 3
 _FORMAT_WITHOUT_CODE = 2
 
 RECORD = "model.json"
 _ARRAYS = "classifier.safetensors"
 _NETWORK = "network"
+_CARRIED = {role: f"pretrained/{role}" for role in get_args(Role)}
 # A loaded model computes its features in fp32, whatever it was trained on, so that it serves on any device.
 # A user's features are in `code`.
 _NOT_SAVED: dict[str, Any] = {"extractor": {"steps": {"__all__": {"half"}}, "own": True}}
@@ -102,7 +109,7 @@ class SavedModel:
         """Keeps the part of the extractor that the system uses. Pretrained weights are named, not copied."""
         classifier, arrays = self.classifier, safetensors.numpy.save(self.classifier.arrays)
         extractor = self.extractor.only(system_named(self.system).features)
-        record = _Record(
+        record = Record(
             self.system, extractor, classifier.kind, hashlib.sha256(arrays).hexdigest(), classifier.threshold
         )
         folder.mkdir(parents=True, exist_ok=True)
@@ -114,16 +121,16 @@ class SavedModel:
         estimator = first if isinstance(first, Estimator) else None
         if extractor.own or estimator:
             record = replace(record, code=save_code(folder, extractor.own, estimator))
-        fields = TypeAdapter(_Record).dump_python(record, mode="json", exclude=_NOT_SAVED)
+        fields = TypeAdapter(Record).dump_python(record, mode="json", exclude=_NOT_SAVED)
         if not record.code:
             del fields["code"]
-        version = FORMAT if record.code else _FORMAT_WITHOUT_CODE
+        version = _FORMAT_WITH_CODE if record.code else _FORMAT_WITHOUT_CODE
         about = {"format": version, "task": "paraphrase", "method": METHOD_VERSION}
-        (folder / RECORD).write_text(json.dumps(about | fields, indent=1) + "\n", encoding="utf-8")
+        _write_fields(folder, about | fields)
 
 
 @dataclass(frozen=True)
-class _Record:
+class Record:
     system: str
     extractor: Extractor
     classifier: ClassifierKind
@@ -131,6 +138,10 @@ class _Record:
     threshold: float = 0.5
     network_hash: str | None = None
     code: CodeRecord | None = None
+
+
+def _write_fields(folder: Path, fields: dict[str, Any]) -> None:
+    (folder / RECORD).write_text(json.dumps(fields, indent=1) + "\n", encoding="utf-8")
 
 
 def read_model(
@@ -155,13 +166,42 @@ def read_model(
     own = read_features(folder, record.code, trust_code=trust_code) if record.code else ()
     if needs_pretrained:
         for step in record.extractor.steps:
-            check_pretrained(step, folder)
+            if not _is_carried(step.pretrained, folder):  # those were checked with the model's own files
+                check_pretrained(step, folder)
     return SavedModel(record.system, replace(record.extractor, own=own).moved_to(device, on_note), classifier)
 
 
 def check_model(folder: Path) -> None:
     """Of its own files alone, none of which it runs. Loading would also need torch, and its pretrained models."""
     _read_files(folder)
+
+
+def export_model(folder: Path, target: Path) -> None:
+    """Copies a whole model with its pretrained folders. Those from the hub stay there, pinned to their commits."""
+    record, fields = read_record(folder), json.loads((folder / RECORD).read_bytes())
+    copy_files(folder, [_ARRAYS], target)
+    if record.code:
+        copy_code(folder, record.code, target)
+    if record.classifier == "fine-tuned":
+        copy_model_files(folder / _NETWORK, target / _NETWORK)
+        fields["network_hash"] = folder_hash(target / _NETWORK)
+    copies: dict[Pretrained, Pretrained] = {}
+    for step, listed in zip(record.extractor.steps, fields["extractor"]["steps"], strict=True):
+        if step.pretrained.folder:
+            if step.pretrained not in copies:
+                check_pretrained(step, folder)
+                copies[step.pretrained] = _carry(step, target)
+            listed["pretrained"] = asdict(copies[step.pretrained])
+            fields["format"] = _FORMAT_THAT_CARRIES
+    _write_fields(target, fields)
+
+
+def _carry(step: Step, target: Path) -> Pretrained:
+    source, name = Path(step.pretrained.name), _CARRIED[step.role]
+    copy_model_files(source, target / name)
+    revision = folder_hash(target / name)  # of the model's files alone, so before the licence joins them
+    copy_licences(source, target / name)
+    return Pretrained(name, revision, folder=True)
 
 
 def is_fine_tuned(record: bytes) -> bool:
@@ -172,22 +212,50 @@ def is_fine_tuned(record: bytes) -> bool:
         raise InputError(f"A model's {RECORD} can't be read ({error}).") from error
 
 
-def _read_files(folder: Path) -> tuple[_Record, bytes]:
-    """The record and the classifier's arrays, if all that was saved is whole."""
+def read_record(folder: Path) -> Record:
+    """It reads no other file. The pretrained folders that the model carries get their absolute paths."""
     if not (folder / RECORD).is_file():
         raise InputError(f"{folder} is not a saved paraphrase model: it has no {RECORD}. Use a trial's model_path.")
-    try:
+    with _reading(folder, RECORD):
         fields = dict(json.loads((folder / RECORD).read_bytes()))
         if fields.get("task") != "paraphrase":
             raise InputError(f"{folder} is not a paraphrase model: its task is {fields.get('task')!r}.")
         if (found := fields.get("format")) not in range(1, FORMAT + 1):
             raise Unreadable(f"{folder} has format {found} and this sentlab reads up to {FORMAT}. Upgrade sentlab.")
-        record = TypeAdapter(_Record).validate_python(fields)
-        arrays = (folder / _ARRAYS).read_bytes()
+        record = TypeAdapter(Record).validate_python(fields)
+    if found < _FORMAT_THAT_CARRIES:
+        return record
+    steps = tuple(replace(step, pretrained=_placed(step.pretrained, folder)) for step in record.extractor.steps)
+    return replace(record, extractor=replace(record.extractor, steps=steps))
+
+
+def _placed(model: Pretrained, folder: Path) -> Pretrained:
+    if not model.folder:
+        return model
+    if model.name not in _CARRIED.values():
+        raise InputError(f"The model in {folder} is damaged: {RECORD} names {model.name}, which is no part of it.")
+    return replace(model, name=str(folder.absolute() / model.name))
+
+
+def _is_carried(model: Pretrained, folder: Path) -> bool:
+    return model.folder and any(Path(model.name) == folder.absolute() / name for name in _CARRIED.values())
+
+
+@contextmanager
+def _reading(folder: Path, name: str) -> Iterator[None]:
+    try:
+        yield
     except PermissionError as error:
         raise Unreadable(f"{error.filename} can't be read: {error.strerror}.") from error
     except (OSError, TypeError, ValueError) as error:
-        raise InputError(f"The model in {folder} is damaged: {RECORD} or {_ARRAYS} can't be read ({error}).") from error
+        raise InputError(f"The model in {folder} is damaged: {name} can't be read ({error}).") from error
+
+
+def _read_files(folder: Path) -> tuple[Record, bytes]:
+    """The record and the classifier's arrays, if all that was saved is whole."""
+    record = read_record(folder)
+    with _reading(folder, _ARRAYS):
+        arrays = (folder / _ARRAYS).read_bytes()
     if hashlib.sha256(arrays).hexdigest() != record.classifier_sha256:
         raise InputError(f"The model in {folder} is damaged: {_ARRAYS} is not the file that was saved.")
     network = folder / _NETWORK
@@ -199,11 +267,15 @@ def _read_files(folder: Path) -> tuple[_Record, bytes]:
         raise InputError(f"The model in {folder} is damaged: {RECORD} does not say which estimator it holds.")
     if record.code:
         check_code(folder, record.code)
+    for model in dict.fromkeys(step.pretrained for step in record.extractor.steps):
+        if _is_carried(model, folder) and model.revision not in folder_revisions(Path(model.name)):
+            name = Path(model.name).relative_to(folder.absolute())
+            raise InputError(f"The model in {folder} is damaged: {name}/ does not hold the files that were saved.")
     return record, arrays
 
 
 def _classifier(
-    record: _Record, arrays: dict[str, np.ndarray], folder: Path, device: str
+    record: Record, arrays: dict[str, np.ndarray], folder: Path, device: str
 ) -> "Classifier | Cascade | FineTuned":
     if record.classifier in ("cascade", "stack"):
         return Cascade.from_arrays(record.classifier, arrays, record.threshold)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from corpora.errors import InputError, Unreadable
-from corpora.pretrained import folder_hash
+from corpora.portable import copy_files
+from corpora.pretrained import folder_hash, visible_files
 from corpora.user_code import CODE_FOLDER, stored_code
 from paraphrase.features.steps import OwnStep
 from paraphrase.systems.classifiers import Classifier
@@ -34,6 +35,12 @@ def save_code(folder: Path, features: Sequence[OwnStep], estimator: Estimator | 
     (folder / _PICKLE).write_bytes(content)
     checksum = hashlib.sha256(content).hexdigest()
     return CodeRecord(widths, folder_hash(folder / CODE_FOLDER), estimator.code.name, checksum)
+
+
+def copy_code(folder: Path, record: CodeRecord, target: Path) -> None:
+    copy_files(folder / CODE_FOLDER, visible_files(folder / CODE_FOLDER), target / CODE_FOLDER)
+    if record.estimator:
+        copy_files(folder, [_PICKLE], target)
 
 
 def check_code(folder: Path, record: CodeRecord) -> None:

@@ -14,6 +14,7 @@ from safetensors import SafetensorError, safe_open
 
 from coherence.settings import METHOD_VERSION, NetworkSettings
 from corpora.errors import InputError, Unreadable, first_line
+from corpora.portable import copy_files, copy_model_files
 from corpora.pretrained import file_hash, model_files
 from corpora.user_code import CODE_FOLDER, is_code
 
@@ -89,6 +90,17 @@ def check_model(folder: Path) -> None:
             fault = f"can't be read ({first_line(error)})"
         if fault:
             raise InputError(f"The model in {folder} is damaged: {name} {fault}.")
+
+
+def export_model(folder: Path, target: Path) -> None:
+    """Copies a whole model. Its files keep their bytes unless they name a path, so a trial hashes both alike."""
+    record = read_record(folder)
+    copy_model_files(folder, target)
+    copy_files(folder, _code_files(folder, record.network), target)
+    checksums = {name: file_hash(target / name).hex() for name in record.checksums or ()}
+    if record.checksums and checksums != record.checksums:
+        fields = json.loads((folder / RECORD_FILE).read_bytes()) | {"sha256": checksums}
+        (target / RECORD_FILE).write_text(json.dumps(fields, indent=2) + "\n", encoding="utf-8")
 
 
 def check_network(folder: Path, network: NetworkSettings) -> None:

@@ -4,6 +4,7 @@
 """
 
 import json
+import shutil
 from dataclasses import asdict, dataclass
 from itertools import product
 from statistics import fmean
@@ -22,6 +23,7 @@ from jobs.store.predictions import write_predictions
 from jobs.store.splits import share_splits
 from jobs.store.trial_files import CurvePoint, Pause
 from jobs.store.trials import Trial, trial_id
+from jobs.task import Description
 
 STEPS = 8
 
@@ -114,6 +116,12 @@ class Toy:
 
     def check_model(self, folder):
         json.loads((folder / "guess.json").read_text())
+
+    def describe(self, folder):
+        return Description("This model guesses a length.", "print(model)", [], {}, {}, runs_code=False)
+
+    def export(self, folder, target):
+        shutil.copy(folder / "guess.json", target)
 
     def serve(self, folder, *, trust_code):
         return lambda rows: [{"length": json.loads((folder / "guess.json").read_text())} for _ in rows]

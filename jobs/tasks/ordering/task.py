@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import coherence
 from jobs.store.headline import Headline
-from jobs.task import Plan, Rows, Scorer, Task
+from jobs.task import Description, Plan, Rows, Scorer, Task
 from jobs.tasks.ordering.commands import order, score
 
 if TYPE_CHECKING:
@@ -62,6 +62,16 @@ class Ordering(Task):
         from coherence.model.saved import check_model
 
         check_model(folder)
+
+    def describe(self, folder: Path) -> Description:
+        from jobs.tasks.ordering.description import describe
+
+        return describe(folder)
+
+    def export(self, folder: Path, target: Path) -> None:
+        from coherence.model.saved import export_model
+
+        export_model(folder, target)
 
     def load(self, folder: Path, device: str, *, trust_code: bool) -> Any:
         return coherence.load(folder, device, trust_code=trust_code)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import paraphrase
 from jobs.store.headline import Headline
-from jobs.task import Plan, Rows, Scorer, Task
+from jobs.task import Description, Plan, Rows, Scorer, Task
 from jobs.tasks.paraphrase.commands import mine, predict
 
 if TYPE_CHECKING:
@@ -56,6 +56,16 @@ class Paraphrase(Task):
         from paraphrase.saved import check_model
 
         check_model(folder)
+
+    def describe(self, folder: Path) -> Description:
+        from jobs.tasks.paraphrase.description import describe
+
+        return describe(folder)
+
+    def export(self, folder: Path, target: Path) -> None:
+        from paraphrase.saved import export_model
+
+        export_model(folder, target)
 
     def load(self, folder: Path, device: str, *, trust_code: bool) -> Any:
         return paraphrase.load(folder, device=device, trust_code=trust_code)
