@@ -40,7 +40,7 @@ def results(name: _Name, storage: _Name | None = None) -> Results:
 
 
 def load(name: _Name, *, storage: _Name | None = None, device: str = "cpu", trust_code: bool = False) -> Any:
-    """A saved model, as `coherence.load` or `paraphrase.load` gives it. An experiment's name means its best model."""
+    """A saved model, as `coherence.load` or `paraphrase.load` gives it. `name` may be an experiment or a hub id."""
     from jobs.api.loading import load
 
     return load(name, storage, device, trust_code=trust_code)

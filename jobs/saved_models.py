@@ -2,11 +2,13 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 
 from corpora.errors import InputError
+from jobs.hub_models import NotOnTheHub, hub_folder, is_hub_id
 from jobs.registry import task_of_model
 from jobs.results.best import best_by_dataset
 from jobs.results.damage import how_to_train_again, model_fault, with_damaged_model
@@ -21,13 +23,13 @@ from jobs.terminal.output import note
 @dataclass(frozen=True)
 class FoundModel:
     folder: Path  # on this machine
-    stored_at: Location | None = None  # None for a download from MLflow
+    stored_at: Location | None = None  # None for a download from MLflow or the hub
     experiment: Experiment | None = None  # if it was named by one
 
 
 @contextmanager
 def found_model(name: str, storage: Location) -> Iterator[FoundModel]:
-    """`name` is a folder, a URI, or EXPERIMENT[/DATASET][/VARIANT]. A download lasts for the block."""
+    """`name` is a folder, a URI, EXPERIMENT[/DATASET][/VARIANT] or a hub id. A download lasts for the block."""
     with _from_mlflow(name, storage) if name.startswith("models:/") else _locate(name, storage) as found:
         yield found
 
@@ -73,10 +75,31 @@ def _locate(name: str, storage: Location) -> AbstractContextManager[FoundModel]:
         return _best(open_experiment(storage, experiment), choice)
     if is_there:
         return _at(place)  # its loader says what it lacks
-    raise InputError(
-        f"There is no model at {place}, and the storage {storage} has no experiment of that name."
-        f"{suggestion(name, names)} Give an experiment's name, or a model_path from results.json."
-    )
+    missing = f"There is no model at {place}, and the storage {storage} has no experiment of that name."
+    missing += suggestion(experiment, names) or suggestion(name, names)
+    if _is_for_the_hub(name, storage):
+        try:
+            return nullcontext(FoundModel(hub_folder(name)))
+        except NotOnTheHub as error:
+            raise InputError(f"{missing} {error}") from error
+    on_the_hub = f" For a model on the hub, write {name}@main." if is_hub_id(name) else ""
+    raise InputError(f"{missing} Give an experiment's name, or a model_path from results.json.{on_the_hub}")
+
+
+def _is_for_the_hub(name: str, storage: Location) -> bool:
+    """Of a name that means nothing here. A slip in a path or an experiment must not fetch a stranger's model."""
+    if not is_hub_id(name):
+        return False
+    if "@" in name:
+        return True
+    first, _, choice = name.partition("/")
+    if Path(first).is_dir():
+        return False
+    for similar in get_close_matches(first.lower(), experiment_names(storage)):
+        with suppress(InputError):  # another experiment's damage is no reason to stop
+            if choice in _choices(open_experiment(storage, similar)):
+                return False
+    return True
 
 
 @contextmanager

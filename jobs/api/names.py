@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from corpora.errors import InputError
+from jobs.hub_models import is_hub_id
 from jobs.registry import task_of_model
 from jobs.results.plans import open_experiment
 from jobs.saved_models import FoundModel, trial_of
@@ -32,6 +33,8 @@ def model_name(given: Any, storage: Location) -> str:
     if name.startswith(MLFLOW_SCHEME) or (name and Location.parse(name).exists()):
         return name
     if name.partition("/")[0] in experiment_names(storage):
+        return name
+    if isinstance(given, str) and is_hub_id(name):  # a Path means a folder
         return name
     raise _unknown("model or experiment", given, storage)
 

@@ -16,7 +16,7 @@ class Device(StrEnum):
 
 
 Storage = Annotated[str, typer.Option(envvar="SENTLAB_STORAGE", help="A folder, or an s3:// or gs:// URI.")]
-Model = Annotated[str, typer.Argument(help="A saved model's folder or URI, or an experiment's name for its best.")]
+Model = Annotated[str, typer.Argument(help="A model's folder, URI or hub id, or an experiment's name for its best.")]
 File = Annotated[str, typer.Argument(help="A file, folder, glob or hf:// address; - is standard input.")]
 TrustCode = Annotated[bool, typer.Option("--trust-code", help="Run the code that came with the model.")]
 
