@@ -189,3 +189,16 @@ def test_a_faulty_estimator_is_refused_by_its_line_in_the_plan(planned, ideas, s
 def test_features_that_would_be_lost_are_refused(planned, overrides, message):
     with pytest.raises(InputError, match=message):
         planned(*overrides)
+
+
+def test_an_export_carries_the_features_and_the_estimator(run_here, lab, ideas, command_line, monkeypatch):
+    (done,) = run_here("models=['ideas:like_the_stack']", "features=['ideas:lengths']")
+    ideas.unlink()
+    forget_user_modules(monkeypatch)
+    assert command_line("export", done.model, lab.folder / "exported")[0] == 0
+    assert not any(name.startswith(PREFIX) for name in sys.modules)
+    (lab.folder / "models").rename(lab.folder / "gone")
+    arguments = ("predict", lab.folder / "exported", lab.folder / "test pairs.jsonl")
+    assert "loading a pickle can run any code" in command_line(*arguments)[2]
+    lines = command_line(*arguments, "--trust-code")[1].splitlines()
+    assert [json.loads(line)["probability"] for line in lines] == pytest.approx(probabilities(done, "test"), abs=1e-4)
