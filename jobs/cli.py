@@ -2,27 +2,44 @@
 
 import sys
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
 from corpora.errors import InputError, SentlabError
-from jobs.commands import data, doctor, evaluate, experiments
+from jobs.commands import data, doctor, evaluate, experiments, export, init
 from jobs.entry import explaining_os_errors, prepare_driver
 from jobs.registry import tasks
 from jobs.terminal.output import note
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from jobs.provenance import release
+
+        if not (version := release()):
+            raise SentlabError("The version is unknown: sentlab is not installed, and has no pyproject.toml beside it.")
+        print(f"sentlab {version}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Declares the options that stand before any command."""
+
+
 def _app() -> typer.Typer:
     app = typer.Typer(
         help="NLP experiments on Ray and MLflow. Start with: sentlab run quickstart",
+        callback=_options,
         add_completion=False,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
     commands: list[Callable[..., None]] = [experiments.run, experiments.report, experiments.ui, doctor.doctor]
-    commands += [data.read, data.fetch, evaluate.evaluate]
+    commands += [data.read, data.fetch, init.init, evaluate.evaluate, export.export]
     for task in tasks().values():
         commands += task.commands
     for command in commands:
