@@ -223,7 +223,7 @@ def read_record(folder: Path) -> Record:
         if (found := fields.get("format")) not in range(1, FORMAT + 1):
             raise Unreadable(f"{folder} has format {found} and this sentlab reads up to {FORMAT}. Upgrade sentlab.")
         record = TypeAdapter(Record).validate_python(fields)
-    if found < _FORMAT_THAT_CARRIES:
+    if fields["format"] < _FORMAT_THAT_CARRIES:
         return record
     steps = tuple(replace(step, pretrained=_placed(step.pretrained, folder)) for step in record.extractor.steps)
     return replace(record, extractor=replace(record.extractor, steps=steps))

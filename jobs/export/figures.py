@@ -34,7 +34,6 @@ def figure_table(task: Task, experiment: Experiment, record: TrialRecord) -> Tab
         if len(scored) > 1:
             rows.append(_row(task, split, ", ".join(str(own.trial.seed) for own in scored), scored))
     notes = ["A row of several seeds gives their mean and standard deviation."] if len(rows) > len(splits) else []
-    notes += task.reporter().split_notes(splits)
     header = ("Split", "Seeds", *(measure.heading for measure in _measures(task)))
     title = f"Trial {record.trial.id} of the experiment {experiment.name}"
     variant = f", variant {record.trial.variant}" if record.trial.variant else ""

@@ -8,6 +8,7 @@ from corpora.user_code import is_code
 from jobs.task import Description
 
 _LIMITS = (
+    "Figures on `dev` flatter, since the best epoch was chosen on those documents.",
     "It rates only the order, and does not notice a false or pointless sentence.",
     "Its confidence is uncalibrated.",
     "The sentences of a document that is too long for the encoder are trimmed, and its order is then poorer.",

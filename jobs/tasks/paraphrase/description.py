@@ -7,7 +7,8 @@ from jobs.task import Description
 from paraphrase.saved import read_record
 
 _LIMITS = (
-    "Figures under `cv`, `cv_grouped` or `holdout` come from fits of the same system to parts of the training data.",
+    "Figures under `cv`, `cv_grouped` or `holdout` come from fits of the same system to parts of the training data. "
+    "The first two are medians over folds.",
     "Its threshold and probabilities suit the share of paraphrases in its training data. Among the nearest "
     "neighbours that `mine` compares, expect lower precision.",
     "Texts that are too long for an encoder are trimmed.",
