@@ -22,7 +22,7 @@ from jobs.store.location import Location
 from jobs.store.parquet import UnreadableTable, read_table
 from jobs.store.predictions import predictions_name, write_predictions
 from jobs.store.records import TrialRecord
-from jobs.store.trial_files import Environment, Result, TrialFiles
+from jobs.store.trial_files import SCORED_TRIAL, Environment, Result, TrialFiles
 from jobs.task import Scored, Scorer
 from jobs.terminal.output import note, noted_items
 
@@ -71,7 +71,7 @@ def _cached(
     try:
         with outputs.filling() as folder:
             write_predictions(folder, "test", scored.predictions)
-        figures = {"test": scored.metrics, "notes": scored.notes}
+        figures = {"test": scored.metrics, "notes": scored.notes, SCORED_TRIAL: record.trial.id}
         files.finish(Result(figures, Environment(**code_version(), device=device), outputs))
     except OSError as error:  # such as another user's storage
         note(f"The figures are not cached, as {experiment.storage} can't be written to: {error}")

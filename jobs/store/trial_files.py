@@ -9,6 +9,7 @@ from jobs.store.location import Location
 from jobs.store.own_metrics import OwnMetrics, read_own_metrics
 
 _FORMAT = 1
+SCORED_TRIAL = "scored_trial"  # in the result of a scoring on further data: whose model it was
 
 
 @dataclass(frozen=True)

@@ -66,11 +66,16 @@ class Display:
         if not bar.first_fraction:  # loading a model says nothing about the pace
             bar.started, bar.first_fraction = now, fraction
         gained = fraction - bar.first_fraction
-        left = f"{_duration((now - bar.started) * (1 - fraction) / gained)} left" if gained > 0 else ""
+        left = f"{duration((now - bar.started) * (1 - fraction) / gained)} left" if gained > 0 else ""
         self._progress.update(bar.task, description=label, completed=fraction, left=left)
         if not self._live and left and now - bar.last_line >= _LINE_SECONDS:
             bar.last_line = now
             self.note(f"{label}: {fraction:.0%}, {left}")
+
+    def bar_texts(self) -> list[str]:
+        """Of the bars that are not full. Any thread may ask."""
+        bars = [task for task in self._progress.tasks if task.completed < 1]
+        return [f"{bar.description}: {bar.completed:.0%}, {bar.fields['left']}".removesuffix(", ") for bar in bars]
 
     def drop(self, name: str) -> None:
         if bar := self._bars.pop(name, None):
@@ -85,7 +90,7 @@ class Display:
             self.drop(name)
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     minutes = round(seconds / 60)
     if seconds < 90:
         return f"{seconds:.0f} s"

@@ -47,6 +47,10 @@ class Store:
                 f"MLflow's database can't live in {storage}. Set MLFLOW_TRACKING_URI to a tracking server, "
                 "or to sqlite:////A/LOCAL/FILE.db."
             )
+        return cls.inside(storage)
+
+    @classmethod
+    def inside(cls, storage: Location) -> "Store":
         return cls(_sqlite_uri(Path(storage.path, "mlflow.db")), storage)
 
     def _check_uri(self) -> None:
