@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from corpora.errors import InputError
 from jobs.cluster.attempt import Event, Note, Progress
+from jobs.engine.heartbeat import Heartbeat
 from jobs.engine.retention import remove_unwanted_models
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord
@@ -20,8 +21,8 @@ _NFS_SECONDS = 70  # for so long a shared folder may remember that a worker's re
 
 
 class Monitor:
-    def __init__(self, experiment: Experiment, display: Display, tracker: Tracker) -> None:
-        self._display, self._tracker = display, tracker
+    def __init__(self, experiment: Experiment, display: Display, tracker: Tracker, heartbeat: Heartbeat) -> None:
+        self._display, self._tracker, self._heartbeat = display, tracker, heartbeat
         self._failures: dict[str, Failure] = {}
         self._runs: set[tuple[str, int | None]] = set()  # each trial that has ended, with the stop that it had
         self.begin(experiment, ())
@@ -33,6 +34,8 @@ class Monitor:
         self._fractions: dict[str, float] = {}
         self._ended: set[str] = set()
         self._display.drop(_ALL)
+        if pending:
+            self._heartbeat.begin(experiment, pending)
 
     @property
     def failed(self) -> set[str]:
@@ -51,6 +54,7 @@ class Monitor:
                     self._tracker.later(lambda runs: runs.start(trial))
                 self._display.advance(trial_id, fraction, trial.label)
                 self._advance(trial_id, fraction)
+                self._heartbeat.on_progress(trial_id, event)
                 if event.figures and event.step is not None:
                     self._tracker.add_step(trial, event.step, event.figures)
             case CurvePoint(epoch, metrics):
@@ -74,12 +78,14 @@ class Monitor:
     def on_retry(self, trial_id: str) -> None:
         self._display.note(f"{self._trials[trial_id].label}: its worker, node or connection failed; trying again")
         self._display.drop(trial_id)
+        self._heartbeat.on_retry(trial_id)
 
     def on_end(self, trial_id: str) -> None:
         self._ended.add(trial_id)
         self._runs.add((trial_id, self._trials[trial_id].stop))
         self._display.drop(trial_id)
         self._advance(trial_id, 1.0)
+        self._heartbeat.on_end(trial_id, failed=trial_id in self._failures)
         try:
             self._take_outcome(self._trials[trial_id])
         except (OSError, InputError) as error:  # Tune would blame the trial. The end of the run reads it again.

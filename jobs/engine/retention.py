@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 
 from corpora.errors import InputError
 from jobs.results.damage import with_checked_models
-from jobs.results.plans import earlier_plan, open_experiment
-from jobs.results.results_file import RESULTS
+from jobs.results.plans import earlier_plan, stored_plan
 from jobs.search.standings import all_standings, chosen, winners
-from jobs.store.experiment import PLAN, Experiment, experiment_names
+from jobs.store.drivers import read_drivers
+from jobs.store.experiment import Experiment, experiment_names
 from jobs.store.records import TrialRecord, best_seed, by_row_and_dataset
 from jobs.store.trial_files import TrialFiles
 from jobs.store.trials import Trial
+from jobs.store.uses import Uses, together
 
 
 def remove_unwanted_models(
@@ -21,10 +22,11 @@ def remove_unwanted_models(
         return
     try:
         # Any trial of another experiment stays, since that one's results.json may name the model.
-        needed = {trial.id for trial in _trials_of_others(experiment)}
+        _, uses = _needs_of_others(experiment)
     except InputError as error:
         note(f"No model is removed, as what other experiments need is unknown. {error}")
         return
+    needed = set(uses.trials) | {own.trial.id for own in records if uses.names(f"trials/{own.trial.id}")}
     rivals = _rivals(records, _unwanted(records) - needed)
     # No model makes way for a damaged one. That one stays too, so that the run can name it.
     records = with_checked_models(experiment, records, lambda known: _kept(known) & rivals)
@@ -47,7 +49,7 @@ def remove_pruned_checkpoints(experiment: Experiment) -> None:
     if not unwanted:
         return
     try:
-        others = _trials_of_others(experiment)
+        others, _ = _needs_of_others(experiment)
     except InputError:
         return  # a later run removes them
     for trial_id in unwanted - {trial.id for trial in [*others, *experiment.trials] if not trial.pruned}:
@@ -82,20 +84,19 @@ def _contenders(records: Sequence[TrialRecord]) -> Iterator[Sequence[TrialRecord
             yield standing.records
 
 
-def _trials_of_others(experiment: Experiment) -> list[Trial]:
-    """Raises InputError if they can't be known: the listing is incomplete, or a plan is lost, damaged or newer."""
+def _needs_of_others(experiment: Experiment) -> tuple[list[Trial], Uses]:
+    """Their trials and all else that they use, by their plans and their drivers.
+
+    Raises InputError if that can't be known: the listing is incomplete, or a plan is lost, damaged or newer.
+    """
     storage = experiment.storage
+    beats = [own.beat for own in read_drivers(storage) if own.beat and own.experiment != experiment.name]
     names = experiment_names(storage)
     if experiment.name not in names:
         raise InputError(f"The listing of {storage / 'experiments'} lacks even {experiment.name}.")
-    trials = []
+    plans = []
     for name in names:
-        folder = storage / "experiments" / name
-        if name == experiment.name:
-            continue
-        if (folder / PLAN).exists():
-            other = open_experiment(storage, name)
-            trials += [trial for plan in (other, earlier_plan(other)) if plan for trial in plan.trials]
-        elif (folder / RESULTS).exists():
-            raise InputError(f"{folder} has results and no {PLAN}.")
-    return trials
+        if name != experiment.name and (other := stored_plan(storage, name)):
+            plans += [plan for plan in (other, earlier_plan(other)) if plan]
+    trials = [trial for plan in plans for trial in plan.trials] + [trial for beat in beats for trial in beat.trials]
+    return trials, together([*map(Uses.of, plans), *(beat.uses for beat in beats if beat.uses)])

@@ -1,25 +1,76 @@
 """Opens an experiment by name, and keeps its last plan that had models until a changed one has its own."""
 
+import unicodedata
 from collections.abc import Sequence
 
 from corpora.errors import InputError
 from jobs.registry import task_named
 from jobs.results.best import best_by_dataset
 from jobs.spec.messages import suggestion
-from jobs.store.experiment import PLAN, Experiment, experiment_names
+from jobs.store.drivers import Driver
+from jobs.store.experiment import PLAN, RESULTS, Experiment, experiment_names
 from jobs.store.location import Damaged, Location
 from jobs.store.records import TrialRecord
+from jobs.store.uses import Uses, add_to_history, together
 
-_EARLIER_PLAN = "earlier-plan.json"
+EARLIER_PLAN = "earlier-plan.json"
+REMOVING = "removing.json"
+_REMOVING_FORMAT = 1
 
 
 def open_experiment(storage: Location, name: str) -> Experiment:
     try:
         return _read(storage, name, PLAN)
     except (FileNotFoundError, NotADirectoryError) as error:
-        names = experiment_names(storage)
-        known = f" It has {', '.join(names)}.{suggestion(name, names)}" if names else " Set --storage."
-        raise InputError(f"The storage {storage} has no experiment {name}.{known}") from error
+        raise _unknown(storage, name, experiment_names(storage)) from error
+
+
+def known_names(storage: Location, drivers: Sequence[Driver]) -> list[str]:
+    """With those of which there is only a driver so far."""
+    stored = experiment_names(storage)
+    if not storage.is_remote:  # where a stray file is cheap to tell
+        stored = [name for name in stored if not (storage / "experiments" / name).is_file()]
+    return sorted({*stored, *(own.experiment for own in drivers if not own.experiment.startswith("."))})
+
+
+def known_name(storage: Location, name: str, drivers: Sequence[Driver]) -> str:
+    """The name as the storage lists it, so that none such as `..` is ever made into a path."""
+    names = known_names(storage, drivers)
+    for known in names:
+        if unicodedata.normalize("NFC", known) == unicodedata.normalize("NFC", name):
+            return known
+    raise _unknown(storage, name or "with an empty name", names)
+
+
+def _unknown(storage: Location, name: str, names: Sequence[str]) -> InputError:
+    known = f" It has {', '.join(names)}.{suggestion(name, names)}" if names else " Set --storage."
+    return InputError(f"The storage {storage} has no experiment {name}.{known}")
+
+
+def stored_plan(storage: Location, name: str) -> Experiment | None:
+    """None if it has none yet. Raises an InputError if the plan is lost, damaged or newer."""
+    try:
+        return _read(storage, name, PLAN)
+    except (FileNotFoundError, NotADirectoryError) as error:
+        if (storage / "experiments" / name / RESULTS).exists():
+            raise InputError(f"{storage / 'experiments' / name} has results and no {PLAN}.") from error
+        return None
+
+
+def stored_uses(storage: Location, name: str) -> Uses:
+    """Of the plan and the earlier one."""
+    plans = [stored_plan(storage, name)]
+    if (storage / "experiments" / name / EARLIER_PLAN).exists():
+        plans.append(_read(storage, name, EARLIER_PLAN))
+    return together(Uses.of(plan) for plan in plans if plan)
+
+
+def mark_as_partly_removed(folder: Location) -> None:
+    (folder / REMOVING).write_json({}, _REMOVING_FORMAT)
+
+
+def is_partly_removed(storage: Location, name: str) -> bool:
+    return (storage / "experiments" / name / REMOVING).is_file()
 
 
 def as_last_run(experiment: Experiment) -> Experiment | None:
@@ -33,27 +84,29 @@ def as_last_run(experiment: Experiment) -> Experiment | None:
 def earlier_plan(experiment: Experiment) -> Experiment | None:
     """The experiment as it was before a changed spec that has yet to finish a trial on each data set."""
     try:
-        return _read(experiment.storage, experiment.name, _EARLIER_PLAN)
+        return _read(experiment.storage, experiment.name, EARLIER_PLAN)
     except FileNotFoundError:
         return None
 
 
 def save_plan(experiment: Experiment) -> None:
     if last := as_last_run(experiment):
+        add_to_history(experiment.folder, Uses.of(last) - Uses.of(experiment))  # for `remove`
         ids = {trial.id for trial in experiment.trials}
         dropped = last.records(trial for trial in last.trials if trial.id not in ids)
         # One that got only part of the way doesn't displace the plan before it.
         if any(record.model_path for record in dropped) and (
-            not (experiment.folder / _EARLIER_PLAN).exists() or _has_every_best(last, last.records())
+            not (experiment.folder / EARLIER_PLAN).exists() or _has_every_best(last, last.records())
         ):
-            last.write(_EARLIER_PLAN)
+            last.write(EARLIER_PLAN)
     experiment.write(PLAN)
+    (experiment.folder / REMOVING).remove()
 
 
 def forget_earlier_plan(experiment: Experiment, records: Sequence[TrialRecord]) -> None:
     """Once each data set has a best trial under this one."""
     if _has_every_best(experiment, records):
-        (experiment.folder / _EARLIER_PLAN).remove()
+        (experiment.folder / EARLIER_PLAN).remove()
 
 
 def _has_every_best(experiment: Experiment, records: Sequence[TrialRecord]) -> bool:

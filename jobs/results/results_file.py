@@ -8,11 +8,10 @@ from jobs.registry import task_named
 from jobs.report.sources import source_figures
 from jobs.results.best import best_by_dataset
 from jobs.search import standings
-from jobs.store.experiment import Experiment
+from jobs.store.experiment import RESULTS, Experiment
 from jobs.store.records import TrialRecord
 
 _FORMAT = 1
-RESULTS = "results.json"
 
 
 def save_results(experiment: Experiment, records: Sequence[TrialRecord]) -> dict[str, Any]:

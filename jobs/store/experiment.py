@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from jobs.store.headline import Headline
-from jobs.store.location import Location
+from jobs.store.location import Damaged, Location
 from jobs.store.records import TrialRecord
 from jobs.store.splits import DataRecord
 from jobs.store.trial_files import Result, TrialFiles
@@ -14,6 +14,7 @@ from jobs.store.trials import Trial, trial_id
 
 _FORMAT = 2  # 1 has no variants, further test sets, sources or metrics
 PLAN = "plan.json"
+RESULTS = "results.json"
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,17 @@ class Experiment:
     @classmethod
     def read(cls, storage: Location, name: str, file: str, headline_of: Callable[[str], Headline]) -> Self:
         """`headline_of` takes a task's name."""
-        stored = (storage / "experiments" / name / file).read_json(_FORMAT)
-        spec, trials = stored["spec"], [Trial(**trial) for trial in stored["trials"]]
-        datasets = {dataset: DataRecord(**data) for dataset, data in stored["datasets"].items()}
-        tests = {dataset: DataRecord(**data) for dataset, data in stored.get("tests", {}).items()}
+        plan = storage / "experiments" / name / file
+        stored = plan.read_json(_FORMAT)
+        try:
+            spec, trials = stored["spec"], [Trial(**trial) for trial in stored["trials"]]
+            datasets = {dataset: DataRecord(**data) for dataset, data in stored["datasets"].items()}
+            tests = {dataset: DataRecord(**data) for dataset, data in stored.get("tests", {}).items()}
+            task = str(spec["task"])
+        except (KeyError, TypeError, AttributeError) as error:
+            raise Damaged(plan, repr(error)) from error
         others = {key: stored[key] for key in ("located", "variants", "metrics_digest") if key in stored}
-        return cls(storage, name, spec, datasets, trials, headline_of(spec["task"]), tests=tests, **others)
+        return cls(storage, name, spec, datasets, trials, headline_of(task), tests=tests, **others)
 
     def write(self, file: str) -> None:
         stored = {key: value for key, value in asdict(self).items() if key not in ("storage", "name", "headline")}
@@ -113,7 +119,11 @@ class Experiment:
 
 def evaluation_id(trial: Trial, result: Result, fingerprint: str) -> str:
     """A model's scoring on further data is stored as a trial is. One that is trained again has other outputs."""
-    return trial_id({"model": [trial.id, result.outputs.name], "data": fingerprint})
+    return scoring_id(trial.id, result.outputs.name, fingerprint)
+
+
+def scoring_id(trial: str, outputs: str, fingerprint: str) -> str:
+    return trial_id({"model": [trial, outputs], "data": fingerprint})
 
 
 def experiment_names(storage: Location) -> list[str]:

@@ -81,6 +81,25 @@ class Location:
             return fs.LocalFileSystem()
         return _bucket_filesystem(self.uri.partition("://")[0], self.path.partition("/")[0])
 
+    @property
+    def is_link(self) -> bool:
+        return not self.is_remote and Path(self.path).is_symlink()
+
+    def is_file(self) -> bool:
+        return bool(self._type() == fs.FileType.File)
+
+    def modified(self) -> float | None:
+        """When this file was written, by the storage's clock. None if it is gone, or the storage keeps no times."""
+        nanoseconds = self.filesystem.get_file_info(self.path).mtime_ns
+        return nanoseconds / 1e9 if nanoseconds else None
+
+    def size(self) -> int:
+        """The bytes of this file or folder. A link counts for none."""
+        if self.is_link:
+            return 0
+        info = self.filesystem.get_file_info(self.path)
+        return int(info.size) if info.is_file else sum(self.files().values())
+
     def exists(self) -> bool:
         return self._type() != fs.FileType.NotFound or (self.is_remote and bool(self.files()))
 
@@ -214,8 +233,11 @@ class Location:
             sink.close()
 
     def remove(self) -> None:
-        """Deletes this file or folder, if it is there."""
+        """Deletes this file or folder, if it is there. Of a link, only the link goes."""
         with suppress(FileNotFoundError):
+            if self.is_link:
+                Path(self.path).unlink()
+                return
             kind = self._type()
             if kind == fs.FileType.File:
                 self.filesystem.delete_file(self.path)

@@ -1,0 +1,177 @@
+"""Where experiments stand, from the trials' files and the drivers' heartbeats."""
+
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, get_args
+
+from corpora.errors import InputError
+from jobs.results.plans import is_partly_removed, known_name, known_names, stored_plan
+from jobs.store.drivers import Beat, Driver, Running, read_drivers, share_to_stop
+from jobs.store.experiment import Experiment
+from jobs.store.location import Damaged, Location
+from jobs.store.records import TrialRecord
+from jobs.store.trial_files import TrialFiles
+from jobs.store.trials import Trial
+
+_FORMAT = 1
+_READERS = 32  # a bucket answers slowly, but many at once
+_FAULTS = (InputError, OSError, LookupError, TypeError, ValueError, AttributeError, StopIteration)  # of a strange file
+
+TrialState = Literal["finished", "running", "queued", "paused", "pruned", "failed", "unfinished", "unreadable"]
+State = Literal["running", "dead", "stopped", "finished", "failed", "removing", "partly removed", "unreadable"]
+
+
+@dataclass(frozen=True)
+class TrialStatus:
+    trial: Trial
+    state: TrialState
+    progress: float = 0.0
+    step: int | None = None
+    loss: float | None = None
+    seconds_left: float | None = None
+    score: float | None = None
+    error: str | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        listed = {key: getattr(self.trial, key) for key in ("id", "model", "variant", "dataset", "point", "seed")}
+        figures = {key: value for key, value in vars(self).items() if key not in ("trial", "state")}
+        return {**listed, "status": self.state, **figures, "planned_steps": self.trial.steps or None}
+
+
+@dataclass(frozen=True)
+class ExperimentStatus:
+    name: str
+    drivers: list[Driver]
+    plan: Experiment | None = None
+    trials: list[TrialStatus] = field(default_factory=list)
+    is_partly_removed: bool = False
+    error: str | None = None
+
+    @property
+    def state(self) -> State:
+        if alive := [driver for driver in self.drivers if driver.is_alive]:
+            return "removing" if all(driver.is_removing for driver in alive) else "running"
+        if self.is_partly_removed:
+            return "partly removed"
+        if self.error or self.counts["unreadable"]:
+            return "unreadable"
+        if any(not driver.is_removing for driver in self.drivers):
+            return "dead"
+        if not self.trials or self.counts["unfinished"] or self.counts["paused"]:
+            return "stopped"
+        return "failed" if self.counts["failed"] else "finished"
+
+    @property
+    def counts(self) -> dict[str, int]:
+        found: Counter[str] = Counter(own.state for own in self.trials)
+        return {state: found[state] for state in get_args(TrialState)}
+
+    @property
+    def progress(self) -> float:
+        """The share of the work that is behind, in which a long trial counts for more."""
+        total = sum(own.trial.cost for own in self.trials)
+        return sum(own.trial.cost * own.progress for own in self.trials) / total if total else 0.0
+
+    @property
+    def seconds_left(self) -> float | None:
+        known = [beat.seconds_left for beat in _live_beats(self.drivers) if beat.seconds_left is not None]
+        return max(known, default=None)
+
+    def as_json(self, *, with_trials: bool) -> dict[str, Any]:
+        listed = {
+            "format": _FORMAT,
+            "name": self.name,
+            "task": self.plan.task if self.plan else None,
+            "status": self.state,
+            "counts": self.counts,
+            "progress": self.progress,
+            "seconds_left": self.seconds_left,
+            "drivers": list(map(_driver_json, self.drivers)),
+            "error": self.error,
+        }
+        return {**listed, "trials": [own.as_json() for own in self.trials]} if with_trials else listed
+
+
+def status_of(storage: Location, name: str) -> ExperimentStatus:
+    drivers = read_drivers(storage)
+    return _status(storage, known_name(storage, name, drivers), drivers)
+
+
+def statuses(storage: Location) -> list[ExperimentStatus]:
+    drivers = read_drivers(storage)
+
+    def read(name: str) -> ExperimentStatus:
+        try:
+            return _status(storage, name, drivers)
+        except _FAULTS as error:
+            return ExperimentStatus(name, [own for own in drivers if own.experiment == name], error=_cause(error))
+
+    with ThreadPoolExecutor(4) as readers:
+        return list(readers.map(read, known_names(storage, drivers)))
+
+
+def _status(storage: Location, name: str, all_drivers: Sequence[Driver]) -> ExperimentStatus:
+    drivers = [driver for driver in all_drivers if driver.experiment == name]
+    plan, beats = stored_plan(storage, name), _live_beats(drivers)
+    # A driver stores a changed plan only when its trials start, and two drivers may have different ones.
+    trials = [trial for beat in beats for trial in beat.trials] or (plan.trials if plan else [])
+    distinct: dict[str, Trial] = {}
+    for trial in trials:
+        distinct.setdefault(trial.id, trial)
+    running = {key: own for beat in beats for key, own in beat.running.items()}
+    wanted = {key for beat in beats for key in {trial.id for trial in beat.trials} - set(beat.failed)}
+    failed = {key for beat in beats for key in beat.failed}
+
+    def read(trial: Trial) -> TrialStatus:
+        try:
+            stored = _as_stored(trial, TrialFiles(storage, trial.id), plan)
+        except _FAULTS as error:
+            return TrialStatus(trial, "unreadable", error=_cause(error))
+        return _with_drivers(stored, running.get(trial.id), trial.id in wanted, trial.id in failed)
+
+    with ThreadPoolExecutor(_READERS) as readers:
+        found = list(readers.map(read, distinct.values()))
+    return ExperimentStatus(name, drivers, plan, found, is_partly_removed(storage, name))
+
+
+def _as_stored(trial: Trial, files: TrialFiles, plan: Experiment | None) -> TrialStatus:
+    if result := files.result():
+        score = TrialRecord(trial, plan.name, plan.headline, result).score if plan else None
+        return TrialStatus(trial, "finished", 1.0, result.figures.get("steps"), score=score)
+    if plan and trial.stop and (pause := files.pause(trial.stop, plan.headline)):
+        if trial.pruned:
+            return TrialStatus(trial, "pruned", 1.0, pause.steps, score=pause.score)
+        return TrialStatus(trial, "paused", share_to_stop(trial), pause.steps, score=pause.score)
+    if failure := files.failure():
+        return TrialStatus(trial, "failed", 1.0, error=failure.error)
+    return TrialStatus(trial, "unfinished")
+
+
+def _with_drivers(stored: TrialStatus, running: Running | None, is_wanted: bool, has_failed: bool) -> TrialStatus:
+    """A result or a pause is final, and may be newer than the heartbeat. A failure may be from an earlier run."""
+    if stored.state not in ("failed", "unfinished"):
+        return stored
+    if running:
+        progress = running.fraction * share_to_stop(stored.trial)
+        return TrialStatus(stored.trial, "running", progress, running.step, running.loss, running.seconds_left)
+    if is_wanted:
+        return TrialStatus(stored.trial, "queued")
+    return replace(stored, state="failed", progress=1.0) if has_failed else stored
+
+
+def _live_beats(drivers: Sequence[Driver]) -> list[Beat]:
+    return [driver.beat for driver in drivers if driver.is_alive and driver.beat]
+
+
+def _driver_json(driver: Driver) -> dict[str, Any]:
+    said = {key: getattr(driver.beat, key, None) for key in ("host", "stage", "activity", "seconds")}
+    clock = "storage" if driver.by_storage_clock else "local"
+    return {"alive": driver.is_alive, **said, "silent_seconds": round(driver.silent_seconds, 1), "clock": clock}
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, Damaged):
+        return error.finding
+    return str(error) if isinstance(error, InputError | OSError) else f"A stored file is damaged ({error!r})."

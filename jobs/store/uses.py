@@ -1,0 +1,101 @@
+"""What an experiment uses of the storage, and the record of what its earlier specs did."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, fields
+from fnmatch import fnmatchcase
+from os.path import realpath
+from pathlib import Path
+from typing import Any
+
+from jobs.store.experiment import Experiment
+from jobs.store.location import Damaged, Location
+from jobs.store.trials import trial_id
+
+_FORMAT = 1
+HISTORY = "history"
+
+
+@dataclass(frozen=True)
+class Uses:
+    trials: frozenset[str] = frozenset()
+    data: frozenset[str] = frozenset()  # fingerprints; of a variant's own training data, a plan has only the start
+    revisions: frozenset[str] = frozenset()  # of pretrained models
+    metrics: frozenset[str] = frozenset()  # digests
+    paths: frozenset[str] = frozenset()  # any of which may lead into the storage, as to a trained model
+
+    @classmethod
+    def of(cls, experiment: Experiment) -> "Uses":
+        records = [*experiment.datasets.values(), *experiment.tests.values()]
+        data = {fingerprint for record in records for fingerprint in record.fingerprints.values()}
+        own_data = [trial.settings["data"]["train"] for trial in experiment.trials if "data" in trial.settings]
+        data |= {described.rpartition(" ")[2] for described in own_data}
+        models = {model for trial in experiment.trials for model in trial.pretrained.values()}
+        specs = [experiment.spec, *experiment.variants.values()]
+        values = [value for spec in specs for key, value in spec.items() if key not in ("storage", "folder")]
+        paths = {text for text in _texts([values, [model.name for model in models]]) if "/" in text}
+        paths |= {realpath(path) for path in paths if Path(path).is_absolute()}
+        return cls(
+            frozenset(trial.id for trial in experiment.trials),
+            frozenset(data),
+            frozenset(model.revision for model in models),
+            frozenset([experiment.metrics_digest] if experiment.metrics_digest else []),
+            frozenset(paths),
+        )
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Uses":
+        return cls(*(frozenset(stored[kind.name]) for kind in fields(cls)))
+
+    def as_json(self) -> dict[str, list[str]]:
+        return {kind: sorted(values) for kind, values in vars(self).items()}
+
+    def __or__(self, other: "Uses") -> "Uses":
+        return Uses(**{kind: values | getattr(other, kind) for kind, values in vars(self).items()})
+
+    def __sub__(self, other: "Uses") -> "Uses":
+        return Uses(**{kind: values - getattr(other, kind) for kind, values in vars(self).items()})
+
+    def names(self, place: str) -> bool:
+        """Whether a path or glob leads to `place`, such as trials/ID, or into it.
+
+        What stands before `place` is not compared, as another machine may mount the storage elsewhere.
+        """
+        first, *wanted = place.split("/")
+        for parts in (Path(path).parts for path in self.paths if first in path):
+            for start in (index + 1 for index, part in enumerate(parts[:-1]) if part == first):
+                pairs = zip(wanted, parts[start:], strict=False)
+                if all(name == part or fnmatchcase(name, part) for name, part in pairs):
+                    return True
+        return False
+
+
+def together(parts: Iterable[Uses]) -> Uses:
+    whole = Uses()
+    for part in parts:
+        whole |= part
+    return whole
+
+
+def add_to_history(folder: Location, uses: Uses) -> None:
+    """`folder` is an experiment's. Each entry is a file of its own, so that two writers lose nothing."""
+    if uses != Uses():
+        (folder / HISTORY / f"{trial_id(uses.as_json())}.json").write_json(uses.as_json(), _FORMAT)
+
+
+def read_history(folder: Location) -> Uses:
+    entries = []
+    for file in (folder / HISTORY).children():
+        if file.name.endswith(".json") and not file.name.startswith("."):
+            try:
+                entries.append(Uses.from_json(file.read_json(_FORMAT)))
+            except (KeyError, TypeError) as error:
+                raise Damaged(file, repr(error)) from error
+    return together(entries)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _texts(inner)
