@@ -7,7 +7,7 @@ from typing import NoReturn
 import typer
 
 from corpora.errors import InputError, SentlabError
-from jobs.commands import data, doctor, evaluate, experiments
+from jobs.commands import data, doctor, evaluate, experiments, managing
 from jobs.entry import explaining_os_errors, prepare_driver
 from jobs.registry import tasks
 from jobs.terminal.output import note
@@ -23,10 +23,12 @@ def _app() -> typer.Typer:
     )
     commands: list[Callable[..., None]] = [experiments.run, experiments.report, experiments.ui, doctor.doctor]
     commands += [data.read, data.fetch, evaluate.evaluate]
+    commands += [managing.status, managing.remove]
     for task in tasks().values():
         commands += task.commands
     for command in commands:
         app.command()(command)
+    app.command("list")(managing.list_experiments)
     return app
 
 

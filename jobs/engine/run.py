@@ -12,6 +12,7 @@ from jobs.cluster.runtime import Runtime
 from jobs.cluster.sharing import CardSharing
 from jobs.engine.further_tests import run_tests, untested
 from jobs.engine.grid import Grid
+from jobs.engine.heartbeat import Heartbeat
 from jobs.engine.monitor import Monitor
 from jobs.engine.publish import publish, track
 from jobs.engine.reruns import rerun_notes
@@ -37,11 +38,16 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
     storage = Location.parse(spec.storage)
     refuse_temporary_storage(storage.uri)
     store = Store.of(storage)
-    with Display() as display, Runtime(spec.resources) as runtime:
+    with (
+        Display() as display,
+        Heartbeat(storage, spec.name, display, None if dry_run else "planning") as heartbeat,
+        Runtime(spec.resources) as runtime,
+    ):
         grid = Grid(spec, spec_folder, runtime.capacity)
         if not dry_run:
             check_storage_is_writable(storage)
         experiment = grid.experiment()
+        heartbeat.claim(experiment)
         pending = experiment.pending()
         for note in _opening_notes(experiment, pending, grid, runtime.capacity):
             display.note(note)
@@ -63,7 +69,7 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> bool:
         is_saved = not pending or not as_last_run(experiment)
         if is_saved:
             _save(experiment, grid)
-        monitor = Monitor(experiment, display, tracker)
+        monitor = Monitor(experiment, display, tracker, heartbeat)
         display.note(f"{len(pending)} to run, {len(experiment.distinct_trials) - len(pending)} done already")
         try:
             if needs_ray:
