@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from jobs.results.status import ExperimentStatus, TrialStatus
 from jobs.store.drivers import Driver
 from jobs.terminal.columns import columns
-from jobs.terminal.display import duration
+from jobs.terminal.duration import duration
 
 _ADVICE = {
     "dead": "Run its spec again to go on.",

@@ -8,6 +8,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
 
+from jobs.terminal.duration import duration
 from jobs.terminal.printable import printable
 
 _LINE_SECONDS = 30.0
@@ -88,10 +89,3 @@ class Display:
         self.advance(name, done / total)
         if done == total:
             self.drop(name)
-
-
-def duration(seconds: float) -> str:
-    minutes = round(seconds / 60)
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{minutes} min" if minutes < 90 else f"{minutes // 60} h {minutes % 60} min"
