@@ -8,6 +8,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
 
+from jobs.terminal.duration import duration
 from jobs.terminal.printable import printable
 
 _LINE_SECONDS = 30.0
@@ -66,11 +67,16 @@ class Display:
         if not bar.first_fraction:  # loading a model says nothing about the pace
             bar.started, bar.first_fraction = now, fraction
         gained = fraction - bar.first_fraction
-        left = f"{_duration((now - bar.started) * (1 - fraction) / gained)} left" if gained > 0 else ""
+        left = f"{duration((now - bar.started) * (1 - fraction) / gained)} left" if gained > 0 else ""
         self._progress.update(bar.task, description=label, completed=fraction, left=left)
         if not self._live and left and now - bar.last_line >= _LINE_SECONDS:
             bar.last_line = now
             self.note(f"{label}: {fraction:.0%}, {left}")
+
+    def bar_texts(self) -> list[str]:
+        """Of the bars that are not full. Any thread may ask."""
+        bars = [task for task in self._progress.tasks if task.completed < 1]
+        return [f"{bar.description}: {bar.completed:.0%}, {bar.fields['left']}".removesuffix(", ") for bar in bars]
 
     def drop(self, name: str) -> None:
         if bar := self._bars.pop(name, None):
@@ -83,10 +89,3 @@ class Display:
         self.advance(name, done / total)
         if done == total:
             self.drop(name)
-
-
-def _duration(seconds: float) -> str:
-    minutes = round(seconds / 60)
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{minutes} min" if minutes < 90 else f"{minutes // 60} h {minutes % 60} min"
