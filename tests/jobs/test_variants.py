@@ -161,7 +161,7 @@ def test_a_point_that_loses_a_search_keeps_its_model_for_the_variant_that_shares
         files = TrialFiles(experiment.storage, trial.id)
         (files.folder / "outputs" / "model" / "weights").write_bytes(b"1")
         finish(files, {"dev": {"acc": trial.point.get("remove", 0)}})
-    monitor = Monitor(experiment, Mock(), Mock())
+    monitor = Monitor(experiment, Mock(), Mock(), Mock())
     monitor.begin(experiment, experiment.distinct_trials)
     monitor.on_end(experiment.trials[-1].id)
     assert [bool(record.model_path) for record in experiment.records()] == [True, True, False, True]
