@@ -1,6 +1,6 @@
 """An experiment's runs, logged models and artifacts in MLflow, less what is registered or is someone else's."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,6 +10,7 @@ from urllib.request import url2pathname
 
 from jobs.store.location import Location
 from jobs.store.uses import Uses
+from jobs.tracking.pages import every
 from jobs.tracking.store import Store
 
 _OURS = "sentlab."  # starts a tag of each run that we make
@@ -37,8 +38,8 @@ class Tracked:
         self.store, self._name, self._own, self._others = store, name, own, others
         with store.answering():
             self._client = store.client()
-            self._versions = list(_all(self._client.search_model_versions))
-            experiments = list(_all(partial(self._client.search_experiments, view_type=_any_stage())))
+            self._versions = list(every(self._client.search_model_versions))
+            experiments = list(every(partial(self._client.search_experiments, view_type=_any_stage())))
             self._shares = [self._share(found) for found in experiments if self._is_ours(found)]
             self._folders = self._artifact_folders(experiments)
             self.size = sum(folder.size() for folder in self._folders) + sum(map(_size, self._repositories()))
@@ -121,8 +122,8 @@ class Tracked:
 
     def _share(self, experiment: Any) -> _Share:
         ids = [experiment.experiment_id]
-        runs = list(_all(partial(self._client.search_runs, ids, run_view_type=_any_stage())))
-        models = list(_all(partial(self._client.search_logged_models, ids)))
+        runs = list(every(partial(self._client.search_runs, ids, run_view_type=_any_stage())))
+        models = list(every(partial(self._client.search_logged_models, ids)))
         ours = {run.info.run_id for run in self._our_runs(runs)}
         kept_models = [
             own for own in models if _VERSIONS in own.tags or self._is_needed(own.model_id, f"models/{own.model_id}")
@@ -191,14 +192,6 @@ class Tracked:
                 repository = get_artifact_repository(uri, tracking_uri=self.store.uri)
                 if repository.list_artifacts():
                     yield repository
-
-
-def _all(search: Callable[..., Any]) -> Iterator[Any]:
-    page = search()
-    yield from page
-    while page.token:
-        page = search(page_token=page.token)
-        yield from page
 
 
 def _any_stage() -> int:
