@@ -28,15 +28,15 @@ class FoundModel:
 
 
 @contextmanager
-def found_model(name: str, storage: Location) -> Iterator[FoundModel]:
+def found_model(name: str, storage: Location, *, trust_code: bool = False) -> Iterator[FoundModel]:
     """`name` is a folder, a URI, EXPERIMENT[/DATASET][/VARIANT] or a hub id. A download lasts for the block."""
-    with _from_mlflow(name, storage) if name.startswith("models:/") else _locate(name, storage) as found:
+    with _from_mlflow(name, storage) if name.startswith("models:/") else _locate(name, storage, trust_code) as found:
         yield found
 
 
 @contextmanager
-def model_folder(name: str, storage: Location, task: str) -> Iterator[Path]:
-    with found_model(name, storage) as model:
+def model_folder(name: str, storage: Location, task: str, *, trust_code: bool = False) -> Iterator[Path]:
+    with found_model(name, storage, trust_code=trust_code) as model:
         if (found := task_of_model(Location(str(model.folder)))) and found.name != task:
             commands = " or ".join(command.__name__ for command in found.commands)
             raise InputError(f"{name} is a model for {found.name}, not {task}. Use it with `sentlab` {commands}.")
@@ -63,7 +63,7 @@ def trial_of(model: FoundModel) -> tuple[Experiment, TrialRecord] | None:
     return None
 
 
-def _locate(name: str, storage: Location) -> AbstractContextManager[FoundModel]:
+def _locate(name: str, storage: Location, trust_code: bool) -> AbstractContextManager[FoundModel]:
     place = Location.parse(name)
     is_there = place.exists()
     if is_there and task_of_model(place):
@@ -77,9 +77,12 @@ def _locate(name: str, storage: Location) -> AbstractContextManager[FoundModel]:
         return _at(place)  # its loader says what it lacks
     missing = f"There is no model at {place}, and the storage {storage} has no experiment of that name."
     missing += suggestion(experiment, names) or suggestion(name, names)
-    if _is_for_the_hub(name, storage):
+    # From the wrong folder, EXPERIMENT/DATASET looks like a hub id. That must not run a stranger's code.
+    if _is_for_the_hub(name, storage) and ("@" in name or not trust_code):
         try:
-            return nullcontext(FoundModel(hub_folder(name)))
+            folder = hub_folder(name)
+            note(f"{name} is a model from the hub.")
+            return nullcontext(FoundModel(folder))
         except NotOnTheHub as error:
             raise InputError(f"{missing} {error}") from error
     on_the_hub = f" For a model on the hub, write {name}@main." if is_hub_id(name) else ""

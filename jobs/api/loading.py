@@ -25,7 +25,7 @@ def load(given: Any, given_storage: Any, device: str, *, trust_code: bool) -> An
             folder = Path(download.enter_context(tempfile.TemporaryDirectory(prefix="sentlab-")), "model")
             call_apart(partial(_fetch, name, storage, folder))  # MLflow is steered by variables and global loggers
         else:
-            folder = download.enter_context(found_model(name, storage)).folder
+            folder = download.enter_context(found_model(name, storage, trust_code=trust_code)).folder
         if not (task := task_of_model(Location(str(folder)))):
             raise InputError(f"{name} holds no model of sentlab's. Give an experiment's name or a trial's model_path.")
         model = task.load(folder, str(device), trust_code=trust_code)

@@ -177,7 +177,7 @@ class _Relay(tune.Callback):
                 self._brake.began(key)
                 self._on_event(key, event)
             elif self._brake.ended(key):
-                self._on_event(key, Note(f"saved at step {event.step}"))
+                self._on_event(key, event)
 
     def on_trial_recover(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         self._brake.ended(trial.config["trial"])

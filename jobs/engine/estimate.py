@@ -2,9 +2,11 @@
 
 import heapq
 import json
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -44,7 +46,8 @@ class _Total:
 def estimate(spec: Spec, spec_folder: Path) -> None:
     """Prints one JSON object."""
     began, total = time.monotonic(), _Total(spec.resources.price)
-    with Display() as display, Runtime(spec.resources) as runtime:
+    # Planning runs the user's code, which may print.
+    with Display() as display, redirect_stdout(sys.stderr), Runtime(spec.resources) as runtime:
         grid = Grid(spec, spec_folder, runtime.capacity)
         experiment = grid.experiment()
         planning = time.monotonic() - began
@@ -66,7 +69,7 @@ def estimate(spec: Spec, spec_folder: Path) -> None:
         answer = _answer(total, left)
         for text in _remarks(answer, spec.resources):
             display.note(text)
-        display.result(json.dumps(answer))
+    print(json.dumps(answer))
 
 
 def _add_stages(total: _Total, left: Remaining, runtime: Runtime, storage: Location, display: Display) -> None:

@@ -31,7 +31,7 @@ def evaluate(
     model: str, file: str | Path, options: Options, storage: Location, device: str, *, trust_code: bool
 ) -> dict[str, Any]:
     """The figures, with the keys of a trial's `test`."""
-    with found_model(model, storage) as found:
+    with found_model(model, storage, trust_code=trust_code) as found:
         if not (task := task_of_model(Location(str(found.folder)))):
             raise InputError(f"{model} holds no model of sentlab's. Give a model_path from results.json.")
         scorer, known = task.scorer(), trial_of(found)

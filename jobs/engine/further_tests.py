@@ -9,7 +9,6 @@ from jobs.cluster.attempt import Attempt, Event, Runner
 from jobs.cluster.capacity import Allocation, Capacity
 from jobs.engine.metered_display import MeteredDisplay
 from jobs.registry import task_named
-from jobs.search.standings import chosen
 from jobs.spec.schema import Resources
 from jobs.store.experiment import Experiment, evaluation_id
 from jobs.store.location import Location
@@ -58,12 +57,6 @@ def remove_damaged(experiment: Experiment, note: Callable[[str], None]) -> None:
                 files = TrialFiles(experiment.storage, key)
                 (files.folder / "result.json").remove()
                 result.outputs.remove()
-
-
-def untested(records: Sequence[TrialRecord]) -> list[tuple[TrialRecord, str]]:
-    """Each model that stands for its row, with each further test set that it has yet to be scored on."""
-    with_models = [record for record in chosen(records) if record.has_model]
-    return [(record, name) for record in with_models for name, result in record.tests.items() if not result]
 
 
 def run_tests(

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from corpora.errors import InputError
-from jobs.cluster.attempt import Event, Note, Progress
+from jobs.cluster.attempt import Event, Halt, Note, Progress
 from jobs.engine.heartbeat import Heartbeat
 from jobs.engine.retention import remove_unwanted_models
 from jobs.store.experiment import Experiment
@@ -71,6 +71,12 @@ class Monitor:
                     TrialFiles(self._experiment.storage, trial_id).record_pause(event, headline)
                 except OSError as error:
                     self.on_event(trial_id, Failure(f"Its score at step {steps} could not be stored: {error}", ""))
+            case Halt(step):
+                self._display.note(f"{trial.label}: saved at step {step}")
+                self._display.drop(trial_id)
+                self._heartbeat.on_retry(trial_id)  # it no longer runs
+                with suppress(OSError):  # only `status` reads it
+                    TrialFiles(self._experiment.storage, trial_id).record_halt(step or 0)
             case Failure():
                 self._failures[trial_id] = event
                 with suppress(OSError):  # a full disk, which the failure itself then reports

@@ -5,8 +5,8 @@ from itertools import zip_longest
 
 from jobs.cluster.capacity import Allocation
 from jobs.cluster.probing import Forecast
-from jobs.engine.further_tests import untested
 from jobs.engine.grid import Grid
+from jobs.results.best import untested
 from jobs.spec.search import SearchSpec
 from jobs.store.experiment import Experiment
 from jobs.store.trials import Trial

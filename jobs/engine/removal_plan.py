@@ -133,7 +133,7 @@ def _uses(storage: Location, name: str, drivers: Sequence[Driver]) -> Uses:
 def _refuse_if_named(folder: Location, others: Mapping[str, Uses]) -> None:
     for other, uses in others.items():
         for path in uses.paths:
-            if path.startswith(f"{folder}/"):
+            if path.startswith(f"{folder}/") or Uses(paths=frozenset([path])).names(f"experiments/{folder.name}"):
                 raise InputError(f"Nothing is removed, as {other} uses {path}.")
 
 

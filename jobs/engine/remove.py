@@ -12,6 +12,7 @@ from corpora.errors import InputError
 from jobs.engine.heartbeat import Heartbeat
 from jobs.engine.removal_plan import Removal, plan_removal
 from jobs.results.plans import EARLIER_PLAN, REMOVING, mark_as_partly_removed
+from jobs.search.final_spec import FINAL_SPEC, final_name
 from jobs.store.experiment import PLAN, RESULTS
 from jobs.store.location import Location
 from jobs.store.uses import HISTORY, Uses, add_to_history
@@ -73,6 +74,9 @@ def _remove(removal: Removal, own_heartbeat: Location) -> None:
     for other, trials in removal.kept.items():
         if (heir := removal.storage / "experiments" / other).exists():  # so that they go when that one does
             add_to_history(heir, Uses(trials=trials))
+    final = removal.storage / "experiments" / final_name(removal.name)
+    if (folder / FINAL_SPEC).exists() and (final / PLAN).exists():  # it is that experiment's only spec
+        (final / "spec.yaml").write_bytes((folder / FINAL_SPEC).read_bytes())
     for place in (*_inside(folder, but=_LAST), *removal.reports):
         place.remove()
     for tracked in removal.tracked:

@@ -4,14 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 from corpora.errors import InputError
 from jobs.results.damage import with_checked_models
-from jobs.results.plans import earlier_plan, stored_plan
+from jobs.results.needs import needs_of_others
 from jobs.search.standings import all_standings, chosen, winners
-from jobs.store.drivers import read_drivers
-from jobs.store.experiment import Experiment, experiment_names
+from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord, best_seed, by_row_and_dataset
 from jobs.store.trial_files import TrialFiles
-from jobs.store.trials import Trial
-from jobs.store.uses import Uses, together
 
 
 def remove_unwanted_models(
@@ -22,7 +19,7 @@ def remove_unwanted_models(
         return
     try:
         # Any trial of another experiment stays, since that one's results.json may name the model.
-        _, uses = _needs_of_others(experiment)
+        _, uses = needs_of_others(experiment)
     except InputError as error:
         note(f"No model is removed, as what other experiments need is unknown. {error}")
         return
@@ -49,7 +46,7 @@ def remove_pruned_checkpoints(experiment: Experiment) -> None:
     if not unwanted:
         return
     try:
-        others, _ = _needs_of_others(experiment)
+        others, _ = needs_of_others(experiment)
     except InputError:
         return  # a later run removes them
     for trial_id in unwanted - {trial.id for trial in [*others, *experiment.trials] if not trial.pruned}:
@@ -82,21 +79,3 @@ def _contenders(records: Sequence[TrialRecord]) -> Iterator[Sequence[TrialRecord
     for standing in all_standings(records):
         if standing.status in ("unfinished", "failed") or standing == best.get(standing.row):
             yield standing.records
-
-
-def _needs_of_others(experiment: Experiment) -> tuple[list[Trial], Uses]:
-    """Their trials and all else that they use, by their plans and their drivers.
-
-    Raises InputError if that can't be known: the listing is incomplete, or a plan is lost, damaged or newer.
-    """
-    storage = experiment.storage
-    beats = [own.beat for own in read_drivers(storage) if own.beat and own.experiment != experiment.name]
-    names = experiment_names(storage)
-    if experiment.name not in names:
-        raise InputError(f"The listing of {storage / 'experiments'} lacks even {experiment.name}.")
-    plans = []
-    for name in names:
-        if name != experiment.name and (other := stored_plan(storage, name)):
-            plans += [plan for plan in (other, earlier_plan(other)) if plan]
-    trials = [trial for plan in plans for trial in plan.trials] + [trial for beat in beats for trial in beat.trials]
-    return trials, together([*map(Uses.of, plans), *(beat.uses for beat in beats if beat.uses)])

@@ -13,7 +13,7 @@ from jobs.cluster.job_upload import refuse_temporary_storage
 from jobs.cluster.machine_limits import check_file_size_limit
 from jobs.cluster.runtime import Runtime
 from jobs.cluster.sharing import CardSharing
-from jobs.engine.further_tests import remove_damaged, run_tests, untested
+from jobs.engine.further_tests import remove_damaged, run_tests
 from jobs.engine.grid import Grid
 from jobs.engine.heartbeat import Heartbeat
 from jobs.engine.metered_display import MeteredDisplay
@@ -22,6 +22,7 @@ from jobs.engine.publish import publish, track
 from jobs.engine.reruns import rerun_notes
 from jobs.engine.retention import remove_pruned_checkpoints, remove_unwanted_models
 from jobs.engine.summary import budget_text, plan_text, summary_text
+from jobs.results.best import untested
 from jobs.results.damage import damaged_splits
 from jobs.results.plans import as_last_run, save_plan
 from jobs.spec.schema import Spec

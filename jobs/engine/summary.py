@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 from jobs.cluster.budget import Budget
-from jobs.engine.further_tests import untested
 from jobs.registry import task_named
 from jobs.report.formats import plain_text
 from jobs.report.further import further_tables
@@ -13,7 +12,7 @@ from jobs.report.remarks import remarks
 from jobs.report.study import Study, with_short_names
 from jobs.report.table import Table
 from jobs.report.visible import visible
-from jobs.results.best import best_by_dataset
+from jobs.results.best import best_by_dataset, untested
 from jobs.results.results_file import RESULTS
 from jobs.search.final_spec import FINAL_SPEC
 from jobs.search.standings import winners

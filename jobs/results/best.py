@@ -40,3 +40,9 @@ def best_by_dataset(experiment: Experiment, records: Sequence[TrialRecord]) -> d
                 model_path=winner.model_path if winner.has_model else None,
             )
     return best
+
+
+def untested(records: Sequence[TrialRecord]) -> list[tuple[TrialRecord, str]]:
+    """Each model that stands for its row, with each further test set that it has yet to be scored on."""
+    with_models = [record for record in chosen(records) if record.has_model]
+    return [(record, name) for record in with_models for name, result in record.tests.items() if not result]

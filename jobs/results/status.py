@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 from corpora.errors import InputError
+from jobs.results.best import untested
 from jobs.results.plans import is_partly_removed, known_name, known_names, stored_plan
 from jobs.store.drivers import Beat, Driver, Running, read_drivers, share_to_stop
 from jobs.store.experiment import Experiment
@@ -48,6 +49,7 @@ class ExperimentStatus:
     trials: list[TrialStatus] = field(default_factory=list)
     is_partly_removed: bool = False
     error: str | None = None
+    lacks_scorings: bool = False  # on further test sets
 
     @property
     def state(self) -> State:
@@ -59,7 +61,7 @@ class ExperimentStatus:
             return "unreadable"
         if any(not driver.is_removing for driver in self.drivers):
             return "dead"
-        if not self.trials or self.counts["unfinished"] or self.counts["paused"]:
+        if not self.trials or self.counts["unfinished"] or self.counts["paused"] or self.lacks_scorings:
             return "stopped"
         return "failed" if self.counts["failed"] else "finished"
 
@@ -133,7 +135,9 @@ def _status(storage: Location, name: str, all_drivers: Sequence[Driver]) -> Expe
 
     with ThreadPoolExecutor(_READERS) as readers:
         found = list(readers.map(read, distinct.values()))
-    return ExperimentStatus(name, drivers, plan, found, is_partly_removed(storage, name))
+    is_done = plan and plan.tests and all(own.state in ("finished", "pruned") for own in found)
+    lacks_scorings = bool(plan and is_done and untested(plan.records()))
+    return ExperimentStatus(name, drivers, plan, found, is_partly_removed(storage, name), lacks_scorings=lacks_scorings)
 
 
 def _as_stored(trial: Trial, files: TrialFiles, plan: Experiment | None) -> TrialStatus:
@@ -146,7 +150,8 @@ def _as_stored(trial: Trial, files: TrialFiles, plan: Experiment | None) -> Tria
         return TrialStatus(trial, "paused", share_to_stop(trial), pause.steps, score=pause.score)
     if failure := files.failure():
         return TrialStatus(trial, "failed", 1.0, error=failure.error)
-    return TrialStatus(trial, "unfinished")
+    step = files.halted_at()
+    return TrialStatus(trial, "unfinished", step / max(trial.steps, step, 1), step or None)
 
 
 def _with_drivers(stored: TrialStatus, running: Running | None, is_wanted: bool, has_failed: bool) -> TrialStatus:
@@ -157,7 +162,7 @@ def _with_drivers(stored: TrialStatus, running: Running | None, is_wanted: bool,
         progress = running.fraction * share_to_stop(stored.trial)
         return TrialStatus(stored.trial, "running", progress, running.step, running.loss, running.seconds_left)
     if is_wanted:
-        return TrialStatus(stored.trial, "queued")
+        return TrialStatus(stored.trial, "queued", stored.progress if stored.step else 0.0, stored.step)
     return replace(stored, state="failed", progress=1.0) if has_failed else stored
 
 

@@ -17,6 +17,10 @@ _HEADER = (
 )
 
 
+def final_name(name: str) -> str:
+    return f"{name[:94]}-final"
+
+
 def final_spec(experiment: Experiment, records: Sequence[TrialRecord], tunable: Tunable) -> bytes | None:
     """None until a point has finished. A model or variant that has no such point is left out."""
     if not winners(records):
@@ -26,7 +30,7 @@ def final_spec(experiment: Experiment, records: Sequence[TrialRecord], tunable: 
         for variant, part in experiment.parts().items()
     }
     finals = {variant: spec for variant, spec in parts.items() if spec["models"]}
-    spec = next(iter(finals.values())) | {"name": f"{experiment.name[:94]}-final", "storage": str(experiment.storage)}
+    spec = next(iter(finals.values())) | {"name": final_name(experiment.name), "storage": str(experiment.storage)}
     spec["folder"] = experiment.located.get("folder")  # for the user's modules
     spec["reference"] = experiment.located["models"].get(experiment.spec.get("reference"))
     if experiment.variants:

@@ -18,10 +18,13 @@ from pydantic import (
     model_validator,
 )
 
+from corpora.atomic import UNFINISHED
 from corpora.errors import InputError
 from corpora.options import Options
 from corpora.user_code import is_code
 from jobs.spec.messages import raise_all, suggestion
+
+_LONGEST_NAME = 200  # bytes; files are named after an experiment, with more around it
 
 
 def _listed(value: Any) -> Any:
@@ -45,6 +48,8 @@ def _folder_name(name: str) -> str:
     name = unicodedata.normalize("NFC", name)  # macOS gives file names with their accents apart
     if not re.fullmatch(r"\w([\w .+-]{0,98}[\w+-])?", name):
         raise ValueError(f"{name!r} can't name a folder: use letters, digits, spaces and _ . + -, 100 at most")
+    if UNFINISHED in name or len(name.encode()) > _LONGEST_NAME:
+        raise ValueError(f"{name!r} can't name a folder: it holds {UNFINISHED}, or is over {_LONGEST_NAME} bytes")
     return name
 
 

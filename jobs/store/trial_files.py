@@ -130,8 +130,16 @@ class TrialFiles:
             self._write_result(result)
         self.checkpoint.remove()
         self.checkpoint.remove_unfinished()
+        (self.folder / "halt.json").remove()
         self.forget_cost()
         self.forget_failure()
+
+    def halted_at(self) -> int:
+        """The step at which a budget last stopped it, or 0."""
+        return int((self._read("halt.json") or {}).get("step", 0))
+
+    def record_halt(self, step: int) -> None:
+        (self.folder / "halt.json").write_json({"step": step}, _FORMAT)
 
     def cost_so_far(self) -> Cost:
         """Of the attempts that left no result. One that was killed counts up to its last checkpoint."""

@@ -1,8 +1,10 @@
 """Finds an experiment's runs by their tags, and makes those that are missing."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from jobs.store.experiment import Experiment
+from jobs.store.location import Location
 from jobs.store.trials import Trial
 from jobs.tracking.contents import RECIPE, params_of, run_name
 from jobs.tracking.pages import every
@@ -14,7 +16,7 @@ _EXPERIMENT = "parent"
 _VARIANT = "sentlab.variant"  # variants that share a trial each have a run
 ROW = "sentlab.row"  # a row's id
 CURRENT = "sentlab.current"  # whether the spec as last run has the trial or row
-_PARENT_RUN = "mlflow.parentRunId"
+PARENT_RUN = "mlflow.parentRunId"
 _ROWS_LEAD = 60_000  # milliseconds
 
 
@@ -22,11 +24,17 @@ def trial_key(trial: str, variant: str | None) -> str:
     return f"{trial} {variant}" if variant else trial
 
 
+def is_from_elsewhere(tags: Mapping[str, str], storage: Location) -> bool:
+    """Whether a run with these tags is another storage's. Those of earlier releases tell only by their model."""
+    places = (tags.get("storage"), tags.get("model_path", "").rpartition("/trials/")[0])
+    return any(place and place != str(storage) for place in places)
+
+
 class Index:
     """The runs as they were when it was made, with all that has been written through it."""
 
-    def __init__(self, client: Any, experiment_id: str) -> None:
-        self._client, self._experiment_id = client, experiment_id
+    def __init__(self, client: Any, experiment_id: str, storage: Location) -> None:
+        self._client, self._experiment_id, self._storage = client, experiment_id, storage
         self.rows: dict[str, Run] = {}  # by the row's id
         self.trials: dict[str, Run] = {}  # by `trial_key`
         runs = [Run(client, found) for found in every(client.search_runs, [experiment_id])]
@@ -44,7 +52,7 @@ class Index:
 
     def experiment_run(self, experiment: Experiment) -> Run:
         if not self._experiment_run:
-            tags = {TRIAL: _EXPERIMENT, "task": experiment.task, "storage": str(experiment.storage)}
+            tags = {TRIAL: _EXPERIMENT, "task": experiment.task}
             self._experiment_run = self._create(experiment.name, tags, milliseconds())
         return self._experiment_run
 
@@ -61,12 +69,12 @@ class Index:
             # The spec now calls the trial's model or data set otherwise, and a run's params can't change.
             self._client.delete_run(self.trials.pop(key).id)
         if key not in self.trials:
-            tags = {TRIAL: trial.id, _PARENT_RUN: row.id}
+            tags = {TRIAL: trial.id, PARENT_RUN: row.id}
             if trial.variant:
                 tags[_VARIANT] = trial.variant
             self.trials[key] = self._create(run_name(experiment, trial.label), tags, milliseconds(started))
         self.trials[key].add_params(params)
-        self.trials[key].set_tags({_PARENT_RUN: row.id})
+        self.trials[key].set_tags({PARENT_RUN: row.id})
         return self.trials[key]
 
     def _next_row_start(self, first_start: float) -> int:
@@ -77,7 +85,8 @@ class Index:
         return min([milliseconds(first_start), *(run.start for run in runs)]) - _ROWS_LEAD
 
     def _create(self, name: str, tags: dict[str, str], start: int) -> Run:
-        created = self._client.create_run(self._experiment_id, start, {**tags, CURRENT: "True"}, fitted_name(name))
+        tags = {**tags, CURRENT: "True", "storage": str(self._storage)}
+        created = self._client.create_run(self._experiment_id, start, tags, fitted_name(name))
         return Run(self._client, created)
 
 

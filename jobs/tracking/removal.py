@@ -10,6 +10,7 @@ from urllib.request import url2pathname
 
 from jobs.store.location import Location
 from jobs.store.uses import Uses
+from jobs.tracking.index import PARENT_RUN, ROW, is_from_elsewhere
 from jobs.tracking.pages import every
 from jobs.tracking.store import Store
 
@@ -145,16 +146,14 @@ class Tracked:
     def _our_runs(self, runs: list[Any]) -> list[Any]:
         """Outside the storage, experiments of one name share an MLflow experiment, whatever their storage."""
         made = [run for run in runs if any(tag.startswith(_OURS) for tag in run.data.tags)]
-        if self.store.is_in_storage or not any(map(self._is_from_elsewhere, made)):
+        live = [run for run in made if _is_active(run.info) and run.data.tags.get(_TRIAL) != "parent"]
+        if self.store.is_in_storage or not any(is_from_elsewhere(run.data.tags, self.store.storage) for run in live):
             return made
-        return [
-            run for run in made if run.data.tags.get(_TRIAL) in self._own.trials and not self._is_from_elsewhere(run)
-        ]
-
-    def _is_from_elsewhere(self, run: Any) -> bool:
-        storage, tags = str(self.store.storage), run.data.tags
-        model_storage = tags.get("model_path", "").rpartition("/trials/")[0]
-        return any(place and place != storage for place in (tags.get("storage"), model_storage))
+        mine = [run for run in made if not is_from_elsewhere(run.data.tags, self.store.storage)]
+        seeds = {run.info.run_id for run in mine if run.data.tags.get(_TRIAL) in self._own.trials}
+        parents = {run.data.tags.get(PARENT_RUN) for run in live if run.info.run_id not in seeds}
+        rows = {run.info.run_id for run in mine if ROW in run.data.tags} - parents
+        return [run for run in mine if run.info.run_id in seeds | rows]
 
     def _is_needed(self, key: str, folder: str) -> bool:
         """`key` is the id of a run or a logged model, and `folder` holds its artifacts."""

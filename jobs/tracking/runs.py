@@ -146,7 +146,7 @@ class Runs:
 
     @property
     def _index(self) -> Index:
-        self._found = self._found or Index(self._client, self.experiment_id)
+        self._found = self._found or Index(self._client, self.experiment_id, self._experiment.storage)
         return self._found
 
     def _name(self, label: str) -> str:

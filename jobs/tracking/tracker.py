@@ -71,9 +71,8 @@ class Tracker:
             self._remove_earlier_models(best, experiment)
 
     def _remove_earlier_models(self, best: Mapping[str, str], experiment: Experiment) -> None:
-        waiting = experiment.datasets.keys() - best.keys()
         try:
-            remove_earlier_models(self._store.client(), self._runs.experiment_id, best.values(), waiting)
+            remove_earlier_models(self._store.client(), self._runs.experiment_id, experiment, best)
         except Exception as error:
             self._note(f"Copies of earlier best models stay in MLflow at {self._store} ({self._store.cause(error)}).")
 

@@ -18,6 +18,7 @@ from jobs.cluster.step_meter import StepMeter
 from jobs.engine.estimate import wall_seconds
 from jobs.engine.metered_display import MeteredDisplay
 from jobs.engine.remaining import remaining
+from jobs.results.status import status_of
 from jobs.spec.schema import Resources
 from jobs.store.cost import Cost
 from jobs.store.location import Location
@@ -40,6 +41,8 @@ def test_a_budget_halts_at_a_checkpoint_and_the_run_goes_on_to_the_same_results(
     assert len(lab.results()["unfinished"]) == 3 and "seed 2: started" not in stopped.stderr
     steps = {file.parent.name: TrainingState.read(file).progress.step for file in lab.checkpoints()}
     assert steps and all(f"saved at step {step}" in stopped.stderr for step in steps.values())
+    shown = status_of(Location(str(lab.storage)), "tiny")
+    assert shown.state == "stopped" and {own.trial.id: own.step for own in shown.trials if own.step} == steps
     earlier = {key: TrialFiles(Location(str(lab.storage)), key).cost_so_far() for key in steps}
     assert all(0 < cost.money == pytest.approx(2 * cost.seconds / 3600) for cost in earlier.values())
 

@@ -316,7 +316,9 @@ def test_a_models_code_is_exported_unrun_and_runs_from_the_hub_only_if_trusted(s
     with pytest.raises(InputError, match="--trust-code"):
         sentlab.load("me/mine")
     assert not ran.exists() and "sentlab order MODEL FILE --trust-code" in card_of(folder).text
-    assert sentlab.load("me/mine", trust_code=True).best_orders(texts) == model.best_orders(texts) and ran.exists()
+    with pytest.raises(InputError, match="write me/mine@main"):  # it could be a slip for an experiment's data set
+        sentlab.load("me/mine", trust_code=True)
+    assert sentlab.load("me/mine@main", trust_code=True).best_orders(texts) == model.best_orders(texts) and ran.exists()
 
 
 def test_a_fine_tuned_model_never_offers_to_run_code_that_its_config_names(stored, export, monkeypatch):

@@ -39,6 +39,7 @@ class Tracked(Lab):
 
     def track(self, experiment, tracker=None):
         """As the end of a run does, and `report`."""
+        experiment.write("plan.json")
         (attachments := self.folder / "attachments").mkdir(exist_ok=True)
         (tracker or self.tracker(experiment)).close(experiment, experiment.records(), attachments)
         assert not [note for note in self.notes if "not up to date" in note or "stay in MLflow" in note]
@@ -249,6 +250,21 @@ def test_one_copy_of_the_best_model_stays_for_each_data_set_beside_registered_on
 
 
 @pytest.mark.usefixtures("blank_report")
+def test_another_storages_copy_and_that_of_a_dropped_data_set_stay(lab, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{lab.storage / 'mlflow.db'}")
+    other, expected = Tracked(tmp_path / "other"), set()
+    other.folder.mkdir()
+    for own, datasets, rate in ((lab, ("day", "night"), 0.1), (lab, ("day",), 0.1), (other, ("day",), 0.2)):
+        grid = planned(own.location, "grid", datasets=datasets, seeds=(0,), rate=rate)
+        for trial in grid.pending():
+            finish_with(grid, trial, 50, model=True)
+            expected.add(trial.id)
+        own.track(grid)
+    client = lab.mlflow()
+    logged = client.search_logged_models([client.get_experiment_by_name("grid").experiment_id])
+    assert {model.tags["sentlab.trial"] for model in logged} == expected and len(expected) == 3
+
+
 def test_report_brings_the_runs_of_a_release_up_to_date(stored, command_line, empty_database):
     """runs.json has what release 5556db0 logs for format-1."""
     from mlflow.entities import Metric, Param

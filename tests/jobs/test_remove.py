@@ -342,7 +342,8 @@ def test_a_users_own_run_and_another_storages_stay_in_a_shared_mlflow(tracked, c
     client = tracked.mlflow()
     experiment = client.get_experiment_by_name("tiny").experiment_id
     tags = {"sentlab.trial": "far", "model_path": "s3://far/trials/far/outputs/model"}
-    others = {client.create_run(experiment, tags=own).info.run_id for own in ({}, tags)}
+    running = {"sentlab.trial": "begun", "storage": "s3://far"}
+    others = {client.create_run(experiment, tags=own).info.run_id for own in ({}, tags, running)}
     (ours,) = [run.info.run_id for run in client.search_runs([experiment], "tags.status = 'finished'")]
     shared = (tracked.storage / "mlflow.db").rename(tmp_path / "shared.db")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{shared}")

@@ -27,7 +27,7 @@ Note = Callable[[str], object]
 def load(name: str, storage: str, device: str, *, trust_code: bool = False) -> "OrderingModel":
     if device == "cuda":
         require_card(WITHOUT_CUDA)
-    with model_folder(name, Location.parse(storage), "ordering") as folder:
+    with model_folder(name, Location.parse(storage), "ordering", trust_code=trust_code) as folder:
         return coherence.load(folder, device, trust_code=trust_code)
 
 

@@ -91,7 +91,7 @@ def _open(
 ) -> tuple[SavedModel, Source]:
     if device == "cuda" and pairs < LARGE:  # more go to Ray's actors, whose cards are checked as Ray starts
         require_card(WITHOUT_CUDA)
-    folder = session.enter_context(model_folder(model, storage, "paraphrase"))
+    folder = session.enter_context(model_folder(model, storage, "paraphrase", trust_code=trust_code))
     saved = read_model(folder, device, display.note, trust_code=trust_code)
     if pairs < LARGE or not saved.extractor.steps:
         return saved, InProcess(device, display.count)

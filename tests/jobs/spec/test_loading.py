@@ -63,6 +63,7 @@ def test_values_mean_what_their_author_meant(load):
         ("train.batch_size=true", "valid integer"),
         ("augment.remove=-5", "augment.remove is -5"),
         ("name=../elsewhere", "can't name a folder"),
+        ("name=draft.unfinished-2", "it holds .unfinished-"),
         ("models.x=1", "models has no keys"),
         ("train.max_epochs", "not KEY=VALUE"),
         ("seeds=[0,", "not valid YAML"),
