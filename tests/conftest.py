@@ -18,6 +18,7 @@ os.environ.update(
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
     RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
 )
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # on tiny models, further threads only spin and slow the other tests
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "SENTLAB_STORAGE"):
     os.environ.pop(name, None)
 

@@ -26,6 +26,7 @@ from corpora import Corpus, Document, InputError, Pair, SentlabError, read_docum
 from jobs.api.apart import call_apart
 from jobs.api.dict_spec import spec_of
 from jobs.api.memory import sources_of
+from jobs.engine.run import Ending
 from jobs.cluster.session import private_environment
 from jobs.results.plans import open_experiment
 from jobs.store.location import Location
@@ -252,7 +253,7 @@ def test_a_failed_trial_warns_and_keeps_its_row_and_columns(stored, monkeypatch)
     files = TrialFiles(Location(str(lab.storage)), lab.results()["trials"][0]["id"])
     files.folder.remove()
     files.fail(Failure("The loss became non-finite.", ""))
-    monkeypatch.setattr("jobs.api.running.call_apart", lambda call: False)
+    monkeypatch.setattr("jobs.api.running.call_apart", lambda call: Ending.INCOMPLETE)
     with pytest.warns(UserWarning, match="1 of the 1 trials of tiny failed.*non-finite") as caught:
         results = sentlab.run("ordering.yaml")
     assert caught[0].filename == __file__

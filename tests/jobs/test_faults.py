@@ -90,7 +90,7 @@ def hold_amid_training(lab, *drivers):
 
     def none_is_writing():
         # A trial that finishes removes half-written checkpoints, and their writer then gives up early.
-        if is_writing := any(lab.storage.glob("trials/*/checkpoint.pt?*")):
+        if is_writing := any(lab.storage.glob("trials/*/*.unfinished-*")):
             for worker in held.values():
                 worker.resume()
                 time.sleep(0.02)

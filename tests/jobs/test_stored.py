@@ -9,6 +9,7 @@ import pytest
 
 import coherence
 from corpora import read_documents, read_pairs
+from jobs.results.plans import open_experiment
 from jobs.store.location import Location
 from jobs.tasks.paraphrase.features.stage import load_features
 from paraphrase.saved import read_model
@@ -28,7 +29,8 @@ def test_nothing_runs_again_and_the_results_and_predictions_are_the_same(stored,
     before = lab.results(name)
     status, _, notes = command_line("run", spec)
     assert status == 0 and "0 to run" in notes and "is in MLflow as models:/" in notes
-    assert lab.results(name)["trials"] == [{**trial, "variant": None, "tests": {}} for trial in before["trials"]]
+    added = {"variant": None, "tests": {}, "cost": None}
+    assert lab.results(name)["trials"] == [trial | added for trial in before["trials"]]
     assert lab.results(name)["best"] == {data: {**best, "variant": None} for data, best in before["best"].items()}
 
     for trial in before["trials"]:
@@ -97,3 +99,14 @@ def test_a_model_that_a_release_logged_to_mlflow_still_serves(stored, name, file
     assert (
         list(served.predict(texts)[answer]) == pq.read_table(outputs / "predictions-test.parquet")[answer].to_pylist()
     )
+
+
+def test_a_variant_with_a_users_head_metric_and_further_test_set_opens_whole(stored):
+    lab = stored("format-4")
+    (before,), experiment = lab.results()["trials"], open_experiment(Location(str(lab.storage)), "tiny")
+    (record,) = experiment.records()
+    assert record.as_json() == before and before["tests"]["again"]["count"] == 30
+    assert Planned(lab.folder / "ordering.yaml").experiment.records()[0].as_json()["tests"] == before["tests"]
+    model = coherence.load(record.model_path, trust_code=True)
+    orders = pq.read_table(record.predictions("test").path)["order"].to_pylist()
+    assert [model.order(document.sentences) for document in read_documents("test.jsonl").items] == orders

@@ -1,7 +1,7 @@
 """Stores a tiny experiment of each task, for every later version to open: python -m tests.stored.make NAME SYSTEM…
 
 Make a new one whenever a stored format changes, and never change an old one. --no-ordering leaves that task out,
-and naming no system the other.
+and naming no system the other. --own-code gives ordering a variant with a user's head, a metric and a further test set.
 """
 
 import re
@@ -17,6 +17,22 @@ import yaml
 from tests.jobs.lab import ORDERING, Lab, write_lines, write_ordering
 from tests.tiny_encoders import tiny_encoder
 from tests.tiny_paraphrase import build_models, make_pairs
+
+IDEAS = """from torch import nn
+
+
+class Linear(nn.Module):
+    def __init__(self, width, hidden_size):
+        super().__init__()
+        self.score = nn.Linear(width, 1)
+
+    def forward(self, vectors, mask):
+        return self.score(vectors).squeeze(2)
+
+
+def count(predictions, gold):
+    return len(gold)
+"""
 
 
 def run_paraphrase(lab, systems):
@@ -39,10 +55,15 @@ def run_paraphrase(lab, systems):
     lab.sentlab("run", "paraphrase.yaml")
 
 
-def run_ordering(lab):
+def run_ordering(lab, own_code):
     tiny_encoder(lab.folder / "encoder")
     write_ordering(lab.folder)
-    (lab.folder / "ordering.yaml").write_text(yaml.safe_dump(ORDERING | {"recipe": "best", "seeds": [0]}))
+    spec = ORDERING | {"recipe": "best", "seeds": [0]}
+    if own_code:
+        (lab.folder / "ideas.py").write_text(IDEAS)
+        spec["datasets"] = {"day": spec["datasets"]["day"] | {"tests": {"again": "dev.jsonl"}}}
+        spec |= {"variants": {"linear": {"network": {"head": "ideas:Linear"}}}, "evaluate": {"metrics": "ideas:count"}}
+    (lab.folder / "ordering.yaml").write_text(yaml.safe_dump(spec))
     lab.sentlab("run", "ordering.yaml")
 
 
@@ -66,5 +87,5 @@ if __name__ == "__main__":
         if systems:
             run_paraphrase(lab, systems)
         if "--no-ordering" not in sys.argv:
-            run_ordering(lab)
+            run_ordering(lab, "--own-code" in sys.argv)
         keep(lab, Path(__file__).parent / name)
