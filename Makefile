@@ -35,6 +35,7 @@ check: lint test
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.engine
+	$(BIN)/python -m benchmarks.status 200
 	$(BIN)/python -m benchmarks.comparisons
 	$(BIN)/python -m benchmarks.ordering
 	$(BIN)/python -m benchmarks.step
