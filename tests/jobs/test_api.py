@@ -26,8 +26,8 @@ from corpora import Corpus, Document, InputError, Pair, SentlabError, read_docum
 from jobs.api.apart import call_apart
 from jobs.api.dict_spec import spec_of
 from jobs.api.memory import sources_of
-from jobs.engine.run import Ending
 from jobs.cluster.session import private_environment
+from jobs.engine.run import Ending
 from jobs.results.plans import open_experiment
 from jobs.store.location import Location
 from jobs.store.predictions import write_predictions
