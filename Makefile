@@ -19,7 +19,7 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	@# Under PYTHONDONTWRITEBYTECODE, each of the many processes that the tests start would compile these again.
-	$(BIN)/python -m compileall -q corpora coherence paraphrase jobs sentlab.py
+	$(BIN)/python -m compileall -q corpora encoder_kit coherence paraphrase jobs sentlab.py
 	$(PYTEST)
 
 # All tests that need no Ray.

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 import torch
 
 from benchmarks.data import public_file
-from coherence.encoding.tokens import tokenize
 from coherence.evaluation import evaluate_shuffled, shuffle_documents
 from coherence.ordering_model import build
 from coherence.settings import RECIPES, AugmentSettings, TrainSettings
@@ -19,6 +18,7 @@ from coherence.training.augment import EpochExamples
 from coherence.training.optimizer import Optimizer
 from corpora import read_documents
 from corpora.splits import sample, split
+from encoder_kit.encoding.tokens import tokenize
 
 ENCODER, LAYERS = "sentence-transformers/all-MiniLM-L6-v2", 6
 STORIES, STEPS = 2400, 600

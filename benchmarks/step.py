@@ -18,15 +18,16 @@ import torch
 from benchmarks.ordering_baselines import Stock, padded
 from benchmarks.timing import seconds
 from benchmarks.workload import Workload, add_arguments, write_workload
-from coherence import devices
-from coherence.encoding.shapes import Shapes
-from coherence.encoding.tokens import joint_length, tokenize
 from coherence.ordering_model import OrderingModel, build
-from coherence.settings import RECIPES, TrainSettings, resolve_precision
-from coherence.training import graphs
+from coherence.settings import RECIPES, TrainSettings
 from coherence.training.augment import EpochExamples, Example
 from coherence.training.optimizer import Optimizer
 from coherence.training.schedule import steps_per_epoch
+from encoder_kit import devices
+from encoder_kit.encoding.shapes import Shapes
+from encoder_kit.encoding.tokens import joint_length, tokenize
+from encoder_kit.precision import resolve_precision
+from encoder_kit.training import graphs
 from tests.coherence.simulated_card import OperatorCalls, SimulatedRecorder
 
 _RATE = 2e-6

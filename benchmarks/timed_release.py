@@ -3,6 +3,7 @@
 `against_release` runs two of these. So it uses only what both releases have.
 """
 
+import importlib
 import inspect
 import json
 import sys
@@ -20,24 +21,24 @@ from corpora import read_documents
 IS_RELEASE = Path(coherence.__file__).with_name("optimizer.py").exists()
 if IS_RELEASE:
     from coherence.augment import EpochExamples
+    from coherence.encoding import tokenize
     from coherence.optimizer import Optimizer
 
     from coherence.decoding import score_documents
-    from coherence.encoding import tokenize
     from coherence.model import build
 else:
     from coherence.decoding.scoring import score_documents
-    from coherence.encoding.tokens import tokenize
     from coherence.ordering_model import build
     from coherence.training.augment import EpochExamples
     from coherence.training.optimizer import Optimizer
+    from encoder_kit.encoding.tokens import tokenize
 
 BEST = RECIPES["best"]
 
 
 def main(folder: Path, device: str, products: str = "") -> None:
     if products == "onednn":
-        from coherence.model import dense
+        dense = importlib.import_module("coherence.model.dense" if IS_RELEASE else "encoder_kit.model.dense")
 
         dense.prefers_onednn = lambda: True
     model = build(str(folder / "encoder"), BEST.network, seed=0).to(device)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from coherence import metrics
 from coherence.decoding.scoring import Decoded, decode
-from coherence.encoding.tokens import TokenizedDocuments
 from coherence.model.network import Network
 from coherence.ordering_model import OrderingModel
 from coherence.settings import EvaluateSettings
 from corpora.values import Document
+from encoder_kit.encoding.tokens import TokenizedDocuments
 
 
 @dataclass(frozen=True, slots=True)

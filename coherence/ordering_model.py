@@ -11,11 +11,7 @@ from safetensors.torch import load_file, save_file
 
 from coherence.decoding.ranking import RankedOrder
 from coherence.decoding.scoring import decode, score_documents
-from coherence.devices import usable_device
-from coherence.encoding.shuffle import evaluation_shuffle
-from coherence.encoding.tokens import TokenizedDocuments, tokenize
 from coherence.model.network import Network
-from coherence.model.pretrained import read_encoder, write_encoder
 from coherence.model.saved import (
     HEAD_FILE,
     RECORD_FILE,
@@ -27,9 +23,13 @@ from coherence.model.saved import (
 )
 from coherence.rating import Rating, rate
 from coherence.settings import ENCODERS, NetworkSettings
+from coherence.shuffle import evaluation_shuffle
 from corpora.errors import InputError
 from corpora.pretrained import match_file_modes
 from corpora.user_code import Code, is_code, stored_code
+from encoder_kit.devices import usable_device
+from encoder_kit.encoding.tokens import TokenizedDocuments, tokenize
+from encoder_kit.model.pretrained import read_encoder, write_encoder
 
 _MOST_ORDERS = 100
 

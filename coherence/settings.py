@@ -10,8 +10,8 @@ from pydantic import AfterValidator, ConfigDict, Field
 from pydantic.dataclasses import dataclass
 from pydantic_core import PydanticCustomError
 
-from corpora.errors import InputError
 from corpora.user_code import is_code
+from encoder_kit.precision import Precision
 
 # Part of every trial's id. Raise it when the same settings and data would give other figures.
 METHOD_VERSION = 1
@@ -42,7 +42,6 @@ Readout = Literal["marker", "mean"]
 Head = Annotated[str, _slot("scalar", "pairs")]
 LossName = Annotated[str, _slot("listmle")]
 AugmentName = Annotated[str, _slot()]
-Precision = Literal["auto", "fp32", "fp16", "bf16"]
 
 _NO_OTHER_KEYS = ConfigDict(extra="forbid")
 _Count = Annotated[int, Field(strict=True, ge=1)]
@@ -161,18 +160,3 @@ RECIPES = {
     "fast": Settings(),
     "best": Settings(NetworkSettings(head="pairs"), TrainSettings(head_rate=30.0)),
 }
-
-
-def resolve_precision(precision: str, device: str, recipe: str = "fast") -> str:
-    """The precision that training uses on `device` ("cpu", "cuda" or "cuda:N"): fp32, fp16 or bf16.
-
-    It stays auto where that is up to the card, which a plan may not know yet: bf16 if the card has it, else fp16.
-    """
-    kind = str(device).partition(":")[0]
-    if kind not in ("cpu", "cuda"):
-        raise InputError(f"Training runs on cpu or cuda, not on {device}.")
-    if kind == "cuda":
-        return "fp16" if precision == "auto" and recipe == "paper" else precision
-    if precision not in ("auto", "fp32"):
-        raise InputError(f"train.precision={precision} needs a GPU. On a CPU, use auto or fp32.")
-    return "fp32"

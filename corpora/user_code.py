@@ -20,7 +20,7 @@ from corpora.user_modules import PREFIX, Module, import_privately
 CODE_FOLDER = "code"
 CODE_NAME = r"^[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*$"
 
-_OURS = ("sentlab", "corpora", "coherence", "paraphrase", "jobs")
+_OURS = ("sentlab", "corpora", "encoder_kit", "coherence", "paraphrase", "jobs")
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
 

@@ -9,7 +9,7 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-PACKAGES = ("corpora", "coherence", "paraphrase", "jobs")
+PACKAGES = ("corpora", "encoder_kit", "coherence", "paraphrase", "jobs")
 
 
 def test_the_wheel_has_every_file_of_the_packages_and_runs_outside_the_checkout(tmp_path):

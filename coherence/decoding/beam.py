@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch.nn.functional import pad
 
-from coherence import devices
 from coherence.model.pair_head import PairScores
+from encoder_kit import devices
 
 # (1 for each sentence not yet placed (B, W, N), the orders so far (B, W, placed)) → what each would add (B, W, N)
 Gains = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]

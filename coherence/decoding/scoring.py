@@ -8,13 +8,13 @@ from typing import TypeVar
 
 import torch
 
-from coherence import devices
 from coherence.decoding import ranking
-from coherence.encoding.tokens import TokenizedDocuments, Tokens, joint_length, trim
 from coherence.model.network import Network
 from coherence.model.pair_head import PairScores
 from corpora.errors import InputError, SentlabError
 from corpora.user_code import blame
+from encoder_kit import devices
+from encoder_kit.encoding.tokens import TokenizedDocuments, Tokens, joint_length, trim
 
 # Tokens in a batch. A CPU is busy with few, and faster while they fit its cache.
 _CPU_TOKENS = 2048

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import torch
 
-from coherence.devices import take
 from coherence.model.pair_head import PairScores
+from encoder_kit.devices import take
 
 
 class _Level(NamedTuple):

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from coherence.encoding.batches import Batch, Layout
-from coherence.encoding.shapes import Shape
 from coherence.losses.listmle import listmle
 from coherence.losses.order_loss import order_loss
 from coherence.losses.own_loss import Loss
 from coherence.model.network import Network, WordLookup
+from encoder_kit.encoding.batches import Batch, Layout
+from encoder_kit.encoding.shapes import Shape
 
 _LISTMLE_WEIGHT = 0.3  # beside the pair head's loss
 

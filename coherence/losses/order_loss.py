@@ -12,8 +12,8 @@ import torch
 from torch.nn.functional import softplus
 
 from coherence.decoding.subsets import log_partitions
-from coherence.devices import take
 from coherence.model.pair_head import PRECEDENCE_WEIGHT, PairScores
+from encoder_kit.devices import take
 
 WINDOW = 10  # sentences
 _STRIDE = 5

@@ -8,14 +8,14 @@ import torch
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from coherence.devices import send, take
-from coherence.encoding.batches import Batch, lay_out
-from coherence.encoding.tokens import Tokens
-from coherence.model import _layouts, forward
 from coherence.model.own_head import OwnHead, Scores
 from coherence.model.pair_head import PairHead
 from coherence.settings import NetworkSettings
 from corpora.user_code import Code, is_code
+from encoder_kit.devices import send, take
+from encoder_kit.encoding.batches import Batch, lay_out
+from encoder_kit.encoding.tokens import Tokens
+from encoder_kit.model import forward, layouts
 
 WordLookup = Callable[[torch.Tensor], torch.Tensor]  # token ids (T,) → embeddings (T, E)
 # Without cuDNN's, which torch prefers on recent cards, and which takes up to a second to plan for each new shape.
@@ -31,8 +31,8 @@ class Network(nn.Module):
         self.encoder = encoder
         self.tokenizer = tokenizer
         self.network = network
-        self.capacity = min(network.max_tokens, _layouts.position_limit(encoder) or network.max_tokens)
-        self.forward_path: Literal["packed", "stock"] = "packed" if _layouts.can_pack(encoder) else "stock"
+        self.capacity = min(network.max_tokens, layouts.position_limit(encoder) or network.max_tokens)
+        self.forward_path: Literal["packed", "stock"] = "packed" if layouts.can_pack(encoder) else "stock"
         self.own_head = OwnHead(head, encoder.config.hidden_size, network.hidden_size) if head else None
         if self.own_head is None:
             self.perceptron = nn.Sequential(
@@ -41,7 +41,7 @@ class Network(nn.Module):
                 nn.Linear(network.hidden_size, 1, bias=False),  # a shift of all scores changes neither loss nor order
             )
         self.segments: nn.Embedding | None = None
-        if network.segment_embedding and not _layouts.has_segments(encoder):
+        if network.segment_embedding and not layouts.has_segments(encoder):
             # Zeros, so that the pretrained encoder starts undisturbed.
             self.segments = nn.Embedding(2, encoder.get_input_embeddings().weight.shape[1])
             nn.init.zeros_(self.segments.weight)

@@ -10,10 +10,10 @@ from enum import IntEnum
 
 import numpy as np
 
-from coherence.encoding.tokens import TokenizedDocuments, Tokens, joint_length, trim
 from coherence.settings import AugmentSettings
 from coherence.training.own_augment import RewrittenDocuments
 from coherence.training.schedule import Weights, share, weighted
+from encoder_kit.encoding.tokens import TokenizedDocuments, Tokens, joint_length, trim
 
 
 class Kind(IntEnum):

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from transformers import BertConfig, BertModel
 
-from coherence import devices
-from coherence.encoding.tokens import TokenizedDocuments
-from coherence.model import _layouts, attention
 from coherence.model.network import Network
 from coherence.settings import RECIPES
 from coherence.training.augment import EpochExamples, Example
 from coherence.training.optimizer import Optimizer
+from encoder_kit import devices
+from encoder_kit.encoding.tokens import TokenizedDocuments
+from encoder_kit.model import attention, layouts
 
 _SETTINGS = RECIPES["best"]  # its step has all that the others' have
 _VOCABULARY = 8000
@@ -73,7 +73,7 @@ def compare_with_cpu(device: torch.device, precision: str) -> Comparison:
     if precision == "fp16":  # a step that overflows is skipped, and the CPU would be a step ahead
         optimizer.load_state({**optimizer.copy_state(), "scaler": {"scale": 256.0, "_growth_tracker": 0}})
     losses, gradient = train(optimizer)
-    kernel = (model.device, devices.HALF_TYPES[precision], _layouts.layers(model.encoder)[0].head_size)
+    kernel = (model.device, devices.HALF_TYPES[precision], layouts.layers(model.encoder)[0].head_size)
     return Comparison(
         precision,
         optimizer.forward_path,

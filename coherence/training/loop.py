@@ -10,8 +10,6 @@ from dataclasses import asdict, dataclass, replace
 
 import torch
 
-from coherence import devices
-from coherence.encoding.tokens import TokenizedDocuments
 from coherence.evaluation import Evaluation, ShuffledDocuments, evaluate_shuffled
 from coherence.losses.listmle import chance_loss
 from coherence.model.network import Network
@@ -19,10 +17,20 @@ from coherence.own_code import NO_CODE, OwnCode
 from coherence.settings import METHOD_VERSION, Settings
 from coherence.training import schedule
 from coherence.training.augment import EpochExamples
-from coherence.training.checkpoint import Checkpoints, DamagedCheckpoint, Epoch, Halted, Paused, Progress, TrainingState
 from coherence.training.optimizer import Optimizer
 from coherence.training.own_augment import RewrittenDocuments
 from corpora.errors import SentlabError
+from encoder_kit import devices
+from encoder_kit.encoding.tokens import TokenizedDocuments
+from encoder_kit.training.checkpoint import (
+    Checkpoints,
+    DamagedCheckpoint,
+    Epoch,
+    Halted,
+    Paused,
+    Progress,
+    TrainingState,
+)
 
 _CHANCE_SHARE = 0.98  # an epoch is at chance unless its loss is below this share of what equal scores cost
 _STEPS_PER_GPU_READ = 100  # reading the loss makes the host wait for the GPU

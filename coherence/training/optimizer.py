@@ -13,25 +13,25 @@ import numpy as np
 import torch
 from torch import nn
 
-from coherence import devices
-from coherence.encoding.batches import Layout, lay_out
-from coherence.encoding.shapes import Shape, Shapes
-from coherence.encoding.tokens import TokenizedDocuments
 from coherence.losses.batch_loss import summed_loss, with_gold
 from coherence.losses.listmle import listmle
 from coherence.losses.own_loss import Loss, OwnLoss
-from coherence.model import _layouts, attention
 from coherence.model.network import Network
 from coherence.own_code import NO_CODE, OwnCode
 from coherence.settings import TrainSettings
 from coherence.training.augment import Example
-from coherence.training.checkpoint import copy_to_cpu
-from coherence.training.graph_check import GraphFailure, StepState
-from coherence.training.graphs import Graphs
-from coherence.training.loss_scale import LossScale
-from coherence.training.seen_rows import SeenRows
 from corpora.errors import SentlabError
 from corpora.user_code import is_code
+from encoder_kit import devices
+from encoder_kit.encoding.batches import Layout, lay_out
+from encoder_kit.encoding.shapes import Shape, Shapes
+from encoder_kit.encoding.tokens import TokenizedDocuments
+from encoder_kit.model import attention, layouts
+from encoder_kit.training.checkpoint import copy_to_cpu
+from encoder_kit.training.graph_check import GraphFailure, StepState
+from encoder_kit.training.graphs import Graphs
+from encoder_kit.training.loss_scale import LossScale
+from encoder_kit.training.seen_rows import SeenRows
 
 _HEAD = ("perceptron.", "pair_head.", "own_head.")
 _NO_ROOM = "the GPU ran out of memory"
@@ -83,7 +83,7 @@ class Optimizer:
         if devices.is_card(model.device) and model.forward_path == "packed":
             self._shapes = Shapes(corpus, model.capacity, rewritten=code.augment is not None)
             self._graphs = Graphs(model.device, self._step_state) if graphs else None
-            kernel = (model.device, self._half, _layouts.layers(model.encoder)[0].head_size)
+            kernel = (model.device, self._half, layouts.layers(model.encoder)[0].head_size)
             if attention.has_flash(*kernel) and (fault := attention.flash_fault(*kernel)):
                 on_note(f"Flash attention fails here ({fault}), so training uses the slower masked attention.")
 

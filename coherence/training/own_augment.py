@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from coherence.contracts import breach
-from coherence.encoding.tokens import Tokens, tokenize
 from corpora.user_code import Code
+from encoder_kit.encoding.tokens import Tokens, tokenize
 
 
 class OwnAugment:

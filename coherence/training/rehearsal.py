@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from coherence import devices
 from coherence.decoding.scoring import decode
-from coherence.encoding.tokens import TokenizedDocuments
 from coherence.model.network import Network
 from coherence.own_code import NO_CODE, OwnCode
 from coherence.settings import AugmentSettings, Settings
 from coherence.training.augment import EpochExamples
 from coherence.training.optimizer import Optimizer
+from encoder_kit import devices
+from encoder_kit.encoding.tokens import TokenizedDocuments
 
 _EVALUATED = 256  # documents; enough to fill a batch of evaluation
 

@@ -3,10 +3,10 @@ from functools import cache
 import pytest
 import torch
 
-from coherence import devices
 from coherence.ordering_model import build
 from coherence.settings import NetworkSettings
-from coherence.training import graphs
+from encoder_kit import devices
+from encoder_kit.training import graphs
 from tests.coherence.simulated_card import SimulatedRecorder
 from tests.tiny_encoders import tiny_encoder
 

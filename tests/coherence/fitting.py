@@ -4,11 +4,11 @@ import math
 
 import torch
 
-from coherence.encoding.tokens import tokenize
 from coherence.evaluation import evaluate_shuffled, shuffle_documents
 from coherence.settings import AugmentSettings, EvaluateSettings, Settings, TrainSettings
-from coherence.training.checkpoint import Checkpoints
 from coherence.training.loop import train
+from encoder_kit.encoding.tokens import tokenize
+from encoder_kit.training.checkpoint import Checkpoints
 from tests.tiny_encoders import learnable_documents
 
 FEW = learnable_documents(10, 0)

@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 import torch
 
-from coherence import devices
-from coherence.encoding.batches import Spans
-from coherence.model import attention
 from coherence.settings import Settings
 from coherence.training.checkup import compare_with_cpu
-from coherence.training.graphs import Graphs
 from coherence.training.rehearsal import rehearse
+from encoder_kit import devices
+from encoder_kit.encoding.batches import Spans
+from encoder_kit.model import attention
+from encoder_kit.training.graphs import Graphs
 from tests.coherence.plain_loop import prepared
 
 

@@ -10,8 +10,6 @@ import pytest
 import torch
 
 import coherence
-from coherence.encoding.batches import lay_out
-from coherence.encoding.tokens import tokenize
 from coherence.evaluation import shuffle_documents
 from coherence.losses.batch_loss import summed_loss, with_gold
 from coherence.losses.own_loss import OwnLoss
@@ -20,12 +18,14 @@ from coherence.ordering_model import build
 from coherence.own_code import OwnCode
 from coherence.settings import AugmentSettings, NetworkSettings, Settings, TrainSettings
 from coherence.training.augment import EpochExamples
-from coherence.training.checkpoint import Checkpoints, DamagedCheckpoint
 from coherence.training.loop import train
 from coherence.training.own_augment import RewrittenDocuments
 from coherence.training.try_out import try_augment, try_head, try_loss
 from corpora.errors import InputError, Unreadable
 from corpora.user_code import find_code
+from encoder_kit.encoding.batches import lay_out
+from encoder_kit.encoding.tokens import tokenize
+from encoder_kit.training.checkpoint import Checkpoints, DamagedCheckpoint
 from tests.coherence.fitting import DEV, FEW, assert_same_weights
 
 HERE = Path(__file__).parent

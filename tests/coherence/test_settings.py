@@ -13,9 +13,9 @@ from coherence.settings import (
     NetworkSettings,
     Settings,
     TrainSettings,
-    resolve_precision,
 )
 from corpora.errors import InputError
+from encoder_kit.precision import resolve_precision
 
 
 def test_paper_holds_the_published_values():

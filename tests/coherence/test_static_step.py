@@ -7,18 +7,18 @@ from contextlib import nullcontext
 import pytest
 import torch
 
-from coherence import devices
 from coherence.decoding import ranking
-from coherence.encoding.batches import lay_out
-from coherence.encoding.shapes import Shapes
-from coherence.encoding.tokens import tokenize
 from coherence.losses.batch_loss import summed_loss, with_gold
-from coherence.model import attention
 from coherence.model.pair_head import PairScores
 from coherence.settings import TrainSettings
-from coherence.training.loss_scale import LossScale
 from coherence.training.optimizer import Optimizer
 from corpora.values import Document
+from encoder_kit import devices
+from encoder_kit.encoding.batches import lay_out
+from encoder_kit.encoding.shapes import Shapes
+from encoder_kit.encoding.tokens import tokenize
+from encoder_kit.model import attention
+from encoder_kit.training.loss_scale import LossScale
 from tests.coherence import simulated_card as simulated
 from tests.coherence.fitting import judge
 from tests.coherence.plain_loop import assert_steps_equal_a_plain_loop, plain_loss, prepared
@@ -166,7 +166,7 @@ def test_the_host_makes_under_twenty_calls_for_a_replayed_step(new_model, card, 
 
 @pytest.mark.parametrize("clip", [None, 1.0])
 def test_loss_scaling_does_what_torchs_scaler_does(card, monkeypatch, clip):
-    monkeypatch.setattr("coherence.training.loss_scale._CALM_STEPS", 3)
+    monkeypatch.setattr("encoder_kit.training.loss_scale._CALM_STEPS", 3)
     ours, theirs = (torch.nn.Parameter(torch.ones(5, device=card)) for _ in range(2))
     our_adam, their_adam = (torch.optim.AdamW([weight], 0.1, eps=1.0, fused=True) for weight in (ours, theirs))
     scale, scaler = LossScale(ours.device), torch.amp.GradScaler(card, growth_interval=3)

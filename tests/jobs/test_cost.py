@@ -10,8 +10,8 @@ import pytest
 import torch
 import yaml
 
-from coherence.training.checkpoint import TrainingState
-from coherence.training.checkpoint_step import checkpoint_step
+from encoder_kit.training.checkpoint import TrainingState
+from encoder_kit.training.checkpoint_step import checkpoint_step
 from jobs.cluster.budget import Budget, BudgetSpent
 from jobs.cluster.capacity import Allocation
 from jobs.cluster.step_meter import StepMeter

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 from jobs.store.location import Location
 
 if TYPE_CHECKING:
-    from coherence.training.checkpoint import TrainingState
+    from encoder_kit.training.checkpoint import TrainingState
 
 
 class CheckpointWriter:

@@ -6,9 +6,9 @@ from dataclasses import asdict
 
 import torch
 
-from coherence.devices import is_ampere_or_later
 from coherence.training.checkup import compare_with_cpu, time_steps
 from corpora.errors import first_line
+from encoder_kit.devices import is_ampere_or_later
 from jobs.terminal.findings import Finding
 
 

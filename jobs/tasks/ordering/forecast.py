@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from coherence.settings import Settings
 from coherence.training import schedule
-from coherence.training.checkpoint_step import checkpoint_step
 from corpora import Document
+from encoder_kit.training.checkpoint_step import checkpoint_step
 from jobs.cluster.probing import Job
 from jobs.store.location import Location
 from jobs.store.records import TESTS

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from coherence.model.saved import check_network
-from coherence.settings import ENCODERS, METHOD_VERSION, Settings, resolve_precision
+from coherence.settings import ENCODERS, METHOD_VERSION, Settings
 from coherence.training.schedule import documents_per_epoch, planned_steps, weighted
 from corpora import Document
 from corpora.pretrained import Pretrained, folder_revisions, has_other_files
+from encoder_kit.precision import resolve_precision
 from jobs.cluster.attempt import Runner
 from jobs.cluster.capacity import Capacity
 from jobs.cluster.probing import Forecast, Job

@@ -67,7 +67,7 @@ class OrderingProbe:
         return self
 
     def measure(self, storage: Location) -> Footprint:
-        from coherence.encoding.tokens import tokenize
+        from encoder_kit.encoding.tokens import tokenize
 
         with self._built() as model:
             train, dev = (tokenize(model.tokenizer, self._texts(name)) for name in ("train", "dev"))
@@ -110,18 +110,18 @@ class OrderingProbe:
         return [document.sentences for document in self.samples[name].documents]
 
     def _time_tokenizing(self, model: "OrderingModel", name: str) -> float:
-        from coherence.encoding.tokens import tokenize
+        from encoder_kit.encoding.tokens import tokenize
 
         watch, texts = Stopwatch(), self._texts(name)[:500]
         tokenize(model.tokenizer, texts)
         return watch.total * self.samples[name].whole / len(texts)
 
     def _time_steps(self, model: "OrderingModel", seconds: float) -> Rates:
-        from coherence.devices import precision_on
-        from coherence.encoding.tokens import joint_length, tokenize
         from coherence.training.augment import EpochExamples
         from coherence.training.optimizer import Optimizer
         from coherence.training.own_augment import RewrittenDocuments
+        from encoder_kit.devices import precision_on
+        from encoder_kit.encoding.tokens import joint_length, tokenize
 
         train, texts = self.settings.train, self._texts("train")
         corpus = tokenize(model.tokenizer, texts)

@@ -14,11 +14,11 @@ import numpy as np
 import pyarrow as pa
 from filelock import FileLock
 
-from coherence.encoding.tokens import TokenizedDocuments, tokenize
 from coherence.evaluation import ShuffledDocuments, shuffle_documents
 from coherence.ordering_model import OrderingModel
 from coherence.settings import METHOD_VERSION
 from corpora import Document
+from encoder_kit.encoding.tokens import TokenizedDocuments, tokenize
 from jobs.store.location import Damaged, Location
 from jobs.store.splits import SharedSplit
 

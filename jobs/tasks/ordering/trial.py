@@ -18,10 +18,10 @@ from jobs.store.trial_files import CurvePoint, Pause
 from jobs.tasks.ordering.checkpoint_writer import CheckpointWriter
 
 if TYPE_CHECKING:
-    from coherence.encoding.tokens import TokenizedDocuments
     from coherence.ordering_model import OrderingModel
-    from coherence.training.checkpoint import Epoch
     from coherence.training.loop import Outcome
+    from encoder_kit.encoding.tokens import TokenizedDocuments
+    from encoder_kit.training.checkpoint import Epoch
     from jobs.tasks.ordering.tokens import TokenCache
 
 _CURVE_METRICS = ("acc", "tau", "pmr")
@@ -62,7 +62,7 @@ class OrderingRunner:
     def run(self, attempt: Attempt) -> dict[str, Any] | Pause | Halt:
         from coherence.evaluation import evaluate_shuffled
         from coherence.ordering_model import build
-        from coherence.training.checkpoint import Halted, Paused
+        from encoder_kit.training.checkpoint import Halted, Paused
         from jobs.tasks.ordering.tokens import TokenCache
 
         attempt.allocation.claim()
@@ -102,8 +102,8 @@ class OrderingRunner:
         }
 
     def _train(self, model: "OrderingModel", tokens: "TokenCache", attempt: Attempt) -> "Outcome":
-        from coherence.training.checkpoint import Checkpoints, DamagedCheckpoint, TrainingState
         from coherence.training.loop import advice_at_chance, train
+        from encoder_kit.training.checkpoint import Checkpoints, DamagedCheckpoint, TrainingState
 
         file = attempt.files.checkpoint
         corpus, dev = tokens.for_training(self.splits["train"]), tokens.for_evaluation(self.splits["dev"])
@@ -166,8 +166,8 @@ def footprint(
     import psutil
     import torch
 
-    from coherence.devices import free_memory
     from coherence.training.rehearsal import rehearse
+    from encoder_kit.devices import free_memory
 
     free_memory()
     torch.cuda.reset_peak_memory_stats()

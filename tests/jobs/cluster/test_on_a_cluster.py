@@ -24,7 +24,7 @@ def checkpoints(storage):
 @pytest.fixture
 def ray_job(cluster, lab):
     """Starts `ray job …` in a lab that also holds the project's source, as a user's checkout does."""
-    for package in ("corpora", "coherence", "paraphrase", "jobs"):
+    for package in ("corpora", "encoder_kit", "coherence", "paraphrase", "jobs"):
         shutil.copytree(ROOT / package, lab.folder / package)
     for name in (".gitignore", ".rayignore"):
         shutil.copy(ROOT / name, lab.folder)

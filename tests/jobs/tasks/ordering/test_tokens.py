@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from coherence.encoding.tokens import tokenize
 from coherence.evaluation import shuffle_documents
 from coherence.ordering_model import build
 from coherence.settings import NetworkSettings
+from encoder_kit.encoding.tokens import tokenize
 from jobs.planning.datasets import Splits
 from jobs.store import splits as inputs
 from jobs.store.location import Location

@@ -5,8 +5,8 @@ import gc
 import numpy as np
 import torch
 
-from coherence.settings import resolve_precision
 from corpora.errors import InputError
+from encoder_kit.precision import resolve_precision
 
 HALF_TYPES = {"fp32": None, "fp16": torch.float16, "bf16": torch.bfloat16}
 

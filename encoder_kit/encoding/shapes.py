@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coherence.encoding.tokens import TokenizedDocuments, Tokens, joint_length
+from encoder_kit.encoding.tokens import TokenizedDocuments, Tokens, joint_length
 
 _TOKEN_STEP = 128
 _LARGE_BATCH = 2048  # tokens; from here on the step is twice as large

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from coherence import devices
-from coherence.devices import take
-from coherence.encoding.batches import Spans
 from corpora.errors import first_line
+from encoder_kit import devices
+from encoder_kit.devices import take
+from encoder_kit.encoding.batches import Spans
 
 # (query_QH, key_TH, value_TH, heads, dropout) → context_QH
 Attend = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, int, float], torch.Tensor]

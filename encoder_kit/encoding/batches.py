@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from coherence.encoding.shapes import Shape
-from coherence.encoding.tokens import Tokens, joint_length
+from encoder_kit.encoding.shapes import Shape
+from encoder_kit.encoding.tokens import Tokens, joint_length
 
 
 class Spans(NamedTuple):

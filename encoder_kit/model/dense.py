@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from coherence import devices
+from encoder_kit import devices
 
 Group = tuple[nn.Linear, ...]  # dense layers that read the same input
 Project = Callable[[torch.Tensor, Group], Sequence[torch.Tensor]]  # an output for each of the group

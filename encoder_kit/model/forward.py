@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from coherence.encoding.batches import Batch
-from coherence.model import _layouts, attention, dense
+from encoder_kit.encoding.batches import Batch
+from encoder_kit.model import attention, dense, layouts
 
 
 def packed(encoder: Any, word_TE: torch.Tensor, batch: Batch, *, markers_only: bool) -> torch.Tensor:
     """Dense layers see the batch as one row without padding; attention stays within each document."""
-    state_TH = _layouts.embed(encoder, word_TE, batch.position_T, batch.segment_T)
-    layers = _layouts.layers(encoder)
+    state_TH = layouts.embed(encoder, word_TE, batch.position_T, batch.segment_T)
+    layers = layouts.layers(encoder)
     # Q: the tokens whose output is read. In the last layer, the others are needed only as keys and values.
     at_markers = layers[-1] if markers_only else None
     groups = [group for layer in layers for group in _groups(layer, query_apart=layer is at_markers)]
@@ -39,7 +39,7 @@ def packed(encoder: Any, word_TE: torch.Tensor, batch: Batch, *, markers_only: b
     return state_TH
 
 
-def _groups(layer: _layouts.Layer, query_apart: bool) -> list[dense.Group]:
+def _groups(layer: layouts.Layer, query_apart: bool) -> list[dense.Group]:
     rest = [(layer.merge,), (layer.widen,), (layer.narrow,)]
     if query_apart:
         return [(layer.query,), (layer.key, layer.value), *rest]
@@ -53,7 +53,7 @@ def stock(encoder: Any, word_TE: torch.Tensor, batch: Batch, *, markers_only: bo
         return pad_sequence(list(value_T.split(batch.tokens.counts)), batch_first=True)
 
     arguments = {"inputs_embeds": pad(word_TE), "attention_mask": pad(torch.ones_like(batch.token_T))}
-    if _layouts.has_segments(encoder):
+    if layouts.has_segments(encoder):
         arguments["token_type_ids"] = pad(batch.segment_T)
     state_BLH = encoder(**arguments)[0]
     state_TH = torch.cat([state_LH[:count] for state_LH, count in zip(state_BLH, batch.tokens.counts, strict=True)])

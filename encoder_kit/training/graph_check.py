@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from coherence.training.checkpoint import copy_to_cpu
+from encoder_kit.training.checkpoint import copy_to_cpu
 
 # A card sums in no fixed order, and half precision rounds those sums either way.
 _LOSS_TOLERANCE = 0.01

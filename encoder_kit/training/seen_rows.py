@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from coherence.devices import send
-from coherence.encoding.tokens import Tokens
+from encoder_kit.devices import send
+from encoder_kit.encoding.tokens import Tokens
 
 
 class SeenRows(nn.Module):

@@ -11,8 +11,8 @@ from safetensors import SafetensorError
 from transformers import MODEL_FOR_MASKED_LM_MAPPING, MODEL_MAPPING, AutoConfig, AutoModel, AutoTokenizer
 from transformers.utils import logging
 
-from coherence.model import _layouts
 from corpora.errors import InputError, first_line
+from encoder_kit.model import layouts
 
 
 def read_encoder(source: str, attention_dropout: float | None, revision: str | None = None) -> tuple[Any, Any]:
@@ -23,7 +23,7 @@ def read_encoder(source: str, attention_dropout: float | None, revision: str | N
             config = AutoConfig.from_pretrained(source, **where)
         _check_architecture(config, source)
         if attention_dropout is not None:
-            key = _layouts.attention_dropout_key(config)
+            key = layouts.attention_dropout_key(config)
             if key is None:
                 raise InputError(f"{source} has no attention dropout to set. Use network.attention_dropout=null.")
             setattr(config, key, attention_dropout)
@@ -77,7 +77,7 @@ def _check_tokenizer(tokenizer: Any, source: str) -> None:
 
 def _check_weights(report: dict[str, Any], source: str) -> None:
     names = [*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])]
-    lacking = sorted(name for name in names if not _layouts.is_pooler_weight(name))
+    lacking = sorted(name for name in names if not layouts.is_pooler_weight(name))
     if lacking:
         raise InputError(
             f"{len(lacking)} of the encoder's weights are missing from {source} or have the wrong shape, "

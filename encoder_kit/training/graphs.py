@@ -7,10 +7,10 @@ from functools import cache, partial
 import numpy as np
 import torch
 
-from coherence import devices
-from coherence.training.graph_check import GraphFailure, StepState, checked
 from corpora.errors import first_line
 from corpora.user_code import blame
+from encoder_kit import devices
+from encoder_kit.training.graph_check import GraphFailure, StepState, checked
 
 Step = Callable[[], torch.Tensor]  # gives the loss
 

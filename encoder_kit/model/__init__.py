@@ -1,0 +1,1 @@
+"""Reading a pretrained encoder, and the ways through it."""
