@@ -24,10 +24,11 @@ SHUFFLES = 20
 def against_shuffles(model: OrderingModel, documents: list[tuple[str, ...]]) -> None:
     """The model sees any order of a document alike, so one pass of the encoder serves all its shuffles."""
     chance, shown = random.Random(0), model.show(documents)
+    least_gain = model.calibration.least_gain if model.calibration else 0.0
     wins, found, guessed, flagged, by_length = [], [], [], [], defaultdict(list)
     for shuffle, scored in zip(shown.shuffles, score_documents(model, shown.tokens), strict=True):
         written = np.argsort(shuffle).tolist()
-        own, suspect = rate(*scored, written)
+        own, suspect = rate(*scored, written, least_gain)
         flagged.append(suspect is not None)
         others = (chance.sample(written, len(written)) for _ in range(10 * SHUFFLES))
         shuffled = [rate(*scored, other).coherence for other in [o for o in others if o != written][:SHUFFLES]]
@@ -37,8 +38,11 @@ def against_shuffles(model: OrderingModel, documents: list[tuple[str, ...]]) -> 
             source, target = chance.choice([(a, b) for a in written for b in written if abs(a - b) > 1])
             moved = list(written)
             moved.insert(target, moved.pop(source))
-            found.append(rate(*scored, moved).out_of_place == target)
+            found.append(rate(*scored, moved, least_gain).out_of_place == target)
             guessed.append(1 / len(written))
+    best = [orders[0] for orders in model.rank(shown)]
+    right = fmean(own.order == sorted(own.order) for own in best)
+    print(f"mean confidence: {fmean(own.confidence for own in best):.3f}, where {right:.3f} of the orders are right")
     print(f"original over shuffled: {fmean(wins):.1%} of {len(wins)} pairs")
     print(f"moved sentence found: {fmean(found):.1%}, where a guess finds {fmean(guessed):.1%}")
     print(f"originals in which a sentence is called out of place: {fmean(flagged):.1%}")

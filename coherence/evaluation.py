@@ -1,10 +1,10 @@
 """Shuffles documents, has the model order them, and only then compares with the gold order."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from coherence import metrics
-from coherence.decoding.scoring import Decoded, decode
+from coherence.decoding.scoring import Decoded, Scored, decode
 from coherence.model.network import Network
 from coherence.ordering_model import OrderingModel
 from coherence.settings import EvaluateSettings
@@ -31,6 +31,7 @@ class Prediction:
 class Evaluation:
     metrics: dict[str, float | int | None]  # over the documents with two sentences or more
     predictions: tuple[Prediction, ...]  # one for each document, in input order
+    scored: list[Scored] = field(default_factory=list, compare=False, repr=False)  # for calibrating without the encoder
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ def shuffle_documents(model: OrderingModel, documents: Sequence[Document]) -> Sh
 
 def evaluate_shuffled(model: Network, documents: ShuffledDocuments, settings: EvaluateSettings) -> Evaluation:
     trimmed = (documents.shown.joint_lengths() > model.capacity).tolist()
-    predictions = tuple(map(_judge, documents.ids, documents.shuffles, decode(model, documents.shown), trimmed))
+    decoded = decode(model, documents.shown)
+    predictions = tuple(map(_judge, documents.ids, documents.shuffles, decoded, trimmed))
     judged = [prediction for prediction in predictions if len(prediction.order) >= 2]
     orders = [prediction.order for prediction in judged]
     long_orders = [order for order in orders if len(order) > settings.long_document]
@@ -60,7 +62,7 @@ def evaluate_shuffled(model: Network, documents: ShuffledDocuments, settings: Ev
         "long_documents": len(long_orders),
         **{f"long_{name}": value for name, value in metrics.summarize(long_orders).items()},
     }
-    return Evaluation(summary, predictions)
+    return Evaluation(summary, predictions, [(list(own.scores), own.pairs) for own in decoded])
 
 
 def _judge(identifier: str, shown: tuple[int, ...], decoded: Decoded, trimmed: bool) -> Prediction:

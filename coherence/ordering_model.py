@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
+from torch import nn
 
 from coherence.decoding.ranking import RankedOrder
 from coherence.decoding.scoring import decode, score_documents
-from coherence.model.network import Network
+from coherence.model.network import Network, WordLookup
+from coherence.model.own_head import Scores
+from coherence.model.pair_head import PairScores
 from coherence.model.saved import (
     HEAD_FILE,
     RECORD_FILE,
@@ -28,6 +31,7 @@ from corpora.errors import InputError
 from corpora.pretrained import match_file_modes
 from corpora.user_code import Code, is_code, stored_code
 from encoder_kit.devices import usable_device
+from encoder_kit.encoding.batches import Batch
 from encoder_kit.encoding.tokens import TokenizedDocuments, tokenize
 from encoder_kit.model.pretrained import read_encoder, write_encoder
 
@@ -80,7 +84,30 @@ class OrderingModel(Network):
 
     def rate(self, shown: ShownDocuments) -> list[Rating]:
         scored = zip(shown.shuffles, score_documents(self, shown.tokens), strict=True)
-        return [rate(scores, pairs, np.argsort(shuffle).tolist()) for shuffle, (scores, pairs) in scored]
+        least_gain = self.calibration.least_gain if self.calibration else 0.0
+        return [rate(scores, pairs, np.argsort(shuffle).tolist(), least_gain) for shuffle, (scores, pairs) in scored]
+
+    def joined_by(self, others: Sequence["OrderingModel"]) -> Self:
+        """Becomes an ensemble, whose scores are the mean of its members'. All have one tokenizer and one network."""
+        self.others = nn.ModuleList(others)
+        return self
+
+    @property
+    def members(self) -> int:
+        return 1 + len(getattr(self, "others", ()))
+
+    def scores_at(
+        self, batch: Batch, index_BN: torch.Tensor, real_BN: torch.Tensor, words: WordLookup | None = None
+    ) -> Scores:
+        own = super().scores_at(batch, index_BN, real_BN, words)
+        if self.members == 1:
+            return own
+        found = [own, *(other.scores_at(batch, index_BN, real_BN) for other in self.others)]
+        score_BN = torch.stack([scores for scores, _ in found]).mean(0)
+        if own[1] is None:
+            return score_BN, None
+        parts = zip(*(pairs for _, pairs in found), strict=True)
+        return score_BN, PairScores(*(torch.stack(part).mean(0) for part in parts))
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write all that `coherence.load` needs. The encoder and tokenizer are in the format of `transformers`."""
@@ -95,7 +122,7 @@ class OrderingModel(Network):
         if self.own_head is not None:
             self.own_head.code.save(folder)
         match_file_modes(folder)
-        write_record(folder, self.network)
+        write_record(folder, self.network, self.calibration, self.members)
 
     def _head_weights(self) -> dict[str, torch.Tensor]:
         return {name: weight for name, weight in self.state_dict().items() if not name.startswith("encoder.")}
@@ -114,12 +141,7 @@ def build(
     if trained:
         check_model(Path(source))
         check_network(Path(source), network)
-    with torch.random.fork_rng(devices=[]):
-        pretrained, tokenizer = read_encoder(source, network.attention_dropout, revision)
-        if head:
-            head.load()  # before the seed is set, as a module may draw numbers at its first import
-        torch.default_generator.manual_seed(seed)
-        model = OrderingModel(pretrained, tokenizer, network, head).eval()
+    model = _with_new_heads(source, network, seed, revision, head)
     if trained:
         _load_head(model, Path(source, HEAD_FILE))
     return model
@@ -128,9 +150,27 @@ def build(
 def load(path: str | PathLike[str], device: str = "cpu", *, trust_code: bool = False) -> OrderingModel:
     folder = Path(path).expanduser().absolute()
     target = usable_device(device)
-    network = read_record(folder).network
+    record = read_record(folder)
+    network = record.network
     head = stored_code(network.head, folder, trust_code=trust_code) if is_code(network.head) else None
-    return build(str(folder), network, seed=0, head=head).to(target)
+    check_model(folder)
+    model, *others = (_with_new_heads(str(folder), network, 0, None, head) for _ in range(record.members))
+    if others:
+        model.joined_by(others)
+    _load_head(model, folder / HEAD_FILE)
+    model.calibration = record.calibration
+    return model.to(target)
+
+
+def _with_new_heads(
+    source: str, network: NetworkSettings, seed: int, revision: str | None, head: Code | None
+) -> OrderingModel:
+    with torch.random.fork_rng(devices=[]):
+        pretrained, tokenizer = read_encoder(source, network.attention_dropout, revision)
+        if head:
+            head.load()  # before the seed is set, as a module may draw numbers at its first import
+        torch.default_generator.manual_seed(seed)
+        return OrderingModel(pretrained, tokenizer, network, head).eval()
 
 
 def _load_head(model: OrderingModel, file: Path) -> None:

@@ -4,7 +4,7 @@ The defaults are the recipe `fast`.
 """
 
 from dataclasses import asdict
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, ConfigDict, Field
 from pydantic.dataclasses import dataclass
@@ -23,6 +23,18 @@ ENCODERS = {
     "xlm-r": "FacebookAI/xlm-roberta-base",
     "mbert": "google-bert/bert-base-multilingual-cased",
     "mdistilbert": "distilbert/distilbert-base-multilingual-cased",
+}
+
+
+class TunedEncoder(NamedTuple):
+    hub_id: str
+    defaults: dict[str, Any]  # of settings, by their names without the section. Recipe `paper` takes none
+
+
+TUNED_ENCODERS = {
+    "roberta-large": TunedEncoder("FacebookAI/roberta-large", {"learning_rate": 1e-5}),
+    "modernbert": TunedEncoder("answerdotai/ModernBERT-base", {"max_tokens": 8192}),
+    "modernbert-large": TunedEncoder("answerdotai/ModernBERT-large", {"learning_rate": 2e-5, "max_tokens": 8192}),
 }
 
 
@@ -93,6 +105,7 @@ class TrainSettings:
     max_steps: Annotated[_Count, Field(le=100_000_000)] | None = None  # in place of `max_epochs`
     head_rate: _Positive = 1.0  # the head's learning rate, as a multiple of the encoder's
     loss: LossName = "listmle"
+    pretrain_epochs: Annotated[int, Field(strict=True, ge=0, le=100)] = 1  # passes over a data set's `pretrain`
 
 
 @dataclass(frozen=True, config=_NO_OTHER_KEYS)
@@ -119,6 +132,7 @@ class Settings:
     def in_use(self) -> dict[str, Any]:
         """By section, less the optional settings that are off: adding such a setting leaves trials' ids alone."""
         values = asdict(self)
+        del values["train"]["pretrain_epochs"]  # only a trial that has pretraining lists it, with that data
         if self.train.max_steps is None:
             del values["train"]["max_steps"]
         if self.train.loss == "listmle":
@@ -153,6 +167,7 @@ RECIPES = {
             max_steps=None,
             head_rate=1.0,
             loss="listmle",
+            pretrain_epochs=1,
         ),
         AugmentSettings(reshuffle=100.0, remove=25.0, custom=None),
         EvaluateSettings(long_document=10),

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -139,6 +139,8 @@ def _best(experiment: Experiment, choice: str) -> Iterator[FoundModel]:
 def _choices(experiment: Experiment) -> dict[str, tuple[str, Experiment]]:
     """All that may follow the experiment's name, with the data set and the part of the experiment that it means."""
     variants = {variant: part for variant, part in experiment.parts().items() if variant}
+    if ensembles := [trial for trial in experiment.trials if trial.members]:
+        variants.setdefault("ensemble", replace(experiment, trials=ensembles))
     choices = {}
     if len(experiment.datasets) == 1:
         (only,) = experiment.datasets

@@ -11,6 +11,7 @@ from coherence.decoding import beam, subsets
 from coherence.model.pair_head import PairScores
 
 LONGEST_EXACT = 12  # sentences
+VALUES_AT_ONCE = 2**22
 _BEAM_WIDTH = 256
 _SAMPLED_ORDERS = 1024
 
@@ -20,10 +21,11 @@ class RankedOrder(NamedTuple):
     confidence: float  # 0 to 1
 
 
-def by_scalars(scores: Sequence[float], count: int) -> list[RankedOrder]:
+def by_scalars(scores: Sequence[float], count: int, temperature: float = 1.0) -> list[RankedOrder]:
     """Under ListMLE's Plackett-Luce model, whose likeliest order is the sorted one. A beam finds the others."""
     score_N = np.array(scores, np.float64)
     orders = [np.argsort(-score_N, kind="stable").tolist()]  # ties stay in the order shown
+    score_N = score_N / temperature
     if count > 1:
         score_BN = torch.from_numpy(score_N)[None]
         (found,) = beam.search(beam.scalar_gains(score_BN), score_BN, max(count, _BEAM_WIDTH)).tolist()
@@ -38,10 +40,12 @@ def log_likelihoods(score_KN: np.ndarray) -> np.ndarray:
     return (backwards - np.logaddexp.accumulate(backwards, axis=1)).sum(1)
 
 
-def by_pairs(documents: Sequence[PairScores], count: int, values_at_once: int = 2**22) -> list[list[RankedOrder]]:
+def by_pairs(
+    documents: Sequence[PairScores], count: int, values_at_once: int = VALUES_AT_ONCE, temperature: float = 1.0
+) -> list[list[RankedOrder]]:
     """Each of `documents` is a batch of one. Those of equal length are searched together, on their device.
 
-    `values_at_once` bounds the memory that this takes.
+    `values_at_once` bounds the memory that this takes. The temperature changes the confidences, and no order.
     """
     by_length = defaultdict(list)
     for index, scores in enumerate(documents):
@@ -53,17 +57,19 @@ def by_pairs(documents: Sequence[PairScores], count: int, values_at_once: int = 
         for start in range(0, len(indices), at_once):
             members = indices[start : start + at_once]
             parts = zip(*(documents[member] for member in members), strict=True)
-            orders, confidences = _search(PairScores(*(torch.cat(part).double() for part in parts)), count)
+            together = PairScores(*(torch.cat(part).double() for part in parts))
+            orders, confidences = _search(together, count, temperature)
             for member, *found in zip(members, orders.tolist(), confidences.tolist(), strict=True):
                 ranked[member] = list(map(RankedOrder, *found))
     return ranked
 
 
-def _search(scores: PairScores, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+def _search(scores: PairScores, count: int, temperature: float) -> tuple[torch.Tensor, torch.Tensor]:
+    tempered = PairScores(*(part / temperature for part in scores))
     if scores.opens_BN.shape[1] <= LONGEST_EXACT:
         order_BKN = subsets.best_orders(scores, count)
-        return order_BKN, (scores.of(order_BKN) - subsets.log_partitions(scores)[:, -1:]).exp().clamp(max=1)
-    hard, soft = beam.relative(scores, torch.amax), beam.relative(scores, torch.logsumexp)
+        return order_BKN, (tempered.of(order_BKN) - subsets.log_partitions(tempered)[:, -1:]).exp().clamp(max=1)
+    hard, soft = beam.relative(scores, torch.amax), beam.relative(tempered, torch.logsumexp)
     order_BKN = beam.search(beam.pair_gains(hard), scores.opens_BN, max(count, _BEAM_WIDTH))
     score_BK = soft.of(order_BKN)
     # The orders found bound the sum from below, so their confidences never add up to more than 1.

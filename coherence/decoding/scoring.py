@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice, pairwise
 from typing import TypeVar
 
@@ -27,9 +27,10 @@ _CPU = torch.device("cpu")
 class Decoded:
     orders: list[ranking.RankedOrder]  # the best first, each as indices into the sentences as shown
     scores: tuple[float, ...]  # of the sentences as shown
+    pairs: PairScores | None = field(default=None, compare=False, repr=False)
 
 
-_Scored = tuple[list[float], PairScores | None]  # of one window or document
+Scored = tuple[list[float], PairScores | None]  # of one window or document
 _Result = TypeVar("_Result")
 
 
@@ -37,21 +38,29 @@ def decode(model: Network, shown: TokenizedDocuments, count: int = 1) -> list[De
     """Every document's `count` best orders. Pair scores stay on a card, and only the orders come back."""
     # The search is in fp64, which other accelerators may lack.
     search_on = model.device if devices.is_card(model.device) else _CPU
+    temperature = model.calibration.temperature if model.calibration else 1.0
 
     def within(budget: int) -> list[Decoded]:
         scored = _score_documents(model, shown, budget, search_on)
-        paired = {document: pairs for document, (_, pairs) in enumerate(scored) if pairs is not None}
-        orders = ranking.by_pairs(list(paired.values()), count, budget * _VALUES_PER_TOKEN)
-        ranked = dict(zip(paired, orders, strict=True))
-        return [
-            Decoded(ranked.get(document) or ranking.by_scalars(values, count), tuple(values))
-            for document, (values, _) in enumerate(scored)
-        ]
+        ranked = rank_scored(scored, count, temperature, budget * _VALUES_PER_TOKEN)
+        return [Decoded(orders, tuple(values), pairs) for orders, (values, pairs) in zip(ranked, scored, strict=True)]
 
     return _evaluating(model, within)
 
 
-def score_documents(model: Network, shown: TokenizedDocuments) -> list[_Scored]:
+def rank_scored(
+    scored: list[Scored], count: int, temperature: float, values_at_once: int = ranking.VALUES_AT_ONCE
+) -> list[list[ranking.RankedOrder]]:
+    paired = {document: pairs for document, (_, pairs) in enumerate(scored) if pairs is not None}
+    orders = ranking.by_pairs(list(paired.values()), count, values_at_once, temperature)
+    ranked = dict(zip(paired, orders, strict=True))
+    return [
+        ranked.get(document) or ranking.by_scalars(values, count, temperature)
+        for document, (values, _) in enumerate(scored)
+    ]
+
+
+def score_documents(model: Network, shown: TokenizedDocuments) -> list[Scored]:
     """The scores alone, brought to the CPU."""
     return _evaluating(model, lambda budget: _score_documents(model, shown, budget, _CPU))
 
@@ -80,13 +89,13 @@ def _evaluating(model: Network, within: Callable[[int], _Result]) -> _Result:
         model.train(was_training)
 
 
-def _score_documents(model: Network, shown: TokenizedDocuments, budget: int, pairs_on: torch.device) -> list[_Scored]:
+def _score_documents(model: Network, shown: TokenizedDocuments, budget: int, pairs_on: torch.device) -> list[Scored]:
     documents = [_windows(shown.sentences(document), model.capacity) for document in range(len(shown))]
     scored = iter(_score_windows(model, list(chain.from_iterable(documents)), budget, pairs_on))
     return [_joined(list(islice(scored, len(windows)))) for windows in documents]
 
 
-def _joined(windows: list[_Scored]) -> _Scored:
+def _joined(windows: list[Scored]) -> Scored:
     """Sentences in different windows have no pair scores."""
     return windows[0] if len(windows) == 1 else ([score for scores, _ in windows for score in scores], None)
 
@@ -102,7 +111,7 @@ def _windows(sentences: list[Tokens], capacity: int) -> list[list[Tokens]]:
     return [trim(sentences[start:end], capacity) for start, end in pairwise(bounds)]
 
 
-def _score_windows(model: Network, windows: list[list[Tokens]], budget: int, pairs_on: torch.device) -> list[_Scored]:
+def _score_windows(model: Network, windows: list[list[Tokens]], budget: int, pairs_on: torch.device) -> list[Scored]:
     """The host lays out the next batch while a card computes, and reads the scores once, at the end."""
     if not windows:
         return []

@@ -10,6 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from coherence.model.own_head import OwnHead, Scores
 from coherence.model.pair_head import PairHead
+from coherence.model.saved import Calibration
 from coherence.settings import NetworkSettings
 from corpora.user_code import Code, is_code
 from encoder_kit.devices import send, take
@@ -31,6 +32,7 @@ class Network(nn.Module):
         self.encoder = encoder
         self.tokenizer = tokenizer
         self.network = network
+        self.calibration: Calibration | None = None
         self.capacity = min(network.max_tokens, layouts.position_limit(encoder) or network.max_tokens)
         self.forward_path: Literal["packed", "stock"] = "packed" if layouts.can_pack(encoder) else "stock"
         self.own_head = OwnHead(head, encoder.config.hidden_size, network.hidden_size) if head else None

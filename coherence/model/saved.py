@@ -1,15 +1,18 @@
 """A saved model's record, `ordering.json`, and the check that its files are whole. Imports no torch.
 
 Format 1 has no checksums, so only the structure of its files is checked. Format 3 is format 2 with a user's head,
-whose source is in the folder. Other models are written in format 2, which more releases read.
+whose source is in the folder. Format 4 adds the calibration and the number of an ensemble's members; the weights of
+all members but the first are in the head's file. A model is written in the lowest format that holds it, from 2.
 """
 
 import json
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
+from typing import Annotated, Any
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
+from pydantic.dataclasses import dataclass
 from safetensors import SafetensorError, safe_open
 
 from coherence.settings import METHOD_VERSION, NetworkSettings
@@ -18,8 +21,7 @@ from corpora.portable import copy_files, copy_model_files
 from corpora.pretrained import file_hash, model_files
 from corpora.user_code import CODE_FOLDER, is_code
 
-FORMAT = 3
-_FORMAT_WITHOUT_CODE = 2
+FORMAT = 4
 RECORD_FILE = "ordering.json"
 HEAD_FILE = "head.safetensors"
 _FIXED_BY_WEIGHTS = ("readout", "head", "hidden_size", "segment_embedding")  # of the network's settings
@@ -33,9 +35,18 @@ _MAY_BE_EMPTY = ("merges.txt",)
 
 
 @dataclass(frozen=True)
+class Calibration:
+    temperature: Annotated[float, Field(gt=0, allow_inf_nan=False)]  # divides the scores, for a confidence
+    least_gain: Annotated[float, Field(ge=0, allow_inf_nan=False)]  # a sentence whose move gains more is out of place
+    documents: int  # of validation, on which these were fitted
+
+
+@dataclass(frozen=True)
 class Record:
     network: NetworkSettings
     checksums: dict[str, str] | None  # SHA-256 by file name
+    calibration: Calibration | None = None
+    members: Annotated[int, Field(strict=True, ge=1, le=1000)] = 1
 
 
 def is_trained(folder: Path) -> bool:
@@ -43,16 +54,18 @@ def is_trained(folder: Path) -> bool:
     return (folder / RECORD_FILE).exists() or (folder / HEAD_FILE).exists()
 
 
-def write_record(folder: Path, network: NetworkSettings) -> None:
+def write_record(folder: Path, network: NetworkSettings, calibration: Calibration | None, members: int) -> None:
     """Call it when all other files are written."""
     names = [name for name in model_files(folder) if name != RECORD_FILE]
     names += _code_files(folder, network)
-    record = {
-        "format": FORMAT if is_code(network.head) else _FORMAT_WITHOUT_CODE,
+    record: dict[str, Any] = {
+        "format": 3 if is_code(network.head) else 2,
         "method_version": METHOD_VERSION,
         "network": asdict(network),
         "sha256": {name: file_hash(folder / name).hex() for name in names},
     }
+    if calibration or members > 1:
+        record |= {"format": 4, "calibration": asdict(calibration) if calibration else None, "members": members}
     (folder / RECORD_FILE).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
 
 
@@ -64,7 +77,12 @@ def read_record(folder: Path) -> Record:
         record = json.loads(file.read_text(encoding="utf-8"))
         if (found := record["format"]) not in range(1, FORMAT + 1):
             raise Unreadable(f"{folder} has format {found}, and this sentlab reads up to {FORMAT}. Upgrade sentlab.")
-        return Record(NetworkSettings.as_saved(dict(record["network"])), None if found == 1 else dict(record["sha256"]))
+        network = NetworkSettings.as_saved(dict(record["network"]))
+        checksums = None if found == 1 else dict(record["sha256"])
+        if found < 4:
+            return Record(network, checksums)
+        calibration = None if record["calibration"] is None else Calibration(**record["calibration"])
+        return Record(network, checksums, calibration, members=record["members"])
     except OSError as error:
         raise Unreadable(f"{file} can't be read: {error.strerror}.") from error
     except ValidationError as error:
@@ -105,7 +123,10 @@ def export_model(folder: Path, target: Path) -> None:
 
 def check_network(folder: Path, network: NetworkSettings) -> None:
     """Refuses settings under which the trained weights would not fit, or would mean something else."""
-    saved = read_record(folder).network
+    record = read_record(folder)
+    if record.members > 1:
+        raise InputError(f"{folder} is an ensemble, which can't be trained further. Name one of its seeds' models.")
+    saved = record.network
     if keys := [key for key in _FIXED_BY_WEIGHTS if getattr(saved, key) != getattr(network, key)]:
         asked, needed = (
             " ".join(f"network.{key}={_as_in_a_spec(getattr(settings, key))}" for key in keys)

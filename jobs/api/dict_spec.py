@@ -14,7 +14,7 @@ from jobs.registry import load_spec, tasks
 from jobs.spec.schema import Spec
 from jobs.store.location import Location
 
-_SPLITS = ("file", "train", "dev", "test")
+_SPLITS = ("pretrain", "file", "train", "dev", "test")
 
 
 def spec_of(given: Mapping[str, Any], overrides: Sequence[str]) -> tuple[Spec, dict[Path, str]]:

@@ -76,6 +76,7 @@ class Attempt:
         self._last_progress = 0.0
         self._started = time.monotonic()
         self._earlier: Cost | None = None
+        self._built_on = Cost()
 
     def progress(self, done: int, total: int, *, in_steps: bool = False) -> None:
         """`in_steps`: `done` counts optimiser steps, and each of them was added to `meter`."""
@@ -98,6 +99,14 @@ class Attempt:
                 self._earlier = Cost()
                 self.send(Note(f"{damage.finding} Its cost is counted from this attempt on."))
         return self._earlier + self.allocation.cost(time.monotonic() - self._started, self._price)
+
+    def count_in(self, earlier: Result) -> None:
+        """Adds the cost of a trial that this one builds on to `whole_cost`."""
+        self._built_on += earlier.cost or Cost(money=None)
+
+    def whole_cost(self) -> Cost:
+        """What it would take to get this trial's model from nothing."""
+        return self._built_on + self.cost()
 
     def record_cost(self) -> None:
         self.files.record_cost(self.cost())
@@ -131,9 +140,10 @@ def attempt_trial(runner: Runner, attempt: Attempt, code: dict[str, Any]) -> Non
         result = runner.run(attempt)
         if isinstance(result, Pause | Halt):
             attempt.record_cost()
-            attempt.send(replace(result, cost=attempt.cost()) if isinstance(result, Pause) else result)
+            attempt.send(replace(result, cost=attempt.whole_cost()) if isinstance(result, Pause) else result)
         else:
-            files.finish(Result(result, _environment(attempt, code, started), attempt.outputs, cost=attempt.cost()))
+            environment = _environment(attempt, code, started)
+            files.finish(Result(result, environment, attempt.outputs, cost=attempt.whole_cost()))
     except Exception as error:
         if has_begun:
             with suppress(OSError, SentlabError):  # the trial's own error says more

@@ -40,6 +40,7 @@ class Job:
     probe: Probe
     parts: Mapping[str, float]  # how many of each it has yet to do
     steps: int = 0  # of an optimiser
+    models: int = 1  # that it stores, each of its probe's size
 
     def seconds(self, rates: Rates) -> float:
         return sum(count * rates[part] for part, count in self.parts.items() if count)

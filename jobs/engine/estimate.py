@@ -102,7 +102,7 @@ def _add_trials(
         total.seconds += time.monotonic() - began  # the run measures the same
         copies = side_by_side(runtime.capacity, allocation, max(map(len, waves or [scorings[whole]])))
         rates = time_jobs([*own.values(), *scorings[whole]], allocation, copies, experiment.storage, display.note)
-        sizes |= {key: rates[job.probe][BYTES] for key, job in own.items()}
+        sizes |= {key: job.models * rates[job.probe][BYTES] for key, job in own.items()}
         paid: set[Probe] = set()
         for jobs in waves:
             _add_wave(total, jobs, rates, allocation, runtime.capacity.slots(allocation), paid, left.rounds)
@@ -147,7 +147,8 @@ def _model_bytes(left: Remaining, sizes: Mapping[str, float], keeps_all: bool) -
     for trial in left.trials:
         kept[trial.id if keeps_all else (trial.row, trial.dataset)] = sizes[trial.id]
         logged[trial.dataset] = max(logged[trial.dataset], sizes[trial.id])
-    return sum(kept.values()) + sum(logged.values())
+    stages = {trial.stage.id for trial in left.trials if trial.stage} & sizes.keys()
+    return sum(kept.values()) + sum(logged.values()) + sum(sizes[stage] for stage in stages)
 
 
 def _input_bytes(grid: Grid, storage: Location) -> float:
@@ -161,7 +162,7 @@ def _answer(total: _Total, left: Remaining) -> dict[str, Any]:
     jobs = {key: job for _, forecast in left.forecasts for key, job in forecast.trials.items()}
     reasons = list(dict.fromkeys([*left.bounds, *(why for _, own in left.forecasts for why in own.bounds)]))
     return {
-        "trials": len(jobs),
+        "trials": len({trial.id for trial in left.trials}),
         "steps": sum(job.steps for job in jobs.values()),
         "seconds": round(total.seconds, 1),
         "cost": None if total.price is None else _rounded(total.cost.money or 0.0),

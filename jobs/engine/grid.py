@@ -78,6 +78,9 @@ class Grid:
             own = plan.splits[dataset]
             is_shared = own.fingerprints == first.fingerprints
             named["train" if is_shared else f"the training data of {variant}"] = own.items["train"]
+            if own.pretrain:
+                is_shared = first.pretrain is not None and own.pretrain.fingerprints == first.pretrain.fingerprints
+                named["pretrain" if is_shared else f"the pretraining data of {variant}"] = own.pretrain.items["train"]
         return dict(named)
 
     def _data_record(self, dataset: str) -> DataRecord:
@@ -117,7 +120,8 @@ class Grid:
 
     @property
     def splits(self) -> list[Splits[Any]]:
-        return [*(splits for plan in self._plans.values() for splits in plan.splits.values()), *self.tests.values()]
+        given = [splits for plan in self._plans.values() for splits in plan.splits.values()]
+        return [*given, *(splits.pretrain for splits in given if splits.pretrain), *self.tests.values()]
 
     @property
     def notes(self) -> list[str]:
@@ -170,13 +174,15 @@ class Grid:
                 found.append((plan.allocation, plan.forecast(own, scored, self.tests, self._without_trials.storage)))
         return found
 
-    def prepare(self, trials: Sequence[Trial], display: Display) -> dict[Allocation, dict[str, Runner]]:
-        """The trials' runners by id, in the trials' order, grouped by what each takes of a node."""
+    def prepare(self, waves: Sequence[Sequence[Trial]], display: Display) -> list[tuple[Allocation, dict[str, Runner]]]:
+        """The trials' runners by id, in the trials' order, grouped by wave and by what each takes of a node."""
+        trials = [trial for wave in waves for trial in wave]
         runners: dict[str, Runner] = {}
         for variant, plan in self._plans.items():
             if own := [trial for trial in trials if trial.variant == variant]:
                 runners |= plan.prepare(own, self._without_trials.storage, display)
-        groups: dict[Allocation, dict[str, Runner]] = defaultdict(dict)
-        for trial in trials:
-            groups[self._plans[trial.variant].allocation][trial.id] = runners[trial.id]
-        return groups
+        groups: dict[tuple[int, Allocation], dict[str, Runner]] = defaultdict(dict)
+        for number, wave in enumerate(waves):
+            for trial in wave:
+                groups[number, self._plans[trial.variant].allocation][trial.id] = runners[trial.id]
+        return [(allocation, own) for (_, allocation), own in groups.items()]

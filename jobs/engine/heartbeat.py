@@ -86,8 +86,10 @@ class Heartbeat:
     def _enter_stage(self, stage: Stage, experiment: Experiment, pending: Sequence[Trial]) -> None:
         if self._stage:
             uses = Uses.of(experiment)
+            listed = {trial.id for trial in experiment.trials}
+            trials = [*(trial for trial in pending if trial.id not in listed), *experiment.trials]  # pretraining first
             with self._lock:
-                self._stage, self._uses, self._trials, self._pace = stage, uses, experiment.trials, Pace(pending)
+                self._stage, self._uses, self._trials, self._pace = stage, uses, trials, Pace(pending)
             self._changed.set()
 
     def _wait_for_removals(self) -> None:

@@ -1,9 +1,10 @@
 """The driver's side of running trials: what it shows, logs and stores as their events come in."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from corpora.errors import InputError
 from jobs.cluster.attempt import Event, Halt, Note, Progress
@@ -30,6 +31,7 @@ class Monitor:
     def begin(self, experiment: Experiment, pending: Sequence[Trial]) -> None:
         """Starts a round. Only a search has several."""
         self._experiment = experiment
+        self._stages = {trial.stage.id for trial in pending if trial.stage}  # which MLflow doesn't list
         self._trials = {trial.id: trial for trial in pending}
         self._fractions: dict[str, float] = {}
         self._ended: set[str] = set()
@@ -52,16 +54,16 @@ class Monitor:
             case Progress(fraction):
                 if trial_id not in self._fractions:
                     self._display.note(f"{trial.label}: started")
-                    self._tracker.later(lambda runs: runs.start(trial))
+                    self._track(trial, lambda runs: runs.start(trial))
                 self._display.advance(trial_id, fraction, trial.label)
                 self._advance(trial_id, fraction)
                 self._heartbeat.on_progress(trial_id, event)
-                if event.figures and event.step is not None:
+                if event.figures and event.step is not None and trial_id not in self._stages:
                     self._tracker.add_step(trial, event.step, event.figures)
             case CurvePoint(epoch, metrics):
                 figures = ", ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in metrics.items())
                 self._display.note(f"{trial.label}: epoch {epoch}, {figures}")
-                self._tracker.later(lambda runs: runs.add_curve(trial, [event]))
+                self._track(trial, lambda runs: runs.add_curve(trial, [event]))
             case Note(text):
                 self._display.note(f"{trial.label}: {text}")
             case Pause(steps, score):
@@ -103,6 +105,10 @@ class Monitor:
         self._display.note(f"{trial.label}: pruned at step {trial.stop}")
         self._tracker.later(lambda runs: runs.record(record))
 
+    def _track(self, trial: Trial, write: Callable[[Any], None]) -> None:
+        if trial.id not in self._stages:
+            self._tracker.later(write)
+
     def _take_outcome(self, trial: Trial) -> None:
         record = self._with_failure(self._experiment.record(trial))
         if record.result:
@@ -111,6 +117,8 @@ class Monitor:
         elif record.failure:
             self._display.note(f"{trial.label}: FAILED: {record.failure.error}")
         else:
+            return
+        if trial.id in self._stages:
             return
         self._tracker.later(lambda runs: runs.record(record))
         # Now, as a grid may not fit on the disk whole. But further test sets need every model first.

@@ -23,13 +23,16 @@ class Remaining:
 
     @property
     def trials(self) -> list[Trial]:
-        return [trial for wave in self.waves for trial in wave]
+        """Without their stages."""
+        trials = [trial for wave in self.waves for trial in wave]
+        stages = {trial.stage.id for trial in trials if trial.stage}
+        return [trial for trial in trials if trial.id not in stages]
 
 
 def remaining(grid: Grid, experiment: Experiment) -> Remaining:
     records = experiment.records()
     open_trials = [record.trial for record in records if record.status not in ("finished", "pruned")]
-    waves = [sorted(replace(experiment, trials=open_trials).distinct_trials, key=lambda trial: -trial.cost)]
+    batches = [sorted(replace(experiment, trials=open_trials).distinct_trials, key=lambda trial: -trial.cost)]
     later = [
         _later_batches(grid, experiment, variant, model, search)
         for variant, search in grid.searches.items()
@@ -37,13 +40,14 @@ def remaining(grid: Grid, experiment: Experiment) -> Remaining:
         # A search always has a batch under way, unless it has ended.
         if any((trial.variant, trial.model) == (variant, model) for trial in open_trials)
     ]
-    waves += [[trial for batch in batches for trial in batch] for batches in zip_longest(*later, fillvalue=[])]
-    trials = [trial for wave in waves for trial in wave]
+    batches += [[trial for batch in together for trial in batch] for together in zip_longest(*later, fillvalue=[])]
+    trials = [trial for batch in batches for trial in batch]
+    waves = [wave for batch in batches for wave in experiment.waves(batch)]
 
     prunings = [search.prune for search in grid.searches.values() if search.prune and trials]
     rounds = 1 + max((len(own.steps) if own.steps else _RUNGS for own in prunings), default=0)
     bounds = ["pruning ends some trials early"] if prunings else []
-    if len(waves) > 1:
+    if len(batches) > 1:
         bounds.append("points that are yet to be proposed count as the search's longest")
 
     points = {trial.row: trial.point for trial in reversed(trials)}  # only one point of a search's row is scored
@@ -54,7 +58,7 @@ def remaining(grid: Grid, experiment: Experiment) -> Remaining:
     scorings += [
         (own.trial, name) for own, name in untested(records) if not own.trial.point or own.trial.row not in points
     ]
-    return Remaining(waves, rounds, grid.forecasts(trials, scorings), bounds)
+    return Remaining(waves, rounds, grid.forecasts([trial for wave in waves for trial in wave], scorings), bounds)
 
 
 def _later_batches(
@@ -68,10 +72,10 @@ def _later_batches(
     corners = (grid.trials_at(variant, model, corner) for corner in search.corners())
     longest = max(corners, key=lambda trials: sum(trial.cost for trial in trials))
     return [
-        [
-            replace(trial, id=f"{trial.id}-to-come-{number}")
-            for number in range(first, min(first + search.batch, count))
-            for trial in longest
-        ]
+        [_to_come(trial, number) for number in range(first, min(first + search.batch, count)) for trial in longest]
         for first in range(0, count, search.batch)
     ]
+
+
+def _to_come(trial: Trial, number: int) -> Trial:
+    return replace(trial, id=f"{trial.id}-to-come-{number}", stage=trial.stage and _to_come(trial.stage, number))

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from jobs.registry import task_named
 from jobs.results.plans import as_last_run
 from jobs.store.experiment import Experiment
 from jobs.store.trials import Trial, dotted
@@ -20,7 +21,8 @@ def rerun_notes(experiment: Experiment, pending: Sequence[Trial]) -> list[str]:
     for (old, new), record in zip(pairs, last.records(old for old, _ in pairs), strict=True):
         if old.id != new.id:
             changes = [*_data_changes(last, experiment, new.dataset), *_setting_changes(old, new)]
-            reasons["; ".join(changes) or "this version of sentlab computes it differently"] += 1
+            reason = "; ".join(changes) or "this version of sentlab computes it differently"
+            reasons[reason + _how_to_keep(last, experiment, old, new)] += 1
         elif record.failure:
             reasons["the last attempt failed"] += 1
     return [
@@ -29,7 +31,7 @@ def rerun_notes(experiment: Experiment, pending: Sequence[Trial]) -> list[str]:
     ]
 
 
-def _cell(trial: Trial) -> tuple[str, str, int, str]:
+def _cell(trial: Trial) -> tuple[str, str, int | None, str]:
     return trial.row, trial.dataset, trial.seed, json.dumps(trial.point, sort_keys=True)
 
 
@@ -48,6 +50,22 @@ def _setting_changes(old: Trial, new: Trial) -> Iterator[str]:
             yield f"{key} was {json.dumps(before.get(key))} and is {json.dumps(now.get(key))}"
         elif key.endswith(".revision"):  # a name alone decides nothing
             yield f"the {key.split('.')[1]} has other files or a new revision"
+
+
+def _how_to_keep(last: Experiment, experiment: Experiment, old: Trial, new: Trial) -> str:
+    """Where the recipe is the same by name, and the changed settings now have its values."""
+    before, now = (plan.variants.get(new.variant or "", plan.spec) for plan in (last, experiment))
+    recipe, was, has = now.get("recipe"), _as_stored(old), _as_stored(new)
+    if recipe is None or recipe != before.get("recipe"):
+        return ""
+    of_the_recipe, given_before = dotted(task_named(experiment.task).spec_type().recipes()[recipe]), dotted(before)
+    moved = [
+        key for key, value in of_the_recipe.items() if key in given_before and was.get(key) != has.get(key) == value
+    ]
+    if not moved:
+        return ""
+    overrides = " ".join(f"{key}={json.dumps(given_before[key])}" for key in moved)
+    return f". Recipe {recipe} now sets {'this' if len(moved) == 1 else 'these'}. To keep the stored trials, add {overrides}"
 
 
 def _as_stored(trial: Trial) -> dict[str, Any]:

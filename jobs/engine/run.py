@@ -93,16 +93,17 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> Ending:
                 if pending and not any(map(runtime.capacity.slots_now, grid.allocations())):
                     display.note(_WAITING)
             while pending and not budget.reached:
+                waves = experiment.waves(pending)
                 try:
                     with display.metering(runtime.capacity.filled(spec.resources)):
-                        groups = grid.prepare(pending, display)
+                        groups = grid.prepare(waves, display)
                 except BudgetSpent:
                     break
-                shared = [(sharing.allocate(whole, runners.values()), runners) for whole, runners in groups.items()]
+                shared = [(sharing.allocate(whole, runners.values()), runners) for whole, runners in groups]
                 if not is_saved:
                     _save(experiment, grid)
                     is_saved = True
-                monitor.begin(experiment, pending)
+                monitor.begin(experiment, [trial for wave in waves for trial in wave])
                 for allocation, runners in shared:
                     if not budget.reached:
                         _run_together(runners, allocation, runtime.capacity, storage, display, monitor)

@@ -62,7 +62,7 @@ def plan_text(experiment: Experiment, pending: Sequence[Trial], checkpoint_size:
             own.variant or "",
             own.dataset,
             point_label(own.point),
-            str(own.seed),
+            "all" if own.seed is None else str(own.seed),
             states[own.id],
             _size(own.disk),
         )
@@ -75,7 +75,10 @@ def plan_text(experiment: Experiment, pending: Sequence[Trial], checkpoint_size:
     total = f"{len(pending)} to run, {counts['done']} done"
     total += "".join(f", {counts[state]} {state}" for state in ("paused", "pruned") if counts[state]) + "."
     if pending:
-        sizes = [trial.disk for trial in pending]
+        with_stages = [trial for wave in experiment.waves(pending) for trial in wave]
+        if stages := len(with_stages) - len(pending):
+            total += f" Pretraining comes first, {stages} {'time' if stages == 1 else 'times'}."
+        sizes = [trial.disk for trial in with_stages]
         total += f" Their models take about {_size(sum(sizes))} of disk in {experiment.storage}"
         if checkpoint_size:
             total += f", and a running trial's checkpoint up to {_size(checkpoint_size * max(sizes))} more"

@@ -16,7 +16,8 @@ def data_table(task: Task, experiment: Experiment, record: TrialRecord) -> Table
     """Of a source only the last part is given, as the rest is a path of the user's."""
     name = record.trial.dataset
     parts = {"": experiment.datasets[name]} | ({TESTS: experiment.tests[name]} if name in experiment.tests else {})
-    rows = []
+    pretrain = record.trial.settings.get("pretrain")
+    rows = [("pretrain", figure_cell(pretrain["items"], 0), "")] if pretrain else []
     for prefix, data in parts.items():
         for split, size in data.sizes.items():
             sources = ", ".join(f"{short_name(own)} ({count})" for own, count in data.sources.get(split, {}).items())
@@ -27,10 +28,11 @@ def data_table(task: Task, experiment: Experiment, record: TrialRecord) -> Table
 
 def figure_table(task: Task, experiment: Experiment, record: TrialRecord) -> Table:
     seeds, splits = _seeds(experiment, record), _splits(record)
+    own_seeds = ", ".join(map(str, sorted(trial.seed or 0 for trial in record.trial.members or [record.trial])))
     rows: list[tuple[Cell, ...]] = []
     for split in splits:
         scored = [own for own in seeds if own.metrics(split)]
-        rows.append(_row(task, split, f"{record.trial.seed} (this model)", [record]))
+        rows.append(_row(task, split, f"{own_seeds} (this model)", [record]))
         if len(scored) > 1:
             rows.append(_row(task, split, ", ".join(str(own.trial.seed) for own in scored), scored))
     notes = ["A row of several seeds gives their mean and standard deviation."] if len(rows) > len(splits) else []

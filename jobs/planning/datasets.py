@@ -44,6 +44,7 @@ def load_splits(
         what = f"The {part} split of {name}"
         items[part], entry_of[part] = _read_part(what, patterns, dataset, spec_folder, understand, notes)
 
+    earlier = items.pop("pretrain", ())
     trained = "file" if "file" in items else "train"
     whole = len(items[trained])
     if "file" in items:
@@ -62,6 +63,13 @@ def load_splits(
     for first, second in combinations(items, 2):
         if count := shared(items[first], items[second]):
             notes.append(f"{count} of {len(items[second])} in {second} also occur in {first}")
+    pretrain = None
+    if earlier:
+        earlier = sample(earlier, limit.pretrain or len(earlier))
+        pretrain = Splits({"train": earlier}, {"train": fingerprint(earlier)}, ())
+        for part in (part for part in items if part != "train"):
+            if count := shared(earlier, items[part]):
+                notes.append(f"{count} of {len(items[part])} in {part} also occur in pretrain")
     sources = {
         part: dict(Counter(entries[item.id] for item in items[part]))
         for part in items
@@ -73,7 +81,7 @@ def load_splits(
         weights = ((len(items["train"]), dataset.weights[0]),)
     if all(weight == 1 for _, weight in weights):
         weights = ()
-    return Splits(items, {part: fingerprint(items[part]) for part in items}, tuple(notes), sources, weights)
+    return Splits(items, {part: fingerprint(items[part]) for part in items}, tuple(notes), sources, weights, pretrain)
 
 
 def load_tests(

@@ -37,11 +37,15 @@ def find_files(pattern: str, spec_folder: Path) -> Sequence[Path | str]:
 
 def find_model(name: str, spec_folder: Path, stored: Callable[[], Iterable[str]] | None = None) -> Pretrained:
     """Pins a model folder, looked for where data is, or a hub id. `stored` gives the revisions in the storage."""
-    folders = [place / Path(name).expanduser() for place in _places(spec_folder)]
     try:
-        return resolve(next((str(folder) for folder in folders if folder.is_dir()), name), stored() if stored else None)
+        return resolve(str(model_folder(name, spec_folder) or name), stored() if stored else None)
     except InputError as error:
         raise InputError(f"{error}{why_not_uploaded(Path(name), _places(spec_folder))}") from error
+
+
+def model_folder(name: str, spec_folder: Path) -> Path | None:
+    folders = (place / Path(name).expanduser() for place in _places(spec_folder))
+    return next((folder for folder in folders if folder.is_dir()), None)
 
 
 def find_user_code(name: str, spec_folder: Path) -> Code:

@@ -32,6 +32,8 @@ def seed_table(title: str, columns: Sequence[Column], records: Sequence[TrialRec
 
 def seed_count(seeds: Sequence[TrialRecord]) -> str:
     done = len(finished(seeds))
+    if done and (members := seeds[0].trial.members):
+        return f"{len(members)} joined"
     return f"{done} of {len(seeds)}" if done < len(seeds) else str(done)
 
 

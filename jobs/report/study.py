@@ -14,7 +14,7 @@ from jobs.store.location import Location
 from jobs.store.parquet import UnreadableTable, read_table
 from jobs.store.records import TESTS, TrialRecord, by_row_and_dataset, finished, merit
 from jobs.store.splits import DataRecord, split_file
-from jobs.store.trials import short_name
+from jobs.store.trials import Trial, short_name
 
 Outcome = tuple[Experiment, Sequence[TrialRecord]]
 
@@ -44,8 +44,8 @@ class Study:
             labels, reference = row_labels(records), experiment.spec.get("reference")
             for record in chosen(records):
                 trial, label = record.trial, owner + labels[record.trial.row]
-                self._given_models[label], self.variants[label] = trial.model, trial.variant
-                if reference == (trial.variant or trial.model):
+                self._given_models[label], self.variants[label] = trial.base_model, trial.variant
+                if reference == (trial.variant or trial.model) and not trial.members:
                     self.references.add(label)
                 own = replace(trial, model=label, variant=None, dataset=names[trial.dataset])
                 tests = {test_names[trial.dataset][name]: result for name, result in record.tests.items()}
@@ -176,11 +176,17 @@ def runs_name(seeds: Sequence[TrialRecord]) -> str:
 def row_labels(records: Sequence[TrialRecord]) -> Mapping[str, str]:
     """By row: the shortest names that tell all apart. A variant's name always stays."""
     trials = {record.trial.row: record.trial for record in records}
-    for name_of in (lambda own: own.variant or short_name(own.model), lambda own: own.short_row):
+    for name_of in (_shortest_label, lambda own: own.short_row):
         labels = {row: name_of(trial) for row, trial in trials.items()}
         if len(set(labels.values())) == len(labels):
             return labels
     return {row: row for row in trials}
+
+
+def _shortest_label(trial: Trial) -> str:
+    if not trial.variant:
+        return short_name(trial.model)
+    return f"{trial.variant} ensemble" if trial.members else trial.variant
 
 
 def with_short_names(records: Sequence[TrialRecord]) -> list[TrialRecord]:

@@ -16,8 +16,8 @@ class Best:
     variant: str | None
     chosen_on: str
     score: float
-    seeds: list[int]
-    missing_seeds: list[int]
+    seeds: list[int | None]
+    missing_seeds: list[int | None]
     trial: str
     model_path: str | None
 
@@ -34,7 +34,7 @@ def best_by_dataset(experiment: Experiment, records: Sequence[TrialRecord]) -> d
                 variant=winner.trial.variant,
                 chosen_on=f"{winner.judged_on} {winner.headline.metric}",
                 score=mean_score(finished(seeds)),
-                seeds=[record.trial.seed for record in finished(seeds)],
+                seeds=[trial.seed for trial in winner.trial.members or (own.trial for own in finished(seeds))],
                 missing_seeds=[record.trial.seed for record in seeds if not record.result],
                 trial=winner.trial.id,
                 model_path=winner.model_path if winner.has_model else None,

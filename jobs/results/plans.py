@@ -74,9 +74,13 @@ def is_partly_removed(storage: Location, name: str) -> bool:
 
 
 def as_last_run(experiment: Experiment) -> Experiment | None:
+    return last_plan(experiment.storage, experiment.name)
+
+
+def last_plan(storage: Location, name: str) -> Experiment | None:
     """None if there is no plan, or a damaged one, which a run simply replaces."""
     try:
-        return _read(experiment.storage, experiment.name, PLAN)
+        return _read(storage, name, PLAN)
     except (FileNotFoundError, NotADirectoryError, Damaged):
         return None
 

@@ -70,19 +70,21 @@ def read_spec(path: Path, overrides: Sequence[str], kinds: Mapping[str, type[Spe
     return spec
 
 
-def _validated(values: dict[str, Any], kind: type[Spec], origin: str) -> Spec:
-    recipes, recipe = kind.recipes(), str(values.get("recipe"))
+def _validated(given: dict[str, Any], kind: type[Spec], origin: str) -> Spec:
+    recipes, recipe = kind.recipes(), str(given.get("recipe"))
     defaults = recipes.get(recipe, recipes["fast"])  # the validation reports an unknown recipe
-    values = _merged(defaults, values)
+    values = _merged(defaults, given)
     if isinstance(evaluate := values.get("evaluate"), dict) and "metrics" in evaluate:
         metrics = evaluate["metrics"]
         values["metrics"] = [metrics] if isinstance(metrics, str) else metrics or []
         values["evaluate"] = {key: value for key, value in evaluate.items() if key != "metrics"}
     try:
         # By way of JSON, strict validation takes a mapping for a dataclass, but never `true` for a number.
-        return kind.model_validate_json(json.dumps(values), strict=True)
+        spec = kind.model_validate_json(json.dumps(values), strict=True)
     except ValidationError as error:
         raise InputError(f"{origin}: {explain(error, kind)}") from error
+    spec.given.update(given)
+    return spec
 
 
 def _variant_values(given: dict[str, Any], origin: str) -> dict[str, Any]:

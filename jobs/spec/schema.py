@@ -74,6 +74,7 @@ class Section(BaseModel):
 class Dataset(Section):
     """Each split is a file, folder, glob or hf:// address, or a list of them."""
 
+    pretrain: Names | None = None  # passes over these come first
     file: Names | None = None
     train: Names | None = None
     dev: Names | None = None
@@ -104,6 +105,7 @@ class Dataset(Section):
 
 
 class Limit(Section):
+    pretrain: Count | None = None
     train: Count | None = None
     dev: Count | None = None
     test: Count | None = None
@@ -142,6 +144,12 @@ class Spec(Section):
     metrics: list[CodeName] = Field(default_factory=list)  # given as evaluate.metrics, but no part of a trial's id
 
     _variant_specs: dict[str, "Spec"] = PrivateAttr(default_factory=dict)
+    _given: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The keys as the user wrote them, without the recipe's. `read_spec` fills this in."""
+        return self._given
 
     @property
     def variant_specs(self) -> dict[str, "Spec"]:

@@ -155,6 +155,12 @@ class SearchableSpec(Spec):
             per_model = {model: point for model, point in per_model.items() if model in models}
         return {**values, "search": search if still_varies else None, "per_model": per_model}
 
+    def add_model_defaults(self, model: str, defaults: Point) -> None:
+        """Puts into `per_model` those of a model's defaults for which the user gave no value."""
+        for name, value in defaults.items():
+            if name not in (self.given.get(self.tunable.section_of[name]) or ()):
+                self.per_model[model] = {name: value, **self.per_model.get(model, {})}
+
     def conflicts(self) -> Iterator[str]:
         yield from super().conflicts()
         for model in self.per_model:

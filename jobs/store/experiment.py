@@ -1,6 +1,6 @@
 """An experiment as its plan.json has it: the spec, the data and the trials."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
@@ -12,7 +12,8 @@ from jobs.store.splits import DataRecord
 from jobs.store.trial_files import Result, TrialFiles
 from jobs.store.trials import Trial, trial_id
 
-_FORMAT = 2  # 1 has no variants, further test sets, sources or metrics
+# 1 has no variants, further test sets, sources or metrics. 2 has no stages or ensembles, and is written without them.
+_FORMAT = 3
 PLAN = "plan.json"
 RESULTS = "results.json"
 
@@ -36,7 +37,7 @@ class Experiment:
         plan = storage / "experiments" / name / file
         stored = plan.read_json(_FORMAT)
         try:
-            spec, trials = stored["spec"], [Trial(**trial) for trial in stored["trials"]]
+            spec, trials = stored["spec"], [Trial.from_json(trial) for trial in stored["trials"]]
             datasets = {dataset: DataRecord(**data) for dataset, data in stored["datasets"].items()}
             tests = {dataset: DataRecord(**data) for dataset, data in stored.get("tests", {}).items()}
             task = str(spec["task"])
@@ -47,7 +48,9 @@ class Experiment:
 
     def write(self, file: str) -> None:
         stored = {key: value for key, value in asdict(self).items() if key not in ("storage", "name", "headline")}
-        (self.folder / file).write_json(stored, _FORMAT)
+        stored["trials"] = [trial.as_json() for trial in self.trials]
+        needs_newest = any(trial.stage or trial.members for trial in self.trials)
+        (self.folder / file).write_json(stored, _FORMAT if needs_newest else 2)
 
     @property
     def folder(self) -> Location:
@@ -115,6 +118,16 @@ class Experiment:
         """The trials that have neither a result nor reached their stop, the longest first."""
         trials = [record.trial for record in self.records() if not record.has_arrived]
         return sorted(replace(self, trials=trials).distinct_trials, key=lambda trial: -trial.cost)
+
+    def waves(self, trials: Sequence[Trial]) -> list[list[Trial]]:
+        """In the order in which they can run: the unfinished stages of `trials`, those that train, the ensembles."""
+        stages = {trial.stage.id: replace(trial.stage, variant=trial.variant) for trial in trials if trial.stage}
+        waves = [
+            [stage for stage in stages.values() if not TrialFiles(self.storage, stage.id).result()],
+            [trial for trial in trials if not trial.members],
+            [trial for trial in trials if trial.members],
+        ]
+        return [wave for wave in waves if wave]
 
 
 def evaluation_id(trial: Trial, result: Result, fingerprint: str) -> str:

@@ -32,9 +32,10 @@ class Splits(Generic[Item]):
     fingerprints: dict[str, str]
     notes: tuple[str, ...]
     sources: dict[str, dict[str, int]] = field(default_factory=dict)
-    weights: tuple[
-        tuple[int, float], ...
-    ] = ()  # runs of training items: how many, and their weight. Empty if all are 1
+    # Runs of training items: how many, and their weight. Empty if all are 1.
+    weights: tuple[tuple[int, float], ...] = ()
+    # Its only split is called train. It is no part of the record, as rows that differ in it are judged on one data set.
+    pretrain: "Splits[Item] | None" = None
 
     @property
     def record(self) -> DataRecord:

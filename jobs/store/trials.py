@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from jobs.spec.points import Point, point_label
@@ -19,7 +19,7 @@ class Trial:
     id: str
     model: str  # as the spec names it
     dataset: str
-    seed: int
+    seed: int | None  # None for an ensemble
     settings: dict[str, Any]  # those that decide its result, by section, and its pretrained models
     cost: float  # proportional to its running time, within an experiment
     disk: int  # bytes that it keeps, roughly
@@ -29,6 +29,26 @@ class Trial:
     stop: int | None = None  # the step at which a search compares it next, or pruned it
     pruned: bool = False
     variant: str | None = None
+    stage: "Trial | None" = None  # its pretraining, which runs before it, has no row, and may serve other trials too
+    members: "list[Trial]" = field(default_factory=list)  # the seeds that an ensemble joins
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Trial":
+        stage = cls.from_json(stored["stage"]) if "stage" in stored else None
+        return cls(**{**stored, "stage": stage, "members": [cls.from_json(own) for own in stored.get("members", ())]})
+
+    def as_json(self) -> dict[str, Any]:
+        stored = {key: value for key, value in asdict(self).items() if key not in ("stage", "members")}
+        if self.stage:
+            stored["stage"] = self.stage.as_json()
+        if self.members:
+            stored["members"] = [member.as_json() for member in self.members]
+        return stored
+
+    @property
+    def base_model(self) -> str:
+        """The spec's model, of which an ensemble's name is made."""
+        return self.members[0].model if self.members else self.model
 
     @property
     def row(self) -> str:
@@ -40,9 +60,14 @@ class Trial:
         return f"{short_name(self.model)} / {self.variant}" if self.variant else short_name(self.model)
 
     @property
-    def label(self) -> str:
+    def label_of_seeds(self) -> str:
+        """What its seeds' labels have in common."""
         point = [point_label(self.point)] if self.point else []
-        return " / ".join([self.short_row, self.dataset, *point, f"seed {self.seed}"])
+        return " / ".join([self.short_row, self.dataset, *point])
+
+    @property
+    def label(self) -> str:
+        return f"{self.label_of_seeds} / {'all seeds' if self.seed is None else f'seed {self.seed}'}"
 
     @property
     def pretrained(self) -> dict[str, Revision]:

@@ -29,13 +29,15 @@ class Uses:
         data = {fingerprint for record in records for fingerprint in record.fingerprints.values()}
         own_data = [trial.settings["data"]["train"] for trial in experiment.trials if "data" in trial.settings]
         data |= {described.rpartition(" ")[2] for described in own_data}
+        data |= {trial.settings["pretrain"]["data"] for trial in experiment.trials if "pretrain" in trial.settings}
+        stages = [trial.stage for trial in experiment.trials if trial.stage]
         models = {model for trial in experiment.trials for model in trial.pretrained.values()}
         specs = [experiment.spec, *experiment.variants.values()]
         values = [value for spec in specs for key, value in spec.items() if key not in ("storage", "folder")]
         paths = {text for text in _texts([values, [model.name for model in models]]) if "/" in text}
         paths |= {realpath(path) for path in paths if Path(path).is_absolute()}
         return cls(
-            frozenset(trial.id for trial in experiment.trials),
+            frozenset(trial.id for trial in [*experiment.trials, *stages]),
             frozenset(data),
             frozenset(model.revision for model in models),
             frozenset([experiment.metrics_digest] if experiment.metrics_digest else []),

@@ -52,8 +52,7 @@ def _row(experiment: Experiment, seeds: Sequence[Trial]) -> Row:
     params.pop("seed", None)
     # A searched setting gets a param of its own, as a trial lists no setting that has its neutral value.
     params |= {POINT + name: value_text(value) for name, value in seeds[0].point.items()}
-    label = seeds[0].label.removesuffix(f" / seed {seeds[0].seed}")
-    return Row(trial_id(params), run_name(experiment, label), params)
+    return Row(trial_id(params), run_name(experiment, seeds[0].label_of_seeds), params)
 
 
 def row_metrics(task: Task, seeds: Sequence[TrialRecord], earlier: Iterable[str]) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """What ordering trials have yet to do, in the parts that their probe times."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from coherence.settings import Settings
 from coherence.training import schedule
@@ -31,6 +31,8 @@ def samples_of(splits: Splits[Document], tests: Splits[Document] | None, storage
 def trial_job(
     trial: Trial, probe: OrderingProbe, settings: Settings, splits: Splits[Document], storage: Location
 ) -> Job:
+    if trial.members:
+        return scoring_job(trial, probe, ["save", *(name for name in splits.items if name != "train")])
     documents = _documents(splits)
     epoch_steps = schedule.steps_per_epoch(documents, settings)
     done = min(trial.steps, _steps_done(TrialFiles(storage, trial.id).checkpoint))
@@ -40,6 +42,12 @@ def trial_job(
     filled = examples / (epoch_steps * min(examples, settings.train.batch_size))
     parts = {"load": 1, "step": steps * filled, "dev": max(1, epochs), "save": 1, "checkpoint": epochs if steps else 0}
     return Job(probe, parts | {"test": int("test" in splits.items)}, steps)
+
+
+def scoring_job(trial: Trial, probe: OrderingProbe, parts: Sequence[str]) -> Job:
+    """Loading the trial's model and doing each of `parts`, which an ensemble does for every member."""
+    models = len(trial.members) or 1
+    return Job(probe, dict.fromkeys(["load", *parts], models), models=models)
 
 
 def may_stop_early(trial: Trial, settings: Settings, splits: Splits[Document]) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -15,22 +15,23 @@ from corpora.pretrained import Pretrained, folder_revisions, has_other_files
 from encoder_kit.precision import resolve_precision
 from jobs.cluster.attempt import Runner
 from jobs.cluster.capacity import Capacity
-from jobs.cluster.probing import Forecast, Job
+from jobs.cluster.probing import Forecast
 from jobs.cluster.shared_models import share
 from jobs.planning.datasets import load_splits
-from jobs.planning.paths import find_model
-from jobs.planning.revisions import stored_revisions
 from jobs.spec.points import Point
 from jobs.store.location import Location
 from jobs.store.records import TESTS
-from jobs.store.splits import Splits, share_splits
+from jobs.store.splits import SharedSplit, Splits, share_splits
 from jobs.store.trial_files import stored_trial_ids
 from jobs.store.trials import Trial, trial_id
+from jobs.tasks.ordering.aliases import pin_encoder
 from jobs.tasks.ordering.encoder_size import encoder_size
-from jobs.tasks.ordering.forecast import EARLY_STOPPING, may_stop_early, samples_of, trial_job
+from jobs.tasks.ordering.ensemble import EnsembleRunner, ensemble_of
+from jobs.tasks.ordering.forecast import EARLY_STOPPING, may_stop_early, samples_of, scoring_job, trial_job
 from jobs.tasks.ordering.orderable import as_orderable
 from jobs.tasks.ordering.planned_code import PlannedCode
-from jobs.tasks.ordering.probe import OrderingProbe
+from jobs.tasks.ordering.pretraining import stage_decisive, stage_settings, stage_splits
+from jobs.tasks.ordering.probe import OrderingProbe, Sample
 from jobs.tasks.ordering.spec import TUNABLE, OrderingSpec
 from jobs.tasks.ordering.stored_precision import StoredPrecision
 from jobs.tasks.ordering.trained_start import TRAINED_START, starts_trained
@@ -51,8 +52,7 @@ class OrderingPlan:
             name: load_splits(name, dataset, spec.limit, spec_folder, as_orderable, needs_dev=True)
             for name, dataset in spec.datasets.items()
         }
-        revisions = partial(stored_revisions, storage, spec.name)
-        self._encoders = {name: find_model(ENCODERS.get(name, name), spec_folder, revisions) for name in spec.models}
+        self._encoders = {name: pin_encoder(name, spec, spec_folder) for name in spec.models}
         self._trained = {
             name
             for name, encoder in self._encoders.items()
@@ -76,7 +76,10 @@ class OrderingPlan:
             if self._code.of(settings).loss and settings.network.head == "pairs":
                 self._beside_pair_loss.add(settings.train.loss)
 
-        self._characters = {name: _characters_per_epoch(splits) for name, splits in self.splits.items()}
+        if not any(self._settings(*case).train.pretrain_epochs for case in product(spec.models, corners)):
+            self.splits = {name: replace(splits, pretrain=None) for name, splits in self.splits.items()}
+        self._stages: dict[str, tuple[Settings, Splits[Document]]] = {}  # by id
+        self._characters: dict[Hashable, float] = {}
         for model in spec.models:
             self._encoders[model] = self._as_stored(model, corners, storage)
 
@@ -111,6 +114,8 @@ class OrderingPlan:
             "To train on it alone, set network.head=scalar."
             for loss in sorted(self._beside_pair_loss)
         ]
+        if self._spec.train.pretrain_epochs > 1 and not any(splits.pretrain for splits in self.splits.values()):
+            notes.append("train.pretrain_epochs changes nothing, because no data set has `pretrain`.")
         if self._stored.kept:
             notes.append(
                 f"{len(self._stored.kept)} trials stay in fp16, as they or their other seeds are stored in it. "
@@ -120,12 +125,14 @@ class OrderingPlan:
 
     def trials_at(self, model: str, point: Point) -> list[Trial]:
         settings, trials = self._settings(model, point), []
-        for dataset in self.splits:
+        for dataset, splits in self.splits.items():
             seeds = self._seeds(model, dataset, point, settings)
             if settings.train.precision == "auto":
                 in_fp16 = self._seeds(model, dataset, point, TUNABLE.at(settings, {"precision": "fp16"}))
                 seeds = self._stored.choose(seeds, in_fp16)
             trials += seeds
+            if self._spec.ensemble:
+                trials.append(ensemble_of(seeds, self._cost(model, splits, examples=0)))
         return trials
 
     def _seeds(self, model: str, dataset: str, point: Point, settings: Settings) -> list[Trial]:
@@ -133,17 +140,33 @@ class OrderingPlan:
         listed = {**settings.in_use(), "pretrained": {"encoder": {"name": encoder.name, "revision": encoder.revision}}}
         listed |= self._where_used(model, dataset, settings)
         decisive = self._decisive(model, encoder.revision, dataset, settings)
-        documents = documents_per_epoch(len(splits.items["train"]), splits.weights)
-        steps = planned_steps(documents, settings)
-        # Without training, scoring is all the work. A document takes a third as long there.
-        scored = sum(len(items) for name, items in splits.items.items() if name != "train")
-        examples = settings.train.batch_size * steps or scored / 3
-        cost = size.layer_weights * self._characters[dataset] / documents * examples
+        steps = planned_steps(documents_per_epoch(len(splits.items["train"]), splits.weights), settings)
+        cost = self._cost(model, splits, settings.train.batch_size * steps)
         trials = []
         for seed in self._spec.seeds:
             trial = Trial(trial_id({**decisive, "seed": seed}), model, dataset, seed, listed, cost, size.disk)
-            trials.append(replace(trial, steps=steps, point=point, problem=trial_id(decisive)))
+            trial = replace(trial, steps=steps, point=point, problem=trial_id(decisive))
+            if "pretrain" in decisive:
+                trial = replace(trial, stage=self._stage(trial, settings, decisive))
+            trials.append(trial)
         return trials
+
+    def _stage(self, trial: Trial, trial_settings: Settings, decisive: Mapping[str, Any]) -> Trial:
+        settings, splits = stage_settings(trial_settings), stage_splits(self.splits[trial.dataset])
+        own_id = trial_id({**stage_decisive(decisive, settings, self._code.of(settings).digests), "seed": trial.seed})
+        self._stages[own_id] = settings, splits
+        steps = planned_steps(len(splits.items["train"]), settings)
+        cost = self._cost(trial.model, splits, settings.train.batch_size * steps)
+        name = f"{trial.dataset} pretraining"
+        return Trial(own_id, trial.model, name, trial.seed, {}, cost, trial.disk, steps, point=trial.point)
+
+    def _cost(self, model: str, splits: Splits[Document], examples: int) -> float:
+        """Without training, scoring is all the work. A document takes a third as long there."""
+        key = splits.fingerprints["train"], splits.weights
+        if key not in self._characters:
+            self._characters[key] = _characters_per_document(splits)
+        scored = sum(len(items) for name, items in splits.items.items() if name != "train")
+        return self._sizes[model].layer_weights * self._characters[key] * (examples or scored / 3)
 
     def _decisive(self, model: str, revision: str, dataset: str, settings: Settings) -> dict[str, Any]:
         """All that goes into a trial's id, but for the seed."""
@@ -166,28 +189,45 @@ class OrderingPlan:
                 "documents": [count for count, _ in weights],
                 "weights": [own for _, own in weights],
             }
+        if (pretrain := self.splits[dataset].pretrain) and (passes := settings.train.pretrain_epochs):
+            items, data = len(pretrain.items["train"]), pretrain.fingerprints["train"]
+            used["pretrain"] = {"items": items, "data": data, "passes": passes}
         return used
 
     def prepare(self, trials: Sequence[Trial], storage: Location, display: Display) -> dict[str, Runner]:
-        encoders = {name: share(self._encoders[name], storage) for name in {trial.model for trial in trials}}
-        splits = {name: share_splits(self.splits[name], storage) for name in {trial.dataset for trial in trials}}
-        return {
-            trial.id: OrderingRunner(
-                encoders[trial.model],
-                splits[trial.dataset],
-                self._settings_of(trial),
+        encoder = cache(lambda model: share(self._encoders[model], storage))
+        shared: dict[str, dict[str, SharedSplit[Document]]] = {}
+        runners: dict[str, Runner] = {}
+        for trial in trials:
+            settings, splits = self._inputs_of(trial)
+            if trial.dataset not in shared:
+                shared[trial.dataset] = share_splits(splits, storage)
+            data, code = shared[trial.dataset], self._code.of(settings)
+            if trial.members:
+                members = {member.id: member.seed for member in trial.members}
+                revision = self._encoders[trial.base_model].revision
+                runners[trial.id] = EnsembleRunner(members, revision, data, settings, code)
+                continue
+            assert trial.seed is not None
+            runners[trial.id] = OrderingRunner(
+                encoder(trial.model),
+                data,
+                settings,
                 trial.seed,
                 self._spec.checkpoint_seconds,
                 trial.stop,
                 self._spec.resources.cuda_graphs,
-                self._code.of(self._settings(trial.model, trial.point)),
-                self.splits[trial.dataset].weights,
+                code,
+                splits.weights,
+                trial.stage.id if trial.stage else None,
             )
-            for trial in trials
-        }
+        return runners
 
-    def _settings_of(self, trial: Trial) -> Settings:
-        return TUNABLE.at(self._settings(trial.model, trial.point), {"precision": trial.settings["train"]["precision"]})
+    def _inputs_of(self, trial: Trial) -> tuple[Settings, Splits[Document]]:
+        if trial.id.partition("-")[0] in self._stages:  # an estimate's stand-in has a suffix
+            return self._stages[trial.id.partition("-")[0]]
+        settings = self._settings(trial.base_model, trial.point)
+        return TUNABLE.at(settings, {"precision": trial.settings["train"]["precision"]}), self.splits[trial.dataset]
 
     def forecast(
         self,
@@ -197,30 +237,33 @@ class OrderingPlan:
         storage: Location,
     ) -> Forecast:
         encoder = cache(lambda model: share(self._encoders[model], storage))
-        samples = cache(lambda dataset: samples_of(self.splits[dataset], tests.get(dataset), storage))
+        samples: dict[str, Mapping[str, Sample]] = {}
         probes: dict[Hashable, OrderingProbe] = {}
 
         def probe_of(trial: Trial) -> OrderingProbe:
-            settings, graphs = self._settings_of(trial), self._spec.resources.cuda_graphs
+            (settings, splits), graphs = self._inputs_of(trial), self._spec.resources.cuda_graphs
+            if trial.dataset not in samples:
+                samples[trial.dataset] = samples_of(splits, tests.get(trial.dataset), storage)
             train, code = settings.train, self._code.of(settings)
             step = settings.network, train.batch_size, train.precision, train.weight_decay > 0, code
-            probe = OrderingProbe(encoder(trial.model), samples(trial.dataset), settings, graphs, code)
-            return probes.setdefault((trial.model, trial.dataset, step), probe)
+            probe = OrderingProbe(encoder(trial.base_model), samples[trial.dataset], settings, graphs, code)
+            return probes.setdefault((trial.base_model, trial.dataset, step), probe)
 
         found = Forecast()
         for trial in trials:
-            settings, splits = self._settings_of(trial), self.splits[trial.dataset]
+            settings, splits = self._inputs_of(trial)
             found.trials[trial.id] = trial_job(trial, probe_of(trial), settings, splits, storage)
             if may_stop_early(trial, settings, splits):
                 found.bounds = [EARLY_STOPPING]
-        found.scorings = [Job(probe_of(trial), {"load": 1, TESTS + name: 1}) for trial, name in scorings]
+        found.scorings = [scoring_job(trial, probe_of(trial), [TESTS + name]) for trial, name in scorings]
         return found
 
 
-def _characters_per_epoch(splits: Splits[Document]) -> float:
+def _characters_per_document(splits: Splits[Document]) -> float:
+    """On average over an epoch."""
     documents, start, total = splits.items["train"], 0, 0.0
     for count, weight in splits.weights or ((len(documents), 1.0),):
         characters = sum(len(sentence) for own in documents[start : start + count] for sentence in own.sentences)
         total += characters * weighted(count, weight) / count
         start += count
-    return total
+    return total / documents_per_epoch(len(documents), splits.weights)

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 import coherence
 from coherence.metrics import summarize
+from coherence.model.saved import RECORD_FILE
 from coherence.settings import EvaluateSettings
 from corpora import Corpus, Document
 from corpora.options import Options
@@ -73,7 +74,7 @@ class OrderingScorer(Scorer):
 
 def _memory(model: Location) -> int:
     try:
-        with (model / "config.json").reading() as file:
-            return size_of_config(json.loads(file.read_bytes())).scoring_memory
-    except (FileNotFoundError, ValueError):
+        config, record = (json.loads((model / name).read_bytes()) for name in ("config.json", RECORD_FILE))
+        return size_of_config(config).scoring_memory * int(record.get("members", 1))
+    except (FileNotFoundError, ValueError, TypeError, AttributeError):
         return 1  # scoring it fails at once and names the damage, while the other models go on

@@ -29,6 +29,7 @@ class OrderingSpec(SearchableSpec):
     evaluate: EvaluateSettings
     checkpoint_seconds: Annotated[float, Field(gt=0)] = 600
     search: OrderingSearch | None = None
+    ensemble: bool = False  # a further row for each model, which joins its seeds
     # The report's published rows. True: where the data is recognised. By data set: which of the paper's it is.
     published: bool | dict[str, PaperData | bool] = True
 
@@ -55,8 +56,20 @@ class OrderingSpec(SearchableSpec):
             if name not in (*self.datasets, *get_args(PaperData)):
                 yield f"published names {name}, which is not in datasets.{suggestion(name, self.datasets)}"
         varied = self.search.space if self.search else {}
+        if not any(dataset.pretrain for dataset in self.datasets.values()) and "pretrain_epochs" in varied:
+            yield "search.pretrain_epochs would change nothing, because no data set has `pretrain`"
+        if self.ensemble:
+            yield from self._ensemble_conflicts()
         if "max_epochs" in varied and (self.train.max_steps or "max_steps" in varied):
             yield "search.max_epochs would change nothing, because max_steps takes its place"
+
+    def _ensemble_conflicts(self) -> Iterator[str]:
+        if len(self.seeds) < 2:
+            yield "ensemble joins the models of several seeds, and seeds has only one"
+        if self.search:
+            yield "ensemble can't be part of a search. Run the search's final.yaml with ensemble=true"
+        if self.keep_models != "all":
+            yield "ensemble needs the model of every seed, so keep_models must be all"
 
     @classmethod
     def recipes(cls) -> dict[str, dict[str, Any]]:

@@ -1,21 +1,24 @@
 """An ordering trial: train, keep the best epoch, score dev and test, save. The driver imports this without torch."""
 
-from collections.abc import Hashable
-from dataclasses import asdict, dataclass
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from coherence.own_code import NO_CODE, OwnCode
 from coherence.settings import Settings
 from coherence.training.schedule import Weights
 from corpora import Document
+from corpora.pretrained import Pretrained
 from jobs.cluster.attempt import Attempt, Halt, Note
 from jobs.cluster.shared_models import SharedModel
 from jobs.cluster.sharing import Footprint
 from jobs.store.location import Location
-from jobs.store.predictions import write_predictions
 from jobs.store.splits import SharedSplit
-from jobs.store.trial_files import CurvePoint, Pause
+from jobs.store.trial_files import CurvePoint, Pause, Result, TrialFiles
 from jobs.tasks.ordering.checkpoint_writer import CheckpointWriter
+from jobs.tasks.ordering.earlier_models import earlier_model
+from jobs.tasks.ordering.outputs import judge_and_save
 
 if TYPE_CHECKING:
     from coherence.ordering_model import OrderingModel
@@ -39,6 +42,7 @@ class OrderingRunner:
     cuda_graphs: bool
     code: OwnCode = NO_CODE
     weights: Weights = ()
+    stage: str | None = None  # the id of its pretraining
 
     @property
     def size(self) -> Hashable:
@@ -60,37 +64,24 @@ class OrderingRunner:
             return footprint(model, corpus, dev.shown, self.settings, self.cuda_graphs, self.code)
 
     def run(self, attempt: Attempt) -> dict[str, Any] | Pause | Halt:
-        from coherence.evaluation import evaluate_shuffled
         from coherence.ordering_model import build
         from encoder_kit.training.checkpoint import Halted, Paused
         from jobs.tasks.ordering.tokens import TokenCache
 
         attempt.allocation.claim()
-        with self.encoder.local() as encoder:
+        with self._start(attempt) as (encoder, stage):
             model = build(
                 encoder.name, self.settings.network, seed=self.seed, head=self.code.head, **encoder.load_arguments
             )
-            tokens = TokenCache(attempt.files.storage, model, encoder.revision)
+            tokens = TokenCache(attempt.files.storage, model, self.encoder.model.revision)
             try:
                 outcome = self._train(model, tokens, attempt)
             except Paused as paused:
                 return Pause(paused.step, paused.accuracy, paused.seconds, list(map(_curve_point, paused.history)))
             except Halted as halted:
                 return Halt(halted.step)
-            known = {"dev": outcome.dev}
-            scored = {
-                name: known.get(name) or evaluate_shuffled(model, tokens.for_evaluation(split), self.settings.evaluate)
-                for name, split in self.splits.items()
-                if name != "train"
-            }
-            with attempt.writing_outputs() as outputs:
-                model.save(outputs / "model")
-                self.code.save(outputs)
-                for name, evaluation in scored.items():
-                    write_predictions(outputs, name, map(asdict, evaluation.predictions))
-        return {
-            "dev": scored["dev"].metrics,
-            "test": scored["test"].metrics if "test" in scored else None,
+            figures = judge_and_save(model, tokens, self.splits, self.settings, self.code, attempt, outcome.dev)
+        figures |= {
             "train_seconds": outcome.train_seconds,
             "steps": outcome.steps,
             "best_epoch": outcome.best_epoch,
@@ -100,6 +91,23 @@ class OrderingRunner:
             "curve": [asdict(_curve_point(epoch)) for epoch in outcome.history],
             "notes": list(outcome.notes),
         }
+        if stage:
+            earlier = stage.figures
+            figures |= {"pretrain_steps": earlier["steps"], "pretrain_seconds": earlier["train_seconds"]}
+            figures["train_seconds"] += earlier["train_seconds"]
+            figures["notes"] += [f"In pretraining: {note}" for note in earlier["notes"]]
+        return figures
+
+    @contextmanager
+    def _start(self, attempt: Attempt) -> Iterator[tuple[Pretrained, Result | None]]:
+        """The weights to start from, with the result of the pretraining if they are its."""
+        if self.stage is None:
+            with self.encoder.local() as encoder:
+                yield encoder, None
+            return
+        with earlier_model(TrialFiles(attempt.files.storage, self.stage), "Its pretraining") as (result, folder):
+            attempt.count_in(result)
+            yield replace(self.encoder.model, name=str(folder), folder=True), result
 
     def _train(self, model: "OrderingModel", tokens: "TokenCache", attempt: Attempt) -> "Outcome":
         from coherence.training.loop import advice_at_chance, train

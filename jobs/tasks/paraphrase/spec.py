@@ -37,6 +37,9 @@ class ParaphraseSpec(Spec):
 
     def conflicts(self) -> Iterator[str]:
         yield from super().conflicts()
+        for name, dataset in self.datasets.items():
+            if dataset.pretrain:
+                yield f"datasets.{name}.pretrain is only for the task ordering"
         for name, is_used in (("int8", self.int8), ("fp16", self.precision == "fp16")):
             if is_used and self.recipe == "paper":
                 yield f"{name} changes the features, so recipe paper never uses it. Use recipe fast, with models"

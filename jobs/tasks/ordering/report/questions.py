@@ -27,7 +27,7 @@ def question_tables(differences: Differences) -> Iterator[Table]:
     for number, experiment in enumerate(study.experiments, 1):
         by_variant: dict[str | None, list[TrialRecord]] = {}
         for record in finished(study.records):
-            if record.experiment == experiment:
+            if record.experiment == experiment and not record.trial.members:
                 by_variant.setdefault(study.variants[record.trial.model], []).append(record)
         answers = [
             replace(answer, labels=(variant, *answer.labels), family=variant) if variant else answer

@@ -49,6 +49,7 @@ def worst_documents(study: Study) -> Iterator[Table]:
                 name = f"{texts['id'][index].as_py()} (tau {tau[index]:.2f})" if place == 0 else ""
                 rows.append((name, f"({chosen + 1}) {gold[chosen]}", f"({place + 1}) {gold[place]}"))
         if rows:
+            seed = "" if record.trial.seed is None else f" with seed {record.trial.seed}"
             yield Table(
                 f"The worst-ordered documents of {dataset} {split}",
                 ("document", "predicted order", "gold order"),
@@ -56,7 +57,5 @@ def worst_documents(study: Study) -> Iterator[Table]:
                 labels=3,
                 name=f"{study.stem(dataset)}-worst-documents",
                 breaks=tuple(breaks),
-                notes=(
-                    f"As ordered by {record.trial.model} with seed {record.trial.seed}, the best on validation data.",
-                ),
+                notes=(f"As ordered by {record.trial.model}{seed}, the best on validation data.",),
             )

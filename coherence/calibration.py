@@ -1,0 +1,73 @@
+"""Fits, on validation documents, what makes a model's confidence and its `out_of_place` mean what they say."""
+
+import math
+import random
+from dataclasses import replace
+from functools import cache
+from statistics import fmean
+
+import numpy as np
+from scipy.optimize import brentq
+
+from coherence.decoding.ranking import LONGEST_EXACT
+from coherence.decoding.scoring import Scored, rank_scored
+from coherence.evaluation import Evaluation
+from coherence.model.saved import Calibration
+from coherence.rating import move_gains
+
+FEWEST_DOCUMENTS = 20
+_MOST_DOCUMENTS = 1000
+_MOST_LONG_DOCUMENTS = 100  # each takes a beam search for every temperature that is tried
+_COLDEST, _HOTTEST = 0.1, 100.0
+_FALSE_ALARMS = 0.1  # the share of sound documents in which a sentence is still called out of place
+
+
+def calibrate(dev: Evaluation) -> Calibration | None:
+    """None if the documents are too few."""
+    shuffles = [prediction.shown for prediction in dev.predictions]
+    chosen = _sample([len(shuffle) for shuffle in shuffles])
+    if len(chosen) < FEWEST_DOCUMENTS:
+        return None
+    scored = [dev.scored[index] for index in chosen]
+    gold = [np.argsort(shuffles[index]).tolist() for index in chosen]
+    return Calibration(fit_temperature(scored, gold), fit_least_gain(scored, gold), len(chosen))
+
+
+def with_confidences(evaluation: Evaluation, calibration: Calibration) -> Evaluation:
+    """As the model would give it now that it is calibrated."""
+    ranked = zip(evaluation.predictions, rank_scored(evaluation.scored, 1, calibration.temperature), strict=True)
+    return replace(evaluation, predictions=tuple(replace(own, confidence=best.confidence) for own, (best,) in ranked))
+
+
+def fit_temperature(scored: list[Scored], gold: list[list[int]]) -> float:
+    """That at which the best orders' mean confidence is the share of them that are right.
+
+    `gold` has, for each document, the places at which its sentences were shown.
+    """
+
+    @cache
+    def excess(log_temperature: float) -> float:
+        best = [orders[0] for orders in rank_scored(scored, 1, math.exp(log_temperature))]
+        right = sum(own.order == order for own, order in zip(best, gold, strict=True))
+        # Half a document more on each side, so that a sample without a mistake doesn't claim certainty.
+        return fmean(own.confidence for own in best) - (right + 0.5) / (len(best) + 1)
+
+    if excess(0.0) > 0:
+        limit, is_within = _HOTTEST, excess(math.log(_HOTTEST)) < 0
+    else:
+        limit, is_within = _COLDEST, excess(math.log(_COLDEST)) > 0
+    return math.exp(brentq(excess, 0.0, math.log(limit), xtol=0.01)) if is_within else limit
+
+
+def fit_least_gain(scored: list[Scored], gold: list[list[int]]) -> float:
+    """The gain from moving a sentence that few documents exceed while they are in their gold order."""
+    gains = [max(move_gains(scores, pairs, order)) for (scores, pairs), order in zip(scored, gold, strict=True)]
+    return max(0.0, float(np.quantile(gains, 1 - _FALSE_ALARMS, method="higher")))
+
+
+def _sample(lengths: list[int]) -> list[int]:
+    """It ends at either limit, so that long documents keep their share."""
+    candidates = [index for index, length in enumerate(lengths) if length >= 2]
+    random.Random(0).shuffle(candidates)
+    long_so_far = np.cumsum([lengths[index] > LONGEST_EXACT for index in candidates])
+    return candidates[: min(_MOST_DOCUMENTS, int((long_so_far <= _MOST_LONG_DOCUMENTS).sum()))]

@@ -1,0 +1,47 @@
+"""What every ordering trial ends with: calibrate on dev, score dev and test, save the model and the predictions."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from coherence.own_code import OwnCode
+from coherence.settings import Settings
+from corpora import Document
+from jobs.cluster.attempt import Attempt
+from jobs.store.predictions import write_predictions
+from jobs.store.splits import SharedSplit
+
+if TYPE_CHECKING:
+    from coherence.evaluation import Evaluation
+    from coherence.ordering_model import OrderingModel
+    from jobs.tasks.ordering.tokens import TokenCache
+
+
+def judge_and_save(
+    model: "OrderingModel",
+    tokens: "TokenCache",
+    splits: Mapping[str, SharedSplit[Document]],
+    settings: Settings,
+    code: OwnCode,
+    attempt: Attempt,
+    dev: "Evaluation | None" = None,
+) -> dict[str, Any]:
+    """Returns the figures that follow from the model alone. `dev` is the evaluation that training made, if any."""
+    from coherence.calibration import calibrate, with_confidences
+    from coherence.evaluation import evaluate_shuffled
+
+    dev = dev or evaluate_shuffled(model, tokens.for_evaluation(splits["dev"]), settings.evaluate)
+    model.calibration = calibrate(dev)
+    scored = {"dev": with_confidences(dev, model.calibration) if model.calibration else dev}
+    if "test" in splits:
+        scored["test"] = evaluate_shuffled(model, tokens.for_evaluation(splits["test"]), settings.evaluate)
+    with attempt.writing_outputs() as outputs:
+        model.save(outputs / "model")
+        code.save(outputs)
+        for name, evaluation in scored.items():
+            write_predictions(outputs, name, map(asdict, evaluation.predictions))
+    return {
+        "dev": scored["dev"].metrics,
+        "test": scored["test"].metrics if "test" in scored else None,
+        "calibration": asdict(model.calibration) if model.calibration else None,
+    }
