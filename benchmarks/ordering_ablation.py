@@ -12,13 +12,14 @@ import torch
 from benchmarks.data import public_file
 from coherence.evaluation import evaluate_shuffled, shuffle_documents
 from coherence.ordering_model import build
-from coherence.settings import RECIPES, AugmentSettings, TrainSettings
+from coherence.settings import RECIPES, AugmentSettings
 from coherence.training import schedule
 from coherence.training.augment import EpochExamples
 from coherence.training.optimizer import Optimizer
 from corpora import read_documents
 from corpora.splits import sample, split
 from encoder_kit.encoding.tokens import tokenize
+from encoder_kit.training.optimizer import StepSettings
 
 ENCODER, LAYERS = "sentence-transformers/all-MiniLM-L6-v2", 6
 STORIES, STEPS = 2400, 600
@@ -44,7 +45,7 @@ VARIANTS = {
 
 def run(name: str, variant: Variant) -> None:
     class LayerWise(Optimizer):
-        def _rate(self, name: str, settings: TrainSettings) -> float:
+        def _rate(self, name: str, settings: StepSettings) -> float:
             if layer := re.search(r"\.layer\.(\d+)\.", name):
                 return variant.layer_decay ** (LAYERS - 1 - int(layer[1]))
             is_embedding = name == "seen_rows" or ".embeddings." in name

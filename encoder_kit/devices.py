@@ -48,6 +48,11 @@ def autocast_type(device: torch.device) -> torch.dtype | None:
     return torch.get_autocast_dtype(device.type) if in_force else None
 
 
+def autocast(device: torch.device, half: torch.dtype | None) -> torch.autocast:
+    # Autocast's cache of cast weights would outlive a recording.
+    return torch.autocast(device.type, dtype=half, enabled=half is not None, cache_enabled=False)
+
+
 def generator(device: torch.device) -> torch.Generator:
     """The one that dropout draws from."""
     return torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator

@@ -10,6 +10,7 @@ from coherence.losses.listmle import listmle
 from coherence.losses.order_loss import order_loss
 from coherence.losses.own_loss import Loss
 from coherence.model.network import Network, WordLookup
+from encoder_kit import devices
 from encoder_kit.encoding.batches import Batch, Layout
 from encoder_kit.encoding.shapes import Shape
 
@@ -35,8 +36,7 @@ def summed_loss(
 ) -> torch.Tensor:
     """Over the batch's documents. One that is all padding costs nothing."""
     real_BN = gold_BN >= 0
-    # Autocast's cache of cast weights would outlive a recording.
-    with torch.autocast(model.device.type, dtype=half, enabled=half is not None, cache_enabled=False):
+    with devices.autocast(model.device, half):
         score_BN, pairs = model.scores_at(batch, gold_BN.clamp(min=0), real_BN, words)
     if pairs is None:
         return loss(score_BN, real_BN).sum()

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 
 from coherence.settings import AugmentSettings, Settings, TrainSettings
+from encoder_kit.training import schedule
+from encoder_kit.training.schedule import best_epoch as best_epoch
 
 # Runs of consecutive training documents: how many, and how often an epoch holds each. Empty: all once.
 Weights = tuple[tuple[int, float], ...]
@@ -39,25 +41,10 @@ def planned_steps(documents: int, settings: Settings) -> int:
 
 def learning_rate(step: int, total_steps: int, settings: TrainSettings) -> float:
     """Linear warm-up from zero, then polynomial decay to zero. `step` counts the steps already taken."""
-    warmup_steps = round(settings.warmup * total_steps)
-    if step < warmup_steps:
-        return settings.learning_rate * step / warmup_steps
-    left = (total_steps - step) / (total_steps - warmup_steps)
-    return settings.learning_rate * left**settings.schedule_power
-
-
-def best_epoch(accuracies: Sequence[float]) -> int:
-    """The first epoch with the highest validation accuracy, counted from 1."""
-    return accuracies.index(max(accuracies)) + 1
+    return schedule.learning_rate(step, total_steps, settings.learning_rate, settings.warmup, settings.schedule_power)
 
 
 def should_stop(accuracies: Sequence[float], settings: TrainSettings) -> bool:
     """Whether training ends after epochs with these validation accuracies (0 to 100)."""
-    # A gain is measured from the last epoch that counted as one, so small gains can add up to one.
-    last_gain = 0
-    for epoch, accuracy in enumerate(accuracies):
-        gain = round((accuracy - accuracies[last_gain]) / 100, 12)  # rounded, so that exactly `min_gain` counts
-        if gain > 0 and gain >= settings.min_gain:
-            last_gain = epoch
     last_epoch = settings.max_steps is None and len(accuracies) >= settings.max_epochs
-    return last_epoch or len(accuracies) - 1 - last_gain >= settings.patience
+    return last_epoch or schedule.is_out_of_patience(accuracies, settings.patience, settings.min_gain)

@@ -39,13 +39,10 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Arrays:
     """A batch on the host. `arrays` holds int64 values, and may be given more that are to travel along."""
 
     arrays: dict[str, np.ndarray]
-    token_counts: list[int]
-    sentence_counts: list[int]
-    longest: int
 
     def flat(self) -> np.ndarray:
         return np.concatenate([array.ravel() for array in self.arrays.values()])
@@ -54,6 +51,15 @@ class Layout:
         """The arrays again, as views of `flat`."""
         parts = flat.split([array.size for array in self.arrays.values()])
         return {name: part.view(array.shape) for (name, array), part in zip(self.arrays.items(), parts, strict=True)}
+
+
+@dataclass(frozen=True)
+class Layout(Arrays):
+    """The arrays of a `Batch`."""
+
+    token_counts: list[int]
+    sentence_counts: list[int]
+    longest: int
 
     def batch(self, tensors: Mapping[str, torch.Tensor]) -> Batch:
         return Batch(

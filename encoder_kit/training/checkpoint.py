@@ -49,7 +49,7 @@ class Halted(Exception):
 class Progress:
     """How far a run is. The learning rate, the place in the epoch and early stopping all follow from it."""
 
-    micro_batch: int  # documents in a forward pass
+    micro_batch: int  # examples in a forward pass
     step: int = 0
     seconds: float = 0.0
     loss_sum: float = 0.0  # over the examples of the epoch under way

@@ -58,7 +58,7 @@ def test_a_resumed_or_paused_run_equals_an_undisturbed_one(new_model, fit_on_car
 
 def test_quick_epochs_are_not_each_checkpointed(new_model, fit_on_card, monkeypatch):
     for seconds, steps in ((math.inf, []), (0, [5])):
-        monkeypatch.setattr("coherence.training.loop._GPU_SAVE_SECONDS", seconds)
+        monkeypatch.setattr("encoder_kit.training.loop._GPU_SAVE_SECONDS", seconds)
         states = []
         fit_on_card(new_model(), checkpoints=Checkpoints(math.inf, states.append))
         assert [state.progress.step for state in states] == steps

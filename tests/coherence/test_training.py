@@ -201,6 +201,21 @@ def test_out_of_memory_on_one_document_says_what_to_change(new_model):
     limit_memory(model, 0)
     with pytest.raises(SentlabError, match="max_tokens"):
         fit(model)
+    assert not model.encoder.is_activation_checkpointing
+
+
+def test_a_document_that_does_not_fit_is_trained_with_activation_checkpointing(new_model, card):
+    roomy, tight, heard = new_model(dropout=0.0), new_model(dropout=0.0), []
+
+    def fail(module, inputs, output):
+        if tight.training and not tight.encoder.is_activation_checkpointing:
+            raise torch.OutOfMemoryError
+
+    tight.encoder.embeddings.register_forward_hook(fail)
+    expected, outcome = fit(roomy, device=card), fit(tight, device=card, on_note=heard.append)
+    assert len(heard) == 2 and "without CUDA graphs" in heard[0] and "activation checkpointing" in heard[1]
+    assert not tight.encoder.is_activation_checkpointing
+    assert [e.train_loss for e in outcome.history] == pytest.approx([e.train_loss for e in expected.history], rel=1e-4)
 
 
 @pytest.mark.parametrize(("remove", "ends"), [(0, [5, 10, 12]), (100, [8, 12])])
