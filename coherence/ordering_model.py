@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -102,7 +102,8 @@ class OrderingModel(Network):
         own = super().scores_at(batch, index_BN, real_BN, words)
         if self.members == 1:
             return own
-        found = [own, *(other.scores_at(batch, index_BN, real_BN) for other in self.others)]
+        others = cast(Sequence[Network], self.others)
+        found = [own, *(other.scores_at(batch, index_BN, real_BN) for other in others)]
         score_BN = torch.stack([scores for scores, _ in found]).mean(0)
         if own[1] is None:
             return score_BN, None

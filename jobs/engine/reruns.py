@@ -58,14 +58,13 @@ def _how_to_keep(last: Experiment, experiment: Experiment, old: Trial, new: Tria
     recipe, was, has = now.get("recipe"), _as_stored(old), _as_stored(new)
     if recipe is None or recipe != before.get("recipe"):
         return ""
-    of_the_recipe, given_before = dotted(task_named(experiment.task).spec_type().recipes()[recipe]), dotted(before)
-    moved = [
-        key for key, value in of_the_recipe.items() if key in given_before and was.get(key) != has.get(key) == value
-    ]
+    of_the_recipe, earlier = dotted(task_named(experiment.task).spec_type().recipes()[recipe]), dotted(before)
+    now_as_recipe = [key for key, value in of_the_recipe.items() if key in has and has[key] == value]
+    moved = [key for key in now_as_recipe if was.get(key) != has[key] and key in earlier]
     if not moved:
         return ""
-    overrides = " ".join(f"{key}={json.dumps(given_before[key])}" for key in moved)
-    return f". Recipe {recipe} now sets {'this' if len(moved) == 1 else 'these'}. To keep the stored trials, add {overrides}"
+    overrides = " ".join(f"{key}={json.dumps(earlier[key])}" for key in moved)
+    return f". Recipe {recipe} sets this now. To keep the stored trials, add {overrides}"
 
 
 def _as_stored(trial: Trial) -> dict[str, Any]:

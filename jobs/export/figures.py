@@ -28,7 +28,7 @@ def data_table(task: Task, experiment: Experiment, record: TrialRecord) -> Table
 
 def figure_table(task: Task, experiment: Experiment, record: TrialRecord) -> Table:
     seeds, splits = _seeds(experiment, record), _splits(record)
-    own_seeds = ", ".join(map(str, sorted(trial.seed or 0 for trial in record.trial.members or [record.trial])))
+    own_seeds = ", ".join(map(str, sorted(trial.own_seed for trial in record.trial.members or [record.trial])))
     rows: list[tuple[Cell, ...]] = []
     for split in splits:
         scored = [own for own in seeds if own.metrics(split)]

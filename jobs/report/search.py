@@ -49,8 +49,8 @@ def _points(name: str, model: str, points: Sequence[Standing], best: Standing | 
 
     def row(standing: Standing) -> tuple[Cell, ...]:
         records = standing.records
-        at_the_end = [(record.trial.seed, record.score) for record in records if standing.status == "finished"]
-        when_pruned = [(own.trial.seed, own.pause.score) for own in records if own.pause and own.status == "pruned"]
+        at_the_end = [(record.trial.own_seed, record.score) for record in records if standing.status == "finished"]
+        when_pruned = [(own.trial.own_seed, own.pause.score) for own in records if own.pause and own.status == "pruned"]
         steps = [record.steps for record in records if record.steps]
         return (
             *map(value_text, standing.point.values()),

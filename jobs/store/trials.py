@@ -46,6 +46,11 @@ class Trial:
         return stored
 
     @property
+    def own_seed(self) -> int:
+        assert self.seed is not None, "an ensemble has none"
+        return self.seed
+
+    @property
     def base_model(self) -> str:
         """The spec's model, of which an ensemble's name is made."""
         return self.members[0].model if self.members else self.model

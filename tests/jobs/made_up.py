@@ -28,4 +28,4 @@ class Planned:
 
     def prepare(self, trials, storage, display):
         """The runners, by id."""
-        return {key: runner for group in self.grid.prepare(trials, display).values() for key, runner in group.items()}
+        return {key: runner for _, group in self.grid.prepare([trials], display) for key, runner in group.items()}

@@ -2,6 +2,7 @@
 
 Make a new one whenever a stored format changes, and never change an old one. --no-ordering leaves that task out,
 and naming no system the other. --own-code gives ordering a variant with a user's head, a metric and a further test set.
+--ensemble gives it pretraining, two seeds and their ensemble.
 """
 
 import re
@@ -55,7 +56,7 @@ def run_paraphrase(lab, systems):
     lab.sentlab("run", "paraphrase.yaml")
 
 
-def run_ordering(lab, own_code):
+def run_ordering(lab, own_code, ensemble):
     tiny_encoder(lab.folder / "encoder")
     write_ordering(lab.folder)
     spec = ORDERING | {"recipe": "best", "seeds": [0]}
@@ -63,6 +64,9 @@ def run_ordering(lab, own_code):
         (lab.folder / "ideas.py").write_text(IDEAS)
         spec["datasets"] = {"day": spec["datasets"]["day"] | {"tests": {"again": "dev.jsonl"}}}
         spec |= {"variants": {"linear": {"network": {"head": "ideas:Linear"}}}, "evaluate": {"metrics": "ideas:count"}}
+    if ensemble:
+        spec["datasets"] = {"day": spec["datasets"]["day"] | {"pretrain": "train.jsonl"}}
+        spec |= {"seeds": [0, 1], "ensemble": True}
     (lab.folder / "ordering.yaml").write_text(yaml.safe_dump(spec))
     lab.sentlab("run", "ordering.yaml")
 
@@ -87,5 +91,5 @@ if __name__ == "__main__":
         if systems:
             run_paraphrase(lab, systems)
         if "--no-ordering" not in sys.argv:
-            run_ordering(lab, "--own-code" in sys.argv)
+            run_ordering(lab, "--own-code" in sys.argv, "--ensemble" in sys.argv)
         keep(lab, Path(__file__).parent / name)

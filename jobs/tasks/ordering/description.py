@@ -20,7 +20,7 @@ def describe(folder: Path) -> Description:
     network, limits = record.network, list(_LIMITS)
     if record.calibration:
         limits.append(
-            f"Its confidence was calibrated on {record.calibration.documents} documents, for text like those."
+            f"Its confidence holds for text like the {record.calibration.documents} documents it was fitted on."
         )
     else:
         limits.append("Its confidence is uncalibrated.")

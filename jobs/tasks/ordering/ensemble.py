@@ -25,7 +25,7 @@ def ensemble_of(seeds: Sequence[Trial], scoring_cost: float) -> Trial:
         problem=own_id,
         model=f"{first.model.rstrip('/')} ensemble",
         seed=None,
-        settings={**first.settings, "ensemble": {"seeds": sorted(trial.seed or 0 for trial in members)}},
+        settings={**first.settings, "ensemble": {"seeds": sorted(trial.own_seed for trial in members)}},
         cost=len(members) * scoring_cost,
         disk=len(members) * first.disk,
         steps=0,
@@ -36,7 +36,7 @@ def ensemble_of(seeds: Sequence[Trial], scoring_cost: float) -> Trial:
 
 @dataclass(frozen=True)
 class EnsembleRunner:
-    members: dict[str, int | None]  # each one's seed, by its id
+    members: dict[str, int]  # each one's seed, by its id
     revision: str  # the encoder's
     splits: dict[str, SharedSplit[Document]]
     settings: Settings

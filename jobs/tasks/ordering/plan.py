@@ -204,16 +204,15 @@ class OrderingPlan:
                 shared[trial.dataset] = share_splits(splits, storage)
             data, code = shared[trial.dataset], self._code.of(settings)
             if trial.members:
-                members = {member.id: member.seed for member in trial.members}
+                members = {member.id: member.own_seed for member in trial.members}
                 revision = self._encoders[trial.base_model].revision
                 runners[trial.id] = EnsembleRunner(members, revision, data, settings, code)
                 continue
-            assert trial.seed is not None
             runners[trial.id] = OrderingRunner(
                 encoder(trial.model),
                 data,
                 settings,
-                trial.seed,
+                trial.own_seed,
                 self._spec.checkpoint_seconds,
                 trial.stop,
                 self._spec.resources.cuda_graphs,

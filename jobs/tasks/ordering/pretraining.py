@@ -8,13 +8,11 @@ from coherence.settings import AugmentSettings, Settings
 from corpora import Document
 from jobs.store.splits import Splits
 
-_AFTERWARDS = ("max_epochs", "patience", "min_gain", "max_steps")  # of the training settings
-
 
 def stage_settings(settings: Settings) -> Settings:
     """All passes are one epoch, so that validation data chooses nothing, and any dev set gives the same model."""
     passes = settings.train.pretrain_epochs
-    train = replace(settings.train, max_epochs=1, max_steps=None, pretrain_epochs=1)
+    train = replace(settings.train, max_epochs=1, max_steps=None, patience=1, min_gain=0.0, pretrain_epochs=1)
     return replace(settings, train=train, augment=AugmentSettings(reshuffle=100.0 * (passes - 1)))
 
 
@@ -26,8 +24,6 @@ def stage_splits(splits: Splits[Document]) -> Splits[Document]:
 
 def stage_decisive(decisive: Mapping[str, Any], settings: Settings, code_digests: Mapping[str, str]) -> dict[str, Any]:
     """Of what goes into a trial's id, the part that decides its stage. `settings` and the digests are the stage's."""
-    in_use = settings.in_use()
-    train = {name: value for name, value in in_use["train"].items() if name not in _AFTERWARDS}
-    sections = {section: values for section, values in in_use.items() if section not in ("augment", "evaluate")}
+    in_use = {section: values for section, values in settings.in_use().items() if section != "evaluate"}
     kept = {key: value for key, value in decisive.items() if key not in ("data", "data_weights", "own_code")}
-    return {**kept, "settings": {**sections, "train": train}, "own_code": dict(code_digests)}
+    return {**kept, "settings": in_use, "own_code": dict(code_digests)}

@@ -168,9 +168,9 @@ class ParaphrasePlan:
     ) -> FeatureRunner | FineTuningRunner:
         system, spec, weights = system_named(trial.model), self._spec, self.splits[trial.dataset].weights
         if system.classifier == "fine-tuned":
-            return FineTuningRunner(share(self._tuned, storage), splits, spec.fine_tuning, trial.seed, weights)
+            return FineTuningRunner(share(self._tuned, storage), splits, spec.fine_tuning, trial.own_seed, weights)
         extractor, estimator = self._extractor.only(system.features), self._estimators.get(trial.model)
-        return FeatureRunner(system, extractor, splits, spec.evaluate, spec.cascade, trial.seed, estimator, weights)
+        return FeatureRunner(system, extractor, splits, spec.evaluate, spec.cascade, trial.own_seed, estimator, weights)
 
     def _compute_features(self, name: str, runners: list[FeatureRunner], storage: Location, display: Display) -> None:
         """First what every pair needs, then the costly features of the pairs in any cascade's band."""

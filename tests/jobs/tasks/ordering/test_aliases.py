@@ -1,0 +1,64 @@
+"""An alias's defaults hold only where the user says nothing."""
+
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from corpora.pretrained import resolve
+from jobs.results.plans import save_plan
+from tests.jobs.made_up import Planned
+
+
+@pytest.fixture
+def trial(lab, monkeypatch):
+    """The tiny encoder answers for every hub id."""
+    tiny, config = resolve(str(lab.folder / "encoder")), lab.folder / "encoder" / "config.json"
+    monkeypatch.setattr("corpora.pretrained._hub_config", lambda *_, **__: config)
+    monkeypatch.setattr("jobs.tasks.ordering.plan.starts_trained", lambda model: False)
+    monkeypatch.setattr("jobs.tasks.ordering.encoder_size.read_config", lambda _: {"model_type": tiny.name})
+
+    def first(*overrides):
+        planned = Planned(lab.folder / "ordering.yaml", f"storage={lab.storage}", "train={}", *overrides)
+        first.experiment = planned.experiment
+        return planned.trials[0]
+
+    return first
+
+
+def rate(trial):
+    return trial.settings["train"]["learning_rate"]
+
+
+def test_an_alias_brings_its_defaults_and_the_stored_spec_says_so(trial):
+    assert trial("models=modernbert").settings["network"]["max_tokens"] == 8192
+    large = trial("models=roberta-large")
+    assert large.pretrained["encoder"].name == "FacebookAI/roberta-large" and rate(large) == 1e-5
+    assert trial.experiment.spec["per_model"] == {"roberta-large": {"learning_rate": 1e-5}}
+
+
+@pytest.mark.parametrize(
+    ("override", "expected"),
+    [
+        ("train.learning_rate=5e-5", 5e-5),
+        ("per_model={roberta-large: {learning_rate: 3e-5}}", 3e-5),
+        ("variants={own: {train.learning_rate: 4e-5}}", 4e-5),
+        ("recipe=paper", 2e-6),
+        ("models=FacebookAI/roberta-large", 5e-5),
+    ],
+)
+def test_what_the_user_says_goes_first(trial, override, expected):
+    assert rate(trial("models=roberta-large", override)) == expected
+
+
+def test_a_folder_of_that_name_is_no_alias(trial, lab):
+    shutil.copytree(lab.folder / "encoder", lab.folder / "modernbert")
+    assert trial("models=modernbert").id == trial().id
+
+
+def test_an_experiment_that_ran_the_hubs_short_name_keeps_its_trials(trial):
+    stored = trial("models=FacebookAI/roberta-large")
+    encoder = {**stored.settings["pretrained"]["encoder"], "name": "roberta-large"}
+    stored = replace(stored, model="roberta-large", settings={**stored.settings, "pretrained": {"encoder": encoder}})
+    save_plan(replace(trial.experiment, trials=[stored]))
+    assert trial("models=roberta-large").id == stored.id
