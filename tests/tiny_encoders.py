@@ -7,7 +7,7 @@ from typing import Any
 
 from corpora.values import Document
 
-PACKED_FAMILIES = ("bert", "roberta", "xlm-r", "distilbert")
+PACKED_FAMILIES = ("bert", "roberta", "xlm-r", "distilbert", "modernbert")
 STOCK_FAMILIES = ("mpnet", "electra", "albert")
 
 _STAGES = ("dawn", "morning", "noon", "afternoon", "evening", "night")
@@ -51,6 +51,12 @@ def tiny_encoder(folder: str | Path, family: str = "bert", *, dropout: float = 0
     }
     if family == "distilbert":
         sizes |= {"hidden_dim": 64, "dropout": dropout, "attention_dropout": dropout}
+    elif family == "modernbert":
+        sizes |= dict.fromkeys(("embedding_dropout", "mlp_dropout", "attention_dropout"), dropout)
+        sizes |= dict.fromkeys(("cls_token_id", "bos_token_id"), tokenizer.cls_token_id)
+        sizes |= dict.fromkeys(("sep_token_id", "eos_token_id"), tokenizer.sep_token_id)
+        # The last layer sees all, as in the published models. The window is shorter than any document of the tests.
+        sizes |= {"intermediate_size": 48, "local_attention": 8, "layer_types": ["sliding_attention", "full_attention"]}
     else:
         sizes |= {"intermediate_size": 64, "hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout}
     if family in ("roberta", "xlm-r"):

@@ -13,6 +13,7 @@ from coherence.model.pair_head import PairScores
 LONGEST_EXACT = 12  # sentences
 _BEAM_WIDTH = 256
 _SAMPLED_ORDERS = 1024
+_PAIRS_AT_ONCE = 2**24  # of a document, in all the orders that are scored together
 
 
 class RankedOrder(NamedTuple):
@@ -65,7 +66,8 @@ def _search(scores: PairScores, count: int) -> tuple[torch.Tensor, torch.Tensor]
         return order_BKN, (scores.of(order_BKN) - subsets.log_partitions(scores)[:, -1:]).exp().clamp(max=1)
     hard, soft = beam.relative(scores, torch.amax), beam.relative(scores, torch.logsumexp)
     order_BKN = beam.search(beam.pair_gains(hard), scores.opens_BN, max(count, _BEAM_WIDTH))
-    score_BK = soft.of(order_BKN)
+    orders_at_once = max(1, _PAIRS_AT_ONCE // order_BKN.shape[2] ** 2)
+    score_BK = torch.cat([soft.of(orders) for orders in order_BKN.split(orders_at_once, dim=1)], dim=1)
     # The orders found bound the sum from below, so their confidences never add up to more than 1.
     whole_B = beam.log_total(beam.pair_gains(soft), scores.opens_BN, _SAMPLED_ORDERS).maximum(score_BK.logsumexp(1))
     return order_BKN[:, :count], (score_BK[:, :count] - whole_B[:, None]).exp()

@@ -19,6 +19,7 @@ from encoder_kit.encoding.tokens import TokenizedDocuments, Tokens, joint_length
 # Tokens in a batch. A CPU is busy with few, and faster while they fit its cache.
 _CPU_TOKENS = 2048
 _GPU_TOKENS = 16384
+_FEWEST_TOKENS = 512  # where memory is short
 _VALUES_PER_TOKEN = 2048  # the search for orders may hold this many for each token of the budget
 _CPU = torch.device("cpu")
 
@@ -67,7 +68,7 @@ def _evaluating(model: Network, within: Callable[[int], _Result]) -> _Result:
                 with torch.no_grad():
                     return within(budget)
             except torch.OutOfMemoryError as error:
-                if budget <= model.capacity:
+                if budget <= min(model.capacity, _FEWEST_TOKENS):
                     raise SentlabError(
                         "The GPU ran out of memory while scoring. Give this model a larger share of it."
                     ) from error

@@ -1,12 +1,10 @@
 """The architecture of section 3.1: an encoder over the joint sequence, a readout, and a perceptron that scores."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from typing import Any, Literal
 
 import torch
 from torch import nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from coherence.model.own_head import OwnHead, Scores
 from coherence.model.pair_head import PairHead
@@ -18,8 +16,6 @@ from encoder_kit.encoding.tokens import Tokens
 from encoder_kit.model import forward, layouts
 
 WordLookup = Callable[[torch.Tensor], torch.Tensor]  # token ids (T,) → embeddings (T, E)
-# Without cuDNN's, which torch prefers on recent cards, and which takes up to a second to plan for each new shape.
-_ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Network(nn.Module):
@@ -62,8 +58,7 @@ class Network(nn.Module):
             word_TE = word_TE + self.segments(batch.segment_T)
         encode = forward.packed if self.forward_path == "packed" else forward.stock
         markers_only = self.network.readout == "marker"
-        with sdpa_kernel(_ATTENTION_KERNELS) if word_TE.is_cuda else nullcontext():
-            states = encode(self.encoder, word_TE, batch, markers_only=markers_only).float()
+        states = encode(self.encoder, word_TE, batch, markers_only=markers_only).float()
         if markers_only:
             return states
         zero_SH = states.new_zeros(len(batch.marker_S) + 1, states.shape[1])  # a last row takes the separators

@@ -9,6 +9,7 @@ from encoder_kit.encoding.tokens import TokenizedDocuments, Tokens, joint_length
 
 _TOKEN_STEP = 128
 _LARGE_BATCH = 2048  # tokens; from here on the step is twice as large
+_STEPS_IN_A_DOCUMENT = 8  # at most, or batches of long documents would seldom share a shape
 _SHORTEST = 256  # tokens of a document
 _FEWEST = 16  # sentences of a document
 
@@ -32,9 +33,10 @@ class Shapes:
         """The smallest with room for `documents`, and a token for each made-up one."""
         lengths = [joint_length(sentences) for sentences in documents]
         needed = sum(lengths) + batch_size - len(documents) + 1
-        step = _TOKEN_STEP if needed <= _LARGE_BATCH else 2 * _TOKEN_STEP
+        room = _doubled_to_fit(_SHORTEST, max(lengths))
+        step = max(_TOKEN_STEP if needed <= _LARGE_BATCH else 2 * _TOKEN_STEP, room // _STEPS_IN_A_DOCUMENT)
         sentences = min(_doubled_to_fit(_FEWEST, max(map(len, documents))), self._most_sentences)
-        longest = min(_doubled_to_fit(_SHORTEST, max(lengths)), _rounded_up(self._most_tokens, _TOKEN_STEP))
+        longest = min(room, _rounded_up(self._most_tokens, _TOKEN_STEP))
         return Shape(batch_size, _rounded_up(needed, step), sentences, max(longest, step))
 
 

@@ -1,11 +1,17 @@
-"""Attention within each document of a batch that is laid end to end. Q counts the tokens that ask."""
+"""Attention within each document of a batch that is laid end to end. Q counts the tokens that ask.
+
+With a `reach`, every token asks, and sees only the tokens up to that many places to either side: a sliding window.
+"""
 
 from collections.abc import Callable
-from functools import cache
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, partial
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
 
 from corpora.errors import first_line
 from encoder_kit import devices
@@ -16,14 +22,24 @@ from encoder_kit.encoding.batches import Spans
 Attend = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, int, float], torch.Tensor]
 
 _FLASH_TOLERANCE = 0.05  # of a result's norm; bf16 rounds to about a tenth of this
+_CHECKED_REACH = 3  # so short that a window which is off by one shows
+_QUERIES_AT_ONCE = 512  # with dropout on a CPU, which holds a weight for each of them and each key
 
 
-def for_device(queries: Spans, tokens: Spans, head_size: int) -> Attend:
+def for_device(queries: Spans, tokens: Spans, head_size: int, reach: int | None = None) -> Attend:
+    assert reach is None or queries is tokens, "a window needs each query's place"
     device = tokens.starts.device
-    if not devices.is_card(device):
-        return one_by_one(queries, tokens)
-    attention = flash if uses_flash(device, devices.autocast_type(device), head_size) else masked
-    return attention(queries, tokens)
+    if devices.is_card(device) and uses_flash(device, devices.autocast_type(device), head_size):
+        return flash(queries, tokens, reach)
+    if reach is not None and reach < tokens.longest - 1:
+        return banded(tokens, reach)
+    return masked(queries, tokens) if devices.is_card(device) else one_by_one(queries, tokens)
+
+
+def without_cudnn(device: torch.device) -> AbstractContextManager[object]:
+    """torch prefers cuDNN's attention on recent cards, which takes up to a second to plan for each new shape."""
+    others = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    return sdpa_kernel(others) if device.type == "cuda" else nullcontext()
 
 
 def one_by_one(queries: Spans, tokens: Spans) -> Attend:
@@ -33,22 +49,32 @@ def one_by_one(queries: Spans, tokens: Spans) -> Attend:
         documents = zip(
             query_QH.split(queries.counts), key_TH.split(tokens.counts), value_TH.split(tokens.counts), strict=True
         )
-        return torch.cat(
-            [_attend(*(part[None] for part in parts), heads=heads, dropout=dropout) for parts in documents]
-        )
+        return torch.cat([_in_one_document(*parts, heads, dropout) for parts in documents])
 
     return attend
 
 
-def flash(queries: Spans, tokens: Spans) -> Attend:
+def _in_one_document(
+    query_QH: torch.Tensor, key_LH: torch.Tensor, value_LH: torch.Tensor, heads: int, dropout: float
+) -> torch.Tensor:
+    attend = partial(_attend, heads=heads, dropout=dropout)
+    if not dropout or len(query_QH) <= _QUERIES_AT_ONCE:
+        return attend(query_QH[None], key_LH[None], value_LH[None])
+    # The weights are computed again in the backward pass, or memory would grow with the square of the length.
+    pieces = query_QH[None].split(_QUERIES_AT_ONCE, dim=1)
+    return torch.cat([checkpoint(attend, piece, key_LH[None], value_LH[None], use_reentrant=False) for piece in pieces])
+
+
+def flash(queries: Spans, tokens: Spans, reach: int | None = None) -> Attend:
     """One call of the variable-length kernel. torch's public `varlen_attn` wraps the same, but has no dropout."""
 
     def attend(
         query_QH: torch.Tensor, key_TH: torch.Tensor, value_TH: torch.Tensor, heads: int, dropout: float
     ) -> torch.Tensor:
         query, key, value = (state.unflatten(1, (heads, -1)) for state in (query_QH, key_TH, value_TH))
+        spans = queries.starts, tokens.starts, queries.longest, tokens.longest
         context, *_ = torch.ops.aten._flash_attention_forward(
-            query, key, value, queries.starts, tokens.starts, queries.longest, tokens.longest, dropout, False, False
+            query, key, value, *spans, dropout, False, False, window_size_left=reach, window_size_right=reach
         )
         return context.flatten(1)
 
@@ -68,6 +94,30 @@ def masked(queries: Spans, tokens: Spans) -> Attend:
     ) -> torch.Tensor:
         padded = take(query_QH, 0, query_BL), take(key_TH, 0, token_BL), take(value_TH, 0, token_BL)
         return _attend(*padded, heads=heads, dropout=dropout, mask=real_BL[:, None, None]).index_select(0, kept_Q)
+
+    return attend
+
+
+def banded(tokens: Spans, reach: int) -> Attend:
+    """A sliding window in one call, with memory in proportion to the tokens. Every index is made on the device.
+
+    The batch is cut into B blocks of L rows, without regard to documents. A block reads the K rows within its reach.
+    """
+    starts, rows, size = tokens.starts.long(), sum(tokens.counts), max(reach, 1)
+    first_B1 = torch.arange(0, rows, size, device=starts.device)[:, None]
+    query_BL = (first_B1 + torch.arange(size, device=starts.device)).clamp(max=rows - 1)
+    key_BK = first_B1 + torch.arange(-reach, size + reach, device=starts.device)
+    document_BL = torch.searchsorted(starts, query_BL, right=True) - 1
+    lowest_BL = torch.maximum(query_BL - reach, starts[document_BL])
+    highest_BL = torch.minimum(query_BL + reach, starts[document_BL + 1] - 1)
+    seen_BLK = (lowest_BL[:, :, None] <= key_BK[:, None]) & (key_BK[:, None] <= highest_BL[:, :, None])
+    token_BK = key_BK % rows  # places beyond either end are unseen, and may read any row
+
+    def attend(
+        query_TH: torch.Tensor, key_TH: torch.Tensor, value_TH: torch.Tensor, heads: int, dropout: float
+    ) -> torch.Tensor:
+        blocks = take(query_TH, 0, query_BL), take(key_TH, 0, token_BK), take(value_TH, 0, token_BK)
+        return _attend(*blocks, heads=heads, dropout=dropout, mask=seen_BLK[:, None])[:rows]
 
     return attend
 
@@ -106,8 +156,10 @@ def flash_fault(device: torch.device, half: torch.dtype, head_size: int) -> str 
     cards = [device] if device.type == "cuda" else []
     with torch.enable_grad(), torch.autocast(device.type, enabled=False), torch.random.fork_rng(devices=cards):
         expected = [part for queries in (tokens, fewer) for part in results(one_by_one, torch.float32, queries, 0.0)]
+        expected += results(lambda _, tokens: banded(tokens, _CHECKED_REACH), torch.float32, tokens, 0.0)
         try:
             found = [part for queries in (tokens, fewer) for part in results(flash, half, queries, 0.0)]
+            found += results(lambda *spans: flash(*spans, _CHECKED_REACH), half, tokens, 0.0)
             context, _, _, value_gradient = results(flash, half, fewer, 0.5)
         except torch.OutOfMemoryError:
             raise
@@ -129,7 +181,8 @@ def _attend(*states_BLH: torch.Tensor, heads: int, dropout: float, mask: torch.T
         weight = ((query * query.shape[3] ** -0.5) @ key.mT).softmax(3)
         context = (weight * _kept(weight.shape, dropout)) @ value / (1 - dropout)
     else:
-        context = scaled_dot_product_attention(query, key, value, mask, dropout)
+        with without_cudnn(query.device):  # here, so that a layer which is computed again takes the same kernel
+            context = scaled_dot_product_attention(query, key, value, mask, dropout)
     return context.transpose(1, 2).flatten(2).flatten(0, 1)
 
 

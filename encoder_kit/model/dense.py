@@ -10,7 +10,7 @@ from torch import nn
 
 from encoder_kit import devices
 
-Group = tuple[nn.Linear, ...]  # dense layers that read the same input
+Group = tuple[nn.Linear, ...]  # dense layers that read the same input; all have a bias, or none has
 Project = Callable[[torch.Tensor, Group], Sequence[torch.Tensor]]  # an output for each of the group
 
 
@@ -41,17 +41,21 @@ class _OneDnnLinear(torch.autograd.Function):
     """On the operator that torch.compile emits for a CPU. Going by `to_mkldnn` loses the gain to copies."""
 
     @staticmethod
-    def forward(context: Any, input_TI: torch.Tensor, weight_OI: torch.Tensor, bias_O: torch.Tensor) -> torch.Tensor:
+    def forward(
+        context: Any, input_TI: torch.Tensor, weight_OI: torch.Tensor, bias_O: torch.Tensor | None
+    ) -> torch.Tensor:
+        context.has_bias = bias_O is not None
         context.save_for_backward(input_TI, weight_OI)
         return _onednn_linear(input_TI, weight_OI, bias_O)
 
     @staticmethod
-    def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         (gradient_TO,), (input_TI, weight_OI) = gradients, context.saved_tensors
         weight_IO, input_IT = weight_OI.T, input_TI.T
         if len(weight_IO) > len(weight_OI):  # oneDNN reads a wide transpose slowly enough to pay for a copy
             weight_IO, input_IT = weight_IO.contiguous(), input_IT.contiguous()
-        return _onednn_linear(gradient_TO, weight_IO), _onednn_linear(gradient_TO.T, input_IT), gradient_TO.sum(0)
+        bias_O = gradient_TO.sum(0) if context.has_bias else None
+        return _onednn_linear(gradient_TO, weight_IO), _onednn_linear(gradient_TO.T, input_IT), bias_O
 
 
 def _onednn_linear(rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
@@ -61,14 +65,16 @@ def _onednn_linear(rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor 
 def _in_half(groups: Sequence[Group], half: torch.dtype) -> Project:
     """What autocast computes, in far fewer kernels: one product for a group, and one cast for all weights."""
     weights = [[linear.weight for linear in group] for group in groups]
-    biases = [[linear.bias for linear in group] for group in groups]
+    biased = [group for group in groups if group[0].bias is not None]
+    biases = [[linear.bias for linear in group] for group in biased]
     rows = [[len(part) for part in parts] for parts in weights + biases]
     joined = _JoinedInHalf.apply(half, rows, *chain.from_iterable(weights + biases))
     places = {group: place for place, group in enumerate(groups)}
+    joined_biases = dict(zip(biased, joined[len(groups) :], strict=True))
 
     def project(input_TH: torch.Tensor, group: Group) -> Sequence[torch.Tensor]:
         place = places[group]
-        output = nn.functional.linear(input_TH, joined[place], joined[len(groups) + place])
+        output = nn.functional.linear(input_TH, joined[place], joined_biases.get(group))
         return output.split(rows[place], dim=1) if len(group) > 1 else [output]
 
     return project

@@ -6,35 +6,50 @@ from typing import Any
 
 import torch
 
+from encoder_kit.model.rotary import Rotation
+
 _BERT_LAYOUT = ("bert", "roberta", "xlm-roberta")
 _ATTENTION_DROPOUT_KEYS = ("attention_probs_dropout_prob", "attention_dropout")
 
+_Change = Callable[[torch.Tensor], torch.Tensor]
 _Residual = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]  # (a part's output, its input) → the next state
+
+
+def _unchanged(state: torch.Tensor) -> torch.Tensor:
+    return state
 
 
 @dataclass(frozen=True)
 class Layer:
     """A transformer layer, cut around its matrix products and around attention, the only part in which tokens meet."""
 
-    query: torch.nn.Linear
-    key: torch.nn.Linear
-    value: torch.nn.Linear
+    query_key_value: tuple[torch.nn.Linear, ...]  # three, or one whose output is theirs side by side
     heads: int
     attention_dropout: float
     merge: torch.nn.Linear  # of the heads
     after_attention: _Residual
     widen: torch.nn.Linear
-    activation: Callable[[torch.Tensor], torch.Tensor]
+    activation: _Change
     narrow: torch.nn.Linear
     after_feed_forward: _Residual
+    before_attention: _Change = _unchanged
+    before_feed_forward: _Change = _unchanged
+    reach: int | None = None  # how many places to either side a token sees; None: its whole document
+    rotary: str | None = None  # which of the encoder's `rotations` turns the queries and keys
 
     @property
     def head_size(self) -> int:
-        return self.query.out_features // self.heads
+        return self.merge.in_features // self.heads
 
 
 def can_pack(encoder: Any) -> bool:
+    if _is_modernbert(encoder):  # some other kinds of rotary positions change with the longest document of a batch
+        return all(kind == "default" for kind in encoder.rotary_emb.rope_type.values())
     return encoder.config.model_type in (*_BERT_LAYOUT, "distilbert")
+
+
+def _is_modernbert(encoder: Any) -> bool:
+    return encoder.config.model_type == "modernbert"
 
 
 def has_segments(encoder: Any) -> bool:
@@ -65,25 +80,40 @@ def position_limit(encoder: Any) -> int | None:
 
 def embed(encoder: Any, word_TE: torch.Tensor, position_T: torch.Tensor, segment_T: torch.Tensor) -> torch.Tensor:
     """The first layer's input, shape (T, H), for an encoder that `can_pack`."""
+    if _is_modernbert(encoder):
+        return encoder.embeddings(inputs_embeds=word_TE)
     arguments = {"inputs_embeds": word_TE[None], "position_ids": position_T[None] + _first_position(encoder)}
     if encoder.config.model_type in _BERT_LAYOUT:
         arguments["token_type_ids"] = (segment_T if has_segments(encoder) else torch.zeros_like(segment_T))[None]
     return encoder.embeddings(input_ids=None, **arguments).squeeze(0)
 
 
+def rotations(encoder: Any, state_TH: torch.Tensor, position_T: torch.Tensor) -> dict[str, Rotation]:
+    """For each `Layer.rotary` of an encoder that `can_pack`."""
+    if not _is_modernbert(encoder):
+        return {}
+    kinds = dict.fromkeys(encoder.config.layer_types)
+    return {kind: Rotation(*encoder.rotary_emb(state_TH, position_T[:, None], kind)) for kind in kinds}
+
+
+def finish(encoder: Any, state_TH: torch.Tensor) -> torch.Tensor:
+    """From the last layer's output to that of an encoder that `can_pack`."""
+    return encoder.final_norm(state_TH) if _is_modernbert(encoder) else state_TH
+
+
 def layers(encoder: Any) -> list[Layer]:
     """The layers of an encoder that `can_pack`."""
     if encoder.config.model_type in _BERT_LAYOUT:
         return [_bert_layer(block) for block in encoder.encoder.layer]
+    if _is_modernbert(encoder):
+        return [_modernbert_layer(block) for block in encoder.layers]
     return [_distilbert_layer(block) for block in encoder.transformer.layer]
 
 
 def _bert_layer(block: Any) -> Layer:
     inner, attended, fed = block.attention.self, block.attention.output, block.output
     return Layer(
-        query=inner.query,
-        key=inner.key,
-        value=inner.value,
+        query_key_value=(inner.query, inner.key, inner.value),
         heads=inner.num_attention_heads,
         attention_dropout=inner.dropout.p,
         merge=attended.dense,
@@ -98,9 +128,7 @@ def _bert_layer(block: Any) -> Layer:
 def _distilbert_layer(block: Any) -> Layer:
     inner, fed = block.attention, block.ffn
     return Layer(
-        query=inner.q_lin,
-        key=inner.k_lin,
-        value=inner.v_lin,
+        query_key_value=(inner.q_lin, inner.k_lin, inner.v_lin),
         heads=inner.n_heads,
         attention_dropout=inner.dropout.p,
         merge=inner.out_lin,
@@ -109,4 +137,28 @@ def _distilbert_layer(block: Any) -> Layer:
         activation=fed.activation,
         narrow=fed.lin2,
         after_feed_forward=lambda output, input_: block.output_layer_norm(fed.dropout(output) + input_),
+    )
+
+
+def _modernbert_layer(block: Any) -> Layer:
+    inner, fed = block.attn, block.mlp
+
+    def gated(wide: torch.Tensor) -> torch.Tensor:
+        signal, gate = wide.chunk(2, dim=1)
+        return fed.drop(fed.act(signal) * gate)
+
+    return Layer(
+        before_attention=block.attn_norm,
+        query_key_value=(inner.Wqkv,),
+        heads=block.config.num_attention_heads,
+        rotary=block.attention_type,
+        reach=block.config.sliding_window if block.attention_type == "sliding_attention" else None,
+        attention_dropout=inner.attention_dropout,
+        merge=inner.Wo,
+        after_attention=lambda output, input_: input_ + inner.out_drop(output),
+        before_feed_forward=block.mlp_norm,
+        widen=fed.Wi,
+        activation=gated,
+        narrow=fed.Wo,
+        after_feed_forward=lambda output, input_: input_ + output,
     )

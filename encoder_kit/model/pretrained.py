@@ -1,4 +1,4 @@
-"""Reads and writes a pretrained encoder with its tokenizer, and refuses one that the method can't use."""
+"""Reads and writes a pretrained encoder with its tokenizer, and refuses one that can't be fine-tuned here."""
 
 import inspect
 from collections.abc import Iterator
@@ -22,6 +22,8 @@ def read_encoder(source: str, attention_dropout: float | None, revision: str | N
         with _reading("configuration", source):
             config = AutoConfig.from_pretrained(source, **where)
         _check_architecture(config, source)
+        # Some checkpoints keep this from their own training. It would slow ours, which switches it on at need.
+        vars(config).pop("gradient_checkpointing", None)
         if attention_dropout is not None:
             key = layouts.attention_dropout_key(config)
             if key is None:
@@ -60,7 +62,7 @@ def _check_architecture(config: Any, source: str) -> None:
     generates = getattr(config, "is_encoder_decoder", False) or getattr(config, "is_decoder", False)
     # An architecture with several base classes (Funnel) pools its sequence, and has no state for each token.
     if generates or type(config) not in MODEL_FOR_MASKED_LM_MAPPING or isinstance(MODEL_MAPPING[type(config)], tuple):
-        raise InputError(f"{source} ({config.model_type}) is not a BERT-like encoder, which sentence ordering needs.")
+        raise InputError(f"{source} ({config.model_type}) is not a BERT-like encoder, with a state for each token.")
 
 
 def _check_tokenizer(tokenizer: Any, source: str) -> None:
@@ -70,7 +72,7 @@ def _check_tokenizer(tokenizer: Any, source: str) -> None:
     missing = [name for name in ("cls_token", "sep_token", "unk_token") if getattr(tokenizer, f"{name}_id") is None]
     if missing:
         raise InputError(
-            f"The tokenizer of {source} has no {' or '.join(missing)}. Sentence ordering needs a marker token "
+            f"The tokenizer of {source} has no {' or '.join(missing)}. Fine-tuning needs a marker token "
             "such as [CLS], a separator such as [SEP], and a token for unknown text."
         )
 

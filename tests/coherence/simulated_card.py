@@ -94,14 +94,16 @@ class SimulatedRecorder:
         return replay
 
 
-def _flash_forward(query, key, value, query_starts, key_starts, most_queries, most_keys, dropout, causal, debug, **_):
+def _flash_forward(
+    query, key, value, query_starts, key_starts, most_queries, most_keys, dropout, causal, debug, **more
+):
     """As the kernel is documented: (rows, heads, size) and int32 starts. A row that it doesn't reach is garbage."""
     assert query.dtype == key.dtype == value.dtype and query.dtype in (torch.float16, torch.bfloat16)
     assert query_starts.dtype == key_starts.dtype == torch.int32 and query.stride(2) == key.stride(2) == 1
     assert not (causal or debug)
     context, seed = torch.full(query.shape, torch.nan), torch.randint(2**62, ())
     with torch.autocast("cpu", enabled=False):
-        for asks, own, weight, kept in _documents(query, key, query_starts, key_starts, dropout, seed):
+        for asks, own, weight, kept in _documents(query, key, query_starts, key_starts, more, dropout, seed):
             assert 0 < asks.stop - asks.start <= most_queries and 0 < own.stop - own.start <= most_keys
             context[asks] = torch.einsum("hqk,khs->qhs", weight * kept, value[own].float())
     return context.to(query.dtype), torch.empty(0), seed, torch.empty(0), torch.empty(0)
@@ -110,7 +112,7 @@ def _flash_forward(query, key, value, query_starts, key_starts, most_queries, mo
 def _flash_backward(gradient, query, key, value, context, sums, query_starts, key_starts, *rest, **more):
     _, _, dropout, _, seed, _ = rest
     results = [torch.full(state.shape, torch.nan) for state in (query, key, value)]
-    for asks, own, weight, kept in _documents(query, key, query_starts, key_starts, dropout, seed):
+    for asks, own, weight, kept in _documents(query, key, query_starts, key_starts, more, dropout, seed):
         q, k, v, g = (state.float().transpose(0, 1) for state in (query[asks], key[own], value[own], gradient[asks]))
         weight_gradient = g @ v.mT * kept
         logit_gradient = (
@@ -122,11 +124,15 @@ def _flash_backward(gradient, query, key, value, context, sums, query_starts, ke
     return tuple(result.to(query.dtype) for result in results)
 
 
-def _documents(query, key, query_starts, key_starts, dropout, seed):
+def _documents(query, key, query_starts, key_starts, options, dropout, seed):
     """Each one's rows of queries and of keys, its attention weights, and what dropout multiplies them by."""
     generator = torch.Generator().manual_seed(int(seed))
     for (a, b), (c, d) in zip(pairwise(query_starts.tolist()), pairwise(key_starts.tolist()), strict=True):
         logit = torch.einsum("qhs,khs->hqk", query[a:b].float(), key[c:d].float()) / query.shape[2] ** 0.5
+        if options.get("window_size_left") is not None:  # the last query is in line with the last key
+            ahead = torch.arange(c - d, 0) - torch.arange(a - b, 0)[:, None]
+            outside = (ahead < -options["window_size_left"]) | (ahead > options["window_size_right"])
+            logit = logit.masked_fill(outside, -torch.inf)
         kept = (torch.rand(logit.shape, generator=generator) >= dropout) / (1 - dropout)
         yield slice(a, b), slice(c, d), logit.softmax(2), kept
 

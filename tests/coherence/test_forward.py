@@ -49,7 +49,7 @@ def test_the_products_of_an_amd_processor_train_as_a_plain_loop_does(new_model, 
     assert_steps_equal_a_plain_loop(model, TrainSettings())
     with OperatorCalls() as calls:
         model.order(["the cat", "a dog"])
-    assert calls.names.count("_linear_pointwise") == 12  # six in each layer
+    assert calls.names.count("_linear_pointwise") == (8 if family == "modernbert" else 12)  # in two layers
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_a_padding_row_that_is_also_the_marker_stays_fixed_as_in_stock(new_model
     assert_steps_equal_a_plain_loop(model, TrainSettings())
 
 
-@pytest.mark.parametrize("family", ["bert", "distilbert", "mpnet"])
+@pytest.mark.parametrize("family", ["bert", "distilbert", "modernbert", "mpnet"])
 def test_attention_dropout_acts_in_training_only(new_model, family):
     model = new_model(family, dropout=0.0, attention_dropout=0.5)
     batch = model.collate([example.sentences for example in prepared(model)[1][0]])

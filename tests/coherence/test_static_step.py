@@ -112,7 +112,10 @@ def flash_card(card, monkeypatch):
 
 
 @pytest.mark.parametrize(("half", "tolerance"), [(torch.float16, 0.02), (torch.bfloat16, 0.1)])
-@pytest.mark.parametrize(("family", "readout"), [("roberta", "marker"), ("distilbert", "mean")])
+@pytest.mark.parametrize(
+    ("family", "readout"),
+    [("roberta", "marker"), ("distilbert", "mean"), ("modernbert", "marker"), ("modernbert", "mean")],
+)
 def test_flash_attention_in_half_precision_is_close_to_stock(new_model, flash_card, half, tolerance, family, readout):
     model = new_model(family, dropout=0.0, readout=readout, head="pairs").to(flash_card).train()
     assert attention.flash_fault(model.device, half, 16) is None

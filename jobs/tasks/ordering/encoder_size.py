@@ -8,6 +8,7 @@ from corpora.errors import InputError
 from corpora.pretrained import Pretrained, read_config
 
 _GENERATORS = ("ForCausalLM", "LMHeadModel")
+_GATED = ("modernbert",)  # their feed-forward part has a third matrix
 
 
 @dataclass(frozen=True)
@@ -50,4 +51,6 @@ def size_of_config(config: Mapping[str, Any]) -> EncoderSize:
     width = first("hidden_size", "dim", "d_model", base=768)
     inner = first("intermediate_size", "hidden_dim", base=4 * width)
     layers = first("num_hidden_layers", "n_layers", base=12)
-    return EncoderSize(layers * width * (4 * width + 2 * inner), first("vocab_size", base=30_000) * width, width)
+    matrices = 3 if config.get("model_type") in _GATED else 2
+    layer_weights = layers * width * (4 * width + matrices * inner)
+    return EncoderSize(layer_weights, first("vocab_size", base=30_000) * width, width)

@@ -1,0 +1,214 @@
+"""What long documents and large encoders need: sliding windows, and layers that are computed again."""
+
+import json
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from coherence.decoding import ranking
+from coherence.model.pair_head import PairScores
+from coherence.ordering_model import build
+from coherence.settings import NetworkSettings
+from corpora.values import Document
+from encoder_kit.encoding.batches import Spans, lay_out
+from encoder_kit.encoding.shapes import Shapes
+from encoder_kit.encoding.tokens import TokenizedDocuments
+from encoder_kit.model import attention, forward, layouts
+from encoder_kit.model.pretrained import read_encoder
+from tests.coherence import simulated_card as simulated
+from tests.coherence.fitting import judge
+from tests.coherence.plain_loop import prepared
+from tests.tiny_encoders import learnable_documents, tiny_encoder
+
+
+def modernbert(**changes):
+    """Layers as published: one that sees all, two with a window, and so on. The weights are large, so faults show."""
+    sizes = {"hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 2, "num_hidden_layers": 4}
+    torch.manual_seed(0)
+    config = transformers.ModernBertConfig(**sizes | {"local_attention": 8} | changes)
+    encoder = transformers.ModernBertModel(config)
+    for weight in encoder.layers.parameters():
+        weight.data += 0.3 * torch.randn_like(weight)
+    return encoder.train()
+
+
+def batch_of(*documents):
+    """Each document is given as the lengths of its sentences."""
+    rng = np.random.default_rng(0)
+    layout = lay_out([[rng.integers(3, 40, length) for length in lengths] for lengths in documents], 1, 2)
+    return layout.batch(layout.split(torch.from_numpy(layout.flat())))
+
+
+def states_and_gradient(encode, encoder, batch, markers_only, half=None):
+    torch.manual_seed(0)
+    with torch.autocast("cpu", half, enabled=half is not None):
+        states = encode(encoder, encoder.get_input_embeddings()(batch.token_T), batch, markers_only=markers_only)
+    direction = torch.linspace(-1, 2, states.numel()).view_as(states)
+    gradients = torch.autograd.grad((states * direction).sum(), list(encoder.parameters()))
+    return states, torch.cat([gradient.flatten() for gradient in gradients])
+
+
+@contextmanager
+def kept_sizes():
+    """The size of each block of memory that is kept for the backward pass."""
+    sizes = {}
+
+    def note(kept):
+        sizes[kept.untyped_storage().data_ptr()] = kept.untyped_storage().nbytes()
+        return kept
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda kept: kept):
+        yield sizes.values()
+
+
+@pytest.fixture(params=["cpu", "masked", "flash"])
+def half(request, monkeypatch):
+    """The precision of each kind of attention, which is put in force."""
+    if request.param != "cpu":
+        request.getfixturevalue("simulated_card")
+    monkeypatch.setattr(attention, "uses_flash", lambda *kernel: request.param == "flash")
+    with simulated.simulated_flash_kernel():
+        yield torch.float16 if request.param == "flash" else None
+
+
+@pytest.mark.parametrize("markers_only", [True, False])
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"num_hidden_layers": 3}, {"attention_bias": True, "norm_bias": True}],
+    ids=["as published", "a window last", "some biases"],
+)
+def test_modernbert_equals_stock_transformers(half, changes, markers_only):
+    encoder, batch = modernbert(**changes), batch_of([9, 0, 30, 4], [1], [2, 2], [17, 6])
+    found = states_and_gradient(forward.packed, encoder, batch, markers_only, half)
+    expected = states_and_gradient(forward.stock, encoder, batch, markers_only)
+    rounded = states_and_gradient(forward.stock, encoder, batch, markers_only, half)
+    # Half precision may cost us about as much as it costs stock transformers.
+    for ours, exact, theirs in zip(found, expected, rounded, strict=True):
+        assert (ours - exact).norm() < 1e-4 * exact.norm() + 3 * (theirs - exact).norm()
+
+
+@pytest.mark.parametrize("reach", [0, 1, 4, 9, 10, 64])
+def test_a_window_sees_its_own_document_as_far_as_its_reach(reach):
+    """With equal keys and a value for each token, the context shows which tokens were seen."""
+    counts = [1, 11, 2, 5]
+    spans = Spans(torch.tensor(np.cumsum([0, *counts])), max(counts), counts)
+    zeros = torch.zeros(19, 19)
+    context = attention.for_device(spans, spans, 19, reach)(zeros, zeros, torch.eye(19), 1, 0.0)
+    seen = torch.block_diag(*(torch.ones(count, count) for count in counts)).tril(reach).triu(-reach)
+    torch.testing.assert_close(context, seen / seen.sum(1, keepdim=True))
+
+
+@pytest.mark.parametrize("error", [-1, 1, 1000])
+def test_a_flash_kernel_with_another_window_is_found_out(monkeypatch, error):
+    flash = attention.flash
+    monkeypatch.setattr(attention, "flash", lambda ask, own, reach=None: flash(ask, own, reach and reach + error))
+    with simulated.simulated_flash_kernel():
+        assert "differ" in attention.flash_fault.__wrapped__(torch.device("cpu"), torch.bfloat16, 16)
+
+
+def test_rotary_positions_that_depend_on_the_batch_stay_on_the_stock_path():
+    assert layouts.can_pack(modernbert())
+    assert not layouts.can_pack(modernbert(rope_scaling={"rope_type": "dynamic", "factor": 2.0}))
+
+
+@pytest.mark.parametrize("dropout", [0.0, 0.1])
+def test_what_training_keeps_grows_in_proportion_to_a_documents_length(dropout):
+    def kept(tokens):
+        with kept_sizes() as sizes:
+            states_and_gradient(forward.packed, modernbert(attention_dropout=dropout), batch_of([tokens - 2]), False)
+        return sum(sizes)
+
+    assert kept(1200) <= 2 * kept(600)
+
+
+def test_attention_in_pieces_drops_the_same_weights_in_both_passes(monkeypatch):
+    """With a value for each token, the context is the weights, and so is the gradient of the values."""
+    monkeypatch.setattr(attention, "_QUERIES_AT_ONCE", 8)
+    torch.manual_seed(0)
+    query, key, identity = torch.randn(20, 20), torch.randn(20, 20), torch.eye(20, requires_grad=True)
+    spans = Spans(torch.tensor([0, 20]), 20, [20])
+    whole, dropped = (attention.one_by_one(spans, spans)(query, key, identity, 1, share) for share in (0.0, 0.5))
+    torch.testing.assert_close(dropped, 2 * whole * (dropped != 0))
+    torch.testing.assert_close(torch.autograd.grad(dropped.trace(), identity)[0], dropped.T)
+
+
+def test_a_cpu_computes_a_long_batch_again_unasked():
+    def kept(*documents):
+        with kept_sizes() as sizes:
+            states_and_gradient(forward.packed, modernbert(), batch_of(*documents), False)
+        return sum(sizes)
+
+    assert kept(*[[700]] * 3) < kept(*[[350]] * 6) / 4
+
+
+@pytest.mark.parametrize("markers_only", [True, False])
+@pytest.mark.parametrize("family", ["roberta", "modernbert"])
+def test_checkpointed_layers_keep_less_and_change_nothing_even_with_dropout(new_model, half, family, markers_only):
+    model, batch = new_model(family, dropout=0.3), batch_of([9, 0, 30, 4], [1], [17, 6])
+    prepared(model)
+    encoder = model.encoder.train()
+    with kept_sizes() as all_kept:
+        expected = states_and_gradient(forward.packed, encoder, batch, markers_only, half)
+    next_draw = torch.rand(())
+
+    encoder.activation_checkpointing_enable()
+    with kept_sizes() as less_kept:
+        found = states_and_gradient(forward.packed, encoder, batch, markers_only, half)
+    torch.testing.assert_close(found, expected, atol=0, rtol=0)
+    assert torch.rand(()) == next_draw
+    assert sum(less_kept) < sum(all_kept) / 3
+
+
+def test_a_checkpoints_own_wish_for_checkpointing_is_not_taken_over(tmp_path):
+    file = tiny_encoder(tmp_path) / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"gradient_checkpointing": True}))
+    assert not read_encoder(str(tmp_path), None)[0].is_activation_checkpointing
+
+
+def test_batches_of_long_documents_fit_few_shapes_with_little_padding():
+    rng = np.random.default_rng(0)
+    starts = np.cumsum([0, *rng.integers(1000, 8191, 100)])
+    corpus = TokenizedDocuments(np.zeros(starts[-1], np.int32), starts, np.arange(101))
+    shapes, found, real = Shapes(corpus, 8192), [], 0
+    for _ in range(200):
+        documents = [corpus.sentences(index) for index in rng.choice(100, 4)]
+        found.append(shapes.fitting(documents, 4))
+        counts = lay_out(documents, 1, 2, found[-1]).token_counts
+        assert 0 < min(counts) <= max(counts) <= found[-1].longest
+        real += sum(counts[:4])
+    assert len(set(found)) < 36 and sum(shape.tokens for shape in found) < 1.05 * real
+
+
+@pytest.fixture(scope="module")
+def long_model(tmp_path_factory):
+    folder = tiny_encoder(tmp_path_factory.mktemp("long"), "modernbert", positions=8192)
+    return build(str(folder), NetworkSettings(hidden_size=32, max_tokens=8192), seed=0)
+
+
+def test_a_document_of_8192_tokens_is_read_whole(long_model):
+    result = judge(long_model, [Document("long", ("a " * 4000, "b " * 4189)), *learnable_documents(2, 0)])
+    assert result.metrics["trimmed_documents"] == 0 and sorted(result.predictions[0].order) == [0, 1]
+
+
+def test_short_of_memory_batches_shrink_to_less_than_a_long_context(long_model):
+    def refuse_large_batches(module, inputs):
+        if len(inputs[0].token_T) > 600:
+            raise torch.OutOfMemoryError
+
+    documents = learnable_documents(40, 0)
+    expected = judge(long_model, documents).metrics
+    with long_model.register_forward_pre_hook(refuse_large_batches):
+        assert judge(long_model, documents).metrics == expected
+
+
+def test_orders_that_are_scored_a_few_at_a_time_keep_their_confidence(monkeypatch):
+    torch.manual_seed(0)
+    before = torch.randn(1, 13, 13)
+    scores = PairScores(before - before.mT, torch.randn(1, 13, 13), torch.randn(1, 13), torch.randn(1, 13))
+    (expected,) = ranking.by_pairs([scores], 9)
+    monkeypatch.setattr(ranking, "_PAIRS_AT_ONCE", 7 * 13**2)
+    (found,) = ranking.by_pairs([scores], 9)
+    assert found == [(order, pytest.approx(confidence)) for order, confidence in expected]
