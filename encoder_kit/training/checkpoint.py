@@ -12,6 +12,7 @@ import torch
 from corpora.errors import SentlabError
 
 FORMAT = 1
+_FORMAT_WITH_EARLIER = 2
 
 
 class DamagedCheckpoint(SentlabError):
@@ -67,12 +68,19 @@ class TrainingState:
     best_weights: dict[str, torch.Tensor]  # empty during the first epoch
     optimizer: dict[str, Any]  # with the loss scaler
     random: dict[str, torch.Tensor]  # dropout's generators, by kind of device
+    # Where a trial trains several networks in turn: what it keeps of the finished ones, as plain values.
+    earlier: list[dict[str, Any]] = field(default_factory=list)
 
     def write(self, path: str | PathLike[str]) -> None:
         """Not atomic: write under another name and rename."""
+        content = {"format": FORMAT, **vars(self), "progress": asdict(self.progress)}
+        if self.earlier:
+            content["format"] = _FORMAT_WITH_EARLIER
+        else:
+            del content["earlier"]
         with Path(path).open("wb") as file:
             try:
-                torch.save({"format": FORMAT, **vars(self), "progress": asdict(self.progress)}, file)
+                torch.save(content, file)
             except RuntimeError as error:
                 # On a full disk, torch's failure to close its archive hides the cause.
                 if isinstance(error.__context__, OSError):
@@ -89,8 +97,8 @@ class TrainingState:
                         raise ValueError(f"{member} fails its checksum")
                 file.seek(0)
                 content = torch.load(file, map_location="cpu", weights_only=True)
-                if (found := content.pop("format")) != FORMAT:
-                    raise ValueError(f"it has format {found}, and this sentlab reads format {FORMAT}")
+                if (found := content.pop("format")) not in (FORMAT, _FORMAT_WITH_EARLIER):
+                    raise ValueError(f"it has format {found}, and this sentlab reads up to {_FORMAT_WITH_EARLIER}")
                 progress = content.pop("progress")
                 progress["history"] = [Epoch(**epoch) for epoch in progress["history"]]
                 return TrainingState(progress=Progress(**progress), **content)

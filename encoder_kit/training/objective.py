@@ -47,6 +47,10 @@ class Objective(ABC, Generic[Example]):
     def is_head(self, name: str) -> bool:
         """Whether the weight of this name learns at the head's rate."""
 
+    def weights(self) -> dict[str, torch.Tensor]:
+        """Those that are trained and checkpointed."""
+        return dict(self.model.named_parameters())
+
     def seen_tokens(self) -> tuple[Tokens, list[int]] | None:
         """The data's tokens and the special ones, if training looks up no others and reads the table in no other way.
 

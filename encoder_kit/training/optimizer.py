@@ -61,7 +61,7 @@ class Optimizer(Generic[Example]):
         self.micro_batch = settings.batch_size
         self.forward_path = objective.forward_path  # or "graphed", or "eager: " and why graphs were given up
 
-        self._weights: dict[str, torch.Tensor] = dict(model.named_parameters())
+        self._weights = objective.weights()
         self._seen_rows = None
         table, seen = model.encoder.get_input_embeddings(), objective.seen_tokens()
         # Weight decay moves unseen rows too, and a subclass of Embedding may do more than look rows up.

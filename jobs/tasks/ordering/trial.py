@@ -9,13 +9,13 @@ from coherence.settings import Settings
 from coherence.training.schedule import Weights
 from corpora import Document
 from jobs.cluster.attempt import Attempt, Halt, Note
+from jobs.cluster.checkpoint_writer import CheckpointWriter
 from jobs.cluster.shared_models import SharedModel
 from jobs.cluster.sharing import Footprint
 from jobs.store.location import Location
 from jobs.store.predictions import write_predictions
 from jobs.store.splits import SharedSplit
 from jobs.store.trial_files import CurvePoint, Pause
-from jobs.tasks.ordering.checkpoint_writer import CheckpointWriter
 
 if TYPE_CHECKING:
     from coherence.ordering_model import OrderingModel

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from jobs.cluster.checkpoint_writer import CheckpointWriter
 from jobs.store.location import Location
-from jobs.tasks.ordering.checkpoint_writer import CheckpointWriter
 
 
 def test_training_goes_on_during_a_write_and_the_last_one_is_waited_for(tmp_path):
