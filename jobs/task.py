@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -107,6 +107,14 @@ class Plan(Protocol):
 
         `tests` is by data set. This runs no model, and a private Ray has not started yet.
         """
+
+
+@runtime_checkable
+class MixedPlan(Protocol):
+    """A plan of which some trials need more than its `allocation`."""
+
+    def allocation_of(self, trial: Trial) -> Allocation:
+        """Before `prepare`, the most that it may take."""
 
 
 class Scored(NamedTuple):

@@ -23,7 +23,7 @@ from jobs.store.experiment import Experiment
 from jobs.store.location import Location
 from jobs.store.splits import DataRecord, Splits
 from jobs.store.trials import Trial
-from jobs.task import Plan
+from jobs.task import MixedPlan, Plan
 from jobs.terminal.display import Display
 
 
@@ -158,16 +158,24 @@ class Grid:
     def allocations(self) -> set[Allocation]:
         return {plan.allocation for plan in self._plans.values()}
 
+    def _allocation(self, trial: Trial) -> Allocation:
+        plan = self._plans[trial.variant]
+        return plan.allocation_of(trial) if isinstance(plan, MixedPlan) else plan.allocation
+
     def forecasts(
         self, trials: Sequence[Trial], scorings: Sequence[tuple[Trial, str]]
     ) -> list[tuple[Allocation, Forecast]]:
         """Of each plan that has any of this work, with what its trials take."""
         found = []
         for variant, plan in self._plans.items():
-            own = [trial for trial in trials if trial.variant == variant]
-            scored = [(trial, name) for trial, name in scorings if trial.variant == variant]
-            if own or scored:
-                found.append((plan.allocation, plan.forecast(own, scored, self.tests, self._without_trials.storage)))
+            work = [trial for trial in (*trials, *(trial for trial, _ in scorings)) if trial.variant == variant]
+            takes = {(variant, trial.id): self._allocation(trial) for trial in work}
+            for allocation in dict.fromkeys(takes.values()):
+                own = [trial for trial in trials if takes.get((trial.variant, trial.id)) == allocation]
+                scored = [
+                    (trial, name) for trial, name in scorings if takes.get((trial.variant, trial.id)) == allocation
+                ]
+                found.append((allocation, plan.forecast(own, scored, self.tests, self._without_trials.storage)))
         return found
 
     def prepare(self, trials: Sequence[Trial], display: Display) -> dict[Allocation, dict[str, Runner]]:
@@ -178,5 +186,5 @@ class Grid:
                 runners |= plan.prepare(own, self._without_trials.storage, display)
         groups: dict[Allocation, dict[str, Runner]] = defaultdict(dict)
         for trial in trials:
-            groups[self._plans[trial.variant].allocation][trial.id] = runners[trial.id]
+            groups[self._allocation(trial)][trial.id] = runners[trial.id]
         return groups
