@@ -161,7 +161,8 @@ class Optimizer(Generic[Example]):
     def _backward(self, layout: Arrays, tensors: dict[str, torch.Tensor]) -> torch.Tensor:
         loss = self.objective.summed_loss(layout, tensors, self._seen_rows, self._half)
         mean = loss / tensors["batch_size"]
-        (mean if self._loss_scale is None else mean * self._loss_scale.scale).backward()
+        with attention.without_cudnn(self.device):  # a layer that is computed again must take the same kernel
+            (mean if self._loss_scale is None else mean * self._loss_scale.scale).backward()
         return loss.detach()
 
     def _update(self, learning_rate: torch.Tensor) -> None:
