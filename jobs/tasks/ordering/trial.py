@@ -11,12 +11,12 @@ from coherence.training.schedule import Weights
 from corpora import Document
 from corpora.pretrained import Pretrained
 from jobs.cluster.attempt import Attempt, Halt, Note
+from jobs.cluster.checkpoint_writer import CheckpointWriter
 from jobs.cluster.shared_models import SharedModel
 from jobs.cluster.sharing import Footprint
 from jobs.store.location import Location
 from jobs.store.splits import SharedSplit
 from jobs.store.trial_files import CurvePoint, Pause, Result, TrialFiles
-from jobs.tasks.ordering.checkpoint_writer import CheckpointWriter
 from jobs.tasks.ordering.earlier_models import earlier_model
 from jobs.tasks.ordering.outputs import judge_and_save
 
