@@ -42,6 +42,7 @@ def test_paper_holds_the_published_values():
         "weight_decay": 0,
         "precision": "auto",
         "loss": "listmle",
+        "pretrain_epochs": 1,
     }
     assert asdict(paper.augment) == {"reshuffle": 100, "remove": 25, "custom": None}
 
