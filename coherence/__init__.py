@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from os import PathLike
 
-    from coherence.ordering_model import OrderingModel
+    from coherence.orderer import Orderer
 
 __all__ = ["load"]
 
 
-def load(path: str | PathLike[str], device: str = "cpu", *, trust_code: bool = False) -> OrderingModel:
+def load(path: str | PathLike[str], device: str = "cpu", *, trust_code: bool = False) -> Orderer:
     """Read a saved model's folder onto `device`, ready for `.order(sentences)`.
 
     A model with a head of its maker's own runs the code in its folder, and is refused without `trust_code`.

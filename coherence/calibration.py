@@ -50,7 +50,7 @@ def fit_temperature(scored: list[Scored], gold: list[list[int]]) -> float:
         best = [orders[0] for orders in rank_scored(scored, 1, math.exp(log_temperature))]
         right = sum(own.order == order for own, order in zip(best, gold, strict=True))
         # Half a document more on each side, so that a sample without a mistake doesn't claim certainty.
-        return fmean(own.confidence for own in best) - (right + 0.5) / (len(best) + 1)
+        return fmean(own.confidence or 0.0 for own in best) - (right + 0.5) / (len(best) + 1)
 
     if excess(0.0) > 0:
         limit, is_within = _HOTTEST, excess(math.log(_HOTTEST)) < 0

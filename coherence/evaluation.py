@@ -1,12 +1,12 @@
 """Shuffles documents, has the model order them, and only then compares with the gold order."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from coherence import metrics
-from coherence.decoding.scoring import Decoded, Scored, decode
-from coherence.model.network import Network
-from coherence.ordering_model import OrderingModel
+from coherence.decoding.scoring import Decoded, Scored
+from coherence.orderer import Orderer
 from coherence.settings import EvaluateSettings
 from corpora.values import Document
 from encoder_kit.encoding.tokens import TokenizedDocuments
@@ -19,8 +19,8 @@ class Prediction:
     id: str
     shown: tuple[int, ...]  # gold indices, in the order that the model saw
     order: tuple[int, ...]  # gold indices, in predicted order: 0, 1, 2, … is right
-    scores: tuple[float, ...]  # by gold index
-    confidence: float  # the probability that the model gives its order
+    scores: tuple[float, ...] | None  # by gold index; None from a method that has none
+    confidence: float | None  # the probability that the model gives its order
     trimmed: bool
     acc: float | None  # 0 to 100
     tau: float | None
@@ -32,6 +32,7 @@ class Evaluation:
     metrics: dict[str, float | int | None]  # over the documents with two sentences or more
     predictions: tuple[Prediction, ...]  # one for each document, in input order
     scored: list[Scored] = field(default_factory=list, compare=False, repr=False)  # for calibrating without the encoder
+    seconds: float = field(default=0.0, compare=False)  # from tokens to orders
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,16 @@ class ShuffledDocuments:
     shown: TokenizedDocuments
 
 
-def shuffle_documents(model: OrderingModel, documents: Sequence[Document]) -> ShuffledDocuments:
+def shuffle_documents(model: Orderer, documents: Sequence[Document]) -> ShuffledDocuments:
     shown = model.show([document.sentences for document in documents])
     return ShuffledDocuments([document.id for document in documents], *shown)
 
 
-def evaluate_shuffled(model: Network, documents: ShuffledDocuments, settings: EvaluateSettings) -> Evaluation:
-    trimmed = (documents.shown.joint_lengths() > model.capacity).tolist()
-    decoded = decode(model, documents.shown)
+def evaluate_shuffled(model: Orderer, documents: ShuffledDocuments, settings: EvaluateSettings) -> Evaluation:
+    trimmed = model.trimmed(documents.shown).tolist()
+    began = time.perf_counter()
+    decoded = model.decode(documents.shown)
+    seconds = time.perf_counter() - began
     predictions = tuple(map(_judge, documents.ids, documents.shuffles, decoded, trimmed))
     judged = [prediction for prediction in predictions if len(prediction.order) >= 2]
     orders = [prediction.order for prediction in judged]
@@ -62,18 +65,18 @@ def evaluate_shuffled(model: Network, documents: ShuffledDocuments, settings: Ev
         "long_documents": len(long_orders),
         **{f"long_{name}": value for name, value in metrics.summarize(long_orders).items()},
     }
-    return Evaluation(summary, predictions, [(list(own.scores), own.pairs) for own in decoded])
+    return Evaluation(summary, predictions, [(list(own.scores or ()), own.pairs) for own in decoded], seconds)
 
 
 def _judge(identifier: str, shown: tuple[int, ...], decoded: Decoded, trimmed: bool) -> Prediction:
-    best = decoded.orders[0]
+    best, scores = decoded.orders[0], decoded.scores
     order = tuple(shown[place] for place in best.order)
     judged = len(order) >= 2
     return Prediction(
         id=identifier,
         shown=shown,
         order=order,
-        scores=tuple(score for _, score in sorted(zip(shown, decoded.scores, strict=True))),
+        scores=None if scores is None else tuple(score for _, score in sorted(zip(shown, scores, strict=True))),
         confidence=best.confidence,
         trimmed=trimmed,
         acc=metrics.accuracy(order) if judged else None,

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, ConfigDict, Field
 from pydantic.dataclasses import dataclass
 from pydantic_core import PydanticCustomError
 
+from coherence.methods import OURS, MethodName, lacks
 from corpora.user_code import is_code
 from encoder_kit.precision import Precision
 
@@ -123,11 +124,22 @@ class EvaluateSettings:
 
 
 @dataclass(frozen=True, config=_NO_OTHER_KEYS)
+class RivalSettings:
+    """Each belongs to one rival method. They are saved with its model."""
+
+    pair_loss: Annotated[_NotNegative, Field(le=1000)] = 0.6  # berson: its weight beside the pointer's loss
+    beam_width: Annotated[_Count, Field(le=256)] = 16  # berson
+    whole_vocabulary: bool = False  # re-bart: the loss is over all tokens, and not over the markers that are left
+
+
+@dataclass(frozen=True, config=_NO_OTHER_KEYS)
 class Settings:
     network: NetworkSettings = NetworkSettings()
     train: TrainSettings = TrainSettings()
     augment: AugmentSettings = AugmentSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
+    method: MethodName = OURS
+    rival: RivalSettings = RivalSettings()
 
     def in_use(self) -> dict[str, Any]:
         """By section, less the optional settings that are off: adding such a setting leaves trials' ids alone."""
@@ -139,7 +151,19 @@ class Settings:
             del values["train"]["loss"]
         if self.augment.custom is None:
             del values["augment"]["custom"]
-        return values
+        if self.method == OURS:
+            del values["method"]
+        return of_the_method(values, self.method)
+
+
+def of_the_method(values: dict[str, Any], method: str) -> dict[str, Any]:
+    """Less the settings that only other methods have, and less a section that is then empty."""
+    kept, others = dict(values), lacks(method)
+    for section in values.keys() & {"network", "train", "rival"}:
+        kept[section] = {name: value for name, value in values[section].items() if name not in others}
+        if not kept[section]:
+            del kept[section]
+    return kept
 
 
 RECIPES = {

@@ -18,7 +18,7 @@ _SAMPLED_ORDERS = 1024
 
 class RankedOrder(NamedTuple):
     order: list[int]
-    confidence: float  # 0 to 1
+    confidence: float | None  # 0 to 1; None from a method that has none
 
 
 def by_scalars(scores: Sequence[float], count: int, temperature: float = 1.0) -> list[RankedOrder]:

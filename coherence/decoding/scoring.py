@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice, pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -21,12 +21,13 @@ _CPU_TOKENS = 2048
 _GPU_TOKENS = 16384
 _VALUES_PER_TOKEN = 2048  # the search for orders may hold this many for each token of the budget
 _CPU = torch.device("cpu")
+_DIVERGED = "The model gave a non-finite score: its weights diverged. Lower train.learning_rate."
 
 
 @dataclass(frozen=True)
 class Decoded:
     orders: list[ranking.RankedOrder]  # the best first, each as indices into the sentences as shown
-    scores: tuple[float, ...]  # of the sentences as shown
+    scores: tuple[float, ...] | None  # of the sentences as shown; None from a method that has none
     pairs: PairScores | None = field(default=None, compare=False, repr=False)
 
 
@@ -45,7 +46,7 @@ def decode(model: Network, shown: TokenizedDocuments, count: int = 1) -> list[De
         ranked = rank_scored(scored, count, temperature, budget * _VALUES_PER_TOKEN)
         return [Decoded(orders, tuple(values), pairs) for orders, (values, pairs) in zip(ranked, scored, strict=True)]
 
-    return _evaluating(model, within)
+    return evaluating(model, within)
 
 
 def rank_scored(
@@ -62,10 +63,10 @@ def rank_scored(
 
 def score_documents(model: Network, shown: TokenizedDocuments) -> list[Scored]:
     """The scores alone, brought to the CPU."""
-    return _evaluating(model, lambda budget: _score_documents(model, shown, budget, _CPU))
+    return evaluating(model, lambda budget: _score_documents(model, shown, budget, _CPU))
 
 
-def _evaluating(model: Network, within: Callable[[int], _Result]) -> _Result:
+def evaluating(model: Any, within: Callable[[int], _Result]) -> _Result:
     """In fp32 and without dropout, with the largest budget of tokens for a batch that fits in memory."""
     budget = _CPU_TOKENS if model.device.type == "cpu" else _GPU_TOKENS
     was_training = model.training
@@ -106,9 +107,14 @@ def _windows(sentences: list[Tokens], capacity: int) -> list[list[Tokens]]:
         return []
     if joint_length(sentences) <= capacity:
         return [sentences]
-    parts = math.ceil(len(sentences) / ((capacity - 1) // 2))
+    return [trim(part, capacity) for part in in_parts(sentences, (capacity - 1) // 2)]
+
+
+def in_parts(sentences: list[Tokens], most: int) -> list[list[Tokens]]:
+    """As few as can be, of nearly equal size, with `most` sentences at most."""
+    parts = max(1, math.ceil(len(sentences) / most))
     bounds = [part * len(sentences) // parts for part in range(parts + 1)]
-    return [trim(sentences[start:end], capacity) for start, end in pairwise(bounds)]
+    return [sentences[start:end] for start, end in pairwise(bounds)]
 
 
 def _score_windows(model: Network, windows: list[list[Tokens]], budget: int, pairs_on: torch.device) -> list[Scored]:
@@ -118,7 +124,7 @@ def _score_windows(model: Network, windows: list[list[Tokens]], budget: int, pai
     scores: dict[int, torch.Tensor] = {}
     paired: dict[int, PairScores] = {}
     finite = []
-    for members in _length_sorted_batches([joint_length(window) for window in windows], budget):
+    for members in length_sorted_batches([joint_length(window) for window in windows], budget):
         batch = model.collate([windows[member] for member in members])
         score_BN, pairs = model.scores_at(batch, *batch.sentences.padded())
         finite += [part.isfinite().all() for part in (score_BN, *(pairs or ()))]
@@ -127,13 +133,18 @@ def _score_windows(model: Network, windows: list[list[Tokens]], budget: int, pai
             pairs = PairScores(*(part.to(pairs_on) for part in pairs))
             paired |= {member: pairs.only(row, slice(len(windows[member]))) for row, member in enumerate(members)}
     if not torch.stack(finite).all():
-        raise SentlabError("The model gave a non-finite score: its weights diverged. Lower train.learning_rate.")
+        raise SentlabError(_DIVERGED)
 
     values = iter(torch.cat([scores[member] for member in range(len(windows))]).tolist())
     return [(list(islice(values, len(window))), paired.get(member)) for member, window in enumerate(windows)]
 
 
-def _length_sorted_batches(lengths: list[int], budget: int) -> Iterator[list[int]]:
+def require_finite(scores: torch.Tensor) -> None:
+    if not scores.isfinite().all():
+        raise SentlabError(_DIVERGED)
+
+
+def length_sorted_batches(lengths: list[int], budget: int) -> Iterator[list[int]]:
     """Longest first, so that a batch's first member gives its padded size and a lack of memory shows at once."""
     by_length = sorted(range(len(lengths)), key=lambda index: -lengths[index])
     start = 0

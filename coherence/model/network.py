@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import nn
@@ -34,7 +34,7 @@ class Network(nn.Module):
         self.network = network
         self.calibration: Calibration | None = None
         self.capacity = min(network.max_tokens, layouts.position_limit(encoder) or network.max_tokens)
-        self.forward_path: Literal["packed", "stock"] = "packed" if layouts.can_pack(encoder) else "stock"
+        self.forward_path: str = "packed" if layouts.can_pack(encoder) else "stock"
         self.own_head = OwnHead(head, encoder.config.hidden_size, network.hidden_size) if head else None
         if self.own_head is None:
             self.perceptron = nn.Sequential(

@@ -2,7 +2,8 @@
 
 Format 1 has no checksums, so only the structure of its files is checked. Format 3 is format 2 with a user's head,
 whose source is in the folder. Format 4 adds the calibration and the number of an ensemble's members; the weights of
-all members but the first are in the head's file. A model is written in the lowest format that holds it, from 2.
+all members but the first are in the head's file. Format 5 adds a rival's method and settings. A model is written in the
+lowest format that holds it, from 2.
 """
 
 import json
@@ -15,16 +16,18 @@ from pydantic import Field, ValidationError
 from pydantic.dataclasses import dataclass
 from safetensors import SafetensorError, safe_open
 
-from coherence.settings import METHOD_VERSION, NetworkSettings
+from coherence.methods import OURS, MethodName
+from coherence.settings import METHOD_VERSION, NetworkSettings, RivalSettings, of_the_method
 from corpora.errors import InputError, Unreadable, first_line
 from corpora.portable import copy_files, copy_model_files
 from corpora.pretrained import file_hash, model_files
 from corpora.user_code import CODE_FOLDER, is_code
 
-FORMAT = 4
+FORMAT = 5
 RECORD_FILE = "ordering.json"
 HEAD_FILE = "head.safetensors"
 _FIXED_BY_WEIGHTS = ("readout", "head", "hidden_size", "segment_embedding")  # of the network's settings
+_ENCODER_ALONE = f"To start from its encoder alone, use a copy without {RECORD_FILE} and {HEAD_FILE}."
 
 _WEIGHTS_FILE = "model.safetensors"
 _SHARDS_FILE = "model.safetensors.index.json"
@@ -47,6 +50,14 @@ class Record:
     checksums: dict[str, str] | None  # SHA-256 by file name
     calibration: Calibration | None = None
     members: Annotated[int, Field(strict=True, ge=1, le=1000)] = 1
+    method: MethodName = OURS
+    rival: RivalSettings = RivalSettings()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """By section, with a rival's method."""
+        sections = of_the_method({"network": asdict(self.network), "rival": asdict(self.rival)}, self.method)
+        return sections if self.method == OURS else {"method": self.method, **sections}
 
 
 def is_trained(folder: Path) -> bool:
@@ -54,18 +65,20 @@ def is_trained(folder: Path) -> bool:
     return (folder / RECORD_FILE).exists() or (folder / HEAD_FILE).exists()
 
 
-def write_record(folder: Path, network: NetworkSettings, calibration: Calibration | None, members: int) -> None:
-    """Call it when all other files are written."""
+def write_record(folder: Path, model: Record) -> None:
+    """Call it when all other files are written. Their checksums are taken here."""
+    network, calibration, members = model.network, model.calibration, model.members
     names = [name for name in model_files(folder) if name != RECORD_FILE]
     names += _code_files(folder, network)
     record: dict[str, Any] = {
         "format": 3 if is_code(network.head) else 2,
         "method_version": METHOD_VERSION,
-        "network": asdict(network),
+        **model.settings,
         "sha256": {name: file_hash(folder / name).hex() for name in names},
     }
-    if calibration or members > 1:
-        record |= {"format": 4, "calibration": asdict(calibration) if calibration else None, "members": members}
+    if calibration or members > 1 or model.method != OURS:
+        record["format"] = 4 if model.method == OURS else 5
+        record |= {"calibration": asdict(calibration) if calibration else None, "members": members}
     (folder / RECORD_FILE).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
 
 
@@ -82,7 +95,10 @@ def read_record(folder: Path) -> Record:
         if found < 4:
             return Record(network, checksums)
         calibration = None if record["calibration"] is None else Calibration(**record["calibration"])
-        return Record(network, checksums, calibration, members=record["members"])
+        method, rival = (record["method"], record.get("rival", {})) if found >= 5 else (OURS, {})
+        return Record(
+            network, checksums, calibration, members=record["members"], method=method, rival=RivalSettings(**rival)
+        )
     except OSError as error:
         raise Unreadable(f"{file} can't be read: {error.strerror}.") from error
     except ValidationError as error:
@@ -121,11 +137,13 @@ def export_model(folder: Path, target: Path) -> None:
         (target / RECORD_FILE).write_text(json.dumps(fields, indent=2) + "\n", encoding="utf-8")
 
 
-def check_network(folder: Path, network: NetworkSettings) -> None:
+def check_network(folder: Path, network: NetworkSettings, method: str = OURS) -> None:
     """Refuses settings under which the trained weights would not fit, or would mean something else."""
     record = read_record(folder)
     if record.members > 1:
         raise InputError(f"{folder} is an ensemble, which can't be trained further. Name one of its seeds' models.")
+    if record.method != method:
+        raise InputError(f"{folder} is a trained {record.method} model, and method is {method}. {_ENCODER_ALONE}")
     saved = record.network
     if keys := [key for key in _FIXED_BY_WEIGHTS if getattr(saved, key) != getattr(network, key)]:
         asked, needed = (
@@ -133,8 +151,7 @@ def check_network(folder: Path, network: NetworkSettings) -> None:
             for settings in (network, saved)
         )
         raise InputError(
-            f"{folder} is a trained ordering model, whose weights contradict {asked}. Set {needed}. "
-            f"To start from its encoder alone, use a copy without {RECORD_FILE} and {HEAD_FILE}."
+            f"{folder} is a trained ordering model, whose weights contradict {asked}. Set {needed}. {_ENCODER_ALONE}"
         )
 
 

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 from coherence.evaluation import Evaluation, ShuffledDocuments, evaluate_shuffled
-from coherence.model.network import Network
+from coherence.orderer import Orderer
 from coherence.own_code import NO_CODE, OwnCode
 from coherence.settings import METHOD_VERSION, Settings
 from coherence.training import schedule
@@ -33,7 +33,7 @@ class Outcome:
 
 
 def train(
-    model: Network,
+    model: Orderer,
     corpus: TokenizedDocuments,
     dev: ShuffledDocuments,
     settings: Settings,
@@ -95,7 +95,7 @@ def train(
 class _Course:
     """The epochs of an ordering trial, as a `loop.Course`."""
 
-    model: Network
+    model: Orderer
     corpus: TokenizedDocuments
     dev: ShuffledDocuments
     settings: Settings

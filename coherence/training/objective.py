@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Protocol, runtime_checkable
 
 import torch
 
@@ -10,8 +9,11 @@ from coherence.losses.batch_loss import summed_loss, with_gold
 from coherence.losses.listmle import chance_loss, listmle
 from coherence.losses.own_loss import Loss, OwnLoss
 from coherence.model.network import Network
+from coherence.orderer import Orderer
 from coherence.own_code import OwnCode
+from coherence.rivals.rival import Rival
 from coherence.training.augment import Example
+from coherence.training.rival_objective import RivalObjective
 from encoder_kit import devices
 from encoder_kit.encoding.batches import Layout, lay_out
 from encoder_kit.encoding.shapes import Shape, Shapes
@@ -27,15 +29,11 @@ WORDING = Wording(
 _HEAD = ("perceptron.", "pair_head.", "own_head.")
 
 
-@runtime_checkable
-class HasObjective(Protocol):
-    """A model with a layout and a loss of its own."""
-
-    def objective(self, corpus: TokenizedDocuments, code: OwnCode) -> Objective[Example]: ...
-
-
-def objective_of(model: Network, corpus: TokenizedDocuments, code: OwnCode) -> Objective[Example]:
-    return model.objective(corpus, code) if isinstance(model, HasObjective) else JointObjective(model, corpus, code)
+def objective_of(model: Orderer, corpus: TokenizedDocuments, code: OwnCode) -> Objective[Example]:
+    if isinstance(model, Rival):
+        return RivalObjective(model, corpus, code, WORDING)
+    assert isinstance(model, Network)
+    return JointObjective(model, corpus, code)
 
 
 class JointObjective(Objective[Example]):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from coherence.model.network import Network
+from coherence.orderer import Orderer
 from coherence.own_code import NO_CODE, OwnCode
 from coherence.settings import TrainSettings
 from coherence.training.augment import Example
@@ -17,7 +17,7 @@ class Optimizer(optimizer.Optimizer[Example]):
 
     def __init__(
         self,
-        model: Network,
+        model: Orderer,
         corpus: TokenizedDocuments,
         settings: TrainSettings,
         precision: str,

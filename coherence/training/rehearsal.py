@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from coherence.decoding.scoring import decode
-from coherence.model.network import Network
+from coherence.orderer import Orderer
 from coherence.own_code import NO_CODE, OwnCode
 from coherence.settings import AugmentSettings, Settings
 from coherence.training.augment import EpochExamples
@@ -15,7 +14,7 @@ _EVALUATED = 256  # documents; enough to fill a batch of evaluation
 
 
 def rehearse(
-    model: Network,
+    model: Orderer,
     corpus: TokenizedDocuments,
     dev: TokenizedDocuments,
     settings: Settings,
@@ -32,5 +31,5 @@ def rehearse(
         batch = [examples[index % len(examples)] for index in range(size)]
         for _ in range(2):  # eagerly; then recorded, and checked by an eager step beside the graph's memory
             optimizer.step(batch, settings.train.learning_rate)
-    decode(model, dev.select(np.argsort(-dev.joint_lengths())[:_EVALUATED]))
+    model.decode(dev.select(np.argsort(-dev.joint_lengths())[:_EVALUATED]))
     optimizer.close()

@@ -16,7 +16,7 @@ from jobs.task import Rows
 from jobs.terminal.display import Display
 
 if TYPE_CHECKING:
-    from coherence.ordering_model import OrderingModel, ShownDocuments
+    from coherence.orderer import Orderer, ShownDocuments
 
 _AT_ONCE = {"cpu": 128, "cuda": 512}  # documents; a CPU takes fewer, so that its progress shows
 _LONG_INPUT = 256  # documents
@@ -24,21 +24,21 @@ _LONG_INPUT = 256  # documents
 Note = Callable[[str], object]
 
 
-def load(name: str, storage: str, device: str, *, trust_code: bool = False) -> "OrderingModel":
+def load(name: str, storage: str, device: str, *, trust_code: bool = False) -> "Orderer":
     if device == "cuda":
         require_card(WITHOUT_CUDA)
     with model_folder(name, Location.parse(storage), "ordering", trust_code=trust_code) as folder:
         return coherence.load(folder, device, trust_code=trust_code)
 
 
-def ordered(model: "OrderingModel", documents: Sequence[Document], note: Note) -> Iterator[dict[str, Any]]:
+def ordered(model: "Orderer", documents: Sequence[Document], note: Note) -> Iterator[dict[str, Any]]:
     for some, shown in _in_batches(model, documents, note):
         for document, (best,) in zip(some, model.rank(shown), strict=True):
             sentences = [document.sentences[index] for index in best.order]
             yield {"id": document.id, "order": best.order, "sentences": sentences, "confidence": best.confidence}
 
 
-def rated(model: "OrderingModel", documents: Sequence[Document], note: Note) -> Iterator[dict[str, Any]]:
+def rated(model: "Orderer", documents: Sequence[Document], note: Note) -> Iterator[dict[str, Any]]:
     for some, shown in _in_batches(model, documents, note):
         for document, rating in zip(some, model.rate(shown), strict=True):
             yield {"id": document.id, **rating._asdict()}
@@ -68,7 +68,7 @@ def _with_progress(documents: Sequence[Document], size: int) -> Iterator[Sequenc
 
 
 def _in_batches(
-    model: "OrderingModel", documents: Sequence[Document], note: Note
+    model: "Orderer", documents: Sequence[Document], note: Note
 ) -> Iterator[tuple[Sequence[Document], "ShownDocuments"]]:
     trimmed = 0
     for some in _with_progress(documents, _AT_ONCE[model.device.type]):

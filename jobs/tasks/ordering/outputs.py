@@ -13,12 +13,12 @@ from jobs.store.splits import SharedSplit
 
 if TYPE_CHECKING:
     from coherence.evaluation import Evaluation
-    from coherence.ordering_model import OrderingModel
+    from coherence.orderer import Orderer
     from jobs.tasks.ordering.tokens import TokenCache
 
 
 def judge_and_save(
-    model: "OrderingModel",
+    model: "Orderer",
     tokens: "TokenCache",
     splits: Mapping[str, SharedSplit[Document]],
     settings: Settings,

@@ -21,7 +21,7 @@ from jobs.store.splits import SharedSplit
 from jobs.tasks.ordering.trial import footprint
 
 if TYPE_CHECKING:
-    from coherence.ordering_model import OrderingModel
+    from coherence.orderer import Orderer
 
 _SAMPLE = 2000  # documents
 _SCORED_AT_ONCE = {"cpu": 32, "cuda": 500}
@@ -100,7 +100,7 @@ class OrderingProbe:
             return rates | time_saving(model.save)
 
     @contextmanager
-    def _built(self) -> Iterator["OrderingModel"]:
+    def _built(self) -> Iterator["Orderer"]:
         from coherence.ordering_model import build
 
         with self.encoder.local() as encoder:
@@ -109,14 +109,14 @@ class OrderingProbe:
     def _texts(self, name: str) -> list[Sequence[str]]:
         return [document.sentences for document in self.samples[name].documents]
 
-    def _time_tokenizing(self, model: "OrderingModel", name: str) -> float:
+    def _time_tokenizing(self, model: "Orderer", name: str) -> float:
         from encoder_kit.encoding.tokens import tokenize
 
         watch, texts = Stopwatch(), self._texts(name)[:500]
         tokenize(model.tokenizer, texts)
         return watch.total * self.samples[name].whole / len(texts)
 
-    def _time_steps(self, model: "OrderingModel", seconds: float) -> Rates:
+    def _time_steps(self, model: "Orderer", seconds: float) -> Rates:
         from coherence.training.augment import EpochExamples
         from coherence.training.optimizer import Optimizer
         from coherence.training.own_augment import RewrittenDocuments
@@ -154,7 +154,7 @@ class OrderingProbe:
         optimizer.close()
         return {"step": step, "checkpoint": watch.total}
 
-    def _time_scoring(self, model: "OrderingModel", sample: Sample, seconds: float) -> float:
+    def _time_scoring(self, model: "Orderer", sample: Sample, seconds: float) -> float:
         from coherence.evaluation import evaluate_shuffled, shuffle_documents
 
         ordered = sorted(sample.documents, key=_characters)

@@ -15,7 +15,7 @@ import pyarrow as pa
 from filelock import FileLock
 
 from coherence.evaluation import ShuffledDocuments, shuffle_documents
-from coherence.ordering_model import OrderingModel
+from coherence.orderer import Orderer
 from coherence.settings import METHOD_VERSION
 from corpora import Document
 from encoder_kit.encoding.tokens import TokenizedDocuments, tokenize
@@ -27,7 +27,7 @@ _CHECKSUM = b"crc32"
 
 
 class TokenCache:
-    def __init__(self, storage: Location, model: OrderingModel, revision: str) -> None:
+    def __init__(self, storage: Location, model: Orderer, revision: str) -> None:
         self._folder, self._model = storage / "inputs" / "tokens", model
         tokenizer = model.tokenizer
         # Encoders with one tokenizer, such as mBERT and its distilled form, share their files.

@@ -21,7 +21,7 @@ from jobs.tasks.ordering.earlier_models import earlier_model
 from jobs.tasks.ordering.outputs import judge_and_save
 
 if TYPE_CHECKING:
-    from coherence.ordering_model import OrderingModel
+    from coherence.orderer import Orderer
     from coherence.training.loop import Outcome
     from encoder_kit.encoding.tokens import TokenizedDocuments
     from encoder_kit.training.checkpoint import Epoch
@@ -109,7 +109,7 @@ class OrderingRunner:
             attempt.count_in(result)
             yield replace(self.encoder.model, name=str(folder), folder=True), result
 
-    def _train(self, model: "OrderingModel", tokens: "TokenCache", attempt: Attempt) -> "Outcome":
+    def _train(self, model: "Orderer", tokens: "TokenCache", attempt: Attempt) -> "Outcome":
         from coherence.training.loop import advice_at_chance, train
         from encoder_kit.training.checkpoint import Checkpoints, DamagedCheckpoint, TrainingState
 
@@ -163,7 +163,7 @@ class OrderingRunner:
 
 
 def footprint(
-    model: "OrderingModel",
+    model: "Orderer",
     corpus: "TokenizedDocuments",
     dev: "TokenizedDocuments",
     settings: Settings,

@@ -1,0 +1,1 @@
+"""The methods that the paper compares itself with, each written from its published description."""
