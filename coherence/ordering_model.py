@@ -27,8 +27,9 @@ from coherence.model.saved import (
 )
 from coherence.orderer import Orderer
 from coherence.rivals.catalogue import RIVALS
-from coherence.settings import ENCODERS, NetworkSettings, RivalSettings
+from coherence.settings import ENCODERS, NetworkSettings, RivalSettings, Settings
 from corpora.errors import InputError
+from corpora.pretrained import Pretrained
 from corpora.user_code import Code, is_code, stored_code
 from encoder_kit.devices import usable_device
 from encoder_kit.encoding.batches import Batch
@@ -98,6 +99,12 @@ def build(
     if trained:
         _load_head(model, Path(source, HEAD_FILE))
     return model
+
+
+def build_for(settings: Settings, encoder: Pretrained, *, seed: int, head: Code | None) -> Orderer:
+    """That of a trial."""
+    network, method, rival = settings.network, settings.method, settings.rival
+    return build(encoder.name, network, seed=seed, head=head, method=method, rival=rival, **encoder.load_arguments)
 
 
 def load(path: str | PathLike[str], device: str = "cpu", *, trust_code: bool = False) -> Orderer:

@@ -3,6 +3,7 @@
 The defaults are the recipe `fast`.
 """
 
+from collections.abc import Hashable
 from dataclasses import asdict
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -140,6 +141,11 @@ class Settings:
     evaluate: EvaluateSettings = EvaluateSettings()
     method: MethodName = OURS
     rival: RivalSettings = RivalSettings()
+
+    @property
+    def design(self) -> Hashable:
+        """All that a model is built from, besides its encoder."""
+        return self.method, self.network, self.rival
 
     def in_use(self) -> dict[str, Any]:
         """By section, less the optional settings that are off: adding such a setting leaves trials' ids alone."""

@@ -1,4 +1,4 @@
-"""B-TSort (Prabhumoye et al. 2020): a classifier says which of two sentences is first, and a topological sort orders."""
+"""B-TSort (Prabhumoye et al. 2020): a classifier orders every two sentences, and a topological sort the rest."""
 
 import math
 from collections.abc import Sequence

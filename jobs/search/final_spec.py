@@ -35,6 +35,7 @@ def final_spec(experiment: Experiment, records: Sequence[TrialRecord], tunable: 
     spec["reference"] = experiment.located["models"].get(experiment.spec.get("reference"))
     if experiment.variants:
         spec.pop("per_model", None)  # it would be merged into each variant's
+        spec = _without_own_settings(spec, list(finals.values()), tunable)
         spec["variants"] = {
             name: {key: value for key, value in own.items() if key not in OF_THE_WHOLE_SPEC and value != spec.get(key)}
             for name, own in finals.items()
@@ -43,6 +44,15 @@ def final_spec(experiment: Experiment, records: Sequence[TrialRecord], tunable: 
     elif spec["reference"] not in spec["models"]:
         spec["reference"] = None
     return (_HEADER + as_yaml(spec)).encode()
+
+
+def _without_own_settings(spec: dict[str, Any], variants: Sequence[dict[str, Any]], tunable: Tunable) -> dict[str, Any]:
+    """A variant would inherit a setting that only another variant has, and be refused for it."""
+    shared = dict(spec)
+    for name, section in tunable.section_of.items():
+        if section in shared and any(name not in variant.get(section, ()) for variant in variants):
+            shared[section] = {key: value for key, value in shared[section].items() if key != name}
+    return {key: value for key, value in shared.items() if value or key not in tunable.section_of.values()}
 
 
 def _at_best_points(part: Experiment, records: Sequence[TrialRecord], tunable: Tunable) -> dict[str, Any]:

@@ -71,9 +71,7 @@ def read_spec(path: Path, overrides: Sequence[str], kinds: Mapping[str, type[Spe
 
 
 def _validated(given: dict[str, Any], kind: type[Spec], origin: str) -> Spec:
-    recipes, recipe = kind.recipes(), str(given.get("recipe"))
-    defaults = recipes.get(recipe, recipes["fast"])  # the validation reports an unknown recipe
-    values = _merged(defaults, given)
+    values = _merged(kind.defaults(given), given)
     if isinstance(evaluate := values.get("evaluate"), dict) and "metrics" in evaluate:
         metrics = evaluate["metrics"]
         values["metrics"] = [metrics] if isinstance(metrics, str) else metrics or []
@@ -83,6 +81,8 @@ def _validated(given: dict[str, Any], kind: type[Spec], origin: str) -> Spec:
         spec = kind.model_validate_json(json.dumps(values), strict=True)
     except ValidationError as error:
         raise InputError(f"{origin}: {explain(error, kind)}") from error
+    if misplaced := list(kind.misplaced(given)):
+        raise InputError(f"{origin}: {'; '.join(misplaced)}.")
     spec.given.update(given)
     return spec
 

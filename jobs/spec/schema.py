@@ -162,6 +162,17 @@ class Spec(Section):
         return {"fast": {}}
 
     @classmethod
+    def defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Those of the recipe that these keys name. The validation reports an unknown recipe."""
+        recipes = cls.recipes()
+        return recipes.get(str(given.get("recipe")), recipes["fast"])
+
+    @classmethod
+    def misplaced(cls, given: dict[str, Any]) -> Iterator[str]:
+        """A sentence on each key of the user's that exists, but has no meaning beside the others."""
+        yield from ()
+
+    @classmethod
     def inherited(cls, values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
         """What a variant with these `changes` takes over from the spec's `values`."""
         return values

@@ -1,8 +1,8 @@
 """What a model card says of an ordering model."""
 
-from dataclasses import asdict
 from pathlib import Path
 
+from coherence.methods import METHODS
 from coherence.model.saved import read_record
 from corpora.user_code import is_code
 from jobs.task import Description
@@ -18,7 +18,12 @@ _LIMITS = (
 def describe(folder: Path) -> Description:
     record = read_record(folder)
     network, limits = record.network, list(_LIMITS)
-    if record.calibration:
+    method = METHODS[record.method]
+    if not method.gives_scores:
+        limits.append(f"Its method, {record.method}, can't rate a text: `score` gives null.")
+    if not method.gives_confidence:
+        limits.append("It gives no confidence.")
+    elif record.calibration:
         limits.append(
             f"Its confidence was calibrated on {record.calibration.documents} documents, for text like those."
         )
@@ -26,11 +31,12 @@ def describe(folder: Path) -> Description:
         limits.append("Its confidence is uncalibrated.")
     if record.members > 1:
         limits.append(f"It is an ensemble of {record.members} models, and takes the time and memory of all of them.")
+    rates = ", and rates the order that they are in" if method.gives_scores else ""
     return Description(
-        purpose="This model puts the sentences of a document in order, and rates the order that they are in.",
+        purpose=f"This model puts the sentences of a document in order{rates}.",
         example='print(model.order(["She left.", "Ana went in."]))',
         limits=limits,
-        settings={"network": asdict(network)},
+        settings=record.settings,
         pretrained={},
         runs_code=is_code(network.head),
     )

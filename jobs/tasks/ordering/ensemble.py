@@ -43,7 +43,7 @@ class EnsembleRunner:
     code: OwnCode
 
     def run(self, attempt: Attempt) -> dict[str, Any]:
-        from coherence.ordering_model import build
+        from coherence.ordering_model import OrderingModel, build
         from jobs.tasks.ordering.tokens import TokenCache
 
         device, storage = attempt.allocation.claim(), attempt.files.storage
@@ -53,6 +53,7 @@ class EnsembleRunner:
                 models.append(build(str(folder), self.settings.network, seed=0, head=self.code.head))
             results.append(result)
             attempt.count_in(result)
+        assert isinstance(models[0], OrderingModel), "the spec refuses an ensemble of a rival"
         model = models[0].joined_by(models[1:]).to(device)
         tokens = TokenCache(storage, model, self.revision)
         figures = judge_and_save(model, tokens, self.splits, self.settings, self.code, attempt)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import coherence
+from coherence.methods import METHODS, OURS
 from corpora import Document
 from corpora.running_text import clean_sentence
 from jobs.cluster.cards import WITHOUT_CUDA, require_card
@@ -39,6 +40,8 @@ def ordered(model: "Orderer", documents: Sequence[Document], note: Note) -> Iter
 
 
 def rated(model: "Orderer", documents: Sequence[Document], note: Note) -> Iterator[dict[str, Any]]:
+    if not METHODS[model.method].gives_scores:
+        note(f"the method {model.method} can't rate a text, so coherence and out_of_place are null")
     for some, shown in _in_batches(model, documents, note):
         for document, rating in zip(some, model.rate(shown), strict=True):
             yield {"id": document.id, **rating._asdict()}
@@ -73,11 +76,10 @@ def _in_batches(
     trimmed = 0
     for some in _with_progress(documents, _AT_ONCE[model.device.type]):
         shown = model.show([document.sentences for document in some])
-        trimmed += int((shown.tokens.joint_lengths() > model.capacity).sum())
+        trimmed += int(model.trimmed(shown.tokens).sum())
         yield some, shown
     if trimmed:
-        note(
-            f"{trimmed} of {len(documents)} documents are over {model.capacity} tokens, so the model read them trimmed"
-        )
+        limit = f"{model.capacity} tokens" if model.method == OURS else f"what {model.method} reads at once"
+        note(f"{trimmed} of {len(documents)} documents are over {limit}, so the model read them trimmed")
     if single := sum(len(document.sentences) < 2 for document in documents):
         note(f"{single} of {len(documents)} documents have one sentence only; `sentlab read` shows how they were read")

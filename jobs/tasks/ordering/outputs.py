@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from coherence.methods import METHODS
 from coherence.own_code import OwnCode
 from coherence.settings import Settings
 from corpora import Document
@@ -31,7 +32,7 @@ def judge_and_save(
     from coherence.evaluation import evaluate_shuffled
 
     dev = dev or evaluate_shuffled(model, tokens.for_evaluation(splits["dev"]), settings.evaluate)
-    model.calibration = calibrate(dev)
+    model.calibration = calibrate(dev) if METHODS[settings.method].gives_scores else None
     scored = {"dev": with_confidences(dev, model.calibration) if model.calibration else dev}
     if "test" in splits:
         scored["test"] = evaluate_shuffled(model, tokens.for_evaluation(splits["test"]), settings.evaluate)
@@ -40,8 +41,10 @@ def judge_and_save(
         code.save(outputs)
         for name, evaluation in scored.items():
             write_predictions(outputs, name, map(asdict, evaluation.predictions))
+    timed = scored.get("test", dev)
     return {
         "dev": scored["dev"].metrics,
         "test": scored["test"].metrics if "test" in scored else None,
         "calibration": asdict(model.calibration) if model.calibration else None,
+        "documents_per_second": len(timed.predictions) / timed.seconds,
     }

@@ -7,6 +7,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from coherence.methods import METHODS
 from coherence.model.saved import check_network
 from coherence.settings import ENCODERS, METHOD_VERSION, Settings
 from coherence.training.schedule import documents_per_epoch, planned_steps, weighted
@@ -58,7 +59,7 @@ class OrderingPlan:
             for name, encoder in self._encoders.items()
             if encoder.name not in ENCODERS.values() and starts_trained(encoder)
         }
-        self._sizes = {name: encoder_size(encoder) for name, encoder in self._encoders.items()}
+        self._sizes = {name: encoder_size(encoder, spec.method) for name, encoder in self._encoders.items()}
         corners = spec.search.corners() if spec.search else [{}]
         at_once = min(spec.search.points, spec.search.batch) if spec.search and spec.search.points else len(corners)
         self.allocation = capacity.allocate(
@@ -71,7 +72,7 @@ class OrderingPlan:
         for model, corner in product(spec.models, corners):
             settings = self._settings(model, corner)  # a precision that the device lacks is refused now
             if model in self._trained:
-                check_network(Path(self._encoders[model].name), settings.network)
+                check_network(Path(self._encoders[model].name), settings.network, spec.method)
             self._code.try_out(settings, self._sizes[model].width)
             if self._code.of(settings).loss and settings.network.head == "pairs":
                 self._beside_pair_loss.add(settings.train.loss)
@@ -164,7 +165,7 @@ class OrderingPlan:
         """Without training, scoring is all the work. A document takes a third as long there."""
         key = splits.fingerprints["train"], splits.weights
         if key not in self._characters:
-            self._characters[key] = _characters_per_document(splits)
+            self._characters[key] = _characters_per_document(splits, METHODS[self._spec.method].reads_pairs)
         scored = sum(len(items) for name, items in splits.items.items() if name != "train")
         return self._sizes[model].layer_weights * self._characters[key] * (examples or scored / 3)
 
@@ -245,7 +246,7 @@ class OrderingPlan:
             if trial.dataset not in samples:
                 samples[trial.dataset] = samples_of(splits, tests.get(trial.dataset), storage)
             train, code = settings.train, self._code.of(settings)
-            step = settings.network, train.batch_size, train.precision, train.weight_decay > 0, code
+            step = settings.design, train.batch_size, train.precision, train.weight_decay > 0, code
             probe = OrderingProbe(encoder(trial.base_model), samples[trial.dataset], settings, graphs, code)
             return probes.setdefault((trial.base_model, trial.dataset, step), probe)
 
@@ -259,11 +260,15 @@ class OrderingPlan:
         return found
 
 
-def _characters_per_document(splits: Splits[Document]) -> float:
-    """On average over an epoch."""
+def _characters_per_document(splits: Splits[Document], in_pairs: bool) -> float:
+    """That the encoder reads, on average over an epoch. `in_pairs`, it reads a sentence twice beside each other."""
+
+    def characters_of(document: Document) -> int:
+        return sum(map(len, document.sentences)) * (2 * (len(document.sentences) - 1) if in_pairs else 1)
+
     documents, start, total = splits.items["train"], 0, 0.0
     for count, weight in splits.weights or ((len(documents), 1.0),):
-        characters = sum(len(sentence) for own in documents[start : start + count] for sentence in own.sentences)
+        characters = sum(map(characters_of, documents[start : start + count]))
         total += characters * weighted(count, weight) / count
         start += count
     return total / documents_per_epoch(len(documents), splits.weights)

@@ -101,10 +101,10 @@ class OrderingProbe:
 
     @contextmanager
     def _built(self) -> Iterator["Orderer"]:
-        from coherence.ordering_model import build
+        from coherence.ordering_model import build_for
 
         with self.encoder.local() as encoder:
-            yield build(encoder.name, self.settings.network, seed=0, head=self.code.head, **encoder.load_arguments)
+            yield build_for(self.settings, encoder, seed=0, head=self.code.head)
 
     def _texts(self, name: str) -> list[Sequence[str]]:
         return [document.sentences for document in self.samples[name].documents]
@@ -121,7 +121,7 @@ class OrderingProbe:
         from coherence.training.optimizer import Optimizer
         from coherence.training.own_augment import RewrittenDocuments
         from encoder_kit.devices import precision_on
-        from encoder_kit.encoding.tokens import joint_length, tokenize
+        from encoder_kit.encoding.tokens import tokenize
 
         train, texts = self.settings.train, self._texts("train")
         corpus = tokenize(model.tokenizer, texts)
@@ -137,7 +137,7 @@ class OrderingProbe:
             for _ in range(max(batches, 20)):
                 batch = examples.batch(next(numbers) % batches, train.batch_size)
                 loss = optimizer.step(batch, train.learning_rate / 10)  # as low as in a warm-up
-                tokens += sum(joint_length(example.sentences) for example in batch)
+                tokens += sum(model.tokens_read(example.sentences) for example in batch)
                 if watch.total > limit:
                     break
             loss.item()  # waits for a card
@@ -146,7 +146,7 @@ class OrderingProbe:
         warm_up = _WARM_UP_SHARE[model.device.type]
         seconds_a_token(warm_up * seconds)
         # By the token, because a few batches may be much longer or shorter than most.
-        mean_tokens = fmean(joint_length(examples[index].sentences) for index in range(min(len(examples), _SAMPLE)))
+        mean_tokens = fmean(model.tokens_read(own.sentences) for own in examples.batch(0, _SAMPLE))
         step = seconds_a_token((1 - warm_up) * seconds) * mean_tokens * min(train.batch_size, len(examples))
         watch = Stopwatch()
         optimizer.copy_weights()

@@ -23,7 +23,7 @@ _SIGNATURE: dict[str, dict[str, Any]] = {
     "outputs": {
         "order": {"type": "array", "items": {"type": "long"}},
         "sentences": _TEXTS,
-        "confidence": {"type": "double"},
+        "confidence": {"type": "double", "required": False},
         "coherence": {"type": "double", "required": False},
         "out_of_place": {"type": "long", "required": False},
     },
@@ -33,7 +33,7 @@ _SIGNATURE: dict[str, dict[str, Any]] = {
 class Ordering(Task):
     name = "ordering"
     headline = Headline("acc", ("dev",), heading="Acc", noun="accuracy", digits=2)
-    logged = ("dev", "test", "train_seconds", "steps", "best_epoch")
+    logged = ("dev", "test", "train_seconds", "documents_per_second", "steps", "best_epoch")
     model_record = "ordering.json"
     signature = _SIGNATURE
     commands = (order, score)

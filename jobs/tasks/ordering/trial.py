@@ -49,30 +49,26 @@ class OrderingRunner:
         train = self.settings.train
         data = self.splits["train"], self.splits["dev"]
         step = train.batch_size, train.precision, train.weight_decay > 0
-        return self.encoder, data, self.settings.network, step, self.code
+        return self.encoder, data, self.settings.design, step, self.code
 
     def measure(self, storage: Location) -> Footprint:
-        from coherence.ordering_model import build
+        from coherence.ordering_model import build_for
         from jobs.tasks.ordering.tokens import TokenCache
 
         with self.encoder.local() as encoder:
-            model = build(
-                encoder.name, self.settings.network, seed=self.seed, head=self.code.head, **encoder.load_arguments
-            )
+            model = build_for(self.settings, encoder, seed=self.seed, head=self.code.head)
             tokens = TokenCache(storage, model, encoder.revision)
             corpus, dev = tokens.for_training(self.splits["train"]), tokens.for_evaluation(self.splits["dev"])
             return footprint(model, corpus, dev.shown, self.settings, self.cuda_graphs, self.code)
 
     def run(self, attempt: Attempt) -> dict[str, Any] | Pause | Halt:
-        from coherence.ordering_model import build
+        from coherence.ordering_model import build_for
         from encoder_kit.training.checkpoint import Halted, Paused
         from jobs.tasks.ordering.tokens import TokenCache
 
         attempt.allocation.claim()
         with self._start(attempt) as (encoder, stage):
-            model = build(
-                encoder.name, self.settings.network, seed=self.seed, head=self.code.head, **encoder.load_arguments
-            )
+            model = build_for(self.settings, encoder, seed=self.seed, head=self.code.head)
             tokens = TokenCache(attempt.files.storage, model, self.encoder.model.revision)
             try:
                 outcome = self._train(model, tokens, attempt)

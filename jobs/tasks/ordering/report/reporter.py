@@ -48,13 +48,14 @@ class OrderingReporter(Reporter):
         from jobs.report.transfer import transfer_parts
         from jobs.tasks.ordering.report.by_length import length_tables
         from jobs.tasks.ordering.report.figures import ordering_figures
+        from jobs.tasks.ordering.report.methods import method_tables
         from jobs.tasks.ordering.report.questions import question_tables
         from jobs.tasks.ordering.report.tables import paper_tables
         from jobs.tasks.ordering.report.worst import worst_cases, worst_documents
 
         differences = Differences(study, self)
         details = chain(own_metric_tables(study), source_tables(study, self))
-        yield "Results", chain(main_tables(differences), paper_tables(study), details)
+        yield "Results", chain(main_tables(differences), method_tables(study), paper_tables(study), details)
         yield "Transfer", transfer_parts(study, self)
         yield "Comparisons", chain(question_tables(differences), _difference_tables(differences))
         yield "Figures", ordering_figures(study)

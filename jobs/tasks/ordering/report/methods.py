@@ -1,0 +1,49 @@
+"""Where a rival method has run: for each data set, every row's accuracy beside its time to train and to order."""
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+from coherence.methods import OURS
+from jobs.report.seed_tables import seed_cell, seed_count
+from jobs.report.study import Study
+from jobs.report.table import Cell, Number, Table
+from jobs.store.records import TrialRecord
+from jobs.store.trials import short_name
+
+_NOTES = (
+    "Accuracy is the mean ± sample standard deviation over seeds, and times are means. All rows saw the same shuffles.",
+    "Training time counts only the steps. Ordering runs from tokens to orders, in fp32.",
+    "Times are by the wall clock, on the hardware listed under Provenance, and include any wait for other trials.",
+)
+
+
+def method_tables(study: Study) -> Iterator[Table]:
+    for dataset in study.scored:
+        rows, split = study.seeds(dataset), study.split(dataset)
+        if any(_method(seeds[0]) != OURS for seeds in rows.values()):
+            yield Table(
+                f"Methods on {dataset} {split}",
+                ("model", "method", "encoder", "seeds", "Acc", "Tau", "PMR", "training seconds", "documents a second"),
+                tuple(_row(name, seeds, split) for name, seeds in rows.items()),
+                labels=4,
+                name=f"{study.stem(dataset)}-methods",
+                notes=_NOTES,
+            )
+
+
+def _method(record: TrialRecord) -> str:
+    return str(record.trial.settings.get("method", OURS))
+
+
+def _row(name: str, seeds: Sequence[TrialRecord], split: str) -> tuple[Cell, ...]:
+    encoder = short_name(seeds[0].trial.pretrained["encoder"].name)
+    accuracy = [seed_cell(seeds, split, metric, digits) for metric, digits in (("acc", 2), ("tau", 3), ("pmr", 2))]
+    times = [_mean(seeds, key) for key in ("train_seconds", "documents_per_second")]
+    return name, _method(seeds[0]), encoder, seed_count(seeds), *accuracy, *times
+
+
+def _mean(seeds: Sequence[TrialRecord], key: str) -> Cell:
+    """Empty if an earlier release ran a seed, and didn't record the figure."""
+    if any(key not in record.figures for record in seeds):
+        return ""
+    return Number(fmean(record.figures[key] for record in seeds), 1)
