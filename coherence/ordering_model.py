@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import torch
@@ -63,7 +63,8 @@ class OrderingModel(Network, Orderer):
         own = super().scores_at(batch, index_BN, real_BN, words)
         if self.members == 1:
             return own
-        found = [own, *(other.scores_at(batch, index_BN, real_BN) for other in self.others)]
+        others = cast(Sequence[Network], self.others)
+        found = [own, *(other.scores_at(batch, index_BN, real_BN) for other in others)]
         score_BN = torch.stack([scores for scores, _ in found]).mean(0)
         if own[1] is None:
             return score_BN, None

@@ -145,7 +145,8 @@ class _Course:
     def _fingerprint_settings(self) -> list[object]:
         """Those in use, so that a new setting leaves a stored checkpoint's hash alone while it is off."""
         train = replace(self.settings.train, precision="auto")
-        settings = replace(self.settings, network=self.model.network, train=train)
+        model = self.model
+        settings = replace(self.settings, method=model.method, network=model.network, rival=model.rival, train=train)
         in_use = settings.in_use()
         del in_use["evaluate"]  # it has no bearing on the weights
         values = []

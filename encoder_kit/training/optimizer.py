@@ -61,7 +61,7 @@ class Optimizer(Generic[Example]):
         self.micro_batch = settings.batch_size
         self.forward_path = objective.forward_path  # or "graphed", or "eager: " and why graphs were given up
 
-        self._weights: dict[str, torch.Tensor] = dict(model.named_parameters())
+        self._weights = objective.weights()
         self._seen_rows = None
         table, seen = model.encoder.get_input_embeddings(), objective.seen_tokens()
         # Weight decay moves unseen rows too, and a subclass of Embedding may do more than look rows up.
@@ -161,7 +161,8 @@ class Optimizer(Generic[Example]):
     def _backward(self, layout: Arrays, tensors: dict[str, torch.Tensor]) -> torch.Tensor:
         loss = self.objective.summed_loss(layout, tensors, self._seen_rows, self._half)
         mean = loss / tensors["batch_size"]
-        (mean if self._loss_scale is None else mean * self._loss_scale.scale).backward()
+        with attention.without_cudnn(self.device):  # a layer that is computed again must take the same kernel
+            (mean if self._loss_scale is None else mean * self._loss_scale.scale).backward()
         return loss.detach()
 
     def _update(self, learning_rate: torch.Tensor) -> None:

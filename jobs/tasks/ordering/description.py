@@ -25,7 +25,7 @@ def describe(folder: Path) -> Description:
         limits.append("It gives no confidence.")
     elif record.calibration:
         limits.append(
-            f"Its confidence was calibrated on {record.calibration.documents} documents, for text like those."
+            f"Its confidence holds for text like the {record.calibration.documents} documents it was fitted on."
         )
     else:
         limits.append("Its confidence is uncalibrated.")
