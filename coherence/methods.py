@@ -21,7 +21,7 @@ METHODS: dict[str, Method] = {
     "ranktxnet": Method(("readout", "hidden_size"), gives_scores=True),
     "bert4so": Method(("readout", "hidden_size", "segment_embedding"), gives_scores=True),
     "berson": Method(("hidden_size", "segment_embedding", "pair_loss", "beam_width"), reads_pairs=True),
-    "re-bart": Method(("whole_vocabulary",), gives_runners_up=False, needs_bart=True),
+    "re-bart": Method(("whole_vocabulary", "pretrained_start"), gives_runners_up=False, needs_bart=True),
 }
 
 

@@ -131,6 +131,7 @@ class RivalSettings:
     pair_loss: Annotated[_NotNegative, Field(le=1000)] = 0.6  # berson: its weight beside the pointer's loss
     beam_width: Annotated[_Count, Field(le=256)] = 16  # berson
     whole_vocabulary: bool = False  # re-bart: the loss is over all tokens, and not over the markers that are left
+    pretrained_start: bool = True  # re-bart: the decoder starts from two tokens, as BART's did in pretraining
 
 
 @dataclass(frozen=True, config=_NO_OTHER_KEYS)

@@ -51,6 +51,9 @@ def tiny_encoder(folder: str | Path, family: str = "bert", *, dropout: float = 0
     }
     if family == "distilbert":
         sizes |= {"hidden_dim": 64, "dropout": dropout, "attention_dropout": dropout}
+    elif family == "bart":
+        sizes |= {"decoder_layers": 2, "decoder_attention_heads": 2, "encoder_ffn_dim": 64, "decoder_ffn_dim": 64}
+        sizes |= {"dropout": dropout, "attention_dropout": dropout, "init_std": 0.1}
     elif family == "modernbert":
         sizes |= dict.fromkeys(("embedding_dropout", "mlp_dropout", "attention_dropout"), dropout)
         sizes |= dict.fromkeys(("cls_token_id", "bos_token_id"), tokenizer.cls_token_id)
@@ -79,7 +82,7 @@ def _tokenizer(family: str) -> Any:
         return {token: number for number, token in enumerate(dict.fromkeys(tokens))}
 
     angled = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
-    if family == "roberta":
+    if family in ("roberta", "bart"):
         spelled = [prefix + word for prefix in ("Ġ", "") for word in _WORDS]
         merges = list(dict.fromkeys((word[:end], word[end]) for word in spelled for end in range(1, len(word))))
         vocab = numbered([*angled, *sorted(ByteLevel.alphabet()), *(left + right for left, right in merges)])

@@ -18,7 +18,7 @@ from coherence.rivals.rival import Rival
 from coherence.rivals.sequences import Part, trim_to
 from coherence.rivals.shown import Shown, choices, unplaced_by_step
 from coherence.settings import NetworkSettings, RivalSettings
-from encoder_kit.devices import take
+from encoder_kit.devices import send, take
 from encoder_kit.encoding.tokens import Tokens
 from encoder_kit.model.attention import without_cudnn
 
@@ -71,6 +71,11 @@ class ReBart(Rival):
             state_BLH = self.encoder.encoder(inputs_embeds=input_BLH, attention_mask=real_BL).last_hidden_state
         return {"encoder_hidden_states": state_BLH, "encoder_attention_mask": real_BL}
 
+    def _start(self, documents: int) -> torch.Tensor:
+        """BART learnt to write <s> at its first place whatever it read, and to begin the text only at the second."""
+        start = [_ORIG, _SHUFFLED] if self.rival.pretrained_start else [_ORIG]
+        return send(np.array([start] * documents, np.int64), self.device)
+
     def _write(self, token_BK: torch.Tensor, **arguments: Any) -> Any:
         with without_cudnn(self.device):
             return self.encoder.decoder(inputs_embeds=self._scale * self.new_tokens(token_BK), **arguments)
@@ -84,8 +89,8 @@ class ReBart(Rival):
     def losses(self, shown: Shown, gold_BN: torch.Tensor) -> torch.Tensor:
         """The mean over a document's markers and <eos>, which costs nothing where only a permutation can be written."""
         real_BN = shown.real_BN
-        input_BK = nn.functional.pad(gold_BN, (1, 0), value=_ORIG)
-        state_BKH = self._write(input_BK, use_cache=False, **self._read(shown)).last_hidden_state
+        output = self._write(torch.cat([self._start(len(gold_BN)), gold_BN], 1), use_cache=False, **self._read(shown))
+        state_BKH = output.last_hidden_state[:, -(gold_BN.shape[1] + 1) :]
         if self.rival.whole_vocabulary:
             target_BK = nn.functional.pad(gold_BN.masked_fill(~real_BN, _EOS), (0, 1), value=_EOS)
             tables = self.new_tokens.weight, self.encoder.get_input_embeddings().weight
@@ -104,11 +109,11 @@ class ReBart(Rival):
         """Greedily, for all documents in step, and only among the markers that are left."""
         source, real_BN, cache = self._read(shown), shown.real_BN, None
         unplaced_B1N = torch.ones_like(real_BN)[:, None]
-        chosen = [torch.full((len(real_BN), 1), _ORIG, device=self.device)]
+        chosen = [self._start(len(real_BN))]
         total_B1 = torch.zeros(len(real_BN), 1, device=self.device)
         for _ in range(real_BN.shape[1]):
             output = self._write(chosen[-1], cache=cache, use_cache=True, **source)
-            log_B1, marker_B1 = self._next(output.last_hidden_state, unplaced_B1N, real_BN).max(2)
+            log_B1, marker_B1 = self._next(output.last_hidden_state[:, -1:], unplaced_B1N, real_BN).max(2)
             unplaced_B1N = unplaced_B1N.scatter(2, marker_B1[:, :, None], False)
             total_B1, cache = total_B1 + log_B1, output.cache
             chosen.append(marker_B1)

@@ -54,6 +54,7 @@ _PAPER = (
         {"max_tokens": 1024},
         {"max_epochs": 2, "learning_rate": 5e-6, "batch_size": 32},
         whole_vocabulary=True,
+        pretrained_start=False,
     ),
 )
 _FAST = (

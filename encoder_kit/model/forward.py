@@ -20,8 +20,13 @@ _USUAL_DOCUMENT = 512
 _USUAL_BATCH = 4 * _USUAL_DOCUMENT
 
 
-def packed(encoder: Any, word_TE: torch.Tensor, batch: Batch, *, markers_only: bool) -> torch.Tensor:
-    """Dense layers see the batch as one row without padding; attention stays within each document."""
+def packed(
+    encoder: Any, word_TE: torch.Tensor, batch: Batch, *, markers_only: bool, recompute: bool = False
+) -> torch.Tensor:
+    """Dense layers see the batch as one row without padding; attention stays within each document.
+
+    `recompute` saves memory in training, on a batch that would otherwise keep its activations.
+    """
     state_TH = layouts.embed(encoder, word_TE, batch.position_T, batch.segment_T)
     layers = layouts.layers(encoder)
     # In the last layer, the other tokens are needed only as keys and values. In a window, though, every token asks.
@@ -31,7 +36,7 @@ def packed(encoder: Any, word_TE: torch.Tensor, batch: Batch, *, markers_only: b
     rotations = layouts.rotations(encoder, state_TH, batch.position_T)
     head_size, reaches = layers[0].head_size, dict.fromkeys(layer.reach for layer in layers)
     attends = {reach: attention.for_device(batch.tokens, batch.tokens, head_size, reach) for reach in reaches}
-    recomputes = _recomputes(encoder, batch)
+    recomputes = _recomputes(encoder, batch, recompute)
     for layer in layers:
         attend, row_Q = attends[layer.reach], None
         if layer is at_markers:
@@ -46,13 +51,13 @@ def packed(encoder: Any, word_TE: torch.Tensor, batch: Batch, *, markers_only: b
     return layouts.finish(encoder, state_TH)
 
 
-def _recomputes(encoder: Any, batch: Batch) -> bool:
+def _recomputes(encoder: Any, batch: Batch, asked: bool) -> bool:
     """Whether each layer keeps only its input, and is computed again for the backward pass."""
     if not (encoder.training and torch.is_grad_enabled()):
         return False
     is_long = batch.tokens.longest > _USUAL_DOCUMENT and len(batch.token_T) > _USUAL_BATCH
     # A card that runs out of memory says so, and the step is retried. On a CPU the process would be killed.
-    return encoder.is_activation_checkpointing or (is_long and not devices.is_card(batch.token_T.device))
+    return asked or encoder.is_activation_checkpointing or (is_long and not devices.is_card(batch.token_T.device))
 
 
 def _through_layer(

@@ -15,13 +15,18 @@ from corpora.errors import InputError, first_line
 from encoder_kit.model import layouts
 
 
-def read_encoder(source: str, attention_dropout: float | None, revision: str | None = None) -> tuple[Any, Any]:
-    """The fp32 encoder and the tokenizer of a hub id or folder."""
+def read_encoder(
+    source: str, attention_dropout: float | None, revision: str | None = None, *, bart: bool = False
+) -> tuple[Any, Any]:
+    """The fp32 encoder and the tokenizer of a hub id or folder. With `bart`, it is a BART with its decoder."""
     where = {"revision": revision, "trust_remote_code": False}
     with _quiet():
         with _reading("configuration", source):
             config = AutoConfig.from_pretrained(source, **where)
-        _check_architecture(config, source)
+        if not bart:
+            _check_architecture(config, source)
+        elif config.model_type != "bart":
+            raise InputError(f"{source} ({config.model_type}) is not a BART model.")
         # Some checkpoints keep this from their own training. It would slow ours, which switches it on at need.
         vars(config).pop("gradient_checkpointing", None)
         if attention_dropout is not None:

@@ -114,7 +114,8 @@ def test_a_document_gets_the_same_loss_and_order_alone_as_among_longer_ones(new_
     model, documents = new_rival(method, "roberta"), [THREE[:2], THREE, FEW[0].sentences + FEW[1].sentences]
     together = model.rank(model.show(documents))
     for document, (best,) in zip(documents, together, strict=True):
-        assert model.best_orders(document) == [(best.order, pytest.approx(best.confidence, rel=1e-4))]
+        ((order, confidence),) = model.best_orders(document)
+        assert order == best.order and (confidence or 0) == pytest.approx(best.confidence or 0, rel=1e-4)
     alone = sum(loss_of(training(model), [document]) for document in documents)
     torch.testing.assert_close(loss_of(model, documents), alone)
 
@@ -270,7 +271,7 @@ def test_bersons_beam_gives_each_order_the_probability_of_the_published_pointer(
 def test_re_barts_published_loss_is_that_of_a_stock_bart_with_a_larger_vocabulary(new_rival, encoder_folder):
     from transformers import BartForConditionalGeneration
 
-    model = new_rival("re-bart", whole_vocabulary=True)
+    model = new_rival("re-bart", whole_vocabulary=True, pretrained_start=False)
     stock = BartForConditionalGeneration.from_pretrained(encoder_folder("bart", 0.0))
     first = stock.config.vocab_size
     stock.resize_token_embeddings(first + 43, mean_resizing=False).weight[first:] = model.new_tokens.weight

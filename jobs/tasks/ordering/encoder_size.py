@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from coherence.methods import METHODS, OURS
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained, read_config
 
@@ -32,11 +33,21 @@ class EncoderSize:
         return 2 * self.disk + 10**9
 
 
-def encoder_size(encoder: Pretrained) -> EncoderSize:
+def encoder_size(encoder: Pretrained, method: str = OURS) -> EncoderSize:
     config = read_config(encoder)
     if not (kind := config.get("model_type")):
         raise InputError(f"{encoder.name} is not a transformers model: its config.json names no model_type.")
-    if config.get("is_encoder_decoder") or any(
+    if METHODS[method].needs_bart:
+        if kind != "bart":
+            raise InputError(
+                f"{encoder.name} is a {kind} model, and {method} needs a BART. "
+                "Give it one of its own, as in models: [facebook/bart-base]."
+            )
+    elif kind == "bart":
+        raise InputError(
+            f"{encoder.name} is a bart text generator. Only re-bart takes one: {method} needs a BERT-like encoder."
+        )
+    elif config.get("is_encoder_decoder") or any(
         name.endswith(_GENERATORS) for name in config.get("architectures") or ()
     ):
         raise InputError(f"{encoder.name} is a {kind} text generator. Ordering needs a BERT-like encoder.")
@@ -49,8 +60,9 @@ def size_of_config(config: Mapping[str, Any]) -> EncoderSize:
         return next((config[key] for key in keys if isinstance(config.get(key), int)), base)
 
     width = first("hidden_size", "dim", "d_model", base=768)
-    inner = first("intermediate_size", "hidden_dim", base=4 * width)
-    layers = first("num_hidden_layers", "n_layers", base=12)
+    inner = first("intermediate_size", "hidden_dim", "encoder_ffn_dim", base=4 * width)
+    layers = first("encoder_layers", "num_hidden_layers", "n_layers", base=12)
     matrices = 3 if config.get("model_type") in _GATED else 2
     layer_weights = layers * width * (4 * width + matrices * inner)
+    layer_weights += first("decoder_layers", base=0) * width * (8 * width + 2 * inner)
     return EncoderSize(layer_weights, first("vocab_size", base=30_000) * width, width)

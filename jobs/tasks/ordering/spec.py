@@ -77,11 +77,10 @@ class OrderingSpec(SearchableSpec):
         varied = self.search.space if self.search else {}
         if not any(dataset.pretrain for dataset in self.datasets.values()) and "pretrain_epochs" in varied:
             yield "search.pretrain_epochs would change nothing, because no data set has `pretrain`"
-        yield from (_not_of(self.method, f"search.{name}") for name in varied if name in lacks(self.method))
+        others = lacks(self.method)
+        yield from (_not_of(self.method, f"search.{name}") for name in varied if name in others)
         for model, point in self.per_model.items():
-            yield from (
-                _not_of(self.method, f"per_model.{model}.{name}") for name in point if name in lacks(self.method)
-            )
+            yield from (_not_of(self.method, f"per_model.{model}.{name}") for name in point if name in others)
         if self.method != OURS:
             yield from self._too_few_tokens()
         if self.ensemble:
