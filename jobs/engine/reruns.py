@@ -58,7 +58,7 @@ def _how_to_keep(last: Experiment, experiment: Experiment, old: Trial, new: Tria
     recipe, was, has = now.get("recipe"), _as_stored(old), _as_stored(new)
     if recipe is None or recipe != before.get("recipe"):
         return ""
-    of_the_recipe, earlier = dotted(task_named(experiment.task).spec_type().recipes()[recipe]), dotted(before)
+    of_the_recipe, earlier = dotted(task_named(experiment.task).spec_type().defaults(now)), dotted(before)
     now_as_recipe = [key for key, value in of_the_recipe.items() if key in has and has[key] == value]
     moved = [key for key in now_as_recipe if was.get(key) != has[key] and key in earlier]
     if not moved:
