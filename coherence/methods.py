@@ -16,7 +16,9 @@ class Method(NamedTuple):
 
 
 METHODS: dict[str, Method] = {
-    "marker": Method(("readout", "hidden_size", "segment_embedding", "head", "loss"), gives_scores=True),
+    "marker": Method(
+        ("readout", "hidden_size", "segment_embedding", "head", "match_tokens", "loss"), gives_scores=True
+    ),
     "b-tsort": Method(("segment_embedding",), gives_confidence=False, gives_runners_up=False, reads_pairs=True),
     "ranktxnet": Method(("readout", "hidden_size"), gives_scores=True),
     "bert4so": Method(("readout", "hidden_size", "segment_embedding"), gives_scores=True),

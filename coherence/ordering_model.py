@@ -98,7 +98,8 @@ def build(
         check_network(Path(source), network, method)
     model = _with_new_heads(source, Record(network, None, method=method, rival=rival), seed, revision, head)
     if trained:
-        _load_head(model, Path(source, HEAD_FILE))
+        gains_matches = network.has_matches and not read_record(Path(source)).network.has_matches
+        _load_head(model, Path(source, HEAD_FILE), _silent_matches(model) if gains_matches else {})
     return model
 
 
@@ -118,7 +119,7 @@ def load(path: str | PathLike[str], device: str = "cpu", *, trust_code: bool = F
     model, *others = (_with_new_heads(str(folder), record, 0, None, head) for _ in range(record.members))
     if others and isinstance(model, OrderingModel):
         model.joined_by(others)
-    _load_head(model, folder / HEAD_FILE)
+    _load_head(model, folder / HEAD_FILE, {})
     model.calibration = record.calibration
     return model.to(target)
 
@@ -135,8 +136,14 @@ def _with_new_heads(source: str, design: Record, seed: int, revision: str | None
         return OrderingModel(pretrained, tokenizer, network, head).eval()
 
 
-def _load_head(model: Orderer, file: Path) -> None:
-    head = load_file(file)
+def _silent_matches(model: Orderer) -> dict[str, torch.Tensor]:
+    """New weights for token matches, which leave a trained model's scores as they are until it trains on."""
+    new = {name: weight for name, weight in model.head_weights().items() if name.startswith("pair_head.matches.")}
+    return {name: torch.zeros_like(weight) if ".output." in name else weight for name, weight in new.items()}
+
+
+def _load_head(model: Orderer, file: Path, added: dict[str, torch.Tensor]) -> None:
+    head = load_file(file) | added
     expected = {name: weight.shape for name, weight in model.head_weights().items()}
     if {name: weight.shape for name, weight in head.items()} != expected:
         own = model.network.head

@@ -79,6 +79,14 @@ class NetworkSettings:
     max_tokens: Annotated[int, Field(strict=True, ge=5)] = 512
     attention_dropout: Annotated[_NotNegative, Field(le=0.99)] | None = 0.0  # None: the encoder's own
     head: Head = "scalar"
+    match_tokens: bool = False  # the pair head also reads how the two sentences' tokens match. Other heads never do
+
+    @property
+    def has_matches(self) -> bool:
+        return self.match_tokens and self.head == "pairs"
+
+    def in_use(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name != "match_tokens" or self.has_matches}
 
     @classmethod
     def as_saved(cls, values: dict[str, Any]) -> Self:
@@ -150,7 +158,7 @@ class Settings:
 
     def in_use(self) -> dict[str, Any]:
         """By section, less the optional settings that are off: adding such a setting leaves trials' ids alone."""
-        values = asdict(self)
+        values = asdict(self) | {"network": self.network.in_use()}
         del values["train"]["pretrain_epochs"]  # only a trial that has pretraining lists it, with that data
         if self.train.max_steps is None:
             del values["train"]["max_steps"]
@@ -183,6 +191,7 @@ RECIPES = {
             max_tokens=512,
             attention_dropout=None,
             head="scalar",
+            match_tokens=False,
         ),
         TrainSettings(
             max_epochs=100,
@@ -204,5 +213,5 @@ RECIPES = {
         EvaluateSettings(long_document=10),
     ),
     "fast": Settings(),
-    "best": Settings(NetworkSettings(head="pairs"), TrainSettings(head_rate=30.0)),
+    "best": Settings(NetworkSettings(head="pairs", match_tokens=True), TrainSettings(head_rate=30.0)),
 }

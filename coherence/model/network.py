@@ -43,7 +43,9 @@ class Network(nn.Module):
             # Zeros, so that the pretrained encoder starts undisturbed.
             self.segments = nn.Embedding(2, encoder.get_input_embeddings().weight.shape[1])
             nn.init.zeros_(self.segments.weight)
-        self.pair_head = PairHead(encoder.config.hidden_size, network.hidden_size) if network.head == "pairs" else None
+        self.pair_head: PairHead | None = None
+        if network.head == "pairs":
+            self.pair_head = PairHead(encoder.config.hidden_size, network.hidden_size, network.match_tokens)
 
     @property
     def device(self) -> torch.device:
@@ -55,16 +57,24 @@ class Network(nn.Module):
 
     def read_sentences(self, batch: Batch, words: WordLookup | None = None) -> torch.Tensor:
         """An fp32 vector for each sentence, shape (S, H). `words` stands in for the encoder's embedding table."""
-        word_TE = (self.encoder.get_input_embeddings() if words is None else words)(batch.token_T)
+        if self.network.readout == "marker":
+            return self._encode(self._look_up(batch, words), batch, markers_only=True)
+        return self._read_out(self._encode(self._look_up(batch, words), batch, markers_only=False), batch)
+
+    def _look_up(self, batch: Batch, words: WordLookup | None) -> torch.Tensor:
+        return (self.encoder.get_input_embeddings() if words is None else words)(batch.token_T)
+
+    def _encode(self, word_TE: torch.Tensor, batch: Batch, *, markers_only: bool) -> torch.Tensor:
         if self.segments is not None:
             word_TE = word_TE + self.segments(batch.segment_T)
         encode = forward.packed if self.forward_path == "packed" else forward.stock
-        markers_only = self.network.readout == "marker"
-        states = encode(self.encoder, word_TE, batch, markers_only=markers_only).float()
-        if markers_only:
-            return states
-        zero_SH = states.new_zeros(len(batch.marker_S) + 1, states.shape[1])  # a last row takes the separators
-        return zero_SH.index_add(0, batch.sentence_T, states)[:-1] / batch.length_S[:, None]
+        return encode(self.encoder, word_TE, batch, markers_only=markers_only).float()
+
+    def _read_out(self, state_TH: torch.Tensor, batch: Batch) -> torch.Tensor:
+        if self.network.readout == "marker":
+            return state_TH.index_select(0, batch.marker_S)
+        zero_SH = state_TH.new_zeros(len(batch.marker_S) + 1, state_TH.shape[1])  # a last row takes the separators
+        return zero_SH.index_add(0, batch.sentence_T, state_TH)[:-1] / batch.length_S[:, None]
 
     def forward(self, batch: Batch, words: WordLookup | None = None) -> torch.Tensor:
         """The perceptron's fp32 score for each sentence, shape (S,). The higher, the earlier."""
@@ -83,10 +93,18 @@ class Network(nn.Module):
             return self._own_scores(self.own_head, batch, index_BN, real_BN, words)
         if self.pair_head is None:
             return take(self(batch, words), 0, index_BN), None
-        sentence_BNH = take(self.read_sentences(batch, words), 0, index_BN)
+        if self.pair_head.matches is None:
+            sentence_SH, match_BNNK = self.read_sentences(batch, words), None
+        else:
+            word_TE = self._look_up(batch, words)
+            state_TH = self._encode(word_TE, batch, markers_only=False)
+            with torch.autocast(self.device.type, enabled=False):
+                match_BNNK = self.pair_head.matches(word_TE, state_TH, batch, index_BN)
+            sentence_SH = self._read_out(state_TH, batch)
+        sentence_BNH = take(sentence_SH, 0, index_BN)
         with torch.autocast(self.device.type, enabled=False):
             score_BN = self.perceptron(sentence_BNH).squeeze(2)
-            return score_BN, self.pair_head(sentence_BNH, score_BN)
+            return score_BN, self.pair_head(sentence_BNH, score_BN, match_BNNK)
 
     def _own_scores(
         self, head: OwnHead, batch: Batch, index_BN: torch.Tensor, real_BN: torch.Tensor, words: WordLookup | None

@@ -1,10 +1,13 @@
 """Scores for pairs of sentences, and the score of a whole order that they add up to. M is N + 1."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+
+from coherence.model.token_matches import TokenMatches
 
 # A sentence has many precedence scores, which mostly repeat one another, and only two neighbours.
 PRECEDENCE_WEIGHT = 0.25
@@ -54,29 +57,35 @@ class PairScores(NamedTuple):
 class PairHead(nn.Module):
     """A perceptron on [a, b, a × b]. A learned vector stands for the document's edge, before and after all else."""
 
-    def __init__(self, width: int, hidden_size: int) -> None:
+    def __init__(self, width: int, hidden_size: int, match_tokens: bool = False) -> None:
         super().__init__()
         self.edge_H = nn.Parameter(torch.zeros(width))
         self.left = nn.Linear(width, hidden_size)
         self.right = nn.Linear(width, hidden_size, bias=False)
         self.both = nn.Linear(width, hidden_size, bias=False)
         self.output = nn.Linear(hidden_size, 2, bias=False)  # a shift would move all orders alike
+        self.matches = TokenMatches(width, hidden_size) if match_tokens else None
 
-    def forward(self, sentence_BNH: torch.Tensor, score_BN: torch.Tensor) -> PairScores:
+    def forward(
+        self, sentence_BNH: torch.Tensor, score_BN: torch.Tensor, match_BNNK: torch.Tensor | None = None
+    ) -> PairScores:
+        """`match_BNNK` is what `matches` gave."""
+        match_BMMK = None if match_BNNK is None else nn.functional.pad(match_BNNK, (0, 0, 1, 0, 1, 0))
         node_BMH = torch.cat([self.edge_H.expand(len(sentence_BNH), 1, -1), sentence_BNH], dim=1)
         rows = max(1, _PAIRS_AT_ONCE // node_BMH.shape[:2].numel())
         if rows >= node_BMH.shape[1]:
-            parts = [self._pairs(node_BMH, node_BMH)]
+            parts = [self._pairs(node_BMH, match_BMMK, slice(None))]
         else:  # the hidden states are computed again in the backward pass, not kept
-            parts = [
-                checkpoint(self._pairs, some, node_BMH, use_reentrant=False, preserve_rng_state=False)  # none is drawn
-                for some in node_BMH.split(rows, 1)
-            ]
+            again = partial(checkpoint, self._pairs, use_reentrant=False, preserve_rng_state=False)  # none is drawn
+            parts = [again(node_BMH, match_BMMK, slice(at, at + rows)) for at in range(0, node_BMH.shape[1], rows)]
         before_BMM, follows_BMM = torch.cat(parts, dim=1).unbind(3)
         lead_BNN = before_BMM[:, 1:, 1:] + score_BN[:, :, None]
         before_BNN = PRECEDENCE_WEIGHT * (lead_BNN - lead_BNN.mT)
         return PairScores(before_BNN, follows_BMM[:, 1:, 1:], follows_BMM[:, 0, 1:], follows_BMM[:, 1:, 0])
 
-    def _pairs(self, first_BMH: torch.Tensor, second_BMH: torch.Tensor) -> torch.Tensor:
-        a, b = first_BMH[:, :, None], second_BMH[:, None, :]
-        return self.output(nn.functional.gelu(self.left(a) + self.right(b) + self.both(a * b)))
+    def _pairs(self, node_BMH: torch.Tensor, match_BMMK: torch.Tensor | None, first: slice) -> torch.Tensor:
+        a, b = node_BMH[:, first, None], node_BMH[:, None, :]
+        hidden = self.left(a) + self.right(b) + self.both(a * b)
+        if self.matches is not None and match_BMMK is not None:
+            hidden = hidden + self.matches.output(match_BMMK[:, first])
+        return self.output(nn.functional.gelu(hidden))

@@ -1,9 +1,9 @@
 """A saved model's record, `ordering.json`, and the check that its files are whole. Imports no torch.
 
 Format 1 has no checksums, so only the structure of its files is checked. Format 3 is format 2 with a user's head,
-whose source is in the folder. Format 4 adds the calibration and the number of an ensemble's members; the weights of
-all members but the first are in the head's file. Format 5 adds a rival's method and settings. A model is written in the
-lowest format that holds it, from 2.
+whose source is in the folder. Format 4 adds token matches, the calibration and the number of an ensemble's members; the
+weights of all members but the first are in the head's file. Format 5 adds a rival's method and settings. A model is
+written in the lowest format that holds it, from 2.
 """
 
 import json
@@ -56,7 +56,7 @@ class Record:
     @property
     def settings(self) -> dict[str, Any]:
         """By section, with a rival's method."""
-        sections = of_the_method({"network": asdict(self.network), "rival": asdict(self.rival)}, self.method)
+        sections = of_the_method({"network": self.network.in_use(), "rival": asdict(self.rival)}, self.method)
         return sections if self.method == OURS else {"method": self.method, **sections}
 
 
@@ -76,7 +76,7 @@ def write_record(folder: Path, model: Record) -> None:
         **model.settings,
         "sha256": {name: file_hash(folder / name).hex() for name in names},
     }
-    if calibration or members > 1 or model.method != OURS:
+    if calibration or members > 1 or network.has_matches or model.method != OURS:
         record["format"] = 4 if model.method == OURS else 5
         record |= {"calibration": asdict(calibration) if calibration else None, "members": members}
     (folder / RECORD_FILE).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
@@ -145,7 +145,10 @@ def check_network(folder: Path, network: NetworkSettings, method: str = OURS) ->
     if record.method != method:
         raise InputError(f"{folder} is a trained {record.method} model, and method is {method}. {_ENCODER_ALONE}")
     saved = record.network
-    if keys := [key for key in _FIXED_BY_WEIGHTS if getattr(saved, key) != getattr(network, key)]:
+    keys = [key for key in _FIXED_BY_WEIGHTS if getattr(saved, key) != getattr(network, key)]
+    if saved.has_matches and not network.match_tokens:  # they can be added to a trained model, but not taken from it
+        keys.append("match_tokens")
+    if keys:
         asked, needed = (
             " ".join(f"network.{key}={_as_in_a_spec(getattr(settings, key))}" for key in keys)
             for settings in (network, saved)

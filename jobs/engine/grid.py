@@ -11,6 +11,7 @@ from corpora.errors import InputError
 from jobs.cluster.attempt import Runner
 from jobs.cluster.capacity import Allocation, Capacity
 from jobs.cluster.probing import Forecast
+from jobs.engine.moved_recipes import KeptRecipes
 from jobs.engine.own_metrics import Metrics
 from jobs.planning.datasets import load_tests, reading_once
 from jobs.planning.paths import located
@@ -31,6 +32,8 @@ class Grid:
     """Building one reads the data, pins the models and checks the user's code. It writes nothing."""
 
     def __init__(self, spec: Spec, spec_folder: Path, capacity: Capacity) -> None:
+        self._recipes = KeptRecipes(spec)
+        spec = self._recipes.spec
         spec_folder = Path(spec.folder).expanduser().resolve() if spec.folder else spec_folder
         self._task, self._spec_folder = task_named(spec.task), spec_folder
         self._specs: dict[str | None, Spec] = dict(spec.variant_specs.items()) or {None: spec}
@@ -56,6 +59,7 @@ class Grid:
             variants={name: own.model_dump(mode="json") for name, own in spec.variant_specs.items()},
             tests={name: splits.record for name, splits in self.tests.items()},
             metrics_digest=self.metrics.digest,
+            kept_recipes=self._recipes.values,
         )
         self._spec = spec
         self._searches: dict[str | None, Search] = {}
@@ -125,7 +129,7 @@ class Grid:
 
     @property
     def notes(self) -> list[str]:
-        return list(dict.fromkeys(note for plan in self._plans.values() for note in plan.notes))
+        return [*self._recipes.notes, *dict.fromkeys(note for plan in self._plans.values() for note in plan.notes)]
 
     @property
     def checkpoint_size(self) -> int:

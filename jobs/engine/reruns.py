@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from jobs.registry import task_named
 from jobs.results.plans import as_last_run
 from jobs.store.experiment import Experiment
 from jobs.store.trials import Trial, dotted
@@ -21,8 +20,7 @@ def rerun_notes(experiment: Experiment, pending: Sequence[Trial]) -> list[str]:
     for (old, new), record in zip(pairs, last.records(old for old, _ in pairs), strict=True):
         if old.id != new.id:
             changes = [*_data_changes(last, experiment, new.dataset), *_setting_changes(old, new)]
-            reason = "; ".join(changes) or "this version of sentlab computes it differently"
-            reasons[reason + _how_to_keep(last, experiment, old, new)] += 1
+            reasons["; ".join(changes) or "this version of sentlab computes it differently"] += 1
         elif record.failure:
             reasons["the last attempt failed"] += 1
     return [
@@ -50,21 +48,6 @@ def _setting_changes(old: Trial, new: Trial) -> Iterator[str]:
             yield f"{key} was {json.dumps(before.get(key))} and is {json.dumps(now.get(key))}"
         elif key.endswith(".revision"):  # a name alone decides nothing
             yield f"the {key.split('.')[1]} has other files or a new revision"
-
-
-def _how_to_keep(last: Experiment, experiment: Experiment, old: Trial, new: Trial) -> str:
-    """Where the recipe is the same by name, and the changed settings now have its values."""
-    before, now = (plan.variants.get(new.variant or "", plan.spec) for plan in (last, experiment))
-    recipe, was, has = now.get("recipe"), _as_stored(old), _as_stored(new)
-    if recipe is None or recipe != before.get("recipe"):
-        return ""
-    of_the_recipe, earlier = dotted(task_named(experiment.task).spec_type().defaults(now)), dotted(before)
-    now_as_recipe = [key for key, value in of_the_recipe.items() if key in has and has[key] == value]
-    moved = [key for key in now_as_recipe if was.get(key) != has[key] and key in earlier]
-    if not moved:
-        return ""
-    overrides = " ".join(f"{key}={json.dumps(earlier[key])}" for key in moved)
-    return f". Recipe {recipe} sets this now. To keep the stored trials, add {overrides}"
 
 
 def _as_stored(trial: Trial) -> dict[str, Any]:

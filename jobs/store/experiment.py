@@ -30,6 +30,8 @@ class Experiment:
     variants: dict[str, dict[str, Any]] = field(default_factory=dict)  # each as a whole spec
     tests: dict[str, DataRecord] = field(default_factory=dict)  # by data set; each further test set is a split
     metrics_digest: str = ""  # of the user's metrics
+    # By recipe, the earlier values that it keeps of settings that have moved. None up to release 0.3.
+    kept_recipes: dict[str, dict[str, Any]] | None = None
 
     @classmethod
     def read(cls, storage: Location, name: str, file: str, headline_of: Callable[[str], Headline]) -> Self:
@@ -43,7 +45,8 @@ class Experiment:
             task = str(spec["task"])
         except (KeyError, TypeError, AttributeError) as error:
             raise Damaged(plan, repr(error)) from error
-        others = {key: stored[key] for key in ("located", "variants", "metrics_digest") if key in stored}
+        optional = ("located", "variants", "metrics_digest", "kept_recipes")
+        others = {key: stored[key] for key in optional if key in stored}
         return cls(storage, name, spec, datasets, trials, headline_of(task), tests=tests, **others)
 
     def write(self, file: str) -> None:

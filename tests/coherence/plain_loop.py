@@ -14,7 +14,7 @@ from encoder_kit.encoding.tokens import tokenize
 from tests.tiny_encoders import learnable_documents
 
 
-def plain_vectors(model, sentences):
+def plain_states(model, sentences):
     ids, segments, spans = [], [], []
     for place, sentence in enumerate(sentences):
         tokens = [model.tokenizer.cls_token_id, *sentence.tolist()]
@@ -29,7 +29,11 @@ def plain_vectors(model, sentences):
         output = model.encoder(input_ids=ids, token_type_ids=segments)
     else:
         output = model.encoder(input_ids=ids)
-    states = output.last_hidden_state[0]
+    return ids[0], output.last_hidden_state[0], spans
+
+
+def plain_vectors(model, sentences):
+    _, states, spans = plain_states(model, sentences)
     read = [states[a] if model.network.readout == "marker" else states[a:b].mean(0) for a, b in spans]
     return torch.stack(read)
 
@@ -40,12 +44,18 @@ def plain_scores(model, sentences):
 
 def plain_loss(model, example):
     """The pair head's own loss is held to brute force in test_ranking.py."""
-    vectors = plain_vectors(model, example.sentences)[[example.shown.index(gold) for gold in sorted(example.shown)]]
+    places = [example.shown.index(gold) for gold in sorted(example.shown)]
+    vectors = plain_vectors(model, example.sentences)[places]
     scores = model.perceptron(vectors)[:, 0]
     loss = sum(scores[k:].logsumexp(0) - scores[k] for k in range(len(scores)))
     if model.pair_head is None:
         return loss
-    return (order_loss(model.pair_head(vectors[None], scores[None]), [len(scores)])[0] + 0.3 * loss) / 1.3
+    matches = None
+    if model.pair_head.matches is not None:  # on this document alone. test_token_matches.py holds that to a loop
+        ids, states, _ = plain_states(model, example.sentences)
+        words, index = model.encoder.get_input_embeddings()(ids), torch.tensor([places], device=model.device)
+        matches = model.pair_head.matches(words, states, model.collate([example.sentences]), index)
+    return (order_loss(model.pair_head(vectors[None], scores[None], matches), [len(scores)])[0] + 0.3 * loss) / 1.3
 
 
 def prepared(model, documents=None):

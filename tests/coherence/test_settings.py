@@ -27,6 +27,7 @@ def test_paper_holds_the_published_values():
         "max_tokens": 512,
         "attention_dropout": None,
         "head": "scalar",
+        "match_tokens": False,
     }
     assert asdict(paper.train) == {
         "max_epochs": 100,

@@ -68,6 +68,13 @@ def test_replayed_steps_train_as_a_plain_loop_does(new_model, card, family, read
     assert assert_steps_equal_a_plain_loop(model, TrainSettings()).forward_path == "graphed"
 
 
+@pytest.mark.parametrize(("family", "readout"), [("roberta", "marker"), ("bert", "mean")])
+def test_so_do_those_with_token_matches(new_model, card, monkeypatch, family, readout):
+    monkeypatch.setattr("coherence.model.token_matches._TOKEN_PAIRS_AT_ONCE", 5000)  # so that some are computed again
+    model = new_model(family, dropout=0.0, readout=readout, head="pairs", match_tokens=True).to(card)
+    assert assert_steps_equal_a_plain_loop(model, TrainSettings()).forward_path == "graphed"
+
+
 @each_head
 def test_no_sentence_of_a_long_document_is_left_out(new_model, card, monkeypatch, head):
     monkeypatch.setattr("coherence.model.pair_head._PAIRS_AT_ONCE", 4000)  # so that pairs are computed again, too
@@ -80,7 +87,7 @@ def test_no_sentence_of_a_long_document_is_left_out(new_model, card, monkeypatch
 @each_head
 def test_the_step_mixes_in_no_tensor_of_the_hosts(new_model, simulated_card, readout, head):
     """On torch's meta device, whose tensors have no values to read and belong to no CPU."""
-    model = new_model("roberta", readout=readout, head=head).train()
+    model = new_model("roberta", readout=readout, head=head, match_tokens=True).train()
     corpus, (batch, *_) = prepared(model, of_lengths(2, 23))
     model.to("meta")
     with OneDevice(), pytest.MonkeyPatch.context() as patch:
@@ -93,7 +100,7 @@ def test_the_step_mixes_in_no_tensor_of_the_hosts(new_model, simulated_card, rea
 def test_nor_does_the_search_for_orders(length):
     pairs, ends = torch.empty(3, length, length, device="meta"), torch.empty(3, length, device="meta")
     with OneDevice():
-        orders, confidences = ranking._search(PairScores(pairs, pairs, ends, ends), 2)
+        orders, confidences = ranking._search(PairScores(pairs, pairs, ends, ends), 2, 1.5)
     assert (orders.shape, confidences.shape) == ((3, 2, length), (3, 2))
 
 

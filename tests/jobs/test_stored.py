@@ -9,7 +9,7 @@ import pytest
 
 import coherence
 from corpora import read_documents, read_pairs
-from jobs.results.plans import open_experiment
+from jobs.results.plans import open_experiment, save_plan
 from jobs.store.location import Location
 from jobs.tasks.paraphrase.features.stage import load_features
 from paraphrase.saved import read_model
@@ -110,3 +110,25 @@ def test_a_variant_with_a_users_head_metric_and_further_test_set_opens_whole(sto
     model = coherence.load(record.model_path, trust_code=True)
     orders = pq.read_table(record.predictions("test").path)["order"].to_pylist()
     assert [model.order(document.sentences) for document in read_documents("test.jsonl").items] == orders
+
+
+def test_an_experiment_keeps_the_recipe_that_it_began_with_and_says_what_has_moved(stored):
+    lab = stored("format-3")
+
+    def planned(*overrides):
+        return Planned(lab.folder / "ordering.yaml", *overrides)
+
+    def has_matches(*overrides):
+        return ["match_tokens" in trial.settings["network"] for trial in planned(*overrides).trials]
+
+    for _ in range(2):  # under the plan of its release, and under the one that a rerun stores
+        again = planned()
+        assert not again.experiment.pending()
+        assert "Recipe best has moved" in again.notes[0] and "add network.match_tokens=true" in again.notes[0]
+        assert has_matches("variants={old: {}, new: {network.match_tokens: true}}", "seeds=[1]") == [False, True]
+        save_plan(again.experiment)
+    assert has_matches("name=new") == [True] and not planned("name=new").notes
+    shared = planned("name=new", "network.match_tokens=false").experiment
+    assert not shared.pending()
+    save_plan(shared)
+    assert has_matches("name=new") == [True]
