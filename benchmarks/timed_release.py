@@ -8,6 +8,7 @@ import inspect
 import json
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -34,6 +35,8 @@ else:
     from encoder_kit.encoding.tokens import tokenize
 
 BEST = RECIPES["best"]
+if not IS_RELEASE:  # so that both do the same work
+    BEST = replace(BEST, network=replace(BEST.network, match_tokens=False))
 
 
 def main(folder: Path, device: str, products: str = "") -> None:
