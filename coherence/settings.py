@@ -36,7 +36,7 @@ class TunedEncoder(NamedTuple):
 TUNED_ENCODERS = {
     "roberta-large": TunedEncoder("FacebookAI/roberta-large", {"learning_rate": 1e-5}),
     "modernbert": TunedEncoder("answerdotai/ModernBERT-base", {"max_tokens": 8192}),
-    "modernbert-large": TunedEncoder("answerdotai/ModernBERT-large", {"learning_rate": 2e-5, "max_tokens": 8192}),
+    "modernbert-large": TunedEncoder("answerdotai/ModernBERT-large", {"learning_rate": 3e-5, "max_tokens": 8192}),
 }
 
 
