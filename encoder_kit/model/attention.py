@@ -159,7 +159,7 @@ def flash_fault(device: torch.device, half: torch.dtype, head_size: int) -> str 
         expected += results(lambda _, tokens: banded(tokens, _CHECKED_REACH), torch.float32, tokens, 0.0)
         try:
             found = [part for queries in (tokens, fewer) for part in results(flash, half, queries, 0.0)]
-            found += results(lambda *spans: flash(*spans, _CHECKED_REACH), half, tokens, 0.0)
+            found += results(lambda queries, tokens: flash(queries, tokens, _CHECKED_REACH), half, tokens, 0.0)
             context, _, _, value_gradient = results(flash, half, fewer, 0.5)
         except torch.OutOfMemoryError:
             raise
