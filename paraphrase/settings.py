@@ -1,8 +1,9 @@
 """What a user can set. These live apart from the code that they steer, so that checking a spec imports no torch."""
 
-from typing import Literal
+from dataclasses import dataclass
+from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 Role = Literal["translator", "source_encoder", "english_encoder", "cross_encoder"]
 Precision = Literal["auto", "fp32", "fp16"]  # of the encoders; auto: fp16 on a GPU, where it is known to keep F1
@@ -30,6 +31,68 @@ class TranslationSettings(_Settings):
     engine: Literal["auto", "ctranslate2", "transformers"] = "auto"  # auto: CTranslate2 on a CPU, if it can
     max_length_ratio: float = Field(default=2.0, gt=0)  # output tokens for each source token
     max_suspect_rate: float = Field(default=0.1, ge=0, le=1)  # the share of empty or looping output that stops a run
+
+
+class BackTranslationSettings(_Settings):
+    """The half of a round trip that starts from English."""
+
+    translator: str = Field(default="Helsinki-NLP/opus-mt-en-es", min_length=1)
+    pivot: str = Field(default="es", pattern=r"^[a-z]{2,3}$")  # the language that English texts go through
+    prefix: str | None = None  # as `TranslationSettings.prefix`
+
+
+class AugmentSettings(_Settings):
+    """Pairs added to each fit, as percentages of its training pairs."""
+
+    swap: float = Field(default=0.0, ge=0, le=100)
+    round_trip: float = Field(default=0.0, ge=0, le=200)  # either text of a pair may be reworded
+    hard_negatives: float = Field(default=0.0, ge=0, le=1000)
+    transitive: float = Field(default=0.0, ge=0, le=1000)
+
+    @property
+    def in_use(self) -> dict[str, float]:
+        return {name: percentage for name, percentage in self if percentage}
+
+    @property
+    def share(self) -> float:
+        """How many pairs are asked for in all, for each given one."""
+        return sum(self.in_use.values()) / 100
+
+
+class ClassifierSettings(_Settings):
+    """The defaults are the paper's."""
+
+    penalty: float = Field(default=1.0, ge=1e-6, le=1e6)  # a logistic regression's L2 penalty: scikit-learn's 1 / C
+    trees: int = Field(default=100, ge=1, le=10_000)
+    max_depth: int | None = Field(default=None, ge=1, le=10_000)  # of a tree
+    min_leaf: int = Field(default=1, ge=1, le=10**6)  # pairs
+    hidden_layers: int = Field(default=2, ge=1, le=16)
+    hidden_units: int = Field(default=128, ge=1, le=8192)  # in each layer
+    mlp_penalty: float = Field(default=1e-4, ge=0, le=1e6)  # scikit-learn's alpha
+
+
+class ThresholdSettings(_Settings):
+    aim: Literal["auto", "f1", "accuracy", "precision"] = "auto"  # auto: F1 for a calibrated system, else 0.5
+    precision: float | None = Field(default=None, gt=0, le=1)  # giving it is enough to aim at it
+
+    @model_validator(mode="after")
+    def _one_aim(self) -> Self:
+        if self.aim == "precision" and self.precision is None:
+            raise ValueError("aim precision needs the precision to reach, as in threshold.precision=0.95")
+        if self.aim in ("f1", "accuracy") and self.precision is not None:
+            raise ValueError(f"aim {self.aim} can't have a precision too. Set threshold.precision=null")
+        return self
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """How a system on features is fitted."""
+
+    classifier: ClassifierSettings
+    threshold: ThresholdSettings
+
+
+DEFAULT_FITTING = Fitting(ClassifierSettings(), ThresholdSettings())
 
 
 class CascadeSettings(_Settings):

@@ -58,6 +58,8 @@ def located(spec: Spec, spec_folder: Path, trials: Sequence[Trial]) -> dict[str,
     folders = {
         trial.model for trial in trials if any(Path(own.name).is_absolute() for own in trial.pretrained.values())
     }
+    if not spec.models_may_be_folders:
+        folders = set()
     models = {name: _anchored(name, spec_folder, folder=True) if name in folders else name for name in spec.models}
     datasets = {
         name: dataset.model_dump(mode="json")  # with its nulls, or a variant would inherit what it lacks

@@ -29,7 +29,7 @@ def heat_map(name: str, model: str, points: Sequence[Standing], best: Standing, 
         hidden = " The points also differ in {}."
     caption += hidden.format(", ".join(varied[2:])) if varied[2:] else ""
     axes.set(xlabel=keys[0], ylabel=keys[1] if len(keys) == 2 else "")
-    if scale := figure.colorbar(colours, ax=axes, label=f"{headline.heading} on {headline.splits[0]}").solids:
+    if scale := figure.colorbar(colours, ax=axes, label=f"{headline.heading} on {best.judged_on}").solids:
         scale.set(rasterized=False, edgecolor="face")
     return drawing(name, caption, figure)
 

@@ -49,7 +49,7 @@ def _about_the_points(experiment: Experiment, records: Sequence[TrialRecord]) ->
             continue
         score = best[row].score or 0.0
         so_far = " so far" if any(standing.status == "unfinished" for standing in points) else ""
-        figure = f"{headline.label} {score:.{headline.digits}f}"
+        figure = f"{best[row].judged_on} {headline.metric} {score:.{headline.digits}f}"
         yield f"The best point for {name}{so_far} is {point_label(best[row].point)}, with {figure}."
         if budget and len(points) < budget:
             yield f"{name} has had {len(points)} of its {budget} points."

@@ -62,7 +62,13 @@ def _points(name: str, model: str, points: Sequence[Standing], best: Standing | 
 
     return Table(
         f"Points tried for {model}",
-        (*points[0].point, "status", f"{headline.splits[0]} {headline.heading}", "when pruned", "steps a trial"),
+        (
+            *points[0].point,
+            "status",
+            f"{(best or points[0]).judged_on} {headline.heading}",
+            "when pruned",
+            "steps a trial",
+        ),
         tuple(row(standing) for standing in sorted(points, key=lambda standing: -(standing.score or -1))),
         labels=len(points[0].point) + 1,
         name=name,
@@ -84,7 +90,10 @@ def _against_the_best(
             if not (found := reporter.validation_scores(study, seeds)):
                 return []
             scores[place] = found
-        draws.append(resampled(scores, data.fingerprints[experiment.headline.splits[0]]))
+        # Folds have no fingerprint of their own: they are parts of the training data.
+        draws.append(
+            resampled(scores, data.fingerprints.get(experiment.headline.splits[0]) or data.fingerprints["train"])
+        )
     return [
         Comparison(
             (),

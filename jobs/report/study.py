@@ -12,7 +12,7 @@ from jobs.search.standings import chosen
 from jobs.store.experiment import Experiment
 from jobs.store.location import Location
 from jobs.store.parquet import UnreadableTable, read_table
-from jobs.store.records import TESTS, TrialRecord, by_row_and_dataset, finished, merit
+from jobs.store.records import TESTS, TrialRecord, by_row_and_dataset, finished, judged_alike, merit
 from jobs.store.splits import DataRecord, split_file
 from jobs.store.trials import short_name
 
@@ -77,8 +77,8 @@ class Study:
 
     def seeds(self, dataset: str) -> dict[str, list[TrialRecord]]:
         """The finished trials on a data set, by model."""
-        cells = by_row_and_dataset(finished(self.records))
-        return {model: seeds for (model, name), seeds in cells.items() if name == dataset}
+        own = judged_alike(record for record in finished(self.records) if record.trial.dataset == dataset)
+        return {model: seeds for (model, _), seeds in by_row_and_dataset(own).items()}
 
     @property
     def models(self) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from jobs.search.standings import chosen
 from jobs.store.experiment import Experiment
-from jobs.store.records import TrialRecord, best_seed, by_row_and_dataset, finished, mean_score, merit
+from jobs.store.records import TrialRecord, best_seed, by_row_and_dataset, finished, judged_alike, mean_score, merit
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,10 @@ class Best:
 
 def best_by_dataset(experiment: Experiment, records: Sequence[TrialRecord]) -> dict[str, Best]:
     """A data set on which nothing has finished is left out."""
-    cells, best = by_row_and_dataset(chosen(records)), {}
+    standing, best = chosen(records), {}
     for dataset in experiment.datasets:
-        models = [seeds for (_, name), seeds in cells.items() if name == dataset and finished(seeds)]
+        cells = by_row_and_dataset(judged_alike(record for record in standing if record.trial.dataset == dataset))
+        models = [seeds for seeds in cells.values() if finished(seeds)]
         seeds = max(models, key=lambda seeds: merit(finished(seeds)), default=[])
         if winner := best_seed(seeds):
             best[dataset] = Best(

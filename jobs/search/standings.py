@@ -28,6 +28,12 @@ class Standing:
         return self.partial_score if self.status == "finished" else None
 
     @property
+    def judged_on(self) -> str:
+        """The split that its score is from. Data sets may differ in that, but the points of a row don't."""
+        splits = dict.fromkeys(record.judged_on for record in finished(self.records))
+        return " and ".join(splits) or self.records[0].headline.splits[0]
+
+    @property
     def partial_score(self) -> float | None:
         """The same over the trials that have finished."""
         return mean_score(finished(self.records)) if finished(self.records) else None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from jobs.spec.messages import suggestion
 
@@ -17,15 +17,16 @@ class Tunable:
     """The settings that a search or `per_model` may set: the fields of some of a spec's sections."""
 
     def __init__(self, **sections: Any) -> None:
-        """Each section is a dataclass whose fields all have defaults."""
+        """Each section is a dataclass or a pydantic model whose fields all have defaults."""
         self._sections = {section: TypeAdapter(kind) for section, kind in sections.items()}
-        self.section_of = {field.name: section for section, kind in sections.items() for field in fields(kind)}
+        self.section_of = {name: section for section, kind in sections.items() for name in _names(kind)}
+        assert len(self.section_of) == sum(len(_names(kind)) for kind in sections.values()), "a name is in two sections"
 
     def at(self, settings: Settings, point: Point) -> Settings:
-        """`settings` is a dataclass that has the sections."""
+        """`settings` is a dataclass or a pydantic model that has the sections."""
         for name, value in point.items():
             section = self.section_of[name]
-            settings = replace(settings, **{section: replace(getattr(settings, section), **{name: value})})
+            settings = _changed(settings, section, _changed(getattr(settings, section), name, value))
         return settings
 
     def check_name(self, name: str, also: tuple[str, ...] = ()) -> None:
@@ -52,6 +53,16 @@ class Tunable:
                 self.checked(name, value)
             except ValueError as error:
                 yield str(error)
+
+
+def _names(kind: Any) -> list[str]:
+    return list(kind.model_fields) if issubclass(kind, BaseModel) else [field.name for field in fields(kind)]
+
+
+def _changed(settings: Any, name: str, value: Any) -> Any:
+    if isinstance(settings, BaseModel):
+        return settings.model_copy(update={name: value})
+    return replace(settings, **{name: value})
 
 
 def point_label(point: Point) -> str:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -126,6 +126,8 @@ class Resources(Section):
 
 
 class Spec(Section):
+    models_may_be_folders: ClassVar[bool] = True
+
     task: str
     name: Annotated[str, AfterValidator(_folder_name)]
     storage: Text

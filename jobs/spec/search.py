@@ -63,7 +63,7 @@ class SearchSpec(Section):
             self.tunable.check_name(name, also=tuple(type(self).model_fields))
         space = self.space
         if not space:
-            raise ValueError("name a setting to vary, as in reshuffle: [0, 50, 100]")
+            raise ValueError(f"name a setting to vary, as in {next(iter(self.tunable.section_of))}: [0, 50, 100]")
         if self.points is None:
             if ranges := [name for name, values in space.items() if isinstance(values, Range)]:
                 raise ValueError(f"{ranges[0]} is a range, so set search.points to how many points to try")

@@ -12,6 +12,7 @@ class Headline:
     heading: str  # the metric in a table
     noun: str  # and in a sentence
     digits: int
+    preferred: str | None = None  # a stricter split, which takes the place of the first where a trial has it
 
     @property
     def key(self) -> str:
@@ -20,4 +21,4 @@ class Headline:
 
     @property
     def label(self) -> str:
-        return f"{self.splits[0]} {self.metric}"
+        return f"{'validation' if self.preferred else self.splits[0]} {self.metric}"

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean
 from typing import Any, Literal
 
@@ -78,7 +78,8 @@ class TrialRecord:
 
     @property
     def judged_on(self) -> str:
-        return next(split for split in self.headline.splits if self.metrics(split))
+        splits = (self.headline.preferred, *self.headline.splits)
+        return next(split for split in splits if split and self.metrics(split))
 
     @property
     def score(self) -> float:
@@ -147,9 +148,22 @@ def by_row_and_dataset(records: Iterable[TrialRecord]) -> dict[tuple[str, str], 
     return dict(groups)
 
 
+def judged_alike(records: Iterable[TrialRecord]) -> list[TrialRecord]:
+    """For comparing trials on one data set: the preferred split counts only if all that could have it do."""
+
+    def lacks_it(record: TrialRecord) -> bool:
+        preferred, usual = record.headline.preferred, record.headline.splits[0]
+        return bool(preferred and record.metrics(usual) and not record.metrics(preferred))
+
+    records = list(records)
+    if not any(map(lacks_it, records)):
+        return records
+    return [replace(record, headline=replace(record.headline, preferred=None)) for record in records]
+
+
 def best_seed(records: Iterable[TrialRecord]) -> TrialRecord | None:
     """Of those that still have their model, if any has."""
-    return max(finished(records), key=lambda record: (record.has_model, record.score), default=None)
+    return max(judged_alike(finished(records)), key=lambda record: (record.has_model, record.score), default=None)
 
 
 def mean_score(seeds: Iterable[TrialRecord]) -> float:
@@ -158,4 +172,5 @@ def mean_score(seeds: Iterable[TrialRecord]) -> float:
 
 def merit(seeds: Sequence[TrialRecord]) -> tuple[int, float]:
     """Ranks a model by its finished seeds. Scores on different splits can't be set against each other."""
-    return -seeds[0].headline.splits.index(seeds[0].judged_on), mean_score(seeds)
+    headline = seeds[0].headline
+    return -(headline.preferred, *headline.splits).index(seeds[0].judged_on), mean_score(seeds)

@@ -55,7 +55,8 @@ def further_test_name(test: str) -> str:
 
 
 def point_score_name(task: Task) -> str:
-    return f"point_{task.headline.key}"
+    """It names the split, unless that depends on the data."""
+    return f"point_{task.headline.metric if task.headline.preferred else task.headline.key}"
 
 
 def outcome_of(record: TrialRecord) -> str:

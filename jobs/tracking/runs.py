@@ -208,7 +208,7 @@ class Runs:
             row.set_status("RUNNING" if any(run and run.status == "RUNNING" for run in runs) else "SCHEDULED")
 
     def _save_views(self) -> None:
-        for name, view in view_tags(self._task, self._experiment, self._created).items():
+        for name, view in view_tags(self._task, self._experiment, self._records, self._created).items():
             if self._experiment_tags.get(name) != view:
                 self._client.set_experiment_tag(self.experiment_id, name, view)
                 self._experiment_tags[name] = view

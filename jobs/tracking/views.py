@@ -4,10 +4,11 @@ Each is a tag of the experiment, in the form that the UI's own "Save view" write
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jobs.store.experiment import Experiment
+from jobs.store.records import TrialRecord, finished, judged_alike
 from jobs.store.trials import short_name
 from jobs.task import Task
 from jobs.tracking.contents import RECIPE, further_test_name, point_score_name, run_name
@@ -27,9 +28,14 @@ def opening_view(tags: Mapping[str, str]) -> str | None:
     return _COMPARISON if _TAG + _COMPARISON in tags else None
 
 
-def view_tags(task: Task, experiment: Experiment, created: int) -> dict[str, str]:
+def view_tags(task: Task, experiment: Experiment, records: Sequence[TrialRecord], created: int) -> dict[str, str]:
     layout = _layout(task, experiment)
-    score = point_score_name(task) if experiment.has_search else task.headline.key
+    headline = task.headline
+    score = point_score_name(task) if experiment.has_search else headline.key
+    if not experiment.has_search and any(
+        own.judged_on == headline.preferred for own in judged_alike(finished(records))
+    ):
+        score = f"{headline.preferred}_{headline.metric}"
     # Seeds are nested under their rows in this order alone.
     nested = {"searchFilter": _IS_CURRENT, "orderByKey": "attributes.start_time", "orderByAsc": True}
     ranked = {"searchFilter": f"{_IS_CURRENT} and tags.`{ROW}` != ''", "orderByKey": _metric(score)}
@@ -63,7 +69,7 @@ def _figures(task: Task, experiment: Experiment) -> list[str]:
     """The headline on every split, and on the last of them the report's other measures and the user's own."""
     headline = task.headline
     given = [split for split in ("dev", "test") if any(split in data.sizes for data in experiment.datasets.values())]
-    splits = list(dict.fromkeys([*headline.splits, *given]))
+    splits = list(dict.fromkeys([*headline.splits, *filter(None, [headline.preferred]), *given]))
     measures = [measure.metric for measure in task.reporter().measures]
     measures += [name.partition(":")[2] for name in experiment.spec.get("metrics", ())]
     names = [f"{split}_{headline.metric}" for split in splits]

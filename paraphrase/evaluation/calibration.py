@@ -9,16 +9,19 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import precision_recall_curve
 
 from corpora.user_code import Code
-from paraphrase.evaluation.cross_validation import stratified_folds
+from paraphrase.evaluation.fits import Part, plain_part
+from paraphrase.evaluation.thresholds import TOO_FEW, aimed, out_of_fold
+from paraphrase.settings import DEFAULT_FITTING, Fitting, ThresholdSettings
 from paraphrase.systems.classifiers import Classifier
 from paraphrase.systems.estimator import Estimator, fit_estimator
 from paraphrase.systems.fitting import Fit, Weights, fit_scaled_logistic, weights_at
 
-_INNER_FOLDS = 5
 _LEAST_SLOPE = 0.01
 
 
-def calibrate(logits: np.ndarray, labels: np.ndarray, weights: Weights = None) -> Classifier:
+def calibrate(
+    logits: np.ndarray, labels: np.ndarray, weights: Weights = None, aim: ThresholdSettings = DEFAULT_FITTING.threshold
+) -> Classifier:
     """Platt's scaling, as a classifier with one feature. His softened labels keep separable data from certainty."""
     counts = np.ones(len(labels)) if weights is None else weights
     positives, negatives = counts[labels == 1].sum(), counts[labels == 0].sum()
@@ -34,6 +37,10 @@ def calibrate(logits: np.ndarray, labels: np.ndarray, weights: Weights = None) -
             [logit(np.average(targets, weights=weights)) - _LEAST_SLOPE * np.average(logits, weights=weights)]
         )
     scaling = Classifier("logistic", {"weights.0": slope, "bias.0": shift})
+    if aim.precision is not None:
+        return aimed(scaling, scaling.probabilities(logits[:, None]), labels, weights, aim)
+    if aim.aim == "accuracy":
+        return scaling  # on calibrated probabilities, accuracy is highest at 0.5
     precision, recall, _ = precision_recall_curve(labels, scaling.logits(logits[:, None]), sample_weight=weights)
     best = np.max(2 * precision * recall / np.maximum(precision + recall, 1e-12))
     # On calibrated probabilities, F1 is highest at half of its own best value. The cut that happened to reach that
@@ -41,32 +48,54 @@ def calibrate(logits: np.ndarray, labels: np.ndarray, weights: Weights = None) -
     return replace(scaling, threshold=float(best / 2))
 
 
-def fit_calibrated(matrix: np.ndarray, labels: np.ndarray, seed: int, weights: Weights = None) -> Classifier:
-    """A logistic regression whose calibration and threshold come from folds within these pairs."""
-    whole = fit_scaled_logistic(matrix, labels, weights)
-    if not (scaling := _scaling_from_folds(fit_scaled_logistic, matrix, labels, seed, weights)):
-        return whole
+def fit_calibrated(
+    matrix: np.ndarray,
+    labels: np.ndarray,
+    seed: int,
+    weights: Weights = None,
+    fitting: Fitting = DEFAULT_FITTING,
+    part: Part | None = None,
+) -> Classifier:
+    """A logistic regression whose calibration and threshold come from folds within `part`, or within all rows."""
+    fit = partial(fit_scaled_logistic, penalty=fitting.classifier.penalty)
+    part = part or plain_part(np.arange(len(labels)), labels, seed)
+    whole = fit(matrix[part.rows], labels[part.rows], weights_at(weights, part.rows))
+    if not part.inner:
+        return replace(whole, missed_aim=TOO_FEW)
+    return with_scaling(whole, scaling_from_folds(fit, matrix, labels, weights, part, fitting.threshold))
+
+
+def with_scaling(whole: Classifier, scaling: Classifier) -> Classifier:
+    """One regression that does the work of both, with the scaling's threshold."""
     slope, shift = scaling.arrays["weights.0"].item(), scaling.arrays["bias.0"]
     arrays = {"weights.0": slope * whole.arrays["weights.0"], "bias.0": slope * whole.arrays["bias.0"] + shift}
-    return Classifier("logistic", arrays, scaling.threshold)
+    return replace(scaling, arrays=arrays)
 
 
 def fit_calibrated_estimator(
-    code: Code, matrix: np.ndarray, labels: np.ndarray, seed: int, weights: Weights = None
+    code: Code,
+    matrix: np.ndarray,
+    labels: np.ndarray,
+    seed: int,
+    weights: Weights = None,
+    fitting: Fitting = DEFAULT_FITTING,
+    part: Part | None = None,
 ) -> Estimator:
     """A user's estimator, calibrated as the regression is."""
     fit = partial(fit_estimator, code, seed)
-    whole, scaling = fit(matrix, labels, weights), _scaling_from_folds(fit, matrix, labels, seed, weights)
-    return replace(whole, scaling=scaling) if scaling else whole
+    part = part or plain_part(np.arange(len(labels)), labels, seed)
+    whole = fit(matrix[part.rows], labels[part.rows], weights_at(weights, part.rows))
+    if not part.inner:
+        return replace(whole, scaling=replace(whole.scaling, missed_aim=TOO_FEW))
+    return replace(whole, scaling=scaling_from_folds(fit, matrix, labels, weights, part, fitting.threshold))
 
 
-def _scaling_from_folds(
-    fit: Fit, matrix: np.ndarray, labels: np.ndarray, seed: int, weights: Weights
-) -> Classifier | None:
-    """None if a class has too few pairs for two folds."""
-    if (count := min(_INNER_FOLDS, np.bincount(labels).min())) < 2:
-        return None
-    logits = np.zeros(len(labels))
-    for train, held_out in stratified_folds(labels, count, seed):
-        logits[held_out] = fit(matrix[train], labels[train], weights_at(weights, train)).logits(matrix[held_out])
-    return calibrate(logits, labels, weights)
+def scaling_from_folds(
+    fit: Fit, matrix: np.ndarray, labels: np.ndarray, weights: Weights, part: Part, aim: ThresholdSettings
+) -> Classifier:
+    """Only given pairs are held out, so added ones don't shift the probabilities towards their own labels."""
+
+    def logits(train: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+        return fit(matrix[train], labels[train], weights_at(weights, train)).logits(matrix[held_out])
+
+    return calibrate(out_of_fold(logits, part), labels[part.given], weights_at(weights, part.given), aim)

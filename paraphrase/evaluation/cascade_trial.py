@@ -11,14 +11,16 @@ import numpy as np
 
 from corpora.user_code import Code
 from corpora.values import Pair
-from paraphrase.evaluation.calibration import fit_calibrated, fit_calibrated_estimator
-from paraphrase.evaluation.cross_validation import Fold, judge_folds, make_folds
+from paraphrase.augmentation.augmenter import Augmenter
+from paraphrase.evaluation.calibration import fit_calibrated, fit_calibrated_estimator, scaling_from_folds, with_scaling
 from paraphrase.evaluation.densities import score_density
-from paraphrase.evaluation.learning_curve import LearningCurve, curve_split, learning_curve
-from paraphrase.evaluation.trial import Evaluation
+from paraphrase.evaluation.fits import Fits, Part
+from paraphrase.evaluation.learning_curve import LearningCurve, learning_curve
+from paraphrase.evaluation.thresholds import aimed_on_folds, threshold_notes
+from paraphrase.evaluation.trial import Evaluation, judge_fits
 from paraphrase.features.extraction import FeatureSource
 from paraphrase.features.extractor import Extractor
-from paraphrase.settings import EvaluationSettings
+from paraphrase.settings import DEFAULT_FITTING, EvaluationSettings, Fitting
 from paraphrase.systems.cascade import SLACK, Cascade, Cheap, as_scored
 from paraphrase.systems.catalogue import COSTLY, System
 from paraphrase.systems.classifiers import Classifier, certain_of_copies
@@ -37,22 +39,31 @@ class CascadeTrial:
     seed: int
     estimator: Code | None = None  # a user's, in the place of a stack's regression
     weights: Weights = None
+    fitting: Fitting = DEFAULT_FITTING
+    augmenter: Augmenter | None = None
 
     @property
     def has_second_stage(self) -> bool:
         return self.system.cheap != self.system.features
 
-    def fit_first(self, cheap: np.ndarray, labels: np.ndarray, weights: Weights) -> Classifier | Estimator:
+    def fit_first(
+        self, cheap: np.ndarray, labels: np.ndarray, weights: Weights, part: Part | None = None
+    ) -> Classifier | Estimator:
+        """To the rows of `part`, or else to all."""
         if self.estimator:
-            return fit_calibrated_estimator(self.estimator, cheap, labels, self.seed, weights)
+            return fit_calibrated_estimator(self.estimator, cheap, labels, self.seed, weights, self.fitting, part)
         if self.system.classifier == "stack":
-            return fit_calibrated(cheap, labels, self.seed, weights)
-        return fit_scaled_logistic(cheap, labels, weights)
+            return fit_calibrated(cheap, labels, self.seed, weights, self.fitting, part)
+        rows = part.rows if part else np.arange(len(labels))
+        return self._regression(cheap[rows], labels[rows], weights_at(weights, rows))
+
+    def _regression(self, matrix: np.ndarray, labels: np.ndarray, weights: Weights) -> Classifier:
+        return fit_scaled_logistic(matrix, labels, weights, self.fitting.classifier.penalty)
 
     def costly_pairs(self, train: Sequence[Pair], others: Sequence[Pair], source: FeatureSource) -> list[Pair]:
         """Those in the band of any fold, and the `others` in that of the final model."""
         stages = _FirstStages(self, train, source)
-        wanted = [as_scored(self.system.classifier, train[row]) for row in stages.in_any_band(SLACK)]
+        wanted = [as_scored(self.system.classifier, stages.fits.pairs[row]) for row in stages.in_any_band(SLACK)]
         if others:
             wanted += stages.cascades[-1].pairs_in_band(others, source(others, self.extractor.only(self.system.cheap)))
         return wanted
@@ -61,55 +72,86 @@ class CascadeTrial:
         self, pairs: Sequence[Pair], source: FeatureSource, on_progress: Callable[[int, int], None] | None = None
     ) -> tuple[Evaluation, Cascade]:
         stages = _FirstStages(self, pairs, source, on_progress)
-        labels, scored, folds = stages.labels, stages.in_any_band(), stages.folds
+        fits, scored, given = stages.fits, stages.in_any_band(), len(pairs)
         notes = [*stages.notes]
-        costly = np.full((len(pairs), len(COSTLY)), np.nan)
+        costly = np.full((len(fits.pairs), len(COSTLY)), np.nan)
         if self.has_second_stage:
-            shown = [as_scored(self.system.classifier, pairs[row]) for row in scored]
+            shown = [as_scored(self.system.classifier, fits.pairs[row]) for row in scored]
             features = source(shown, self.extractor.only(COSTLY, own=False))
             costly[scored] = features.matrix(COSTLY)
             notes += features.notes
-        notes += folds.notes
+        notes += fits.notes
         if self.has_second_stage and (empty := sum(not cascade.band for cascade in stages.cascades)):
             notes.append(
-                f"In {empty} of {len(stages.fits)} fits the first stage decides all, as its band had too few pairs to "
+                f"In {empty} of {len(fits.parts)} fits the first stage decides all, as its band had too few pairs to "
                 f"learn from ({_FEWEST} of each class)."
             )
 
         cascades, answers, shares = [], [], []
-        for (train, held_out), cascade in zip(stages.fits, stages.cascades, strict=True):
+        for part, held_out, cascade in zip(fits.parts, fits.held_out, stages.cascades, strict=True):
             cheap = stages.cheap.matrix(cascade.frequencies)
-            if len(rows := train[cascade.uncertain(cheap[train])]):
+            if len(rows := part.rows[cascade.uncertain(cheap[part.rows])]):
                 matrix = cascade.second_features(cheap[rows], costly[rows])
-                second = fit_scaled_logistic(matrix, labels[rows], weights_at(self.weights, rows))
+                second = self._regression(matrix, fits.labels[rows], weights_at(fits.weights, rows))
                 cascade = replace(cascade, second=second)
+            if self.has_second_stage and self.system.has_other_aim(self.fitting.threshold):
+                cascade = self._aimed(cascade, fits, part, cheap, costly)
             cascades.append(cascade)
             probabilities = cascade.probabilities(cheap[held_out], costly[held_out].__getitem__)
             answers.append(certain_of_copies(probabilities, (pairs[row] for row in held_out)))
-            shares.append(int(cascade.uncertain(cheap[held_out]).sum()) / len(pairs))
+            shares.append(int(cascade.uncertain(cheap[held_out]).sum()) / given)
 
-        final, thresholds = cascades[-1], [cascade.threshold for cascade in cascades]
-        count, edge = len(folds.stratified), 1 / (1 + math.exp(-final.band))
-        band = {"low": 1 - edge, "high": edge, "held_out": sum(shares[:count]), "scored": len(scored) / len(pairs)}
-        grouped = judge_folds(pairs, folds.grouped, answers[count:-1], thresholds[count:-1]) if folds.grouped else None
+        final = cascades[-1]
+        cv, grouped = judge_fits(fits, answers[:-1], [cascade.threshold for cascade in cascades[:-1]])
+        edge, share_scored = 1 / (1 + math.exp(-final.band)), int((scored < given).sum()) / given
+        band = {"low": 1 - edge, "high": edge, "held_out": sum(shares[: len(cv.folds)]), "scored": share_scored}
         evaluation = Evaluation(
-            cv=judge_folds(pairs, folds.stratified, answers[:count], thresholds[:count]),
+            cv=cv,
             grouped=grouped,
             weights=None,
             curve=self._curve(stages),
-            densities={"source_cosine": score_density(stages.cheap.cosines, labels)},
-            notes=tuple(notes),
+            densities={"source_cosine": score_density(stages.cheap.cosines[:given], fits.labels[:given])},
+            notes=(*notes, *threshold_notes([cascade.first.missed_aim for cascade in cascades])),
             band=band if self.has_second_stage else None,
+            added=fits.added_counts,
         )
         return evaluation, final
 
+    def _aimed(self, cascade: Cascade, fits: Fits, part: Part, cheap: np.ndarray, costly: np.ndarray) -> Cascade:
+        """With a threshold for both stages together, which are fitted anew in each inner fold.
+
+        The same pairs lie in the band as in the outer fit, since only those have costly features.
+        """
+        labels, weights = fits.labels, fits.weights
+        in_band = np.zeros(len(labels), bool)
+        in_band[part.rows] = cascade.uncertain(cheap[part.rows])
+        scaling = None
+        if self.system.is_calibrated and part.inner:
+            scaling = scaling_from_folds(self._regression, cheap, labels, weights, part, self.fitting.threshold)
+
+        def answer(train: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+            first = self._regression(cheap[train], labels[train], weights_at(weights, train))
+            inner = replace(cascade, first=with_scaling(first, scaling) if scaling else first)
+            probabilities = inner.first.probabilities(cheap[held_out])
+            rows, judged = train[in_band[train]], held_out[in_band[held_out]]
+            if len(judged) and len(set(labels[rows])) == 2:
+                matrix = inner.second_features(cheap[rows], costly[rows])
+                second = self._regression(matrix, labels[rows], weights_at(weights, rows))
+                shown = inner.second_features(cheap[judged], costly[judged])
+                probabilities[in_band[held_out]] = second.probabilities(shown)
+            return probabilities
+
+        assert isinstance(cascade.first, Classifier), "a user's estimator has no second stage"
+        return replace(
+            cascade, first=aimed_on_folds(cascade.first, answer, part, labels, weights, self.fitting.threshold)
+        )
+
     def _curve(self, stages: "_FirstStages") -> LearningCurve | None:
         """There is none with a second stage: the bands of the smallest fits would take in most pairs."""
-        if self.has_second_stage or not self.evaluation.curve_step:
+        if self.has_second_stage or not (split := stages.fits.curve):
             return None
-        split = curve_split(stages.labels, self.evaluation.curve_step, self.seed)
         cheap = stages.cheap.matrix(stages.cheap.lexical.frequencies(split.train))
-        return learning_curve(self.fit_first, cheap, stages.labels, split, self.weights)
+        return learning_curve(self.fit_first, cheap, stages.fits.labels, split, self.weights)
 
 
 class _FirstStages:
@@ -122,25 +164,25 @@ class _FirstStages:
         source: FeatureSource,
         on_progress: Callable[[int, int], None] | None = None,
     ) -> None:
-        self.labels = np.array([pair.label for pair in pairs])
-        self.folds = make_folds(pairs, self.labels, trial.evaluation, trial.seed)
-        features = source(pairs, trial.extractor.only(trial.system.cheap))
-        self.cheap, self.notes = Cheap(trial.system.classifier, pairs, features), features.notes
-        self.fits: list[Fold] = [*self.folds.stratified, *self.folds.grouped, (np.arange(len(pairs)), np.arange(0))]
+        inner = trial.system.needs_inner_folds(trial.fitting.threshold)
+        self.fits = fits = Fits(pairs, trial.evaluation, trial.seed, trial.weights, trial.augmenter, inner_folds=inner)
+        features = source(fits.pairs, trial.extractor.only(trial.system.cheap))
+        self.cheap, self.notes = Cheap(trial.system.classifier, fits.pairs, features), features.notes
         self.cascades: list[Cascade] = []
-        self._margins = np.full(len(pairs), np.inf)  # how far each pair is outside the nearest band
-        for train, _ in self.fits:
-            frequencies = self.cheap.lexical.frequencies(train)
+        self._margins = np.full(len(fits.pairs), np.inf)  # how far each pair is outside the nearest band
+        for part, held_out in zip(fits.parts, fits.held_out, strict=True):
+            frequencies = self.cheap.lexical.frequencies(part.given)
             cheap = self.cheap.matrix(frequencies)
-            first = trial.fit_first(cheap[train], self.labels[train], weights_at(trial.weights, train))
+            first = trial.fit_first(cheap, fits.labels, fits.weights, part)
             band = math.inf if trial.has_second_stage else 0.0
             if trial.system.has_band:
-                band = choose_band(first.logits(cheap[train]), self.labels[train], trial.mistakes)
+                band = choose_band(first.logits(cheap[part.given]), fits.labels[part.given], trial.mistakes)
             self.cascades.append(Cascade(trial.system.classifier, frequencies, first, band))
             if band:
-                self._margins = np.minimum(self._margins, np.abs(first.logits(cheap)) - band)
+                met = np.concatenate([part.rows, held_out])
+                self._margins[met] = np.minimum(self._margins[met], np.abs(first.logits(cheap[met])) - band)
             if on_progress:
-                on_progress(len(self.cascades), len(self.fits))
+                on_progress(len(self.cascades), len(fits.parts))
 
     def in_any_band(self, slack: float = 0.0) -> np.ndarray:
         return np.flatnonzero(self._margins < slack)

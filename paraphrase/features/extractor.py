@@ -23,8 +23,8 @@ ROLE_OF: dict[Feature, Role] = {
 READS_ENGLISH: tuple[Role, ...] = ("english_encoder", "cross_encoder")
 
 _ORDER: tuple[Role, ...] = ("source_encoder", "translator", "english_encoder", "cross_encoder")
-_PROMPTED = ("t5", "mt5", "umt5")
-_LANGUAGES = {
+PROMPTED = ("t5", "mt5", "umt5")
+LANGUAGES = {
     "ca": "Catalan",
     "cs": "Czech",
     "de": "German",
@@ -110,12 +110,21 @@ def resolve_extractor(
         step = Step(role, pretrained, int8=role in compute.int8, aligns=aligns)
         step.check_device(compute.device)
         if role == "translator":
-            prefix, engine = _prefix(pretrained, translation), _engine(pretrained, translation, compute, on_note)
-            step = replace(step, translation=translation.model_copy(update={"prefix": prefix, "engine": engine}))
+            step = translator_step(pretrained, translation, compute, on_note)
         elif step.int8 and (obstacle := encoder_obstacle(read_config(pretrained))):
             raise InputError(f"The {role} {pretrained.name} can't run in int8: {obstacle}.")
         steps.append(step)
     return Extractor(wanted, tuple(steps))
+
+
+def translator_step(
+    translator: Pretrained, settings: TranslationSettings, compute: Compute, on_note: Callable[[str], object]
+) -> Step:
+    """With its prefix and its engine decided."""
+    step = Step("translator", translator, int8="translator" in compute.int8)
+    step.check_device(compute.device)
+    prefix, engine = _prefix(translator, settings), _engine(translator, settings, compute, on_note)
+    return replace(step, translation=settings.model_copy(update={"prefix": prefix, "engine": engine}))
 
 
 def _needs(features: Iterable[Feature]) -> list[tuple[Role, bool]]:
@@ -163,13 +172,13 @@ def _prefix(translator: Pretrained, settings: TranslationSettings) -> str:
                 "Change that or pretrained.translator."
             )
         return settings.prefix or ""
-    if family not in _PROMPTED:
+    if family not in PROMPTED:
         raise InputError(f"pretrained.translator must be a Marian or T5 model, and {translator.name} is '{family}'.")
     if settings.prefix is not None:
         return settings.prefix
-    if language not in _LANGUAGES:
+    if language not in LANGUAGES:
         raise InputError(
             f"{translator.name} needs an instruction, and there is no default for the language '{language}'. "
             "Set translation.prefix, such as 'Translate Spanish to English: '."
         )
-    return f"Translate {_LANGUAGES[language]} to English: "
+    return f"Translate {LANGUAGES[language]} to English: "

@@ -36,6 +36,9 @@ class SuspectCount:
         self._name = step.maker
         translation = step.translation if isinstance(step, Step) else None
         self._limit = translation.max_suspect_rate if translation else 1.0
+        self._settings = "pretrained.translator, translation.source_language and translation.prefix"
+        if translation and translation.source_language == "en":
+            self._settings = "back_translation.translator and back_translation.prefix"
         self._total = total
         self._flags: Counter[Flag] = Counter()
 
@@ -57,5 +60,5 @@ class SuspectCount:
             raise SuspectTranslator(
                 f"The translator {self._name} gave {empty} empty and {looping} looping translations of "
                 f"{seen} texts, over translation.max_suspect_rate ({self._limit:g}). None of this run's were "
-                "kept. Check pretrained.translator, translation.source_language and translation.prefix."
+                f"kept. Check {self._settings}."
             )

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from corpora.user_code import Code, is_code
 from paraphrase.features.extractor import Extractor, Feature
-from paraphrase.settings import CascadeSettings, EvaluationSettings
+from paraphrase.settings import CascadeSettings, EvaluationSettings, Fitting, ThresholdSettings
 
 # Raise this when a classifier or the evaluation gives other results: stored trials are then run again.
 METHOD_VERSION = 1
@@ -19,6 +19,13 @@ SCORES: dict[Feature, str] = {
     "cross_encoder": "Cross-encoder score",
 }
 COSTLY: tuple[Feature, ...] = ("english_cosine", "cross_encoder")  # what a cascade's second stage adds
+_CLASSIFIER_SETTINGS: dict[ClassifierKind, tuple[str, ...]] = {
+    "logistic": ("penalty",),
+    "cascade": ("penalty",),
+    "stack": ("penalty",),
+    "forest": ("trees", "max_depth", "min_leaf"),
+    "mlp": ("hidden_layers", "hidden_units", "mlp_penalty"),
+}
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,32 @@ class System:
     def has_band(self) -> bool:
         """Whether only the uncertain pairs get the costly features."""
         return self.name in ("cascade", "stack-cascade")
+
+    @property
+    def is_calibrated(self) -> bool:
+        return self.classifier in ("stack", "fine-tuned")
+
+    @property
+    def classifier_settings(self) -> tuple[str, ...]:
+        """The names of those that it reads. A user's estimator has its own."""
+        return () if is_code(self.name) else _CLASSIFIER_SETTINGS.get(self.classifier, ())
+
+    def has_other_aim(self, threshold: ThresholdSettings) -> bool:
+        """Whether its threshold is another than by default."""
+        by_default = ("auto", "f1") if self.is_calibrated else ("auto",)
+        return threshold.precision is not None or threshold.aim not in by_default
+
+    def needs_inner_folds(self, threshold: ThresholdSettings) -> bool:
+        return self.is_calibrated or self.has_other_aim(threshold)
+
+    def in_use(self, fitting: Fitting) -> dict[str, Any]:
+        """By section, the settings that it reads and that differ from their defaults. The rest stay out of its id."""
+        sections: dict[str, Any] = {}
+        if changed := fitting.classifier.model_dump(include=set(self.classifier_settings), exclude_defaults=True):
+            sections["classifier"] = changed
+        if self.has_other_aim(aim := fitting.threshold):
+            sections["aim"] = {"precision": aim.precision} if aim.precision else aim.aim
+        return sections
 
 
 # In the order of the paper's Table 1. "es" stands for the source language, whichever that is.
@@ -83,7 +116,7 @@ def identity(
     cascade: CascadeSettings,
     estimator: Code | None = None,
 ) -> dict[str, Any]:
-    """All that decides a system's result besides data and seed: no paths, and no models that it doesn't use."""
+    """With `System.in_use`, what decides a system's result on given pairs: no paths, and no models it doesn't use."""
     return {
         "method": METHOD_VERSION,
         "system": system.name,

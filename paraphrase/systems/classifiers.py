@@ -22,6 +22,7 @@ class Classifier:
     kind: ClassifierKind
     arrays: dict[str, np.ndarray]
     threshold: float = 0.5  # a probability above this is a paraphrase; an even vote is none, as in scikit-learn
+    missed_aim: str = ""  # why the threshold is not the one asked for; it goes into a note, and is not saved
 
     def probabilities(self, matrix: np.ndarray) -> np.ndarray:
         """matrix: (pairs, features). Returns the probability of a paraphrase, (pairs,)."""

@@ -31,6 +31,10 @@ class Estimator:
         return self.scaling.threshold
 
     @property
+    def missed_aim(self) -> str:
+        return self.scaling.missed_aim
+
+    @property
     def arrays(self) -> dict[str, np.ndarray]:
         return self.scaling.arrays
 

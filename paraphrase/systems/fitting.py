@@ -1,4 +1,4 @@
-"""Fits scikit-learn's classifiers as the paper does: defaults, but for the perceptron's layers and batch size."""
+"""Fits scikit-learn's classifiers. With the default settings, they are as the paper has them."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -12,6 +12,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
+from paraphrase.settings import DEFAULT_FITTING, ClassifierSettings
 from paraphrase.systems.catalogue import ClassifierKind
 from paraphrase.systems.classifiers import Classifier
 from paraphrase.systems.estimator import Estimator
@@ -25,19 +26,29 @@ def weights_at(weights: Weights, rows: np.ndarray) -> Weights:
 
 
 def fit_classifier(
-    kind: ClassifierKind, matrix: np.ndarray, labels: np.ndarray, seed: int, weights: Weights = None
+    kind: ClassifierKind,
+    matrix: np.ndarray,
+    labels: np.ndarray,
+    seed: int,
+    weights: Weights = None,
+    settings: ClassifierSettings = DEFAULT_FITTING.classifier,
 ) -> tuple[Classifier, bool]:
     """Returns the classifier, and whether it converged before scikit-learn's limit on iterations."""
     if kind == "forest":
-        forest = RandomForestClassifier(random_state=seed).fit(matrix, labels, sample_weight=weights)
+        forest = RandomForestClassifier(
+            settings.trees, max_depth=settings.max_depth, min_samples_leaf=settings.min_leaf, random_state=seed
+        )
+        forest.fit(matrix, labels, sample_weight=weights)
         return Classifier(kind, _tree_arrays(forest)), True
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         if kind == "logistic":
-            model = LogisticRegression().fit(matrix.astype(np.float64), labels, sample_weight=weights)
+            model = LogisticRegression(C=1 / settings.penalty)
+            model.fit(matrix.astype(np.float64), labels, sample_weight=weights)
             layers = [(model.coef_.T, model.intercept_)]
         else:
-            model = MLPClassifier((128, 128), batch_size=min(32, len(labels)), random_state=seed)
+            sizes = (settings.hidden_units,) * settings.hidden_layers
+            model = MLPClassifier(sizes, alpha=settings.mlp_penalty, batch_size=min(32, len(labels)), random_state=seed)
             with _without_denormals():
                 model.fit(matrix.astype(np.float32, copy=False), labels, sample_weight=weights)
             layers = list(zip(model.coefs_, model.intercepts_, strict=True))
@@ -47,11 +58,13 @@ def fit_classifier(
     return Classifier(kind, arrays), bool(np.max(model.n_iter_) < model.max_iter)
 
 
-def fit_scaled_logistic(matrix: np.ndarray, labels: np.ndarray, weights: Weights = None) -> Classifier:
+def fit_scaled_logistic(
+    matrix: np.ndarray, labels: np.ndarray, weights: Weights = None, penalty: float = 1.0
+) -> Classifier:
     """Not the paper's: standardised features, with the scaling folded into the coefficients."""
     scaler = StandardScaler().fit(matrix, sample_weight=weights)
     # Newton's method ends at the optimum itself, so two machines agree on which pairs lie in a cascade's band.
-    model = LogisticRegression(solver="newton-cholesky", tol=1e-10)
+    model = LogisticRegression(C=1 / penalty, solver="newton-cholesky", tol=1e-10)
     model.fit(scaler.transform(matrix), labels, sample_weight=weights)
     slopes = model.coef_.T / scaler.scale_[:, None]
     return Classifier("logistic", {"weights.0": slopes, "bias.0": model.intercept_ - scaler.mean_ @ slopes})

@@ -40,7 +40,8 @@ def test_all_seven_systems_report_the_median_of_their_folds(ran):
             assert trial[kind]["f1"] == pytest.approx(median(scores))
         assert set(trial["cv"]) == set(trial["dev"]) == {"f1", "accuracy", "precision", "recall"}
         assert trial["test"] is None and len(predictions(trial, "test")) == 9
-    assert lab.results("pairs")["best_model"] == max(trials.values(), key=lambda trial: trial["cv"]["f1"])["model_path"]
+    best = max(trials.values(), key=lambda trial: trial["cv_grouped"]["f1"])
+    assert lab.results("pairs")["best_model"] == best["model_path"]
 
 
 def test_a_result_names_the_models_that_made_it_and_no_others(ran):
@@ -123,7 +124,7 @@ def test_our_systems_compute_costly_features_for_a_band_alone_and_predict_as_the
     Path(tuned["model_path"], "network", "tokenizer.json").unlink()
     with pytest.raises(InputError, match="damaged"):
         paraphrase.load(tuned["model_path"])
-    assert tuned["cv"] is None and lab.results("pairs")["best"]["made-up"]["chosen_on"] == "cv f1"
+    assert tuned["cv"] is None and lab.results("pairs")["best"]["made-up"]["chosen_on"] == "cv_grouped f1"
 
 
 def test_recipe_paper_refuses_int8(sentlab_here):

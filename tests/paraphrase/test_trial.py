@@ -14,6 +14,7 @@ from corpora.values import Pair
 from paraphrase.evaluation import trial
 from paraphrase.evaluation.cross_validation import Overlap, sentence_overlap
 from paraphrase.evaluation.figures import density_figure
+from paraphrase.evaluation.fits import Fits
 from paraphrase.evaluation.labels import check_labels
 from paraphrase.evaluation.learning_curve import curve_split
 from paraphrase.evaluation.metrics import measure
@@ -30,6 +31,10 @@ MATRIX = np.clip(np.random.default_rng(0).normal(0.3 + 0.35 * LABELS[:, None], 0
 FEATURES = Features({name: MATRIX[:, [column]] for column, name in enumerate(SCORES)}, ())
 SETTINGS = EvaluationSettings(curve_step=50)
 ENSEMBLE = SYSTEMS["ensemble-logreg"]
+
+
+def evaluate(system, pairs, features, seed, settings, on_progress=None):
+    return run_trial(system, Fits(pairs, settings, seed), features, on_progress)
 
 
 @pytest.mark.parametrize("probabilities", [MATRIX[:, 0], np.zeros(150), np.ones(150)])
@@ -59,7 +64,7 @@ def test_classifiers_equal_scikit_learns_with_the_papers_settings(kind, stock):
 
 
 def test_a_trial_equals_scikit_learns_cross_validation():
-    evaluation, classifier = run_trial(ENSEMBLE, PAIRS, FEATURES, 5, SETTINGS)
+    evaluation, classifier = evaluate(ENSEMBLE, PAIRS, FEATURES, 5, SETTINGS)
     folds, matrix = model_selection.StratifiedKFold(10, shuffle=True, random_state=5), MATRIX.astype(float)
     names = ["f1", "accuracy", "precision", "recall"]
     stock = model_selection.cross_validate(
@@ -84,20 +89,20 @@ def test_no_classifier_is_scored_on_a_pair_that_it_was_fitted_on(monkeypatch):
             scored.append(set(matrix[:, 0]))
             return np.zeros(len(matrix))
 
-    def fit(kind, matrix, labels, seed, weights):
+    def fit(kind, matrix, labels, seed, weights, settings):
         fitted.append(set(matrix[:, 0]))
         return Spy(), True
 
     monkeypatch.setattr(trial, "fit_classifier", fit)
     rows = Features({"source_concat": np.arange(150, dtype=np.float32)[:, None]}, ())
-    run_trial(SYSTEMS["es-concat-mlp"], PAIRS, rows, 0, SETTINGS, lambda *done: progress.append(done))
+    evaluate(SYSTEMS["es-concat-mlp"], PAIRS, rows, 0, SETTINGS, lambda *done: progress.append(done))
     assert all(not train & held_out for train, held_out in zip(fitted[:-1], scored, strict=True))
     assert set().union(*scored[:10]) == set().union(*scored[10:20]) == fitted[-1] == set(range(150))
     assert progress == [(done, 24) for done in range(1, 25)]
 
 
 def test_grouped_folds_share_no_first_sentence_and_random_folds_do():
-    evaluation, _ = run_trial(ENSEMBLE, PAIRS, FEATURES, 0, SETTINGS)
+    evaluation, _ = evaluate(ENSEMBLE, PAIRS, FEATURES, 0, SETTINGS)
     assert len(set(zip((pair.text1 for pair in PAIRS), evaluation.grouped.fold_of, strict=True))) == 50
     assert evaluation.grouped.overlap.first == 0 and evaluation.cv.overlap.first > 0.9
 
@@ -109,7 +114,7 @@ def test_overlap_on_a_worked_example():
 
 def test_too_few_first_sentences_give_a_note_instead_of_grouped_folds():
     pairs = [replace(pair, text1=str(row % 4)) for row, pair in enumerate(PAIRS)]
-    evaluation, _ = run_trial(ENSEMBLE, pairs, FEATURES, 0, EvaluationSettings(curve_step=None))
+    evaluation, _ = evaluate(ENSEMBLE, pairs, FEATURES, 0, EvaluationSettings(curve_step=None))
     assert evaluation.grouped is None and evaluation.curve is None
     assert "fewer distinct first sentences (4) than folds (10)" in evaluation.notes[0]
 
@@ -124,12 +129,12 @@ def test_the_curve_has_the_papers_split():
 def test_the_smallest_data_that_passes_the_check_can_be_evaluated():
     pairs = [Pair(str(row), str(row), "b", row % 2) for row in range(4)]
     features = Features({name: np.ones((4, 1), np.float32) for name in SCORES}, ())
-    evaluation, _ = run_trial(ENSEMBLE, pairs, features, 0, EvaluationSettings(folds=2, curve_step=1))
+    evaluation, _ = evaluate(ENSEMBLE, pairs, features, 0, EvaluationSettings(folds=2, curve_step=1))
     json.dumps(asdict(evaluation), allow_nan=False)
 
 
 def test_densities_are_drawn_from_a_result_as_json_holds_it():
-    result = json.loads(json.dumps(asdict(run_trial(ENSEMBLE, PAIRS, FEATURES, 0, SETTINGS)[0]), allow_nan=False))
+    result = json.loads(json.dumps(asdict(evaluate(ENSEMBLE, PAIRS, FEATURES, 0, SETTINGS)[0]), allow_nan=False))
     densities = density_figure(result["densities"])
     assert [axes.get_xlabel() for axes in densities.axes] == list(SCORES.values())
     for line, label in zip(densities.axes[0].lines, (0, 1), strict=True):

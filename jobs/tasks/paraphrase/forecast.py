@@ -2,7 +2,8 @@
 
 import math
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -23,7 +24,7 @@ from jobs.tasks.paraphrase.probes import (
     output_width,
 )
 from jobs.tasks.paraphrase.trial import FeatureRunner
-from paraphrase.features.extraction import extract
+from paraphrase.features.extraction import Source, extract
 from paraphrase.features.extractor import READS_ENGLISH, Extractor
 from paraphrase.features.steps import AnyStep, Output, Step, Texts, batches_for
 
@@ -32,6 +33,7 @@ UNKNOWN_BAND = "a cascade's band is unknown until its first features are there, 
 _BATCHES = 32  # that a probe may try
 _SAMPLE, _MLP_SAMPLE = 4000, 1000  # pairs
 _CURVE_FIT = 0.6  # a learning curve's mean fit, against a fold's
+_WITH_INNER_FOLDS = 5  # a fit, and five to four fifths of its pairs
 _HELD_IN, _REFITTED, _CALIBRATED, _JUDGED = 0.7, 0.9, 0.1, 0.2  # shares of the pairs, as `make_holdout` parts them
 
 
@@ -46,6 +48,10 @@ class MissingFeatures:
 
     def add(self, occasion: str, pairs: Sequence[Pair], extractor: Extractor) -> bool:
         """Returns whether the cache has all of these."""
+        return self.add_asked(occasion, partial(extract, pairs, extractor))
+
+    def add_asked(self, occasion: str, ask: Callable[[Source], object]) -> bool:
+        """As `add`, for whatever `ask` wants of its source."""
         lacking = []
 
         def source(step: AnyStep, inputs: list[Texts]) -> dict[Texts, Output]:
@@ -62,7 +68,7 @@ class MissingFeatures:
                 return {texts: known.get(texts, Output(texts[0])) for texts in inputs}
             return dict.fromkeys(inputs, Output(0.0 if kind == "cross-encoding" else np.zeros(1, np.float32)))
 
-        extract(pairs, extractor, source)
+        ask(source)
         return not lacking
 
     def stages(self, pool: Pool) -> dict[str, Stage]:
@@ -106,13 +112,16 @@ def classifier_probe(runner: FeatureRunner, train: Sequence[Pair]) -> Classifier
     return ClassifierProbe(runner, sample_of(train, size, 2 * runner.settings.folds), widths)
 
 
-def classifier_job(probe: ClassifierProbe, sizes: Mapping[str, int]) -> Job:
+def classifier_job(probe: ClassifierProbe, sizes: Mapping[str, int], added_share: float = 0.0) -> Job:
     settings, system = probe.runner.settings, probe.runner.system
     fits: float = settings.folds * (1 + settings.grouped) + 1
     has_second_stage = system.classifier in ("cascade", "stack") and system.cheap != system.features
-    if settings.curve_step and not has_second_stage:
+    if not system.is_calibrated and system.has_other_aim(probe.runner.fitting.threshold):
+        fits *= _WITH_INNER_FOLDS
+    if settings.curve_step and not has_second_stage and not added_share:
         fits += _CURVE_FIT * math.ceil(0.8 * sizes["train"] / settings.curve_step)
-    return Job(probe, {"read": sum(sizes.values()), "fit": fits * sizes["train"]})
+    added = added_share * sizes["train"]
+    return Job(probe, {"read": sum(sizes.values()) + added, "fit": fits * (sizes["train"] + added)})
 
 
 def fine_tuning_job(probe: FineTuningProbe, sizes: Mapping[str, int]) -> Job:

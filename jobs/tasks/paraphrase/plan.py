@@ -1,9 +1,9 @@
 """Expands a paraphrase spec into trials, and computes their features before they start."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -18,13 +18,14 @@ from jobs.cluster.shared_models import share
 from jobs.planning.datasets import load_splits
 from jobs.planning.paths import find_model, find_user_code
 from jobs.planning.revisions import stored_revisions
-from jobs.spec.points import Point
+from jobs.spec.points import Point, point_label
 from jobs.store.location import Location
 from jobs.store.splits import SharedSplit, Splits, share_splits
 from jobs.store.trial_files import TrialFiles
 from jobs.store.trials import Trial, trial_id
+from jobs.tasks.paraphrase.augmenting import AugmentModels, added_pairs, stand_ins
 from jobs.tasks.paraphrase.features.pool_size import feature_pool, trial_allocation
-from jobs.tasks.paraphrase.features.stage import check_translator, ensure_features, load_features
+from jobs.tasks.paraphrase.features.stage import check_translator, computing, ensure_features, load_features, reading
 from jobs.tasks.paraphrase.fine_tuning import FineTuningRunner
 from jobs.tasks.paraphrase.forecast import (
     UNKNOWN_BAND,
@@ -35,9 +36,10 @@ from jobs.tasks.paraphrase.forecast import (
     sample_of,
 )
 from jobs.tasks.paraphrase.probes import ClassifierProbe, FineTuningProbe
-from jobs.tasks.paraphrase.spec import ParaphraseSpec
+from jobs.tasks.paraphrase.spec import TUNABLE, ParaphraseSpec
 from jobs.tasks.paraphrase.trial import FeatureRunner
 from jobs.terminal.display import Display
+from paraphrase.augmentation.transitive import check_chains
 from paraphrase.evaluation.labels import check_all_or_none, check_labels
 from paraphrase.features.extractor import Compute, Extractor, Feature, resolve_extractor
 from paraphrase.features.own import own_step
@@ -66,7 +68,7 @@ class ParaphrasePlan:
         self._estimators = {name: find_user_code(name, spec_folder) for name in spec.models if is_code(name)}
         features = features_of(system_named(name) for name in spec.models)
         stored = partial(stored_revisions, Location.parse(spec.storage), spec.name)
-        find = partial(find_model, spec_folder=spec_folder, stored=stored)
+        self._find = find = cache(partial(find_model, spec_folder=spec_folder, stored=stored))
         self._pool = feature_pool(capacity, spec.resources)
         compute = Compute(self._pool.device, spec.int8, exact=spec.recipe == "paper")
         self._engine_notes: list[str] = []
@@ -82,12 +84,20 @@ class ParaphrasePlan:
 
             for splits, seed in product(self.splits.values(), spec.seeds):
                 make_holdout(splits.items["train"], seed)  # too few pairs are refused now
-            self._tuned = find(spec.fine_tuning.encoder)
-        fine_tuned = len(spec.datasets) * len(spec.seeds) if "fine-tuned" in spec.models else 0
+        self._augmenting = AugmentModels(spec, find, compute, self._engine_notes.append)
+        if any(spec.at(model, point).augment.transitive for model, point in product(spec.models, spec.corners)):
+            for splits in self.splits.values():
+                check_chains(splits.items["train"])
+        at_once = (
+            min(spec.search.points, spec.search.batch) if spec.search and spec.search.points else len(spec.corners)
+        )
+        fine_tuned = len(spec.datasets) * len(spec.seeds) * at_once if "fine-tuned" in spec.models else 0
         self.allocation = trial_allocation(capacity, spec.resources, fine_tuned)
 
         self._in_fp32 = in_fp32 if spec.precision == "auto" and self._extractor != in_fp32 else None
         self._reused: set[str] = set()
+        for model, point in product(spec.models, spec.corners):
+            self._method(system_named(model), self._extractor, spec.at(model, point))  # pins any point's models now
 
     @property
     def notes(self) -> list[str]:
@@ -100,41 +110,51 @@ class ParaphrasePlan:
 
     def trials_at(self, model: str, point: Point) -> list[Trial]:
         """A trial that has finished on fp32 features stands in for its twin on fp16 ones. Never the other way round."""
-        trials, storage = self._trials(model, self._extractor), Location.parse(self._spec.storage)
-        for place, twin in enumerate(self._trials(model, self._in_fp32) if self._in_fp32 else ()):
+        trials, storage = self._trials(model, point, self._extractor), Location.parse(self._spec.storage)
+        for place, twin in enumerate(self._trials(model, point, self._in_fp32) if self._in_fp32 else ()):
             if not TrialFiles(storage, trials[place].id).result() and TrialFiles(storage, twin.id).result():
                 trials[place] = twin
                 self._reused.add(twin.id)
         return trials
 
-    def _trials(self, model: str, extractor: Extractor) -> list[Trial]:
+    def _trials(self, model: str, point: Point, extractor: Extractor) -> list[Trial]:
         system, trials = system_named(model), []
-        method, settings, disk = self._method(system, extractor)
+        method, settings, disk = self._method(system, extractor, self._spec.at(model, point))
         for (dataset, splits), seed in product(self.splits.items(), self._spec.seeds):
-            decisive = {"task": "paraphrase", **method, "data": splits.fingerprints, "seed": seed}
+            decisive = {"task": "paraphrase", **method, "data": splits.fingerprints}
             cost = _COST[system.classifier] * len(splits.items["train"])
             listed = settings
             if splits.weights:
                 decisive["weights"] = splits.weights
                 listed = {**settings, "data_weights": [weight for _, weight in splits.weights]}
-            trials.append(Trial(trial_id(decisive), model, dataset, seed, listed, cost, disk))
+            trial = Trial(trial_id({**decisive, "seed": seed}), model, dataset, seed, listed, cost, disk)
+            trials.append(replace(trial, problem=trial_id(decisive), point=point))
         return trials
 
-    def _method(self, system: System, extractor: Extractor) -> tuple[dict[str, Any], dict[str, Any], int]:
+    def _method(
+        self, system: System, extractor: Extractor, spec: ParaphraseSpec
+    ) -> tuple[dict[str, Any], dict[str, Any], int]:
         """What goes into a trial's id, the settings that its result lists, and its bytes on disk."""
-        spec = self._spec
-        if system.classifier != "fine-tuned":
+        if system.classifier == "fine-tuned":
+            encoder = self._find(spec.fine_tuning.encoder)
+            tuning = {"fine_tuning": spec.fine_tuning.model_dump(exclude={"encoder"})}
+            method = {"method": METHOD_VERSION, "system": system.name, "encoder": encoder.revision, **tuning}
+            settings = {"pretrained": {"encoder": {"name": encoder.name, "revision": encoder.revision}}, **tuning}
+            disk = _FINE_TUNED_DISK
+        else:
             method = identity(system, extractor, spec.evaluate, spec.cascade, self._estimators.get(system.name))
-            return method, self._settings(system, extractor), _DISK
-        tuning = {"fine_tuning": spec.fine_tuning.model_dump(exclude={"encoder"})}
-        method = {"method": METHOD_VERSION, "system": system.name, "encoder": self._tuned.revision, **tuning}
-        pretrained = {"encoder": {"name": self._tuned.name, "revision": self._tuned.revision}}
-        return method, {"pretrained": pretrained, **tuning}, _FINE_TUNED_DISK
+            settings, disk = self._settings(system, extractor, spec), _DISK
+        method |= system.in_use(spec.fitting)
+        settings |= system.in_use(spec.fitting)
+        if augmentation := self._augmenting.augmentation(spec.augment):
+            method["augment"] = augmentation.identity
+            settings = self._augmenting.listed(spec.augment, settings)
+        return method, settings, disk
 
-    def _settings(self, system: System, extractor: Extractor) -> dict[str, Any]:
+    def _settings(self, system: System, extractor: Extractor, spec: ParaphraseSpec) -> dict[str, Any]:
         used = extractor.only(system.features)
         pretrained = {role: {"name": model.name, "revision": model.revision} for role, model in used.pretrained.items()}
-        settings: dict[str, Any] = {"pretrained": pretrained, "evaluate": self._spec.evaluate.model_dump()}
+        settings: dict[str, Any] = {"pretrained": pretrained, "evaluate": spec.evaluate.model_dump()}
         if used.translation:
             settings["translation"] = used.translation.model_dump(exclude={"max_suspect_rate"})
         if int8 := [step.role for step in used.steps if step.int8]:
@@ -142,7 +162,7 @@ class ParaphrasePlan:
         if half := [step.role for step in used.steps if step.half]:
             settings["fp16"] = half
         if system.has_band:
-            settings["cascade"] = self._spec.cascade.model_dump()
+            settings["cascade"] = spec.cascade.model_dump()
         if used.own:
             settings["features"] = [_with_digest(step.code) for step in used.own]
         if estimator := self._estimators.get(system.name):
@@ -150,7 +170,7 @@ class ParaphrasePlan:
         return settings
 
     def prepare(self, trials: Sequence[Trial], storage: Location, display: Display) -> dict[str, Runner]:
-        for note in self._engine_notes:
+        for note in dict.fromkeys(self._engine_notes):
             display.note(note)
         needed = features_of(system_named(trial.model) for trial in trials)
         check_translator(self._extractor.only(needed), storage, self._pool)
@@ -166,11 +186,25 @@ class ParaphrasePlan:
     def _runner(
         self, trial: Trial, splits: dict[str, SharedSplit[Pair]], storage: Location
     ) -> FeatureRunner | FineTuningRunner:
-        system, spec, weights = system_named(trial.model), self._spec, self.splits[trial.dataset].weights
+        system, weights = system_named(trial.model), self.splits[trial.dataset].weights
+        spec = self._spec.at(trial.model, trial.point)
         if system.classifier == "fine-tuned":
-            return FineTuningRunner(share(self._tuned, storage), splits, spec.fine_tuning, trial.seed, weights)
+            encoder = share(self._find(spec.fine_tuning.encoder), storage)
+            return FineTuningRunner(encoder, splits, spec.fine_tuning, trial.seed, weights)
         extractor, estimator = self._extractor.only(system.features), self._estimators.get(trial.model)
-        return FeatureRunner(system, extractor, splits, spec.evaluate, spec.cascade, trial.seed, estimator, weights)
+        augmentation = self._augmenting.augmentation(spec.augment)
+        return FeatureRunner(
+            system,
+            extractor,
+            splits,
+            spec.evaluate,
+            spec.cascade,
+            trial.seed,
+            estimator,
+            weights,
+            spec.fitting,
+            augmentation,
+        )
 
     def _compute_features(self, name: str, runners: list[FeatureRunner], storage: Location, display: Display) -> None:
         """First what every pair needs, then the costly features of the pairs in any cascade's band."""
@@ -182,12 +216,12 @@ class ParaphrasePlan:
         train, *rest = self.splits[name].items.values()
         others = [pair for split in rest for pair in split]
         compute([*train, *others], self._extractor.only(_for_every_pair(runners)))
+        source = computing(storage, lambda: self._pool, display.count)
+        for extractor, added in added_pairs(runners, train, others, source).items():
+            compute(added, extractor)
         if banded := _banded(runners):
-            cached = partial(load_features, storage=storage)
-            uncertain = dict.fromkeys(
-                p for runner in banded for p in runner.cascade().costly_pairs(train, others, cached)
-            )
-            count = len({(pair.id, frozenset((pair.text1, pair.text2))) for pair in uncertain})
+            uncertain = dict.fromkeys(pair for runner in banded for pair in _in_band(runner, train, others, storage))
+            count = len(_either_way(uncertain) & _either_way([*train, *others]))
             display.note(f"{name}: {count} of {len(train) + len(others)} pairs lie in a cascade's band")
             compute(list(uncertain), self._extractor.only(COSTLY, own=False))
 
@@ -199,14 +233,15 @@ class ParaphrasePlan:
         storage: Location,
     ) -> Forecast:
         found, missing = Forecast(), MissingFeatures(storage)
-        probes: dict[tuple[str, str], ClassifierProbe | FineTuningProbe] = {}
+        probes: dict[tuple[str, str, str], ClassifierProbe | FineTuningProbe] = {}
         for trial in [*trials, *(trial for trial, _ in scorings)]:
-            if (trial.model, trial.dataset) not in probes:
-                probes[trial.model, trial.dataset] = self._probe(trial, storage)
+            if _probed(trial) not in probes:
+                probes[_probed(trial)] = self._probe(trial, storage)
         for trial in trials:
-            probe, sizes = probes[trial.model, trial.dataset], self.splits[trial.dataset].record.sizes
+            probe, sizes = probes[_probed(trial)], self.splits[trial.dataset].record.sizes
             if isinstance(probe, ClassifierProbe):
-                found.trials[trial.id] = classifier_job(probe, sizes)
+                added_share = self._spec.at(trial.model, trial.point).augment.share
+                found.trials[trial.id] = classifier_job(probe, sizes, added_share)
             else:
                 found.trials[trial.id] = fine_tuning_job(probe, sizes)
         for name, splits in self.splits.items():
@@ -215,7 +250,7 @@ class ParaphrasePlan:
             own = [trial for trial in trials if trial.dataset == name]
             self._forecast_features(name, own, train, others, found, missing, storage)
         for trial, name in scorings:
-            probe, count = probes[trial.model, trial.dataset], len(tests[trial.dataset].items[name])
+            probe, count = probes[_probed(trial)], len(tests[trial.dataset].items[name])
             parts = {"read": count} if isinstance(probe, ClassifierProbe) else {"load": 1, "pair": count}
             found.scorings.append(Job(probe, parts))
         for dataset, name in dict.fromkeys((trial.dataset, name) for trial, name in scorings):
@@ -229,7 +264,7 @@ class ParaphrasePlan:
     def _probe(self, trial: Trial, storage: Location) -> ClassifierProbe | FineTuningProbe:
         runner, train = self._runner(trial, {}, storage), self.splits[trial.dataset].items["train"]
         if isinstance(runner, FeatureRunner):
-            return classifier_probe(replace(runner, weights=()), train)
+            return classifier_probe(replace(runner, weights=(), augmentation=None), train)
         return FineTuningProbe(runner.encoder, sample_of(train, _TIMED_PAIRS), runner.settings)
 
     def _forecast_features(
@@ -248,13 +283,21 @@ class ParaphrasePlan:
         if not runners:
             return
         is_cached = missing.add(occasion, [*train, *others], self._extractor.only(_for_every_pair(runners)))
+        for runner in (runner for runner in runners if runner.augmentation and train):
+            if missing.add_asked(f"{occasion}, to augment", partial(runner.augmenter, train, others)):
+                (added,) = added_pairs([runner], train, others, reading(storage)).values()
+            else:
+                added, is_cached = stand_ins(runner, train), False
+            is_cached &= missing.add(f"{occasion}, added", added, runner.for_every_pair)
         for runner in _banded(runners):
             if is_known := is_cached and bool(train):
                 began = time.monotonic()
-                pairs = runner.cascade().costly_pairs(train, others, partial(load_features, storage=storage))
+                pairs = _in_band(runner, train, others, storage)
                 found.driver_seconds += time.monotonic() - began
             else:
-                pairs = [as_scored(runner.system.classifier, pair) for pair in [*train, *others]]
+                pairs = [
+                    as_scored(runner.system.classifier, pair) for pair in [*train, *others, *stand_ins(runner, train)]
+                ]
             if (
                 not missing.add(f"{occasion}, in a band", pairs, self._extractor.only(COSTLY, own=False))
                 and not is_known
@@ -263,14 +306,29 @@ class ParaphrasePlan:
 
 
 def _for_every_pair(runners: Sequence[FeatureRunner]) -> list[Feature]:
-    systems = [runner.system for runner in runners]
-    return [feature for one in systems for feature in (one.cheap if one.has_band else one.features)]
+    return [feature for runner in runners for feature in runner.for_every_pair.features]
 
 
 def _banded(runners: Sequence[FeatureRunner]) -> list[FeatureRunner]:
     """Those whose band needs features of its own."""
     has_all = set(COSTLY) <= set(_for_every_pair(runners))  # but a stack shows some pairs the other way round
-    return [own for own in runners if own.system.has_band and (own.system.classifier == "stack" or not has_all)]
+    with_a_band = [own for own in runners if own.system.has_band]
+    return [own for own in with_a_band if own.system.classifier == "stack" or own.augmentation or not has_all]
+
+
+def _in_band(runner: FeatureRunner, train: Sequence[Pair], others: Sequence[Pair], storage: Location) -> list[Pair]:
+    cascade = runner.cascade(runner.augmenter(train, others, reading(storage)))
+    return cascade.costly_pairs(train, others, partial(load_features, storage=storage))
+
+
+def _either_way(pairs: Iterable[Pair]) -> set[tuple[str, frozenset[str]]]:
+    return {(pair.id, frozenset((pair.text1, pair.text2))) for pair in pairs}
+
+
+def _probed(trial: Trial) -> tuple[str, str, str]:
+    """Trials that differ only in their seed or their augmentation are timed by one probe."""
+    point = {name: value for name, value in trial.point.items() if TUNABLE.section_of[name] != "augment"}
+    return trial.model, trial.dataset, point_label(point)
 
 
 def _with_digest(code: Code) -> str:

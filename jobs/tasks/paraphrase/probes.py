@@ -128,7 +128,7 @@ class ClassifierProbe:
                 cascade.run(self.pairs, features, on_fit)
             else:
                 found = features(self.pairs, runner.extractor)
-                run_trial(runner.system, self.pairs, found, runner.seed, runner.settings, on_fit)
+                run_trial(runner.system, runner.fits(self.pairs), found, on_fit, runner.fitting)
         fit = (ends[-1] - ends[0]) / (len(ends) - 1)
         read = max(0.0, ends[0] - start - fit)
         return {START: start, "read": read / len(self.pairs), "fit": fit / len(self.pairs), BYTES: _CLASSIFIER_BYTES}

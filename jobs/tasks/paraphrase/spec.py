@@ -2,38 +2,74 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, Literal, get_args
+from typing import Any, ClassVar, Literal, Self, get_args
 
 from pydantic import Field, field_validator
 
 from corpora.user_code import is_code
 from jobs.spec.messages import raise_all, suggestion
-from jobs.spec.schema import CodeName, Spec
+from jobs.spec.points import Point, Tunable
+from jobs.spec.schema import CodeName
+from jobs.spec.search import SearchableSpec, SearchSpec
 from paraphrase.features.extractor import Feature
 from paraphrase.recipes import RECIPES
 from paraphrase.settings import (
+    AugmentSettings,
+    BackTranslationSettings,
     CascadeSettings,
+    ClassifierSettings,
     EvaluationSettings,
     FineTuningSettings,
+    Fitting,
     Precision,
     PretrainedNames,
     Role,
+    ThresholdSettings,
     TranslationSettings,
 )
-from paraphrase.systems.catalogue import SYSTEMS
+from paraphrase.systems.catalogue import SYSTEMS, System, system_named
+
+TUNABLE = Tunable(
+    augment=AugmentSettings, classifier=ClassifierSettings, cascade=CascadeSettings, fine_tuning=FineTuningSettings
+)
 
 
-class ParaphraseSpec(Spec):
+class ParaphraseSearch(SearchSpec):
+    tunable: ClassVar[Tunable] = TUNABLE
+
+
+class ParaphraseSpec(SearchableSpec):
+    tunable: ClassVar[Tunable] = TUNABLE
+    models_may_be_folders: ClassVar[bool] = False
+
     recipe: Literal["paper", "fast", "best"] = "fast"
     pretrained: PretrainedNames
     translation: TranslationSettings = TranslationSettings()
     evaluate: EvaluationSettings = EvaluationSettings()
+    classifier: ClassifierSettings = ClassifierSettings()
+    threshold: ThresholdSettings = ThresholdSettings()
+    augment: AugmentSettings = AugmentSettings()
+    back_translation: BackTranslationSettings = BackTranslationSettings()
     cascade: CascadeSettings = CascadeSettings()
     fine_tuning: FineTuningSettings = FineTuningSettings()
     features: list[CodeName] = Field(default_factory=list)  # a user's, which join those of every system
     int8: list[Role] = Field(default_factory=list)
     precision: Precision = "auto"
     published: bool = True  # the paper's rows in the report, where the data is recognised as PAR-MEX
+    search: ParaphraseSearch | None = None
+
+    def at(self, model: str, point: Point) -> Self:
+        """With the model's own settings, and the point's over those."""
+        return TUNABLE.at(self, {**self.per_model.get(model, {}), **point})
+
+    @property
+    def corners(self) -> list[Point]:
+        """Those of the search, or else one empty point."""
+        return self.search.corners() if self.search else [{}]
+
+    @property
+    def fitting(self) -> Fitting:
+        return Fitting(self.classifier, self.threshold)
 
     def conflicts(self) -> Iterator[str]:
         yield from super().conflicts()
@@ -47,6 +83,19 @@ class ParaphraseSpec(Spec):
                 yield f"features has two that are called {name}"
             if name in get_args(Feature):
                 yield f"features has one called {name}, which is built in. Rename it"
+        yield from self._search_conflicts()
+        if "fine-tuned" in self.models and (
+            SYSTEMS["fine-tuned"].has_other_aim(self.threshold)
+            or any(self.at("fine-tuned", point).augment.in_use for point in self.corners)
+        ):
+            yield "fine-tuned takes neither augment nor threshold. Give it a variant or a spec without them"
+
+    def _search_conflicts(self) -> Iterator[str]:
+        if self.search and self.search.prune:
+            yield "search.prune compares trials at a pause, and paraphrase trials don't pause. Leave it out"
+        for name in self.search.space if self.search else ():
+            if not any(_reads(system_named(model), name) for model in self.models):
+                yield f"search.{name} would change nothing, as none of {', '.join(self.models)} reads it"
 
     @classmethod
     def recipes(cls) -> dict[str, dict[str, Any]]:
@@ -72,3 +121,13 @@ class ParaphraseSpec(Spec):
             ]
         )
         return names
+
+
+def _reads(system: System, setting: str) -> bool:
+    by_section = {
+        "augment": True,
+        "classifier": setting in system.classifier_settings,
+        "cascade": system.has_band,
+        "fine_tuning": system.classifier == "fine-tuned",
+    }
+    return by_section[TUNABLE.section_of[setting]]

@@ -26,8 +26,20 @@ _SIGNATURE = {
 
 class Paraphrase(Task):
     name = "paraphrase"
-    headline = Headline("f1", ("cv", "holdout"), heading="F1", noun="F1", digits=3)
-    logged = ("cv", "cv_grouped", "holdout", "dev", "test", "weights", "band", "overlap", "calibration", "threshold")
+    headline = Headline("f1", ("cv", "holdout"), heading="F1", noun="F1", digits=3, preferred="cv_grouped")
+    logged = (
+        "cv",
+        "cv_grouped",
+        "holdout",
+        "dev",
+        "test",
+        "weights",
+        "band",
+        "overlap",
+        "calibration",
+        "threshold",
+        "added",
+    )
     model_record = "model.json"
     signature = _SIGNATURE
     commands = (predict, mine)

@@ -1,6 +1,6 @@
 """A paraphrase trial: cross-validate one system on cached features, refit it, score dev and test, save."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -14,16 +14,18 @@ from jobs.cluster.attempt import Attempt
 from jobs.store.predictions import write_predictions
 from jobs.store.splits import SharedSplit
 from jobs.task import Scored
-from jobs.tasks.paraphrase.features.stage import load_features
+from jobs.tasks.paraphrase.features.stage import load_features, reading
+from paraphrase.augmentation.augmenter import Augmentation, Augmenter
 from paraphrase.evaluation.metrics import calibration, measure
-from paraphrase.features.extraction import FeatureSource
+from paraphrase.features.extraction import FeatureSource, Source
 from paraphrase.features.extractor import Extractor
-from paraphrase.settings import CascadeSettings, EvaluationSettings
+from paraphrase.settings import DEFAULT_FITTING, CascadeSettings, EvaluationSettings, Fitting
 from paraphrase.systems.catalogue import System
 
 if TYPE_CHECKING:
     from paraphrase.evaluation.cascade_trial import CascadeTrial
     from paraphrase.evaluation.cross_validation import CrossValidation
+    from paraphrase.evaluation.fits import Fits
     from paraphrase.saved import SavedModel
     from paraphrase.systems.cascade import Cascade
     from paraphrase.systems.classifiers import Classifier
@@ -41,13 +43,36 @@ class FeatureRunner:
     seed: int
     estimator: Code | None = None
     weights: WeightRuns = ()
+    fitting: Fitting = DEFAULT_FITTING
+    augmentation: Augmentation | None = None
 
-    def cascade(self) -> "CascadeTrial":
+    @property
+    def for_every_pair(self) -> Extractor:
+        return self.extractor.only(self.system.cheap) if self.system.has_band else self.extractor
+
+    def augmenter(self, train: Sequence[Pair], others: Iterable[Pair], source: Source) -> Augmenter | None:
+        return Augmenter(self.augmentation, train, self.seed, source, others) if self.augmentation else None
+
+    def fits(self, train: Sequence[Pair], augmenter: Augmenter | None = None) -> "Fits":
+        from paraphrase.evaluation.fits import Fits
+
+        inner = self.system.needs_inner_folds(self.fitting.threshold)
+        return Fits(train, self.settings, self.seed, pair_weights(self.weights), augmenter, inner_folds=inner)
+
+    def cascade(self, augmenter: Augmenter | None = None) -> "CascadeTrial":
         from paraphrase.evaluation.cascade_trial import CascadeTrial
 
         weights = pair_weights(self.weights)
         return CascadeTrial(
-            self.system, self.extractor, self.settings, self.band.mistakes, self.seed, self.estimator, weights
+            self.system,
+            self.extractor,
+            self.settings,
+            self.band.mistakes,
+            self.seed,
+            self.estimator,
+            weights,
+            self.fitting,
+            augmenter,
         )
 
     def run(self, attempt: Attempt) -> dict[str, Any]:
@@ -60,13 +85,14 @@ class FeatureRunner:
         cached = partial(load_features, storage=attempt.files.storage)
         classifier: Classifier | Cascade
         with threadpool_limits(attempt.allocation.threads):
+            others = (pair for name, split in self.splits.items() if name != "train" for pair in split.read())
+            augmenter = self.augmenter(train, others, reading(attempt.files.storage))
             if self.system.classifier in ("cascade", "stack"):
-                found, classifier = self.cascade().run(train, cached, attempt.progress)
+                found, classifier = self.cascade(augmenter).run(train, cached, attempt.progress)
             else:
-                features = cached(train, self.extractor)
-                found, classifier = run_trial(
-                    self.system, train, features, self.seed, self.settings, attempt.progress, pair_weights(self.weights)
-                )
+                fits = self.fits(train, augmenter)
+                features = cached(fits.pairs, self.extractor)
+                found, classifier = run_trial(self.system, fits, features, attempt.progress, self.fitting)
 
         with attempt.writing_outputs() as outputs:
             model = SavedModel(self.system.name, self.extractor, classifier)
@@ -84,6 +110,7 @@ class FeatureRunner:
             "learning_curve": found.curve and asdict(found.curve),
             "densities": {name: asdict(density) for name, density in found.densities.items()},
             "band": found.band,
+            **({"added": found.added} if found.added else {}),
             "notes": [*found.notes, *result["notes"]],
         }
 

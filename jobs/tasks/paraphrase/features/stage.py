@@ -22,7 +22,10 @@ class NotCached(SentlabError):
 
 def load_features(pairs: Sequence[Pair], extractor: Extractor, storage: Location) -> Features:
     """The pairs' features, row for row, from the cache alone. Needs no Ray and no torch."""
+    return extract(pairs, extractor, reading(storage))
 
+
+def reading(storage: Location) -> Source:
     def cached(step: AnyStep, inputs: list[Texts]) -> dict[Texts, Output]:
         outputs = StepCache(storage, step).read(inputs)
         if lacking := len(inputs) - len(outputs):
@@ -32,7 +35,7 @@ def load_features(pairs: Sequence[Pair], extractor: Extractor, storage: Location
             )
         return outputs
 
-    return extract(pairs, extractor, cached)
+    return cached
 
 
 def ensure_features(

@@ -83,6 +83,10 @@ class ParaphraseReporter(Reporter):
 
         return group_scores(study, seeds, split)
 
+    def validation_scores(self, study: Study, seeds: Sequence[TrialRecord]) -> Scores | None:
+        split, *others = {record.judged_on for record in seeds}
+        return self.item_scores(study, seeds, split).get("f1") if split in FOLDS and not others else None
+
     def figures_of(self, predictions: pa.Table) -> Mapping[str, float | None]:
         if predictions["gold"].null_count:
             return {}
@@ -93,5 +97,5 @@ class ParaphraseReporter(Reporter):
         if (grouped := record.metrics("cv_grouped")) and record.metrics("cv")["f1"] - grouped["f1"] > _TELLING_DROP:
             yield (
                 "F1 falls steeply on folds grouped by first sentence, so the system relies on sentences that it has "
-                "seen. For new text, choose by the grouped figure."
+                "seen. Expect the grouped figure on new text."
             )

@@ -11,6 +11,7 @@ from jobs.report.study import Study
 from jobs.report.table import Cell, Number, Table
 from jobs.tasks.paraphrase.report.baselines import MAJORITY_NOTE, baselines
 from jobs.tasks.paraphrase.report.majority import answer_faults
+from paraphrase.settings import AugmentSettings
 
 KNOWN_DATA = Path(__file__).with_name("known_data.csv")
 _METRICS = ("f1", "accuracy", "precision", "recall")
@@ -24,6 +25,7 @@ _TABLE_1 = {
 }
 _WEIGHTS = {"english_cosine": 2.73, "source_cosine": 6.44, "cross_encoder": 8.97}
 _PAPER_PAIRS = 7382
+_CHOICE = "The best system is chosen by this F1, unless a cross-validated trial on its data has no grouped folds."
 
 
 def metric_columns(split: str) -> list[Column]:
@@ -39,6 +41,7 @@ def paraphrase_tables(study: Study) -> Iterator[Table]:
     ]
     band = [Column(key.replace("_", " "), "band", key, 3) for key in ("low", "high", "held_out", "scored")]
     calibration = [Column("Brier score", "calibration", "brier", 4), Column("mean gap", "calibration", "error", 4)]
+    added = [Column(kind.replace("_", " "), "added", kind, 0) for kind in AugmentSettings.model_fields]
     table_1 = {system: dict(zip(_METRICS, figures, strict=True)) for system, figures in _TABLE_1.items()}
     layouts: list[tuple[str, str, list[Column], Mapping[str, Mapping[str, float]]]] = [
         ("table1-cross-validation", "Medians over stratified folds", metric_columns("cv"), table_1),
@@ -48,6 +51,7 @@ def paraphrase_tables(study: Study) -> Iterator[Table]:
         ("overlap", "Share of held-out pairs that have a sentence in the training folds", overlaps, {}),
         ("weights", "Median weights", [Column(n, "weights", n, 2) for n in weights], {"ensemble-logreg": _WEIGHTS}),
         ("band", "The cascade's band, and the shares of pairs in it", band, {}),
+        ("added-pairs", "Pairs that augmentation adds to the saved model's", added, {}),
         ("paraphrase-dev", "Dev", metric_columns("dev"), {}),
         ("paraphrase-test", "Test", metric_columns("test"), {}),
     ]
@@ -57,6 +61,8 @@ def paraphrase_tables(study: Study) -> Iterator[Table]:
             table = _with_published(replace(table, notes=notes), published, study)
             if [column.metric for column in columns] == list(_METRICS):
                 table = _with_baselines(table, columns[0].section, study)
+            if name == "grouped-folds":
+                table = replace(table, notes=(*table.notes, _CHOICE))
             yield table
 
 
