@@ -190,7 +190,7 @@ class ParaphrasePlan:
         spec = self._spec.at(trial.model, trial.point)
         if system.classifier == "fine-tuned":
             encoder = share(self._find(spec.fine_tuning.encoder), storage)
-            return FineTuningRunner(encoder, splits, spec.fine_tuning, trial.seed, weights)
+            return FineTuningRunner(encoder, splits, spec.fine_tuning, trial.own_seed, weights)
         extractor, estimator = self._extractor.only(system.features), self._estimators.get(trial.model)
         augmentation = self._augmenting.augmentation(spec.augment)
         return FeatureRunner(
@@ -199,7 +199,7 @@ class ParaphrasePlan:
             splits,
             spec.evaluate,
             spec.cascade,
-            trial.seed,
+            trial.own_seed,
             estimator,
             weights,
             spec.fitting,
