@@ -31,7 +31,12 @@ def test_nothing_runs_again_and_the_results_and_predictions_are_the_same(stored,
     assert status == 0 and "0 to run" in notes and "is in MLflow as models:/" in notes
     added = {"variant": None, "tests": {}, "cost": None}
     assert lab.results(name)["trials"] == [trial | added for trial in before["trials"]]
-    assert lab.results(name)["best"] == {data: {**best, "variant": None} for data, best in before["best"].items()}
+    expected = {data: {**best, "variant": None} for data, best in before["best"].items()}
+    if name == "pairs":  # those releases chose on stratified folds
+        best = max((own for own in before["trials"] if own["cv_grouped"]), key=lambda own: own["cv_grouped"]["f1"])
+        expected["made-up"] |= {"model": best["model"], "trial": best["id"], "model_path": best["model_path"]}
+        expected["made-up"] |= {"chosen_on": "cv_grouped f1", "score": best["cv_grouped"]["f1"]}
+    assert lab.results(name)["best"] == expected
 
     for trial in before["trials"]:
         rows = pq.read_table(Path(trial["outputs"], "predictions-test.parquet")).to_pylist()

@@ -83,7 +83,7 @@ def test_no_classifier_is_scored_on_a_pair_that_it_was_fitted_on(monkeypatch):
     fitted, scored, progress = [], [], []
 
     class Spy:
-        kind, threshold = "forest", 0.5
+        kind, threshold, missed_aim = "forest", 0.5, ""
 
         def probabilities(self, matrix):
             scored.append(set(matrix[:, 0]))
