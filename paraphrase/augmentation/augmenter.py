@@ -15,7 +15,7 @@ from paraphrase.augmentation.hard_negatives import Neighbours
 from paraphrase.augmentation.round_trip import reworded
 from paraphrase.augmentation.transitive import Chains
 from paraphrase.features.extraction import Source
-from paraphrase.features.steps import Step
+from paraphrase.features.steps import Step, Texts
 from paraphrase.settings import AugmentSettings
 
 _VERSION = 1  # raise this when other pairs are added: augmented trials then run again
@@ -51,7 +51,7 @@ class Augmenter:
         self._chains = Chains(pairs, seed) if self._settings.transitive else None
         self._neighbours = None
         if augmentation.miner:
-            texts = [(text,) for text in dict.fromkeys(text for key in self._keys for text in key)]
+            texts: list[Texts] = [(text,) for text in dict.fromkeys(text for key in self._keys for text in key)]
             embeddings = {text: output.value for (text,), output in source(augmentation.miner, texts).items()}
             self._neighbours = Neighbours(pairs, embeddings, seed)
 

@@ -7,7 +7,7 @@ from corpora.pretrained import Pretrained, read_config
 from corpora.table import normalise
 from paraphrase.features.extraction import Source
 from paraphrase.features.extractor import LANGUAGES, PROMPTED, Compute, translator_step
-from paraphrase.features.steps import Step
+from paraphrase.features.steps import Step, Texts
 from paraphrase.settings import BackTranslationSettings, TranslationSettings
 
 
@@ -46,7 +46,7 @@ def reworded(texts: Collection[str], trip: Sequence[Step], source: Source) -> di
     """Leaves out a text that comes back as it was, or one of whose translations is empty or loops."""
     current = {text: text for text in texts}
     for step in trip:
-        inputs = [(text,) for text in dict.fromkeys(current.values())]
+        inputs: list[Texts] = [(text,) for text in dict.fromkeys(current.values())]
         outputs = source(step, inputs) if inputs else {}
         current = {text: outputs[now,].value for text, now in current.items() if not outputs[now,].flag}
     return {text: normalise(now) for text, now in current.items() if normalise(now) != normalise(text)}
