@@ -8,6 +8,8 @@ import pytest
 from corpora import InputError
 from jobs.results.best import best_by_dataset
 from jobs.store.trial_files import TrialFiles
+from jobs.tasks.paraphrase.task import TASK
+from jobs.tracking.views import view_tags
 from tests.jobs.made_up import Planned, finish
 from tests.tiny_paraphrase import build_marian
 
@@ -54,6 +56,13 @@ def test_a_point_is_the_trial_that_its_settings_give_outside_a_search(planned):
         "fine_tuning={learning_rate: 1e-4, encoder: models/english}",
     )
     assert ids(search)[3::4] == ids(planned(models, *fixed)) and len(set(ids(search))) == 4
+
+
+def test_an_adaptive_search_keeps_its_points_when_seeds_are_added(planned):
+    search = "search={transitive: {low: 0, high: 80}, penalty: {low: 0.1, high: 10, log: true}, points: 6}"
+    first = planned(search)
+    first.grid.save_searches()
+    assert len(set(ids(first))) == 4 and ids(planned(search, "seeds=[0, 1]"))[::2] == ids(first)
 
 
 @pytest.mark.parametrize(
@@ -107,6 +116,9 @@ def test_the_best_is_chosen_on_grouped_folds_if_all_rivals_have_them(planned, st
         finish(TrialFiles(storage, trial.id), own)
     found = best_by_dataset(plan.experiment, plan.experiment.records())["made-up"]
     assert (found.model, found.chosen_on) == best
+    views = view_tags(TASK, plan.experiment, plan.experiment.records(), 0).values()
+    orders = [json.loads(json.loads(view)["state"])["orderByKey"] for view in views]
+    assert f"metrics.`{found.chosen_on.replace(' ', '_')}`" in orders
 
 
 def test_a_search_picks_by_grouped_folds_and_its_final_spec_reuses_the_winner(lab, shared_ray, back):
