@@ -1,10 +1,10 @@
 """Time and memory of `sentlab mine` as a made-up list grows tenfold, with a stack on a tiny encoder.
 
-Run it on an idle machine: python -m benchmarks.mining [COUNT…]
+Run it on an idle machine: python -m benchmarks.mining [COUNT…] [--clusters]
 """
 
+import argparse
 import random
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -29,14 +29,20 @@ def save_tiny_stack(folder: Path) -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("counts", type=int, nargs="*", default=[10_000, 100_000])
+    parser.add_argument("--clusters", action="store_true", help="time clusters in the place of pairs")
+    arguments = parser.parse_args()
+    flags = ["--clusters"] if arguments.clusters else []
     print("| Sentences | Seconds | Driver's peak MB | A worker's peak MB |\n" + "|--:" * 4 + "|")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         save_tiny_stack(folder)
-        for count in map(int, sys.argv[1:] or (10_000, 100_000)):
+        for count in arguments.counts:
             chance = random.Random(count)
             (folder / "list").write_text("".join(sentence(chance) + "\n" for _ in range(count)))
-            cost = timed_command("mine", str(folder / "model"), str(folder / "list"), "--storage", f"{folder}/{count}")
+            files = (str(folder / "model"), str(folder / "list"))
+            cost = timed_command("mine", *files, "--storage", f"{folder}/{count}", *flags)
             print(f"| {count:,} | {cost.seconds:,.0f} | {cost.driver:,.0f} | {cost.worker:,.0f} |", flush=True)
 
 

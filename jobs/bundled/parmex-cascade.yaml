@@ -1,4 +1,4 @@
-# A cascade on PAR-MEX, with the stand-in models of parmex-stand-in.
+# A cascade on PAR-MEX, with the small encoder of recipe fast and the stand-in translator of parmex-stand-in.
 task: paraphrase
 name: parmex-cascade
 models: [cascade]

@@ -9,6 +9,7 @@ import typer
 
 from corpora import reading
 from corpora.documents import read_sentences
+from corpora.errors import InputError
 from corpora.options import Options
 from corpora.pairs import as_unlabelled_pairs
 from jobs.terminal.arguments import (
@@ -59,6 +60,11 @@ def mine(
     file: File = "-",
     neighbours: Annotated[int, typer.Option(min=1, max=1000, help="Candidates for each sentence.")] = 5,
     encoder: Annotated[str | None, typer.Option(help="Finds the candidates. Default: the model's own.")] = None,
+    min_probability: Annotated[
+        float | None, typer.Option(help="The lowest probability of a paraphrase. Default: the model's threshold.")
+    ] = None,
+    clusters: Annotated[bool, typer.Option("--clusters", help="Print kept sentences with their paraphrases.")] = False,
+    deduplicate: Annotated[bool, typer.Option("--deduplicate", help="Print the list without its paraphrases.")] = False,
     device: Device = Device.cpu,
     storage: Storage = "runs",
     trust_code: TrustCode = False,
@@ -67,8 +73,23 @@ def mine(
     sheet: Sheet = None,
     encoding: Encoding = None,
 ) -> None:
-    """Find the paraphrase pairs among a list of sentences. A large list's features are cached in the storage."""
+    """Find the paraphrases among a list of sentences. A large list's features are cached in the storage."""
     from jobs.tasks.paraphrase import inference
 
+    if clusters and deduplicate:
+        raise InputError("--clusters and --deduplicate print different things. Give one of them.")
+    if min_probability is not None and not 0 <= min_probability <= 1:  # typer's own range would let nan pass
+        raise InputError(f"--min-probability must be from 0 to 1, not {min_probability:g}.")
     sentences = noted_items(read_sentences(file, Options(columns or (), id_column, sheet=sheet, encoding=encoding)))
-    print_lines(inference.mine(model, sentences, neighbours, encoder, storage, device.value, trust_code=trust_code))
+    lines = inference.mine(
+        model,
+        sentences,
+        neighbours,
+        encoder,
+        storage,
+        device.value,
+        trust_code=trust_code,
+        min_probability=min_probability,
+        wanted="clusters" if clusters else "kept" if deduplicate else "pairs",
+    )
+    print_lines(lines)

@@ -2,11 +2,12 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -24,10 +25,11 @@ from jobs.tasks.paraphrase.features.stage import computing
 from jobs.terminal.display import Display
 from paraphrase.features.extraction import InProcess, Source, extract
 from paraphrase.features.steps import Step, Texts
-from paraphrase.saved import Prediction, SavedModel, read_model
+from paraphrase.mining import Member, Rows, cluster, find_paraphrases
+from paraphrase.saved import Prediction, SavedModel, read_model, read_record
+from paraphrase.settings import SMALL_ENCODER
 
 LARGE = 5000  # pairs; below this, starting Ray and its actors costs more than it saves
-_AT_ONCE = 100_000  # candidate pairs
 
 
 def predict(model: str, pairs: Sequence[Pair], storage: str, device: str, *, trust_code: bool) -> list[Prediction]:
@@ -45,29 +47,58 @@ def mine(
     device: str,
     *,
     trust_code: bool,
+    min_probability: float | None = None,
+    wanted: Literal["pairs", "clusters", "kept"] = "pairs",
 ) -> Iterator[dict[str, Any]]:
-    from paraphrase.features.candidates import candidate_pairs
-
     texts = [sentence.sentences[0] for sentence in sentences]
-    most = len(texts) * min(neighbours, len(texts) // 2)  # candidate pairs
+    distinct = len(set(texts))
+    most = distinct * min(neighbours, distinct // 2)  # candidate pairs to classify
     with Display() as display, ExitStack() as session:
         saved, source = _open(model, most, Location.parse(storage), device, display, session, trust_code)
-        step = _embedding_step(saved, encoder)
+        candidates = _candidates(texts, _embedding_step(saved, encoder), source, neighbours)
+        classify = partial(_classify, saved, source=source, display=display)
+        find = partial(find_paraphrases, texts, classify, min_probability)
+        if wanted == "pairs":
+            found = find(candidates)
+            display.note(f"{len(texts)} sentences, {len(candidates)} candidate pairs, {len(found)} paraphrases")
+            return _pair_lines(sentences, found)
+        members = cluster(texts, candidates, find)
+        kept = sorted({member.kept for member in members})
+        display.note(f"{len(texts)} sentences, {len(kept)} kept, {len(texts) - len(kept)} paraphrases of those")
+    if wanted == "clusters":
+        return _cluster_lines(sentences, members)
+    return (_line(sentences[row]) for row in kept)
 
-        def embed(distinct: list[str]) -> np.ndarray:
-            inputs: list[Texts] = [(text,) for text in distinct]
-            outputs = source(step, inputs)
-            return np.stack([outputs[one].value for one in inputs])
 
-        candidates, found = candidate_pairs(texts, embed, neighbours), []
-        for start in range(0, len(candidates), _AT_ONCE):
-            rows = candidates[start : start + _AT_ONCE].tolist()
-            answers = _classify(saved, [Pair("", texts[a], texts[b]) for a, b in rows], source, display)
-            found += [(a, b, one.probability) for (a, b), one in zip(rows, answers, strict=True) if one.label]
-        display.note(f"{len(texts)} sentences, {len(candidates)} candidate pairs, {len(found)} paraphrases")
-    for a, b, probability in found:
+def _candidates(texts: Sequence[str], step: Step, source: Source, neighbours: int) -> list[Rows]:
+    from paraphrase.features.candidates import candidate_pairs
+
+    def embed(distinct: list[str]) -> np.ndarray:
+        inputs: list[Texts] = [(text,) for text in distinct]
+        outputs = source(step, inputs)
+        return np.stack([outputs[one].value for one in inputs])
+
+    return [(a, b) for a, b in candidate_pairs(texts, embed, neighbours).tolist()]
+
+
+def _line(sentence: Document) -> dict[str, Any]:
+    return {"id": sentence.id, "text": sentence.sentences[0]}
+
+
+def _pair_lines(sentences: Sequence[Document], found: Mapping[Rows, float]) -> Iterator[dict[str, Any]]:
+    for (a, b), probability in sorted(found.items()):
         ids = {"id1": sentences[a].id, "id2": sentences[b].id}
-        yield {**ids, "text1": texts[a], "text2": texts[b], "probability": probability}
+        texts = {"text1": sentences[a].sentences[0], "text2": sentences[b].sentences[0]}
+        yield {**ids, **texts, "probability": probability}
+
+
+def _cluster_lines(sentences: Sequence[Document], members: Sequence[Member]) -> Iterator[dict[str, Any]]:
+    paraphrases = defaultdict(list)
+    for row, member in enumerate(members):
+        if member.kept != row:
+            paraphrases[member.kept].append({**_line(sentences[row]), "probability": member.probability})
+    for kept in sorted(paraphrases):
+        yield {**_line(sentences[kept]), "paraphrases": paraphrases[kept]}
 
 
 def _embedding_step(saved: SavedModel, encoder: str | None) -> Step:
@@ -76,7 +107,10 @@ def _embedding_step(saved: SavedModel, encoder: str | None) -> Step:
     for step in saved.extractor.steps:
         if step.role == "source_encoder":
             return Step(step.role, step.pretrained, int8=step.int8)
-    raise InputError(f"The system {saved.system} has no source encoder to find candidates with. Give one: --encoder.")
+    raise InputError(
+        f"The system {saved.system} has no source encoder to find candidates with. "
+        f"Give one, such as --encoder {SMALL_ENCODER}"
+    )
 
 
 def _classify(saved: SavedModel, pairs: Sequence[Pair], source: Source, display: Display) -> list[Prediction]:
@@ -92,6 +126,8 @@ def _open(
     if device == "cuda" and pairs < LARGE:  # more go to Ray's actors, whose cards are checked as Ray starts
         require_card(WITHOUT_CUDA)
     folder = session.enter_context(model_folder(model, storage, "paraphrase", trust_code=trust_code))
+    if device == "cuda" and not read_record(folder).extractor.steps:  # a fine-tuned model always runs here
+        require_card(WITHOUT_CUDA)
     saved = read_model(folder, device, display.note, trust_code=trust_code)
     if pairs < LARGE or not saved.extractor.steps:
         return saved, InProcess(device, display.count)
