@@ -1,15 +1,14 @@
 """The architecture of section 3.1: an encoder over the joint sequence, a readout, and a perceptron that scores."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from typing import Any, Literal
 
 import torch
 from torch import nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from coherence.model.own_head import OwnHead, Scores
 from coherence.model.pair_head import PairHead
+from coherence.model.saved import Calibration
 from coherence.settings import NetworkSettings
 from corpora.user_code import Code, is_code
 from encoder_kit.devices import send, take
@@ -18,8 +17,6 @@ from encoder_kit.encoding.tokens import Tokens
 from encoder_kit.model import forward, layouts
 
 WordLookup = Callable[[torch.Tensor], torch.Tensor]  # token ids (T,) → embeddings (T, E)
-# Without cuDNN's, which torch prefers on recent cards, and which takes up to a second to plan for each new shape.
-_ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Network(nn.Module):
@@ -31,6 +28,7 @@ class Network(nn.Module):
         self.encoder = encoder
         self.tokenizer = tokenizer
         self.network = network
+        self.calibration: Calibration | None = None
         self.capacity = min(network.max_tokens, layouts.position_limit(encoder) or network.max_tokens)
         self.forward_path: Literal["packed", "stock"] = "packed" if layouts.can_pack(encoder) else "stock"
         self.own_head = OwnHead(head, encoder.config.hidden_size, network.hidden_size) if head else None
@@ -62,8 +60,7 @@ class Network(nn.Module):
             word_TE = word_TE + self.segments(batch.segment_T)
         encode = forward.packed if self.forward_path == "packed" else forward.stock
         markers_only = self.network.readout == "marker"
-        with sdpa_kernel(_ATTENTION_KERNELS) if word_TE.is_cuda else nullcontext():
-            states = encode(self.encoder, word_TE, batch, markers_only=markers_only).float()
+        states = encode(self.encoder, word_TE, batch, markers_only=markers_only).float()
         if markers_only:
             return states
         zero_SH = states.new_zeros(len(batch.marker_S) + 1, states.shape[1])  # a last row takes the separators

@@ -23,7 +23,7 @@ from jobs.store.experiment import Experiment
 from jobs.store.location import Location
 from jobs.store.splits import DataRecord, Splits
 from jobs.store.trials import Trial
-from jobs.task import Plan
+from jobs.task import MixedPlan, Plan
 from jobs.terminal.display import Display
 
 
@@ -78,6 +78,9 @@ class Grid:
             own = plan.splits[dataset]
             is_shared = own.fingerprints == first.fingerprints
             named["train" if is_shared else f"the training data of {variant}"] = own.items["train"]
+            if own.pretrain:
+                is_shared = first.pretrain is not None and own.pretrain.fingerprints == first.pretrain.fingerprints
+                named["pretrain" if is_shared else f"the pretraining data of {variant}"] = own.pretrain.items["train"]
         return dict(named)
 
     def _data_record(self, dataset: str) -> DataRecord:
@@ -117,7 +120,8 @@ class Grid:
 
     @property
     def splits(self) -> list[Splits[Any]]:
-        return [*(splits for plan in self._plans.values() for splits in plan.splits.values()), *self.tests.values()]
+        given = [splits for plan in self._plans.values() for splits in plan.splits.values()]
+        return [*given, *(splits.pretrain for splits in given if splits.pretrain), *self.tests.values()]
 
     @property
     def notes(self) -> list[str]:
@@ -158,25 +162,35 @@ class Grid:
     def allocations(self) -> set[Allocation]:
         return {plan.allocation for plan in self._plans.values()}
 
+    def _allocation(self, trial: Trial) -> Allocation:
+        plan = self._plans[trial.variant]
+        return plan.allocation_of(trial) if isinstance(plan, MixedPlan) else plan.allocation
+
     def forecasts(
         self, trials: Sequence[Trial], scorings: Sequence[tuple[Trial, str]]
     ) -> list[tuple[Allocation, Forecast]]:
         """Of each plan that has any of this work, with what its trials take."""
         found = []
         for variant, plan in self._plans.items():
-            own = [trial for trial in trials if trial.variant == variant]
-            scored = [(trial, name) for trial, name in scorings if trial.variant == variant]
-            if own or scored:
-                found.append((plan.allocation, plan.forecast(own, scored, self.tests, self._without_trials.storage)))
+            work = [trial for trial in (*trials, *(trial for trial, _ in scorings)) if trial.variant == variant]
+            takes = {(variant, trial.id): self._allocation(trial) for trial in work}
+            for allocation in dict.fromkeys(takes.values()):
+                own = [trial for trial in trials if takes.get((trial.variant, trial.id)) == allocation]
+                scored = [
+                    (trial, name) for trial, name in scorings if takes.get((trial.variant, trial.id)) == allocation
+                ]
+                found.append((allocation, plan.forecast(own, scored, self.tests, self._without_trials.storage)))
         return found
 
-    def prepare(self, trials: Sequence[Trial], display: Display) -> dict[Allocation, dict[str, Runner]]:
-        """The trials' runners by id, in the trials' order, grouped by what each takes of a node."""
+    def prepare(self, waves: Sequence[Sequence[Trial]], display: Display) -> list[tuple[Allocation, dict[str, Runner]]]:
+        """The trials' runners by id, in the trials' order, grouped by wave and by what each takes of a node."""
+        trials = [trial for wave in waves for trial in wave]
         runners: dict[str, Runner] = {}
         for variant, plan in self._plans.items():
             if own := [trial for trial in trials if trial.variant == variant]:
                 runners |= plan.prepare(own, self._without_trials.storage, display)
-        groups: dict[Allocation, dict[str, Runner]] = defaultdict(dict)
-        for trial in trials:
-            groups[self._plans[trial.variant].allocation][trial.id] = runners[trial.id]
-        return groups
+        groups: dict[tuple[int, Allocation], dict[str, Runner]] = defaultdict(dict)
+        for number, wave in enumerate(waves):
+            for trial in wave:
+                groups[number, self._allocation(trial)][trial.id] = runners[trial.id]
+        return [(allocation, own) for (_, allocation), own in groups.items()]
