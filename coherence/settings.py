@@ -3,6 +3,7 @@
 The defaults are the recipe `fast`.
 """
 
+from collections.abc import Hashable
 from dataclasses import asdict
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -10,6 +11,7 @@ from pydantic import AfterValidator, ConfigDict, Field
 from pydantic.dataclasses import dataclass
 from pydantic_core import PydanticCustomError
 
+from coherence.methods import OURS, MethodName, lacks
 from corpora.user_code import is_code
 from encoder_kit.precision import Precision
 
@@ -34,7 +36,7 @@ class TunedEncoder(NamedTuple):
 TUNED_ENCODERS = {
     "roberta-large": TunedEncoder("FacebookAI/roberta-large", {"learning_rate": 1e-5}),
     "modernbert": TunedEncoder("answerdotai/ModernBERT-base", {"max_tokens": 8192}),
-    "modernbert-large": TunedEncoder("answerdotai/ModernBERT-large", {"learning_rate": 2e-5, "max_tokens": 8192}),
+    "modernbert-large": TunedEncoder("answerdotai/ModernBERT-large", {"learning_rate": 3e-5, "max_tokens": 8192}),
 }
 
 
@@ -77,6 +79,14 @@ class NetworkSettings:
     max_tokens: Annotated[int, Field(strict=True, ge=5)] = 512
     attention_dropout: Annotated[_NotNegative, Field(le=0.99)] | None = 0.0  # None: the encoder's own
     head: Head = "scalar"
+    match_tokens: bool = False  # the pair head also reads how the two sentences' tokens match. Other heads never do
+
+    @property
+    def has_matches(self) -> bool:
+        return self.match_tokens and self.head == "pairs"
+
+    def in_use(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name != "match_tokens" or self.has_matches}
 
     @classmethod
     def as_saved(cls, values: dict[str, Any]) -> Self:
@@ -123,15 +133,32 @@ class EvaluateSettings:
 
 
 @dataclass(frozen=True, config=_NO_OTHER_KEYS)
+class RivalSettings:
+    """Each belongs to one rival method. They are saved with its model."""
+
+    pair_loss: Annotated[_NotNegative, Field(le=1000)] = 0.6  # berson: its weight beside the pointer's loss
+    beam_width: Annotated[_Count, Field(le=256)] = 16  # berson
+    whole_vocabulary: bool = False  # re-bart: the loss is over all tokens, and not over the markers that are left
+    pretrained_start: bool = True  # re-bart: the decoder starts from two tokens, as BART's did in pretraining
+
+
+@dataclass(frozen=True, config=_NO_OTHER_KEYS)
 class Settings:
     network: NetworkSettings = NetworkSettings()
     train: TrainSettings = TrainSettings()
     augment: AugmentSettings = AugmentSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
+    method: MethodName = OURS
+    rival: RivalSettings = RivalSettings()
+
+    @property
+    def design(self) -> Hashable:
+        """All that a model is built from, besides its encoder."""
+        return self.method, self.network, self.rival
 
     def in_use(self) -> dict[str, Any]:
         """By section, less the optional settings that are off: adding such a setting leaves trials' ids alone."""
-        values = asdict(self)
+        values = asdict(self) | {"network": self.network.in_use()}
         del values["train"]["pretrain_epochs"]  # only a trial that has pretraining lists it, with that data
         if self.train.max_steps is None:
             del values["train"]["max_steps"]
@@ -139,7 +166,19 @@ class Settings:
             del values["train"]["loss"]
         if self.augment.custom is None:
             del values["augment"]["custom"]
-        return values
+        if self.method == OURS:
+            del values["method"]
+        return of_the_method(values, self.method)
+
+
+def of_the_method(values: dict[str, Any], method: str) -> dict[str, Any]:
+    """Less the settings that only other methods have, and less a section that is then empty."""
+    kept, others = dict(values), lacks(method)
+    for section in values.keys() & {"network", "train", "rival"}:
+        kept[section] = {name: value for name, value in values[section].items() if name not in others}
+        if not kept[section]:
+            del kept[section]
+    return kept
 
 
 RECIPES = {
@@ -152,6 +191,7 @@ RECIPES = {
             max_tokens=512,
             attention_dropout=None,
             head="scalar",
+            match_tokens=False,
         ),
         TrainSettings(
             max_epochs=100,
@@ -173,5 +213,5 @@ RECIPES = {
         EvaluateSettings(long_document=10),
     ),
     "fast": Settings(),
-    "best": Settings(NetworkSettings(head="pairs"), TrainSettings(head_rate=30.0)),
+    "best": Settings(NetworkSettings(head="pairs", match_tokens=True), TrainSettings(head_rate=30.0)),
 }

@@ -70,10 +70,13 @@ def read_spec(path: Path, overrides: Sequence[str], kinds: Mapping[str, type[Spe
     return spec
 
 
+def with_values(spec: Spec, values: dict[str, Any]) -> Spec:
+    """As if the user had also given these dotted keys. Its `variant_specs` are empty."""
+    return _validated(_merged(spec.given, _variant_values(values, spec.name)), type(spec), spec.name)
+
+
 def _validated(given: dict[str, Any], kind: type[Spec], origin: str) -> Spec:
-    recipes, recipe = kind.recipes(), str(given.get("recipe"))
-    defaults = recipes.get(recipe, recipes["fast"])  # the validation reports an unknown recipe
-    values = _merged(defaults, given)
+    values = _merged(kind.defaults(given), given)
     if isinstance(evaluate := values.get("evaluate"), dict) and "metrics" in evaluate:
         metrics = evaluate["metrics"]
         values["metrics"] = [metrics] if isinstance(metrics, str) else metrics or []
@@ -83,6 +86,8 @@ def _validated(given: dict[str, Any], kind: type[Spec], origin: str) -> Spec:
         spec = kind.model_validate_json(json.dumps(values), strict=True)
     except ValidationError as error:
         raise InputError(f"{origin}: {explain(error, kind)}") from error
+    if misplaced := list(kind.misplaced(given)):
+        raise InputError(f"{origin}: {'; '.join(misplaced)}.")
     spec.given.update(given)
     return spec
 

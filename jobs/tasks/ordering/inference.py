@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import coherence
+from coherence.methods import METHODS, OURS
 from corpora import Document
 from corpora.running_text import clean_sentence
 from jobs.cluster.cards import WITHOUT_CUDA, require_card
@@ -16,7 +17,7 @@ from jobs.task import Rows
 from jobs.terminal.display import Display
 
 if TYPE_CHECKING:
-    from coherence.ordering_model import OrderingModel, ShownDocuments
+    from coherence.orderer import Orderer, ShownDocuments
 
 _AT_ONCE = {"cpu": 128, "cuda": 512}  # documents; a CPU takes fewer, so that its progress shows
 _LONG_INPUT = 256  # documents
@@ -24,21 +25,23 @@ _LONG_INPUT = 256  # documents
 Note = Callable[[str], object]
 
 
-def load(name: str, storage: str, device: str, *, trust_code: bool = False) -> "OrderingModel":
+def load(name: str, storage: str, device: str, *, trust_code: bool = False) -> "Orderer":
     if device == "cuda":
         require_card(WITHOUT_CUDA)
     with model_folder(name, Location.parse(storage), "ordering", trust_code=trust_code) as folder:
         return coherence.load(folder, device, trust_code=trust_code)
 
 
-def ordered(model: "OrderingModel", documents: Sequence[Document], note: Note) -> Iterator[dict[str, Any]]:
+def ordered(model: "Orderer", documents: Sequence[Document], note: Note) -> Iterator[dict[str, Any]]:
     for some, shown in _in_batches(model, documents, note):
         for document, (best,) in zip(some, model.rank(shown), strict=True):
             sentences = [document.sentences[index] for index in best.order]
             yield {"id": document.id, "order": best.order, "sentences": sentences, "confidence": best.confidence}
 
 
-def rated(model: "OrderingModel", documents: Sequence[Document], note: Note) -> Iterator[dict[str, Any]]:
+def rated(model: "Orderer", documents: Sequence[Document], note: Note) -> Iterator[dict[str, Any]]:
+    if not METHODS[model.method].gives_scores:
+        note(f"the method {model.method} can't rate a text, so coherence and out_of_place are null")
     for some, shown in _in_batches(model, documents, note):
         for document, rating in zip(some, model.rate(shown), strict=True):
             yield {"id": document.id, **rating._asdict()}
@@ -68,16 +71,15 @@ def _with_progress(documents: Sequence[Document], size: int) -> Iterator[Sequenc
 
 
 def _in_batches(
-    model: "OrderingModel", documents: Sequence[Document], note: Note
+    model: "Orderer", documents: Sequence[Document], note: Note
 ) -> Iterator[tuple[Sequence[Document], "ShownDocuments"]]:
     trimmed = 0
     for some in _with_progress(documents, _AT_ONCE[model.device.type]):
         shown = model.show([document.sentences for document in some])
-        trimmed += int((shown.tokens.joint_lengths() > model.capacity).sum())
+        trimmed += int(model.trimmed(shown.tokens).sum())
         yield some, shown
     if trimmed:
-        note(
-            f"{trimmed} of {len(documents)} documents are over {model.capacity} tokens, so the model read them trimmed"
-        )
+        limit = f"{model.capacity} tokens" if model.method == OURS else f"what {model.method} reads at once"
+        note(f"{trimmed} of {len(documents)} documents are over {limit}, so the model read them trimmed")
     if single := sum(len(document.sentences) < 2 for document in documents):
         note(f"{single} of {len(documents)} documents have one sentence only; `sentlab read` shows how they were read")
