@@ -1,6 +1,7 @@
-"""Whether the classifier or the features hold `ensemble-logreg` back on PAR-MEX with the stand-in models.
+"""Whether the classifier or the features hold `ensemble-logreg` back on PAR-MEX with the stand-in translator.
 
-It reads the features that `sentlab run parmex-stand-in` cached: python -m benchmarks.ensemble_ablation [STORAGE]
+It reads the features that `sentlab run parmex-stand-in` cached, with the same overrides:
+python -m benchmarks.ensemble_ablation [STORAGE [KEY=VALUE…]]
 """
 
 import sys
@@ -26,7 +27,7 @@ from paraphrase.systems.catalogue import SCORES
 
 def main() -> None:
     storage = Location.parse(sys.argv[1] if len(sys.argv) > 1 else default_storage())
-    spec = load_spec(BUNDLED / "parmex-stand-in.yaml")
+    spec = load_spec(BUNDLED / "parmex-stand-in.yaml", sys.argv[2:])
     pairs = read_pairs(find_files(spec.datasets["parmex"].train[0], BUNDLED)[0]).items
     find = partial(find_model, spec_folder=BUNDLED)
     extractor = resolve_extractor(tuple(SCORES), spec.pretrained, spec.translation, find)

@@ -65,6 +65,11 @@ def mine(
         members = cluster(texts, candidates, find)
         kept = sorted({member.kept for member in members})
         display.note(f"{len(texts)} sentences, {len(kept)} kept, {len(texts) - len(kept)} paraphrases of those")
+        if wanted == "kept" and (reworded := distinct - len(kept)):
+            display.note(
+                f"{reworded} of the dropped texts are no copies. A model can take a near miss, such as an opposite, "
+                "for a paraphrase: check them with --clusters."
+            )
     if wanted == "clusters":
         return _cluster_lines(sentences, members)
     return (_line(sentences[row]) for row in kept)

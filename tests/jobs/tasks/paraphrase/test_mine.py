@@ -34,8 +34,9 @@ def test_clusters_and_the_deduplicated_list_share_out_the_sentences(mine):
     assert mine(TEXTS, "--clusters")[1] == [{"id": "1", "text": CAT, "paraphrases": paraphrases}]
     _, kept, notes = mine(TEXTS, "--deduplicate")
     assert kept == [{"id": "1", "text": CAT}, {"id": "2", "text": HOUSE}, {"id": "4", "text": TACO}]
-    assert "5 sentences, 3 kept" in notes
-    assert [line["id"] for line in mine(TEXTS, "--deduplicate", "--min-probability", 1)[1]] == ["1", "2", "3", "4"]
+    assert "5 sentences, 3 kept" in notes and "1 of the dropped texts" in notes
+    _, kept, notes = mine(TEXTS, "--deduplicate", "--min-probability", 1)
+    assert [line["id"] for line in kept] == ["1", "2", "3", "4"] and "--clusters" not in notes
 
 
 def test_one_of_the_papers_systems_finds_every_copy_however_it_is_spaced_or_encoded(mine):
