@@ -19,6 +19,7 @@ from jobs.registry import load_spec
 from jobs.spec.loading import BUNDLED, default_storage
 from jobs.store.location import Location
 from jobs.tasks.paraphrase.features.stage import load_features
+from jobs.tasks.paraphrase.spec import ParaphraseSpec
 from paraphrase.features.extractor import resolve_extractor
 
 SEEDS = 100
@@ -57,7 +58,9 @@ def print_row(name: str, f1: np.ndarray) -> None:
 def main() -> None:
     storage = Location.parse(sys.argv[1] if len(sys.argv) > 1 else default_storage())
     spec = load_spec(BUNDLED / "parmex-stand-in.yaml")
-    pairs = read_pairs(find_files(spec.datasets["parmex"].train[0], BUNDLED)[0]).items
+    train = spec.datasets["parmex"].train
+    assert isinstance(spec, ParaphraseSpec) and train
+    pairs = read_pairs(find_files(train[0], BUNDLED)[0]).items
     find = partial(find_model, spec_folder=BUNDLED)
     extractor = resolve_extractor(["source_cosine"], spec.pretrained, spec.translation, find)
     cosines = load_features(pairs, extractor, storage).values["source_cosine"].astype(np.float64)
