@@ -62,11 +62,11 @@ def find_experiment(given: Any, storage: Location) -> Experiment:
 def _narrowed(experiment: Experiment, choice: str) -> Experiment:
     choices: dict[str, list[Trial]] = {}
     for trial in experiment.trials:
-        names = [trial.dataset]
-        if trial.variant:
-            names.append(f"{trial.dataset}/{trial.variant}")
-        if trial.variant and trial.variant not in experiment.datasets:
-            names.append(trial.variant)
+        parts = [trial.variant] if trial.variant else []
+        if trial.members and "ensemble" not in experiment.variants:
+            parts.append("ensemble")
+        names = [trial.dataset, *(f"{trial.dataset}/{part}" for part in parts)]
+        names += [part for part in parts if part not in experiment.datasets]
         for name in names:
             choices.setdefault(name, []).append(trial)
     if choice not in choices:

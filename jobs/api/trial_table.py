@@ -24,6 +24,8 @@ def trial_table(experiment: Experiment, records: Sequence[TrialRecord]) -> pd.Da
         pd.DataFrame(figures, columns=list(columns), dtype=float),
         pd.DataFrame(outcomes, columns=["model_path", "error"]),
     ]
+    if any(record.trial.seed is None for record in records):  # an ensemble's, which would make the others floats
+        parts[0]["seed"] = pd.array([record.trial.seed for record in records], dtype="Int64")
     return pd.concat(parts, axis="columns")
 
 

@@ -4,23 +4,20 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from jobs.results.plans import last_plan
+from jobs.results.plans import EARLIER_PLAN, last_plan
+from jobs.search.final_spec import final_name
 from jobs.spec.loading import with_values
 from jobs.spec.points import value_text
 from jobs.spec.schema import Spec
+from jobs.store.experiment import Experiment, experiment_names
 from jobs.store.location import Location
 from jobs.store.trials import dotted
+from jobs.store.uses import HISTORY
 
 
 class KeptRecipes:
     def __init__(self, spec: Spec) -> None:
-        last = last_plan(Location.parse(spec.storage), spec.name)
-        self._earlier: dict[str, dict[str, Any]] = {}
-        if last and last.task == spec.task and last.kept_recipes is not None:
-            self._earlier = last.kept_recipes
-        elif last and last.task == spec.task:  # a plan of release 0.3 or before
-            ran = {part.spec.get("recipe") for part in last.parts().values()}
-            self._earlier = {name: values for name, values in spec.earlier_recipes().items() if name in ran}
+        self._earlier = _earlier_values(spec)
         self._kept: dict[str, dict[str, tuple[Any, Any]]] = {}  # by recipe and key: what it was, and is now
         self.spec = self._applied(spec)
         self.spec.variant_specs.update({name: self._applied(own) for name, own in spec.variant_specs.items()})
@@ -48,6 +45,28 @@ class KeptRecipes:
                 f"Recipe {recipe} has moved since this experiment began, which keeps its trials and {old}. "
                 f"To train anew with today's recipe, add {new}. To share these trials, another experiment needs {old}."
             )
+
+
+def _earlier_values(spec: Spec) -> dict[str, dict[str, Any]]:
+    storage = Location.parse(spec.storage)
+    last = last_plan(storage, spec.name) or _search_behind(storage, spec.name)
+    if not last or last.task != spec.task:
+        return {}
+    if last.kept_recipes is not None:
+        return last.kept_recipes
+    # A plan of release 0.3 or before. Under an earlier spec, it may have run any recipe.
+    if (last.folder / EARLIER_PLAN).exists() or (last.folder / HISTORY).children():
+        return spec.earlier_recipes()
+    ran = {part.spec.get("recipe") for part in last.parts().values()}
+    return {name: values for name, values in spec.earlier_recipes().items() if name in ran}
+
+
+def _search_behind(storage: Location, name: str) -> Experiment | None:
+    """The search whose final.yaml makes an experiment of this name. That file can't list a setting that came later."""
+    for other in experiment_names(storage) if name.endswith(final_name("")) else ():
+        if final_name(other) == name and (plan := last_plan(storage, other)) and plan.has_search:
+            return plan
+    return None
 
 
 def _override(key: str, value: Any) -> str:

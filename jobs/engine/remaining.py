@@ -69,12 +69,18 @@ def _later_batches(
     count = (search.points or 0) - len({tuple(trial.point.items()) for trial in own})
     if count <= 0:
         return []
-    corners = (grid.trials_at(variant, model, corner) for corner in search.corners())
-    longest = max(corners, key=lambda trials: sum(trial.cost for trial in trials))
+    corners = [grid.trials_at(variant, model, corner) for corner in search.corners()]
+    longest = max(corners, key=lambda trials: sum(map(_cost_with_stage, trials)))
+    if len({frozenset(trial.stage.id for trial in trials if trial.stage) for trials in corners}) == 1:
+        longest = [replace(trial, stage=None) for trial in longest]  # the batch under way brings their pretraining
     return [
         [_to_come(trial, number) for number in range(first, min(first + search.batch, count)) for trial in longest]
         for first in range(0, count, search.batch)
     ]
+
+
+def _cost_with_stage(trial: Trial) -> float:
+    return trial.cost + (trial.stage.cost if trial.stage else 0.0)
 
 
 def _to_come(trial: Trial, number: int) -> Trial:

@@ -80,8 +80,8 @@ def plan_text(experiment: Experiment, pending: Sequence[Trial], checkpoint_size:
             total += f" Pretraining comes first, {stages} {'time' if stages == 1 else 'times'}."
         sizes = [trial.disk for trial in with_stages]
         total += f" Their models take about {_size(sum(sizes))} of disk in {experiment.storage}"
-        if checkpoint_size:
-            total += f", and a running trial's checkpoint up to {_size(checkpoint_size * max(sizes))} more"
+        if checkpoint_size and (trained := [trial.disk for trial in pending if not trial.members]):
+            total += f", and a running trial's checkpoint up to {_size(checkpoint_size * max(trained))} more"
         total += "."
     most = sum(map(_most_trials, experiment.parts().values()))
     if pending and most > len(experiment.trials):

@@ -74,6 +74,7 @@ def _notes(differences: Differences, columns: Sequence[_Column]) -> Iterator[str
     yield "Mean ± sample standard deviation over seeds. The highest figure of each column is bold, as are its ties."
     if any(column.split in study.further(column.dataset) for column in columns):
         yield "A → B means trained on A and tested on B."
+    yield from study.extra_data_notes(study.scored)
     yield from reporter.split_notes([column.split for column in columns])
     if references := [row for row in study.models if row in study.references]:
         which = references[0] if len(references) == 1 else f"that of the same model among {', '.join(references)}"

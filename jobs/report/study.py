@@ -130,6 +130,18 @@ class Study:
         ]
         return [f"Predictions on {dataset} can't be read, and are left out, for {', '.join(models)}."] if models else []
 
+    def extra_data_notes(self, datasets: Sequence[str]) -> list[str]:
+        """For a table that may be read without the report, and its remarks."""
+        rows: dict[tuple[str, int], list[str]] = {}
+        for dataset in datasets:
+            for row, seeds in self.seeds(dataset).items():
+                if pretrain := seeds[0].trial.settings.get("pretrain"):
+                    rows.setdefault((dataset, pretrain["items"]), []).append(row)
+        return [
+            f"Extra data on {dataset}: pretraining on {items:,} further documents came first for {', '.join(own)}."
+            for (dataset, items), own in rows.items()
+        ]
+
     def leader(self, dataset: str) -> TrialRecord:
         """The best seed of the best model, by validation."""
         return max(max(self.seeds(dataset).values(), key=merit), key=lambda record: record.score)

@@ -59,7 +59,7 @@ def _at_best_points(part: Experiment, records: Sequence[TrialRecord], tunable: T
     """The spec of one variant, or of an experiment that has none."""
     located = part.located.get("variants", {}).get(records[0].trial.variant, part.located) if records else part.located
     points = {
-        located["models"][trial.model]: {**part.spec["per_model"].get(trial.model, {}), **trial.point}
+        located["models"][trial.base_model]: {**part.spec["per_model"].get(trial.base_model, {}), **trial.point}
         for trial in (record.trial for record in chosen(records))
     }
     spec = {key: value for key, value in part.spec.items() if key not in ("search", "per_model")}

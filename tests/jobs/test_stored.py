@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -137,3 +138,17 @@ def test_an_experiment_keeps_the_recipe_that_it_began_with_and_says_what_has_mov
     assert not shared.pending()
     save_plan(shared)
     assert has_matches("name=new") == [True]
+
+
+def test_the_final_spec_of_an_old_search_keeps_that_searchs_recipe(stored):
+    lab = stored("format-3")
+    old = open_experiment(Location(str(lab.storage)), "tiny")
+    assert Planned(lab.folder / "ordering.yaml", "name=tiny-final").experiment.pending()
+    replace(old, spec={**old.spec, "search": {"remove": [0, 25]}}).write("plan.json")
+    assert not Planned(lab.folder / "ordering.yaml", "name=tiny-final").experiment.pending()
+
+
+def test_an_old_experiment_keeps_a_recipe_that_it_ran_before_its_last_one(stored):
+    lab = stored("format-3")
+    save_plan(replace(Planned(lab.folder / "ordering.yaml", "recipe=fast").experiment, kept_recipes=None))
+    assert not Planned(lab.folder / "ordering.yaml").experiment.pending()

@@ -29,8 +29,11 @@ class EncoderSize:
 
     @property
     def scoring_memory(self) -> int:
-        """Bytes on a CPU: the weights, as much again while they load, and Python."""
-        return 2 * self.disk + 10**9
+        return self.scoring_memory_of(1)
+
+    def scoring_memory_of(self, members: int) -> int:
+        """Bytes on a CPU: the weights, as much again while they load or are saved, and Python."""
+        return 2 * members * self.disk + 10**9
 
 
 def encoder_size(encoder: Pretrained, method: str = OURS) -> EncoderSize:

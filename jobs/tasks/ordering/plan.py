@@ -15,7 +15,7 @@ from corpora import Document
 from corpora.pretrained import Pretrained, folder_revisions, has_other_files
 from encoder_kit.precision import resolve_precision
 from jobs.cluster.attempt import Runner
-from jobs.cluster.capacity import Capacity
+from jobs.cluster.capacity import Allocation, Capacity
 from jobs.cluster.probing import Forecast
 from jobs.cluster.shared_models import share
 from jobs.planning.datasets import load_splits
@@ -46,7 +46,7 @@ class OrderingPlan:
     checkpoint_size = 4  # the weights, the best ones so far, and Adam's two moments
 
     def __init__(self, spec: OrderingSpec, spec_folder: Path, capacity: Capacity) -> None:
-        self._spec = spec
+        self._spec, self._capacity = spec, capacity
         storage = Location.parse(spec.storage)
         self._stored = StoredPrecision(storage)
         self.splits = {
@@ -83,6 +83,15 @@ class OrderingPlan:
         self._characters: dict[Hashable, float] = {}
         for model in spec.models:
             self._encoders[model] = self._as_stored(model, corners, storage)
+
+    def allocation_of(self, trial: Trial) -> Allocation:
+        """An ensemble holds all its members' weights, which can take more memory than training one of them."""
+        most = max(size.training_memory for size in self._sizes.values())
+        joined = max(size.scoring_memory_of(len(trial.members)) for size in self._sizes.values())
+        if not trial.members or joined <= most:
+            return self.allocation
+        ensembles = len(self._spec.models) * len(self._spec.datasets)
+        return self._capacity.allocate(self._spec.resources, workers=ensembles, memory=joined)
 
     def _as_stored(self, model: str, corners: Sequence[Point], storage: Location) -> Pretrained:
         """Finds trials that no plan lists any more, from a release that hashed a folder's README with its model."""

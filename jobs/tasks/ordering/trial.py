@@ -73,7 +73,8 @@ class OrderingRunner:
             try:
                 outcome = self._train(model, tokens, attempt)
             except Paused as paused:
-                return Pause(paused.step, paused.accuracy, paused.seconds, list(map(_curve_point, paused.history)))
+                seconds = paused.seconds + (stage.figures["train_seconds"] if stage else 0.0)
+                return Pause(paused.step, paused.accuracy, seconds, list(map(_curve_point, paused.history)))
             except Halted as halted:
                 return Halt(halted.step)
             figures = judge_and_save(model, tokens, self.splits, self.settings, self.code, attempt, outcome.dev)

@@ -111,7 +111,7 @@ def _table(study: Study, layout: _Layout, datasets: Sequence[str]) -> Table:
         [(name, source, *(baseline(name, *c) for c in columns)) for name, source in _BASELINES.items()],
     ]
     blocks = [[row for row in block if any(row[2:])] for block in blocks]
-    notes = ["Mean ± sample standard deviation over seeds."]
+    notes = ["Mean ± sample standard deviation over seeds.", *study.extra_data_notes(datasets)]
     if points := {record.trial.model: record.trial.point for record in study.records if record.trial.point}:
         best = "; ".join(f"{model} at {point_label(point)}" for model, point in points.items())
         notes.append(f"Settings were searched on validation data: {best}.")

@@ -9,15 +9,23 @@ import torch
 from safetensors.torch import load_file
 
 import coherence
+import sentlab
 from corpora import InputError
 from corpora.errors import SentlabError
+from corpora.pretrained import resolve
 from jobs.cluster.attempt import Attempt
-from jobs.cluster.capacity import Allocation
+from jobs.cluster.capacity import Allocation, Capacity, Nodes
+from jobs.engine.remaining import remaining
 from jobs.engine.removal_plan import plan_removal
+from jobs.registry import load_spec
+from jobs.search.final_spec import final_spec
 from jobs.store.location import Location
 from jobs.store.trial_files import Failure, TrialFiles
+from jobs.tasks.ordering.encoder_size import encoder_size
+from jobs.tasks.ordering.plan import OrderingPlan
+from jobs.tasks.ordering.spec import TUNABLE
 from tests.jobs.lab import write_lines
-from tests.jobs.made_up import Planned
+from tests.jobs.made_up import Planned, finish
 from tests.tiny_encoders import learnable_documents
 
 PRETRAIN = "datasets.day.pretrain=more.jsonl"
@@ -83,6 +91,33 @@ def test_an_ensemble_changes_no_seeds_id_and_has_its_own_for_each_set_of_seeds(p
     assert ensemble == ids(plan("ensemble=true", "seeds=[1, 0]"))[-1] != ids(plan("ensemble=true", "seeds=[0, 2]"))[-1]
 
 
+def test_an_estimate_counts_the_pretraining_of_points_to_come_only_if_they_have_their_own(plan):
+    def stages_left(setting):
+        planned = plan(PRETRAIN, f"search={{{setting}: {{low: 0.1, high: 0.5}}, points: 3, batch: 1}}")
+        waves = remaining(planned.grid, planned.experiment).waves
+        return sum(own.dataset == "day pretraining" for wave in waves for own in wave)
+
+    assert (stages_left("remove"), stages_left("warmup")) == (2, 6)
+
+
+def test_a_search_beside_an_ensemble_has_a_final_spec(plan, lab):
+    planned = plan("variants={searched: {search: {remove: [0, 5]}}, joined: {ensemble: true}}")
+    for trial in planned.trials:
+        finish(TrialFiles(planned.experiment.storage, trial.id), {"dev": {"acc": 50.0}})
+    (lab.folder / "final.yaml").write_bytes(final_spec(planned.experiment, planned.experiment.records(), TUNABLE))
+    final = Planned(lab.folder / "final.yaml")
+    assert [bool(trial.members) for trial in final.trials] == [False] * 4 + [True] and not final.experiment.pending()
+
+
+def test_an_ensemble_of_many_seeds_shares_a_machine_with_fewer_others(lab):
+    overrides = [f"storage={lab.storage}", "ensemble=true", "resources={}", f"seeds={list(range(12))}"]
+    spec = load_spec(lab.folder / "ordering.yaml", overrides)
+    size = encoder_size(resolve(str(lab.folder / "encoder")))
+    planned = OrderingPlan(spec, lab.folder, Capacity((Nodes(4, 0, 2 * size.training_memory),), "this machine"))
+    first, *_, ensemble = planned.trials_at("encoder", {})
+    assert (planned.allocation_of(first).cpu, planned.allocation_of(ensemble).cpu) == (2, 4)
+
+
 @pytest.fixture(scope="module")
 def ran(new_lab, shared_ray):
     lab = new_lab()
@@ -116,6 +151,17 @@ def test_the_ensemble_is_a_row_with_the_mean_of_its_seeds_scores_and_the_sum_of_
     torch.testing.assert_close(joined, (first + second) / 2, atol=1e-4, rtol=1e-4)
     assert ensemble["train_seconds"] == pytest.approx(sum(own["train_seconds"] for own in seeds))
     assert ensemble["cost"]["cpu_hours"] > sum(own["cost"]["cpu_hours"] for own in seeds)
+
+
+def test_a_table_that_is_copied_from_the_report_names_the_rows_with_extra_data(ran):
+    for table in ("main", "table2-results"):
+        text = (ran[0].storage / "experiments" / "tiny" / "tables" / f"{table}.md").read_text()
+        assert "150 further documents came first for joined, joined ensemble, pretrained" in text
+
+
+def test_python_finds_the_ensemble_by_name_and_keeps_seeds_whole_numbers(ran):
+    assert list(sentlab.results("tiny/ensemble", storage=ran[0].storage).trials["model"]) == ["encoder ensemble"]
+    assert list(map(str, sentlab.results("tiny", storage=ran[0].storage).trials["seed"])) == ["0", "1", "<NA>", "0"]
 
 
 def test_the_exported_ensemble_gives_the_rows_figures_and_is_not_trained_further(ran, command_line, tmp_path):
