@@ -1,6 +1,7 @@
 """What a user can set. These live apart from the code that they steer, so that checking a spec imports no torch."""
 
-from typing import Literal
+import math
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -8,6 +9,8 @@ Role = Literal["translator", "source_encoder", "english_encoder", "cross_encoder
 Precision = Literal["auto", "fp32", "fp16"]  # of the encoders; auto: fp16 on a GPU, where it is known to keep F1
 SMALL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 LARGE_ENCODER = "sentence-transformers/LaBSE"
+# Raise this when fine-tuning gives other results. It is part of the ids and checkpoints of trials that fine-tune.
+TUNING_VERSION = 2
 
 
 class _Settings(BaseModel):
@@ -38,11 +41,26 @@ class CascadeSettings(_Settings):
 
 class FineTuningSettings(_Settings):
     encoder: str = Field(default=SMALL_ENCODER, min_length=1)
-    epochs: int = Field(default=1, ge=1)
+    epochs: int = Field(default=3, ge=1)  # at most
     learning_rate: float = Field(default=5e-5, gt=0)
     batch_size: int = Field(default=16, ge=1)  # pairs
     max_tokens: int = Field(default=256, ge=8)  # of a pair; the encoder's own limit holds where that is lower
     refit: bool = True  # train the saved model anew, on the held-out pairs too
+    marks: bool = True  # tell the encoder which tokens the other text has in place, has elsewhere, or lacks
+    patience: int = Field(default=2, ge=1)  # epochs without a gain on the validation pairs
+    pretrain_epochs: int = Field(default=1, ge=1)  # over a data set's `pretrain` pairs, before the others
+    precision: Literal["auto", "fp32"] = "auto"  # of training; auto: half precision on a GPU
+    # A stack whose cross-validated F1 is under this tries a fine-tuned score, and keeps it if it helps. 0: never
+    stack_below: float = Field(default=0.0, ge=0, le=1)
+
+    def for_training(self) -> dict[str, Any]:
+        """Those that decide what a network learns, besides its starting point."""
+        return self.model_dump(exclude={"encoder", "refit", "stack_below"})
+
+    def steps(self, pairs: int, pretraining_pairs: int = 0) -> int:
+        """Of one network, unless it stops early."""
+        first = self.pretrain_epochs * math.ceil(pretraining_pairs / self.batch_size)
+        return first + self.epochs * math.ceil(pairs / self.batch_size)
 
 
 class EvaluationSettings(_Settings):

@@ -224,9 +224,9 @@ def _with_a_run_each(records: Iterable[TrialRecord]) -> dict[str, TrialRecord]:
 
 def _log_curve(run: Run, points: Sequence[CurvePoint]) -> None:
     """Logs the epochs that the run lacks. MLflow would show a repeated one twice."""
-    if points:
-        epochs = run.steps_of(f"epoch/{next(iter(points[0].metrics))}")
-        new = [point for point in points if point.epoch not in epochs]
+    firsts = [next(iter(point.metrics)) for point in points]  # a trial that trains several networks has several
+    epochs = {name: run.steps_of(f"epoch/{name}") for name in set(firsts)}
+    if new := [point for point, first in zip(points, firsts, strict=True) if point.epoch not in epochs[first]]:
         run.log(Value(f"epoch/{name}", value, own.epoch) for own in new for name, value in own.metrics.items())
 
 

@@ -14,8 +14,12 @@ class Holdout(NamedTuple):
     """Rows. Pairs with one first sentence are in one part."""
 
     train: np.ndarray  # seven of the ten grouped folds
-    calibration: np.ndarray  # one
+    calibration: np.ndarray  # one, which also chooses the epoch
     judged: np.ndarray  # two
+
+    def refitted(self) -> "Holdout":
+        """For the model to keep, which learns from the judged pairs too."""
+        return Holdout(np.union1d(self.train, self.judged), self.calibration, self.judged[:0])
 
 
 def make_holdout(pairs: Sequence[Pair], seed: int) -> Holdout:

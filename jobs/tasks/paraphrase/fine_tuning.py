@@ -1,72 +1,82 @@
 """A trial of the system `fine-tuned`: train, judge on a grouped hold-out, train the model to keep, and save."""
 
 from dataclasses import asdict, dataclass
-from itertools import count
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from corpora import Pair
-from jobs.cluster.attempt import Attempt
-from jobs.cluster.shared_models import SharedModel
+from jobs.cluster.attempt import Attempt, Halt
+from jobs.store.predictions import write_predictions
 from jobs.store.splits import SharedSplit
-from jobs.tasks.paraphrase.trial import WeightRuns, pair_weights, predict_split, save_and_score
+from jobs.tasks.paraphrase.trainings import Trained, Trainings, Tuning
+from jobs.tasks.paraphrase.trial import WeightRuns, pair_weights, save_and_score
+from paraphrase.evaluation.metrics import measure
 from paraphrase.features.extractor import Extractor
-from paraphrase.settings import FineTuningSettings
+from paraphrase.systems.classifiers import Classifier, certain_of_copies
 
 if TYPE_CHECKING:
-    import numpy as np
-    import torch
+    from paraphrase.evaluation.holdout import Holdout
+
+_JUDGED, _KEPT = "holdout_", ""  # the trainings, as their curves begin
 
 
 @dataclass(frozen=True)
 class FineTuningRunner:
-    encoder: SharedModel
+    tuning: Tuning
     splits: dict[str, SharedSplit[Pair]]
-    settings: FineTuningSettings
     seed: int
     weights: WeightRuns = ()
 
-    def run(self, attempt: Attempt) -> dict[str, Any]:
-        import numpy as np
-
-        from paraphrase.evaluation.calibration import calibrate
+    def run(self, attempt: Attempt) -> dict[str, Any] | Halt:
+        attempt.allocation.claim()
+        from encoder_kit.training.checkpoint import Halted
         from paraphrase.evaluation.cross_validation import sentence_overlap
         from paraphrase.evaluation.holdout import make_holdout
         from paraphrase.saved import SavedModel
-        from paraphrase.systems.fine_tuned import FineTuned, Network, count_steps
+        from paraphrase.systems.fine_tuned import FineTuned
+
+        pairs, refits = self.splits["train"].read(), self.tuning.settings.refit
+        parts = make_holdout(pairs, self.seed)
+        planned = {_JUDGED: parts, _KEPT: parts.refitted()} if refits else {_KEPT: parts}
+        trainings = Trainings(self.tuning, planned, pairs, pair_weights(self.weights), self.seed, attempt)
+        try:
+            judged = trainings.scores(_JUDGED) if refits else None
+            network, kept = trainings.network(_KEPT)
+        except Halted as halted:
+            return Halt(halted.step)
+
+        model = SavedModel("fine-tuned", Extractor((), ()), FineTuned(network, self._scaling(kept, pairs, parts)))
+        held_out = [pairs[row] for row in parts.judged]
+        rows = _predictions(held_out, judged or kept, self._scaling(judged or kept, pairs, parts))
+        with attempt.writing_outputs() as outputs:
+            write_predictions(outputs, "holdout", rows)
+            result = save_and_score(model, self.splits, attempt, outputs)
+        notes = [
+            f"Judged on one grouped hold-out of {len(held_out)} pairs, and not by cross-validation.",
+            *trainings.notes(),
+            *(f"In train: {note}" for note in network.notes(pairs)),
+        ]
+        return {
+            **result,
+            **trainings.summary(),
+            "holdout": asdict(measure([row["gold"] for row in rows], [row["label"] for row in rows])),
+            "overlap": {"holdout": asdict(sentence_overlap(pairs, [(parts.train, parts.judged)]))},
+            "notes": [*notes, *result["notes"]],
+        }
+
+    def _scaling(self, trained: Trained, pairs: list[Pair], parts: "Holdout") -> Classifier:
+        from paraphrase.evaluation.calibration import calibrate
         from paraphrase.systems.fitting import weights_at
 
-        device = attempt.allocation.claim()
-        pairs, weights = self.splits["train"].read(), pair_weights(self.weights)
-        parts = make_holdout(pairs, self.seed)
-        refit_rows = np.union1d(parts.train, parts.judged)
-        sizes = [len(parts.train), *([len(refit_rows)] if self.settings.refit else [])]
-        total, steps = sum(count_steps(size, self.settings) for size in sizes), count(1)
+        labels = np.array([pairs[row].label for row in parts.calibration])
+        weights = weights_at(pair_weights(self.weights), parts.calibration)
+        return calibrate(np.array(trained.validation), labels, weights)
 
-        def chosen(rows: "np.ndarray") -> list[Pair]:
-            return [pairs[row] for row in rows]
 
-        def on_step(loss: "torch.Tensor", items: int, rate: float) -> None:
-            attempt.meter.add(loss, items, rate)
-            attempt.progress(next(steps), total, in_steps=True)
-
-        def train(rows: "np.ndarray") -> SavedModel:
-            attempt.meter.stop_clock()
-            with self.encoder.local() as encoder:
-                network = Network.trained(
-                    encoder, chosen(rows), self.settings, self.seed, device, on_step, weights_at(weights, rows)
-                )
-            unseen = chosen(parts.calibration)
-            labels = np.array([pair.label for pair in unseen])
-            scaling = calibrate(network.logits(unseen), labels, weights_at(weights, parts.calibration))
-            return SavedModel("fine-tuned", Extractor((), ()), FineTuned(network, scaling))
-
-        with attempt.writing_outputs() as outputs:
-            model = train(parts.train)
-            holdout, notes = predict_split(model, "holdout", chosen(parts.judged), attempt, outputs)
-            if self.settings.refit:
-                del model  # its memory is needed
-                model = train(refit_rows)
-            result = save_and_score(model, self.splits, attempt, outputs)
-        judged = f"Judged on one grouped hold-out of {len(parts.judged)} pairs, and not by cross-validation."
-        result["overlap"] = {"holdout": asdict(sentence_overlap(pairs, [(parts.train, parts.judged)]))}
-        return {**result, "holdout": holdout, "notes": [judged, *notes, *result["notes"]]}
+def _predictions(pairs: list[Pair], trained: Trained, scaling: Classifier) -> list[dict[str, Any]]:
+    probabilities = certain_of_copies(scaling.probabilities(np.array(trained.judged)[:, None]), pairs)
+    return [
+        {"id": pair.id, "gold": pair.label, "label": int(one > scaling.threshold), "probability": one}
+        for pair, one in zip(pairs, probabilities.tolist(), strict=True)
+    ]

@@ -1,0 +1,180 @@
+"""The networks that one trial fine-tunes in turn, with one checkpoint between them. The driver imports no torch."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from corpora import Pair
+from jobs.cluster.attempt import Attempt, Note
+from jobs.cluster.checkpoint_writer import CheckpointWriter
+from jobs.cluster.shared_models import SharedModel
+from jobs.store.splits import SharedSplit
+from jobs.store.trial_files import CurvePoint
+from paraphrase.settings import FineTuningSettings
+
+if TYPE_CHECKING:
+    from encoder_kit.training.checkpoint import Epoch, TrainingState
+    from paraphrase.evaluation.holdout import Holdout
+    from paraphrase.tuning.network import Network
+    from paraphrase.tuning.training import Lessons, Outcome
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """How a trial fine-tunes."""
+
+    encoder: SharedModel
+    settings: FineTuningSettings
+    checkpoint_seconds: float
+    cuda_graphs: bool
+    pretrain: SharedSplit[Pair] | None = None
+
+
+class Trained(NamedTuple):
+    """What is left of a training besides its network, in values that a checkpoint can hold."""
+
+    validation: list[float]  # the log-odds of these parts of its `Holdout`
+    judged: list[float]
+    curve: list[dict[str, Any]]
+    figures: dict[str, Any]
+    notes: list[str]
+
+
+class Trainings:
+    """`parts` has the rows of each training, by the prefix of its curves. They are asked for in this order.
+
+    Either method raises `Halted` when the budget is spent.
+    """
+
+    def __init__(
+        self,
+        tuning: Tuning,
+        parts: dict[str, "Holdout"],
+        pairs: Sequence[Pair],
+        weights: np.ndarray | None,
+        seed: int,
+        attempt: Attempt,
+    ) -> None:
+        self._tuning, self._parts, self._pairs, self._weights = tuning, parts, pairs, weights
+        self._seed, self._attempt = seed, attempt
+        self._device = attempt.allocation.claim()
+        self._pretrain = tuning.pretrain.read() if tuning.pretrain else []
+        self._total_steps = sum(tuning.settings.steps(len(own.train), len(self._pretrain)) for own in parts.values())
+        self._state = self._read_checkpoint()
+        self._finished = [Trained(**own) for own in self._state.earlier] if self._state else []
+
+    def scores(self, name: str) -> Trained:
+        """Of a network that is not kept, and so need not be trained again after a resume."""
+        place = list(self._parts).index(name)
+        return self._finished[place] if place < len(self._finished) else self.network(name)[1]
+
+    def network(self, name: str) -> tuple["Network", Trained]:
+        from encoder_kit.devices import free_memory
+        from paraphrase.tuning.starting_point import start_from
+
+        assert list(self._parts).index(name) == len(self._finished)
+        free_memory()
+        notes: list[str] = []
+        with self._tuning.encoder.local() as encoder:
+            network = start_from(encoder, self._tuning.settings, self._seed, self._device, notes.append)
+        lessons, judged = self._lessons(self._parts[name]), self._chosen(self._parts[name].judged)
+        if left_out := len(self._pretrain) - len(lessons.pretrain):
+            notes.append(f"{left_out} pretraining pairs were left out, as they are among the held-out training pairs.")
+        outcome = self._resumed_or_new(network, lessons, name)
+        figures = {
+            "train_seconds": outcome.seconds,
+            "steps": outcome.steps,
+            "best_epoch": outcome.best_epoch,
+            "forward_path": outcome.forward_path,
+            "precision": outcome.precision,
+        }
+        curve = [asdict(_curve_point(name, epoch)) for epoch in outcome.history]
+        scores = network.logits(judged).tolist()
+        self._finished.append(Trained(outcome.logits.tolist(), scores, curve, figures, [*notes, *outcome.notes]))
+        return network, self._finished[-1]
+
+    def summary(self) -> dict[str, Any]:
+        """For the result. Seconds and steps are of all trainings, and the rest is of the last."""
+        done = self._finished
+        sums = {key: sum(own.figures[key] for own in done) for key in ("train_seconds", "steps")}
+        return {**done[-1].figures, **sums, "curve": [point for own in done for point in own.curve]}
+
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(note for own in self._finished for note in own.notes))
+
+    def _chosen(self, rows: np.ndarray) -> list[Pair]:
+        return [self._pairs[row] for row in rows]
+
+    def _lessons(self, parts: "Holdout") -> "Lessons":
+        from paraphrase.tuning.training import Lessons
+
+        validation = self._chosen(parts.calibration)
+        unseen = {frozenset((pair.text1, pair.text2)) for pair in (*validation, *self._chosen(parts.judged))}
+        pretrain = [pair for pair in self._pretrain if frozenset((pair.text1, pair.text2)) not in unseen]
+        weights = None if self._weights is None else self._weights[parts.train]
+        return Lessons(self._chosen(parts.train), validation, weights, pretrain)
+
+    def _read_checkpoint(self) -> "TrainingState | None":
+        from encoder_kit.training.checkpoint import DamagedCheckpoint, TrainingState
+
+        file = self._attempt.files.checkpoint
+        if not file.exists():
+            return None
+        try:
+            with file.reading() as path:
+                state = TrainingState.read(path)
+        except DamagedCheckpoint as error:
+            self._attempt.send(Note(f"starting over. {error}"))
+            return None
+        self._attempt.send(Note("resuming from its checkpoint"))
+        return state
+
+    def _resumed_or_new(self, network: "Network", lessons: "Lessons", name: str) -> "Outcome":
+        from encoder_kit.training.checkpoint import DamagedCheckpoint
+
+        state, self._state = self._state, None
+        try:
+            return self._train(network, lessons, name, state)
+        except DamagedCheckpoint as error:
+            self._attempt.send(Note(f"this network starts over. {error}"))
+        return self._train(network, lessons, name, None)
+
+    def _train(self, network: "Network", lessons: "Lessons", name: str, state: "TrainingState | None") -> "Outcome":
+        from encoder_kit.training.checkpoint import Checkpoints, Halted
+        from paraphrase.tuning.training import Listener, fine_tune
+
+        attempt, tuning = self._attempt, self._tuning
+        earlier = [own._asdict() for own in self._finished]
+        steps_before = sum(own.figures["steps"] for own in self._finished)
+
+        def on_epoch(epoch: "Epoch") -> None:
+            attempt.meter.stop_clock()
+            attempt.send(_curve_point(name, epoch))
+
+        with CheckpointWriter(attempt.files.checkpoint, attempt.checkpointed) as writer:
+
+            def on_progress(done: int, _: int) -> None:
+                writer.poll()
+                attempt.progress(steps_before + done, self._total_steps, in_steps=True)
+
+            listener = Listener(on_progress, attempt.meter.add, on_epoch, lambda text: attempt.send(Note(text)))
+            checkpoints = Checkpoints(
+                tuning.checkpoint_seconds,
+                lambda new: writer.save(replace(new, earlier=earlier)),
+                state,
+                should_halt=lambda: attempt.should_halt,
+            )
+            try:
+                return fine_tune(
+                    network, lessons, tuning.settings, self._seed, listener, checkpoints, graphs=tuning.cuda_graphs
+                )
+            except Halted as halted:
+                raise Halted(steps_before + halted.step) from None
+
+
+def _curve_point(prefix: str, epoch: "Epoch") -> CurvePoint:
+    validation = {f"validation_{name}": value for name, value in epoch.dev.items()}
+    metrics = {"train_loss": epoch.train_loss, **validation, "learning_rate": epoch.learning_rate}
+    return CurvePoint(epoch.epoch, {prefix + name: value for name, value in metrics.items()})

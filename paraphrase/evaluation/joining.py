@@ -1,0 +1,105 @@
+"""Whether a fine-tuned score helps a stack, by cross-validation of a regression on both.
+
+Two networks each learn from one grouped half of the pairs and score the other half. So every score that the regression
+learns from, or is judged on, comes from a model that never saw that pair: the stack's are its out-of-fold answers.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from corpora.values import Pair
+from paraphrase.evaluation.calibration import fit_calibrated
+from paraphrase.evaluation.cross_validation import CrossValidation, NoGroupedFolds, grouped_folds, judge_folds
+from paraphrase.evaluation.holdout import Holdout
+from paraphrase.evaluation.metrics import measure
+from paraphrase.evaluation.trial import Evaluation
+from paraphrase.features.extraction import Features
+from paraphrase.systems.cascade import Cheap
+from paraphrase.systems.classifiers import Classifier, certain_of_copies
+from paraphrase.systems.fine_tuned import both_scores
+from paraphrase.systems.fitting import Weights, fit_scaled_logistic, weights_at
+
+_PARTS = 20  # grouped folds. A network stops early on one of those that it may learn from
+_STANDARD_ERRORS = 2.0  # by which the Brier score has to fall
+
+
+class Halves(NamedTuple):
+    """The rows of each network."""
+
+    first: Holdout
+    second: Holdout
+    whole: Holdout  # the one to keep, if the score helps
+
+
+def make_halves(pairs: Sequence[Pair], seed: int) -> Halves:
+    """Raises NoGroupedFolds if the pairs are too few."""
+    labels = np.array([pair.label for pair in pairs])
+    folds = [held_out for _, held_out in grouped_folds(pairs, labels, _PARTS, seed)]
+
+    def parts(seen: list[np.ndarray], judged: list[np.ndarray]) -> Holdout:
+        mixed = next((fold for fold in seen if not labels[fold].all()), None)
+        if mixed is None:
+            raise NoGroupedFolds("half of the first sentences have paraphrases only")
+        return Holdout(np.setdiff1d(np.concatenate(seen), mixed), mixed, np.sort(np.concatenate([mixed[:0], *judged])))
+
+    return Halves(parts(folds[::2], folds[1::2]), parts(folds[1::2], folds[::2]), parts(folds, []))
+
+
+def rough_f1(pairs: Sequence[Pair], features: Features, weights: Weights = None) -> float:
+    """A stack's on two grouped halves, without calibration: enough to see if there is room for a fine-tuned score."""
+    labels, cheap = np.array([pair.label for pair in pairs]), Cheap("stack", pairs, features)
+    matrix, probabilities = cheap.matrix(cheap.lexical.frequencies(np.arange(len(pairs)))), np.zeros(len(pairs))
+    for train, held_out in grouped_folds(pairs, labels, 2, seed=0):
+        fitted = fit_scaled_logistic(matrix[train], labels[train], weights_at(weights, train))
+        probabilities[held_out] = fitted.probabilities(matrix[held_out])
+    return measure(labels, certain_of_copies(probabilities, pairs)).f1
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    helps: bool
+    evaluation: Evaluation  # of the joined scores
+    regression: Classifier
+    figures: dict[str, float]  # over all out-of-fold answers, on grouped folds where there are any
+
+    @property
+    def note(self) -> str:
+        figures = self.figures
+        change = f"accuracy from {figures['accuracy_without']:.3f} to {figures['accuracy_with']:.3f}"
+        outcome = "so the model has it" if self.helps else "which is no clear gain, so the model is the stack alone"
+        return f"In cross-validation a fine-tuned score took {change}, {outcome}."
+
+
+def join(pairs: Sequence[Pair], stack: Evaluation, logits: np.ndarray, seed: int, weights: Weights = None) -> Verdict:
+    """`logits` has each pair's score from the network of the other half."""
+    labels = np.array([pair.label for pair in pairs])
+
+    def fit(alone: CrossValidation, rows: np.ndarray) -> Classifier:
+        scores = both_scores(np.array(alone.probabilities), logits)
+        return fit_calibrated(scores[rows], labels[rows], seed, weights_at(weights, rows))
+
+    def cross_validate(alone: CrossValidation) -> CrossValidation:
+        fold_of, scores = np.array(alone.fold_of), both_scores(np.array(alone.probabilities), logits)
+        folds = [(np.flatnonzero(fold_of != n), np.flatnonzero(fold_of == n)) for n in range(len(alone.folds))]
+        fitted = [fit(alone, train) for train, _ in folds]
+        answers = [
+            certain_of_copies(regression.probabilities(scores[held_out]), (pairs[row] for row in held_out))
+            for regression, (_, held_out) in zip(fitted, folds, strict=True)
+        ]
+        return judge_folds(pairs, folds, answers, [regression.threshold for regression in fitted])
+
+    # The learning curve is the stack's alone.
+    joined = replace(stack, cv=cross_validate(stack.cv), grouped=stack.grouped and cross_validate(stack.grouped), curve=None)
+    before, after = stack.grouped or stack.cv, joined.grouped or joined.cv
+    figures = {"network_auc": float(roc_auc_score(labels, logits))}
+    for name, own in (("without", before), ("with", after)):
+        found = measure(labels, np.array(own.probabilities) > np.array(own.thresholds)[list(own.fold_of)])
+        figures |= {f"f1_{name}": found.f1, f"accuracy_{name}": found.accuracy}
+    gains = (np.array(before.probabilities) - labels) ** 2 - (np.array(after.probabilities) - labels) ** 2
+    gains *= 1 if weights is None else weights
+    is_clear = gains.mean() > _STANDARD_ERRORS * gains.std() / np.sqrt(len(gains))
+    return Verdict(bool(is_clear), joined, fit(before, np.arange(len(pairs))), figures)
