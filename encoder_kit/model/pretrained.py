@@ -18,7 +18,7 @@ from encoder_kit.model import layouts
 def read_encoder(source: str, attention_dropout: float | None, revision: str | None = None) -> tuple[Any, Any]:
     """The fp32 encoder and the tokenizer of a hub id or folder."""
     where = {"revision": revision, "trust_remote_code": False}
-    with _quiet():
+    with quiet():
         with _reading("configuration", source):
             config = AutoConfig.from_pretrained(source, **where)
         _check_architecture(config, source)
@@ -53,7 +53,7 @@ def read_encoder(source: str, attention_dropout: float | None, revision: str | N
 
 
 def write_encoder(encoder: Any, tokenizer: Any, folder: Path) -> None:
-    with _quiet():
+    with quiet():
         encoder.save_pretrained(folder)
         tokenizer.save_pretrained(folder)
 
@@ -96,7 +96,7 @@ def _reading(part: str, source: str) -> Iterator[None]:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """Without progress bars and the table of unused pretraining heads. What matters in it, we check ourselves."""
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
