@@ -18,6 +18,7 @@ from paraphrase.evaluation.holdout import Holdout
 from paraphrase.evaluation.metrics import measure
 from paraphrase.evaluation.trial import Evaluation
 from paraphrase.features.extraction import Features
+from paraphrase.settings import DEFAULT_FITTING, Fitting
 from paraphrase.systems.cascade import Cheap
 from paraphrase.systems.classifiers import Classifier, certain_of_copies
 from paraphrase.systems.fine_tuned import both_scores
@@ -74,13 +75,21 @@ class Verdict:
         return f"In cross-validation a fine-tuned score took {change}, {outcome}."
 
 
-def join(pairs: Sequence[Pair], stack: Evaluation, logits: np.ndarray, seed: int, weights: Weights = None) -> Verdict:
+def join(
+    pairs: Sequence[Pair],
+    stack: Evaluation,
+    logits: np.ndarray,
+    seed: int,
+    weights: Weights = None,
+    fitting: Fitting = DEFAULT_FITTING,
+) -> Verdict:
     """`logits` has each pair's score from the network of the other half."""
     labels = np.array([pair.label for pair in pairs])
+    aim_only = replace(DEFAULT_FITTING, threshold=fitting.threshold)  # the penalty is meant for the stack's features
 
     def fit(alone: CrossValidation, rows: np.ndarray) -> Classifier:
         scores = both_scores(np.array(alone.probabilities), logits)
-        return fit_calibrated(scores[rows], labels[rows], seed, weights_at(weights, rows))
+        return fit_calibrated(scores[rows], labels[rows], seed, weights_at(weights, rows), aim_only)
 
     def cross_validate(alone: CrossValidation) -> CrossValidation:
         fold_of, scores = np.array(alone.fold_of), both_scores(np.array(alone.probabilities), logits)
@@ -93,7 +102,9 @@ def join(pairs: Sequence[Pair], stack: Evaluation, logits: np.ndarray, seed: int
         return judge_folds(pairs, folds, answers, [regression.threshold for regression in fitted])
 
     # The learning curve is the stack's alone.
-    joined = replace(stack, cv=cross_validate(stack.cv), grouped=stack.grouped and cross_validate(stack.grouped), curve=None)
+    joined = replace(
+        stack, cv=cross_validate(stack.cv), grouped=stack.grouped and cross_validate(stack.grouped), curve=None
+    )
     before, after = stack.grouped or stack.cv, joined.grouped or joined.cv
     figures = {"network_auc": float(roc_auc_score(labels, logits))}
     for name, own in (("without", before), ("with", after)):
@@ -102,4 +113,7 @@ def join(pairs: Sequence[Pair], stack: Evaluation, logits: np.ndarray, seed: int
     gains = (np.array(before.probabilities) - labels) ** 2 - (np.array(after.probabilities) - labels) ** 2
     gains *= 1 if weights is None else weights
     is_clear = gains.mean() > _STANDARD_ERRORS * gains.std() / np.sqrt(len(gains))
-    return Verdict(bool(is_clear), joined, fit(before, np.arange(len(pairs))), figures)
+    regression = fit(before, np.arange(len(pairs)))
+    if regression.missed_aim:
+        joined = replace(joined, notes=(*joined.notes, f"With the fine-tuned score, {regression.missed_aim}."))
+    return Verdict(bool(is_clear), joined, regression, figures)

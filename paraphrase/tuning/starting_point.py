@@ -76,7 +76,9 @@ def _check(name: str, config: Any, tokenizer: Any, settings: FineTuningSettings)
         raise InputError(f"{name} has no padding token. Set fine_tuning.encoder to a BERT-like encoder.")
     is_bert_like = type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_encoder_decoder", False)
     if settings.marks and not (is_bert_like and tokenizer.is_fast):
-        raise InputError(f"Marks need a BERT-like encoder with a fast tokenizer. For {name}, set fine_tuning.marks=false.")
+        raise InputError(
+            f"Marks need a BERT-like encoder with a fast tokenizer. For {name}, set fine_tuning.marks=false."
+        )
 
 
 def _check_weights(name: str, model: Any, missing: set[str]) -> None:

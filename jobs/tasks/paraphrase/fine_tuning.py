@@ -10,9 +10,11 @@ from jobs.cluster.attempt import Attempt, Halt
 from jobs.store.predictions import write_predictions
 from jobs.store.splits import SharedSplit
 from jobs.tasks.paraphrase.trainings import Trained, Trainings, Tuning
-from jobs.tasks.paraphrase.trial import WeightRuns, pair_weights, save_and_score
+from jobs.tasks.paraphrase.trial import WeightRuns, pair_weights, save_and_score, stored_augmenter
+from paraphrase.augmentation.augmenter import Augmentation
 from paraphrase.evaluation.metrics import measure
 from paraphrase.features.extractor import Extractor
+from paraphrase.settings import DEFAULT_FITTING, ThresholdSettings
 from paraphrase.systems.classifiers import Classifier, certain_of_copies
 
 if TYPE_CHECKING:
@@ -27,6 +29,8 @@ class FineTuningRunner:
     splits: dict[str, SharedSplit[Pair]]
     seed: int
     weights: WeightRuns = ()
+    aim: ThresholdSettings = DEFAULT_FITTING.threshold
+    augmentation: Augmentation | None = None
 
     def run(self, attempt: Attempt) -> dict[str, Any] | Halt:
         attempt.allocation.claim()
@@ -39,14 +43,16 @@ class FineTuningRunner:
         pairs, refits = self.splits["train"].read(), self.tuning.settings.refit
         parts = make_holdout(pairs, self.seed)
         planned = {_JUDGED: parts, _KEPT: parts.refitted()} if refits else {_KEPT: parts}
-        trainings = Trainings(self.tuning, planned, pairs, pair_weights(self.weights), self.seed, attempt)
+        augmenter = stored_augmenter(self.augmentation, pairs, self.splits, self.seed, attempt)
+        trainings = Trainings(self.tuning, planned, pairs, pair_weights(self.weights), augmenter, self.seed, attempt)
         try:
             judged = trainings.scores(_JUDGED) if refits else None
             network, kept = trainings.network(_KEPT)
         except Halted as halted:
             return Halt(halted.step)
 
-        model = SavedModel("fine-tuned", Extractor((), ()), FineTuned(network, self._scaling(kept, pairs, parts)))
+        scaling = self._scaling(kept, pairs, parts)
+        model = SavedModel("fine-tuned", Extractor((), ()), FineTuned(network, scaling))
         held_out = [pairs[row] for row in parts.judged]
         rows = _predictions(held_out, judged or kept, self._scaling(judged or kept, pairs, parts))
         with attempt.writing_outputs() as outputs:
@@ -55,11 +61,14 @@ class FineTuningRunner:
         notes = [
             f"Judged on one grouped hold-out of {len(held_out)} pairs, and not by cross-validation.",
             *trainings.notes(),
+            *([f"For the saved model, {scaling.missed_aim}."] if scaling.missed_aim else []),
+            *(augmenter.notes(planned[_KEPT].train) if augmenter else []),
             *(f"In train: {note}" for note in network.notes(pairs)),
         ]
         return {
             **result,
             **trainings.summary(),
+            **({"added": augmenter.counts(planned[_KEPT].train)} if augmenter else {}),
             "holdout": asdict(measure([row["gold"] for row in rows], [row["label"] for row in rows])),
             "overlap": {"holdout": asdict(sentence_overlap(pairs, [(parts.train, parts.judged)]))},
             "notes": [*notes, *result["notes"]],
@@ -71,7 +80,7 @@ class FineTuningRunner:
 
         labels = np.array([pairs[row].label for row in parts.calibration])
         weights = weights_at(pair_weights(self.weights), parts.calibration)
-        return calibrate(np.array(trained.validation), labels, weights)
+        return calibrate(np.array(trained.validation), labels, weights, self.aim)
 
 
 def _predictions(pairs: list[Pair], trained: Trained, scaling: Classifier) -> list[dict[str, Any]]:

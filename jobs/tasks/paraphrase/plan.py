@@ -1,43 +1,50 @@
 """Expands a paraphrase spec into trials, and computes their features before they start."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from corpora import Pair
+from corpora import InputError, Pair
 from corpora.pairs import as_pairs
 from corpora.user_code import Code, is_code
 from jobs.cluster.attempt import Runner
-from jobs.cluster.capacity import Capacity
+from jobs.cluster.capacity import Allocation, Capacity
 from jobs.cluster.probing import Forecast, Job
 from jobs.cluster.shared_models import share
 from jobs.planning.datasets import load_splits
 from jobs.planning.paths import find_model, find_user_code
 from jobs.planning.revisions import stored_revisions
-from jobs.spec.points import Point
+from jobs.spec.points import Point, point_label
 from jobs.store.location import Location
 from jobs.store.splits import SharedSplit, Splits, share_splits
 from jobs.store.trial_files import TrialFiles
 from jobs.store.trials import Trial, trial_id
+from jobs.tasks.paraphrase.augmenting import AugmentModels, added_pairs, stand_ins
 from jobs.tasks.paraphrase.features.pool_size import feature_pool, trial_allocation
-from jobs.tasks.paraphrase.features.stage import check_translator, ensure_features, load_features
+from jobs.tasks.paraphrase.features.stage import check_translator, computing, ensure_features, load_features, reading
 from jobs.tasks.paraphrase.fine_tuning import FineTuningRunner
 from jobs.tasks.paraphrase.forecast import (
+    EARLY_STOPPING,
     UNKNOWN_BAND,
+    UNKNOWN_JOINING,
     MissingFeatures,
     classifier_job,
     classifier_probe,
     fine_tuning_job,
     sample_of,
+    tuned_stack_job,
 )
-from jobs.tasks.paraphrase.probes import ClassifierProbe, FineTuningProbe
-from jobs.tasks.paraphrase.spec import ParaphraseSpec
+from jobs.tasks.paraphrase.probes import ClassifierProbe, FineTuningProbe, TunedStackProbe
+from jobs.tasks.paraphrase.spec import TUNABLE, ParaphraseSpec
 from jobs.tasks.paraphrase.trial import FeatureRunner
+from jobs.tasks.paraphrase.tuned_stack import TunedStackRunner
+from jobs.tasks.paraphrase.tuning_plan import Described, TuningPlan
 from jobs.terminal.display import Display
+from paraphrase.augmentation.transitive import check_chains
 from paraphrase.evaluation.labels import check_all_or_none, check_labels
 from paraphrase.features.extractor import Compute, Extractor, Feature, resolve_extractor
 from paraphrase.features.own import own_step
@@ -49,11 +56,12 @@ from paraphrase.systems.estimator import try_estimator
 _COST = {"logistic": 1, "forest": 30, "mlp": 1000, "cascade": 10, "stack": 20, "fine-tuned": 10**5}  # of one pair
 _TIMED_PAIRS = 1024  # that fine-tuning may be timed on
 _DISK, _FINE_TUNED_DISK = 2 * 10**6, 5 * 10**8
+_CHECKPOINT_SIZE = 2  # four copies of the weights that are trained, and a word table is most of a model
+
+AnyProbe = ClassifierProbe | FineTuningProbe | TunedStackProbe
 
 
 class ParaphrasePlan:
-    checkpoint_size = 0
-
     def __init__(self, spec: ParaphraseSpec, spec_folder: Path, capacity: Capacity) -> None:
         self._spec = spec
         self.splits = {
@@ -66,7 +74,7 @@ class ParaphrasePlan:
         self._estimators = {name: find_user_code(name, spec_folder) for name in spec.models if is_code(name)}
         features = features_of(system_named(name) for name in spec.models)
         stored = partial(stored_revisions, Location.parse(spec.storage), spec.name)
-        find = partial(find_model, spec_folder=spec_folder, stored=stored)
+        self._find = find = cache(partial(find_model, spec_folder=spec_folder, stored=stored))
         self._pool = feature_pool(capacity, spec.resources)
         compute = Compute(self._pool.device, spec.int8, exact=spec.recipe == "paper")
         self._engine_notes: list[str] = []
@@ -82,59 +90,110 @@ class ParaphrasePlan:
 
             for splits, seed in product(self.splits.values(), spec.seeds):
                 make_holdout(splits.items["train"], seed)  # too few pairs are refused now
-            self._tuned = find(spec.fine_tuning.encoder)
-        fine_tuned = len(spec.datasets) * len(spec.seeds) if "fine-tuned" in spec.models else 0
-        self.allocation = trial_allocation(capacity, spec.resources, fine_tuned)
+        self._augmenting = AugmentModels(spec, find, compute, self._engine_notes.append)
+        if any(spec.at(model, point).augment.transitive for model, point in product(spec.models, spec.corners)):
+            for splits in self.splits.values():
+                check_chains(splits.items["train"])
+        at_once = (
+            min(spec.search.points, spec.search.batch) if spec.search and spec.search.points else len(spec.corners)
+        )
+        fine_tuned = len(spec.datasets) * len(spec.seeds) * at_once * len(spec.fine_tuning_models)
+        self._to_fine_tune = trial_allocation(capacity, spec.resources, fine_tuned)
+        is_all = spec.models == ["fine-tuned"]
+        self.allocation = self._to_fine_tune if is_all else trial_allocation(capacity, spec.resources, 0)
+        self.checkpoint_size = _CHECKPOINT_SIZE if fine_tuned else 0
+        self._tuning = TuningPlan(self.splits, find)
 
         self._in_fp32 = in_fp32 if spec.precision == "auto" and self._extractor != in_fp32 else None
         self._reused: set[str] = set()
+        self._released: set[str] = set()
+        for model, point in product(spec.models, spec.corners):
+            self._method(system_named(model), self._extractor, spec.at(model, point))  # pins any point's models now
 
     @property
     def notes(self) -> list[str]:
-        if not self._reused:
-            return []
-        return [
-            f"Reusing {len(self._reused)} finished on fp32 features, where a new trial would have fp16 ones. "
-            "Set precision=fp32 or precision=fp16 to have all trials alike."
-        ]
+        notes = []
+        if self._reused:
+            notes.append(
+                f"Reusing {len(self._reused)} finished on fp32 features, where a new trial would have fp16 ones. "
+                "Set precision=fp32 or precision=fp16 to have all trials alike."
+            )
+        if self._released:
+            notes.append(
+                f"Reusing {len(self._released)} that an earlier release fine-tuned, without marks or early stopping. "
+                "Set fine_tuning.marks=true to train anew."
+            )
+        return notes
+
+    def allocation_of(self, trial: Trial) -> Allocation:
+        return self._to_fine_tune if self._fine_tunes(trial) else self.allocation
+
+    def _fine_tunes(self, trial: Trial) -> bool:
+        """A stack that may counts as one that does, until its features show otherwise."""
+        system, settings = system_named(trial.model), self._spec.at(trial.model, trial.point).fine_tuning
+        if system.classifier == "stack" and self._tuning.why_not(trial.dataset, settings):
+            return False
+        return system.may_fine_tune(settings)
 
     def trials_at(self, model: str, point: Point) -> list[Trial]:
-        """A trial that has finished on fp32 features stands in for its twin on fp16 ones. Never the other way round."""
-        trials, storage = self._trials(model, self._extractor), Location.parse(self._spec.storage)
-        for place, twin in enumerate(self._trials(model, self._in_fp32) if self._in_fp32 else ()):
-            if not TrialFiles(storage, trials[place].id).result() and TrialFiles(storage, twin.id).result():
-                trials[place] = twin
-                self._reused.add(twin.id)
+        """A finished trial stands in for its twin if it had fp32 features, or the earlier release's fine-tuning."""
+        system, spec, storage = system_named(model), self._spec.at(model, point), Location.parse(self._spec.storage)
+        trials = self._trials(model, point, *self._method(system, self._extractor, spec))
+
+        def reuse(twins: list[Trial], reused: set[str]) -> None:
+            for place, twin in enumerate(twins):
+                if not TrialFiles(storage, trials[place].id).result() and TrialFiles(storage, twin.id).result():
+                    trials[place] = twin
+                    reused.add(twin.id)
+
+        if self._in_fp32:
+            reuse(self._trials(model, point, *self._method(system, self._in_fp32, spec)), self._reused)
+        if system.classifier == "fine-tuned" and (released := self._tuning.as_released(spec.fine_tuning)):
+            reuse(self._trials(model, point, *self._method(system, self._extractor, spec, released)), self._released)
         return trials
 
-    def _trials(self, model: str, extractor: Extractor) -> list[Trial]:
-        system, trials = system_named(model), []
-        method, settings, disk = self._method(system, extractor)
+    def _trials(self, model: str, point: Point, method: dict[str, Any], settings: dict[str, Any]) -> list[Trial]:
+        system, tuning, trials = system_named(model), self._spec.at(model, point).fine_tuning, []
+        may_fine_tune = system.may_fine_tune(tuning)
+        disk = _FINE_TUNED_DISK if may_fine_tune else _DISK
         for (dataset, splits), seed in product(self.splits.items(), self._spec.seeds):
-            decisive = {"task": "paraphrase", **method, "data": splits.fingerprints, "seed": seed}
-            cost = _COST[system.classifier] * len(splits.items["train"])
+            decisive = {"task": "paraphrase", **method, "data": splits.fingerprints}
+            cost = _COST["fine-tuned" if may_fine_tune else system.classifier] * len(splits.items["train"])
             listed = settings
+            if may_fine_tune and (pretraining := self._tuning.pretraining(dataset, tuning)):
+                decisive["pretrain"] = pretraining
+                listed = {**listed, "pretrain": pretraining}
             if splits.weights:
                 decisive["weights"] = splits.weights
-                listed = {**settings, "data_weights": [weight for _, weight in splits.weights]}
-            trials.append(Trial(trial_id(decisive), model, dataset, seed, listed, cost, disk))
+                listed = {**listed, "data_weights": [weight for _, weight in splits.weights]}
+            trial = Trial(trial_id({**decisive, "seed": seed}), model, dataset, seed, listed, cost, disk)
+            trials.append(replace(trial, problem=trial_id(decisive), point=point))
         return trials
 
-    def _method(self, system: System, extractor: Extractor) -> tuple[dict[str, Any], dict[str, Any], int]:
-        """What goes into a trial's id, the settings that its result lists, and its bytes on disk."""
-        spec = self._spec
+    def _method(
+        self, system: System, extractor: Extractor, spec: ParaphraseSpec, tuning: Described | None = None
+    ) -> Described:
+        """`tuning` stands in for the spec's fine-tuning."""
+        method: dict[str, Any] = {"method": METHOD_VERSION, "system": system.name}
+        settings: dict[str, Any] = {"pretrained": {}}
         if system.classifier != "fine-tuned":
             method = identity(system, extractor, spec.evaluate, spec.cascade, self._estimators.get(system.name))
-            return method, self._settings(system, extractor), _DISK
-        tuning = {"fine_tuning": spec.fine_tuning.model_dump(exclude={"encoder"})}
-        method = {"method": METHOD_VERSION, "system": system.name, "encoder": self._tuned.revision, **tuning}
-        pretrained = {"encoder": {"name": self._tuned.name, "revision": self._tuned.revision}}
-        return method, {"pretrained": pretrained, **tuning}, _FINE_TUNED_DISK
+            settings = self._settings(system, extractor, spec)
+        if system.may_fine_tune(spec.fine_tuning):
+            decisive, listed = tuning or self._tuning.described(system, spec.fine_tuning)
+            method |= decisive
+            settings |= {**listed, "pretrained": settings["pretrained"] | listed["pretrained"]}
+        method |= system.in_use(spec.fitting)
+        settings |= system.in_use(spec.fitting)
+        if augmentation := self._augmenting.augmentation(spec.augment):
+            method["augment"] = augmentation.identity
+            settings = self._augmenting.listed(spec.augment, settings)
+        return method, settings
 
-    def _settings(self, system: System, extractor: Extractor) -> dict[str, Any]:
+    def _settings(self, system: System, extractor: Extractor, spec: ParaphraseSpec) -> dict[str, Any]:
         used = extractor.only(system.features)
         pretrained = {role: {"name": model.name, "revision": model.revision} for role, model in used.pretrained.items()}
-        settings: dict[str, Any] = {"pretrained": pretrained, "evaluate": self._spec.evaluate.model_dump()}
+        settings: dict[str, Any] = {"pretrained": pretrained, "evaluate": spec.evaluate.model_dump()}
         if used.translation:
             settings["translation"] = used.translation.model_dump(exclude={"max_suspect_rate"})
         if int8 := [step.role for step in used.steps if step.int8]:
@@ -142,7 +201,7 @@ class ParaphrasePlan:
         if half := [step.role for step in used.steps if step.half]:
             settings["fp16"] = half
         if system.has_band:
-            settings["cascade"] = self._spec.cascade.model_dump()
+            settings["cascade"] = spec.cascade.model_dump()
         if used.own:
             settings["features"] = [_with_digest(step.code) for step in used.own]
         if estimator := self._estimators.get(system.name):
@@ -150,27 +209,48 @@ class ParaphrasePlan:
         return settings
 
     def prepare(self, trials: Sequence[Trial], storage: Location, display: Display) -> dict[str, Runner]:
-        for note in self._engine_notes:
+        for note in dict.fromkeys(self._engine_notes):
             display.note(note)
         needed = features_of(system_named(trial.model) for trial in trials)
         check_translator(self._extractor.only(needed), storage, self._pool)
         runners: dict[str, Runner] = {}
         for name in dict.fromkeys(trial.dataset for trial in trials):
             splits = share_splits(self.splits[name], storage)
-            own = {trial.id: self._runner(trial, splits, storage) for trial in trials if trial.dataset == name}
-            on_features = [runner for runner in own.values() if isinstance(runner, FeatureRunner)]
-            self._compute_features(name, on_features, storage, display)
-            runners |= own
+            own = [(trial, self._runner(trial, splits)) for trial in trials if trial.dataset == name]
+            self._compute_features(name, [runner for _, runner in own], storage, display)
+            runners |= {trial.id: self._with_tuning(trial, runner, storage) for trial, runner in own}
         return runners
 
-    def _runner(
-        self, trial: Trial, splits: dict[str, SharedSplit[Pair]], storage: Location
-    ) -> FeatureRunner | FineTuningRunner:
-        system, spec, weights = system_named(trial.model), self._spec, self.splits[trial.dataset].weights
-        if system.classifier == "fine-tuned":
-            return FineTuningRunner(share(self._tuned, storage), splits, spec.fine_tuning, trial.own_seed, weights)
+    def _with_tuning(self, trial: Trial, plain: FeatureRunner, storage: Location) -> Runner:
+        spec = self._spec.at(trial.model, trial.point)
+        if not plain.system.may_fine_tune(spec.fine_tuning):
+            return plain
+        if plain.system.classifier == "fine-tuned":
+            tuning = self._tuning.tuning(trial.dataset, spec, storage)
+            return FineTuningRunner(tuning, plain.splits, plain.seed, plain.weights, spec.threshold, plain.augmentation)
+        self._tuning.look_at(trial.dataset, plain, spec.seeds, storage)
+        if why_not := self._tuning.why_not(trial.dataset, spec.fine_tuning):
+            return replace(plain, notes=(why_not,))
+        return TunedStackRunner(plain, self._tuning.tuning(trial.dataset, spec, storage))
+
+    def _runner(self, trial: Trial, splits: dict[str, SharedSplit[Pair]]) -> FeatureRunner:
+        """Without any fine-tuning. That of `fine-tuned` has no features, and serves only for its augmentation."""
+        system, weights = system_named(trial.model), self.splits[trial.dataset].weights
+        spec = self._spec.at(trial.model, trial.point)
         extractor, estimator = self._extractor.only(system.features), self._estimators.get(trial.model)
-        return FeatureRunner(system, extractor, splits, spec.evaluate, spec.cascade, trial.own_seed, estimator, weights)
+        augmentation = self._augmenting.augmentation(spec.augment)
+        return FeatureRunner(
+            system,
+            extractor,
+            splits,
+            spec.evaluate,
+            spec.cascade,
+            trial.own_seed,
+            estimator,
+            weights,
+            spec.fitting,
+            augmentation,
+        )
 
     def _compute_features(self, name: str, runners: list[FeatureRunner], storage: Location, display: Display) -> None:
         """First what every pair needs, then the costly features of the pairs in any cascade's band."""
@@ -182,12 +262,16 @@ class ParaphrasePlan:
         train, *rest = self.splits[name].items.values()
         others = [pair for split in rest for pair in split]
         compute([*train, *others], self._extractor.only(_for_every_pair(runners)))
+        source = computing(storage, lambda: self._pool, display.count)
+        for runner in runners:
+            if not runner.system.features:
+                runner.augmenter(train, others, source)  # which caches its translations and embeddings
+        on_features = [runner for runner in runners if runner.system.features]
+        for extractor, added in added_pairs(on_features, train, others, source).items():
+            compute(added, extractor)
         if banded := _banded(runners):
-            cached = partial(load_features, storage=storage)
-            uncertain = dict.fromkeys(
-                p for runner in banded for p in runner.cascade().costly_pairs(train, others, cached)
-            )
-            count = len({(pair.id, frozenset((pair.text1, pair.text2))) for pair in uncertain})
+            uncertain = dict.fromkeys(pair for runner in banded for pair in _in_band(runner, train, others, storage))
+            count = len(_either_way(uncertain) & _either_way([*train, *others]))
             display.note(f"{name}: {count} of {len(train) + len(others)} pairs lie in a cascade's band")
             compute(list(uncertain), self._extractor.only(COSTLY, own=False))
 
@@ -199,23 +283,32 @@ class ParaphrasePlan:
         storage: Location,
     ) -> Forecast:
         found, missing = Forecast(), MissingFeatures(storage)
-        probes: dict[tuple[str, str], ClassifierProbe | FineTuningProbe] = {}
+        bounds: set[str] = set()
+        probes: dict[tuple[str, str, str], AnyProbe] = {}
         for trial in [*trials, *(trial for trial, _ in scorings)]:
-            if (trial.model, trial.dataset) not in probes:
-                probes[trial.model, trial.dataset] = self._probe(trial, storage)
+            if _probed(trial) not in probes:
+                probes[_probed(trial)] = self._probe(trial, storage)
         for trial in trials:
-            probe, sizes = probes[trial.model, trial.dataset], self.splits[trial.dataset].record.sizes
+            probe, sizes = probes[_probed(trial)], self.splits[trial.dataset].record.sizes
+            spec = self._spec.at(trial.model, trial.point)
+            pretrain = trial.settings["pretrain"]["items"] if "pretrain" in trial.settings else 0
             if isinstance(probe, ClassifierProbe):
-                found.trials[trial.id] = classifier_job(probe, sizes)
+                found.trials[trial.id] = classifier_job(probe, sizes, spec.augment.share)
+                continue
+            if isinstance(probe, TunedStackProbe):
+                found.trials[trial.id] = tuned_stack_job(probe, sizes, spec.augment.share, pretrain)
+                bounds.add(UNKNOWN_JOINING)
             else:
-                found.trials[trial.id] = fine_tuning_job(probe, sizes)
+                found.trials[trial.id] = fine_tuning_job(probe, sizes, spec.augment.share, pretrain)
+            if spec.fine_tuning.epochs > spec.fine_tuning.patience + 1:
+                bounds.add(EARLY_STOPPING)
         for name, splits in self.splits.items():
             train, *rest = splits.items.values()
             others = [pair for split in rest for pair in split]
             own = [trial for trial in trials if trial.dataset == name]
             self._forecast_features(name, own, train, others, found, missing, storage)
         for trial, name in scorings:
-            probe, count = probes[trial.model, trial.dataset], len(tests[trial.dataset].items[name])
+            probe, count = probes[_probed(trial)], len(tests[trial.dataset].items[name])
             parts = {"read": count} if isinstance(probe, ClassifierProbe) else {"load": 1, "pair": count}
             found.scorings.append(Job(probe, parts))
         for dataset, name in dict.fromkeys((trial.dataset, name) for trial, name in scorings):
@@ -224,13 +317,19 @@ class ParaphrasePlan:
                 f"{dataset} on {name}", own, (), tests[dataset].items[name], found, missing, storage
             )
         found.stages = missing.stages(self._pool)
+        found.bounds += sorted(bounds)
         return found
 
-    def _probe(self, trial: Trial, storage: Location) -> ClassifierProbe | FineTuningProbe:
-        runner, train = self._runner(trial, {}, storage), self.splits[trial.dataset].items["train"]
-        if isinstance(runner, FeatureRunner):
-            return classifier_probe(replace(runner, weights=()), train)
-        return FineTuningProbe(runner.encoder, sample_of(train, _TIMED_PAIRS), runner.settings)
+    def _probe(self, trial: Trial, storage: Location) -> AnyProbe:
+        runner = replace(self._runner(trial, {}), weights=(), augmentation=None)
+        spec, train = self._spec.at(trial.model, trial.point), self.splits[trial.dataset].items["train"]
+        if runner.system.features and runner.system.may_fine_tune(spec.fine_tuning):
+            self._tuning.look_at(trial.dataset, self._runner(trial, {}), spec.seeds, storage)
+        if not self._fine_tunes(trial):
+            return classifier_probe(runner, train)
+        encoder = share(self._find(spec.fine_tuning.encoder), storage)
+        network = FineTuningProbe(encoder, sample_of(train, _TIMED_PAIRS), spec.fine_tuning, spec.resources.cuda_graphs)
+        return TunedStackProbe(classifier_probe(runner, train), network) if runner.system.features else network
 
     def _forecast_features(
         self,
@@ -243,18 +342,25 @@ class ParaphrasePlan:
         storage: Location,
     ) -> None:
         """As `_compute_features` would go about it. `train` is empty for a further test set."""
-        on_features = [trial for trial in trials if system_named(trial.model).classifier != "fine-tuned"]
-        runners = [own for trial in on_features if isinstance(own := self._runner(trial, {}, storage), FeatureRunner)]
+        runners = [self._runner(trial, {}) for trial in trials]
         if not runners:
             return
         is_cached = missing.add(occasion, [*train, *others], self._extractor.only(_for_every_pair(runners)))
+        for runner in (runner for runner in runners if runner.augmentation and train):
+            if missing.add_asked(f"{occasion}, to augment", partial(runner.augmenter, train, others)):
+                (added,) = added_pairs([runner], train, others, reading(storage)).values()
+            else:
+                added, is_cached = stand_ins(runner, train), False
+            is_cached &= missing.add(f"{occasion}, added", added, runner.for_every_pair)
         for runner in _banded(runners):
             if is_known := is_cached and bool(train):
                 began = time.monotonic()
-                pairs = runner.cascade().costly_pairs(train, others, partial(load_features, storage=storage))
+                pairs = _in_band(runner, train, others, storage)
                 found.driver_seconds += time.monotonic() - began
             else:
-                pairs = [as_scored(runner.system.classifier, pair) for pair in [*train, *others]]
+                pairs = [
+                    as_scored(runner.system.classifier, pair) for pair in [*train, *others, *stand_ins(runner, train)]
+                ]
             if (
                 not missing.add(f"{occasion}, in a band", pairs, self._extractor.only(COSTLY, own=False))
                 and not is_known
@@ -263,14 +369,29 @@ class ParaphrasePlan:
 
 
 def _for_every_pair(runners: Sequence[FeatureRunner]) -> list[Feature]:
-    systems = [runner.system for runner in runners]
-    return [feature for one in systems for feature in (one.cheap if one.has_band else one.features)]
+    return [feature for runner in runners for feature in runner.for_every_pair.features]
 
 
 def _banded(runners: Sequence[FeatureRunner]) -> list[FeatureRunner]:
     """Those whose band needs features of its own."""
     has_all = set(COSTLY) <= set(_for_every_pair(runners))  # but a stack shows some pairs the other way round
-    return [own for own in runners if own.system.has_band and (own.system.classifier == "stack" or not has_all)]
+    with_a_band = [own for own in runners if own.system.has_band]
+    return [own for own in with_a_band if own.system.classifier == "stack" or own.augmentation or not has_all]
+
+
+def _in_band(runner: FeatureRunner, train: Sequence[Pair], others: Sequence[Pair], storage: Location) -> list[Pair]:
+    cascade = runner.cascade(runner.augmenter(train, others, reading(storage)))
+    return cascade.costly_pairs(train, others, partial(load_features, storage=storage))
+
+
+def _either_way(pairs: Iterable[Pair]) -> set[tuple[str, frozenset[str]]]:
+    return {(pair.id, frozenset((pair.text1, pair.text2))) for pair in pairs}
+
+
+def _probed(trial: Trial) -> tuple[str, str, str]:
+    """Trials that differ only in their seed or their augmentation are timed by one probe."""
+    point = {name: value for name, value in trial.point.items() if TUNABLE.section_of[name] != "augment"}
+    return trial.model, trial.dataset, point_label(point)
 
 
 def _with_digest(code: Code) -> str:
@@ -279,5 +400,7 @@ def _with_digest(code: Code) -> str:
 
 def _check_splits(name: str, splits: Splits[Pair], folds: int) -> None:
     check_labels(splits.items["train"], folds, f"The train split of {name}")
+    if splits.pretrain and any(pair.label is None for pair in splits.pretrain.items["train"]):
+        raise InputError(f"The pretrain split of {name} has pairs without a label. Fine-tuning needs one on each.")
     for part, pairs in splits.items.items():
         check_all_or_none(pairs, f"The {part} split of {name}")

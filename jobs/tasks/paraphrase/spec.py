@@ -2,44 +2,90 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, Literal, get_args
+from typing import Any, ClassVar, Literal, Self, get_args
 
 from pydantic import Field, field_validator
 
 from corpora.user_code import is_code
 from jobs.spec.messages import raise_all, suggestion
-from jobs.spec.schema import CodeName, Spec
+from jobs.spec.points import Point, Tunable
+from jobs.spec.schema import CodeName
+from jobs.spec.search import SearchableSpec, SearchSpec
 from paraphrase.features.extractor import Feature
 from paraphrase.recipes import RECIPES
 from paraphrase.settings import (
+    AugmentSettings,
+    BackTranslationSettings,
     CascadeSettings,
+    ClassifierSettings,
     EvaluationSettings,
     FineTuningSettings,
+    Fitting,
     Precision,
     PretrainedNames,
     Role,
+    ThresholdSettings,
     TranslationSettings,
 )
-from paraphrase.systems.catalogue import SYSTEMS
+from paraphrase.systems.catalogue import SYSTEMS, System, system_named
+
+TUNABLE = Tunable(
+    augment=AugmentSettings, classifier=ClassifierSettings, cascade=CascadeSettings, fine_tuning=FineTuningSettings
+)
 
 
-class ParaphraseSpec(Spec):
+class ParaphraseSearch(SearchSpec):
+    tunable: ClassVar[Tunable] = TUNABLE
+
+
+class ParaphraseSpec(SearchableSpec):
+    tunable: ClassVar[Tunable] = TUNABLE
+    models_may_be_folders: ClassVar[bool] = False
+
     recipe: Literal["paper", "fast", "best"] = "fast"
     pretrained: PretrainedNames
     translation: TranslationSettings = TranslationSettings()
     evaluate: EvaluationSettings = EvaluationSettings()
+    classifier: ClassifierSettings = ClassifierSettings()
+    threshold: ThresholdSettings = ThresholdSettings()
+    augment: AugmentSettings = AugmentSettings()
+    back_translation: BackTranslationSettings = BackTranslationSettings()
     cascade: CascadeSettings = CascadeSettings()
     fine_tuning: FineTuningSettings = FineTuningSettings()
+    checkpoint_seconds: float = Field(default=600, gt=0)  # of a trial that fine-tunes
     features: list[CodeName] = Field(default_factory=list)  # a user's, which join those of every system
     int8: list[Role] = Field(default_factory=list)
     precision: Precision = "auto"
     published: bool = True  # the paper's rows in the report, where the data is recognised as PAR-MEX
+    search: ParaphraseSearch | None = None
+
+    def at(self, model: str, point: Point) -> Self:
+        """With the model's own settings, and the point's over those."""
+        return TUNABLE.at(self, {**self.per_model.get(model, {}), **point})
+
+    @property
+    def corners(self) -> list[Point]:
+        """Those of the search, or else one empty point."""
+        return self.search.corners() if self.search else [{}]
+
+    @property
+    def fine_tuning_models(self) -> list[str]:
+        """Those that may fine-tune a network, at any point of the search."""
+        return [
+            model
+            for model in self.models
+            if any(system_named(model).may_fine_tune(self.at(model, point).fine_tuning) for point in self.corners)
+        ]
+
+    @property
+    def fitting(self) -> Fitting:
+        return Fitting(self.classifier, self.threshold)
 
     def conflicts(self) -> Iterator[str]:
         yield from super().conflicts()
         for name, dataset in self.datasets.items():
-            if dataset.pretrain:
-                yield f"datasets.{name}.pretrain is only for the task ordering"
+            if dataset.pretrain and not self.fine_tuning_models:
+                yield f"datasets.{name}.pretrain is only for fine-tuning: use the model fine-tuned, or recipe best"
         for name, is_used in (("int8", self.int8), ("fp16", self.precision == "fp16")):
             if is_used and self.recipe == "paper":
                 yield f"{name} changes the features, so recipe paper never uses it. Use recipe fast, with models"
@@ -50,11 +96,23 @@ class ParaphraseSpec(Spec):
                 yield f"features has two that are called {name}"
             if name in get_args(Feature):
                 yield f"features has one called {name}, which is built in. Rename it"
+        yield from self._search_conflicts()
+
+    def _search_conflicts(self) -> Iterator[str]:
+        if self.search and self.search.prune:
+            yield "search.prune compares trials at a pause, and paraphrase trials don't pause. Leave it out"
+        for name in self.search.space if self.search else ():
+            if not any(_reads(system_named(model), name, model in self.fine_tuning_models) for model in self.models):
+                yield f"search.{name} would change nothing, as none of {', '.join(self.models)} reads it"
 
     @classmethod
     def recipes(cls) -> dict[str, dict[str, Any]]:
         return {
-            name: {"models": list(recipe.systems), "pretrained": recipe.pretrained.model_dump()}
+            name: {
+                "models": list(recipe.systems),
+                "pretrained": recipe.pretrained.model_dump(),
+                "fine_tuning": {"stack_below": recipe.stack_below},
+            }
             for name, recipe in RECIPES.items()
         }
 
@@ -75,3 +133,13 @@ class ParaphraseSpec(Spec):
             ]
         )
         return names
+
+
+def _reads(system: System, setting: str, fine_tunes: bool) -> bool:
+    by_section = {
+        "augment": True,
+        "classifier": setting in system.classifier_settings,
+        "cascade": system.has_band,
+        "fine_tuning": fine_tunes and setting != ("refit" if system.classifier == "stack" else "stack_below"),
+    }
+    return by_section[TUNABLE.section_of[setting]]

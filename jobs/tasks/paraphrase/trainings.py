@@ -12,6 +12,7 @@ from jobs.cluster.checkpoint_writer import CheckpointWriter
 from jobs.cluster.shared_models import SharedModel
 from jobs.store.splits import SharedSplit
 from jobs.store.trial_files import CurvePoint
+from paraphrase.augmentation.augmenter import Augmenter
 from paraphrase.settings import FineTuningSettings
 
 if TYPE_CHECKING:
@@ -54,14 +55,17 @@ class Trainings:
         parts: dict[str, "Holdout"],
         pairs: Sequence[Pair],
         weights: np.ndarray | None,
+        augmenter: Augmenter | None,
         seed: int,
         attempt: Attempt,
     ) -> None:
         self._tuning, self._parts, self._pairs, self._weights = tuning, parts, pairs, weights
-        self._seed, self._attempt = seed, attempt
+        self._augmenter, self._seed, self._attempt = augmenter, seed, attempt
         self._device = attempt.allocation.claim()
         self._pretrain = tuning.pretrain.read() if tuning.pretrain else []
-        self._total_steps = sum(tuning.settings.steps(len(own.train), len(self._pretrain)) for own in parts.values())
+        self._lessons = {name: self._lessons_of(own) for name, own in parts.items()}
+        sizes = [(len(own.train), len(own.pretrain)) for own in self._lessons.values()]
+        self._total_steps = sum(tuning.settings.steps(*own) for own in sizes)
         self._state = self._read_checkpoint()
         self._finished = [Trained(**own) for own in self._state.earlier] if self._state else []
 
@@ -79,7 +83,7 @@ class Trainings:
         notes: list[str] = []
         with self._tuning.encoder.local() as encoder:
             network = start_from(encoder, self._tuning.settings, self._seed, self._device, notes.append)
-        lessons, judged = self._lessons(self._parts[name]), self._chosen(self._parts[name].judged)
+        lessons, judged = self._lessons[name], self._chosen(self._parts[name].judged)
         if left_out := len(self._pretrain) - len(lessons.pretrain):
             notes.append(f"{left_out} pretraining pairs were left out, as they are among the held-out training pairs.")
         outcome = self._resumed_or_new(network, lessons, name)
@@ -107,14 +111,16 @@ class Trainings:
     def _chosen(self, rows: np.ndarray) -> list[Pair]:
         return [self._pairs[row] for row in rows]
 
-    def _lessons(self, parts: "Holdout") -> "Lessons":
+    def _lessons_of(self, parts: "Holdout") -> "Lessons":
         from paraphrase.tuning.training import Lessons
 
         validation = self._chosen(parts.calibration)
         unseen = {frozenset((pair.text1, pair.text2)) for pair in (*validation, *self._chosen(parts.judged))}
         pretrain = [pair for pair in self._pretrain if frozenset((pair.text1, pair.text2)) not in unseen]
-        weights = None if self._weights is None else self._weights[parts.train]
-        return Lessons(self._chosen(parts.train), validation, weights, pretrain)
+        train, weights = self._chosen(parts.train), None if self._weights is None else self._weights[parts.train]
+        if self._augmenter:
+            train, weights = self._augmenter.training_pairs(parts.train, self._weights)
+        return Lessons(train, validation, weights, pretrain)
 
     def _read_checkpoint(self) -> "TrainingState | None":
         from encoder_kit.training.checkpoint import DamagedCheckpoint, TrainingState

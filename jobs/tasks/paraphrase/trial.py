@@ -1,6 +1,6 @@
 """A paraphrase trial: cross-validate one system on cached features, refit it, score dev and test, save."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -14,16 +14,19 @@ from jobs.cluster.attempt import Attempt
 from jobs.store.predictions import write_predictions
 from jobs.store.splits import SharedSplit
 from jobs.task import Scored
-from jobs.tasks.paraphrase.features.stage import load_features
+from jobs.tasks.paraphrase.features.stage import load_features, reading
+from paraphrase.augmentation.augmenter import Augmentation, Augmenter
 from paraphrase.evaluation.metrics import calibration, measure
-from paraphrase.features.extraction import FeatureSource
+from paraphrase.features.extraction import FeatureSource, Source
 from paraphrase.features.extractor import Extractor
-from paraphrase.settings import CascadeSettings, EvaluationSettings
+from paraphrase.settings import DEFAULT_FITTING, CascadeSettings, EvaluationSettings, Fitting
 from paraphrase.systems.catalogue import System
 
 if TYPE_CHECKING:
     from paraphrase.evaluation.cascade_trial import CascadeTrial
     from paraphrase.evaluation.cross_validation import CrossValidation
+    from paraphrase.evaluation.fits import Fits
+    from paraphrase.evaluation.trial import Evaluation
     from paraphrase.saved import SavedModel
     from paraphrase.systems.cascade import Cascade
     from paraphrase.systems.classifiers import Classifier
@@ -41,35 +44,70 @@ class FeatureRunner:
     seed: int
     estimator: Code | None = None
     weights: WeightRuns = ()
+    fitting: Fitting = DEFAULT_FITTING
+    augmentation: Augmentation | None = None
+    notes: tuple[str, ...] = ()  # the plan's, for the result
 
-    def cascade(self) -> "CascadeTrial":
+    @property
+    def for_every_pair(self) -> Extractor:
+        return self.extractor.only(self.system.cheap) if self.system.has_band else self.extractor
+
+    def augmenter(self, train: Sequence[Pair], others: Iterable[Pair], source: Source) -> Augmenter | None:
+        return Augmenter(self.augmentation, train, self.seed, source, others) if self.augmentation else None
+
+    def fits(self, train: Sequence[Pair], augmenter: Augmenter | None = None) -> "Fits":
+        from paraphrase.evaluation.fits import Fits
+
+        inner = self.system.needs_inner_folds(self.fitting.threshold)
+        return Fits(train, self.settings, self.seed, pair_weights(self.weights), augmenter, inner_folds=inner)
+
+    def cascade(self, augmenter: Augmenter | None = None) -> "CascadeTrial":
         from paraphrase.evaluation.cascade_trial import CascadeTrial
 
         weights = pair_weights(self.weights)
         return CascadeTrial(
-            self.system, self.extractor, self.settings, self.band.mistakes, self.seed, self.estimator, weights
+            self.system,
+            self.extractor,
+            self.settings,
+            self.band.mistakes,
+            self.seed,
+            self.estimator,
+            weights,
+            self.fitting,
+            augmenter,
         )
 
     def run(self, attempt: Attempt) -> dict[str, Any]:
-        from threadpoolctl import threadpool_limits
-
-        from paraphrase.evaluation.trial import run_trial
         from paraphrase.saved import SavedModel
 
         train = self.splits["train"].read()
+        augmenter = stored_augmenter(self.augmentation, train, self.splits, self.seed, attempt)
+        found, classifier = self.evaluate(train, augmenter, attempt, attempt.progress)
+        return self.result(train, found, SavedModel(self.system.name, self.extractor, classifier), attempt)
+
+    def evaluate(
+        self,
+        train: Sequence[Pair],
+        augmenter: Augmenter | None,
+        attempt: Attempt,
+        on_progress: Callable[[int, int], None] | None,
+    ) -> tuple["Evaluation", "Classifier | Cascade"]:
+        from threadpoolctl import threadpool_limits
+
+        from paraphrase.evaluation.trial import run_trial
+
         cached = partial(load_features, storage=attempt.files.storage)
-        classifier: Classifier | Cascade
         with threadpool_limits(attempt.allocation.threads):
             if self.system.classifier in ("cascade", "stack"):
-                found, classifier = self.cascade().run(train, cached, attempt.progress)
-            else:
-                features = cached(train, self.extractor)
-                found, classifier = run_trial(
-                    self.system, train, features, self.seed, self.settings, attempt.progress, pair_weights(self.weights)
-                )
+                return self.cascade(augmenter).run(train, cached, on_progress)
+            fits = self.fits(train, augmenter)
+            return run_trial(self.system, fits, cached(fits.pairs, self.extractor), on_progress, self.fitting)
 
+    def result(
+        self, train: Sequence[Pair], found: "Evaluation", model: "SavedModel", attempt: Attempt
+    ) -> dict[str, Any]:
+        """Writes the outputs too."""
         with attempt.writing_outputs() as outputs:
-            model = SavedModel(self.system.name, self.extractor, classifier)
             result = save_and_score(model, self.splits, attempt, outputs)
             for name, validation in (("cv", found.cv), ("cv_grouped", found.grouped)):
                 if validation:
@@ -84,8 +122,26 @@ class FeatureRunner:
             "learning_curve": found.curve and asdict(found.curve),
             "densities": {name: asdict(density) for name, density in found.densities.items()},
             "band": found.band,
-            "notes": [*found.notes, *result["notes"]],
+            **({"added": found.added} if found.added else {}),
+            "notes": [*self.notes, *found.notes, *result["notes"]],
         }
+
+
+def stored_augmenter(
+    augmentation: Augmentation | None,
+    train: Sequence[Pair],
+    splits: Mapping[str, SharedSplit[Pair]],
+    seed: int,
+    attempt: Attempt,
+) -> Augmenter | None:
+    """From the translations and embeddings that the plan has cached."""
+    from threadpoolctl import threadpool_limits
+
+    if augmentation is None:
+        return None
+    others = (pair for name, split in splits.items() if name != "train" for pair in split.read())
+    with threadpool_limits(attempt.allocation.threads):
+        return Augmenter(augmentation, train, seed, reading(attempt.files.storage), others)
 
 
 def pair_weights(runs: WeightRuns) -> np.ndarray | None:
@@ -99,7 +155,7 @@ def save_and_score(
     """A result with every key, of which those for dev and test are filled in."""
     model.save(outputs / "model")
     result: dict[str, Any] = dict.fromkeys(("cv", "cv_grouped", "dev", "test", "weights", "learning_curve", "band"))
-    result |= {"threshold": model.classifier.threshold, "folds": {}, "overlap": {}, "densities": {}, "notes": []}
+    result |= {"threshold": model.threshold, "folds": {}, "overlap": {}, "densities": {}, "notes": []}
     for name, split in splits.items():
         if name != "train":
             metrics, notes = predict_split(model, name, split.read(), attempt, outputs)

@@ -1,0 +1,46 @@
+"""A trial of a stack that tries a fine-tuned score, and keeps it if cross-validation says that it helps."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jobs.cluster.attempt import Attempt, Halt
+from jobs.tasks.paraphrase.trainings import Trainings, Tuning
+from jobs.tasks.paraphrase.trial import FeatureRunner, pair_weights, stored_augmenter
+
+_FIRST, _SECOND, _KEPT = "first_half_", "second_half_", ""  # the trainings, as their curves begin
+
+
+@dataclass(frozen=True)
+class TunedStackRunner:
+    stack: FeatureRunner
+    tuning: Tuning
+
+    def run(self, attempt: Attempt) -> dict[str, Any] | Halt:
+        attempt.allocation.claim()
+        from encoder_kit.training.checkpoint import Halted
+        from paraphrase.evaluation.joining import join, make_halves
+        from paraphrase.saved import SavedModel
+        from paraphrase.systems.fine_tuned import Joined
+
+        stack, weights = self.stack, pair_weights(self.stack.weights)
+        pairs = stack.splits["train"].read()
+        augmenter = stored_augmenter(stack.augmentation, pairs, stack.splits, stack.seed, attempt)
+        found, classifier = stack.evaluate(pairs, augmenter, attempt, on_progress=None)
+        parts = dict(zip((_FIRST, _SECOND, _KEPT), make_halves(pairs, stack.seed), strict=True))
+        trainings = Trainings(self.tuning, parts, pairs, weights, augmenter, stack.seed, attempt)
+        logits, joined = np.zeros(len(pairs)), None
+        try:
+            for half in (_FIRST, _SECOND):
+                logits[parts[half].judged] = trainings.scores(half).judged
+            verdict = join(pairs, found, logits, stack.seed, weights, stack.fitting)
+            if verdict.helps:
+                found, joined = verdict.evaluation, Joined(trainings.network(_KEPT)[0], verdict.regression)
+        except Halted as halted:
+            return Halt(halted.step)
+
+        model = SavedModel(stack.system.name, stack.extractor, classifier, joined)
+        found = replace(found, notes=(verdict.note, *found.notes, *trainings.notes()))
+        joining = {**verdict.figures, "kept": int(verdict.helps)}
+        return {**stack.result(pairs, found, model, attempt), **trainings.summary(), "joining": joining}
