@@ -76,6 +76,7 @@ class Description(NamedTuple):
     settings: Mapping[str, Any]  # by section, as a trial lists them
     pretrained: Mapping[str, Pretrained]  # by role, those that it loads beside its own weights
     runs_code: bool
+    has_own_weights: bool = True  # trained from a pretrained model that its trial lists
 
 
 class Plan(Protocol):

@@ -16,5 +16,5 @@ class Recipe:
 RECIPES = {
     "paper": Recipe(tuple(PAPER_SYSTEMS), PretrainedNames()),
     "fast": Recipe(("stack",), PretrainedNames(source_encoder=SMALL_ENCODER)),
-    "best": Recipe(("stack",), PretrainedNames(source_encoder=LARGE_ENCODER), stack_below=0.94),
+    "best": Recipe(("stack",), PretrainedNames(source_encoder=LARGE_ENCODER), stack_below=0.92),
 }

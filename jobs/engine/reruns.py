@@ -58,7 +58,9 @@ def _how_to_keep(last: Experiment, experiment: Experiment, old: Trial, new: Tria
     recipe, was, has = now.get("recipe"), _as_stored(old), _as_stored(new)
     if recipe is None or recipe != before.get("recipe"):
         return ""
-    of_the_recipe, earlier = dotted(task_named(experiment.task).spec_type().recipes()[recipe]), dotted(before)
+    recipes = task_named(experiment.task).spec_type().recipes()
+    # A setting that the earlier release lacked was off, as it is in the default recipe.
+    of_the_recipe, earlier = dotted(recipes[recipe]), dotted(recipes["fast"]) | dotted(before)
     now_as_recipe = [key for key, value in of_the_recipe.items() if key in has and has[key] == value]
     moved = [key for key in now_as_recipe if was.get(key) != has[key] and key in earlier]
     if not moved:

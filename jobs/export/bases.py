@@ -29,7 +29,7 @@ class Base:
 
 def base_models(description: Description, trial: Trial | None) -> list[Base]:
     """A model's record names those that it loads. Only its trial knows one that it was trained from."""
-    listed = trial.pretrained if trial else {}
+    listed = trial.pretrained if trial and description.has_own_weights else {}
     models = {role: Pretrained(*own, folder=Path(own.name).is_absolute()) for role, own in listed.items()}
     models |= description.pretrained
     licences = {model: _licence(model) for model in dict.fromkeys(models.values())}

@@ -1,34 +1,131 @@
+import math
+
 import numpy as np
 import pytest
+import torch
+import transformers
 
 from corpora.errors import InputError
 from corpora.pretrained import resolve
 from corpora.values import Pair
+from encoder_kit.training.checkpoint import Checkpoints, DamagedCheckpoint
 from paraphrase.evaluation.holdout import make_holdout
+from paraphrase.evaluation.joining import make_halves
 from paraphrase.settings import FineTuningSettings
-from paraphrase.systems.fine_tuned import Network
-from tests.tiny_paraphrase import make_pairs
+from paraphrase.tuning.encoding import Mark, mark_tokens
+from paraphrase.tuning.network import Network
+from paraphrase.tuning.starting_point import start_from
+from paraphrase.tuning.training import Lessons, fine_tune
+from tests.coherence.conftest import one_thread, simulated_card  # noqa: F401 (fixtures)
+from tests.tiny_encoders import tiny_encoder
+from tests.tiny_paraphrase import WORDS, build_encoder, make_pairs
+
+FEW = Lessons(make_pairs(20), make_pairs(6, seed=1))
 
 
-def test_the_parts_of_a_holdout_share_no_first_sentence():
+def tuned(folder, lessons=FEW, device="cpu", checkpoints=None, **settings):
+    own = FineTuningSettings(**{"learning_rate": 3e-3, "batch_size": 8, "precision": "fp32", **settings})
+    network = start_from(resolve(str(folder)), own, 0, device)
+    return network, fine_tune(network, lessons, own, 0, checkpoints=checkpoints or Checkpoints(math.inf, id))
+
+
+def test_the_parts_of_a_holdout_or_of_halves_share_no_first_sentence():
     pairs = make_pairs(300)
-    parts = make_holdout(pairs, seed=0)
-    firsts = [{pairs[row].text1 for row in part} for part in parts]
-    assert sorted(np.concatenate(parts)) == list(range(300)) and list(map(len, parts)) == [210, 30, 60]
-    assert sum(map(len, firsts)) == len(set.union(*firsts))
+    holdout, halves = make_holdout(pairs, seed=0), make_halves(pairs, seed=0)
+    for parts in (holdout, holdout.refitted(), *halves):
+        firsts = [{pairs[row].text1 for row in part} for part in parts]
+        assert sorted(np.concatenate(parts)) == list(range(300)) and sum(map(len, firsts)) == len(set.union(*firsts))
+    assert list(map(len, holdout)) == [210, 30, 60] and list(map(len, halves.first)) == [135, 15, 150]
+    assert sorted([*halves.first.judged, *halves.second.judged]) == list(range(300))
     with pytest.raises(InputError, match="fewer distinct first sentences"):
         make_holdout(pairs[:20], seed=0)
 
 
-def test_fine_tuning_learns_repeats_itself_and_ignores_which_text_is_first(names):
-    def marked(pairs):
-        return [Pair("", p.text1, p.text2 + " z z" * p.label, p.label) for p in pairs]
+def test_marks_tell_tokens_in_place_from_moved_and_new_ones():
+    first, second = mark_tokens("she flew from Rome to Oslo".split(), "she flew on from Oslo to Rome".split())
+    stays, moved, new = Mark.IN_PLACE, Mark.MOVED, Mark.NEW
+    assert first == [stays, stays, stays, stays, moved, moved]
+    assert second == [stays, stays, new, stays, moved, moved, stays]
 
-    settings, new = FineTuningSettings(epochs=4, learning_rate=1e-2), marked(make_pairs(30, seed=1))
-    first, second = (
-        Network.trained(resolve(names.source_encoder), marked(make_pairs(200)), settings, 0, "cpu", lambda *_: None)
-        for _ in range(2)
-    )
-    logits = first.logits(new)
-    assert np.mean((logits > 0) == [pair.label for pair in new]) > 0.9
-    assert np.array_equal(logits, second.logits([Pair("", pair.text2, pair.text1) for pair in new]))
+
+def test_marks_make_a_swap_of_words_learnable_whichever_text_is_first(names):
+    def swaps(count, seed):
+        """Each second text has the words of the first, and a paraphrase has them in their order."""
+        chance, pairs = np.random.default_rng(seed), []
+        for row in range(count):
+            words = chance.choice(WORDS, 6, replace=False)
+            other = words if row % 2 else words[[0, 4, 2, 3, 1, 5]]
+            pairs.append(Pair("", " ".join(words), " ".join(other), row % 2))
+        return pairs
+
+    lessons, new = Lessons(swaps(80, 0), swaps(10, 1)), swaps(100, 2)
+    with_marks, without = (tuned(names.source_encoder, lessons, marks=own)[0] for own in (True, False))
+    right = [np.mean((own.logits(new) > 0) == [pair.label for pair in new]) for own in (with_marks, without)]
+    assert right[0] > 0.9 and right[1] < 0.7
+    assert np.array_equal(with_marks.logits(new), with_marks.logits([Pair("", p.text2, p.text1) for p in new]))
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta", "distilbert", "mpnet"])
+def test_a_saved_network_is_a_stock_classifier_on_embeddings_with_marks(tmp_path, family):
+    network, outcome = tuned(tiny_encoder(tmp_path, family), epochs=1)
+    assert outcome.forward_path == ("stock" if family == "mpnet" else "packed")
+    network.save(tmp_path / "saved")
+    stock = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "saved")
+
+    def logit(*texts):
+        inputs, (marked,) = network.tokenizer(*texts, return_tensors="pt"), network.encode([texts])
+        words = stock.get_input_embeddings()(inputs.pop("input_ids")) + network.marks.weight[marked.mark.tolist()]
+        return stock(inputs_embeds=words, **inputs).logits.item()
+
+    expected = [(logit(p.text1, p.text2) + logit(p.text2, p.text1)) / 2 for p in FEW.validation]
+    np.testing.assert_allclose(Network.load(tmp_path / "saved", "cpu").logits(FEW.validation), expected, atol=1e-5)
+    assert network.marks.weight.abs().min() > 0
+
+
+@pytest.mark.parametrize(
+    ("labels", "blend"),
+    [
+        (["similarity"], [1]),
+        (["LABEL_0", "LABEL_1"], [-1, 1]),
+        (["entailment", "not_entailment"], [1, -1]),
+        (["contradiction", "ENTAILMENT", "neutral"], [-0.5, 1, -0.5]),
+        (["LABEL_0", "LABEL_1", "LABEL_2"], None),
+    ],
+)
+def test_a_cross_encoder_keeps_what_its_head_knows_or_a_note_says_so(tmp_path, labels, blend):
+    config = transformers.AutoConfig.from_pretrained(build_encoder(tmp_path), id2label=dict(enumerate(labels)))
+    model, notes = transformers.BertForSequenceClassification(config).eval(), []
+    model.save_pretrained(tmp_path)
+    network = start_from(resolve(str(tmp_path)), FineTuningSettings(), 0, "cpu", notes.append)
+    assert ["starts at random" in note for note in notes] == [True] * (blend is None)
+    if blend:
+        outputs = model(**network.tokenizer(["el gato"], ["el gato"], return_tensors="pt")).logits[0].detach()
+        assert network.logits([Pair("", "el gato", "el gato")]) == pytest.approx(np.dot(outputs, blend) / 4, abs=1e-6)
+
+
+def test_pretraining_comes_first_and_a_resumed_run_equals_an_undisturbed_one(names):
+    lessons, states = FEW._replace(pretrain=make_pairs(9, seed=2)), []
+    whole, outcome = tuned(names.source_encoder, lessons, checkpoints=Checkpoints(0, states.append), epochs=2)
+    assert [epoch.step for epoch in outcome.history] == [2, 5, 8]
+    assert not any("word_embeddings" in name for name in states[0].weights)
+    for state in (states[0], states[-1]):
+        resumed, again = tuned(names.source_encoder, lessons, checkpoints=Checkpoints(math.inf, id, state), epochs=2)
+        torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=0, rtol=0)
+        assert again.history == outcome.history and np.array_equal(again.logits, outcome.logits)
+    with pytest.raises(DamagedCheckpoint):
+        tuned(names.source_encoder, checkpoints=Checkpoints(math.inf, id, states[0]), epochs=2)
+
+
+def test_training_stops_early_and_keeps_the_best_epoch(names):
+    contrary = [Pair("", pair.text1, pair.text2, 1 - pair.label) for pair in FEW.train]
+    network, outcome = tuned(names.source_encoder, FEW._replace(validation=contrary), epochs=20, patience=1)
+    assert len(outcome.history) == outcome.best_epoch + 1 < 20
+    assert np.array_equal(network.logits(contrary), outcome.logits)
+
+
+def test_a_cards_recorded_steps_learn_what_a_cpus_do(tmp_path, request):
+    folder, lessons = tiny_encoder(tmp_path, "bert", dropout=0.0), FEW._replace(weights=np.linspace(1, 3, 20))
+    _, expected = tuned(folder, lessons)
+    _, outcome = tuned(folder, lessons, request.getfixturevalue("simulated_card") or "cpu")
+    assert outcome.forward_path == "graphed"
+    assert [e.train_loss for e in outcome.history] == pytest.approx([e.train_loss for e in expected.history], rel=1e-3)

@@ -24,7 +24,8 @@ from paraphrase.features.steps import Step
 from paraphrase.saved import SavedModel
 from paraphrase.settings import EvaluationSettings, FineTuningSettings, TranslationSettings
 from paraphrase.systems.catalogue import SYSTEMS
-from paraphrase.systems.fine_tuned import Network
+from paraphrase.tuning import training
+from paraphrase.tuning.starting_point import start_from
 from tests.tiny_paraphrase import WORDS, build_t5, make_pairs
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -179,8 +180,9 @@ def test_ctranslate2_that_loads_on_a_card_translates_there(names, tmp_path):
 
 
 def fine_tune(names, device):
-    pairs, settings = make_pairs(16), FineTuningSettings(learning_rate=1e-2, batch_size=8)
-    return Network.trained(resolve(names.source_encoder), pairs, settings, 0, device, lambda *_: None).logits(pairs)
+    pairs, settings = make_pairs(16), FineTuningSettings(learning_rate=1e-2, batch_size=8, epochs=1)
+    network = start_from(resolve(names.source_encoder), settings, 0, device)
+    return training.fine_tune(network, training.Lessons(pairs, pairs), settings, 0).logits
 
 
 @pytest.mark.parametrize("device", DEVICES)

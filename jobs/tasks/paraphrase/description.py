@@ -28,4 +28,5 @@ def describe(folder: Path) -> Description:
         settings=settings,
         pretrained={step.role: step.pretrained for step in record.extractor.steps},
         runs_code=record.code is not None,
+        has_own_weights=record.has_network,
     )
