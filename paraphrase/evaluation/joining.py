@@ -83,7 +83,7 @@ def join(
     weights: Weights = None,
     fitting: Fitting = DEFAULT_FITTING,
 ) -> Verdict:
-    """`logits` has each pair's score from the network of the other half."""
+    """`logits` has each pair's calibrated log-odds from the network of the other half."""
     labels = np.array([pair.label for pair in pairs])
     aim_only = replace(DEFAULT_FITTING, threshold=fitting.threshold)  # the penalty is meant for the stack's features
 

@@ -1,7 +1,7 @@
 """A fine-tuned network's answers: by themselves, or joined with a stack's. This imports no torch."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -44,6 +44,16 @@ class Joined:
     @property
     def arrays(self) -> dict[str, np.ndarray]:
         return {_PREFIX + name: array for name, array in self.regression.arrays.items()}
+
+    @classmethod
+    def of(cls, network: "Network", scaling: Classifier, regression: Classifier) -> "Joined":
+        """For a regression that reads the network's log-odds as `scaling` calibrates them."""
+        slopes, shift = regression.arrays["weights.0"], regression.arrays["bias.0"]
+        arrays = {
+            "weights.0": slopes * [[1.0], [scaling.arrays["weights.0"].item()]],
+            "bias.0": shift + slopes[1] * scaling.arrays["bias.0"],
+        }
+        return cls(network, replace(regression, arrays=arrays))
 
     @classmethod
     def from_arrays(cls, network: "Network", arrays: Mapping[str, np.ndarray], threshold: float) -> "Joined":

@@ -38,7 +38,7 @@ class Network(nn.Module):
         self.marks = nn.Embedding.from_pretrained(torch.zeros(len(Mark), width), freeze=False) if marks else None
         tokens = tokenizer("a", "b")["input_ids"]
         is_enclosed = (tokens[0], tokens[-1]) == (tokenizer.cls_token_id, tokenizer.sep_token_id)
-        can_pack = classifier_heads.reads_first_token(model) and is_enclosed and not model.config.is_decoder
+        can_pack = classifier_heads.reads_first_token(model) and is_enclosed and not getattr(model.config, "is_decoder", False)
         self.forward_path = "packed" if can_pack else "stock"
 
     @classmethod

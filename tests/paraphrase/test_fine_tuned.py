@@ -42,7 +42,9 @@ def test_the_parts_of_a_holdout_or_of_halves_share_no_first_sentence():
 
 
 def test_marks_tell_tokens_in_place_from_moved_and_new_ones():
-    first, second = mark_tokens("she flew from Rome to Oslo".split(), "she flew on from Oslo to Rome".split())
+    first, second = mark_tokens(
+        ["she", "flew", "from", "Rome", "to", "Oslo"], ["she", "flew", "on", "from", "Oslo", "to", "Rome"]
+    )
     stays, moved, new = Mark.IN_PLACE, Mark.MOVED, Mark.NEW
     assert first == [stays, stays, stays, stays, moved, moved]
     assert second == [stays, stays, new, stays, moved, moved, stays]
@@ -58,8 +60,8 @@ def test_marks_make_a_swap_of_words_learnable_whichever_text_is_first(names):
             pairs.append(Pair("", " ".join(words), " ".join(other), row % 2))
         return pairs
 
-    lessons, new = Lessons(swaps(80, 0), swaps(10, 1)), swaps(100, 2)
-    with_marks, without = (tuned(names.source_encoder, lessons, marks=own)[0] for own in (True, False))
+    lessons, new = Lessons(swaps(160, 0), swaps(10, 1)), swaps(100, 2)
+    with_marks, without = (tuned(names.source_encoder, lessons, marks=own, epochs=1, learning_rate=0.01)[0] for own in (True, False))
     right = [np.mean((own.logits(new) > 0) == [pair.label for pair in new]) for own in (with_marks, without)]
     assert right[0] > 0.9 and right[1] < 0.7
     assert np.array_equal(with_marks.logits(new), with_marks.logits([Pair("", p.text2, p.text1) for p in new]))
@@ -99,7 +101,7 @@ def test_a_cross_encoder_keeps_what_its_head_knows_or_a_note_says_so(tmp_path, l
     network = start_from(resolve(str(tmp_path)), FineTuningSettings(), 0, "cpu", notes.append)
     assert ["starts at random" in note for note in notes] == [True] * (blend is None)
     if blend:
-        outputs = model(**network.tokenizer(["el gato"], ["el gato"], return_tensors="pt")).logits[0].detach()
+        outputs = model(**network.tokenizer(["el gato"], ["el gato"], return_tensors="pt")).logits[0].tolist()
         assert network.logits([Pair("", "el gato", "el gato")]) == pytest.approx(np.dot(outputs, blend) / 4, abs=1e-6)
 
 

@@ -1,7 +1,7 @@
 """A trial of the system `fine-tuned`: train, judge on a grouped hold-out, train the model to keep, and save."""
 
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +16,6 @@ from paraphrase.evaluation.metrics import measure
 from paraphrase.features.extractor import Extractor
 from paraphrase.settings import DEFAULT_FITTING, ThresholdSettings
 from paraphrase.systems.classifiers import Classifier, certain_of_copies
-
-if TYPE_CHECKING:
-    from paraphrase.evaluation.holdout import Holdout
 
 _JUDGED, _KEPT = "holdout_", ""  # the trainings, as their curves begin
 
@@ -51,10 +48,10 @@ class FineTuningRunner:
         except Halted as halted:
             return Halt(halted.step)
 
-        scaling = self._scaling(kept, pairs, parts)
+        scaling = trainings.scaling(_KEPT, self.aim)
         model = SavedModel("fine-tuned", Extractor((), ()), FineTuned(network, scaling))
         held_out = [pairs[row] for row in parts.judged]
-        rows = _predictions(held_out, judged or kept, self._scaling(judged or kept, pairs, parts))
+        rows = _predictions(held_out, judged or kept, trainings.scaling(_JUDGED, self.aim) if judged else scaling)
         with attempt.writing_outputs() as outputs:
             write_predictions(outputs, "holdout", rows)
             result = save_and_score(model, self.splits, attempt, outputs)
@@ -73,14 +70,6 @@ class FineTuningRunner:
             "overlap": {"holdout": asdict(sentence_overlap(pairs, [(parts.train, parts.judged)]))},
             "notes": [*notes, *result["notes"]],
         }
-
-    def _scaling(self, trained: Trained, pairs: list[Pair], parts: "Holdout") -> Classifier:
-        from paraphrase.evaluation.calibration import calibrate
-        from paraphrase.systems.fitting import weights_at
-
-        labels = np.array([pairs[row].label for row in parts.calibration])
-        weights = weights_at(pair_weights(self.weights), parts.calibration)
-        return calibrate(np.array(trained.validation), labels, weights, self.aim)
 
 
 def _predictions(pairs: list[Pair], trained: Trained, scaling: Classifier) -> list[dict[str, Any]]:

@@ -13,7 +13,8 @@ from jobs.cluster.shared_models import SharedModel
 from jobs.store.splits import SharedSplit
 from jobs.store.trial_files import CurvePoint
 from paraphrase.augmentation.augmenter import Augmenter
-from paraphrase.settings import FineTuningSettings
+from paraphrase.settings import DEFAULT_FITTING, FineTuningSettings, ThresholdSettings
+from paraphrase.systems.classifiers import Classifier
 
 if TYPE_CHECKING:
     from encoder_kit.training.checkpoint import Epoch, TrainingState
@@ -46,7 +47,7 @@ class Trained(NamedTuple):
 class Trainings:
     """`parts` has the rows of each training, by the prefix of its curves. They are asked for in this order.
 
-    Either method raises `Halted` when the budget is spent.
+    `scores` and `network` raise `Halted` when the budget is spent.
     """
 
     def __init__(
@@ -98,6 +99,14 @@ class Trainings:
         scores = network.logits(judged).tolist()
         self._finished.append(Trained(outcome.logits.tolist(), scores, curve, figures, [*notes, *outcome.notes]))
         return network, self._finished[-1]
+
+    def scaling(self, name: str, aim: ThresholdSettings = DEFAULT_FITTING.threshold) -> Classifier:
+        """The calibration of a finished network's log-odds, on its validation pairs."""
+        from paraphrase.evaluation.calibration import calibrate
+
+        trained, rows = self._finished[list(self._parts).index(name)], self._parts[name].calibration
+        labels = np.array([pair.label for pair in self._chosen(rows)])
+        return calibrate(np.array(trained.validation), labels, None if self._weights is None else self._weights[rows], aim)
 
     def summary(self) -> dict[str, Any]:
         """For the result. Seconds and steps are of all trainings, and the rest is of the last."""

@@ -33,10 +33,13 @@ class TunedStackRunner:
         logits, joined = np.zeros(len(pairs)), None
         try:
             for half in (_FIRST, _SECOND):
-                logits[parts[half].judged] = trainings.scores(half).judged
+                # Calibrated, since networks that stop at different epochs give log-odds of different sizes.
+                scores = np.array(trainings.scores(half).judged)
+                logits[parts[half].judged] = trainings.scaling(half).logits(scores[:, None])
             verdict = join(pairs, found, logits, stack.seed, weights, stack.fitting)
             if verdict.helps:
-                found, joined = verdict.evaluation, Joined(trainings.network(_KEPT)[0], verdict.regression)
+                network, _ = trainings.network(_KEPT)
+                found, joined = verdict.evaluation, Joined.of(network, trainings.scaling(_KEPT), verdict.regression)
         except Halted as halted:
             return Halt(halted.step)
 
