@@ -19,7 +19,7 @@ _PAIRS_AT_ONCE = 2**24  # of a document, in all the orders that are scored toget
 
 class RankedOrder(NamedTuple):
     order: list[int]
-    confidence: float  # 0 to 1
+    confidence: float | None  # 0 to 1; None from a method that has none
 
 
 def by_scalars(scores: Sequence[float], count: int, temperature: float = 1.0) -> list[RankedOrder]:

@@ -61,7 +61,9 @@ def test_marks_make_a_swap_of_words_learnable_whichever_text_is_first(names):
         return pairs
 
     lessons, new = Lessons(swaps(160, 0), swaps(10, 1)), swaps(100, 2)
-    with_marks, without = (tuned(names.source_encoder, lessons, marks=own, epochs=1, learning_rate=0.01)[0] for own in (True, False))
+    with_marks, without = (
+        tuned(names.source_encoder, lessons, marks=own, epochs=1, learning_rate=0.01)[0] for own in (True, False)
+    )
     right = [np.mean((own.logits(new) > 0) == [pair.label for pair in new]) for own in (with_marks, without)]
     assert right[0] > 0.9 and right[1] < 0.7
     assert np.array_equal(with_marks.logits(new), with_marks.logits([Pair("", p.text2, p.text1) for p in new]))

@@ -106,7 +106,9 @@ class Trainings:
 
         trained, rows = self._finished[list(self._parts).index(name)], self._parts[name].calibration
         labels = np.array([pair.label for pair in self._chosen(rows)])
-        return calibrate(np.array(trained.validation), labels, None if self._weights is None else self._weights[rows], aim)
+        return calibrate(
+            np.array(trained.validation), labels, None if self._weights is None else self._weights[rows], aim
+        )
 
     def summary(self) -> dict[str, Any]:
         """For the result. Seconds and steps are of all trainings, and the rest is of the last."""

@@ -51,7 +51,9 @@ def test_a_stack_keeps_a_fine_tuned_score_that_helps_and_its_model_carries_it(ru
         paraphrase.load(done.model)
 
 
-def test_a_score_that_does_not_help_is_not_kept_and_came_from_networks_that_never_saw_its_pair(run_here, lab, monkeypatch):
+def test_a_score_that_does_not_help_is_not_kept_and_came_from_networks_that_never_saw_its_pair(
+    run_here, lab, monkeypatch
+):
     chance = random.Random(0)
     write_lines(lab.folder / "own.jsonl", [replace(pair, label=chance.randrange(2)) for pair in by_one_word()])
 
@@ -91,7 +93,13 @@ def test_only_trials_that_will_fine_tune_take_a_gpu(lab, storage, computed):
 
 def test_a_halted_trial_goes_on_without_training_a_finished_network_again(run_here, planned, lab, storage):
     write_lines(lab.folder / "own.jsonl", by_one_word(60))
-    overrides = ("models=[fine-tuned]", TUNING, "fine_tuning.epochs=2", "datasets.made-up={train: own.jsonl}", "augment.swap=20")
+    overrides = (
+        "models=[fine-tuned]",
+        TUNING,
+        "fine_tuning.epochs=2",
+        "datasets.made-up={train: own.jsonl}",
+        "augment.swap=20",
+    )
     (whole,), plan = run_here(*overrides), planned(*overrides)
     with Display() as display:
         (runner,) = plan.prepare(plan.trials, storage, display).values()
