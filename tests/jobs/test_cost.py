@@ -93,17 +93,18 @@ def test_with_nothing_missing_an_estimate_starts_no_ray(stored, command_line, mo
         ("ordering.yaml", ["datasets.day.tests={other: dev.jsonl}"]),
         (
             "paraphrase.yaml",
-            ["recipe=fast", "models=[es-cosine, stack-cascade, fine-tuned]", "fine_tuning.encoder=models/source"],
+            ["recipe=fast", "models=[es-cosine, stack-cascade, fine-tuned]", "fine_tuning={encoder: models/source, stack_below: 1}"],
         ),
     ],
 )
 def test_a_tasks_probes_time_every_part_of_its_jobs_and_store_nothing(lab, monkeypatch, spec, overrides):
     monkeypatch.setattr(Allocation, "claim", lambda allocation: "cpu")  # it would change this process for good
-    ((allocation, forecast),) = left_of(lab, spec, "seeds=[0]", *overrides).forecasts
-    assert forecast.scorings or forecast.stages
-    for job in [*forecast.trials.values(), *forecast.scorings, *(stage.job for stage in forecast.stages.values())]:
-        rates = pickle.loads(pickle.dumps(job.probe)).time(job.parts, allocation, Location(str(lab.storage)), 0.05)
-        assert job.seconds(rates) > 0 and rates["bytes"] > 0
+    forecasts = left_of(lab, spec, "seeds=[0]", *overrides).forecasts
+    assert any(forecast.scorings or forecast.stages for _, forecast in forecasts)
+    for allocation, forecast in forecasts:
+        for job in [*forecast.trials.values(), *forecast.scorings, *(stage.job for stage in forecast.stages.values())]:
+            rates = pickle.loads(pickle.dumps(job.probe)).time(job.parts, allocation, Location(str(lab.storage)), 0.05)
+            assert job.seconds(rates) > 0 and rates["bytes"] > 0
     assert not lab.storage.exists()
 
 

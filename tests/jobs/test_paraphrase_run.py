@@ -120,6 +120,7 @@ def test_our_systems_compute_costly_features_for_a_band_alone_and_predict_as_the
 
     held_out = predictions(tuned, "holdout")
     assert tuned["holdout"]["f1"] == pytest.approx(f1_score(*([row[k] for row in held_out] for k in ("gold", "label"))))
+    assert [point["epoch"] for point in tuned["curve"]] == [1, 2, 3] * 2 and tuned["forward_path"] == "packed"
     assert tuned["overlap"]["holdout"]["first"] == 0
     Path(tuned["model_path"], "network", "tokenizer.json").unlink()
     with pytest.raises(InputError, match="damaged"):

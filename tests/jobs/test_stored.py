@@ -137,3 +137,10 @@ def test_an_experiment_keeps_the_recipe_that_it_began_with_and_says_what_has_mov
     assert not shared.pending()
     save_plan(shared)
     assert has_matches("name=new") == [True]
+
+
+def test_an_earlier_releases_fine_tuning_is_reused_with_a_note_until_a_later_setting_is_given(stored):
+    spec = stored("format-2").folder / "paraphrase.yaml"
+    plan = Planned(spec)
+    assert not plan.experiment.pending() and "Set fine_tuning.marks=true to train anew" in plan.notes[-1]
+    assert [trial.model for trial in Planned(spec, "fine_tuning.marks=true").experiment.pending()] == ["fine-tuned"]

@@ -43,6 +43,8 @@ from jobs.tasks.paraphrase.spec import TUNABLE, ParaphraseSpec
 from jobs.tasks.paraphrase.trial import FeatureRunner
 from jobs.tasks.paraphrase.tuned_stack import TunedStackRunner
 from jobs.tasks.paraphrase.tuning_plan import Described, TuningPlan
+from jobs.tasks.paraphrase.bands import in_band, needed_of_every_pair, with_own_band
+from jobs.tasks.paraphrase.forecaster import Forecaster
 from jobs.terminal.display import Display
 from paraphrase.augmentation.transitive import check_chains
 from paraphrase.evaluation.labels import check_all_or_none, check_labels
@@ -54,11 +56,8 @@ from paraphrase.systems.catalogue import COSTLY, METHOD_VERSION, System, feature
 from paraphrase.systems.estimator import try_estimator
 
 _COST = {"logistic": 1, "forest": 30, "mlp": 1000, "cascade": 10, "stack": 20, "fine-tuned": 10**5}  # of one pair
-_TIMED_PAIRS = 1024  # that fine-tuning may be timed on
 _DISK, _FINE_TUNED_DISK = 2 * 10**6, 5 * 10**8
 _CHECKPOINT_SIZE = 2  # four copies of the weights that are trained, and a word table is most of a model
-
-AnyProbe = ClassifierProbe | FineTuningProbe | TunedStackProbe
 
 
 class ParaphrasePlan:
@@ -126,14 +125,8 @@ class ParaphrasePlan:
         return notes
 
     def allocation_of(self, trial: Trial) -> Allocation:
-        return self._to_fine_tune if self._fine_tunes(trial) else self.allocation
-
-    def _fine_tunes(self, trial: Trial) -> bool:
-        """A stack that may counts as one that does, until its features show otherwise."""
-        system, settings = system_named(trial.model), self._spec.at(trial.model, trial.point).fine_tuning
-        if system.classifier == "stack" and self._tuning.why_not(trial.dataset, settings):
-            return False
-        return system.may_fine_tune(settings)
+        settings = self._spec.at(trial.model, trial.point).fine_tuning
+        return self._to_fine_tune if self._tuning.fine_tunes(trial, settings) else self.allocation
 
     def trials_at(self, model: str, point: Point) -> list[Trial]:
         """A finished trial stands in for its twin if it had fp32 features, or the earlier release's fine-tuning."""
@@ -261,7 +254,7 @@ class ParaphrasePlan:
 
         train, *rest = self.splits[name].items.values()
         others = [pair for split in rest for pair in split]
-        compute([*train, *others], self._extractor.only(_for_every_pair(runners)))
+        compute([*train, *others], self._extractor.only(needed_of_every_pair(runners)))
         source = computing(storage, lambda: self._pool, display.count)
         for runner in runners:
             if not runner.system.features:
@@ -269,129 +262,14 @@ class ParaphrasePlan:
         on_features = [runner for runner in runners if runner.system.features]
         for extractor, added in added_pairs(on_features, train, others, source).items():
             compute(added, extractor)
-        if banded := _banded(runners):
-            uncertain = dict.fromkeys(pair for runner in banded for pair in _in_band(runner, train, others, storage))
+        if banded := with_own_band(runners):
+            uncertain = dict.fromkeys(pair for runner in banded for pair in in_band(runner, train, others, storage))
             count = len(_either_way(uncertain) & _either_way([*train, *others]))
             display.note(f"{name}: {count} of {len(train) + len(others)} pairs lie in a cascade's band")
             compute(list(uncertain), self._extractor.only(COSTLY, own=False))
 
-    def forecast(
-        self,
-        trials: Sequence[Trial],
-        scorings: Sequence[tuple[Trial, str]],
-        tests: Mapping[str, Splits[Pair]],
-        storage: Location,
-    ) -> Forecast:
-        found, missing = Forecast(), MissingFeatures(storage)
-        bounds: set[str] = set()
-        probes: dict[tuple[str, str, str], AnyProbe] = {}
-        for trial in [*trials, *(trial for trial, _ in scorings)]:
-            if _probed(trial) not in probes:
-                probes[_probed(trial)] = self._probe(trial, storage)
-        for trial in trials:
-            probe, sizes = probes[_probed(trial)], self.splits[trial.dataset].record.sizes
-            spec = self._spec.at(trial.model, trial.point)
-            pretrain = trial.settings["pretrain"]["items"] if "pretrain" in trial.settings else 0
-            if isinstance(probe, ClassifierProbe):
-                found.trials[trial.id] = classifier_job(probe, sizes, spec.augment.share)
-                continue
-            if isinstance(probe, TunedStackProbe):
-                found.trials[trial.id] = tuned_stack_job(probe, sizes, spec.augment.share, pretrain)
-                bounds.add(UNKNOWN_JOINING)
-            else:
-                found.trials[trial.id] = fine_tuning_job(probe, sizes, spec.augment.share, pretrain)
-            if spec.fine_tuning.epochs > spec.fine_tuning.patience + 1:
-                bounds.add(EARLY_STOPPING)
-        for name, splits in self.splits.items():
-            train, *rest = splits.items.values()
-            others = [pair for split in rest for pair in split]
-            own = [trial for trial in trials if trial.dataset == name]
-            self._forecast_features(name, own, train, others, found, missing, storage)
-        for trial, name in scorings:
-            probe, count = probes[_probed(trial)], len(tests[trial.dataset].items[name])
-            parts = {"read": count} if isinstance(probe, ClassifierProbe) else {"load": 1, "pair": count}
-            found.scorings.append(Job(probe, parts))
-        for dataset, name in dict.fromkeys((trial.dataset, name) for trial, name in scorings):
-            own = [trial for trial, test in scorings if (trial.dataset, test) == (dataset, name)]
-            self._forecast_features(
-                f"{dataset} on {name}", own, (), tests[dataset].items[name], found, missing, storage
-            )
-        found.stages = missing.stages(self._pool)
-        found.bounds += sorted(bounds)
-        return found
-
-    def _probe(self, trial: Trial, storage: Location) -> AnyProbe:
-        runner = replace(self._runner(trial, {}), weights=(), augmentation=None)
-        spec, train = self._spec.at(trial.model, trial.point), self.splits[trial.dataset].items["train"]
-        if runner.system.features and runner.system.may_fine_tune(spec.fine_tuning):
-            self._tuning.look_at(trial.dataset, self._runner(trial, {}), spec.seeds, storage)
-        if not self._fine_tunes(trial):
-            return classifier_probe(runner, train)
-        encoder = share(self._find(spec.fine_tuning.encoder), storage)
-        network = FineTuningProbe(encoder, sample_of(train, _TIMED_PAIRS), spec.fine_tuning, spec.resources.cuda_graphs)
-        return TunedStackProbe(classifier_probe(runner, train), network) if runner.system.features else network
-
-    def _forecast_features(
-        self,
-        occasion: str,
-        trials: Sequence[Trial],
-        train: Sequence[Pair],
-        others: Sequence[Pair],
-        found: Forecast,
-        missing: MissingFeatures,
-        storage: Location,
-    ) -> None:
-        """As `_compute_features` would go about it. `train` is empty for a further test set."""
-        runners = [self._runner(trial, {}) for trial in trials]
-        if not runners:
-            return
-        is_cached = missing.add(occasion, [*train, *others], self._extractor.only(_for_every_pair(runners)))
-        for runner in (runner for runner in runners if runner.augmentation and train):
-            if missing.add_asked(f"{occasion}, to augment", partial(runner.augmenter, train, others)):
-                (added,) = added_pairs([runner], train, others, reading(storage)).values()
-            else:
-                added, is_cached = stand_ins(runner, train), False
-            is_cached &= missing.add(f"{occasion}, added", added, runner.for_every_pair)
-        for runner in _banded(runners):
-            if is_known := is_cached and bool(train):
-                began = time.monotonic()
-                pairs = _in_band(runner, train, others, storage)
-                found.driver_seconds += time.monotonic() - began
-            else:
-                pairs = [
-                    as_scored(runner.system.classifier, pair) for pair in [*train, *others, *stand_ins(runner, train)]
-                ]
-            if (
-                not missing.add(f"{occasion}, in a band", pairs, self._extractor.only(COSTLY, own=False))
-                and not is_known
-            ):
-                found.bounds = [UNKNOWN_BAND]
-
-
-def _for_every_pair(runners: Sequence[FeatureRunner]) -> list[Feature]:
-    return [feature for runner in runners for feature in runner.for_every_pair.features]
-
-
-def _banded(runners: Sequence[FeatureRunner]) -> list[FeatureRunner]:
-    """Those whose band needs features of its own."""
-    has_all = set(COSTLY) <= set(_for_every_pair(runners))  # but a stack shows some pairs the other way round
-    with_a_band = [own for own in runners if own.system.has_band]
-    return [own for own in with_a_band if own.system.classifier == "stack" or own.augmentation or not has_all]
-
-
-def _in_band(runner: FeatureRunner, train: Sequence[Pair], others: Sequence[Pair], storage: Location) -> list[Pair]:
-    cascade = runner.cascade(runner.augmenter(train, others, reading(storage)))
-    return cascade.costly_pairs(train, others, partial(load_features, storage=storage))
-
-
-def _either_way(pairs: Iterable[Pair]) -> set[tuple[str, frozenset[str]]]:
+@@(pairs: Iterable[Pair]) -> set[tuple[str, frozenset[str]]]:
     return {(pair.id, frozenset((pair.text1, pair.text2))) for pair in pairs}
-
-
-def _probed(trial: Trial) -> tuple[str, str, str]:
-    """Trials that differ only in their seed or their augmentation are timed by one probe."""
-    point = {name: value for name, value in trial.point.items() if TUNABLE.section_of[name] != "augment"}
-    return trial.model, trial.dataset, point_label(point)
 
 
 def _with_digest(code: Code) -> str:

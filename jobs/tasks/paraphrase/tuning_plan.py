@@ -6,7 +6,8 @@ from typing import Any
 
 from corpora import Pair
 from corpora.pretrained import Pretrained
-from jobs.cluster.shared_models import share
+from jobs.cluster.shared_models import SharedModel, share
+from jobs.store.trials import Trial
 from jobs.store.location import Location
 from jobs.store.splits import Splits, share_splits
 from jobs.tasks.paraphrase.features.stage import NotCached, load_features
@@ -14,7 +15,7 @@ from jobs.tasks.paraphrase.spec import ParaphraseSpec
 from jobs.tasks.paraphrase.trainings import Tuning
 from jobs.tasks.paraphrase.trial import FeatureRunner, pair_weights
 from paraphrase.settings import TUNING_VERSION, FineTuningSettings
-from paraphrase.systems.catalogue import System
+from paraphrase.systems.catalogue import System, system_named
 
 Described = tuple[dict[str, Any], dict[str, Any]]  # what goes into a trial's id, and the settings that it lists
 
@@ -45,8 +46,17 @@ class TuningPlan:
         """Puts what the trial reads into the storage."""
         settings, pretrain = spec.fine_tuning, self._splits[dataset].pretrain
         shared = share_splits(pretrain, storage)["train"] if pretrain and settings.pretrain_epochs else None
-        encoder = share(self._find(settings.encoder), storage)
-        return Tuning(encoder, settings, spec.checkpoint_seconds, spec.resources.cuda_graphs, shared)
+        return Tuning(self.encoder(settings, storage), settings, spec.checkpoint_seconds, spec.resources.cuda_graphs, shared)
+
+    def encoder(self, settings: FineTuningSettings, storage: Location) -> SharedModel:
+        return share(self._find(settings.encoder), storage)
+
+    def fine_tunes(self, trial: Trial, settings: FineTuningSettings) -> bool:
+        """A stack that may counts as one that does, until `look_at` shows otherwise."""
+        system = system_named(trial.model)
+        if system.classifier == "stack" and self.why_not(trial.dataset, settings):
+            return False
+        return system.may_fine_tune(settings)
 
     def look_at(self, dataset: str, stack: FeatureRunner, seeds: list[int], storage: Location) -> None:
         """Finds how well a stack does by itself, if its features are cached. This spares a good one a GPU."""

@@ -35,6 +35,9 @@ def test_a_partial_section_keeps_the_rest_of_its_recipe(load):
 def test_each_task_has_its_own_recipes(load):
     assert load("recipe=best").network.head == "pairs"
     assert load_spec(find_spec("parmex-best")).pretrained.source_encoder.endswith("LaBSE")
+    for name in ("mrpc", "paws"):
+        spec = load_spec(find_spec(f"{name}-best"))
+        assert list(spec.datasets) == [name] and spec.fine_tuning_models == ["stack"]
     with pytest.raises(InputError, match="'paper', 'fast' or 'best'"):
         load_spec(find_spec("parmex"), ["recipe=finest"])
 
