@@ -93,7 +93,11 @@ def test_with_nothing_missing_an_estimate_starts_no_ray(stored, command_line, mo
         ("ordering.yaml", ["datasets.day.tests={other: dev.jsonl}"]),
         (
             "paraphrase.yaml",
-            ["recipe=fast", "models=[es-cosine, stack-cascade, fine-tuned]", "fine_tuning={encoder: models/source, stack_below: 1}"],
+            [
+                "recipe=fast",
+                "models=[es-cosine, stack-cascade, fine-tuned]",
+                "fine_tuning={encoder: models/source, stack_below: 1}",
+            ],
         ),
     ],
 )

@@ -1,36 +1,20 @@
 """Gathers what is left to do of a paraphrase plan, for an estimate."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from jobs.tasks.paraphrase.features.pool_size import Pool
-from jobs.tasks.paraphrase.bands import in_band, needed_of_every_pair, with_own_band
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from functools import cache, partial
-from itertools import product
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
-from corpora import InputError, Pair
-from corpora.pairs import as_pairs
-from corpora.user_code import Code, is_code
-from jobs.cluster.attempt import Runner
-from jobs.cluster.capacity import Allocation, Capacity
+from corpora import Pair
 from jobs.cluster.probing import Forecast, Job
-from jobs.cluster.shared_models import share
-from jobs.planning.datasets import load_splits
-from jobs.planning.paths import find_model, find_user_code
-from jobs.planning.revisions import stored_revisions
-from jobs.spec.points import Point, point_label
+from jobs.spec.points import point_label
 from jobs.store.location import Location
-from jobs.store.splits import SharedSplit, Splits, share_splits
-from jobs.store.trial_files import TrialFiles
-from jobs.store.trials import Trial, trial_id
-from jobs.tasks.paraphrase.augmenting import AugmentModels, added_pairs, stand_ins
-from jobs.tasks.paraphrase.features.pool_size import feature_pool, trial_allocation
-from jobs.tasks.paraphrase.features.stage import check_translator, computing, ensure_features, load_features, reading
-from jobs.tasks.paraphrase.fine_tuning import FineTuningRunner
+from jobs.store.splits import SharedSplit, Splits
+from jobs.store.trials import Trial
+from jobs.tasks.paraphrase.augmenting import added_pairs, stand_ins
+from jobs.tasks.paraphrase.bands import in_band, needed_of_every_pair, with_own_band
+from jobs.tasks.paraphrase.features.pool_size import Pool
+from jobs.tasks.paraphrase.features.stage import reading
 from jobs.tasks.paraphrase.forecast import (
     EARLY_STOPPING,
     UNKNOWN_BAND,
@@ -45,17 +29,10 @@ from jobs.tasks.paraphrase.forecast import (
 from jobs.tasks.paraphrase.probes import ClassifierProbe, FineTuningProbe, TunedStackProbe
 from jobs.tasks.paraphrase.spec import TUNABLE, ParaphraseSpec
 from jobs.tasks.paraphrase.trial import FeatureRunner
-from jobs.tasks.paraphrase.tuned_stack import TunedStackRunner
-from jobs.tasks.paraphrase.tuning_plan import Described, TuningPlan
-from jobs.terminal.display import Display
-from paraphrase.augmentation.transitive import check_chains
-from paraphrase.evaluation.labels import check_all_or_none, check_labels
-from paraphrase.features.extractor import Compute, Extractor, Feature, resolve_extractor
-from paraphrase.features.own import own_step
-from paraphrase.features.precision import in_precision
-from paraphrase.systems.cascade import as_scored, stack_width
-from paraphrase.systems.catalogue import COSTLY, METHOD_VERSION, System, features_of, identity, system_named
-from paraphrase.systems.estimator import try_estimator
+from jobs.tasks.paraphrase.tuning_plan import TuningPlan
+from paraphrase.features.extractor import Extractor
+from paraphrase.systems.cascade import as_scored
+from paraphrase.systems.catalogue import COSTLY
 
 _TIMED_PAIRS = 1024  # that fine-tuning may be timed on
 
@@ -168,5 +145,3 @@ def _probed(trial: Trial) -> tuple[str, str, str]:
     """Trials that differ only in their seed or their augmentation are timed by one probe."""
     point = {name: value for name, value in trial.point.items() if TUNABLE.section_of[name] != "augment"}
     return trial.model, trial.dataset, point_label(point)
-
-

@@ -1,6 +1,5 @@
 """Expands a paraphrase spec into trials, and computes their features before they start."""
 
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -13,45 +12,32 @@ from corpora.pairs import as_pairs
 from corpora.user_code import Code, is_code
 from jobs.cluster.attempt import Runner
 from jobs.cluster.capacity import Allocation, Capacity
-from jobs.cluster.probing import Forecast, Job
-from jobs.cluster.shared_models import share
+from jobs.cluster.probing import Forecast
 from jobs.planning.datasets import load_splits
 from jobs.planning.paths import find_model, find_user_code
 from jobs.planning.revisions import stored_revisions
-from jobs.spec.points import Point, point_label
+from jobs.spec.points import Point
 from jobs.store.location import Location
 from jobs.store.splits import SharedSplit, Splits, share_splits
 from jobs.store.trial_files import TrialFiles
 from jobs.store.trials import Trial, trial_id
-from jobs.tasks.paraphrase.augmenting import AugmentModels, added_pairs, stand_ins
+from jobs.tasks.paraphrase.augmenting import AugmentModels, added_pairs
+from jobs.tasks.paraphrase.bands import in_band, needed_of_every_pair, with_own_band
 from jobs.tasks.paraphrase.features.pool_size import feature_pool, trial_allocation
-from jobs.tasks.paraphrase.features.stage import check_translator, computing, ensure_features, load_features, reading
+from jobs.tasks.paraphrase.features.stage import check_translator, computing, ensure_features
 from jobs.tasks.paraphrase.fine_tuning import FineTuningRunner
-from jobs.tasks.paraphrase.forecast import (
-    EARLY_STOPPING,
-    UNKNOWN_BAND,
-    UNKNOWN_JOINING,
-    MissingFeatures,
-    classifier_job,
-    classifier_probe,
-    fine_tuning_job,
-    sample_of,
-    tuned_stack_job,
-)
-from jobs.tasks.paraphrase.probes import ClassifierProbe, FineTuningProbe, TunedStackProbe
-from jobs.tasks.paraphrase.spec import TUNABLE, ParaphraseSpec
+from jobs.tasks.paraphrase.forecaster import Forecaster
+from jobs.tasks.paraphrase.spec import ParaphraseSpec
 from jobs.tasks.paraphrase.trial import FeatureRunner
 from jobs.tasks.paraphrase.tuned_stack import TunedStackRunner
 from jobs.tasks.paraphrase.tuning_plan import Described, TuningPlan
-from jobs.tasks.paraphrase.bands import in_band, needed_of_every_pair, with_own_band
-from jobs.tasks.paraphrase.forecaster import Forecaster
 from jobs.terminal.display import Display
 from paraphrase.augmentation.transitive import check_chains
 from paraphrase.evaluation.labels import check_all_or_none, check_labels
-from paraphrase.features.extractor import Compute, Extractor, Feature, resolve_extractor
+from paraphrase.features.extractor import Compute, Extractor, resolve_extractor
 from paraphrase.features.own import own_step
 from paraphrase.features.precision import in_precision
-from paraphrase.systems.cascade import as_scored, stack_width
+from paraphrase.systems.cascade import stack_width
 from paraphrase.systems.catalogue import COSTLY, METHOD_VERSION, System, features_of, identity, system_named
 from paraphrase.systems.estimator import try_estimator
 
@@ -268,7 +254,18 @@ class ParaphrasePlan:
             display.note(f"{name}: {count} of {len(train) + len(others)} pairs lie in a cascade's band")
             compute(list(uncertain), self._extractor.only(COSTLY, own=False))
 
-@@(pairs: Iterable[Pair]) -> set[tuple[str, frozenset[str]]]:
+    def forecast(
+        self,
+        trials: Sequence[Trial],
+        scorings: Sequence[tuple[Trial, str]],
+        tests: Mapping[str, Splits[Pair]],
+        storage: Location,
+    ) -> Forecast:
+        forecaster = Forecaster(self._spec, self.splits, self._extractor, self._pool, self._tuning, self._runner)
+        return forecaster.forecast(trials, scorings, tests, storage)
+
+
+def _either_way(pairs: Iterable[Pair]) -> set[tuple[str, frozenset[str]]]:
     return {(pair.id, frozenset((pair.text1, pair.text2))) for pair in pairs}
 
 

@@ -7,9 +7,9 @@ from typing import Any
 from corpora import Pair
 from corpora.pretrained import Pretrained
 from jobs.cluster.shared_models import SharedModel, share
-from jobs.store.trials import Trial
 from jobs.store.location import Location
 from jobs.store.splits import Splits, share_splits
+from jobs.store.trials import Trial
 from jobs.tasks.paraphrase.features.stage import NotCached, load_features
 from jobs.tasks.paraphrase.spec import ParaphraseSpec
 from jobs.tasks.paraphrase.trainings import Tuning
@@ -46,7 +46,9 @@ class TuningPlan:
         """Puts what the trial reads into the storage."""
         settings, pretrain = spec.fine_tuning, self._splits[dataset].pretrain
         shared = share_splits(pretrain, storage)["train"] if pretrain and settings.pretrain_epochs else None
-        return Tuning(self.encoder(settings, storage), settings, spec.checkpoint_seconds, spec.resources.cuda_graphs, shared)
+        return Tuning(
+            self.encoder(settings, storage), settings, spec.checkpoint_seconds, spec.resources.cuda_graphs, shared
+        )
 
     def encoder(self, settings: FineTuningSettings, storage: Location) -> SharedModel:
         return share(self._find(settings.encoder), storage)
