@@ -96,7 +96,7 @@ def join(
         folds = [(np.flatnonzero(fold_of != n), np.flatnonzero(fold_of == n)) for n in range(len(alone.folds))]
         fitted = [fit(alone, train) for train, _ in folds]
         answers = [
-            certain_of_copies(regression.probabilities(scores[held_out]), (pairs[row] for row in held_out))
+            certain_of_copies(regression.probabilities(scores[held_out]), (pairs[row] for row in held_out.tolist()))
             for regression, (_, held_out) in zip(fitted, folds, strict=True)
         ]
         return judge_folds(pairs, folds, answers, [regression.threshold for regression in fitted])

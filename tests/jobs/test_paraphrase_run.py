@@ -105,7 +105,7 @@ def test_our_systems_compute_costly_features_for_a_band_alone_and_predict_as_the
     write_lines(lab.folder / "pairs.jsonl", noisy)
     lab.sentlab(
         *("run", "paraphrase.yaml", "models=[cascade, stack, fine-tuned]", "fine_tuning.encoder=models/source"),
-        *("cascade.mistakes=0.75", "datasets.made-up.test=pairs.jsonl"),
+        *("cascade.mistakes=0.75", "fine_tuning.stack_below=1", "datasets.made-up.test=pairs.jsonl"),
         environment=shared_ray,
     )
     trial, stack, tuned = lab.results("pairs")["trials"]
@@ -121,6 +121,7 @@ def test_our_systems_compute_costly_features_for_a_band_alone_and_predict_as_the
     held_out = predictions(tuned, "holdout")
     assert tuned["holdout"]["f1"] == pytest.approx(f1_score(*([row[k] for row in held_out] for k in ("gold", "label"))))
     assert [point["epoch"] for point in tuned["curve"]] == [1, 2, 3] * 2 and tuned["forward_path"] == "packed"
+    assert stack["joining"]["network_auc"] > 0.5 and stack["curve"][0]["metrics"]["first_half_train_loss"] > 0
     assert tuned["overlap"]["holdout"]["first"] == 0
     Path(tuned["model_path"], "network", "tokenizer.json").unlink()
     with pytest.raises(InputError, match="damaged"):
