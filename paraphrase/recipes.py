@@ -10,10 +10,11 @@ from paraphrase.systems.catalogue import PAPER_SYSTEMS
 class Recipe:
     systems: tuple[str, ...]
     pretrained: PretrainedNames
+    stack_below: float = 0.0  # as in `FineTuningSettings`
 
 
 RECIPES = {
     "paper": Recipe(tuple(PAPER_SYSTEMS), PretrainedNames()),
     "fast": Recipe(("stack",), PretrainedNames(source_encoder=SMALL_ENCODER)),
-    "best": Recipe(("stack",), PretrainedNames(source_encoder=LARGE_ENCODER)),
+    "best": Recipe(("stack",), PretrainedNames(source_encoder=LARGE_ENCODER), stack_below=0.92),
 }

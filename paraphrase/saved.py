@@ -3,6 +3,7 @@
 A fine-tuned model's weights are in `network/`. Format 1 lacks the threshold, which is 0.5, and the kinds that have one.
 Format 3 is only for a model with a user's code, so that earlier releases refuse those and still read the others.
 Format 4 is only for an exported model that carries pretrained folders. It names each by its path within its own.
+Format 5 is only for a network with marks, or one that follows a stack. Such a model may carry folders too.
 """
 
 import hashlib
@@ -12,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 import safetensors.numpy
@@ -32,11 +33,13 @@ from paraphrase.systems.cascade import Cascade, Cheap, as_scored
 from paraphrase.systems.catalogue import COSTLY, METHOD_VERSION, ClassifierKind, system_named
 from paraphrase.systems.classifiers import Classifier, certain_of_copies
 from paraphrase.systems.estimator import Estimator
+from paraphrase.systems.fine_tuned import FineTuned, Joined
 
 if TYPE_CHECKING:
-    from paraphrase.systems.fine_tuned import FineTuned
+    from paraphrase.tuning.network import Network
 
-FORMAT = 4
+FORMAT = 5
+_FORMAT_WITH_MARKS_OR_JOINED = 5
 _FORMAT_THAT_CARRIES = 4
 _FORMAT_WITH_CODE = 3
 _FORMAT_WITHOUT_CODE = 2
@@ -60,7 +63,18 @@ class Prediction:
 class SavedModel:
     system: str
     extractor: Extractor
-    classifier: "Classifier | Cascade | FineTuned"
+    classifier: Classifier | Cascade | FineTuned
+    joined: Joined | None = None  # only after a stack
+
+    @property
+    def threshold(self) -> float:
+        return self.joined.regression.threshold if self.joined else self.classifier.threshold
+
+    @property
+    def network(self) -> "Network | None":
+        if isinstance(self.classifier, FineTuned):
+            return self.classifier.network
+        return self.joined.network if self.joined else None
 
     def classify(self, pairs: Sequence[Pair], source: FeatureSource) -> tuple[list[Prediction], list[str]]:
         """The predictions, and notes on what went wrong in the features. A cascade asks `source` twice."""
@@ -84,10 +98,14 @@ class SavedModel:
         elif isinstance(classifier, Classifier):
             probabilities = classifier.probabilities(features(pairs, self.extractor).matrix(wanted))
         else:
-            probabilities, notes = classifier.probabilities(pairs), classifier.network.notes(pairs)
+            probabilities = classifier.probabilities(pairs)
+        if self.joined:
+            probabilities = self.joined.probabilities(probabilities, pairs)
+        if self.network is not None:
+            notes += self.network.notes(pairs)
         if system_named(self.system).knows_copies:
             probabilities = certain_of_copies(probabilities, pairs)
-        return [Prediction(int(one > classifier.threshold), one) for one in probabilities.tolist()], notes
+        return [Prediction(int(one > self.threshold), one) for one in probabilities.tolist()], notes
 
     @property
     def for_every_pair(self) -> Extractor:
@@ -107,15 +125,14 @@ class SavedModel:
 
     def save(self, folder: Path) -> None:
         """Keeps the part of the extractor that the system uses. Pretrained weights are named, not copied."""
-        classifier, arrays = self.classifier, safetensors.numpy.save(self.classifier.arrays)
+        classifier, network = self.classifier, self.network
+        arrays = safetensors.numpy.save(classifier.arrays | (self.joined.arrays if self.joined else {}))
         extractor = self.extractor.only(system_named(self.system).features)
-        record = Record(
-            self.system, extractor, classifier.kind, hashlib.sha256(arrays).hexdigest(), classifier.threshold
-        )
+        record = Record(self.system, extractor, classifier.kind, hashlib.sha256(arrays).hexdigest(), self.threshold)
         folder.mkdir(parents=True, exist_ok=True)
         (folder / _ARRAYS).write_bytes(arrays)
-        if not isinstance(classifier, Classifier | Cascade):
-            classifier.network.save(folder / _NETWORK)
+        if network is not None:
+            network.save(folder / _NETWORK)
             record = replace(record, network_hash=folder_hash(folder / _NETWORK))
         first = classifier.first if isinstance(classifier, Cascade) else None
         estimator = first if isinstance(first, Estimator) else None
@@ -125,6 +142,8 @@ class SavedModel:
         if not record.code:
             del fields["code"]
         version = _FORMAT_WITH_CODE if record.code else _FORMAT_WITHOUT_CODE
+        if self.joined or (network is not None and network.marks is not None):
+            version = _FORMAT_WITH_MARKS_OR_JOINED
         about = {"format": version, "task": "paraphrase", "method": METHOD_VERSION}
         _write_fields(folder, about | fields)
 
@@ -139,6 +158,10 @@ class Record:
     network_hash: str | None = None
     code: CodeRecord | None = None
 
+    @property
+    def has_network(self) -> bool:
+        return self.classifier == "fine-tuned" or self.network_hash is not None
+
 
 def _write_fields(folder: Path, fields: dict[str, Any]) -> None:
     (folder / RECORD).write_text(json.dumps(fields, indent=1) + "\n", encoding="utf-8")
@@ -151,8 +174,12 @@ def read_model(
     *,
     trust_code: bool = False,
     needs_pretrained: bool = True,
+    joins: bool = True,
 ) -> SavedModel:
-    """Without `needs_pretrained`, the caller must `check_pretrained` before it computes a feature."""
+    """Without `needs_pretrained`, the caller must `check_pretrained` before it computes a feature.
+
+    Without `joins` a stack's network is left unread. Such a model serves only to say which features it needs.
+    """
     if "://" in str(path):
         raise InputError(f"{path} is not on this machine. Copy the model's folder here, and load that.")
     folder = Path(path).expanduser()
@@ -168,7 +195,10 @@ def read_model(
         for step in record.extractor.steps:
             if not _is_carried(step.pretrained, folder):  # those were checked with the model's own files
                 check_pretrained(step, folder)
-    return SavedModel(record.system, replace(record.extractor, own=own).moved_to(device, on_note), classifier)
+    joined = None
+    if joins and record.has_network and isinstance(classifier, Cascade):
+        joined = Joined.from_arrays(_network(folder, device), safetensors.numpy.load(arrays), record.threshold)
+    return SavedModel(record.system, replace(record.extractor, own=own).moved_to(device, on_note), classifier, joined)
 
 
 def check_model(folder: Path) -> None:
@@ -182,7 +212,7 @@ def export_model(folder: Path, target: Path) -> None:
     copy_files(folder, [_ARRAYS], target)
     if record.code:
         copy_code(folder, record.code, target)
-    if record.classifier == "fine-tuned":
+    if record.has_network:
         copy_model_files(folder / _NETWORK, target / _NETWORK)
         fields["network_hash"] = folder_hash(target / _NETWORK)
     copies: dict[Pretrained, Pretrained] = {}
@@ -192,7 +222,7 @@ def export_model(folder: Path, target: Path) -> None:
                 check_pretrained(step, folder)
                 copies[step.pretrained] = _carry(step, target)
             listed["pretrained"] = asdict(copies[step.pretrained])
-            fields["format"] = _FORMAT_THAT_CARRIES
+            fields["format"] = max(fields["format"], _FORMAT_THAT_CARRIES)
     _write_fields(target, fields)
 
 
@@ -204,10 +234,13 @@ def _carry(step: Step, target: Path) -> Pretrained:
     return Pretrained(name, revision, folder=True)
 
 
-def is_fine_tuned(record: bytes) -> bool:
-    """From the content of a model's record alone."""
+def network_use(record: bytes) -> Literal["alone", "joined"] | None:
+    """How a model uses a fine-tuned network, if it has one. From the content of its record alone."""
     try:
-        return dict(json.loads(record)).get("classifier") == "fine-tuned"
+        fields = dict(json.loads(record))
+        if fields.get("classifier") == "fine-tuned":
+            return "alone"
+        return "joined" if fields.get("network_hash") else None
     except (TypeError, ValueError) as error:
         raise InputError(f"A model's {RECORD} can't be read ({error}).") from error
 
@@ -223,7 +256,10 @@ def read_record(folder: Path) -> Record:
         if (found := fields.get("format")) not in range(1, FORMAT + 1):
             raise Unreadable(f"{folder} has format {found} and this sentlab reads up to {FORMAT}. Upgrade sentlab.")
         record = TypeAdapter(Record).validate_python(fields)
-    if fields["format"] < _FORMAT_THAT_CARRIES:
+    carries = any(
+        step.pretrained.folder and step.pretrained.name in _CARRIED.values() for step in record.extractor.steps
+    )
+    if fields["format"] < _FORMAT_THAT_CARRIES or (fields["format"] > _FORMAT_THAT_CARRIES and not carries):
         return record
     steps = tuple(replace(step, pretrained=_placed(step.pretrained, folder)) for step in record.extractor.steps)
     return replace(record, extractor=replace(record.extractor, steps=steps))
@@ -259,9 +295,7 @@ def _read_files(folder: Path) -> tuple[Record, bytes]:
     if hashlib.sha256(arrays).hexdigest() != record.classifier_sha256:
         raise InputError(f"The model in {folder} is damaged: {_ARRAYS} is not the file that was saved.")
     network = folder / _NETWORK
-    if record.classifier == "fine-tuned" and (
-        not network.is_dir() or record.network_hash not in (None, *folder_revisions(network))
-    ):
+    if record.has_network and (not network.is_dir() or record.network_hash not in (None, *folder_revisions(network))):
         raise InputError(f"The model in {folder} is damaged: {_NETWORK}/ does not hold the files that were saved.")
     if is_code(record.system) != bool(record.code and record.code.estimator and record.classifier == "stack"):
         raise InputError(f"The model in {folder} is damaged: {RECORD} does not say which estimator it holds.")
@@ -276,14 +310,18 @@ def _read_files(folder: Path) -> tuple[Record, bytes]:
 
 def _classifier(
     record: Record, arrays: dict[str, np.ndarray], folder: Path, device: str
-) -> "Classifier | Cascade | FineTuned":
+) -> Classifier | Cascade | FineTuned:
     if record.classifier in ("cascade", "stack"):
         return Cascade.from_arrays(record.classifier, arrays, record.threshold)
     if record.classifier != "fine-tuned":
         return Classifier(record.classifier, arrays, record.threshold)
-    from paraphrase.systems.fine_tuned import FineTuned, Network
+    return FineTuned(_network(folder, device), Classifier("logistic", arrays, record.threshold))
 
-    return FineTuned(Network(str(folder / _NETWORK), device), Classifier("logistic", arrays, record.threshold))
+
+def _network(folder: Path, device: str) -> "Network":
+    from paraphrase.tuning.network import Network
+
+    return Network.load(folder / _NETWORK, device)
 
 
 def check_pretrained(step: Step, folder: Path) -> None:

@@ -152,3 +152,10 @@ def test_an_old_experiment_keeps_a_recipe_that_it_ran_before_its_last_one(stored
     lab = stored("format-3")
     save_plan(replace(Planned(lab.folder / "ordering.yaml", "recipe=fast").experiment, kept_recipes=None))
     assert not Planned(lab.folder / "ordering.yaml").experiment.pending()
+
+
+def test_an_earlier_releases_fine_tuning_is_reused_with_a_note_until_a_later_setting_is_given(stored):
+    spec = stored("format-2").folder / "paraphrase.yaml"
+    plan = Planned(spec)
+    assert not plan.experiment.pending() and "Set fine_tuning.marks=true to train anew" in plan.notes[-1]
+    assert [trial.model for trial in Planned(spec, "fine_tuning.marks=true").experiment.pending()] == ["fine-tuned"]

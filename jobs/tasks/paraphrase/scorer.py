@@ -31,7 +31,7 @@ from paraphrase.evaluation.metrics import Metrics
 from paraphrase.features.extraction import InProcess, Source, extract
 from paraphrase.features.extractor import Extractor
 from paraphrase.features.steps import AnyStep, Output, Step, Texts
-from paraphrase.saved import RECORD, SavedModel, check_pretrained, is_fine_tuned, read_model
+from paraphrase.saved import RECORD, SavedModel, check_pretrained, network_use, read_model
 
 
 class ParaphraseScorer(Scorer):
@@ -97,17 +97,18 @@ class ParaphraseScorer(Scorer):
 
 
 def _read_models(models: Sequence[Location], trusted: Sequence[Location]) -> tuple[list[SavedModel], int]:
-    """Those that work on features, and how many are fine-tuned. Those are large, and so are left unread."""
+    """Those that work on features, and how many have a network. Networks are large, and so are left unread."""
     on_features, fine_tuned = [], 0
     for model in models:
         try:
-            if is_fine_tuned((model / RECORD).read_bytes()):
-                fine_tuned += 1
+            use = network_use((model / RECORD).read_bytes())
+            fine_tuned += use is not None
+            if use == "alone":
                 continue
             with model.reading() as folder:
                 # A cluster's actors take pretrained folders from the storage.
                 on_features.append(
-                    read_model(folder, trust_code=model in trusted, needs_pretrained=not cluster_address())
+                    read_model(folder, trust_code=model in trusted, needs_pretrained=not cluster_address(), joins=False)
                 )
         except (InputError, FileNotFoundError):
             continue  # scoring this model reports the fault, and the others go on

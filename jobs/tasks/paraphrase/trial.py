@@ -1,6 +1,6 @@
 """A paraphrase trial: cross-validate one system on cached features, refit it, score dev and test, save."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from paraphrase.evaluation.cascade_trial import CascadeTrial
     from paraphrase.evaluation.cross_validation import CrossValidation
     from paraphrase.evaluation.fits import Fits
+    from paraphrase.evaluation.trial import Evaluation
     from paraphrase.saved import SavedModel
     from paraphrase.systems.cascade import Cascade
     from paraphrase.systems.classifiers import Classifier
@@ -45,6 +46,7 @@ class FeatureRunner:
     weights: WeightRuns = ()
     fitting: Fitting = DEFAULT_FITTING
     augmentation: Augmentation | None = None
+    notes: tuple[str, ...] = ()  # the plan's, for the result
 
     @property
     def for_every_pair(self) -> Extractor:
@@ -76,26 +78,36 @@ class FeatureRunner:
         )
 
     def run(self, attempt: Attempt) -> dict[str, Any]:
-        from threadpoolctl import threadpool_limits
-
-        from paraphrase.evaluation.trial import run_trial
         from paraphrase.saved import SavedModel
 
         train = self.splits["train"].read()
-        cached = partial(load_features, storage=attempt.files.storage)
-        classifier: Classifier | Cascade
-        with threadpool_limits(attempt.allocation.threads):
-            others = (pair for name, split in self.splits.items() if name != "train" for pair in split.read())
-            augmenter = self.augmenter(train, others, reading(attempt.files.storage))
-            if self.system.classifier in ("cascade", "stack"):
-                found, classifier = self.cascade(augmenter).run(train, cached, attempt.progress)
-            else:
-                fits = self.fits(train, augmenter)
-                features = cached(fits.pairs, self.extractor)
-                found, classifier = run_trial(self.system, fits, features, attempt.progress, self.fitting)
+        augmenter = stored_augmenter(self.augmentation, train, self.splits, self.seed, attempt)
+        found, classifier = self.evaluate(train, augmenter, attempt, attempt.progress)
+        return self.result(train, found, SavedModel(self.system.name, self.extractor, classifier), attempt)
 
+    def evaluate(
+        self,
+        train: Sequence[Pair],
+        augmenter: Augmenter | None,
+        attempt: Attempt,
+        on_progress: Callable[[int, int], None] | None,
+    ) -> tuple["Evaluation", "Classifier | Cascade"]:
+        from threadpoolctl import threadpool_limits
+
+        from paraphrase.evaluation.trial import run_trial
+
+        cached = partial(load_features, storage=attempt.files.storage)
+        with threadpool_limits(attempt.allocation.threads):
+            if self.system.classifier in ("cascade", "stack"):
+                return self.cascade(augmenter).run(train, cached, on_progress)
+            fits = self.fits(train, augmenter)
+            return run_trial(self.system, fits, cached(fits.pairs, self.extractor), on_progress, self.fitting)
+
+    def result(
+        self, train: Sequence[Pair], found: "Evaluation", model: "SavedModel", attempt: Attempt
+    ) -> dict[str, Any]:
+        """Writes the outputs too."""
         with attempt.writing_outputs() as outputs:
-            model = SavedModel(self.system.name, self.extractor, classifier)
             result = save_and_score(model, self.splits, attempt, outputs)
             for name, validation in (("cv", found.cv), ("cv_grouped", found.grouped)):
                 if validation:
@@ -111,8 +123,25 @@ class FeatureRunner:
             "densities": {name: asdict(density) for name, density in found.densities.items()},
             "band": found.band,
             **({"added": found.added} if found.added else {}),
-            "notes": [*found.notes, *result["notes"]],
+            "notes": [*self.notes, *found.notes, *result["notes"]],
         }
+
+
+def stored_augmenter(
+    augmentation: Augmentation | None,
+    train: Sequence[Pair],
+    splits: Mapping[str, SharedSplit[Pair]],
+    seed: int,
+    attempt: Attempt,
+) -> Augmenter | None:
+    """From the translations and embeddings that the plan has cached."""
+    from threadpoolctl import threadpool_limits
+
+    if augmentation is None:
+        return None
+    others = (pair for name, split in splits.items() if name != "train" for pair in split.read())
+    with threadpool_limits(attempt.allocation.threads):
+        return Augmenter(augmentation, train, seed, reading(attempt.files.storage), others)
 
 
 def pair_weights(runs: WeightRuns) -> np.ndarray | None:
@@ -126,7 +155,7 @@ def save_and_score(
     """A result with every key, of which those for dev and test are filled in."""
     model.save(outputs / "model")
     result: dict[str, Any] = dict.fromkeys(("cv", "cv_grouped", "dev", "test", "weights", "learning_curve", "band"))
-    result |= {"threshold": model.classifier.threshold, "folds": {}, "overlap": {}, "densities": {}, "notes": []}
+    result |= {"threshold": model.threshold, "folds": {}, "overlap": {}, "densities": {}, "notes": []}
     for name, split in splits.items():
         if name != "train":
             metrics, notes = predict_split(model, name, split.read(), attempt, outputs)

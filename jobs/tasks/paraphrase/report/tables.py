@@ -24,6 +24,7 @@ _TABLE_1 = {
     "ensemble-logreg": (0.95, 0.98, 0.93, 0.97),
 }
 _WEIGHTS = {"english_cosine": 2.73, "source_cosine": 6.44, "cross_encoder": 8.97}
+_JOINING = ("f1_without", "f1_with", "accuracy_without", "accuracy_with", "network_auc", "kept")
 _PAPER_PAIRS = 7382
 _CHOICE = "The best system is chosen by this F1, unless a cross-validated trial on its data has no grouped folds."
 
@@ -42,6 +43,7 @@ def paraphrase_tables(study: Study) -> Iterator[Table]:
     band = [Column(key.replace("_", " "), "band", key, 3) for key in ("low", "high", "held_out", "scored")]
     calibration = [Column("Brier score", "calibration", "brier", 4), Column("mean gap", "calibration", "error", 4)]
     added = [Column(kind.replace("_", " "), "added", kind, 0) for kind in AugmentSettings.model_fields]
+    joining = [Column(key.replace("_", " "), "joining", key, 3) for key in _JOINING]
     table_1 = {system: dict(zip(_METRICS, figures, strict=True)) for system, figures in _TABLE_1.items()}
     layouts: list[tuple[str, str, list[Column], Mapping[str, Mapping[str, float]]]] = [
         ("table1-cross-validation", "Medians over stratified folds", metric_columns("cv"), table_1),
@@ -52,6 +54,7 @@ def paraphrase_tables(study: Study) -> Iterator[Table]:
         ("weights", "Median weights", [Column(n, "weights", n, 2) for n in weights], {"ensemble-logreg": _WEIGHTS}),
         ("band", "The cascade's band, and the shares of pairs in it", band, {}),
         ("added-pairs", "Pairs that augmentation adds to the saved model's", added, {}),
+        ("fine-tuned-score", "The stack without and with a fine-tuned score, over all held-out pairs", joining, {}),
         ("paraphrase-dev", "Dev", metric_columns("dev"), {}),
         ("paraphrase-test", "Test", metric_columns("test"), {}),
     ]
