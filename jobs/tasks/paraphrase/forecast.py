@@ -20,6 +20,7 @@ from jobs.tasks.paraphrase.probes import (
     FeatureProbe,
     FineTuningProbe,
     SharedStep,
+    TunedStackProbe,
     characters,
     output_width,
 )
@@ -29,12 +30,15 @@ from paraphrase.features.extractor import READS_ENGLISH, Extractor
 from paraphrase.features.steps import AnyStep, Output, Step, Texts, batches_for
 
 UNKNOWN_BAND = "a cascade's band is unknown until its first features are there, so all pairs count as in it"
+EARLY_STOPPING = "fine-tuning may stop early, and counts with all of its epochs"
+UNKNOWN_JOINING = "a stack may do without a fine-tuned score, and counts as training all three of its networks"
 
 _BATCHES = 32  # that a probe may try
 _SAMPLE, _MLP_SAMPLE = 4000, 1000  # pairs
 _CURVE_FIT = 0.6  # a learning curve's mean fit, against a fold's
 _WITH_INNER_FOLDS = 5  # a fit, and five to four fifths of its pairs
 _HELD_IN, _REFITTED, _CALIBRATED, _JUDGED = 0.7, 0.9, 0.1, 0.2  # shares of the pairs, as `make_holdout` parts them
+_STOPPED_ON = 0.05  # as in `make_halves`
 
 
 class MissingFeatures:
@@ -124,9 +128,24 @@ def classifier_job(probe: ClassifierProbe, sizes: Mapping[str, int], added_share
     return Job(probe, {"read": sum(sizes.values()) + added, "fit": fits * (sizes["train"] + added)})
 
 
-def fine_tuning_job(probe: FineTuningProbe, sizes: Mapping[str, int]) -> Job:
+def fine_tuning_job(probe: FineTuningProbe, sizes: Mapping[str, int], added_share: float, pretrain: int) -> Job:
+    shares = [_HELD_IN, _REFITTED] if probe.settings.refit else [_HELD_IN]
+    trainings = [(share * (1 + added_share), _CALIBRATED) for share in shares]
+    return _trainings_job(probe, sizes, trainings, _JUDGED, pretrain)
+
+
+def tuned_stack_job(probe: TunedStackProbe, sizes: Mapping[str, int], added_share: float, pretrain: int) -> Job:
+    trainings = [((share - _STOPPED_ON) * (1 + added_share), _STOPPED_ON) for share in (0.5, 0.5, 1.0)]
+    networks = _trainings_job(probe.network, sizes, trainings, 1.0, pretrain)
+    return Job(probe, {**classifier_job(probe.stack, sizes, added_share).parts, **networks.parts}, networks.steps)
+
+
+def _trainings_job(
+    probe: FineTuningProbe, sizes: Mapping[str, int], trainings: list[tuple[float, float]], judged: float, pretrain: int
+) -> Job:
+    """In shares of the training pairs: what each network learns from and is validated on, and what is `judged`."""
     settings, train = probe.settings, sizes["train"]
-    shares = [_HELD_IN, _REFITTED] if settings.refit else [_HELD_IN]
-    steps = sum(settings.epochs * math.ceil(share * train / settings.batch_size) for share in shares)
-    scored = (len(shares) * _CALIBRATED + _JUDGED) * train + sum(sizes.values()) - train
-    return Job(probe, {"load": len(shares), "step": steps, "pair": scored, "save": 1}, steps)
+    steps = sum(settings.steps(round(share * train), pretrain) for share, _ in trainings)
+    epochs = settings.epochs + (settings.pretrain_epochs if pretrain else 0)
+    scored = (epochs * sum(share for _, share in trainings) + judged) * train + sum(sizes.values()) - train
+    return Job(probe, {"load": len(trainings), "step": steps, "pair": scored, "save": 1}, steps)

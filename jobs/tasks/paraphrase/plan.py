@@ -1,6 +1,5 @@
 """Expands a paraphrase spec into trials, and computes their features before they start."""
 
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -8,54 +7,46 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from corpora import Pair
+from corpora import InputError, Pair
 from corpora.pairs import as_pairs
 from corpora.user_code import Code, is_code
 from jobs.cluster.attempt import Runner
-from jobs.cluster.capacity import Capacity
-from jobs.cluster.probing import Forecast, Job
-from jobs.cluster.shared_models import share
+from jobs.cluster.capacity import Allocation, Capacity
+from jobs.cluster.probing import Forecast
 from jobs.planning.datasets import load_splits
 from jobs.planning.paths import find_model, find_user_code
 from jobs.planning.revisions import stored_revisions
-from jobs.spec.points import Point, point_label
+from jobs.spec.points import Point
 from jobs.store.location import Location
 from jobs.store.splits import SharedSplit, Splits, share_splits
 from jobs.store.trial_files import TrialFiles
 from jobs.store.trials import Trial, trial_id
-from jobs.tasks.paraphrase.augmenting import AugmentModels, added_pairs, stand_ins
+from jobs.tasks.paraphrase.augmenting import AugmentModels, added_pairs
+from jobs.tasks.paraphrase.bands import in_band, needed_of_every_pair, with_own_band
 from jobs.tasks.paraphrase.features.pool_size import feature_pool, trial_allocation
-from jobs.tasks.paraphrase.features.stage import check_translator, computing, ensure_features, load_features, reading
+from jobs.tasks.paraphrase.features.stage import check_translator, computing, ensure_features
 from jobs.tasks.paraphrase.fine_tuning import FineTuningRunner
-from jobs.tasks.paraphrase.forecast import (
-    UNKNOWN_BAND,
-    MissingFeatures,
-    classifier_job,
-    classifier_probe,
-    fine_tuning_job,
-    sample_of,
-)
-from jobs.tasks.paraphrase.probes import ClassifierProbe, FineTuningProbe
-from jobs.tasks.paraphrase.spec import TUNABLE, ParaphraseSpec
+from jobs.tasks.paraphrase.forecaster import Forecaster
+from jobs.tasks.paraphrase.spec import ParaphraseSpec
 from jobs.tasks.paraphrase.trial import FeatureRunner
+from jobs.tasks.paraphrase.tuned_stack import TunedStackRunner
+from jobs.tasks.paraphrase.tuning_plan import Described, TuningPlan
 from jobs.terminal.display import Display
 from paraphrase.augmentation.transitive import check_chains
 from paraphrase.evaluation.labels import check_all_or_none, check_labels
-from paraphrase.features.extractor import Compute, Extractor, Feature, resolve_extractor
+from paraphrase.features.extractor import Compute, Extractor, resolve_extractor
 from paraphrase.features.own import own_step
 from paraphrase.features.precision import in_precision
-from paraphrase.systems.cascade import as_scored, stack_width
+from paraphrase.systems.cascade import stack_width
 from paraphrase.systems.catalogue import COSTLY, METHOD_VERSION, System, features_of, identity, system_named
 from paraphrase.systems.estimator import try_estimator
 
 _COST = {"logistic": 1, "forest": 30, "mlp": 1000, "cascade": 10, "stack": 20, "fine-tuned": 10**5}  # of one pair
-_TIMED_PAIRS = 1024  # that fine-tuning may be timed on
 _DISK, _FINE_TUNED_DISK = 2 * 10**6, 5 * 10**8
+_CHECKPOINT_SIZE = 2  # four copies of the weights that are trained, and a word table is most of a model
 
 
 class ParaphrasePlan:
-    checkpoint_size = 0
-
     def __init__(self, spec: ParaphraseSpec, spec_folder: Path, capacity: Capacity) -> None:
         self._spec = spec
         self.splits = {
@@ -91,65 +82,92 @@ class ParaphrasePlan:
         at_once = (
             min(spec.search.points, spec.search.batch) if spec.search and spec.search.points else len(spec.corners)
         )
-        fine_tuned = len(spec.datasets) * len(spec.seeds) * at_once if "fine-tuned" in spec.models else 0
-        self.allocation = trial_allocation(capacity, spec.resources, fine_tuned)
+        fine_tuned = len(spec.datasets) * len(spec.seeds) * at_once * len(spec.fine_tuning_models)
+        self._to_fine_tune = trial_allocation(capacity, spec.resources, fine_tuned)
+        is_all = spec.models == ["fine-tuned"]
+        self.allocation = self._to_fine_tune if is_all else trial_allocation(capacity, spec.resources, 0)
+        self.checkpoint_size = _CHECKPOINT_SIZE if fine_tuned else 0
+        self._tuning = TuningPlan(self.splits, find)
 
         self._in_fp32 = in_fp32 if spec.precision == "auto" and self._extractor != in_fp32 else None
         self._reused: set[str] = set()
+        self._released: set[str] = set()
         for model, point in product(spec.models, spec.corners):
             self._method(system_named(model), self._extractor, spec.at(model, point))  # pins any point's models now
 
     @property
     def notes(self) -> list[str]:
-        if not self._reused:
-            return []
-        return [
-            f"Reusing {len(self._reused)} finished on fp32 features, where a new trial would have fp16 ones. "
-            "Set precision=fp32 or precision=fp16 to have all trials alike."
-        ]
+        notes = []
+        if self._reused:
+            notes.append(
+                f"Reusing {len(self._reused)} finished on fp32 features, where a new trial would have fp16 ones. "
+                "Set precision=fp32 or precision=fp16 to have all trials alike."
+            )
+        if self._released:
+            notes.append(
+                f"Reusing {len(self._released)} that an earlier release fine-tuned, without marks or early stopping. "
+                "Set fine_tuning.marks=true to train anew."
+            )
+        return notes
+
+    def allocation_of(self, trial: Trial) -> Allocation:
+        settings = self._spec.at(trial.model, trial.point).fine_tuning
+        return self._to_fine_tune if self._tuning.fine_tunes(trial, settings) else self.allocation
 
     def trials_at(self, model: str, point: Point) -> list[Trial]:
-        """A trial that has finished on fp32 features stands in for its twin on fp16 ones. Never the other way round."""
-        trials, storage = self._trials(model, point, self._extractor), Location.parse(self._spec.storage)
-        for place, twin in enumerate(self._trials(model, point, self._in_fp32) if self._in_fp32 else ()):
-            if not TrialFiles(storage, trials[place].id).result() and TrialFiles(storage, twin.id).result():
-                trials[place] = twin
-                self._reused.add(twin.id)
+        """A finished trial stands in for its twin if it had fp32 features, or the earlier release's fine-tuning."""
+        system, spec, storage = system_named(model), self._spec.at(model, point), Location.parse(self._spec.storage)
+        trials = self._trials(model, point, *self._method(system, self._extractor, spec))
+
+        def reuse(twins: list[Trial], reused: set[str]) -> None:
+            for place, twin in enumerate(twins):
+                if not TrialFiles(storage, trials[place].id).result() and TrialFiles(storage, twin.id).result():
+                    trials[place] = twin
+                    reused.add(twin.id)
+
+        if self._in_fp32:
+            reuse(self._trials(model, point, *self._method(system, self._in_fp32, spec)), self._reused)
+        if system.classifier == "fine-tuned" and (released := self._tuning.as_released(spec.fine_tuning)):
+            reuse(self._trials(model, point, *self._method(system, self._extractor, spec, released)), self._released)
         return trials
 
-    def _trials(self, model: str, point: Point, extractor: Extractor) -> list[Trial]:
-        system, trials = system_named(model), []
-        method, settings, disk = self._method(system, extractor, self._spec.at(model, point))
+    def _trials(self, model: str, point: Point, method: dict[str, Any], settings: dict[str, Any]) -> list[Trial]:
+        system, tuning, trials = system_named(model), self._spec.at(model, point).fine_tuning, []
+        may_fine_tune = system.may_fine_tune(tuning)
+        disk = _FINE_TUNED_DISK if may_fine_tune else _DISK
         for (dataset, splits), seed in product(self.splits.items(), self._spec.seeds):
             decisive = {"task": "paraphrase", **method, "data": splits.fingerprints}
-            cost = _COST[system.classifier] * len(splits.items["train"])
+            cost = _COST["fine-tuned" if may_fine_tune else system.classifier] * len(splits.items["train"])
             listed = settings
+            if may_fine_tune and (pretraining := self._tuning.pretraining(dataset, tuning)):
+                decisive["pretrain"] = pretraining
+                listed = {**listed, "pretrain": pretraining}
             if splits.weights:
                 decisive["weights"] = splits.weights
-                listed = {**settings, "data_weights": [weight for _, weight in splits.weights]}
+                listed = {**listed, "data_weights": [weight for _, weight in splits.weights]}
             trial = Trial(trial_id({**decisive, "seed": seed}), model, dataset, seed, listed, cost, disk)
             trials.append(replace(trial, problem=trial_id(decisive), point=point))
         return trials
 
     def _method(
-        self, system: System, extractor: Extractor, spec: ParaphraseSpec
-    ) -> tuple[dict[str, Any], dict[str, Any], int]:
-        """What goes into a trial's id, the settings that its result lists, and its bytes on disk."""
-        if system.classifier == "fine-tuned":
-            encoder = self._find(spec.fine_tuning.encoder)
-            tuning = {"fine_tuning": spec.fine_tuning.model_dump(exclude={"encoder"})}
-            method = {"method": METHOD_VERSION, "system": system.name, "encoder": encoder.revision, **tuning}
-            settings = {"pretrained": {"encoder": {"name": encoder.name, "revision": encoder.revision}}, **tuning}
-            disk = _FINE_TUNED_DISK
-        else:
+        self, system: System, extractor: Extractor, spec: ParaphraseSpec, tuning: Described | None = None
+    ) -> Described:
+        """`tuning` stands in for the spec's fine-tuning."""
+        method: dict[str, Any] = {"method": METHOD_VERSION, "system": system.name}
+        settings: dict[str, Any] = {"pretrained": {}}
+        if system.classifier != "fine-tuned":
             method = identity(system, extractor, spec.evaluate, spec.cascade, self._estimators.get(system.name))
-            settings, disk = self._settings(system, extractor, spec), _DISK
+            settings = self._settings(system, extractor, spec)
+        if system.may_fine_tune(spec.fine_tuning):
+            decisive, listed = tuning or self._tuning.described(system, spec.fine_tuning)
+            method |= decisive
+            settings |= {**listed, "pretrained": settings["pretrained"] | listed["pretrained"]}
         method |= system.in_use(spec.fitting)
         settings |= system.in_use(spec.fitting)
         if augmentation := self._augmenting.augmentation(spec.augment):
             method["augment"] = augmentation.identity
             settings = self._augmenting.listed(spec.augment, settings)
-        return method, settings, disk
+        return method, settings
 
     def _settings(self, system: System, extractor: Extractor, spec: ParaphraseSpec) -> dict[str, Any]:
         used = extractor.only(system.features)
@@ -177,20 +195,27 @@ class ParaphrasePlan:
         runners: dict[str, Runner] = {}
         for name in dict.fromkeys(trial.dataset for trial in trials):
             splits = share_splits(self.splits[name], storage)
-            own = {trial.id: self._runner(trial, splits, storage) for trial in trials if trial.dataset == name}
-            on_features = [runner for runner in own.values() if isinstance(runner, FeatureRunner)]
-            self._compute_features(name, on_features, storage, display)
-            runners |= own
+            own = [(trial, self._runner(trial, splits)) for trial in trials if trial.dataset == name]
+            self._compute_features(name, [runner for _, runner in own], storage, display)
+            runners |= {trial.id: self._with_tuning(trial, runner, storage) for trial, runner in own}
         return runners
 
-    def _runner(
-        self, trial: Trial, splits: dict[str, SharedSplit[Pair]], storage: Location
-    ) -> FeatureRunner | FineTuningRunner:
+    def _with_tuning(self, trial: Trial, plain: FeatureRunner, storage: Location) -> Runner:
+        spec = self._spec.at(trial.model, trial.point)
+        if not plain.system.may_fine_tune(spec.fine_tuning):
+            return plain
+        if plain.system.classifier == "fine-tuned":
+            tuning = self._tuning.tuning(trial.dataset, spec, storage)
+            return FineTuningRunner(tuning, plain.splits, plain.seed, plain.weights, spec.threshold, plain.augmentation)
+        self._tuning.look_at(trial.dataset, plain, spec.seeds, storage)
+        if why_not := self._tuning.why_not(trial.dataset, spec.fine_tuning):
+            return replace(plain, notes=(why_not,))
+        return TunedStackRunner(plain, self._tuning.tuning(trial.dataset, spec, storage))
+
+    def _runner(self, trial: Trial, splits: dict[str, SharedSplit[Pair]]) -> FeatureRunner:
+        """Without any fine-tuning. That of `fine-tuned` has no features, and serves only for its augmentation."""
         system, weights = system_named(trial.model), self.splits[trial.dataset].weights
         spec = self._spec.at(trial.model, trial.point)
-        if system.classifier == "fine-tuned":
-            encoder = share(self._find(spec.fine_tuning.encoder), storage)
-            return FineTuningRunner(encoder, splits, spec.fine_tuning, trial.own_seed, weights)
         extractor, estimator = self._extractor.only(system.features), self._estimators.get(trial.model)
         augmentation = self._augmenting.augmentation(spec.augment)
         return FeatureRunner(
@@ -215,12 +240,16 @@ class ParaphrasePlan:
 
         train, *rest = self.splits[name].items.values()
         others = [pair for split in rest for pair in split]
-        compute([*train, *others], self._extractor.only(_for_every_pair(runners)))
+        compute([*train, *others], self._extractor.only(needed_of_every_pair(runners)))
         source = computing(storage, lambda: self._pool, display.count)
-        for extractor, added in added_pairs(runners, train, others, source).items():
+        for runner in runners:
+            if not runner.system.features:
+                runner.augmenter(train, others, source)  # which caches its translations and embeddings
+        on_features = [runner for runner in runners if runner.system.features]
+        for extractor, added in added_pairs(on_features, train, others, source).items():
             compute(added, extractor)
-        if banded := _banded(runners):
-            uncertain = dict.fromkeys(pair for runner in banded for pair in _in_band(runner, train, others, storage))
+        if banded := with_own_band(runners):
+            uncertain = dict.fromkeys(pair for runner in banded for pair in in_band(runner, train, others, storage))
             count = len(_either_way(uncertain) & _either_way([*train, *others]))
             display.note(f"{name}: {count} of {len(train) + len(others)} pairs lie in a cascade's band")
             compute(list(uncertain), self._extractor.only(COSTLY, own=False))
@@ -232,103 +261,12 @@ class ParaphrasePlan:
         tests: Mapping[str, Splits[Pair]],
         storage: Location,
     ) -> Forecast:
-        found, missing = Forecast(), MissingFeatures(storage)
-        probes: dict[tuple[str, str, str], ClassifierProbe | FineTuningProbe] = {}
-        for trial in [*trials, *(trial for trial, _ in scorings)]:
-            if _probed(trial) not in probes:
-                probes[_probed(trial)] = self._probe(trial, storage)
-        for trial in trials:
-            probe, sizes = probes[_probed(trial)], self.splits[trial.dataset].record.sizes
-            if isinstance(probe, ClassifierProbe):
-                added_share = self._spec.at(trial.model, trial.point).augment.share
-                found.trials[trial.id] = classifier_job(probe, sizes, added_share)
-            else:
-                found.trials[trial.id] = fine_tuning_job(probe, sizes)
-        for name, splits in self.splits.items():
-            train, *rest = splits.items.values()
-            others = [pair for split in rest for pair in split]
-            own = [trial for trial in trials if trial.dataset == name]
-            self._forecast_features(name, own, train, others, found, missing, storage)
-        for trial, name in scorings:
-            probe, count = probes[_probed(trial)], len(tests[trial.dataset].items[name])
-            parts = {"read": count} if isinstance(probe, ClassifierProbe) else {"load": 1, "pair": count}
-            found.scorings.append(Job(probe, parts))
-        for dataset, name in dict.fromkeys((trial.dataset, name) for trial, name in scorings):
-            own = [trial for trial, test in scorings if (trial.dataset, test) == (dataset, name)]
-            self._forecast_features(
-                f"{dataset} on {name}", own, (), tests[dataset].items[name], found, missing, storage
-            )
-        found.stages = missing.stages(self._pool)
-        return found
-
-    def _probe(self, trial: Trial, storage: Location) -> ClassifierProbe | FineTuningProbe:
-        runner, train = self._runner(trial, {}, storage), self.splits[trial.dataset].items["train"]
-        if isinstance(runner, FeatureRunner):
-            return classifier_probe(replace(runner, weights=(), augmentation=None), train)
-        return FineTuningProbe(runner.encoder, sample_of(train, _TIMED_PAIRS), runner.settings)
-
-    def _forecast_features(
-        self,
-        occasion: str,
-        trials: Sequence[Trial],
-        train: Sequence[Pair],
-        others: Sequence[Pair],
-        found: Forecast,
-        missing: MissingFeatures,
-        storage: Location,
-    ) -> None:
-        """As `_compute_features` would go about it. `train` is empty for a further test set."""
-        on_features = [trial for trial in trials if system_named(trial.model).classifier != "fine-tuned"]
-        runners = [own for trial in on_features if isinstance(own := self._runner(trial, {}, storage), FeatureRunner)]
-        if not runners:
-            return
-        is_cached = missing.add(occasion, [*train, *others], self._extractor.only(_for_every_pair(runners)))
-        for runner in (runner for runner in runners if runner.augmentation and train):
-            if missing.add_asked(f"{occasion}, to augment", partial(runner.augmenter, train, others)):
-                (added,) = added_pairs([runner], train, others, reading(storage)).values()
-            else:
-                added, is_cached = stand_ins(runner, train), False
-            is_cached &= missing.add(f"{occasion}, added", added, runner.for_every_pair)
-        for runner in _banded(runners):
-            if is_known := is_cached and bool(train):
-                began = time.monotonic()
-                pairs = _in_band(runner, train, others, storage)
-                found.driver_seconds += time.monotonic() - began
-            else:
-                pairs = [
-                    as_scored(runner.system.classifier, pair) for pair in [*train, *others, *stand_ins(runner, train)]
-                ]
-            if (
-                not missing.add(f"{occasion}, in a band", pairs, self._extractor.only(COSTLY, own=False))
-                and not is_known
-            ):
-                found.bounds = [UNKNOWN_BAND]
-
-
-def _for_every_pair(runners: Sequence[FeatureRunner]) -> list[Feature]:
-    return [feature for runner in runners for feature in runner.for_every_pair.features]
-
-
-def _banded(runners: Sequence[FeatureRunner]) -> list[FeatureRunner]:
-    """Those whose band needs features of its own."""
-    has_all = set(COSTLY) <= set(_for_every_pair(runners))  # but a stack shows some pairs the other way round
-    with_a_band = [own for own in runners if own.system.has_band]
-    return [own for own in with_a_band if own.system.classifier == "stack" or own.augmentation or not has_all]
-
-
-def _in_band(runner: FeatureRunner, train: Sequence[Pair], others: Sequence[Pair], storage: Location) -> list[Pair]:
-    cascade = runner.cascade(runner.augmenter(train, others, reading(storage)))
-    return cascade.costly_pairs(train, others, partial(load_features, storage=storage))
+        forecaster = Forecaster(self._spec, self.splits, self._extractor, self._pool, self._tuning, self._runner)
+        return forecaster.forecast(trials, scorings, tests, storage)
 
 
 def _either_way(pairs: Iterable[Pair]) -> set[tuple[str, frozenset[str]]]:
     return {(pair.id, frozenset((pair.text1, pair.text2))) for pair in pairs}
-
-
-def _probed(trial: Trial) -> tuple[str, str, str]:
-    """Trials that differ only in their seed or their augmentation are timed by one probe."""
-    point = {name: value for name, value in trial.point.items() if TUNABLE.section_of[name] != "augment"}
-    return trial.model, trial.dataset, point_label(point)
 
 
 def _with_digest(code: Code) -> str:
@@ -337,5 +275,7 @@ def _with_digest(code: Code) -> str:
 
 def _check_splits(name: str, splits: Splits[Pair], folds: int) -> None:
     check_labels(splits.items["train"], folds, f"The train split of {name}")
+    if splits.pretrain and any(pair.label is None for pair in splits.pretrain.items["train"]):
+        raise InputError(f"The pretrain split of {name} has pairs without a label. Fine-tuning needs one on each.")
     for part, pairs in splits.items.items():
         check_all_or_none(pairs, f"The {part} split of {name}")

@@ -168,6 +168,7 @@ class FineTuningProbe:
     encoder: SharedModel
     pairs: list[Pair]
     settings: FineTuningSettings
+    graphs: bool
 
     @property
     def model(self) -> str:
@@ -176,23 +177,46 @@ class FineTuningProbe:
     def time(self, parts: Collection[str], allocation: Allocation, storage: Location, seconds: float) -> Rates:
         watch = Stopwatch()
         device = allocation.claim()
-        from paraphrase.systems.fine_tuned import Network
+        from paraphrase.tuning.starting_point import start_from
+        from paraphrase.tuning.training import Lessons, Listener, fine_tune
 
         ends: list[float] = []
 
-        def on_step(*_: Any) -> None:
+        def on_step(loss: Any, *_: Any) -> None:
+            loss.item()  # only now has a card taken the step
             ends.append(watch.total)
             if len(ends) > 1 and ends[-1] - ends[0] > (0.8 * seconds if "step" in parts else 0):
                 raise _Enough
 
         with self.encoder.local() as encoder:
-            with suppress(_Enough):  # two epochs have two steps, however few the pairs
-                Network.trained(encoder, self.pairs, self.settings.model_copy(update={"epochs": 2}), 0, device, on_step)
-            step = (ends[-1] - ends[0]) / (len(ends) - 1)
+            network = start_from(encoder, self.settings, 0, device)
+            lessons = Lessons(self.pairs, list({pair.label: pair for pair in self.pairs}.values()))
+            twice = self.settings.model_copy(update={"epochs": 2})  # has two steps, however few the pairs
+            with suppress(_Enough):
+                fine_tune(network, lessons, twice, 0, Listener(on_step=on_step), graphs=self.graphs)
+            later = ends[(len(ends) - 1) // 2 :]  # on a card, the earlier steps record its graphs
+            step = (later[-1] - later[0]) / (len(later) - 1)
             watch.lap()
-            network = Network(encoder.name, device, **encoder.load_arguments)
+            network = start_from(encoder, self.settings, 0, device)
             load = watch.lap()
             scored = self.pairs[: 96 if device == "cpu" else None]
             network.logits(scored)
             rates = {"load": load, "step": step, "pair": watch.lap() / len(scored)}
             return {**rates, START: max(0.0, ends[0] - step - load), **time_saving(network.save)}
+
+
+@dataclass(frozen=True, eq=False)
+class TunedStackProbe:
+    """It has the parts of both."""
+
+    stack: ClassifierProbe
+    network: FineTuningProbe
+
+    @property
+    def model(self) -> str:
+        return self.network.model
+
+    def time(self, parts: Collection[str], allocation: Allocation, storage: Location, seconds: float) -> Rates:
+        first = self.network.time(parts, allocation, storage, 0.8 * seconds)
+        second = self.stack.time(parts, allocation, storage, 0.2 * seconds)
+        return {**first, **second, **{shared: first[shared] + second[shared] for shared in (START, BYTES)}}

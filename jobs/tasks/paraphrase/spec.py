@@ -52,6 +52,7 @@ class ParaphraseSpec(SearchableSpec):
     back_translation: BackTranslationSettings = BackTranslationSettings()
     cascade: CascadeSettings = CascadeSettings()
     fine_tuning: FineTuningSettings = FineTuningSettings()
+    checkpoint_seconds: float = Field(default=600, gt=0)  # of a trial that fine-tunes
     features: list[CodeName] = Field(default_factory=list)  # a user's, which join those of every system
     int8: list[Role] = Field(default_factory=list)
     precision: Precision = "auto"
@@ -68,14 +69,23 @@ class ParaphraseSpec(SearchableSpec):
         return self.search.corners() if self.search else [{}]
 
     @property
+    def fine_tuning_models(self) -> list[str]:
+        """Those that may fine-tune a network, at any point of the search."""
+        return [
+            model
+            for model in self.models
+            if any(system_named(model).may_fine_tune(self.at(model, point).fine_tuning) for point in self.corners)
+        ]
+
+    @property
     def fitting(self) -> Fitting:
         return Fitting(self.classifier, self.threshold)
 
     def conflicts(self) -> Iterator[str]:
         yield from super().conflicts()
         for name, dataset in self.datasets.items():
-            if dataset.pretrain:
-                yield f"datasets.{name}.pretrain is only for the task ordering"
+            if dataset.pretrain and not self.fine_tuning_models:
+                yield f"datasets.{name}.pretrain is only for fine-tuning: use the model fine-tuned, or recipe best"
         for name, is_used in (("int8", self.int8), ("fp16", self.precision == "fp16")):
             if is_used and self.recipe == "paper":
                 yield f"{name} changes the features, so recipe paper never uses it. Use recipe fast, with models"
@@ -87,25 +97,28 @@ class ParaphraseSpec(SearchableSpec):
             if name in get_args(Feature):
                 yield f"features has one called {name}, which is built in. Rename it"
         yield from self._search_conflicts()
-        if "fine-tuned" in self.models and (
-            SYSTEMS["fine-tuned"].has_other_aim(self.threshold)
-            or any(self.at("fine-tuned", point).augment.in_use for point in self.corners)
-        ):
-            yield "fine-tuned takes neither augment nor threshold. Give it a variant or a spec without them"
 
     def _search_conflicts(self) -> Iterator[str]:
         if self.search and self.search.prune:
             yield "search.prune compares trials at a pause, and paraphrase trials don't pause. Leave it out"
         for name in self.search.space if self.search else ():
-            if not any(_reads(system_named(model), name) for model in self.models):
+            if not any(_reads(system_named(model), name, model in self.fine_tuning_models) for model in self.models):
                 yield f"search.{name} would change nothing, as none of {', '.join(self.models)} reads it"
 
     @classmethod
     def recipes(cls) -> dict[str, dict[str, Any]]:
         return {
-            name: {"models": list(recipe.systems), "pretrained": recipe.pretrained.model_dump()}
+            name: {
+                "models": list(recipe.systems),
+                "pretrained": recipe.pretrained.model_dump(),
+                "fine_tuning": {"stack_below": recipe.stack_below},
+            }
             for name, recipe in RECIPES.items()
         }
+
+    @classmethod
+    def earlier_recipes(cls) -> dict[str, dict[str, Any]]:
+        return {"best": {"fine_tuning.stack_below": 0.0}}
 
     @field_validator("features", mode="before")
     @classmethod
@@ -126,11 +139,11 @@ class ParaphraseSpec(SearchableSpec):
         return names
 
 
-def _reads(system: System, setting: str) -> bool:
+def _reads(system: System, setting: str, fine_tunes: bool) -> bool:
     by_section = {
         "augment": True,
         "classifier": setting in system.classifier_settings,
         "cascade": system.has_band,
-        "fine_tuning": system.classifier == "fine-tuned",
+        "fine_tuning": fine_tunes and setting != ("refit" if system.classifier == "stack" else "stack_below"),
     }
     return by_section[TUNABLE.section_of[setting]]

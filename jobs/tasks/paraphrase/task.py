@@ -39,6 +39,7 @@ class Paraphrase(Task):
         "calibration",
         "threshold",
         "added",
+        "joining",
     )
     model_record = "model.json"
     signature = _SIGNATURE
