@@ -75,7 +75,10 @@ def training(model):
 @each_rival
 def test_a_rival_learns_and_its_saved_model_gives_the_same_orders(new_rival, method, tmp_path):
     model = new_rival(method)
-    outcome = fit(model, learnable_documents(120, 0), max_epochs=3 if method == "re-bart" else 1, batch_size=4)
+    # Only the time of day, as a tiny random BART takes long to find a sentence's marker from further away.
+    words = [Document("", tuple(text.split()[-2] for text in own.sentences)) for own in learnable_documents(140, 0)]
+    epochs = {"re-bart": 3, "bert4so": 2}.get(method, 1)
+    outcome = fit(model, words[:120], words[120:], max_epochs=epochs)
     assert outcome.dev.metrics["tau"] > 0.5
     gives = METHODS[method]
     model.calibration = calibrate(outcome.dev) if gives.gives_scores else None
