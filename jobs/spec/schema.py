@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -128,6 +128,8 @@ class Resources(Section):
 
 
 class Spec(Section):
+    models_may_be_folders: ClassVar[bool] = True
+
     task: str
     name: Annotated[str, AfterValidator(_folder_name)]
     storage: Text
@@ -171,6 +173,11 @@ class Spec(Section):
     def misplaced(cls, given: dict[str, Any]) -> Iterator[str]:
         """A sentence on each key of the user's that exists, but has no meaning beside the others."""
         yield from ()
+
+    @classmethod
+    def earlier_recipes(cls) -> dict[str, dict[str, Any]]:
+        """By recipe: the dotted keys that had another value up to release 0.3, with that value."""
+        return {}
 
     @classmethod
     def inherited(cls, values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
