@@ -8,7 +8,7 @@ from coherence.settings import RECIPES, AugmentSettings, NetworkSettings, RivalS
 
 def _published(method: MethodName, network: dict[str, Any], train: dict[str, Any], **rival: Any) -> Settings:
     """Where nothing else is given: AdamW without warm-up or decay of weights, a linear fall, and one fixed shuffle."""
-    usual = {"warmup": 0.0, "schedule_power": 1.0, "clip": 1.0, "weight_decay": 0.0, "head_rate": 1.0}
+    usual: dict[str, Any] = {"warmup": 0.0, "schedule_power": 1.0, "clip": 1.0, "weight_decay": 0.0, "head_rate": 1.0}
     return Settings(
         NetworkSettings(attention_dropout=None, **network),
         TrainSettings(**usual | train),

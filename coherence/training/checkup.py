@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from transformers import BertConfig, BertModel
 
-from coherence.model.network import Network
+from coherence.ordering_model import OrderingModel
 from coherence.settings import RECIPES
 from coherence.training.augment import EpochExamples, Example
 from coherence.training.optimizer import Optimizer
@@ -114,7 +114,7 @@ def _made_up(steps: int) -> tuple[TokenizedDocuments, list[list[Example]]]:
     return corpus, [examples.batch(step, size) for step in range(steps)]
 
 
-def _random_model(layers: int, width: int, dropout: float) -> Network:
+def _random_model(layers: int, width: int, dropout: float) -> OrderingModel:
     config = BertConfig(
         vocab_size=_VOCABULARY,
         num_hidden_layers=layers,
@@ -128,4 +128,4 @@ def _random_model(layers: int, width: int, dropout: float) -> Network:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         encoder = BertModel(config, add_pooling_layer=False)
-        return Network(encoder, tokenizer, replace(_SETTINGS.network, hidden_size=width)).train()
+        return OrderingModel(encoder, tokenizer, replace(_SETTINGS.network, hidden_size=width)).train()

@@ -110,7 +110,7 @@ def test_a_loss_above_log_n_factorial_is_not_called_chance(new_model):
 
 def test_the_pair_head_as_a_users_head_gives_the_same_loss_and_orders(new_model, with_head):
     ours, theirs = new_model(head="pairs"), with_head("Pairs")
-    theirs.own_head.module.load_state_dict(ours._head_weights())
+    theirs.own_head.module.load_state_dict(ours.head_weights())
     shuffles = [[2, 0, 1], [1, 0]]
     assert loss_of(theirs, shuffles).item() == pytest.approx(loss_of(ours, shuffles).item(), rel=1e-5)
     assert [theirs.order(text) for text in TEXTS] == [ours.order(text) for text in TEXTS]
