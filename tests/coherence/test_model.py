@@ -124,6 +124,6 @@ def test_loading_says_what_is_wrong(new_model, tmp_path):
     edit_json(tmp_path / "ordering.json", network={"hidden_size": 5})
     with pytest.raises(InputError, match="doesn't fit"):
         coherence.load(tmp_path)
-    edit_json(tmp_path / "ordering.json", format=4)
-    with pytest.raises(InputError, match="format 4"):
+    edit_json(tmp_path / "ordering.json", format=99)
+    with pytest.raises(InputError, match="format 99"):
         coherence.load(tmp_path)

@@ -105,7 +105,7 @@ def ran(with_bart, shared_ray):
         "variants={ours: {}, sorted: {method: b-tsort, datasets.day.pretrain: train.jsonl}, "
         "written: {method: re-bart, models: [bart]}}"
     )
-    small = "limit={pretrain: 8, train: 8, dev: 5, test: 10}", "train.max_epochs=1"
+    small = "limit={pretrain: 8, train: 8, dev: 5}", "train.max_epochs=1"
     with_bart.sentlab("run", "methods.yaml", variants, *small, environment=shared_ray)
     return with_bart, with_bart.results()["trials"]
 
@@ -122,11 +122,12 @@ def test_the_report_and_mlflow_set_the_methods_side_by_side(ran):
 
 
 def test_an_exported_rival_orders_and_gives_null_for_the_rest(ran, command_line, tmp_path):
-    lab, _ = ran
+    lab, (_, trial, _) = ran
     model, file = tmp_path / "exported", lab.folder / "test.jsonl"
     assert command_line("export", "tiny/sorted", model, "--storage", lab.storage)[0] == 0
     card = (model / "README.md").read_text()
     assert 'method = "b-tsort"' in card and "It gives no confidence" in card and "network.head" not in card
+    assert json.loads(command_line("evaluate", model, file)[1]) == trial["test"]
 
     first = json.loads(command_line("order", model, file)[1].splitlines()[0])
     assert first["confidence"] is None and sorted(first["order"]) == list(range(len(first["sentences"])))
