@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from corpora.user_code import Code, is_code
 from paraphrase.features.extractor import Extractor, Feature
-from paraphrase.settings import CascadeSettings, EvaluationSettings, Fitting, ThresholdSettings
+from paraphrase.settings import CascadeSettings, EvaluationSettings, FineTuningSettings, Fitting, ThresholdSettings
 
 # Raise this when a classifier or the evaluation gives other results: stored trials are then run again.
 METHOD_VERSION = 1
@@ -56,6 +56,9 @@ class System:
     def classifier_settings(self) -> tuple[str, ...]:
         """The names of those that it reads. A user's estimator has its own."""
         return () if is_code(self.name) else _CLASSIFIER_SETTINGS.get(self.classifier, ())
+
+    def may_fine_tune(self, settings: FineTuningSettings) -> bool:
+        return self.classifier == "fine-tuned" or (self.classifier == "stack" and settings.stack_below > 0)
 
     def has_other_aim(self, threshold: ThresholdSettings) -> bool:
         """Whether its threshold is another than by default."""
