@@ -95,7 +95,7 @@ def build(
     trained = is_trained(Path(source))
     if trained:
         check_model(Path(source))
-        check_network(Path(source), network, method)
+        check_network(Path(source), network, method, rival)
     model = _with_new_heads(source, Record(network, None, method=method, rival=rival), seed, revision, head)
     if trained:
         gains_matches = network.has_matches and not read_record(Path(source)).network.has_matches

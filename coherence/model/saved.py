@@ -137,13 +137,18 @@ def export_model(folder: Path, target: Path) -> None:
         (target / RECORD_FILE).write_text(json.dumps(fields, indent=2) + "\n", encoding="utf-8")
 
 
-def check_network(folder: Path, network: NetworkSettings, method: str = OURS) -> None:
+def check_network(
+    folder: Path, network: NetworkSettings, method: str = OURS, rival: RivalSettings = Record.rival
+) -> None:
     """Refuses settings under which the trained weights would not fit, or would mean something else."""
     record = read_record(folder)
     if record.members > 1:
         raise InputError(f"{folder} is an ensemble, which can't be trained further. Name one of its seeds' models.")
     if record.method != method:
         raise InputError(f"{folder} is a trained {record.method} model, and method is {method}. {_ENCODER_ALONE}")
+    if record.rival.pretrained_start != rival.pretrained_start:
+        needed = f"rival.pretrained_start={_as_in_a_spec(record.rival.pretrained_start)}"
+        raise InputError(f"{folder} is a {method} model that was trained with {needed}. Set that. {_ENCODER_ALONE}")
     saved = record.network
     keys = [key for key in _FIXED_BY_WEIGHTS if getattr(saved, key) != getattr(network, key)]
     if saved.has_matches and not network.match_tokens:  # they can be added to a trained model, but not taken from it

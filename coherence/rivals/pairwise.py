@@ -15,7 +15,7 @@ from encoder_kit.encoding.tokens import Tokens
 class PairwiseRival(Rival):
     def __init__(self, encoder: Any, tokenizer: Any, network: NetworkSettings, rival: RivalSettings) -> None:
         super().__init__(encoder, tokenizer, network, rival)
-        self.frame = PairFrame(tokenizer)
+        self.frame = PairFrame(tokenizer, added_segments=self.segments is not None)
 
     def fitted(self, sentences: Sequence[Tokens]) -> list[Tokens]:
         return [sentence[: (self.max_tokens - self.frame.length) // 2] for sentence in sentences]

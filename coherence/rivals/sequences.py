@@ -25,7 +25,8 @@ def framed(tokenizer: Any, sentence: Tokens, segment: int = 0) -> Part:
 class PairFrame:
     """The tokens that a tokenizer puts around two texts: [CLS] a [SEP] b [SEP], or <s> a </s></s> b </s>."""
 
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: Any, *, added_segments: bool) -> None:
+        """The tokenizer of an encoder that lacks segments knows nothing of `added_segments`, and gives both texts 0."""
         pair = tokenizer("a", "b", return_special_tokens_mask=True, return_token_type_ids=True)
         marked = zip(pair["input_ids"], pair["special_tokens_mask"], strict=True)
         runs = [[token for token, _ in run] for is_frame, run in groupby(marked, lambda token: token[1]) if is_frame]
@@ -34,7 +35,7 @@ class PairFrame:
                 f"The tokenizer of {tokenizer.name_or_path} doesn't mark the start, middle and end of a pair of texts."
             )
         self._start, self._middle, self._end = (np.array(run, np.int32) for run in runs)
-        self._second_segment = pair["token_type_ids"][-1]
+        self._second_segment = 1 if added_segments else pair["token_type_ids"][-1]
         self.length = sum(map(len, runs))
 
     def around(self, first: Tokens, second: Tokens) -> list[Part]:

@@ -20,11 +20,12 @@ class RivalObjective(Objective[Example]):
     """A document with too many sentences keeps those shown first, which are a random choice."""
 
     model: Rival
-    knows_chance = True
 
     def __init__(self, model: Rival, corpus: TokenizedDocuments, code: OwnCode, wording: Wording) -> None:
         self.model, self._corpus, self._code, self.wording = model, corpus, code, wording
         self.forward_path = model.forward_path
+        # A loss over the whole vocabulary can stay above that of a random order while the orders are all right.
+        self.knows_chance = not model.rival.whole_vocabulary
 
     def lay_out(self, examples: Sequence[Example], most: int) -> tuple[None, Layout]:
         kept = self.model.most_sentences

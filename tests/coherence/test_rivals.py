@@ -200,6 +200,12 @@ def test_a_pair_is_read_as_transformers_reads_it(new_rival, family):
         torch.testing.assert_close(model.encode(shown_to(model, [THREE[:2]]), markers_only=False), stock)
 
 
+def test_added_segments_tell_the_second_sentence_of_a_pair_from_the_first(new_rival):
+    model = new_rival("berson", "roberta")
+    batch = shown_to(model, [THREE[:2]]).batch
+    assert batch.segment_T[batch.marker_S].tolist() == [0, 0, 1] * 2
+
+
 def published_topological_order(edge_NN):
     """Deletes the first edge into the current path and starts again, until a search finds none."""
     edges = {a: [b for b in range(len(edge_NN)) if edge_NN[a, b]] for a in range(len(edge_NN))}
@@ -296,6 +302,20 @@ def test_re_bart_writes_step_by_step_what_it_scores_all_at_once(new_rival):
     shown = shown_to(model, [THREE * 2])
     ((order, confidence),) = model.predict(shown, 1)[0].orders
     assert confidence == pytest.approx((-7 * model.losses(shown, torch.tensor([order]))).exp().item(), rel=1e-4)
+
+
+def test_a_loss_over_the_whole_vocabulary_is_not_held_against_that_of_a_random_order(new_rival):
+    outcome = fit(new_rival("re-bart", whole_vocabulary=True), dev=DEV[:2], max_epochs=1)
+    assert not outcome.history[0].at_chance and not outcome.notes
+
+
+def test_a_trained_re_bart_keeps_the_start_that_its_decoder_learnt(new_rival, tmp_path):
+    model = new_rival("re-bart", pretrained_start=False)
+    model.save(tmp_path)
+    with pytest.raises(InputError, match=r"trained with rival\.pretrained_start=false"):
+        build(str(tmp_path), model.network, seed=0, method="re-bart")
+    again = build(str(tmp_path), model.network, seed=1, method="re-bart", rival=model.rival)
+    assert again.best_orders(THREE) == model.best_orders(THREE)
 
 
 def test_a_model_of_the_wrong_kind_is_refused(encoder_folder):

@@ -72,7 +72,7 @@ class OrderingPlan:
         for model, corner in product(spec.models, corners):
             settings = self._settings(model, corner)  # a precision that the device lacks is refused now
             if model in self._trained:
-                check_network(Path(self._encoders[model].name), settings.network, spec.method)
+                check_network(Path(self._encoders[model].name), settings.network, spec.method, settings.rival)
             self._code.try_out(settings, self._sizes[model].width)
             if self._code.of(settings).loss and settings.network.head == "pairs":
                 self._beside_pair_loss.add(settings.train.loss)
