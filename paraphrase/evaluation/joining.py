@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 from corpora.values import Pair
 from paraphrase.evaluation.calibration import fit_calibrated
 from paraphrase.evaluation.cross_validation import CrossValidation, NoGroupedFolds, grouped_folds, judge_folds
-from paraphrase.evaluation.holdout import Holdout
+from paraphrase.evaluation.holdout import Holdout, folds_for_a_network
 from paraphrase.evaluation.metrics import measure
 from paraphrase.evaluation.trial import Evaluation
 from paraphrase.features.extraction import Features
@@ -39,7 +39,7 @@ class Halves(NamedTuple):
 def make_halves(pairs: Sequence[Pair], seed: int) -> Halves:
     """Raises NoGroupedFolds if the pairs are too few."""
     labels = np.array([pair.label for pair in pairs])
-    folds = [held_out for _, held_out in grouped_folds(pairs, labels, _PARTS, seed)]
+    folds = folds_for_a_network(pairs, labels, _PARTS, seed)
 
     def parts(seen: list[np.ndarray], judged: list[np.ndarray]) -> Holdout:
         mixed = next((fold for fold in seen if not labels[fold].all()), None)

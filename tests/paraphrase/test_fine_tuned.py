@@ -29,6 +29,13 @@ def tuned(folder, lessons=FEW, device="cpu", checkpoints=None, **settings):
     return network, fine_tune(network, lessons, own, 0, checkpoints=checkpoints or Checkpoints(math.inf, id))
 
 
+def test_a_network_is_never_judged_on_the_mirror_of_a_pair_that_it_learns():
+    given = [Pair("", f"first {row}", f"second {row}", row % 2) for row in range(100)]
+    pairs = [*given, *(Pair("", pair.text2, pair.text1, pair.label) for pair in given)]
+    for parts in (make_holdout(pairs, seed=0), *make_halves(pairs, seed=0)):
+        assert sum(len({row % 100 for row in part}) for part in parts) == 100
+
+
 def test_the_parts_of_a_holdout_or_of_halves_share_no_first_sentence():
     pairs = make_pairs(300)
     holdout, halves = make_holdout(pairs, seed=0), make_halves(pairs, seed=0)
