@@ -26,6 +26,9 @@ _MARK_RATE = 20.0  # the marks start at zero, and have to grow to the size of a 
 _SORTED_BATCHES = 8  # are filled together by length, where that spares padding
 _NO_CHECKPOINTS = Checkpoints(math.inf, lambda state: None)
 _ADVICE_AT_CHANCE = "Try more pairs or epochs, another fine_tuning.encoder or learning_rate, or pretrain data."
+_ONLY_PRETRAINED = (
+    "A network has learned from the pretrain pairs alone, as no epoch on train did better on its validation pairs."
+)
 
 
 class Lessons(NamedTuple):
@@ -99,9 +102,12 @@ def fine_tune(
         on_epoch=listener.on_epoch,
         on_step=listener.on_step,
     )
+    best_epoch = schedule.best_epoch([epoch.dev[course.headline] for epoch in progress.history])
+    if lessons.pretrain and best_epoch <= settings.pretrain_epochs:
+        note(_ONLY_PRETRAINED)
     return Outcome(
         history=progress.history,
-        best_epoch=schedule.best_epoch([epoch.dev[course.headline] for epoch in progress.history]),
+        best_epoch=best_epoch,
         steps=progress.step,
         seconds=progress.seconds,
         forward_path=optimizer.forward_path,

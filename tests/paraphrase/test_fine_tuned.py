@@ -127,6 +127,12 @@ def test_pretraining_comes_first_and_a_resumed_run_equals_an_undisturbed_one(nam
         tuned(names.source_encoder, checkpoints=Checkpoints(math.inf, id, states[0]), epochs=2)
 
 
+def test_a_network_that_is_kept_from_before_the_training_pairs_says_so(names):
+    contrary = [Pair("", pair.text1, pair.text2, 1 - pair.label) for pair in FEW.train]
+    _, outcome = tuned(names.source_encoder, Lessons(contrary, FEW.train, pretrain=FEW.train), pretrain_epochs=5)
+    assert outcome.best_epoch <= 5 and any("learned from the pretrain pairs alone" in note for note in outcome.notes)
+
+
 def test_training_stops_early_and_keeps_the_best_epoch(names):
     contrary = [Pair("", pair.text1, pair.text2, 1 - pair.label) for pair in FEW.train]
     network, outcome = tuned(names.source_encoder, FEW._replace(validation=contrary), epochs=20, patience=1)
