@@ -159,3 +159,7 @@ def test_an_earlier_releases_fine_tuning_is_reused_with_a_note_until_a_later_set
     plan = Planned(spec)
     assert not plan.experiment.pending() and "Set fine_tuning.marks=true to train anew" in plan.notes[-1]
     assert [trial.model for trial in Planned(spec, "fine_tuning.marks=true").experiment.pending()] == ["fine-tuned"]
+    assert not any("mix two ways" in note for note in plan.notes)
+    assert any("mix two ways" in note for note in Planned(spec, "seeds=[0, 1]").notes)
+    search = Planned(spec, "models=[fine-tuned]", "search={swap: [0, 50]}")
+    assert len(search.experiment.pending()) == 2

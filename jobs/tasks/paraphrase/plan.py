@@ -92,6 +92,7 @@ class ParaphrasePlan:
         self._in_fp32 = in_fp32 if spec.precision == "auto" and self._extractor != in_fp32 else None
         self._reused: set[str] = set()
         self._released: set[str] = set()
+        self._beside_released: set[str] = set()
         for model, point in product(spec.models, spec.corners):
             self._method(system_named(model), self._extractor, spec.at(model, point))  # pins any point's models now
 
@@ -102,6 +103,11 @@ class ParaphrasePlan:
             notes.append(
                 f"Reusing {len(self._reused)} finished on fp32 features, where a new trial would have fp16 ones. "
                 "Set precision=fp32 or precision=fp16 to have all trials alike."
+            )
+        if self._released and self._beside_released:
+            notes.append(
+                f"The figures of fine-tuned mix two ways of training: {len(self._beside_released)} of its trials "
+                f"have today's, and {len(self._released)} an earlier release's."
             )
         if self._released:
             notes.append(
@@ -127,8 +133,10 @@ class ParaphrasePlan:
 
         if self._in_fp32:
             reuse(self._trials(model, point, *self._method(system, self._in_fp32, spec)), self._reused)
-        if system.classifier == "fine-tuned" and (released := self._tuning.as_released(spec.fine_tuning)):
+        # Never at a point of a search, whose other points would beat it by their training alone.
+        if system.classifier == "fine-tuned" and not point and (released := self._tuning.as_released(spec.fine_tuning)):
             reuse(self._trials(model, point, *self._method(system, self._extractor, spec, released)), self._released)
+            self._beside_released |= {trial.id for trial in trials} - self._released
         return trials
 
     def _trials(self, model: str, point: Point, method: dict[str, Any], settings: dict[str, Any]) -> list[Trial]:
