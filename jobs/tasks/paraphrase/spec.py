@@ -101,7 +101,10 @@ class ParaphraseSpec(SearchableSpec):
     def _search_conflicts(self) -> Iterator[str]:
         if self.search and self.search.prune:
             yield "search.prune compares trials at a pause, and paraphrase trials don't pause. Leave it out"
-        for name in self.search.space if self.search else ():
+        varied = self.search.space if self.search else {}
+        if "pretrain_epochs" in varied and not any(dataset.pretrain for dataset in self.datasets.values()):
+            yield "search.pretrain_epochs would change nothing, because no data set has `pretrain`"
+        for name in varied:
             if not any(_reads(system_named(model), name, model in self.fine_tuning_models) for model in self.models):
                 yield f"search.{name} would change nothing, as none of {', '.join(self.models)} reads it"
 

@@ -69,6 +69,7 @@ def test_an_adaptive_search_keeps_its_points_when_seeds_are_added(planned):
     ("override", "message"),
     [
         ("search={trees: [5, 50]}", "search.trees would change nothing, as none of stack reads it"),
+        ("search={pretrain_epochs: [1, 2], stack_below: [0.5, 1]}", "no data set has `pretrain`"),
         ("search={swap: [0, 150]}", "swap can't be 150"),
         ("search={swap: [0, 50], prune: true}", "paraphrase trials don't pause"),
         ("search={round_trip: [0, 50]}", "augment.round_trip needs back_translation.translator"),
