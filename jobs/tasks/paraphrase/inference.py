@@ -131,7 +131,7 @@ def _open(
     if device == "cuda" and pairs < LARGE:  # more go to Ray's actors, whose cards are checked as Ray starts
         require_card(WITHOUT_CUDA)
     folder = session.enter_context(model_folder(model, storage, "paraphrase", trust_code=trust_code))
-    if device == "cuda" and not read_record(folder).extractor.steps:  # a fine-tuned model always runs here
+    if device == "cuda" and read_record(folder).has_network:  # a fine-tuned network always runs here
         require_card(WITHOUT_CUDA)
     saved = read_model(folder, device, display.note, trust_code=trust_code)
     if pairs < LARGE or not saved.extractor.steps:

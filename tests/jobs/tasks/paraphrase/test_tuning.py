@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import pyarrow.parquet as pq
 import pytest
+import torch
 
 import paraphrase
 from corpora import InputError, Pair
 from jobs.cluster.attempt import Attempt, Halt
 from jobs.cluster.capacity import Allocation
 from jobs.store.trial_files import CurvePoint, TrialFiles
+from jobs.tasks.paraphrase import inference
 from jobs.tasks.paraphrase.description import describe
 from jobs.terminal.display import Display
 from paraphrase.saved import export_model
@@ -46,6 +48,9 @@ def test_a_stack_keeps_a_fine_tuned_score_that_helps_and_its_model_carries_it(ru
     for folder in (done.model, tmp_path / "exported"):
         assert json.loads((folder / "model.json").read_text())["format"] == 5 and describe(folder).has_own_weights
         assert [one.probability for one in paraphrase.load(folder).predict(pairs)] == pytest.approx(expected, abs=1e-4)
+    if not torch.cuda.is_available():  # the features of so many pairs go to Ray, but the network stays here
+        with pytest.raises(InputError, match="leave out --device"):
+            inference.predict(str(done.model), pairs * 50, str(lab.storage), "cuda", trust_code=False)
     (done.model / "network" / "marks.safetensors").unlink()
     with pytest.raises(InputError, match="damaged"):
         paraphrase.load(done.model)
