@@ -163,3 +163,23 @@ def test_an_earlier_releases_fine_tuning_is_reused_with_a_note_until_a_later_set
     assert any("mix two ways" in note for note in Planned(spec, "seeds=[0, 1]").notes)
     search = Planned(spec, "models=[fine-tuned]", "search={swap: [0, 50]}")
     assert len(search.experiment.pending()) == 2
+
+
+def test_pretrained_seeds_their_ensemble_and_a_rival_open_whole(stored):
+    lab = stored("format-5")
+    records = Planned(lab.folder / "ordering.yaml").experiment.records()
+    assert [record.status for record in records] == ["finished"] * 4
+    documents = read_documents("test.jsonl").items[:10]
+    for record in records:
+        model, rows = coherence.load(record.model_path), pq.read_table(record.predictions("test").path).to_pylist()[:10]
+        found = [model.best_orders(document.sentences)[0] for document in documents]
+        assert [own.order for own in found] == [row["order"] for row in rows]
+        assert [own.confidence for own in found] == pytest.approx([row["confidence"] for row in rows], abs=1e-3)
+
+
+def test_a_network_with_marks_is_done_and_gives_its_probabilities(stored, command_line):
+    lab = stored("format-5")
+    (record,) = Planned(lab.folder / "paraphrase.yaml").experiment.records()
+    lines = map(json.loads, command_line("predict", record.model_path, "new-pairs.jsonl")[1].splitlines())
+    expected = pq.read_table(record.predictions("test").path)["probability"].to_pylist()
+    assert [line["probability"] for line in lines] == pytest.approx(expected, abs=1e-3)

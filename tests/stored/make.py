@@ -2,7 +2,7 @@
 
 Make a new one whenever a stored format changes, and never change an old one. --no-ordering leaves that task out,
 and naming no system the other. --own-code gives ordering a variant with a user's head, a metric and a further test set.
---ensemble gives it pretraining, two seeds and their ensemble.
+--ensemble gives it pretraining, two seeds and their ensemble, and a rival method.
 """
 
 import re
@@ -66,7 +66,8 @@ def run_ordering(lab, own_code, ensemble):
         spec |= {"variants": {"linear": {"network": {"head": "ideas:Linear"}}}, "evaluate": {"metrics": "ideas:count"}}
     if ensemble:
         spec["datasets"] = {"day": spec["datasets"]["day"] | {"pretrain": "train.jsonl"}}
-        spec |= {"seeds": [0, 1], "ensemble": True}
+        rival = {"method": "berson", "train": {"max_epochs": 1, "pretrain_epochs": 0}}
+        spec["variants"] = {"ours": {"seeds": [0, 1], "ensemble": True}, "rival": rival}
     (lab.folder / "ordering.yaml").write_text(yaml.safe_dump(spec))
     lab.sentlab("run", "ordering.yaml")
 

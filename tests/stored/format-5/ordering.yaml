@@ -1,0 +1,32 @@
+checkpoint_seconds: 0.3
+datasets:
+  day:
+    dev: dev.jsonl
+    pretrain: train.jsonl
+    test: test.jsonl
+    train: train.jsonl
+models:
+- encoder
+name: tiny
+network:
+  hidden_size: 32
+recipe: best
+resources:
+  cpu: 1
+seeds:
+- 0
+task: ordering
+train:
+  learning_rate: 0.003
+  max_epochs: 4
+variants:
+  ours:
+    ensemble: true
+    seeds:
+    - 0
+    - 1
+  rival:
+    method: berson
+    train:
+      max_epochs: 1
+      pretrain_epochs: 0

@@ -1,0 +1,20 @@
+cascade:
+  mistakes: 1
+datasets:
+  made-up:
+    test: new-pairs.jsonl
+    train: pairs.jsonl
+evaluate:
+  curve_step: 50
+  folds: 2
+fine_tuning:
+  encoder: models/source
+models:
+- fine-tuned
+name: pairs
+pretrained:
+  cross_encoder: models/cross
+  english_encoder: models/english
+  source_encoder: models/source
+  translator: models/marian
+task: paraphrase
