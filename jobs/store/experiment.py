@@ -47,7 +47,10 @@ class Experiment:
             raise Damaged(plan, repr(error)) from error
         optional = ("located", "variants", "metrics_digest", "kept_recipes")
         others = {key: stored[key] for key in optional if key in stored}
-        return cls(storage, name, spec, datasets, trials, headline_of(task), tests=tests, **others)
+        headline = headline_of(task)
+        if others.get("kept_recipes") is None:  # until it runs again, its name means the model that it always did
+            headline = replace(headline, preferred=None)
+        return cls(storage, name, spec, datasets, trials, headline, tests=tests, **others)
 
     def write(self, file: str) -> None:
         stored = {key: value for key, value in asdict(self).items() if key not in ("storage", "name", "headline")}

@@ -182,7 +182,7 @@ def test_paths_that_transformers_noted_are_left_out(stored, export, command_line
     model = Path(trial["model_path"])
     edit(model / "config.json", _name_or_path=str(lab.folder))
     edit(model / "tokenizer_config.json", special_tokens_map_file=str(lab.folder / "map.json"))
-    write_record(model, read_record(model).network)
+    write_record(model, read_record(model))
     (model / "training_args.bin").write_text(str(lab.folder))
     folder = export("tiny")
     assert not files_with(folder, lab.folder)
@@ -308,7 +308,7 @@ def test_a_models_code_is_exported_unrun_and_runs_from_the_hub_only_if_trusted(s
     model.save("own")
     with Path("own/code/ideas.py").open("a") as file:
         file.write("# another source, which this process has not imported\n")
-    write_record(Path("own"), model.network)
+    write_record(Path("own"), read_record(Path("own")))
     Path("ideas.py").unlink()
     ran.unlink()
 
