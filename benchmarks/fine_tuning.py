@@ -29,7 +29,8 @@ STEPS_A_LINE = 20
 def pairs_of(name: str) -> tuple[tuple[Pair, ...], dict[str, tuple[Pair, ...]]]:
     """To train on, and by name those to judge on."""
     if name == "mrpc":
-        train, tenth = split(read_pairs(public_file("mrpc/msr_paraphrase_train.txt")).items, (0.9, 0.1))
+        # The first tenth by hash, as the last one serves for validation.
+        tenth, train = split(read_pairs(public_file("mrpc/msr_paraphrase_train.txt")).items, (0.1, 0.9))
         return train, {"a tenth": tenth}
     tests = {language: read_pairs(public_file(f"pawsx/dev-{language}.tsv")).items for language in ("en", "es")}
     return read_pairs(public_file("paws/wiki-test.tsv")).items, tests

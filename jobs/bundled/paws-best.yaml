@@ -4,7 +4,7 @@ task: paraphrase
 name: paws-best
 recipe: best
 pretrained: {source_encoder: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2}
-fine_tuning: {epochs: 2, learning_rate: 1.0e-4}
+fine_tuning: {learning_rate: 1.0e-4}
 threshold: {aim: accuracy}
 evaluate: {curve_step: null}
 datasets:
