@@ -29,6 +29,13 @@ def tuned(folder, lessons=FEW, device="cpu", checkpoints=None, **settings):
     return network, fine_tune(network, lessons, own, 0, checkpoints=checkpoints or Checkpoints(math.inf, id))
 
 
+def test_a_network_is_never_judged_on_the_mirror_of_a_pair_that_it_learns():
+    given = [Pair("", f"first {row}", f"second {row}", row % 2) for row in range(100)]
+    pairs = [*given, *(Pair("", pair.text2, pair.text1, pair.label) for pair in given)]
+    for parts in (make_holdout(pairs, seed=0), *make_halves(pairs, seed=0)):
+        assert sum(len({row % 100 for row in part}) for part in parts) == 100
+
+
 def test_the_parts_of_a_holdout_or_of_halves_share_no_first_sentence():
     pairs = make_pairs(300)
     holdout, halves = make_holdout(pairs, seed=0), make_halves(pairs, seed=0)
@@ -118,6 +125,12 @@ def test_pretraining_comes_first_and_a_resumed_run_equals_an_undisturbed_one(nam
         assert again.history == outcome.history and np.array_equal(again.logits, outcome.logits)
     with pytest.raises(DamagedCheckpoint):
         tuned(names.source_encoder, checkpoints=Checkpoints(math.inf, id, states[0]), epochs=2)
+
+
+def test_a_network_that_is_kept_from_before_the_training_pairs_says_so(names):
+    contrary = [Pair("", pair.text1, pair.text2, 1 - pair.label) for pair in FEW.train]
+    _, outcome = tuned(names.source_encoder, Lessons(contrary, FEW.train, pretrain=FEW.train), pretrain_epochs=5)
+    assert outcome.best_epoch <= 5 and any("learned from the pretrain pairs alone" in note for note in outcome.notes)
 
 
 def test_training_stops_early_and_keeps_the_best_epoch(names):
