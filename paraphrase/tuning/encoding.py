@@ -49,7 +49,7 @@ def encode(tokenizer: Any, pairs: Sequence[Texts], *, marks: bool) -> list[Encod
 
 
 def mark_tokens(first: list[int], second: list[int]) -> tuple[list[Mark], list[Mark]]:
-    """An encoder needs tens of thousands of pairs to learn this comparison by itself."""
+    """By itself, an encoder is slow to learn this comparison."""
     left1, left2 = dict(enumerate(first)), dict(enumerate(second))  # by place, the tokens outside the shared runs
     for start1, start2, size in SequenceMatcher(None, first, second, autojunk=False).get_matching_blocks():
         for step in range(size):
