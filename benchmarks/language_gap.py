@@ -2,7 +2,7 @@
 
 It reads the labels of the pairs that the model is judged on, so it explains a figure and must not choose a setting.
 
-python -m benchmarks.language_gap MODEL --translator google/flan-t5-base --pairs 400
+python -m benchmarks.language_gap MODEL --translator google/flan-t5-base --pairs 300
 """
 
 import argparse
@@ -11,27 +11,18 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from sklearn.metrics import roc_auc_score, roc_curve
+from sklearn.metrics import roc_auc_score
 
 from benchmarks.data import public_file
 from corpora import Pair, read_pairs
 from corpora.pretrained import resolve
+from paraphrase.evaluation.metrics import measure
+from paraphrase.evaluation.thresholds import aimed
 from paraphrase.features.extraction import InProcess, extract
 from paraphrase.features.extractor import Compute, translator_step
-from paraphrase.features.steps import in_batches
-from paraphrase.features.translation import Translator
 from paraphrase.saved import SavedModel, read_model
-from paraphrase.settings import TranslationSettings
+from paraphrase.settings import ThresholdSettings, TranslationSettings
 from paraphrase.systems.fine_tuned import both_scores
-
-TEXTS_A_BATCH = 32
-
-
-def best_accuracy(labels: np.ndarray, scores: np.ndarray) -> float:
-    """With the threshold that suits these very pairs, which no model can know."""
-    false_rates, true_rates, _ = roc_curve(labels, scores)
-    share = labels.mean()
-    return float((share * true_rates + (1 - share) * (1 - false_rates)).max())
 
 
 def shared_words(pair: Pair) -> float:
@@ -48,20 +39,17 @@ def print_row(name: str, model: SavedModel, pairs: Sequence[Pair]) -> None:
     joined = model.joined.regression.probabilities(both_scores(stack, network))
     figures = [np.mean([shared_words(pair) for pair in pairs if pair.label])]
     figures += [roc_auc_score(labels, scores) for scores in (stack, network, joined)]
-    figures += [np.mean((joined > model.threshold) == labels), best_accuracy(labels, joined)]
+    # The threshold that suits these very pairs, which no model can know.
+    best = aimed(model.joined.regression, joined, labels, None, ThresholdSettings(aim="accuracy")).threshold
+    figures += [measure(labels, joined, threshold).accuracy for threshold in (model.threshold, best)]
     print(f"| {name} | {len(pairs)} |", *(f"{figure:.3f} |" for figure in figures), flush=True)
 
 
 def in_english(pairs: Sequence[Pair], name: str) -> list[Pair]:
     step = translator_step(resolve(name), TranslationSettings(), Compute(), print)
-    assert step.translation
-    translator = Translator(step.pretrained, step.translation, "cpu", int8=False)
-    texts = sorted({text for pair in pairs for text in (pair.text1, pair.text2)}, key=lambda text: (len(text), text))
-    english = {}
-    for batch in in_batches(texts, TEXTS_A_BATCH):
-        for text, output in zip(batch, translator([(text,) for text in batch]), strict=True):
-            english[text] = output.value
-    return [replace(pair, text1=english[pair.text1], text2=english[pair.text2]) for pair in pairs]
+    texts = dict.fromkeys(text for pair in pairs for text in (pair.text1, pair.text2))
+    english = InProcess("cpu")(step, [(text,) for text in texts])
+    return [replace(pair, text1=english[pair.text1,].value, text2=english[pair.text2,].value) for pair in pairs]
 
 
 def main() -> None:
