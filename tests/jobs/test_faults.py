@@ -78,12 +78,15 @@ def files_in(folder):
 
 
 def hold_amid_training(lab, *drivers):
-    """Suspends each driver's one worker after its first epoch, so that all are in the same trial. Returns them."""
+    """Suspends each driver's one worker after an epoch, so that all are in the same trial. Returns them.
+
+    That need not be epoch 1: a driver that starts later goes on from the other's checkpoint.
+    """
     held = {}
 
     def all_are_held():
         for driver in drivers:
-            if driver not in held and "epoch 1" in driver.stderr:
+            if driver not in held and ": epoch " in driver.stderr:
                 (held[driver],) = titled(driver.descendants(), TRIAL_WORKER)
                 held[driver].suspend()
         return len(held) == len(drivers)
@@ -97,7 +100,7 @@ def hold_amid_training(lab, *drivers):
                 worker.suspend()
         return not is_writing
 
-    drivers[0].wait_for(all_are_held, "each driver's first epoch")
+    drivers[0].wait_for(all_are_held, "an epoch of each driver")
     wait_until(none_is_writing, "the checkpoints to be written")
     return [held[driver] for driver in drivers]
 
