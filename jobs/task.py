@@ -141,8 +141,8 @@ class Scorer(Protocol):
         resources: Resources,
         display: Display,
         trusted: Sequence[Location] = (),
-    ) -> Allocation:
-        """Caches what these models share, inside a Ray session. Returns what scoring one takes.
+    ) -> list[Allocation]:
+        """Caches what these models share, inside a Ray session. Returns what scoring each one takes.
 
         Only the `trusted` ones may run code of their own.
         """

@@ -79,9 +79,9 @@ def run_tests(
         trusted = [model for record, model in zip(own, models, strict=True) if _names_code(record.trial.settings)]
         items = tests[dataset].items[name]
         with display.metering(capacity.filled(resources)):
-            allocation = scorer.prepare(models, items, storage, capacity, resources, display, trusted)
+            allocations = scorer.prepare(models, items, storage, capacity, resources, display, trusted)
         split = share_splits(tests[dataset], storage)[name]
-        for record, model in zip(own, models, strict=True):
+        for record, model, allocation in zip(own, models, allocations, strict=True):
             assert record.result
             key = evaluation_id(record.trial, record.result, tests[dataset].fingerprints[name])
             if key not in labels:

@@ -41,9 +41,9 @@ class OrderingScorer(Scorer):
         resources: Resources,
         display: Display,
         trusted: Sequence[Location] = (),
-    ) -> Allocation:
+    ) -> list[Allocation]:
         """Caches nothing, as tokenising takes little time beside the encoder."""
-        return capacity.allocate(resources, workers=len(models), memory=max(map(_memory, models)))
+        return [capacity.allocate(resources, workers=len(models), memory=max(map(_memory, models)))] * len(models)
 
     def score(
         self,

@@ -51,10 +51,10 @@ class ParaphraseScorer(Scorer):
         resources: Resources,
         display: Display,
         trusted: Sequence[Location] = (),
-    ) -> Allocation:
+    ) -> list[Allocation]:
         """First what every pair needs, then the costly features of the pairs in any model's band."""
         check_all_or_none(items, "A further test set")
-        on_features, fine_tuned = _read_models(models, trusted)
+        on_features, with_network = _read_models(models, trusted)
         pool = feature_pool(capacity, resources)
         features = partial(extract, source=computing(storage, lambda: pool, display.count))
         for extractor in dict.fromkeys(model.for_every_pair for model in on_features):
@@ -65,7 +65,9 @@ class ParaphraseScorer(Scorer):
                 in_bands[model.for_the_band] += uncertain
         for extractor, pairs in in_bands.items():
             features(pairs, extractor)
-        return trial_allocation(capacity, resources, fine_tuned)
+        return [
+            trial_allocation(capacity, resources, len(with_network) if model in with_network else 0) for model in models
+        ]
 
     def score(
         self,
@@ -96,13 +98,14 @@ class ParaphraseScorer(Scorer):
         return [1, 0, 1, 0, 1, 0], [1, 0, 0, 1, 1, 0]
 
 
-def _read_models(models: Sequence[Location], trusted: Sequence[Location]) -> tuple[list[SavedModel], int]:
-    """Those that work on features, and how many have a network. Networks are large, and so are left unread."""
-    on_features, fine_tuned = [], 0
+def _read_models(models: Sequence[Location], trusted: Sequence[Location]) -> tuple[list[SavedModel], list[Location]]:
+    """Those that work on features, and those with a network. Networks are large, and so are left unread."""
+    on_features, with_network = [], []
     for model in models:
         try:
             use = network_use((model / RECORD).read_bytes())
-            fine_tuned += use is not None
+            if use:
+                with_network.append(model)
             if use == "alone":
                 continue
             with model.reading() as folder:
@@ -112,7 +115,7 @@ def _read_models(models: Sequence[Location], trusted: Sequence[Location]) -> tup
                 )
         except (InputError, FileNotFoundError):
             continue  # scoring this model reports the fault, and the others go on
-    return on_features, fine_tuned
+    return on_features, with_network
 
 
 def _cached_or_computed(

@@ -70,7 +70,7 @@ def test_the_scorer_gives_a_trials_own_test_figures_and_predictions(plan, lab):
     assert 100 * sum(map(list.__eq__, orders, gold)) / 40 == pytest.approx(figures["test"]["pmr"])
     capacity = Capacity((Nodes(4, 0),), "this machine")
     models = [Location(str(outputs / "model")), Location(str(outputs / "lost"))]
-    assert scorer.prepare(models, items, storage, capacity, Resources(), None) == Allocation(2, 0, "cpu")
+    assert scorer.prepare(models, items, storage, capacity, Resources(), None) == [Allocation(2, 0, "cpu")] * 2
 
 
 def test_a_trial_runs_the_code_as_planned_keeps_it_and_loads_freely_without_a_head(plan, lab):

@@ -36,8 +36,8 @@ def test_prepare_caches_each_feature_once_so_that_scoring_needs_no_pretrained_mo
     models = [Location(str(done.model)) for done in finished]
     computed.clear()
     with Display() as display:
-        allocation = SCORER.prepare(models, pairs, storage, Capacity((Nodes(4, 0),), "here"), Resources(), display)
-    assert allocation == Allocation(1, 0, "cpu")
+        allocations = SCORER.prepare(models, pairs, storage, Capacity((Nodes(4, 0),), "here"), Resources(), display)
+    assert allocations == [Allocation(1, 0, "cpu")] * 4
     titles = [title for title, _ in computed]
     assert len(titles) == len(set(titles)) and {"source embeddings", "cross-encoder scores"} <= set(titles)
     shutil.rmtree(lab.folder / "models")
@@ -52,3 +52,14 @@ def test_a_partly_labelled_file_is_refused(tmp_path):
     write_lines(tmp_path / "some.jsonl", [replace(first, label=None), *rest])
     with pytest.raises(InputError, match=r"some\.jsonl has no label for 1 of its 6 pairs"):
         reading.read(tmp_path / "some.jsonl", Options(), SCORER.read)
+
+
+def test_only_a_model_with_a_network_takes_a_gpu_to_be_scored(run_here, storage):
+    finished = run_here("models=[es-cosine, fine-tuned]", "fine_tuning={encoder: models/source, epochs: 1}")
+    models, pairs = (
+        [Location(str(done.model)) for done in finished],
+        make_pairs(12, seed=1),
+    )
+    with Display() as display:
+        allocations = SCORER.prepare(models, pairs, storage, Capacity((Nodes(4, 1),), "here"), Resources(), display)
+    assert [allocation.device for allocation in allocations] == ["cpu", "cuda"]
