@@ -22,6 +22,8 @@ from corpora.splits import fingerprint
 from jobs.engine.publish import report_on
 from jobs.engine.summary import summary_text
 from jobs.report import recognition
+from jobs.report.differences import Differences
+from jobs.report.formats import table_files
 from jobs.report.remarks import remarks
 from jobs.report.study import Study
 from jobs.store.location import Location
@@ -30,6 +32,8 @@ from jobs.store.splits import Splits, share_splits
 from jobs.store.trial_files import TrialFiles
 from jobs.store.trials import Trial
 from jobs.tasks.ordering.report.chance import chance
+from jobs.tasks.ordering.report.questions import question_tables
+from jobs.tasks.ordering.report.reporter import OrderingReporter
 from jobs.tasks.ordering.report.tables import paper_tables
 from jobs.tasks.paraphrase.report.reporter import ParaphraseReporter
 from jobs.tasks.paraphrase.report.tables import paraphrase_tables
@@ -198,6 +202,14 @@ def test_the_papers_questions_are_answered_where_the_models_are_present(grid):
     first, second, family = (float(row["A − B"]) for row in list(table.values())[:3])
     assert family == pytest.approx((first + second) / 2)
     assert float(table["RoBERTa", "BERT"]["published A − B"]) == pytest.approx(62.62 - 57.32)
+
+
+def test_the_papers_differences_do_not_stand_beside_a_rivals(tmp_path):
+    outcome = ordering(Location(str(tmp_path)), "rival", NOISE, range(2))
+    for record in outcome[1]:
+        record.trial.settings["method"] = "berson"
+    (table,) = question_tables(Differences(Study([outcome]), OrderingReporter()))
+    assert {row["published A − B"] for row in rows(table_files(table), "questions")} == {""}
 
 
 def test_users_text_stays_text_in_every_form(grid):

@@ -20,7 +20,7 @@ _NOTES = (
 def method_tables(study: Study) -> Iterator[Table]:
     for dataset in study.scored:
         rows, split = study.seeds(dataset), study.split(dataset)
-        if any(_method(seeds[0]) != OURS for seeds in rows.values()):
+        if any(method_of(seeds[0]) != OURS for seeds in rows.values()):
             yield Table(
                 f"Methods on {dataset} {split}",
                 ("model", "method", "encoder", "seeds", "Acc", "Tau", "PMR", "training seconds", "documents a second"),
@@ -31,7 +31,7 @@ def method_tables(study: Study) -> Iterator[Table]:
             )
 
 
-def _method(record: TrialRecord) -> str:
+def method_of(record: TrialRecord) -> str:
     return str(record.trial.settings.get("method", OURS))
 
 
@@ -39,7 +39,7 @@ def _row(name: str, seeds: Sequence[TrialRecord], split: str) -> tuple[Cell, ...
     encoder = short_name(seeds[0].trial.pretrained["encoder"].name)
     accuracy = [seed_cell(seeds, split, metric, digits) for metric, digits in (("acc", 2), ("tau", 3), ("pmr", 2))]
     times = [_mean(seeds, key) for key in ("train_seconds", "documents_per_second")]
-    return name, _method(seeds[0]), encoder, seed_count(seeds), *accuracy, *times
+    return name, method_of(seeds[0]), encoder, seed_count(seeds), *accuracy, *times
 
 
 def _mean(seeds: Sequence[TrialRecord], key: str) -> Cell:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
+from coherence.methods import OURS
 from jobs.report.bootstrap import difference
 from jobs.report.comparisons import Comparison, comparison_table
 from jobs.report.differences import Differences, Draws
@@ -11,6 +12,7 @@ from jobs.report.study import Study
 from jobs.report.table import Number, Table
 from jobs.store.records import TrialRecord, finished
 from jobs.tasks.ordering.report import published
+from jobs.tasks.ordering.report.methods import method_of
 
 _QUESTIONS = {
     ("RoBERTa family", "BERT family"): (("RoBERTa", "BERT"), ("XLM-R", "mBERT")),
@@ -53,6 +55,7 @@ def _answers(study: Study, records: Sequence[TrialRecord], draws: Mapping[str, D
     labels: dict[str | None, str] = {}
     for record in records:
         labels.setdefault(published.paper_model(record), record.trial.model)
+    is_the_papers_method = all(method_of(record) == OURS for record in records)
 
     def compare(question: str, names: tuple[str, str], cases: Sequence[tuple[str, str, str]]) -> Comparison:
         pairs = [(draws[dataset][labels[a], "acc"], draws[dataset][labels[b], "acc"]) for dataset, a, b in cases]
@@ -62,7 +65,7 @@ def _answers(study: Study, records: Sequence[TrialRecord], draws: Mapping[str, D
             if (first := published.figure(a, paper := published.paper_data(study, dataset), "acc"))
             and (second := published.figure(b, paper, "acc"))
         ]
-        beside = Number(fmean(theirs), 2, signed=True) if len(theirs) == len(cases) else ""
+        beside = Number(fmean(theirs), 2, signed=True) if is_the_papers_method and len(theirs) == len(cases) else ""
         over = ", ".join(dict.fromkeys(dataset for dataset, _, _ in cases))
         return Comparison((question, over), *names, difference(pairs), 2, (beside,))
 
