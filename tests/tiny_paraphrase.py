@@ -175,3 +175,12 @@ def _save_translator(folder: Path, model, tokenizer, behaviour: str, beams: int)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+def by_one_word(count=120, seed=0):
+    """The stack's features see how texts differ, and not the word that both have and that decides the label."""
+    chance, pairs = random.Random(seed), []
+    for row in range(count):
+        word, words = ("el", "la")[row % 2], chance.sample(WORDS[2:], 4)
+        pairs.append(Pair(str(row), " ".join([word, *words[:3]]), " ".join([word, *words[1:]]), row % 2))
+    return pairs

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import coherence
+import paraphrase
 from corpora import read_documents, read_pairs
 from jobs.results.plans import open_experiment, save_plan
 from jobs.store.location import Location
@@ -183,3 +184,18 @@ def test_a_network_with_marks_is_done_and_gives_its_probabilities(stored, comman
     lines = map(json.loads, command_line("predict", record.model_path, "new-pairs.jsonl")[1].splitlines())
     expected = pq.read_table(record.predictions("test").path)["probability"].to_pylist()
     assert [line["probability"] for line in lines] == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(("variant", "formats"), [("joined", [5, 5]), ("own", [3, 4])])
+def test_a_joined_stack_and_a_users_feature_are_done_and_open_as_saved_and_as_exported(stored, variant, formats):
+    lab = stored("format-6")
+    records = Planned(lab.folder / "paraphrase.yaml").experiment.records()
+    (record,) = [record for record in records if record.trial.variant == variant]
+    assert record.status == "finished"
+    folders = [Path(record.model_path), lab.folder / f"exported-{variant}"]
+    assert [json.loads((folder / "model.json").read_text())["format"] for folder in folders] == formats
+    assert (folders[0] / "network").exists() == (variant == "joined")
+    expected = pq.read_table(record.predictions("test").path)["probability"].to_pylist()
+    for folder in folders:
+        found = paraphrase.load(folder, trust_code=True).predict(read_pairs("new-pairs.jsonl").items)
+        assert [one.probability for one in found] == pytest.approx(expected, abs=1e-3)

@@ -3,6 +3,7 @@
 Make a new one whenever a stored format changes, and never change an old one. --no-ordering leaves that task out,
 and naming no system the other. --own-code gives ordering a variant with a user's head, a metric and a further test set.
 --ensemble gives it pretraining, two seeds and their ensemble, and a rival method.
+--joined gives paraphrase a stack that keeps a fine-tuned score, a variant with a user's feature, and their exports.
 """
 
 import re
@@ -15,9 +16,10 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import yaml
 
+from paraphrase.saved import export_model
 from tests.jobs.lab import ORDERING, Lab, write_lines, write_ordering
 from tests.tiny_encoders import tiny_encoder
-from tests.tiny_paraphrase import build_models, make_pairs
+from tests.tiny_paraphrase import build_models, by_one_word, make_pairs
 
 IDEAS = """from torch import nn
 
@@ -33,6 +35,10 @@ class Linear(nn.Module):
 
 def count(predictions, gold):
     return len(gold)
+"""
+
+PAIR_IDEAS = """def article(pairs):
+    return [float(pair.text1.startswith("la ")) for pair in pairs]
 """
 
 
@@ -54,6 +60,28 @@ def run_paraphrase(lab, systems):
     } | ({"fine_tuning": {"encoder": "models/source"}} if "fine-tuned" in systems else {})
     (folder / "paraphrase.yaml").write_text(yaml.safe_dump(pairs))
     lab.sentlab("run", "paraphrase.yaml")
+
+
+def run_joined(lab):
+    build_models(lab.folder / "models")
+    for unused in ("marian", "english", "cross"):
+        shutil.rmtree(lab.folder / "models" / unused)
+    (lab.folder / "pair_ideas.py").write_text(PAIR_IDEAS)
+    write_lines(lab.folder / "pairs.jsonl", by_one_word())
+    write_lines(lab.folder / "new-pairs.jsonl", by_one_word(30, seed=1))
+    tuning = {"encoder": "models/source", "batch_size": 8, "learning_rate": 0.01, "stack_below": 1}
+    spec = {
+        "task": "paraphrase",
+        "name": "pairs",
+        "pretrained": {"source_encoder": "models/source"},
+        "variants": {"joined": {"fine_tuning": tuning}, "own": {"features": ["pair_ideas:article"]}},
+        "datasets": {"made-up": {"train": "pairs.jsonl", "test": "new-pairs.jsonl"}},
+        "evaluate": {"folds": 3, "curve_step": None},
+    }
+    (lab.folder / "paraphrase.yaml").write_text(yaml.safe_dump(spec))
+    lab.sentlab("run", "paraphrase.yaml")
+    for trial in lab.results("pairs")["trials"]:
+        export_model(Path(trial["model_path"]), lab.folder / f"exported-{trial['variant']}")
 
 
 def run_ordering(lab, own_code, ensemble):
@@ -91,6 +119,8 @@ if __name__ == "__main__":
         lab = Lab(Path(scratch, "lab"))
         if systems:
             run_paraphrase(lab, systems)
+        if "--joined" in sys.argv:
+            run_joined(lab)
         if "--no-ordering" not in sys.argv:
             run_ordering(lab, "--own-code" in sys.argv, "--ensemble" in sys.argv)
         keep(lab, Path(__file__).parent / name)

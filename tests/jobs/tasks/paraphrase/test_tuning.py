@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import paraphrase
-from corpora import InputError, Pair
+from corpora import InputError
 from jobs.cluster.attempt import Attempt, Halt
 from jobs.cluster.capacity import Allocation
 from jobs.store.trial_files import CurvePoint, TrialFiles
@@ -18,19 +18,10 @@ from paraphrase.saved import export_model
 from paraphrase.tuning import training
 from tests.jobs.lab import write_lines
 from tests.jobs.made_up import Planned
-from tests.tiny_paraphrase import WORDS, make_pairs
+from tests.tiny_paraphrase import by_one_word, make_pairs
 
 TUNING = "fine_tuning={encoder: models/source, batch_size: 8, learning_rate: 0.01, stack_below: 0.92}"
 ONLY_TRAIN = "datasets.made-up={train: own.jsonl, test: own.jsonl}"
-
-
-def by_one_word(count=120, seed=0):
-    """The stack's features see how texts differ, and not the word that both have and that decides the label."""
-    chance, pairs = random.Random(seed), []
-    for row in range(count):
-        word, words = ("el", "la")[row % 2], chance.sample(WORDS[2:], 4)
-        pairs.append(Pair(str(row), " ".join([word, *words[:3]]), " ".join([word, *words[1:]]), row % 2))
-    return pairs
 
 
 def test_a_stack_keeps_a_fine_tuned_score_that_helps_and_its_model_carries_it(run_here, lab, tmp_path):
