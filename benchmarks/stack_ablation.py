@@ -4,18 +4,20 @@ It reads the alignments that `sentlab run SPEC` cached: python -m benchmarks.sta
 """
 
 import sys
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from benchmarks.data import public_file
 from benchmarks.timing import seconds
-from corpora import read_pairs
+from corpora import Pair, read_pairs
 from jobs.planning.paths import find_model
 from jobs.registry import load_spec
 from jobs.spec.loading import BUNDLED, default_storage, find_spec
 from jobs.store.location import Location
 from jobs.tasks.paraphrase.features.stage import load_features
+from jobs.tasks.paraphrase.spec import ParaphraseSpec
 from paraphrase.evaluation.calibration import fit_calibrated
 from paraphrase.evaluation.cross_validation import make_folds
 from paraphrase.evaluation.metrics import calibration, measure
@@ -25,14 +27,18 @@ from paraphrase.features.lexical import Lexical
 from paraphrase.systems.fitting import fit_scaled_logistic
 
 
+def cached_alignment(spec: ParaphraseSpec, pairs: Sequence[Pair], storage: Location) -> np.ndarray:
+    find = partial(find_model, spec_folder=BUNDLED)
+    extractor = resolve_extractor(["alignment"], spec.pretrained, spec.translation, find)
+    return load_features(pairs, extractor, storage).values["alignment"]
+
+
 def main() -> None:
     spec = load_spec(find_spec(sys.argv[1]))
     storage = Location.parse(sys.argv[2] if len(sys.argv) > 2 else default_storage())
     pairs = read_pairs(public_file("parmex/new_parmex_train.csv")).items
     labels = np.array([pair.label for pair in pairs])
-    find = partial(find_model, spec_folder=BUNDLED)
-    extractor = resolve_extractor(["alignment"], spec.pretrained, spec.translation, find)
-    aligned = load_features(pairs, extractor, storage).values["alignment"]
+    aligned = cached_alignment(spec, pairs, storage)
     lexical, agreement = Lexical(pairs), agreement_matrix(pairs)
     for name, compute in (("TF-IDF", Lexical), ("agreement", agreement_matrix)):
         print(f"{name}: {seconds(partial(compute, pairs)):.1f} s")
