@@ -56,10 +56,8 @@ def test_a_partly_labelled_file_is_refused(tmp_path):
 
 def test_only_a_model_with_a_network_takes_a_gpu_to_be_scored(run_here, storage):
     finished = run_here("models=[es-cosine, fine-tuned]", "fine_tuning={encoder: models/source, epochs: 1}")
-    models, pairs = (
-        [Location(str(done.model)) for done in finished],
-        make_pairs(12, seed=1),
-    )
+    models = [Location(str(done.model)) for done in finished]
+    pairs = make_pairs(12, seed=1)  # the dev pairs, whose features are cached
     with Display() as display:
         allocations = SCORER.prepare(models, pairs, storage, Capacity((Nodes(4, 1),), "here"), Resources(), display)
     assert [allocation.device for allocation in allocations] == ["cpu", "cuda"]
