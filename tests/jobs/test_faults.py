@@ -77,17 +77,18 @@ def files_in(folder):
     return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
-def hold_amid_training(lab, *drivers):
+def hold_amid_training(lab, *drivers, head=None):
     """Suspends each driver's one worker after an epoch, so that all are in the same trial. Returns them.
 
     That need not be epoch 1: a driver that starts later goes on from the other's checkpoint.
+    `head` is the Ray of a driver that has none of its own.
     """
     held = {}
 
     def all_are_held():
         for driver in drivers:
             if driver not in held and ": epoch " in driver.stderr:
-                (held[driver],) = titled(driver.descendants(), TRIAL_WORKER)
+                (held[driver],) = titled((head or driver).descendants(), TRIAL_WORKER)
                 held[driver].suspend()
         return len(held) == len(drivers)
 
@@ -224,18 +225,31 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", folder], check=True)
 
 
-def test_a_full_disk_is_named_and_leaves_finished_work_whole(finished_lab, small_disk, shared_ray):
-    lab, before = finished_lab, figures(finished_lab.results())
+def fill(disk, room):
+    """Leaves `room` bytes free, and returns the file that takes the rest."""
+    filler = disk / "filler"
+    with pytest.raises(OSError, match="No space"):
+        filler.write_bytes(bytes(9 * 2**20))
+    os.truncate(filler, filler.stat().st_size - room)
+    return filler
+
+
+# The larger room holds the record of the trial's failure, but neither a checkpoint nor the report.
+@pytest.mark.parametrize("room", [0, 2**13])
+def test_a_full_disk_is_named_and_leaves_finished_work_whole(finished_lab, small_disk, shared_head, room):
+    lab, before, environment = finished_lab, figures(finished_lab.results()), shared_head.environment
     lab.storage = shutil.copytree(lab.storage, small_disk / "runs")
     command = ("run", "ordering.yaml", f"storage={lab.storage}", "seeds=[0, 1, 2]")
-    with lab.start(*command, environment=shared_ray) as driver:
-        driver.wait_for(lambda: ": started" in driver.stderr, "the trial's start")
-        with pytest.raises(OSError, match="No space"):
-            (small_disk / "filler").write_bytes(bytes(9 * 2**20))
+    with lab.start(*command, environment=environment) as driver:
+        (worker,) = hold_amid_training(lab, driver, head=shared_head)  # a write that is cut short would free room
+        filler = fill(small_disk, room)
+        worker.resume()
         driver.finish(1)
     assert "The disk is full" in driver.stderr.splitlines()[-1] and "Traceback" not in driver.stderr
 
-    (small_disk / "filler").unlink()
-    assert "1 to run, 2 done" in lab.sentlab(*command, "--dry-run", environment=shared_ray).stdout
-    lab.sentlab("report", "tiny", "--storage", lab.storage, environment=shared_ray)
-    assert figures(lab.results()) == before
+    filler.unlink()
+    assert "1 to run, 2 done" in lab.sentlab(*command, "--dry-run", environment=environment).stdout
+    lab.sentlab("report", "tiny", "--storage", lab.storage, environment=environment)
+    # The new trial is failed or unfinished, as its failure could be stored or not. MLflow's journal may free a little.
+    finished = [trial for trial in lab.results()["trials"] if trial["status"] != "failed"]
+    assert figures({"trials": finished}) == before
