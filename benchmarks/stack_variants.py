@@ -9,42 +9,34 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
-from sklearn.model_selection import StratifiedKFold, cross_val_predict
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from benchmarks.data import public_file
 from benchmarks.stack_ablation import cached_alignment
 from corpora import Pair, read_pairs
+from corpora.user_code import Code
 from jobs.registry import load_spec
 from jobs.spec.loading import default_storage, find_spec
 from jobs.store.location import Location
-from paraphrase.evaluation.calibration import calibrate, fit_calibrated
-from paraphrase.evaluation.cross_validation import grouped_folds
+from paraphrase.evaluation.calibration import fit_calibrated, fit_calibrated_estimator
+from paraphrase.evaluation.cross_validation import Fold, grouped_folds, judge_folds
 from paraphrase.evaluation.metrics import measure
 from paraphrase.features.agreement import agreement_matrix
 from paraphrase.features.lexical import Lexical
+from paraphrase.systems.classifiers import Classifier
+from paraphrase.systems.estimator import Estimator
 
 SEEDS = range(5)
 FOLDS = 10
 SPELLED = {"dos": "2", "tres": "3", "cuatro": "4", "cinco": "5", "seis": "6", "siete": "7", "ocho": "8", "nueve": "9"}
 
-# From the training rows, their labels and the held-out rows: the held-out probabilities, and the threshold.
-Answer = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, float]]
+Fit = Callable[..., Classifier | Estimator]  # takes a matrix, its labels and a seed
 
 
-def regression(train: np.ndarray, labels: np.ndarray, held_out: np.ndarray) -> tuple[np.ndarray, float]:
-    classifier = fit_calibrated(train, labels, seed=0)
-    return classifier.probabilities(held_out), classifier.threshold
-
-
-def support_vectors(train: np.ndarray, labels: np.ndarray, held_out: np.ndarray) -> tuple[np.ndarray, float]:
-    model = make_pipeline(StandardScaler(), SVC(C=3, gamma=0.005))
-    inner = StratifiedKFold(5, shuffle=True, random_state=0)
-    scaling = calibrate(cross_val_predict(model, train, labels, cv=inner, method="decision_function"), labels)
-    margins = model.fit(train, labels).decision_function(held_out)
-    return scaling.probabilities(margins[:, None]), scaling.threshold
+def support_vectors() -> Pipeline:
+    return make_pipeline(StandardScaler(), SVC(C=3, gamma=0.005))
 
 
 def numbers_in(text: str) -> set[str]:
@@ -58,17 +50,25 @@ def spelled_numbers(pair: Pair) -> list[float]:
     return [np.log1p(len(first & second)), np.log1p(len(first ^ second)), float(conflict)]
 
 
-def judge(pairs: Sequence[Pair], lexical: Lexical, columns: np.ndarray, answer: Answer, seed: int) -> list[float]:
-    """The folds' median F1, the F1 of all pairs, their errors, and the paraphrases that get under 0.1."""
+def judge(
+    pairs: Sequence[Pair], folds: Sequence[Fold], lexical: Sequence[np.ndarray], columns: np.ndarray, fit: Fit
+) -> list[float]:
+    """The folds' median F1, the F1 of all pairs, their errors, and the paraphrases that get under 0.1.
+
+    `lexical` has a matrix for each fold, with the term weights of its training pairs.
+    """
     labels = np.array([pair.label for pair in pairs])
-    probabilities, decisions, scores = np.zeros(len(pairs)), np.zeros(len(pairs)), []
-    for train, held_out in grouped_folds(pairs, labels, FOLDS, seed):
-        matrix = np.hstack([columns, lexical.matrix(lexical.frequencies(train))])
-        probabilities[held_out], threshold = answer(matrix[train], labels[train], matrix[held_out])
-        decisions[held_out] = probabilities[held_out] > threshold
-        scores.append(measure(labels[held_out], probabilities[held_out], threshold).f1)
+    answers, thresholds = [], []
+    for (train, held_out), words in zip(folds, lexical, strict=True):
+        matrix = np.hstack([columns, words])
+        classifier = fit(matrix[train], labels[train], seed=0)
+        answers.append(classifier.probabilities(matrix[held_out]))
+        thresholds.append(classifier.threshold)
+    judged = judge_folds(pairs, folds, answers, thresholds)
+    probabilities = np.array(judged.probabilities)
+    decisions = probabilities > np.take(thresholds, judged.fold_of)
     far_off = np.sum((labels == 1) & (probabilities < 0.1))
-    return [np.median(scores), measure(labels, decisions, 0.5).f1, np.sum(decisions != labels), far_off]
+    return [judged.medians.f1, measure(labels, decisions, 0.5).f1, np.sum(decisions != labels), far_off]
 
 
 def main() -> None:
@@ -79,19 +79,26 @@ def main() -> None:
     )
     stack = np.hstack([best, agreement_matrix(pairs)])
     numbers = np.array([spelled_numbers(pair) for pair in pairs])
-    variants = {
-        "none": (stack, regression),
-        "the encoder of `fast` too": (np.hstack([stack, fast]), regression),
-        "numbers that are spelled out": (np.hstack([stack, numbers]), regression),
-        "a support vector machine": (stack, support_vectors),
-        "all three": (np.hstack([stack, fast, numbers]), support_vectors),
+    fit_machine = partial(fit_calibrated_estimator, Code("benchmarks.stack_variants:support_vectors", ()))
+    variants: dict[str, tuple[np.ndarray, Fit]] = {
+        "none": (stack, fit_calibrated),
+        "the encoder of `fast` too": (np.hstack([stack, fast]), fit_calibrated),
+        "numbers that are spelled out": (np.hstack([stack, numbers]), fit_calibrated),
+        "a support vector machine": (stack, fit_machine),
+        "all three": (np.hstack([stack, fast, numbers]), fit_machine),
     }
-    lexical = Lexical(pairs)
-    for name, (columns, answer) in variants.items():
-        figures = np.array(list(map(partial(judge, pairs, lexical, columns, answer), SEEDS)))
+    labels, lexical = np.array([pair.label for pair in pairs]), Lexical(pairs)
+    by_seed: dict[str, list[list[float]]] = {name: [] for name in variants}
+    for seed in SEEDS:
+        folds = grouped_folds(pairs, labels, FOLDS, seed)
+        matrices = [lexical.matrix(lexical.frequencies(train)) for train, _ in folds]
+        for name, (columns, fit) in variants.items():
+            by_seed[name].append(judge(pairs, folds, matrices, columns, fit))
+    for name, rows in by_seed.items():
+        figures = np.array(rows)
         median, pooled, errors, far_off = figures.mean(axis=0)
         spread = figures[:, 0].std(ddof=1)
-        print(f"| {name} | {median:.3f} ± {spread:.3f} | {pooled:.3f} | {errors:.0f} | {far_off:.0f} |", flush=True)
+        print(f"| {name} | {median:.3f} ± {spread:.3f} | {pooled:.3f} | {errors:.0f} | {far_off:.0f} |")
 
 
 if __name__ == "__main__":
