@@ -154,7 +154,7 @@ class Grid:
         for trial in plan.trials_at(model, point):
             data = plan.splits[trial.dataset].record
             if data.fingerprints != self._splits[trial.dataset].fingerprints:
-                own_data = {"train": f"{data.sizes['train']} items, {data.fingerprints['train'][:8]}"}
+                own_data = {"train": data.summary("train")}
                 trial = replace(trial, settings={**trial.settings, "data": own_data})
             trials.append(replace(trial, variant=variant))
         return trials

@@ -25,6 +25,10 @@ class DataRecord:
     # Of a split that the spec gives as a list: how many items each entry has. They stand in this order.
     sources: dict[str, dict[str, int]] = field(default_factory=dict)
 
+    def summary(self, split: str) -> str:
+        """How a trial's parameters name the split."""
+        return f"{self.sizes[split]} items, {self.fingerprints[split][:8]}"
+
 
 @dataclass(frozen=True)
 class Splits(Generic[Item]):

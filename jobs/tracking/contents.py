@@ -21,7 +21,7 @@ def params_of(experiment: Experiment, trial: Trial) -> dict[str, str]:
     data = experiment.datasets[trial.dataset]
     spec = experiment.variants[trial.variant] if trial.variant else experiment.spec
     params = {"model": trial.model, "dataset": trial.dataset, "seed": trial.seed, **trial.settings}
-    splits = {split: f"{size} items, {data.fingerprints[split][:8]}" for split, size in data.sizes.items()}
+    splits = {split: data.summary(split) for split in data.sizes}
     params["data"] = splits | trial.settings.get("data", {})
     if trial.variant:
         params["variant"] = trial.variant
