@@ -27,7 +27,7 @@ def method_tables(study: Study) -> Iterator[Table]:
                 tuple(_row(name, seeds, split) for name, seeds in rows.items()),
                 labels=4,
                 name=f"{study.stem(dataset)}-methods",
-                notes=_NOTES,
+                notes=(*_NOTES, *study.extra_data_notes([dataset])),
             )
 
 
