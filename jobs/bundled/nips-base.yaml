@@ -8,4 +8,3 @@ datasets:
 seeds: [0, 1, 2]
 ensemble: true
 train: {max_epochs: 10, learning_rate: 3e-5}
-published: {nips: nips}

@@ -12,4 +12,3 @@ datasets:
 seeds: [0, 1, 2]
 ensemble: true
 train: {pretrain_epochs: 2, max_epochs: 4}
-published: {nips: nips}

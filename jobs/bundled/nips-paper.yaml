@@ -6,4 +6,3 @@ models: [roberta]
 datasets:
   nips: {train: nips-cased/train.txt, dev: nips-cased/val.txt, test: nips-cased/test.txt}
 seeds: [0, 1, 2]
-published: {nips: nips}

@@ -14,4 +14,3 @@ seeds: [0, 1]
 ensemble: true
 train: {max_epochs: 1}
 augment: {reshuffle: 0}
-published: {nips: nips}

@@ -31,6 +31,7 @@ def test_a_sample_or_another_spelling_is_recognised_and_a_mixture_is_not(monkeyp
     [
         ("nips/test.lower", "nips"),
         ("nips/val.lower", None),
+        ("nips-cased/test.txt", "nips"),
         ("sind/test.tsv", "sind"),
         ("parmex/new_parmex_train.csv", "parmex"),
     ],
