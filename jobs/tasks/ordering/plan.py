@@ -35,7 +35,7 @@ from jobs.tasks.ordering.pretraining import stage_decisive, stage_settings, stag
 from jobs.tasks.ordering.probe import OrderingProbe, Sample
 from jobs.tasks.ordering.spec import TUNABLE, OrderingSpec
 from jobs.tasks.ordering.stored_precision import StoredPrecision
-from jobs.tasks.ordering.trained_start import TRAINED_START, starts_trained
+from jobs.tasks.ordering.trained_start import TRAINED_START, shorter_context_notes, starts_trained
 from jobs.tasks.ordering.trial import OrderingRunner
 from jobs.terminal.display import Display
 
@@ -69,10 +69,13 @@ class OrderingPlan:
         )
         self._code = PlannedCode(spec_folder)
         self._beside_pair_loss: set[str] = set()
+        self._context_notes: list[str] = []
         for model, corner in product(spec.models, corners):
             settings = self._settings(model, corner)  # a precision that the device lacks is refused now
             if model in self._trained:
-                check_network(Path(self._encoders[model].name), settings.network, spec.method, settings.rival)
+                folder = Path(self._encoders[model].name)
+                check_network(folder, settings.network, spec.method, settings.rival)
+                self._context_notes += shorter_context_notes(folder, settings.network.max_tokens)
             self._code.try_out(settings, self._sizes[model].width)
             if self._code.of(settings).loss and settings.network.head == "pairs":
                 self._beside_pair_loss.add(settings.train.loss)
@@ -124,6 +127,7 @@ class OrderingPlan:
             "To train on it alone, set network.head=scalar."
             for loss in sorted(self._beside_pair_loss)
         ]
+        notes += self._context_notes
         if self._spec.train.pretrain_epochs > 1 and not any(splits.pretrain for splits in self.splits.values()):
             notes.append("train.pretrain_epochs changes nothing, because no data set has `pretrain`.")
         if self._stored.kept:

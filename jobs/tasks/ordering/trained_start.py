@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from coherence.model.saved import HEAD_FILE, check_model, is_trained
+from coherence.model.saved import HEAD_FILE, check_model, is_trained, read_record
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained, hub_has_file
 from jobs.store.trials import Trial
@@ -24,6 +24,17 @@ def starts_trained(model: Pretrained) -> bool:
         return False
     check_model(Path(model.name))
     return True
+
+
+def shorter_context_notes(folder: Path, max_tokens: int) -> list[str]:
+    """The spec's limit replaces the saved one. That is easily missed where an alias had set the latter."""
+    saved = read_record(folder).network.max_tokens
+    if max_tokens >= saved:
+        return []
+    return [
+        f"{folder} was saved with network.max_tokens={saved}, and this run has {max_tokens}. "
+        f"Set {saved} to keep its context."
+    ]
 
 
 def lost_its_heads(trial: Trial) -> bool:

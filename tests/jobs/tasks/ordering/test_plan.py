@@ -113,6 +113,13 @@ def test_trials_of_a_release_that_hashed_the_readme_keep_their_ids(plan, lab, mo
     assert ids(plan()) == ids(earlier)
 
 
+def test_a_trained_model_that_gets_a_shorter_context_is_noted(plan, lab):
+    build(str(lab.folder / "encoder"), NetworkSettings(max_tokens=8192), seed=0).save(lab.folder / "long")
+    (note,) = plan("models=long", "network={}").notes
+    assert "saved with network.max_tokens=8192, and this run has 512" in note
+    assert not plan("models=long", "network={max_tokens: 8192}").notes
+
+
 def test_a_trained_model_needs_its_own_network_settings_and_whole_files(plan, lab):
     build(str(lab.folder / "encoder"), NetworkSettings(hidden_size=8), seed=0).save(lab.folder / "trained")
     fitting = ("models=trained", "network={hidden_size: 8, max_tokens: 64}")
