@@ -1,12 +1,15 @@
 """The device that a model computes on, and what follows from its kind."""
 
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
 
 from corpora.errors import InputError
-from encoder_kit.precision import resolve_precision
+from encoder_kit.precision import resolve_precision, without_bf16
 
 HALF_TYPES = {"fp32": None, "fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -31,15 +34,37 @@ def is_ampere_or_later(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
 
 
+def has_bf16(device: torch.device) -> bool:
+    """Whether the hardware multiplies in bf16. A CPU that emulates it is up to a hundred times slower than in fp32."""
+    if device.type != "cpu":
+        return is_ampere_or_later(device)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16")) and torch.backends.mkldnn.is_available()
+
+
 def precision_on(device: torch.device, precision: str) -> str:
-    """`resolve_precision`, and what it leaves open until the card is known."""
+    """`resolve_precision`, and what it leaves open until the hardware is known."""
     precision = resolve_precision(precision, str(device))
+    otherwise = without_bf16(device.type)
     if precision == "auto":
-        return "bf16" if is_ampere_or_later(device) else "fp16"
-    if precision == "bf16" and not is_ampere_or_later(device):
-        card = torch.cuda.get_device_name(device)
-        raise InputError(f"train.precision=bf16 needs a card that has bf16, and {card} doesn't. Use fp16.")
+        return "bf16" if has_bf16(device) else otherwise
+    if precision == "bf16" and not has_bf16(device):
+        name = torch.cuda.get_device_name(device) if device.type == "cuda" else "this CPU"
+        raise InputError(f"train.precision=bf16 needs hardware that has bf16, and {name} doesn't. Use {otherwise}.")
     return precision
+
+
+@contextmanager
+def fp32_products(*, tf32: bool = False) -> Iterator[None]:
+    """Decides how a GPU multiplies fp32 values in the block. Left alone, cuDNN rounds an LSTM's inputs to TF32."""
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn]  # type: ignore[attr-defined]
+    before = [backend.fp32_precision for backend in backends]
+    for backend in backends:
+        backend.fp32_precision = "tf32" if tf32 else "ieee"
+    try:
+        yield
+    finally:
+        for backend, precision in zip(backends, before, strict=True):
+            backend.fp32_precision = precision
 
 
 def autocast_type(device: torch.device) -> torch.dtype | None:

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from encoder_kit import devices
+from encoder_kit.model import int8
 
 Group = tuple[nn.Linear, ...]  # dense layers that read the same input; all have a bias, or none has
 Project = Callable[[torch.Tensor, Group], Sequence[torch.Tensor]]  # an output for each of the group
@@ -18,6 +19,8 @@ def for_device(groups: Sequence[Group], device: torch.device) -> Project:
     """Good for one forward pass through `groups`."""
     if half := devices.autocast_type(device):
         return _in_half(groups, half)
+    if all(isinstance(linear.forward, int8.Linear) for linear in groups[0]):
+        return int8.project
     return _by_onednn if device.type == "cpu" and prefers_onednn() else _by_torch
 
 

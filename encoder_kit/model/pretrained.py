@@ -6,23 +6,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors import SafetensorError
-from transformers import MODEL_FOR_MASKED_LM_MAPPING, MODEL_MAPPING, AutoConfig, AutoModel, AutoTokenizer
-from transformers.utils import logging
+from transformers import MODEL_FOR_MASKED_LM_MAPPING, MODEL_MAPPING, AutoModel
 
 from corpora.errors import InputError, first_line
 from encoder_kit.model import layouts
+from encoder_kit.model.loading import load_config, load_tokenizer, load_weights, quiet
 
 
 def read_encoder(
     source: str, attention_dropout: float | None, revision: str | None = None, *, bart: bool = False
 ) -> tuple[Any, Any]:
     """The fp32 encoder and the tokenizer of a hub id or folder. With `bart`, it is a BART with its decoder."""
-    where = {"revision": revision, "trust_remote_code": False}
     with quiet():
         with _reading("configuration", source):
-            config = AutoConfig.from_pretrained(source, **where)
+            config = load_config(source, revision)
         if not bart:
             _check_architecture(config, source)
         elif config.model_type != "bart":
@@ -36,19 +34,19 @@ def read_encoder(
             setattr(config, key, attention_dropout)
 
         with _reading("tokenizer", source):
-            tokenizer = AutoTokenizer.from_pretrained(source, **where)
+            tokenizer = load_tokenizer(source, revision)
         _check_tokenizer(tokenizer, source)
 
         pooler_is_optional = "add_pooling_layer" in inspect.signature(MODEL_MAPPING[type(config)]).parameters
         with _reading("weights", source):
-            encoder, report = AutoModel.from_pretrained(
+            encoder, report = load_weights(
+                AutoModel,
                 source,
+                revision,
                 config=config,
-                dtype=torch.float32,
                 output_loading_info=True,
                 ignore_mismatched_sizes=True,  # so that they are in the report, and are refused by name below
                 **({"add_pooling_layer": False} if pooler_is_optional else {}),
-                **where,
             )
     _check_weights(report, source)
     rows = encoder.get_input_embeddings().weight.shape[0]
@@ -98,17 +96,3 @@ def _reading(part: str, source: str) -> Iterator[None]:
         yield
     except (OSError, ValueError, SafetensorError) as error:
         raise InputError(f"Can't read the {part} of {source}: {first_line(error)}") from error
-
-
-@contextmanager
-def quiet() -> Iterator[None]:
-    """Without progress bars and the table of unused pretraining heads. What matters in it, we check ourselves."""
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()

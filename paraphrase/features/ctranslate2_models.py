@@ -15,6 +15,7 @@ from transformers.modeling_outputs import BaseModelOutputWithPoolingAndCrossAtte
 
 from corpora.atomic import UNFINISHED, replacing
 from corpora.pretrained import Pretrained, config_path
+from encoder_kit.model.loading import load_tokenizer, load_weights
 
 _FORMAT = 1
 
@@ -55,11 +56,10 @@ class _Converter(ctranslate2.converters.TransformersConverter):
         self._pretrained = pretrained
 
     def load_model(self, kind: Any, _: str, **arguments: Any) -> Any:
-        arguments |= {"dtype": torch.float32, **self._pretrained.load_arguments}
-        return kind.from_pretrained(self._pretrained.name, **arguments)
+        return load_weights(kind, self._pretrained.name, **self._pretrained.load_arguments)
 
     def load_tokenizer(self, kind: Any, _: str, **arguments: Any) -> Any:
-        return kind.from_pretrained(self._pretrained.name, **arguments, **self._pretrained.load_arguments)
+        return load_tokenizer(self._pretrained.name, **self._pretrained.load_arguments)
 
 
 def run_in_int8(encoder: Any, pretrained: Pretrained) -> None:

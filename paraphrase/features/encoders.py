@@ -9,9 +9,9 @@ import torch
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.util import batch_to_device
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from transformers import AutoConfig
 
 from corpora.errors import InputError
+from encoder_kit.model.loading import load_config, load_sentence_model
 from paraphrase.features.batching import tokenised_groups
 from paraphrase.features.steps import Output, Step, Texts
 
@@ -40,10 +40,9 @@ class Encoder:
 
 
 def load_encoder(step: Step, device: str) -> Any:
-    """Given no device, a SentenceTransformer or a CrossEncoder would look for a card and take it."""
     pretrained, dtype = step.pretrained, torch.float16 if step.half else torch.float32
     if step.role == "cross_encoder":
-        config = AutoConfig.from_pretrained(pretrained.name, trust_remote_code=False, **pretrained.load_arguments)
+        config = load_config(pretrained.name, **pretrained.load_arguments)
         # A plain encoder would load too, under a random head.
         has_head = any(name.endswith("ForSequenceClassification") for name in config.architectures or ())
         if not has_head or config.num_labels != 1:
@@ -52,7 +51,7 @@ def load_encoder(step: Step, device: str) -> Any:
                 "Set pretrained.cross_encoder to one, such as cross-encoder/stsb-roberta-large."
             )
     kind = CrossEncoder if step.role == "cross_encoder" else SentenceTransformer
-    model = kind(pretrained.name, device=device, model_kwargs={"dtype": dtype}, **pretrained.load_arguments)
+    model = load_sentence_model(kind, pretrained.name, device=device, dtype=dtype, **pretrained.load_arguments)
     if step.int8:
         from paraphrase.features.ctranslate2_models import run_in_int8
 

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForSeq2SeqLM, GenerationConfig, LogitsProcessorList
+from transformers import AutoModelForSeq2SeqLM, LogitsProcessorList
 
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained
+from encoder_kit.model.loading import load_generation_config, load_weights
 
 Rows = list[list[int]]
 
@@ -18,9 +19,7 @@ _PROBE = "El perro come en la casa grande."
 
 
 def _load(pretrained: Pretrained) -> Any:
-    return AutoModelForSeq2SeqLM.from_pretrained(
-        pretrained.name, dtype=torch.float32, trust_remote_code=False, **pretrained.load_arguments
-    ).eval()
+    return load_weights(AutoModelForSeq2SeqLM, pretrained.name, **pretrained.load_arguments).eval()
 
 
 class TransformersEngine:
@@ -70,7 +69,7 @@ class CTranslate2Engine:
 
         self._tokenizer = tokenizer
         folder = conversion_folder(pretrained, check)
-        own = GenerationConfig.from_pretrained(pretrained.name, **pretrained.load_arguments)
+        own = load_generation_config(pretrained.name, **pretrained.load_arguments)
         self._options = {  # CTranslate2's defaults are not the model's: two beams, and at least one token
             "beam_size": beams or own.num_beams or 1,
             "length_penalty": 1.0 if own.length_penalty is None else own.length_penalty,

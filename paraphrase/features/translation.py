@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import sentencex
-from transformers import AutoConfig, AutoTokenizer
 
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained
+from encoder_kit.model.loading import load_config, load_tokenizer
 from paraphrase.features.batching import within_budget
 from paraphrase.features.generation import CTranslate2Engine, TransformersEngine
 from paraphrase.features.steps import Output, Texts, in_batches
@@ -29,15 +29,13 @@ class Translator:
         self._device = device
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Recommended: pip install sacremoses")  # for a normaliser it never calls
-            self._tokenizer = AutoTokenizer.from_pretrained(
-                pretrained.name, trust_remote_code=False, **pretrained.load_arguments
-            )
+            self._tokenizer = load_tokenizer(pretrained.name, **pretrained.load_arguments)
         self._engine = (
             CTranslate2Engine(pretrained, self._tokenizer, settings.beams, device, int8)
             if settings.engine == "ctranslate2"
             else TransformersEngine(pretrained, self._tokenizer, settings.beams, device)
         )
-        config = AutoConfig.from_pretrained(pretrained.name, trust_remote_code=False, **pretrained.load_arguments)
+        config = load_config(pretrained.name, **pretrained.load_arguments)
         self._positions = getattr(config, "max_position_embeddings", None) or _T5_POSITIONS
         # Half, so that a translation longer than its source still fits the decoder.
         self._longest_piece = (self._positions - self._length(self._prefix)) // 2

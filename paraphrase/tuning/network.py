@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError
 from torch import nn
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModelForSequenceClassification
 
 from corpora.errors import InputError
 from corpora.pretrained import match_file_modes
@@ -19,7 +19,7 @@ from encoder_kit import devices
 from encoder_kit.encoding.batches import Arrays, Layout
 from encoder_kit.encoding.shapes import Shape
 from encoder_kit.model import attention, classifier_heads, forward
-from paraphrase.features.loading import no_progress_bars
+from encoder_kit.model.loading import load_tokenizer, load_weights, quiet
 from paraphrase.features.steps import Texts, in_batches, longest_first
 from paraphrase.tuning import encoding
 from paraphrase.tuning.encoding import Encoded, Mark
@@ -45,19 +45,15 @@ class Network(nn.Module):
 
     @classmethod
     def load(cls, folder: Path, device: str) -> "Network":
-        with loading(str(folder), device), no_progress_bars():
-            # Left unset, transformers offers to run the code in a folder.
-            tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-            model = AutoModelForSequenceClassification.from_pretrained(
-                folder, dtype=torch.float32, trust_remote_code=False
-            )
+        with loading(str(folder), device), quiet():
+            model, tokenizer = load_weights(AutoModelForSequenceClassification, folder), load_tokenizer(folder)
             network = cls(model, tokenizer, marks=(folder / _MARKS).exists())
             if network.marks is not None:
                 network.marks.load_state_dict(safetensors.torch.load_file(folder / _MARKS))
             return network.to(device).eval()
 
     def save(self, folder: Path) -> None:
-        with no_progress_bars():
+        with quiet():
             self.model.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
         if self.marks is not None:

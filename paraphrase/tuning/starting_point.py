@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoModelForSequenceClassification
 
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained
 from encoder_kit.model import classifier_heads, layouts
-from encoder_kit.model.pretrained import quiet
+from encoder_kit.model.loading import load_config, load_tokenizer, load_weights, quiet
 from paraphrase.settings import FineTuningSettings
 from paraphrase.tuning.network import Network, loading
 
@@ -27,16 +27,16 @@ def start_from(
     on_note: Callable[[str], object] = lambda note: None,
 ) -> Network:
     """`seed` gives the weights of a new head."""
-    where = {**encoder.load_arguments, "trust_remote_code": False}
+    where = encoder.load_arguments
     with loading(encoder.name, device), quiet(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        config = AutoConfig.from_pretrained(encoder.name, **where)
+        config = load_config(encoder.name, **where)
         if key := layouts.attention_dropout_key(config):
             setattr(config, key, 0.0)  # it rules out the fast attention kernels of a CPU
-        tokenizer = AutoTokenizer.from_pretrained(encoder.name, **where)
+        tokenizer = load_tokenizer(encoder.name, **where)
         _check(encoder.name, config, tokenizer, settings)
-        model, report = AutoModelForSequenceClassification.from_pretrained(
-            encoder.name, config=config, dtype=torch.float32, output_loading_info=True, **where
+        model, report = load_weights(
+            AutoModelForSequenceClassification, encoder.name, config=config, output_loading_info=True, **where
         )
         _check_weights(encoder.name, model, report["missing_keys"])
         name, layer = classifier_heads.last_layer(model)

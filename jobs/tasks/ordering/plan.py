@@ -13,7 +13,7 @@ from coherence.settings import ENCODERS, METHOD_VERSION, Settings
 from coherence.training.schedule import documents_per_epoch, planned_steps, weighted
 from corpora import Document
 from corpora.pretrained import Pretrained, folder_revisions, has_other_files
-from encoder_kit.precision import resolve_precision
+from encoder_kit.precision import resolve_precision, without_bf16
 from jobs.cluster.attempt import Runner
 from jobs.cluster.capacity import Allocation, Capacity
 from jobs.cluster.probing import Forecast
@@ -67,6 +67,7 @@ class OrderingPlan:
             workers=len(spec.models) * len(spec.datasets) * len(spec.seeds) * at_once,
             memory=max(size.training_memory for size in self._sizes.values()),
         )
+        self._twin_precision = without_bf16(self.allocation.device)
         self._code = PlannedCode(spec_folder)
         self._beside_pair_loss: set[str] = set()
         self._context_notes: list[str] = []
@@ -103,7 +104,7 @@ class OrderingPlan:
             return pinned
         stored = stored_trial_ids(storage)
         settings = [self._settings(model, corner) for corner in corners[:_TRIED]]
-        settings += [TUNABLE.at(one, {"precision": "fp16"}) for one in settings if one.train.precision == "auto"]
+        settings += [TUNABLE.at(one, {"precision": self._twin_precision}) for one in settings if one.train.precision == "auto"]
 
         def count_stored(revision: str) -> int:
             cases = product(self.splits, settings, self._spec.seeds)
@@ -132,8 +133,8 @@ class OrderingPlan:
             notes.append("train.pretrain_epochs changes nothing, because no data set has `pretrain`.")
         if self._stored.kept:
             notes.append(
-                f"{len(self._stored.kept)} trials stay in fp16, as they or their other seeds are stored in it. "
-                "Set train.precision=bf16 to train them anew."
+                f"{len(self._stored.kept)} trials stay in {self._twin_precision}, as they or their other seeds are "
+                "stored in it. On hardware with bf16, set train.precision=bf16 to train them anew."
             )
         return notes
 
@@ -142,8 +143,8 @@ class OrderingPlan:
         for dataset, splits in self.splits.items():
             seeds = self._seeds(model, dataset, point, settings)
             if settings.train.precision == "auto":
-                in_fp16 = self._seeds(model, dataset, point, TUNABLE.at(settings, {"precision": "fp16"}))
-                seeds = self._stored.choose(seeds, in_fp16)
+                twins = self._seeds(model, dataset, point, TUNABLE.at(settings, {"precision": self._twin_precision}))
+                seeds = self._stored.choose(seeds, twins)
             trials += seeds
             if self._spec.ensemble:
                 trials.append(ensemble_of(seeds, self._cost(model, splits, examples=0)))

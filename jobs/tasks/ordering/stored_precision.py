@@ -1,6 +1,6 @@
-"""Keeps trials that are stored in fp16 from being trained again where `train.precision` is now up to the card.
+"""Keeps trials that are stored in fp16 or fp32 from being trained again where `train.precision` is up to the hardware.
 
-Earlier releases took auto for fp16 on every GPU, and such a trial has the id of one that asks for fp16.
+Earlier releases took auto for fp16 on every GPU and for fp32 on every CPU. Such a trial has the id of one that asks so.
 """
 
 from collections.abc import Sequence
@@ -22,12 +22,12 @@ class StoredPrecision:
         self._stages: dict[str, int] = {}
         self.kept: set[str] = set()
 
-    def choose(self, seeds: Sequence[Trial], in_fp16: Sequence[Trial]) -> list[Trial]:
-        """For each seed of one model and data set, whichever is further. A new seed goes with those kept in fp16."""
-        stages = [(self._stage(own.id), self._stage(twin.id)) for own, twin in zip(seeds, in_fp16, strict=True)]
+    def choose(self, seeds: Sequence[Trial], twins: Sequence[Trial]) -> list[Trial]:
+        """For each seed of one model and data set, whichever is further. A new seed goes with the twins that are kept."""
+        stages = [(self._stage(own.id), self._stage(twin.id)) for own, twin in zip(seeds, twins, strict=True)]
         any_kept = any(twin > own for own, twin in stages)
         chosen = []
-        for own, twin, (own_stage, twin_stage) in zip(seeds, in_fp16, stages, strict=True):
+        for own, twin, (own_stage, twin_stage) in zip(seeds, twins, stages, strict=True):
             if twin_stage > own_stage or (own_stage == _NOTHING and any_kept):
                 self.kept.add(twin.id)
                 chosen.append(twin)

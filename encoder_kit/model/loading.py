@@ -1,0 +1,88 @@
+"""The one place where pretrained models are loaded, so that no load fetches or runs code that came with a model.
+
+transformers is imported at the first load, as that takes seconds.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from corpora.errors import InputError
+
+_HUB_KERNELS = "USE_HUB_KERNELS"
+# A config.json may name a repository of the hub as its attention. With None, transformers takes one of torch's.
+_BUILT_IN_CODE = {"use_kernels": False, "attn_implementation": None}
+# Architectures and kinds of quantisation that fetch their kernels on a GPU, and have no switch against it.
+_NEED_HUB_KERNELS = ("mra", "yoso", "rwkv", "eetq", "fbgemm_fp8", "fp8", "metal")
+
+
+def load_config(source: str | Path, revision: str | None = None) -> Any:
+    from transformers import AutoConfig
+
+    config = AutoConfig.from_pretrained(source, revision=revision, trust_remote_code=False)
+    quantization = getattr(config, "quantization_config", None) or {}
+    for kind in (config.model_type, quantization.get("quant_method")):
+        if kind in _NEED_HUB_KERNELS:
+            raise InputError(f"{source} ({kind}) needs compiled code from the hub, which sentlab doesn't run.")
+    return config
+
+
+def load_generation_config(source: str | Path, revision: str | None = None) -> Any:
+    from transformers import GenerationConfig
+
+    return GenerationConfig.from_pretrained(source, revision=revision)
+
+
+def load_tokenizer(source: str | Path, revision: str | None = None) -> Any:
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(source, revision=revision, trust_remote_code=False)
+
+
+def load_weights(kind: Any, source: str | Path, revision: str | None = None, **options: Any) -> Any:
+    """Returns what `kind.from_pretrained` does, for a model class of transformers: a model in fp32, on the CPU."""
+    options |= {"dtype": torch.float32, "trust_remote_code": False, **_BUILT_IN_CODE}
+    with _without_hub_kernels():
+        return kind.from_pretrained(source, revision=revision, **options)
+
+
+def load_sentence_model(kind: Any, source: str, revision: str | None = None, *, device: str, dtype: torch.dtype) -> Any:
+    """`kind` is SentenceTransformer or CrossEncoder. Given no device, either would look for a GPU and take it."""
+    load_config(source, revision)  # for its refusals
+    options = {"dtype": dtype, **_BUILT_IN_CODE}
+    with _without_hub_kernels():
+        return kind(source, revision=revision, device=device, trust_remote_code=False, model_kwargs=options)
+
+
+@contextmanager
+def _without_hub_kernels() -> Iterator[None]:
+    """Some architectures fetch compiled kernels as they are built, whatever `use_kernels` says."""
+    before = os.environ.get(_HUB_KERNELS)
+    os.environ[_HUB_KERNELS] = "0"
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[_HUB_KERNELS]
+        else:
+            os.environ[_HUB_KERNELS] = before
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Without progress bars and the table of unused pretraining heads. What matters in it, we check ourselves."""
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
