@@ -15,9 +15,15 @@ class Device(StrEnum):
     cuda = "cuda"
 
 
+class Precision(StrEnum):
+    auto = "auto"
+    fp32 = "fp32"
+
+
 Storage = Annotated[str, typer.Option(envvar="SENTLAB_STORAGE", help="A folder, or an s3:// or gs:// URI.")]
 Model = Annotated[str, typer.Argument(help="A model's folder, URI or hub id, or an experiment's name for its best.")]
 File = Annotated[str, typer.Argument(help="A file, folder, glob or hf:// address; - is standard input.")]
+PrecisionOption = Annotated[Precision, typer.Option(help="auto may take half precision or int8, and says so.")]
 TrustCode = Annotated[bool, typer.Option("--trust-code", help="Run the code that came with the model.")]
 
 Columns = Annotated[list[str] | None, typer.Option("--column", help="A column of text, by name or number. Repeatable.")]
