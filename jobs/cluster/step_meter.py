@@ -44,5 +44,5 @@ class StepMeter:
         if losses.is_cuda:
             figures["gpu_memory"] = torch.cuda.memory_reserved(losses.device)
         self._losses, self._items, self._timed_items, self._since = [], 0, 0, now
-        # A loss that is not finite ends the trial with a message of its own, and JSON can't hold it.
+        # Training itself reports a loss that is not finite, and JSON can't hold it.
         return {name: value for name, value in figures.items() if math.isfinite(value)}
