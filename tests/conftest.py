@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from jobs.startup import collect_garbage_less_often
+from tests import cuda_stand_in
 
 collect_garbage_less_often()
 
@@ -49,6 +50,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if RAY_FIXTURES.intersection(item.fixturenames):
             item.add_marker("ray")
+        if "gpu" in item.fixturenames:
+            item.add_marker("gpu")
     ranks = {name: rank for rank, name in enumerate(SLOW_FILES)}
     items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
 
@@ -58,7 +61,32 @@ def pytest_runtest_setup(item):
         import torch
 
         if not torch.cuda.is_available():
-            pytest.skip("needs a CUDA card, and torch finds none")
+            pytest.skip("needs a GPU, or the stand-in: python -m tests.cuda_stand_in python -m pytest -m gpu")
+
+
+@pytest.fixture
+def gpu():
+    """The name of a GPU, real or the stand-in. A test that uses it, even through another fixture, is marked `gpu`."""
+    return "cuda"
+
+
+@pytest.fixture
+def stand_in(gpu):
+    """For a test that no real GPU can run."""
+    if not cuda_stand_in.is_in_use():
+        pytest.skip("needs the CUDA stand-in")
+    return gpu
+
+
+@pytest.fixture(params=cuda_stand_in.GPUS)
+def each_gpu(request, gpu, monkeypatch):
+    """A GPU without bf16 and flash attention, and one with them. The stand-in is each in turn, and a real GPU one."""
+    import torch
+
+    monkeypatch.setenv(cuda_stand_in.GPU_VARIABLE, request.param)
+    if (torch.cuda.get_device_capability() >= (8, 0)) != (cuda_stand_in.current_gpu().capability >= (8, 0)):
+        pytest.skip(f"this GPU is not like the {request.param}")
+    return gpu
 
 
 @pytest.fixture(scope="session", autouse=True)

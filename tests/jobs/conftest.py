@@ -9,7 +9,7 @@ import yaml
 from pyarrow.fs import PyFileSystem
 
 from tests.jobs.bare_bucket import BareBucket
-from tests.jobs.lab import ROOT, Lab, Process, write_lines, write_ordering
+from tests.jobs.lab import ROOT, Lab, Process, python_path, write_lines, write_ordering
 from tests.jobs.ray_cluster import RayCluster
 from tests.tiny_encoders import tiny_encoder
 
@@ -52,7 +52,7 @@ def lab(new_lab):
 def warm_python(tmp_path_factory):
     """The variables under which commands and Ray's workers skip their slow imports. See warm/warm_server.py."""
     if sys.platform != "linux":  # elsewhere, a process that has loaded these libraries can't safely fork
-        yield {"PYTHONPATH": str(ROOT)}
+        yield {"PYTHONPATH": python_path()}
         return
     source, home = ROOT / "tests" / "jobs" / "warm", tmp_path_factory.mktemp("warm")
     read_at_import = {"RAY_AUTH_MODE": "token", "OMP_NUM_THREADS": "1", "TRANSFORMERS_VERBOSITY": "error"}
@@ -61,7 +61,7 @@ def warm_python(tmp_path_factory):
         Process([sys.executable, source / "warm_server.py", folder], home, read_at_import) as server,
     ):
         server.wait_for(lambda: "ready" in server.stdout, "its imports")
-        yield {"WARM_PYTHON": folder, "PYTHONPATH": f"{ROOT}{os.pathsep}{source}"}
+        yield {"WARM_PYTHON": folder, "PYTHONPATH": python_path(source)}
 
 
 @pytest.fixture(scope="session")

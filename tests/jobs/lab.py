@@ -33,6 +33,11 @@ ORDERING = {
 }
 
 
+def python_path(*folders):
+    """With this process's own at the end, which may hold the CUDA stand-in."""
+    return os.pathsep.join(filter(None, [str(ROOT), *map(str, folders), os.environ.get("PYTHONPATH")]))
+
+
 def write_lines(path, items):
     path.write_text("".join(json.dumps(asdict(item)) + "\n" for item in items))
 
@@ -165,7 +170,7 @@ class Lab:
 
     def start(self, *arguments, environment=None):
         # Two CPUs on any machine, so that the same trials run side by side everywhere.
-        environment = {"PYTHONPATH": str(ROOT), "LOKY_MAX_CPU_COUNT": "2", **(environment or {})}
+        environment = {"PYTHONPATH": python_path(), "LOKY_MAX_CPU_COUNT": "2", **(environment or {})}
         return Process([sys.executable, "-m", "jobs", *arguments], self.folder, environment)
 
     def sentlab(self, *arguments, status=0, environment=None):

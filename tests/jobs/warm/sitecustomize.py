@@ -34,3 +34,5 @@ def is_handed_over(command):
 arguments = list(dropwhile(lambda word: word in ("-P", "-u"), sys.orig_argv[1:]))
 if (folder := os.environ.get("WARM_PYTHON")) and len(arguments) > 1 and is_handed_over(arguments):
     hand_over(folder, arguments)
+if "CUDA_STAND_IN" in os.environ:  # Python runs only the first sitecustomize on its path
+    import tests.cuda_stand_in.site.sitecustomize  # noqa: F401
