@@ -14,7 +14,6 @@ LONGEST_EXACT = 12  # sentences
 VALUES_AT_ONCE = 2**22
 _BEAM_WIDTH = 256
 _SAMPLED_ORDERS = 1024
-_PAIRS_AT_ONCE = 2**24  # of a document, in all the orders that are scored together
 
 
 class RankedOrder(NamedTuple):
@@ -27,10 +26,9 @@ def by_scalars(scores: Sequence[float], count: int, temperature: float = 1.0) ->
     score_N = np.array(scores, np.float64)
     orders = [np.argsort(-score_N, kind="stable").tolist()]  # ties stay in the order shown
     score_N = score_N / temperature
-    if count > 1:
-        score_BN = torch.from_numpy(score_N)[None]
-        (found,) = beam.search(beam.scalar_gains(score_BN), score_BN, max(count, _BEAM_WIDTH)).tolist()
-        orders += [order for order in found if order != orders[0]][: count - 1]
+    if count > 1 and len(scores) > 1:
+        order_BKN, _ = beam.search(beam.ScalarGains(torch.from_numpy(score_N)[None]), max(count, _BEAM_WIDTH))
+        orders += [order for order in order_BKN[0].tolist() if order != orders[0]][: count - 1]
     confidences = np.exp(log_likelihoods(score_N[np.array(orders, np.int64)]))
     return list(map(RankedOrder, orders, confidences.tolist()))
 
@@ -71,9 +69,9 @@ def _search(scores: PairScores, count: int, temperature: float) -> tuple[torch.T
         order_BKN = subsets.best_orders(scores, count)
         return order_BKN, (tempered.of(order_BKN) - subsets.log_partitions(tempered)[:, -1:]).exp().clamp(max=1)
     hard, soft = beam.relative(scores, torch.amax), beam.relative(tempered, torch.logsumexp)
-    order_BKN = beam.search(beam.pair_gains(hard), scores.opens_BN, max(count, _BEAM_WIDTH))
-    orders_at_once = max(1, _PAIRS_AT_ONCE // order_BKN.shape[2] ** 2)
-    score_BK = torch.cat([soft.of(orders) for orders in order_BKN.split(orders_at_once, dim=1)], dim=1)
+    order_BKN, total_BK = beam.search(beam.PairGains(hard), max(count, _BEAM_WIDTH))
+    # Both kinds of relative scores move all whole orders alike.
+    score_BK = soft.of(order_BKN[:, :1]) + (total_BK - total_BK[:, :1]) / temperature
     # The orders found bound the sum from below, so their confidences never add up to more than 1.
-    whole_B = beam.log_total(beam.pair_gains(soft), scores.opens_BN, _SAMPLED_ORDERS).maximum(score_BK.logsumexp(1))
+    whole_B = beam.log_total(beam.PairGains(soft), _SAMPLED_ORDERS).maximum(score_BK.logsumexp(1))
     return order_BKN[:, :count], (score_BK[:, :count] - whole_B[:, None]).exp()

@@ -10,7 +10,7 @@ import torch
 from scipy.special import logsumexp
 from scipy.stats import kendalltau
 
-from coherence.decoding import ranking
+from coherence.decoding import beam, ranking
 from coherence.decoding.subsets import log_partitions
 from coherence.losses.order_loss import order_loss
 from coherence.model.pair_head import PairHead, PairScores
@@ -200,3 +200,17 @@ def test_a_pair_model_orders_a_document_that_comes_in_parts_and_refuses_non_fini
     torch.nn.init.constant_(model.pair_head.left.bias, torch.nan)
     with pytest.raises(SentlabError, match="non-finite"):
         model.order(["a", "b"])
+
+
+def test_the_two_rounds_of_the_beams_cut_find_what_topk_finds():
+    values = torch.randn(3, 32 * 50, generator=torch.Generator().manual_seed(0))
+    values[1, 40:] = -torch.inf
+    torch.testing.assert_close(beam._highest(values, 20), tuple(values.topk(20)))
+
+
+def test_the_sum_over_orders_is_still_right_when_the_draws_are_read_again(monkeypatch):
+    monkeypatch.setattr(beam, "_FRESH_DRAWS", 0)
+    lead, follows, ends = torch.randn(3, 8, 12, 12, generator=torch.Generator().manual_seed(0), dtype=torch.double)
+    scores = beam.relative(PairScores(0.25 * (lead - lead.mT), follows, ends[:, 0], ends[:, 1]), torch.logsumexp)
+    errors = beam.log_total(beam.PairGains(scores), 1024) - log_partitions(scores)[:, -1]
+    assert errors.abs().max() < 0.25
