@@ -11,8 +11,7 @@ import torch
 
 from corpora.errors import SentlabError
 
-FORMAT = 1
-_FORMAT_WITH_EARLIER = 2
+FORMAT = 3  # format 2 lacks `Progress.skipped`, and format 1 also `TrainingState.earlier`
 
 
 class DamagedCheckpoint(SentlabError):
@@ -56,6 +55,7 @@ class Progress:
     loss_sum: float = 0.0  # over the examples of the epoch under way
     chance_sum: float = 0.0  # what equal scores would have cost on them
     history: list[Epoch] = field(default_factory=list)
+    skipped: list[tuple[int, int]] = field(default_factory=list)  # each step whose loss overflowed, and its examples
 
 
 @dataclass(frozen=True)
@@ -74,10 +74,6 @@ class TrainingState:
     def write(self, path: str | PathLike[str]) -> None:
         """Not atomic: write under another name and rename."""
         content = {"format": FORMAT, **vars(self), "progress": asdict(self.progress)}
-        if self.earlier:
-            content["format"] = _FORMAT_WITH_EARLIER
-        else:
-            del content["earlier"]
         with Path(path).open("wb") as file:
             try:
                 torch.save(content, file)
@@ -97,8 +93,8 @@ class TrainingState:
                         raise ValueError(f"{member} fails its checksum")
                 file.seek(0)
                 content = torch.load(file, map_location="cpu", weights_only=True)
-                if (found := content.pop("format")) not in (FORMAT, _FORMAT_WITH_EARLIER):
-                    raise ValueError(f"it has format {found}, and this sentlab reads up to {_FORMAT_WITH_EARLIER}")
+                if (found := content.pop("format")) not in range(1, FORMAT + 1):
+                    raise ValueError(f"it has format {found}, and this sentlab reads up to {FORMAT}")
                 progress = content.pop("progress")
                 progress["history"] = [Epoch(**epoch) for epoch in progress["history"]]
                 return TrainingState(progress=Progress(**progress), **content)
@@ -110,7 +106,7 @@ class TrainingState:
 
 @dataclass(frozen=True)
 class Checkpoints:
-    """`save` is called every `every_seconds`, and after each epoch but the last: on a card, once a minute at most."""
+    """`save` is called every `every_seconds`, and on a CPU after each epoch but the last."""
 
     every_seconds: float
     save: Callable[[TrainingState], None]

@@ -28,7 +28,9 @@ from encoder_kit.training.schedule import best_epoch
 
 _CHANCE_SHARE = 0.98  # an epoch is at chance unless its loss is below this share of what knowing nothing costs
 _STEPS_PER_GPU_READ = 100  # reading the loss makes the host wait for the GPU
-_GPU_SAVE_SECONDS = 60  # on a card an epoch may take less time than writing its checkpoint
+# Under fp16, non-finite losses end training only when so many come in a row, or they pass this share of the steps.
+_SKIPPED_IN_A_ROW = 3
+_SKIPPED_SHARE = 0.02
 
 OnStep = Callable[[torch.Tensor, int, float], None]  # the summed loss, still on the device; the examples; the rate
 
@@ -104,7 +106,8 @@ def train(
                     raise run.pause()
                 if checkpoints.should_halt():
                     raise run.halt()
-                if not devices.is_card(device) or run.save_is_due(_GPU_SAVE_SECONDS):
+                # On a GPU an epoch may take less time than writing its checkpoint.
+                if not devices.is_card(device) or run.save_is_due():
                     run.save()
         finally:
             model.eval()
@@ -121,10 +124,22 @@ def notes(optimizer: Optimizer[Any], progress: Progress, advice_at_chance: str) 
             f"The GPU ran out of memory, so each batch of {optimizer.batch_size} "
             f"{optimizer.objective.wording.example}s was accumulated from micro-batches of {progress.micro_batch}."
         )
+    if progress.skipped:
+        found.append(
+            f"The loss overflowed in fp16 at {len(progress.skipped)} of {progress.step} steps, which were skipped."
+        )
     if stuck := sum(epoch.at_chance for epoch in progress.history):
         advice = advice_at_chance if progress.history[-1].at_chance else "It then fell: the model did learn."
         found.append(f"The training loss stayed at chance in {stuck} of {len(progress.history)} epochs. {advice}")
     return found
+
+
+def _keeps_overflowing(skipped: list[int]) -> bool:
+    """`skipped` has the steps whose loss was not finite, up to the present one."""
+    if len(skipped) < _SKIPPED_IN_A_ROW:
+        return False
+    are_in_a_row = skipped[-1] - skipped[-_SKIPPED_IN_A_ROW] < _SKIPPED_IN_A_ROW
+    return are_in_a_row or len(skipped) > _SKIPPED_IN_A_ROW + _SKIPPED_SHARE * skipped[-1]
 
 
 @dataclass
@@ -191,22 +206,24 @@ class _Run(Generic[Judged]):
         progress, batch_at = self.progress, self.course.batches(self.epoch)
         last_step = min(self.end_of_epoch, self.stop)
         unread: list[torch.Tensor] = []
+        unread_batches: list[Sequence[Any]] = []
         most_unread = _STEPS_PER_GPU_READ if devices.is_card(self.device) else 1
         while progress.step < last_step:
             began = time.perf_counter()
             batch = batch_at(progress.step - self.start_of_epoch)
             rate = self.course.learning_rate(progress.step)
             unread.append(self.optimizer.step(batch, rate))
+            unread_batches.append(batch)
             on_step(unread[-1], len(batch), rate)
             progress.step += 1
             progress.micro_batch = self.optimizer.micro_batch
-            progress.chance_sum += self.objective.chance_loss(batch)
 
             save_now = progress.step < last_step and self.save_is_due()
             halt_now = progress.step < last_step and self.checkpoints.should_halt()
             if save_now or halt_now or progress.step == last_step or len(unread) >= most_unread:
-                self._add_losses(torch.stack(unread).tolist())
+                self._add_losses(torch.stack(unread).tolist(), unread_batches)
                 unread.clear()
+                unread_batches.clear()
             progress.seconds += time.perf_counter() - began
             if halt_now:
                 raise self.halt()
@@ -214,13 +231,21 @@ class _Run(Generic[Judged]):
                 self.save()
             on_progress(progress.step, self.stop)
 
-    def _add_losses(self, losses: list[float]) -> None:
-        for step, loss in enumerate(losses, start=self.progress.step - len(losses) + 1):
-            if not math.isfinite(loss):
-                wording = self.objective.wording
-                wider = f", or {wording.if_fp16_diverged}" if self.optimizer.precision == "fp16" else ""
-                raise SentlabError(f"The loss became non-finite ({loss}) at step {step}. {wording.if_diverged}{wider}.")
-            self.progress.loss_sum += loss
+    def _add_losses(self, losses: list[float], batches: list[Sequence[Any]]) -> None:
+        progress, wording = self.progress, self.objective.wording
+        for step, (loss, batch) in enumerate(zip(losses, batches, strict=True), start=progress.step - len(losses) + 1):
+            if math.isfinite(loss):
+                progress.loss_sum += loss
+                progress.chance_sum += self.objective.chance_loss(batch)
+            elif self.optimizer.precision != "fp16":
+                raise SentlabError(f"The loss became non-finite ({loss}) at step {step}. {wording.if_diverged}.")
+            else:  # loss scaling has skipped the step, so the weights are sound
+                progress.skipped.append((step, len(batch)))
+                if _keeps_overflowing([skipped for skipped, _ in progress.skipped]):
+                    raise SentlabError(
+                        f"The loss was non-finite ({loss}) at {len(progress.skipped)} of the first {step} steps. "
+                        f"{wording.if_diverged}, or {wording.if_fp16_diverged}."
+                    )
 
     def _evaluate(self) -> Judged:
         self.optimizer.publish()
@@ -231,10 +256,12 @@ class _Run(Generic[Judged]):
         progress = self.progress
         dev = self._evaluate()
         steps = progress.step - self.start_of_epoch
+        examples = min(self.course.epoch_size(self.epoch), steps * self.optimizer.batch_size)
+        examples -= sum(size for step, size in progress.skipped if step > self.start_of_epoch)
         epoch = Epoch(
             epoch=self.epoch,
             step=progress.step,
-            train_loss=progress.loss_sum / min(self.course.epoch_size(self.epoch), steps * self.optimizer.batch_size),
+            train_loss=progress.loss_sum / max(examples, 1),
             learning_rate=self.course.learning_rate(progress.step - 1),
             dev={name: value for name, value in dev.metrics.items() if value is not None},
             at_chance=self.objective.knows_chance and progress.loss_sum >= _CHANCE_SHARE * progress.chance_sum,
@@ -256,8 +283,8 @@ class _Run(Generic[Judged]):
         self.save()
         return Halted(self.progress.step)
 
-    def save_is_due(self, at_the_latest: float = math.inf) -> bool:
-        return time.monotonic() - self.saved_at >= min(self.checkpoints.every_seconds, at_the_latest)
+    def save_is_due(self) -> bool:
+        return time.monotonic() - self.saved_at >= self.checkpoints.every_seconds
 
     def save(self) -> None:
         state = TrainingState(

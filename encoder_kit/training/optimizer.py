@@ -96,7 +96,8 @@ class Optimizer(Generic[Example]):
         while True:
             reason = _NO_ROOM
             try:
-                return self._try_step(examples, learning_rate)
+                with devices.fp32_products():
+                    return self._try_step(examples, learning_rate)
             except GraphFailure as failure:
                 reason = str(failure)
             except torch.OutOfMemoryError as error:
