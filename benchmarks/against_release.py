@@ -24,10 +24,10 @@ _GRID = 8  # trials
 _SAMPLED = 2  # of the release's, without --whole
 
 
-def unpack_release(folder: Path) -> Path:
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=_HERE, capture_output=True)
+def unpack_release(folder: Path, release: str = RELEASE) -> Path:
+    archive = subprocess.run(["git", "archive", release], cwd=_HERE, capture_output=True)
     if archive.returncode:
-        sys.exit(f"git has no {RELEASE} here. Unpack `git archive {RELEASE}` into a folder, and name it by --release.")
+        sys.exit(f"git has no {release} here. Unpack `git archive {release}` into a folder, and name it by --release.")
     folder.mkdir()
     subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
     return folder
@@ -59,13 +59,11 @@ def timer(tree: Path, workload: Workload, *options: str) -> Iterator[Any]:
 def compare(release: Path, workload: Workload, operations: list[str], turns: int, *options: str) -> None:
     with timer(release, workload) as old, timer(_HERE, workload, *options) as new:
         for operation in operations:
-            # The release is always held to its own fp32. The first turn warms up.
-            _, *answers = [(old(operation.removesuffix(" in tf32")), new(operation)) for _ in range(1 + turns)]
+            # In bulk, a GPU takes half precision, which the release lacks. The first turn warms up.
+            _, *answers = [(old(operation.removesuffix(" in bulk")), new(operation)) for _ in range(1 + turns)]
             before, after = (sum(answer["seconds"] for answer in own) / turns for own in zip(*answers, strict=True))
             orders = list(zip(*(answer["orders"] for answer in answers[-1]), strict=True))
             remark = f"{sum(a != b for a, b in orders)} of {len(orders)} orders differ" if orders else ""
-            if operation.endswith("tf32"):
-                remark += "; an experiment, as sentlab evaluates in fp32"
             print(
                 f"| {' '.join([operation, *options])} | {before:.3f} | {after:.3f} | {before / after:.2f} | {remark} |"
             )
@@ -119,7 +117,7 @@ def main() -> None:
         release = (arguments.release or unpack_release(Path(folder, "release"))).resolve()
         workload = write_workload(Path(folder), arguments)
         print(f"{workload.description}\n\n| Work | {RELEASE}, seconds | Now | Ratio | |\n|---|--:|--:|--:|---|")
-        parts = ["evaluation", "scores", *(["evaluation in tf32"] if workload.device == "cuda" else [])]
+        parts = ["evaluation", "scores", *(["evaluation in bulk"] if workload.device == "cuda" else [])]
         timed = [*(parts if "evaluation" in operations else []), *(["step"] if "step" in operations else [])]
         if timed:
             turns = arguments.turns or (3 if workload.device == "cuda" else 12)

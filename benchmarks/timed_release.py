@@ -9,9 +9,8 @@ import json
 import sys
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-
-import torch
 
 import coherence
 from coherence.evaluation import evaluate_shuffled, shuffle_documents
@@ -28,11 +27,13 @@ if IS_RELEASE:
     from coherence.decoding import score_documents
     from coherence.model import build
 else:
+    from coherence.bulk import Bulk
     from coherence.decoding.scoring import score_documents
     from coherence.ordering_model import build
     from coherence.training.augment import EpochExamples
     from coherence.training.optimizer import Optimizer
     from encoder_kit.encoding.tokens import tokenize
+    from encoder_kit.inference import bulk_precision
 
 BEST = RECIPES["best"]
 if not IS_RELEASE:  # so that both do the same work
@@ -54,7 +55,6 @@ def main(folder: Path, device: str, products: str = "") -> None:
 
     for line in sys.stdin:
         operation, orders = line.strip(), []
-        torch.backends.cuda.matmul.fp32_precision = "tf32" if operation == "evaluation in tf32" else "ieee"
         started = time.perf_counter()
         if operation == "step":
             optimizer.step([examples[steps * size + index] for index in range(size)], 0.0).item()
@@ -62,7 +62,10 @@ def main(folder: Path, device: str, products: str = "") -> None:
         elif operation == "scores":
             score_documents(model, dev.shown)
         else:
-            orders = [one.order for one in evaluate_shuffled(model, dev, BEST.evaluate).predictions]
+            evaluate = partial(evaluate_shuffled, model, dev, BEST.evaluate)
+            if operation == "evaluation in bulk":
+                evaluate = partial(Bulk(model, bulk_precision(model.device, "fp32"), print).run, evaluate)
+            orders = [one.order for one in evaluate().predictions]
         print(json.dumps({"seconds": time.perf_counter() - started, "orders": orders}), flush=True)
 
 

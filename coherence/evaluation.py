@@ -43,6 +43,10 @@ class ShuffledDocuments:
     shuffles: list[tuple[int, ...]]
     shown: TokenizedDocuments
 
+    def select(self, documents: Sequence[int]) -> "ShuffledDocuments":
+        ids, shuffles = [self.ids[index] for index in documents], [self.shuffles[index] for index in documents]
+        return ShuffledDocuments(ids, shuffles, self.shown.select(documents))
+
 
 def shuffle_documents(model: Orderer, documents: Sequence[Document]) -> ShuffledDocuments:
     shown = model.show([document.sentences for document in documents])

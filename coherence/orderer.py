@@ -15,14 +15,13 @@ from torch import nn
 from coherence.decoding.ranking import RankedOrder
 from coherence.decoding.scoring import Decoded, Scored
 from coherence.methods import METHODS, OURS, MethodName
-from coherence.model.saved import HEAD_FILE, RECORD_FILE, Calibration, Record, write_record
+from coherence.model.saved import HEAD_FILE, RECORD_FILE, Calibration, Inference, Record, write_record
 from coherence.rating import Rating, rate
 from coherence.settings import NetworkSettings, RivalSettings
 from coherence.shuffle import evaluation_shuffle
 from corpora.errors import InputError
 from corpora.pretrained import match_file_modes
 from encoder_kit.encoding.tokens import TokenizedDocuments, Tokens, tokenize
-from encoder_kit.model.pretrained import write_encoder
 
 _MOST_ORDERS = 100
 
@@ -37,6 +36,7 @@ class Orderer(nn.Module, ABC):
 
     method: MethodName = OURS
     rival: RivalSettings = RivalSettings()
+    inference: Inference | None = None
     encoder: Any
     tokenizer: Any
     network: NetworkSettings
@@ -120,6 +120,8 @@ class Orderer(nn.Module, ABC):
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write all that `coherence.load` needs. The encoder and tokenizer are in the format of `transformers`."""
+        from encoder_kit.model.pretrained import write_encoder
+
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
         # The record goes first and comes back last, so that a half-written folder doesn't load.
@@ -130,7 +132,8 @@ class Orderer(nn.Module, ABC):
         save_file(weights, folder / HEAD_FILE)
         self.save_code(folder)
         match_file_modes(folder)
-        write_record(folder, Record(self.network, None, self.calibration, self.members, self.method, self.rival))
+        record = Record(self.network, None, self.calibration, self.members, self.method, self.rival, self.inference)
+        write_record(folder, record)
 
     def save_code(self, folder: Path) -> None:
         """That of a user's head, if the model has one."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -34,7 +34,7 @@ from corpora.user_code import Code, is_code, stored_code
 from encoder_kit.devices import usable_device
 from encoder_kit.encoding.batches import Batch
 from encoder_kit.encoding.tokens import TokenizedDocuments, Tokens, joint_length
-from encoder_kit.model.pretrained import read_encoder
+from encoder_kit.model.bare import read_bare
 
 
 class OrderingModel(Network, Orderer):
@@ -109,31 +109,42 @@ def build_for(settings: Settings, encoder: Pretrained, *, seed: int, head: Code 
     return build(encoder.name, network, seed=seed, head=head, method=method, rival=rival, **encoder.load_arguments)
 
 
-def load(path: str | PathLike[str], device: str = "cpu", *, trust_code: bool = False) -> Orderer:
+def load(path: str | PathLike[str], device: str = "cpu", *, trust_code: bool = False, bare: bool = False) -> Orderer:
+    """With `bare`, a model that can do without transformers does. It gives the same answers, and can't be saved."""
     folder = Path(path).expanduser().absolute()
     target = usable_device(device)
     record = read_record(folder)
     network = record.network
     head = stored_code(network.head, folder, trust_code=trust_code) if is_code(network.head) else None
     check_model(folder)
-    model, *others = (_with_new_heads(str(folder), record, 0, None, head) for _ in range(record.members))
+    # Without checksums, only transformers would find what is wrong with the files.
+    bare = bare and record.method == OURS and record.members == 1 and record.checksums is not None
+    model, *others = (_with_new_heads(str(folder), record, 0, None, head, bare) for _ in range(record.members))
     if others and isinstance(model, OrderingModel):
         model.joined_by(others)
     _load_head(model, folder / HEAD_FILE, {})
-    model.calibration = record.calibration
+    model.calibration, model.inference = record.calibration, record.inference
     return model.to(target)
 
 
-def _with_new_heads(source: str, design: Record, seed: int, revision: str | None, head: Code | None) -> Orderer:
-    network, is_bart = design.network, METHODS[design.method].needs_bart
+def _with_new_heads(
+    source: str, design: Record, seed: int, revision: str | None, head: Code | None, bare: bool = False
+) -> Orderer:
+    network = design.network
     with torch.random.fork_rng(devices=[]):
-        pretrained, tokenizer = read_encoder(source, network.attention_dropout, revision, bart=is_bart)
+        pretrained, tokenizer = (bare and read_bare(Path(source))) or _read_with_transformers(source, design, revision)
         if head:
             head.load()  # before the seed is set, as a module may draw numbers at its first import
         torch.default_generator.manual_seed(seed)
         if design.method != OURS:
             return RIVALS[design.method](pretrained, tokenizer, network, design.rival).eval()
         return OrderingModel(pretrained, tokenizer, network, head).eval()
+
+
+def _read_with_transformers(source: str, design: Record, revision: str | None) -> tuple[Any, Any]:
+    from encoder_kit.model.pretrained import read_encoder
+
+    return read_encoder(source, design.network.attention_dropout, revision, bart=METHODS[design.method].needs_bart)
 
 
 def _silent_matches(model: Orderer) -> dict[str, torch.Tensor]:

@@ -38,7 +38,9 @@ def has_bf16(device: torch.device) -> bool:
     """Whether the hardware multiplies in bf16. A CPU that emulates it is up to a hundred times slower than in fp32."""
     if device.type != "cpu":
         return is_ampere_or_later(device)
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16")) and torch.backends.mkldnn.is_available()
+    if not (torch.cpu.get_capabilities().get("avx512_bf16") and torch.backends.mkldnn.is_available()):
+        return False
+    return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())  # not under ONEDNN_MAX_CPU_ISA=AVX2
 
 
 def precision_on(device: torch.device, precision: str) -> str:

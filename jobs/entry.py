@@ -1,6 +1,8 @@
 """What the command line and the Python API's child process share: how they start, and which failures they explain."""
 
+import atexit
 import errno
+import gc
 import os
 import signal
 import sys
@@ -19,6 +21,7 @@ def prepare_driver() -> None:
     prepare_process()
     for name, value in _QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)
+    atexit.register(gc.freeze)  # or the exit would spend a second in collecting all that torch has made
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, _interrupt)  # `ray job stop` then ends a run as Ctrl-C does
 

@@ -8,6 +8,9 @@ _LIBRARY_DEFAULTS = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     # For a hub model with .bin weights, transformers would ask a conversion service to open a pull request on it.
     "DISABLE_SAFETENSORS_CONVERSION": "1",
+    # OpenMP's threads would spin while they wait for each other. Beside a busy process, the spinning one then keeps
+    # the core from the one that it waits for. OpenMP reads this as torch is imported.
+    "OMP_WAIT_POLICY": "PASSIVE",
 }
 
 

@@ -25,6 +25,10 @@ _CPU = torch.device("cpu")
 _DIVERGED = "The model gave a non-finite score: its weights diverged. Lower train.learning_rate."
 
 
+class NonFiniteScore(SentlabError):
+    """The model's weights have diverged, or its states are beyond the range of fp16."""
+
+
 @dataclass(frozen=True)
 class Decoded:
     orders: list[ranking.RankedOrder]  # the best first, each as indices into the sentences as shown
@@ -68,14 +72,14 @@ def score_documents(model: Network, shown: TokenizedDocuments) -> list[Scored]:
 
 
 def evaluating(model: Any, within: Callable[[int], _Result]) -> _Result:
-    """In fp32 and without dropout, with the largest budget of tokens for a batch that fits in memory."""
+    """Without dropout, and with the largest budget of tokens for a batch that fits in memory."""
     budget = _CPU_TOKENS if model.device.type == "cpu" else _GPU_TOKENS
     was_training = model.training
     model.eval()
     try:
         while True:
             try:
-                with torch.no_grad():
+                with torch.no_grad(), devices.fp32_products():
                     return within(budget)
             except torch.OutOfMemoryError as error:
                 if budget <= min(model.capacity, _FEWEST_TOKENS):
@@ -134,7 +138,7 @@ def _score_windows(model: Network, windows: list[list[Tokens]], budget: int, pai
             pairs = PairScores(*(part.to(pairs_on) for part in pairs))
             paired |= {member: pairs.only(row, slice(len(windows[member]))) for row, member in enumerate(members)}
     if not torch.stack(finite).all():
-        raise SentlabError(_DIVERGED)
+        raise NonFiniteScore(_DIVERGED)
 
     values = iter(torch.cat([scores[member] for member in range(len(windows))]).tolist())
     return [(list(islice(values, len(window))), paired.get(member)) for member, window in enumerate(windows)]
@@ -142,7 +146,7 @@ def _score_windows(model: Network, windows: list[list[Tokens]], budget: int, pai
 
 def require_finite(scores: torch.Tensor) -> None:
     if not scores.isfinite().all():
-        raise SentlabError(_DIVERGED)
+        raise NonFiniteScore(_DIVERGED)
 
 
 def length_sorted_batches(lengths: list[int], budget: int) -> Iterator[list[int]]:

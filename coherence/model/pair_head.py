@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import torch
 from torch import nn
-from torch.utils.checkpoint import checkpoint
 
-from coherence.model.token_matches import TokenMatches
+from coherence.model.token_matches import TokenMatches, recomputed
 
 # A sentence has many precedence scores, which mostly repeat one another, and only two neighbours.
 PRECEDENCE_WEIGHT = 0.25
@@ -75,8 +74,8 @@ class PairHead(nn.Module):
         rows = max(1, _PAIRS_AT_ONCE // node_BMH.shape[:2].numel())
         if rows >= node_BMH.shape[1]:
             parts = [self._pairs(node_BMH, match_BMMK, slice(None))]
-        else:  # the hidden states are computed again in the backward pass, not kept
-            again = partial(checkpoint, self._pairs, use_reentrant=False, preserve_rng_state=False)  # none is drawn
+        else:
+            again = partial(recomputed, self._pairs)
             parts = [again(node_BMH, match_BMMK, slice(at, at + rows)) for at in range(0, node_BMH.shape[1], rows)]
         before_BMM, follows_BMM = torch.cat(parts, dim=1).unbind(3)
         lead_BNN = before_BMM[:, 1:, 1:] + score_BN[:, :, None]

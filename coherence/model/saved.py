@@ -2,8 +2,8 @@
 
 Format 1 has no checksums, so only the structure of its files is checked. Format 3 is format 2 with a user's head,
 whose source is in the folder. Format 4 adds token matches, the calibration and the number of an ensemble's members; the
-weights of all members but the first are in the head's file. Format 5 adds a rival's method and settings. A model is
-written in the lowest format that holds it, from 2.
+weights of all members but the first are in the head's file. Format 5 adds a rival's method and settings, and format 6
+the precision of bulk inference.
 """
 
 import json
@@ -22,8 +22,9 @@ from corpora.errors import InputError, Unreadable, first_line
 from corpora.portable import copy_files, copy_model_files
 from corpora.pretrained import file_hash, model_files
 from corpora.user_code import CODE_FOLDER, is_code
+from encoder_kit.precision import InferencePrecision
 
-FORMAT = 5
+FORMAT = 6
 RECORD_FILE = "ordering.json"
 HEAD_FILE = "head.safetensors"
 _FIXED_BY_WEIGHTS = ("readout", "head", "hidden_size", "segment_embedding")  # of the network's settings
@@ -45,6 +46,20 @@ class Calibration:
 
 
 @dataclass(frozen=True)
+class Inference:
+    """A model that has this does bulk inference in half precision on a GPU. Any other stays in fp32."""
+
+    cpu: InferencePrecision  # the fastest in which its accuracy held
+    documents: int  # of validation, on which that was checked
+    acc: dict[str, float]  # by each precision that was tried on them
+
+
+def documents_to_check(available: int) -> int:
+    """Returns on how many of so many validation documents a lower precision is tried. Under 100 would show nothing."""
+    return 0 if available < 100 else min(available, 500)
+
+
+@dataclass(frozen=True)
 class Record:
     network: NetworkSettings
     checksums: dict[str, str] | None  # SHA-256 by file name
@@ -52,6 +67,7 @@ class Record:
     members: Annotated[int, Field(strict=True, ge=1, le=1000)] = 1
     method: MethodName = OURS
     rival: RivalSettings = RivalSettings()
+    inference: Inference | None = None
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -67,18 +83,18 @@ def is_trained(folder: Path) -> bool:
 
 def write_record(folder: Path, model: Record) -> None:
     """Call it when all other files are written. Their checksums are taken here."""
-    network, calibration, members = model.network, model.calibration, model.members
     names = [name for name in model_files(folder) if name != RECORD_FILE]
-    names += _code_files(folder, network)
-    record: dict[str, Any] = {
-        "format": 3 if is_code(network.head) else 2,
+    names += _code_files(folder, model.network)
+    record = {
+        "format": FORMAT,
         "method_version": METHOD_VERSION,
+        "method": model.method,
         **model.settings,
         "sha256": {name: file_hash(folder / name).hex() for name in names},
+        "calibration": asdict(model.calibration) if model.calibration else None,
+        "members": model.members,
+        "inference": asdict(model.inference) if model.inference else None,
     }
-    if calibration or members > 1 or network.has_matches or model.method != OURS:
-        record["format"] = 4 if model.method == OURS else 5
-        record |= {"calibration": asdict(calibration) if calibration else None, "members": members}
     (folder / RECORD_FILE).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
 
 
@@ -96,9 +112,8 @@ def read_record(folder: Path) -> Record:
             return Record(network, checksums)
         calibration = None if record["calibration"] is None else Calibration(**record["calibration"])
         method, rival = (record["method"], record.get("rival", {})) if found >= 5 else (OURS, {})
-        return Record(
-            network, checksums, calibration, members=record["members"], method=method, rival=RivalSettings(**rival)
-        )
+        inference = Inference(**record["inference"]) if found >= 6 and record["inference"] else None
+        return Record(network, checksums, calibration, record["members"], method, RivalSettings(**rival), inference)
     except OSError as error:
         raise Unreadable(f"{file} can't be read: {error.strerror}.") from error
     except ValidationError as error:

@@ -4,6 +4,9 @@ A sentence's vector has lost most of its words. These features keep what links n
 pronoun and its name, and still need only the one pass of the encoder.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -16,6 +19,13 @@ _COSINE_WEIGHT = 10  # of the last kind, which is the cosine of the tokens' embe
 _LARGEST = 20  # similarity, so that a sum of exponentials stays well inside fp32
 _FEATURE_SCALE = 3
 _TOKEN_PAIRS_AT_ONCE = 2**21  # each takes some 150 bytes
+
+
+def recomputed(function: Callable[..., torch.Tensor], *arguments: Any) -> torch.Tensor:
+    """Calls a function that draws no random numbers. Its inner states are computed again for the backward pass."""
+    if not torch.is_grad_enabled():  # `checkpoint` would take a second to import torch's compiler
+        return function(*arguments)
+    return checkpoint(function, *arguments, use_reentrant=False, preserve_rng_state=False)
 
 
 class TokenMatches(nn.Module):
@@ -50,9 +60,9 @@ class TokenMatches(nn.Module):
         length, at_once = row_BL.shape[1], max(1, _TOKEN_PAIRS_AT_ONCE // row_BL.numel())
         if at_once >= length:
             match_BKNN = matches_of(slice(None))
-        else:  # the similarities are computed again in the backward pass, not kept
+        else:
             match_BKNN = torch.zeros((), device=state_TH.device)
             for start in range(0, length, at_once):
                 some = slice(start, start + at_once)
-                match_BKNN = match_BKNN + checkpoint(matches_of, some, use_reentrant=False, preserve_rng_state=False)
+                match_BKNN = match_BKNN + recomputed(matches_of, some)
         return torch.cat([match_BKNN, match_BKNN.mT], 1).permute(0, 2, 3, 1) / _FEATURE_SCALE

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from typing import cast
 
+from coherence.bulk import Bulk
 from coherence.evaluation import Evaluation, ShuffledDocuments, evaluate_shuffled
 from coherence.orderer import Orderer
 from coherence.own_code import NO_CODE, OwnCode
@@ -14,6 +16,7 @@ from coherence.training.optimizer import Optimizer
 from coherence.training.own_augment import RewrittenDocuments
 from encoder_kit import devices
 from encoder_kit.encoding.tokens import TokenizedDocuments
+from encoder_kit.precision import InferencePrecision
 from encoder_kit.training import loop
 from encoder_kit.training.checkpoint import Checkpoints, Epoch
 from encoder_kit.training.loop import OnStep
@@ -29,7 +32,7 @@ class Outcome:
     precision: str
     shortened: int  # training documents over the model's capacity
     notes: tuple[str, ...]
-    dev: Evaluation | None  # the best epoch's, unless that came before a resume
+    dev: Evaluation | None  # the best epoch's, unless that came before a resume or was not in fp32
 
 
 def train(
@@ -45,6 +48,7 @@ def train(
     on_note: Callable[[str], None],
     checkpoints: Checkpoints,
     graphs: bool = True,
+    exact: bool = False,
     code: OwnCode = NO_CODE,
     texts: Sequence[Sequence[str]] = (),
     weights: schedule.Weights = (),
@@ -57,6 +61,7 @@ def train(
     The network's settings are those that `model` was built with. Every document has two sentences or more.
     `on_note` hears at once when a card's fast path is given up. Without `graphs`, a card takes each step eagerly.
     `on_step` gets each step's summed loss, still on the device, its number of documents and its learning rate.
+    A GPU validates in the precision of training, unless `exact` keeps that in fp32.
     `code` is what the settings name. With `augment.custom`, `texts` has the sentences of the corpus.
     """
     assert bool(settings.augment.custom) == bool(code.augment), "a user's augmentation comes with its code"
@@ -73,7 +78,9 @@ def train(
 
     optimizer = Optimizer(model, corpus, settings.train, precision, code=code, graphs=graphs, on_note=note)
     rewritten = RewrittenDocuments(code.augment, texts, model.tokenizer) if code.augment else None
-    course = _Course(model, corpus, dev, settings, seed, precision, code, rewritten, weights)
+    validated_in = "fp32" if exact or not devices.is_card(model.device) else precision
+    bulk = Bulk(model, cast(InferencePrecision, validated_in), on_note)
+    course = _Course(model, corpus, dev, bulk, settings, seed, precision, code, rewritten, weights)
     progress, best_dev = loop.train(
         optimizer, course, checkpoints, seed=seed, on_progress=on_progress, on_epoch=on_epoch, on_step=on_step
     )
@@ -87,7 +94,7 @@ def train(
         precision=precision,
         shortened=int((corpus.joint_lengths() > model.capacity).sum()),
         notes=tuple(notes),
-        dev=best_dev,
+        dev=best_dev if validated_in == "fp32" else None,
     )
 
 
@@ -98,6 +105,7 @@ class _Course:
     model: Orderer
     corpus: TokenizedDocuments
     dev: ShuffledDocuments
+    bulk: Bulk
     settings: Settings
     seed: int
     precision: str
@@ -129,7 +137,7 @@ class _Course:
         return schedule.learning_rate(step, self.total_steps, self.settings.train)
 
     def validate(self) -> Evaluation:
-        return evaluate_shuffled(self.model, self.dev, self.settings.evaluate)
+        return self.bulk.run(lambda: evaluate_shuffled(self.model, self.dev, self.settings.evaluate))
 
     def should_stop(self, scores: Sequence[float]) -> bool:
         return schedule.should_stop(scores, self.settings.train)

@@ -1,4 +1,4 @@
-"""All that we know of how `transformers` lays out its encoders. No other module names their inner parts."""
+"""All that we know of how `transformers` lays out its encoders. Only `bare` also names their inner parts."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from encoder_kit.model.bare import BareEncoder
 from encoder_kit.model.rotary import Rotation
 
 _BERT_LAYOUT = ("bert", "roberta", "xlm-roberta")
@@ -103,11 +104,27 @@ def finish(encoder: Any, state_TH: torch.Tensor) -> torch.Tensor:
 
 def layers(encoder: Any) -> list[Layer]:
     """The layers of an encoder that `can_pack`."""
+    if isinstance(encoder, BareEncoder):
+        return [_bare_layer(block, encoder.config.num_attention_heads) for block in encoder.blocks]
     if encoder.config.model_type in _BERT_LAYOUT:
         return [_bert_layer(block) for block in encoder.encoder.layer]
     if _is_modernbert(encoder):
         return [_modernbert_layer(block) for block in encoder.layers]
     return [_distilbert_layer(block) for block in encoder.transformer.layer]
+
+
+def _bare_layer(block: Any, heads: int) -> Layer:
+    return Layer(
+        query_key_value=(block.query, block.key, block.value),
+        heads=heads,
+        attention_dropout=0.0,
+        merge=block.merge,
+        after_attention=lambda output, input_: block.attention_norm(output + input_),
+        widen=block.widen,
+        activation=torch.nn.functional.gelu,
+        narrow=block.narrow,
+        after_feed_forward=lambda output, input_: block.output_norm(output + input_),
+    )
 
 
 def _bert_layer(block: Any) -> Layer:

@@ -19,6 +19,7 @@ _OPTIONS = {
     "on_note": lambda note: None,
     "checkpoints": Checkpoints(math.inf, lambda state: None),
     "graphs": True,
+    "exact": False,
 }
 
 

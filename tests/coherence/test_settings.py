@@ -94,12 +94,13 @@ def test_pydantic_refuses_an_unknown_key():
 
 
 def test_precision_follows_the_device():
-    assert resolve_precision("auto", "cpu") == "fp32"
+    assert resolve_precision("auto", "cpu", "paper") == "fp32"
+    assert resolve_precision("auto", "cpu") == "auto"
     assert resolve_precision("auto", "cuda:1", "paper") == "fp16"
     assert resolve_precision("auto", "cuda:1", "best") == "auto"  # until the card is known
     assert resolve_precision("bf16", "cuda") == "bf16"
     with pytest.raises(InputError, match="needs a GPU"):
-        resolve_precision("bf16", "cpu")
+        resolve_precision("fp16", "cpu")
 
 
 def test_settings_and_the_schedule_import_no_heavy_library():

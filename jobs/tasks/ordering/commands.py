@@ -11,6 +11,8 @@ from jobs.terminal.arguments import (
     IdColumn,
     Language,
     Model,
+    Precision,
+    PrecisionOption,
     Sheet,
     Storage,
     TextLayout,
@@ -23,6 +25,7 @@ def order(
     model: Model,
     file: File = "-",
     device: Device = Device.cpu,
+    precision: PrecisionOption = Precision.auto,
     storage: Storage = "runs",
     columns: Columns = None,
     id_column: IdColumn = None,
@@ -37,13 +40,15 @@ def order(
 
     options = Options(columns or (), id_column, layout=layout, language=language, sheet=sheet, encoding=encoding)
     loaded = inference.load(model, storage, device.value, trust_code=trust_code)
-    print_lines(inference.ordered(loaded, noted_items(reading.read(file, options, as_documents)), note))
+    documents = noted_items(reading.read(file, options, as_documents))
+    print_lines(inference.ordered(loaded, documents, note, exact=precision is Precision.fp32))
 
 
 def score(
     model: Model,
     file: File = "-",
     device: Device = Device.cpu,
+    precision: PrecisionOption = Precision.auto,
     storage: Storage = "runs",
     columns: Columns = None,
     id_column: IdColumn = None,
@@ -58,4 +63,5 @@ def score(
 
     options = Options(columns or (), id_column, layout=layout, language=language, sheet=sheet, encoding=encoding)
     loaded = inference.load(model, storage, device.value, trust_code=trust_code)
-    print_lines(inference.rated(loaded, noted_items(reading.read(file, options, as_documents)), note))
+    documents = noted_items(reading.read(file, options, as_documents))
+    print_lines(inference.rated(loaded, documents, note, exact=precision is Precision.fp32))

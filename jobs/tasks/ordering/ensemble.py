@@ -41,6 +41,7 @@ class EnsembleRunner:
     splits: dict[str, SharedSplit[Document]]
     settings: Settings
     code: OwnCode
+    exact: bool
 
     def run(self, attempt: Attempt) -> dict[str, Any]:
         from coherence.ordering_model import OrderingModel, build
@@ -56,7 +57,7 @@ class EnsembleRunner:
         assert isinstance(models[0], OrderingModel), "the spec refuses an ensemble of a rival"
         model = models[0].joined_by(models[1:]).to(device)
         tokens = TokenCache(storage, model, self.revision)
-        figures = judge_and_save(model, tokens, self.splits, self.settings, self.code, attempt)
+        figures = judge_and_save(model, tokens, self.splits, self.settings, self.code, attempt, exact=self.exact)
         count = len(models)
         note = (
             f"An ensemble averages the scores of {count} seeds' models, so ordering with it takes {count} encoder "

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from coherence.model.saved import documents_to_check
 from coherence.settings import Settings
 from coherence.training import schedule
 from corpora import Document
@@ -41,6 +42,8 @@ def trial_job(
     examples = schedule.examples_per_epoch(documents, settings.augment)
     filled = examples / (epoch_steps * min(examples, settings.train.batch_size))
     parts = {"load": 1, "step": steps * filled, "dev": max(1, epochs), "save": 1, "checkpoint": epochs if steps else 0}
+    if settings.train.precision in ("auto", "bf16"):  # the check of a lower precision for inference
+        parts["dev"] += documents_to_check(len(splits.items["dev"])) / len(splits.items["dev"])
     return Job(probe, parts | {"test": int("test" in splits.items)}, steps)
 
 

@@ -26,12 +26,20 @@ def judge_and_save(
     code: OwnCode,
     attempt: Attempt,
     dev: "Evaluation | None" = None,
+    *,
+    exact: bool,
 ) -> dict[str, Any]:
-    """Returns the figures that follow from the model alone. `dev` is the evaluation that training made, if any."""
+    """Returns the figures that follow from the model alone, in fp32.
+
+    `dev` is the evaluation that training made, if any. An `exact` model is saved to stay in fp32.
+    """
+    from coherence.bulk import check_inference
     from coherence.calibration import calibrate, with_confidences
     from coherence.evaluation import evaluate_shuffled
 
-    dev = dev or evaluate_shuffled(model, tokens.for_evaluation(splits["dev"]), settings.evaluate)
+    dev_documents = tokens.for_evaluation(splits["dev"])
+    dev = dev or evaluate_shuffled(model, dev_documents, settings.evaluate)
+    model.inference = None if exact else check_inference(model, dev_documents, dev)
     model.calibration = calibrate(dev) if METHODS[settings.method].gives_scores else None
     scored = {"dev": with_confidences(dev, model.calibration) if model.calibration else dev}
     if "test" in splits:

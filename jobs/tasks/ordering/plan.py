@@ -17,6 +17,7 @@ from encoder_kit.precision import resolve_precision, without_bf16
 from jobs.cluster.attempt import Runner
 from jobs.cluster.capacity import Allocation, Capacity
 from jobs.cluster.probing import Forecast
+from jobs.cluster.session import cluster_address
 from jobs.cluster.shared_models import share
 from jobs.planning.datasets import load_splits
 from jobs.spec.points import Point
@@ -73,6 +74,8 @@ class OrderingPlan:
         self._context_notes: list[str] = []
         for model, corner in product(spec.models, corners):
             settings = self._settings(model, corner)  # a precision that the device lacks is refused now
+            if settings.train.precision == "bf16" and self.allocation.device == "cpu" and not cluster_address():
+                _require_bf16()
             if model in self._trained:
                 folder = Path(self._encoders[model].name)
                 check_network(folder, settings.network, spec.method, settings.rival)
@@ -104,7 +107,9 @@ class OrderingPlan:
             return pinned
         stored = stored_trial_ids(storage)
         settings = [self._settings(model, corner) for corner in corners[:_TRIED]]
-        settings += [TUNABLE.at(one, {"precision": self._twin_precision}) for one in settings if one.train.precision == "auto"]
+        settings += [
+            TUNABLE.at(one, {"precision": self._twin_precision}) for one in settings if one.train.precision == "auto"
+        ]
 
         def count_stored(revision: str) -> int:
             cases = product(self.splits, settings, self._spec.seeds)
@@ -185,12 +190,15 @@ class OrderingPlan:
 
     def _decisive(self, model: str, revision: str, dataset: str, settings: Settings) -> dict[str, Any]:
         """All that goes into a trial's id, but for the seed."""
+        # Under auto, all GPUs share their trials, and so do all CPUs.
+        is_up_to_a_cpu = settings.train.precision == "auto" and self.allocation.device == "cpu"
         return {
             "task": "ordering",
             "method": METHOD_VERSION,
             "settings": settings.in_use(),
             "encoder": revision,
             "data": self.splits[dataset].fingerprints,
+            **({"device": "cpu"} if is_up_to_a_cpu else {}),
             **self._where_used(model, dataset, settings),
         }
 
@@ -218,10 +226,11 @@ class OrderingPlan:
             if trial.dataset not in shared:
                 shared[trial.dataset] = share_splits(splits, storage)
             data, code = shared[trial.dataset], self._code.of(settings)
+            exact = self._spec.recipe == "paper" or settings.train.precision == "fp32"
             if trial.members:
                 members = {member.id: member.own_seed for member in trial.members}
                 revision = self._encoders[trial.base_model].revision
-                runners[trial.id] = EnsembleRunner(members, revision, data, settings, code)
+                runners[trial.id] = EnsembleRunner(members, revision, data, settings, code, exact)
                 continue
             runners[trial.id] = OrderingRunner(
                 encoder(trial.model),
@@ -234,6 +243,7 @@ class OrderingPlan:
                 code,
                 splits.weights,
                 trial.stage.id if trial.stage else None,
+                exact,
             )
         return runners
 
@@ -271,6 +281,13 @@ class OrderingPlan:
                 found.bounds = [EARLY_STOPPING]
         found.scorings = [scoring_job(trial, probe_of(trial), [TESTS + name]) for trial, name in scorings]
         return found
+
+
+def _require_bf16() -> None:
+    """Of this machine's CPU. A cluster's nodes are asked as their trials start."""
+    from encoder_kit.devices import precision_on, usable_device
+
+    precision_on(usable_device("cpu"), "bf16")
 
 
 def _characters_per_document(splits: Splits[Document], in_pairs: bool) -> float:

@@ -23,7 +23,7 @@ class StoredPrecision:
         self.kept: set[str] = set()
 
     def choose(self, seeds: Sequence[Trial], twins: Sequence[Trial]) -> list[Trial]:
-        """For each seed of one model and data set, whichever is further. A new seed goes with the twins that are kept."""
+        """For each seed of one model and data set, whichever is further. A new seed goes with any kept twins."""
         stages = [(self._stage(own.id), self._stage(twin.id)) for own, twin in zip(seeds, twins, strict=True)]
         any_kept = any(twin > own for own, twin in stages)
         chosen = []

@@ -43,6 +43,7 @@ class OrderingRunner:
     code: OwnCode = NO_CODE
     weights: Weights = ()
     stage: str | None = None  # the id of its pretraining
+    exact: bool = False  # whether validation and the saved model stay in fp32
 
     @property
     def size(self) -> Hashable:
@@ -77,7 +78,9 @@ class OrderingRunner:
                 return Pause(paused.step, paused.accuracy, seconds, list(map(_curve_point, paused.history)))
             except Halted as halted:
                 return Halt(halted.step)
-            figures = judge_and_save(model, tokens, self.splits, self.settings, self.code, attempt, outcome.dev)
+            figures = judge_and_save(
+                model, tokens, self.splits, self.settings, self.code, attempt, outcome.dev, exact=self.exact
+            )
         figures |= {
             "train_seconds": outcome.train_seconds,
             "steps": outcome.steps,
@@ -140,6 +143,7 @@ class OrderingRunner:
                     on_epoch=on_epoch,
                     on_note=lambda text: attempt.send(Note(text)),
                     graphs=self.cuda_graphs,
+                    exact=self.exact,
                     code=self.code,
                     texts=texts,
                     weights=self.weights,

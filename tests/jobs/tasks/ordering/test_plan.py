@@ -42,7 +42,7 @@ def test_whatever_decides_a_result_changes_the_id(plan, override):
 def test_precision_and_the_models_files_change_the_id(plan, lab):
     before = ids(plan())
     assert not ids(plan(gpus=1)) & before
-    assert ids(plan("train.precision=fp32", gpus=1)) == before
+    assert ids(plan("train.precision=fp32", gpus=1)) == ids(plan("train.precision=fp32")) != before
     tiny_encoder(lab.folder / "encoder", dropout=0.2)
     assert not ids(plan()) & before
 
@@ -79,6 +79,28 @@ def test_a_trial_stored_in_fp16_is_kept_and_new_seeds_go_with_it(plan, lab, name
     for trial in fresh.trials:
         store(lab, trial, "result.json")
     assert ids(plan(gpus=1)) == ids(fresh)
+
+
+def test_on_a_cpu_the_same_holds_for_fp32(plan, lab):
+    assert precisions(plan()) == ["auto", "auto"] and precisions(plan("recipe=paper")) == ["fp32", "fp32"]
+    in_fp32 = plan("train.precision=fp32")
+    store(lab, in_fp32.trials[0], "result.json")
+    assert plan().trials == in_fp32.trials and "stay in fp32" in plan().notes[0]
+
+
+def test_bf16_is_refused_at_once_on_a_cpu_that_would_emulate_it(plan, monkeypatch):
+    monkeypatch.setattr("encoder_kit.devices.has_bf16", lambda device: False)
+    with pytest.raises(InputError, match="this CPU doesn't"):
+        plan("train.precision=bf16")
+
+
+@pytest.mark.parametrize(
+    ("override", "exact"), [("recipe=best", False), ("recipe=paper", True), ("train.precision=fp32", True)]
+)
+def test_recipe_paper_and_fp32_keep_inference_in_fp32(plan, lab, override, exact):
+    planned = plan(override, gpus=1)
+    runners = planned.prepare(planned.trials, Location(str(lab.storage)), None).values()
+    assert [runner.exact for runner in runners] == [exact, exact]
 
 
 def test_names_paths_and_resources_do_not(plan, lab):

@@ -1,0 +1,136 @@
+"""Reads an encoder and a tokenizer that we saved, for inference and without transformers.
+
+Importing transformers takes longer than all else in ordering one document, and the packed pass needs only the weights.
+"""
+
+import json
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import torch
+from safetensors.torch import load_file
+from tokenizers import Tokenizer
+from torch import nn
+
+
+class _Names(NamedTuple):
+    """Of a layer's weights, after the layer's own name."""
+
+    layer: str
+    query: str
+    key: str
+    value: str
+    merge: str
+    attention_norm: str
+    widen: str
+    narrow: str
+    output_norm: str
+
+
+_BERT = _Names(
+    "encoder.layer",
+    *("attention.self.query", "attention.self.key", "attention.self.value"),
+    *("attention.output.dense", "attention.output.LayerNorm"),
+    *("intermediate.dense", "output.dense", "output.LayerNorm"),
+)
+_DISTILBERT = _Names(
+    "transformer.layer",
+    *("attention.q_lin", "attention.k_lin", "attention.v_lin"),
+    *("attention.out_lin", "sa_layer_norm"),
+    *("ffn.lin1", "ffn.lin2", "output_layer_norm"),
+)
+_NAMES = {"bert": _BERT, "roberta": _BERT, "xlm-roberta": _BERT, "distilbert": _DISTILBERT}
+_DISTILBERT_KEYS = {
+    "dim": "hidden_size",
+    "n_heads": "num_attention_heads",
+    "n_layers": "num_hidden_layers",
+    "activation": "hidden_act",
+}
+_DISTILBERT_EPSILON = 1e-12
+
+
+def read_bare(folder: Path) -> tuple["BareEncoder", "BareTokenizer"] | None:
+    """Returns None where only transformers can read the folder, as for another architecture."""
+    saved = json.loads((folder / "config.json").read_bytes())
+    config = SimpleNamespace(**{_DISTILBERT_KEYS.get(key, key): value for key, value in saved.items()})
+    if config.model_type not in _NAMES or config.hidden_act != "gelu":
+        return None
+    if not ((folder / "model.safetensors").is_file() and (folder / "tokenizer.json").is_file()):
+        return None
+    return BareEncoder(config, load_file(folder / "model.safetensors")).eval(), BareTokenizer(folder)
+
+
+class BareEncoder(nn.Module):
+    """It has no dropout and no forward pass of its own: `layouts` takes its parts through the packed pass."""
+
+    def __init__(self, config: SimpleNamespace, weights: dict[str, torch.Tensor]) -> None:
+        super().__init__()
+        self.config = config
+        # transformers saves a norm's weights under the names that they had in the pretrained model.
+        weights = {name.replace(".gamma", ".weight").replace(".beta", ".bias"): own for name, own in weights.items()}
+        epsilon = getattr(config, "layer_norm_eps", _DISTILBERT_EPSILON)
+
+        def part(name: str) -> nn.Module:
+            weight = weights[f"{name}.weight"]
+            module = nn.LayerNorm(len(weight), epsilon) if weight.ndim == 1 else nn.Linear(weight.shape[1], 1)
+            module.weight, module.bias = nn.Parameter(weight), nn.Parameter(weights[f"{name}.bias"])
+            return module
+
+        self.embeddings = _Embeddings(config, weights, part("embeddings.LayerNorm"))
+        names = _NAMES[config.model_type]._asdict()
+        layer = names.pop("layer")
+        self.blocks = nn.ModuleList(
+            nn.ModuleDict({role: part(f"{layer}.{number}.{name}") for role, name in names.items()})
+            for number in range(config.num_hidden_layers)
+        )
+
+    def get_input_embeddings(self) -> nn.Module:
+        return self.embeddings.word_embeddings
+
+
+class _Embeddings(nn.Module):
+    """It takes the arguments, and has the names, of the module of transformers."""
+
+    def __init__(self, config: SimpleNamespace, weights: dict[str, torch.Tensor], norm: nn.Module) -> None:
+        super().__init__()
+
+        def table(kind: str, padding: int | None = None) -> nn.Embedding:
+            return nn.Embedding.from_pretrained(weights[f"embeddings.{kind}_embeddings.weight"], padding_idx=padding)
+
+        self.word_embeddings, self.norm = table("word"), norm
+        self.position_embeddings = table("position", config.pad_token_id if "roberta" in config.model_type else None)
+        if config.model_type != "distilbert":
+            self.token_type_embeddings = table("token_type")
+
+    def forward(
+        self,
+        input_ids: None,
+        inputs_embeds: torch.Tensor,
+        position_ids: torch.Tensor,
+        token_type_ids: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        if token_type_ids is not None:
+            inputs_embeds = inputs_embeds + self.token_type_embeddings(token_type_ids)
+        return self.norm(inputs_embeds + self.position_embeddings(position_ids))
+
+
+class BareTokenizer:
+    """It has what `tokenize` and `lay_out` use of a tokenizer of transformers."""
+
+    def __init__(self, folder: Path) -> None:
+        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        self._tokenizer.encode_special_tokens = True  # as plain text
+        config = json.loads((folder / "tokenizer_config.json").read_bytes())
+
+        def number(kind: str) -> int | None:
+            token = config.get(f"{kind}_token")
+            return None if token is None else self._tokenizer.token_to_id(token)
+
+        self.cls_token_id, self.sep_token_id, self.unk_token_id = number("cls"), number("sep"), number("unk")
+        self.pad_token_id, self.mask_token_id = number("pad"), number("mask")
+
+    def __call__(self, texts: list[str], **_: Any) -> dict[str, list[list[int]]]:
+        return {"input_ids": [row.ids for row in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]}
