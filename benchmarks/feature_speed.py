@@ -1,7 +1,7 @@
 """Times the paraphrase feature steps on random weights, with no data and no network: python -m benchmarks.feature_speed
 
-On a card it takes an encoder of BERT-base's size, in fp32 and fp16, beside sentence-transformers in fp32 and batches
-of 32. On a CPU it takes a tiny one in fp32, which shows only that it runs. Ray is left out.
+It takes an encoder of BERT-base's size in each precision of the device, beside sentence-transformers in fp32 and
+batches of 32. Ray is left out. On a CPU that needs --full: the default is a tiny one, which shows only that it runs.
 """
 
 import argparse
@@ -21,20 +21,22 @@ from transformers.utils import logging
 
 from benchmarks.timing import seconds
 from corpora.pretrained import Pretrained
+from encoder_kit.precision import InferencePrecision
 from paraphrase.features.loading import load_model
 from paraphrase.features.steps import Step, Texts, batches_for
 
 WORDS = [f"palabra{number}" for number in range(2000)]
 TINY = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
+LOWER: dict[str, tuple[InferencePrecision, ...]] = {"cpu": ("int8",), "cuda": ("tf32", "fp16")}
 WARM_UP = 128  # inputs, which are not among those timed
 
 
-def random_model(folder: Path, device: str) -> Pretrained:
+def random_model(folder: Path, tiny: bool) -> Pretrained:
     """A cross-encoder, whose body serves as a sentence encoder too."""
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
     vocabulary = {token: index for index, token in enumerate(tokens)}
     BertTokenizer(vocab=vocabulary, model_max_length=256).save_pretrained(folder)
-    config = BertConfig(vocab_size=len(tokens), num_labels=1, **(TINY if device == "cpu" else {}))
+    config = BertConfig(vocab_size=len(tokens), num_labels=1, **(TINY if tiny else {}))
     torch.manual_seed(0)
     BertForSequenceClassification(config).save_pretrained(folder)
     return Pretrained(str(folder), "random", folder=True)
@@ -50,7 +52,7 @@ def random_inputs(count: int, texts: int) -> list[Texts]:
 
 
 def rate(run: Callable[[Sequence[Texts]], object], inputs: Sequence[Texts]) -> float:
-    """Inputs a second. Every `run` ends with its values on the host, so the card has finished."""
+    """Inputs a second. Every `run` ends with its values on the host, so the GPU has finished."""
     run(inputs[:WARM_UP])
     return (len(inputs) - WARM_UP) / seconds(partial(run, inputs[WARM_UP:]))
 
@@ -79,23 +81,26 @@ def row(step: Step, count: int, device: str) -> str:
     inputs = random_inputs(WARM_UP + count, texts=1 if step.kind == "embedding" else 2)
     cells = [step.title, "" if step.aligns else f"{plain(step, inputs, device):.0f}"]
     full_rate, full = ours(step, inputs, device)
-    cells += [f"{full_rate:.0f}", "", ""]
-    if device != "cpu":
-        half_rate, half = ours(replace(step, half=True), inputs, device)
-        cells[-2:] = f"{half_rate:.0f}", f"{np.abs(half - full).mean():.1e}"
+    cells.append(f"{full_rate:.0f}")
+    for precision in LOWER[device]:
+        lower_rate, lower = ours(replace(step, precision=precision), inputs, device)
+        cells += [f"{lower_rate:.0f}", f"{np.abs(lower - full).mean():.1e}"]
     return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--full", action="store_true", help="BERT-base on a CPU too")
+    full = parser.parse_args().full
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     device, count = ("cuda", 4096) if torch.cuda.is_available() else ("cpu", 128)
-    where = f"BERT-base on {torch.cuda.get_device_name()}" if device == "cuda" else "a tiny BERT on a CPU"
-    print(f"Texts or pairs a second, {where}")
-    print("| Step | sentence-transformers | fp32 | fp16 | Mean gap, fp16 to fp32 |\n|---" + "|--:" * 4 + "|")
+    tiny, where = device == "cpu" and not full, "a CPU" if device == "cpu" else torch.cuda.get_device_name()
+    print(f"Texts or pairs a second, {'a tiny BERT' if tiny else 'BERT-base'} on {where}")
+    lower = "".join(f" {precision} | Its mean gap to fp32 |" for precision in LOWER[device])
+    print(f"| Step | sentence-transformers | fp32 |{lower}\n|---" + "|--:" * (2 + 2 * len(LOWER[device])) + "|")
     with tempfile.TemporaryDirectory() as folder:
-        model = random_model(Path(folder), device)
+        model = random_model(Path(folder), tiny)
         print(row(Step("source_encoder", model), count, device), flush=True)
         print(row(Step("source_encoder", model, aligns=True), count // 2, device), flush=True)
         print(row(Step("cross_encoder", model), count // 2, device), flush=True)

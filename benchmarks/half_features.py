@@ -57,7 +57,7 @@ def cross_validate(
 def compare(recipe: str, pairs: Sequence[Pair], device: str) -> float:
     """Prints a row for each seed, and returns the largest change in F1."""
     extractor = resolve_extractor(["alignment"], RECIPES[recipe].pretrained, TranslationSettings())
-    halved = replace(extractor, steps=tuple(replace(step, half=True) for step in extractor.steps))
+    halved = replace(extractor, steps=tuple(replace(step, precision="fp16") for step in extractor.steps))
     full = extract(pairs, extractor, InProcess(device))
     with RoundedProducts() if device == "cpu" else nullcontext():
         half = extract(pairs, halved, InProcess(device))

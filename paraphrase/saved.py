@@ -1,16 +1,16 @@
 """A model's folder: `model.json` names the pretrained models and settings, `classifier.safetensors` holds arrays.
 
 A fine-tuned model's weights are in `network/`. Format 1 lacks the threshold, which is 0.5, and the kinds that have one.
-Format 3 is only for a model with a user's code, so that earlier releases refuse those and still read the others.
-Format 4 is only for an exported model that carries pretrained folders. It names each by its path within its own.
-Format 5 is only for a network with marks, or one that follows a stack. Such a model may carry folders too.
+Format 3 adds a user's code. Format 4 is that of an exported model which carries pretrained folders, and names each by
+its path within its own; any later format may do so too. Format 5 adds a network with marks, or one that follows a
+stack, and format 6 the precision of bulk inference.
 """
 
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
@@ -24,6 +24,7 @@ from corpora.portable import copy_files, copy_licences, copy_model_files
 from corpora.pretrained import Pretrained, folder_hash, folder_revisions
 from corpora.user_code import is_code
 from corpora.values import Pair
+from encoder_kit.precision import InferencePrecision
 from paraphrase.features.extraction import Features, FeatureSource
 from paraphrase.features.extractor import Extractor
 from paraphrase.features.steps import Step
@@ -38,19 +39,16 @@ from paraphrase.systems.fine_tuned import FineTuned, Joined
 if TYPE_CHECKING:
     from paraphrase.tuning.network import Network
 
-FORMAT = 5
-_FORMAT_WITH_MARKS_OR_JOINED = 5
+FORMAT = 6
 _FORMAT_THAT_CARRIES = 4
-_FORMAT_WITH_CODE = 3
-_FORMAT_WITHOUT_CODE = 2
 
 RECORD = "model.json"
 _ARRAYS = "classifier.safetensors"
 _NETWORK = "network"
 _CARRIED = {role: f"pretrained/{role}" for role in get_args(Role)}
-# A loaded model computes its features in fp32, whatever it was trained on, so that it serves on any device.
+# A model is loaded in fp32, whatever its features were in training, so that it serves on any device.
 # A user's features are in `code`.
-_NOT_SAVED: dict[str, Any] = {"extractor": {"steps": {"__all__": {"half"}}, "own": True}}
+_NOT_SAVED: dict[str, Any] = {"extractor": {"steps": {"__all__": {"precision"}}, "own": True}}
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,11 +58,23 @@ class Prediction:
 
 
 @dataclass(frozen=True)
+class Inference:
+    """A model that has this does bulk inference in TF32 or half precision on a GPU. Any other stays in fp32."""
+
+    cpu: InferencePrecision = "fp32"  # the fastest in which its F1 held
+    pairs: int = 0  # on which that was checked
+    split: Literal["validation", "training"] | None = None  # that they came from
+    f1: dict[str, float] = field(default_factory=dict)  # by each precision that was tried on them
+
+
+@dataclass(frozen=True)
 class SavedModel:
     system: str
     extractor: Extractor
     classifier: Classifier | Cascade | FineTuned
     joined: Joined | None = None  # only after a stack
+    inference: Inference | None = None
+    network_precision: InferencePrecision = "fp32"  # the features' are in the extractor
 
     @property
     def threshold(self) -> float:
@@ -98,14 +108,20 @@ class SavedModel:
         elif isinstance(classifier, Classifier):
             probabilities = classifier.probabilities(features(pairs, self.extractor).matrix(wanted))
         else:
-            probabilities = classifier.probabilities(pairs)
+            probabilities = classifier.probabilities(self._logits(classifier.network, pairs))
         if self.joined:
-            probabilities = self.joined.probabilities(probabilities, pairs)
+            probabilities = self.joined.probabilities(probabilities, self._logits(self.joined.network, pairs))
         if self.network is not None:
             notes += self.network.notes(pairs)
         if system_named(self.system).knows_copies:
             probabilities = certain_of_copies(probabilities, pairs)
         return [Prediction(int(one > self.threshold), one) for one in probabilities.tolist()], notes
+
+    def _logits(self, network: "Network", pairs: Sequence[Pair]) -> np.ndarray:
+        logits = network.logits(pairs, self.network_precision)
+        if self.network_precision == "fp16" and not np.isfinite(logits).all():
+            raise InputError("The fine-tuned network overflowed in fp16. Pass --precision fp32.")
+        return logits
 
     @property
     def for_every_pair(self) -> Extractor:
@@ -128,7 +144,8 @@ class SavedModel:
         classifier, network = self.classifier, self.network
         arrays = safetensors.numpy.save(classifier.arrays | (self.joined.arrays if self.joined else {}))
         extractor = self.extractor.only(system_named(self.system).features)
-        record = Record(self.system, extractor, classifier.kind, hashlib.sha256(arrays).hexdigest(), self.threshold)
+        digest = hashlib.sha256(arrays).hexdigest()
+        record = Record(self.system, extractor, classifier.kind, digest, self.threshold, inference=self.inference)
         folder.mkdir(parents=True, exist_ok=True)
         (folder / _ARRAYS).write_bytes(arrays)
         if network is not None:
@@ -139,13 +156,7 @@ class SavedModel:
         if extractor.own or estimator:
             record = replace(record, code=save_code(folder, extractor.own, estimator))
         fields = TypeAdapter(Record).dump_python(record, mode="json", exclude=_NOT_SAVED)
-        if not record.code:
-            del fields["code"]
-        version = _FORMAT_WITH_CODE if record.code else _FORMAT_WITHOUT_CODE
-        if self.joined or (network is not None and network.marks is not None):
-            version = _FORMAT_WITH_MARKS_OR_JOINED
-        about = {"format": version, "task": "paraphrase", "method": METHOD_VERSION}
-        _write_fields(folder, about | fields)
+        _write_fields(folder, {"format": FORMAT, "task": "paraphrase", "method": METHOD_VERSION} | fields)
 
 
 @dataclass(frozen=True)
@@ -157,6 +168,7 @@ class Record:
     threshold: float = 0.5
     network_hash: str | None = None
     code: CodeRecord | None = None
+    inference: Inference | None = None
 
     @property
     def has_network(self) -> bool:
@@ -198,7 +210,8 @@ def read_model(
     joined = None
     if joins and record.has_network and isinstance(classifier, Cascade):
         joined = Joined.from_arrays(_network(folder, device), safetensors.numpy.load(arrays), record.threshold)
-    return SavedModel(record.system, replace(record.extractor, own=own).moved_to(device, on_note), classifier, joined)
+    extractor = replace(record.extractor, own=own).moved_to(device, on_note)
+    return SavedModel(record.system, extractor, classifier, joined, record.inference)
 
 
 def check_model(folder: Path) -> None:
@@ -222,7 +235,7 @@ def export_model(folder: Path, target: Path) -> None:
                 check_pretrained(step, folder)
                 copies[step.pretrained] = _carry(step, target)
             listed["pretrained"] = asdict(copies[step.pretrained])
-            fields["format"] = max(fields["format"], _FORMAT_THAT_CARRIES)
+            fields["format"] = FORMAT
     _write_fields(target, fields)
 
 

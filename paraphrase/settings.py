@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 Role = Literal["translator", "source_encoder", "english_encoder", "cross_encoder"]
-Precision = Literal["auto", "fp32", "fp16"]  # of the encoders; auto: fp16 on a GPU, where it is known to keep F1
+Precision = Literal["auto", "fp32", "fp16"]  # of the features; auto: on a GPU, fp16 where it keeps F1, else TF32
 SMALL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 LARGE_ENCODER = "sentence-transformers/LaBSE"
 # Raise this when fine-tuning gives other results. It is part of the ids and checkpoints of trials that fine-tune.
@@ -112,7 +112,7 @@ class FineTuningSettings(_Settings):
     marks: bool = True  # tell the encoder which tokens the other text has in place, has elsewhere, or lacks
     patience: int = Field(default=2, ge=1)  # epochs without a gain on the validation pairs
     pretrain_epochs: int = Field(default=1, ge=0)  # over a data set's `pretrain` pairs, before the others
-    precision: Literal["auto", "fp32"] = "auto"  # of training; auto: half precision on a GPU
+    precision: Literal["auto", "fp32"] = "auto"  # of training; auto: half precision where the hardware has it
     # A stack whose cross-validated F1 is under this tries a fine-tuned score, and keeps it if it helps. 0: never
     stack_below: float = Field(default=0.0, ge=0, le=1)
 

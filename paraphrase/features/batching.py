@@ -1,16 +1,54 @@
 """Divides a batch of inputs into the groups that an encoder runs at once, and tokenises them."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import torch
 
+from corpora.errors import SentlabError
+from encoder_kit import devices
 from paraphrase.features.steps import Texts
 
 _CPU_TOKENS = 512  # enough for matrix products at full speed
 _CARD_TOKENS = 16384  # with padding; the aligner keeps every layer's states
 _COUNTED_AT_ONCE = 1024  # inputs: a card waits while the first of them have their tokens counted
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory")  # as CTranslate2 says it, and torch on a CPU
+
+_Input = TypeVar("_Input")
+_Output = TypeVar("_Output")
+
+
+class Halving:
+    """Halves a model's batch whenever memory runs out, and keeps to the size that fitted."""
+
+    def __init__(self, model_name: str) -> None:
+        self._model_name = model_name
+        self._size: int | None = None
+
+    def run(self, compute: Callable[[Sequence[_Input]], list[_Output]], batch: Sequence[_Input]) -> list[_Output]:
+        outputs: list[_Output] = []
+        while part := batch[len(outputs) :][: self._size]:
+            try:
+                outputs += compute(part)
+                continue
+            except (MemoryError, RuntimeError) as error:
+                if not _is_out_of_memory(error):
+                    raise
+                if len(part) == 1:
+                    raise SentlabError(
+                        f"{self._model_name} ran out of memory on a single input. "
+                        "Give it a larger share of the GPU or the machine, or shorten the longest texts."
+                    ) from error
+            self._size = (len(part) + 1) // 2
+            devices.free_memory()  # only out here has the exception let go of the failed pass's tensors
+        return outputs
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    has_own_type = isinstance(error, MemoryError | torch.OutOfMemoryError)
+    return has_own_type or any(words in str(error) for words in _OUT_OF_MEMORY)
 
 
 class Group(NamedTuple):
@@ -42,6 +80,12 @@ def groups_for_a_card(model: Any, batch: Sequence[Texts], prompt: str | None) ->
         while (group := coming.result()) is not None:
             coming = thread.submit(next, groups, None)
             yield group
+
+
+def in_groups_of_tokens(texts: list[np.ndarray]) -> list[list[np.ndarray]]:
+    """For a packed pass on a CPU. The texts keep their order."""
+    count = np.clip(sum(map(len, texts)) // _CPU_TOKENS, 1, len(texts))
+    return [[texts[row] for row in rows] for rows in np.array_split(np.arange(len(texts)), count)]
 
 
 def within_budget(lengths: np.ndarray, budget: int) -> list[np.ndarray]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,26 +10,57 @@ import torch
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.util import batch_to_device
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import normalize
 
 from corpora.errors import InputError
+from encoder_kit.inference import Arithmetic
 from encoder_kit.model.loading import load_config, load_sentence_model
-from paraphrase.features.batching import tokenised_groups
-from paraphrase.features.steps import Output, Step, Texts
+from paraphrase.features.batching import Halving, tokenised_groups
+from paraphrase.features.precision import check_finite
+from paraphrase.features.steps import Output, Step, Texts, inner_layer
 
 # Left to itself, torch takes cuDNN's for half precision on recent cards, and that makes a plan for each new shape.
 _ATTENTION_WITHOUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
-class Encoder:
-    """Gives each text its embedding or, as a cross-encoder, each pair its score."""
+class LoadedEncoder:
+    """A step's model, which runs in the step's precision and within the memory that there is."""
 
     def __init__(self, step: Step, device: str) -> None:
         self._step = step
-        self._model = load_encoder(step, device)
+        self._model = _load(step, device)
+        self._halving = Halving(step.pretrained.name)
+        # In fp16 the weights themselves are cast, which spares autocast's kernels.
+        precision = "fp32" if step.precision == "fp16" else step.precision
+        self._arithmetic = Arithmetic(precision, self._model.transformers_model.base_model)
+
+    def _run(
+        self, batch: Sequence[Texts], read: Callable[[dict[str, Any]], Any], prompt: str | None = None
+    ) -> list[Output]:
+        """`read` turns the model's output for a group of inputs into a value for each."""
+        attention = sdpa_kernel(_ATTENTION_WITHOUT_CUDNN) if self._step.precision == "fp16" else nullcontext()
+        with torch.inference_mode(), attention, self._arithmetic.in_force():
+            return self._halving.run(partial(self._in_groups, read, prompt), batch)
+
+    def _in_groups(
+        self, read: Callable[[dict[str, Any]], Any], prompt: str | None, batch: Sequence[Texts]
+    ) -> list[Output]:
+        outputs: dict[int, Output] = {}
+        device, limit = self._model.device, self._model.max_seq_length
+        with closing(tokenised_groups(self._model, batch, prompt)) as groups:
+            for group in groups:
+                values = read(self._model(batch_to_device(dict(group.tokens), device)))
+                for row, length, value in zip(group.rows, group.lengths, values, strict=True):
+                    outputs[row] = Output(value, "trimmed" if length > limit else "")
+        return [outputs[row] for row in range(len(batch))]
+
+
+class Encoder(LoadedEncoder):
+    """Gives each text its embedding or, as a cross-encoder, each pair its score."""
 
     def __call__(self, batch: Sequence[Texts]) -> list[Output]:
         prompt = self._model.prompts.get(self._model.default_prompt_name)  # as in its own `encode` or `predict`
-        return run_encoder(self._model, batch, self._read, prompt)
+        return self._run(batch, self._read, prompt)
 
     def _read(self, output: dict[str, Any]) -> np.ndarray:
         if self._step.kind == "embedding":
@@ -39,8 +71,34 @@ class Encoder:
         return logit_B.sigmoid().numpy()  # under the model's own activation, the scale would differ between models
 
 
-def load_encoder(step: Step, device: str) -> Any:
-    pretrained, dtype = step.pretrained, torch.float16 if step.half else torch.float32
+class TokenStates(LoadedEncoder):
+    """Gives each text its embedding (H,) and its tokens' states (layers, T, H), all of length 1."""
+
+    def __init__(self, step: Step, device: str) -> None:
+        super().__init__(step, device)
+        self._model.transformers_model.config.output_hidden_states = True
+        tokenizer = self._model.tokenizer
+        self._markers = torch.tensor(sorted(set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}), device=device)
+
+    def __call__(self, batch: Sequence[Texts]) -> list[Output]:
+        return self._run(batch, self._read)
+
+    def _read(self, output: dict[str, Any]) -> list[tuple[np.ndarray, np.ndarray]]:
+        states = output.get("all_layer_embeddings")
+        inner = [states[0], states[inner_layer(len(states) - 1)]] if states else []
+        vector_BH = normalize(output["sentence_embedding"].float(), dim=1).cpu()
+        state_BLTH = normalize(torch.stack([*inner, output["token_embeddings"]], dim=1).float(), dim=3).cpu()
+        real_BT = output["attention_mask"].bool()
+        word_BT = real_BT & ~torch.isin(output["input_ids"], self._markers)
+        kept_BT = torch.where(word_BT.any(dim=1, keepdim=True), word_BT, real_BT).cpu()  # a text may have no token
+        return [
+            (vector_H.numpy(), state_LTH[:, kept_T].numpy())
+            for vector_H, state_LTH, kept_T in zip(vector_BH, state_BLTH, kept_BT, strict=True)
+        ]
+
+
+def _load(step: Step, device: str) -> Any:
+    pretrained, dtype = step.pretrained, torch.float16 if step.precision == "fp16" else torch.float32
     if step.role == "cross_encoder":
         config = load_config(pretrained.name, **pretrained.load_arguments)
         # A plain encoder would load too, under a random head.
@@ -57,28 +115,3 @@ def load_encoder(step: Step, device: str) -> Any:
 
         run_in_int8(model.transformers_model.base_model, pretrained)
     return model.eval()
-
-
-@torch.inference_mode()
-def run_encoder(
-    model: Any, batch: Sequence[Texts], read: Callable[[dict[str, Any]], Any], prompt: str | None = None
-) -> list[Output]:
-    """`read` turns the model's output for a group of inputs into a value for each."""
-    outputs: dict[int, Output] = {}
-    attention = sdpa_kernel(_ATTENTION_WITHOUT_CUDNN) if model.dtype == torch.float16 else nullcontext()
-    device, limit = model.device, model.max_seq_length
-    with attention, closing(tokenised_groups(model, batch, prompt)) as groups:
-        for group in groups:
-            values = read(model(batch_to_device(dict(group.tokens), device)))
-            for row, length, value in zip(group.rows, group.lengths, values, strict=True):
-                outputs[row] = Output(value, "trimmed" if length > limit else "")
-    return [outputs[row] for row in range(len(batch))]
-
-
-def check_finite(step: Step, values: np.ndarray) -> np.ndarray:
-    if np.isfinite(values).all():
-        return values
-    problem = f"{step.pretrained.name} gave values that are not finite"
-    if step.half:
-        raise InputError(f"{problem} in fp16, whose range is too small for some models. Set precision=fp32.")
-    raise InputError(f"{problem}. Its weights may be damaged.")

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained
 from corpora.user_code import Code
+from encoder_kit.precision import InferencePrecision
 from paraphrase.settings import Role, TranslationSettings
 
 Kind = Literal["translation", "embedding", "cross-encoding", "alignment"]
@@ -51,9 +52,9 @@ class Step:
     role: Role
     pretrained: Pretrained
     translation: TranslationSettings | None = None  # the translator's only
-    int8: bool = False
+    int8: bool = False  # through CTranslate2, in training and ever after
     aligns: bool = False  # an encoder's: it compares pairs token by token, and gives no embeddings
-    half: bool = False  # an encoder's: it runs in fp16
+    precision: InferencePrecision = "fp32"  # in which torch computes it
 
     @property
     def kind(self) -> Kind:
@@ -68,13 +69,17 @@ class Step:
         return self.pretrained.name
 
     @property
+    def runs_on_torch(self) -> bool:
+        return not (self.int8 or (self.translation and self.translation.engine == "ctranslate2"))
+
+    @property
     def identity(self) -> dict[str, Any]:
         """All that decides an output, besides the text."""
         identity = {"kind": self.kind, "version": _VERSIONS[self.kind], "revision": self.pretrained.revision}
         if self.translation:
             identity |= self.translation.model_dump(exclude={"max_suspect_rate"})
-        if self.half:
-            identity["precision"] = "fp16"
+        if self.precision != "fp32":
+            identity["precision"] = self.precision
         if self.int8:
             identity["int8"] = "ctranslate2"
         return identity
@@ -120,6 +125,11 @@ AnyStep = Step | OwnStep
 
 def _key(identity: dict[str, Any]) -> str:
     return f"{identity['kind']}-{hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:20]}"
+
+
+def inner_layer(layers: int) -> int:
+    """The one, counted from 1, at which tokens are aligned besides the embeddings and the last."""
+    return round(0.75 * layers)
 
 
 def alignment_width(step: Step) -> int:

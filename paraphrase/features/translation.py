@@ -8,13 +8,12 @@ import numpy as np
 import sentencex
 
 from corpora.errors import InputError
-from corpora.pretrained import Pretrained
+from encoder_kit import devices
 from encoder_kit.model.loading import load_config, load_tokenizer
-from paraphrase.features.batching import within_budget
+from paraphrase.features.batching import Halving, within_budget
 from paraphrase.features.generation import CTranslate2Engine, TransformersEngine
-from paraphrase.features.steps import Output, Texts, in_batches
+from paraphrase.features.steps import Output, Step, Texts, in_batches
 from paraphrase.features.suspects import has_words, loops
-from paraphrase.settings import TranslationSettings
 
 _SPARE_TOKENS = 10  # on top of the length ratio, which alone is too tight for a word or two
 _T5_POSITIONS = 512  # T5 has no position table, but was trained on no more
@@ -22,8 +21,11 @@ _CARD_TOKENS = 8192  # of the sources that a card translates at once, with paddi
 
 
 class Translator:
-    def __init__(self, pretrained: Pretrained, settings: TranslationSettings, device: str, int8: bool) -> None:
-        assert settings.prefix is not None, "resolve_extractor decides the prefix"
+    def __init__(self, step: Step, device: str) -> None:
+        pretrained, settings = step.pretrained, step.translation
+        assert settings and settings.prefix is not None, "resolve_extractor decides the prefix"
+        self._in_tf32 = step.precision == "tf32"
+        self._halving = Halving(pretrained.name)
         self._settings = settings
         self._prefix = settings.prefix
         self._device = device
@@ -31,7 +33,7 @@ class Translator:
             warnings.filterwarnings("ignore", "Recommended: pip install sacremoses")  # for a normaliser it never calls
             self._tokenizer = load_tokenizer(pretrained.name, **pretrained.load_arguments)
         self._engine = (
-            CTranslate2Engine(pretrained, self._tokenizer, settings.beams, device, int8)
+            CTranslate2Engine(pretrained, self._tokenizer, settings.beams, device, step.int8)
             if settings.engine == "ctranslate2"
             else TransformersEngine(pretrained, self._tokenizer, settings.beams, device)
         )
@@ -46,8 +48,9 @@ class Translator:
         texts = [self.pieces(text) for (text,) in sources]
         pieces = sorted({piece for text in texts for piece in text if has_words(piece)}, key=lambda p: (-len(p), p))
         translated: dict[str, Output] = {}
-        for batch in self._batches(pieces, len(sources)):
-            translated.update(zip(batch, self._generate(batch), strict=True))
+        with devices.fp32_products(tf32=self._in_tf32):
+            for batch in self._batches(pieces, len(sources)):
+                translated.update(zip(batch, self._halving.run(self._generate, batch), strict=True))
         return [_join([translated.get(piece, Output(piece)) for piece in text]) for text in texts]
 
     def pieces(self, text: str) -> list[str]:
@@ -77,7 +80,7 @@ class Translator:
     def _length(self, text: str) -> int:
         return len(self._tokenizer(text, verbose=False)["input_ids"])
 
-    def _generate(self, pieces: list[str]) -> list[Output]:
+    def _generate(self, pieces: Sequence[str]) -> list[Output]:
         ratio, end = self._settings.max_length_ratio, self._tokenizer.eos_token_id
         caps = [min(int(ratio * self._length(piece)) + _SPARE_TOKENS, self._positions - 2) for piece in pieces]
         rows = self._engine(self._tokenizer([self._prefix + piece for piece in pieces])["input_ids"], caps)

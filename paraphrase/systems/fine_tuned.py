@@ -1,13 +1,12 @@
 """A fine-tuned network's answers: by themselves, or joined with a stack's. This imports no torch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from scipy.special import logit
 
-from corpora.values import Pair
 from paraphrase.systems.catalogue import ClassifierKind
 from paraphrase.systems.classifiers import Classifier
 
@@ -27,8 +26,8 @@ class FineTuned:
         self.network, self._scaling = network, scaling
         self.arrays, self.threshold = scaling.arrays, scaling.threshold
 
-    def probabilities(self, pairs: Sequence[Pair]) -> np.ndarray:
-        return self._scaling.probabilities(self.network.logits(pairs)[:, None])
+    def probabilities(self, network_logits: np.ndarray) -> np.ndarray:
+        return self._scaling.probabilities(network_logits[:, None])
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +37,8 @@ class Joined:
     network: "Network"
     regression: Classifier
 
-    def probabilities(self, of_the_stack: np.ndarray, pairs: Sequence[Pair]) -> np.ndarray:
-        return self.regression.probabilities(both_scores(of_the_stack, self.network.logits(pairs)))
+    def probabilities(self, of_the_stack: np.ndarray, network_logits: np.ndarray) -> np.ndarray:
+        return self.regression.probabilities(both_scores(of_the_stack, network_logits))
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:

@@ -18,8 +18,11 @@ from corpora.values import Pair
 from encoder_kit import devices
 from encoder_kit.encoding.batches import Arrays, Layout
 from encoder_kit.encoding.shapes import Shape
+from encoder_kit.inference import Arithmetic
 from encoder_kit.model import attention, classifier_heads, forward
 from encoder_kit.model.loading import load_tokenizer, load_weights, quiet
+from encoder_kit.precision import InferencePrecision
+from paraphrase.features.batching import Halving
 from paraphrase.features.steps import Texts, in_batches, longest_first
 from paraphrase.tuning import encoding
 from paraphrase.tuning.encoding import Encoded, Mark
@@ -97,20 +100,23 @@ class Network(nn.Module):
         word = self.model.get_input_embeddings()(token)
         return word if self.marks is None else word + self.marks(mark)
 
-    @torch.inference_mode()
-    def logits(self, pairs: Sequence[Pair]) -> np.ndarray:
+    @torch.no_grad()  # not inference mode, in which the first use of flash attention could not check its gradients
+    def logits(self, pairs: Sequence[Pair], precision: InferencePrecision = "fp32") -> np.ndarray:
         """The mean over both ways round, so that swapping the texts changes nothing."""
         both_ways = {(pair.text1, pair.text2) for pair in pairs} | {(pair.text2, pair.text1) for pair in pairs}
         size = _SCORING_BATCH_ON_A_CARD if devices.is_card(self.device) else _SCORING_BATCH
         found: dict[Texts, float] = {}
-        was_training = self.training
+        was_training, halving = self.training, Halving("The fine-tuned network")
         self.eval()
-        for batch in in_batches(longest_first(both_ways), size):
-            layout = self.lay_out(self.encode(batch))
-            logit_B = self(layout, layout.split(devices.send(layout.flat(), self.device)))
-            found.update(zip(batch, logit_B.tolist(), strict=True))
+        with Arithmetic(precision, self.encoder).in_force():
+            for batch in in_batches(longest_first(both_ways), size):
+                found.update(zip(batch, halving.run(self._score, batch), strict=True))
         self.train(was_training)
         return np.array([(found[pair.text1, pair.text2] + found[pair.text2, pair.text1]) / 2 for pair in pairs])
+
+    def _score(self, batch: Sequence[Texts]) -> list[float]:
+        layout = self.lay_out(self.encode(batch))
+        return self(layout, layout.split(devices.send(layout.flat(), self.device))).tolist()
 
     def notes(self, pairs: Sequence[Pair]) -> list[str]:
         tokens = self.tokenizer([pair.text1 for pair in pairs], [pair.text2 for pair in pairs], verbose=False)

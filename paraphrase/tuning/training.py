@@ -4,7 +4,7 @@ import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
@@ -13,6 +13,7 @@ from corpora.errors import SentlabError
 from corpora.splits import fingerprint
 from corpora.values import Pair
 from encoder_kit import devices
+from encoder_kit.precision import InferencePrecision
 from encoder_kit.training import loop, schedule
 from encoder_kit.training.checkpoint import Checkpoints, Epoch
 from encoder_kit.training.optimizer import Optimizer
@@ -81,16 +82,22 @@ def fine_tune(
     checkpoints: Checkpoints = _NO_CHECKPOINTS,
     *,
     graphs: bool = True,
+    exact: bool = False,
 ) -> Outcome:
-    """Trains `network` in place, and leaves it with its best epoch's weights. To resume, pass one started alike."""
+    """Trains `network` in place, and leaves it with its best epoch's weights. To resume, pass one started alike.
+
+    A GPU validates in the precision of training. With `exact` it does so in fp32, and a CPU trains in fp32.
+    """
     notes: list[str] = []
 
     def note(text: str) -> None:
         notes.append(text)
         listener.on_note(text)
 
-    precision = devices.precision_on(network.device, settings.precision)
-    course = _Course(network, lessons, settings, seed, precision)
+    on_gpu = network.device.type == "cuda"
+    precision = devices.precision_on(network.device, "fp32" if exact and not on_gpu else settings.precision)
+    validates_in = cast(InferencePrecision, precision) if on_gpu and not exact else "fp32"
+    course = _Course(network, lessons, settings, seed, precision, validates_in)
     step = _StepSettings(settings.batch_size, settings.learning_rate)
     optimizer = Optimizer(PairObjective(network, course.longest), step, precision, graphs=graphs, on_note=note)
     progress, best = loop.train(
@@ -123,10 +130,16 @@ class _Course:
     headline = "auc"  # it needs no threshold, which is fitted afterwards, and on few pairs it is steadier than F1
 
     def __init__(
-        self, network: Network, lessons: Lessons, settings: FineTuningSettings, seed: int, precision: str
+        self,
+        network: Network,
+        lessons: Lessons,
+        settings: FineTuningSettings,
+        seed: int,
+        precision: str,
+        validates_in: InferencePrecision,
     ) -> None:
         self._network, self._lessons, self._settings = network, lessons, settings
-        self._seed, self._precision = seed, precision
+        self._seed, self._precision, self._validates_in = seed, precision, validates_in
         self._first_epochs = settings.pretrain_epochs if lessons.pretrain else 0
         self._pretrain = _both_ways(network, lessons.pretrain, None) if self._first_epochs else []
         self._train = _both_ways(network, lessons.train, lessons.weights)
@@ -156,7 +169,9 @@ class _Course:
 
     def validate(self) -> _Validation:
         pairs = self._lessons.validation
-        logits, labels = self._network.logits(pairs), np.array([pair.label for pair in pairs])
+        logits, labels = self._network.logits(pairs, self._validates_in), np.array([pair.label for pair in pairs])
+        if self._validates_in == "fp16" and not np.isfinite(logits).all():  # an overflow, which sound weights can have
+            logits = self._network.logits(pairs)
         if not np.isfinite(logits).all():
             raise SentlabError("The network's scores became non-finite. Lower fine_tuning.learning_rate.")
         metrics = {"auc": float(roc_auc_score(labels, logits)), "accuracy": float(np.mean((logits > 0) == labels))}

@@ -72,7 +72,7 @@ def test_a_cards_batches_give_a_cpus_features_and_fp16_rounds_them(names, monkey
     step, inputs = step_and_inputs(names, kind)
     expected = load_model(step, "cpu")(inputs)
     batch_as_a_card_does(monkeypatch)
-    full, half = (load_model(replace(step, half=half), device)(inputs) for half in (False, True))
+    full, half = (load_model(replace(step, precision=one), device)(inputs) for one in ("fp32", "fp16"))
     np.testing.assert_allclose(values(full), values(expected), atol=1e-4)
     assert [output.flag for output in full] == [""] * 20 + ["trimmed"]
     assert values(half).dtype == np.float32 and 1e-6 < np.abs(values(half) - values(full)).mean() < 1e-2
@@ -112,7 +112,7 @@ def test_translations_do_not_depend_on_the_budget(extractor, monkeypatch, device
 @pytest.mark.parametrize("device", DEVICES)
 def test_cudnn_attention_is_off_for_fp16_and_on_again_afterwards(names, device):
     step, inputs = step_and_inputs(names, "embedding")
-    embedder, seen = load_model(replace(step, half=True), device), set()
+    embedder, seen = load_model(replace(step, precision="fp16"), device), set()
     embedder._model.register_forward_hook(lambda *_: seen.add(torch.backends.cuda.cudnn_sdp_enabled()))
     embedder(inputs)
     assert seen == {False} and torch.backends.cuda.cudnn_sdp_enabled()
@@ -129,7 +129,7 @@ def test_a_sound_model_that_overflows_fp16_is_not_called_damaged(names, tmp_path
     step = replace(step, pretrained=resolve(str(tmp_path)))
     assert np.isfinite(values(load_model(step, "cpu")(inputs))).all()
     with pytest.raises(InputError, match=r"not finite in fp16.*precision=fp32"):
-        load_model(replace(step, half=True), "cpu")(inputs)
+        load_model(replace(step, precision="fp16"), "cpu")(inputs)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -141,7 +141,7 @@ def test_a_model_trained_on_fp16_is_saved_as_any_other_and_predicts_on_a_cpu(ext
     _, stack = CascadeTrial(SYSTEMS["stack"], half, evaluation, 0, 0).run(pairs, lambda *_: features)
     trained = SavedModel("stack", half, stack)
     trained.save(tmp_path)
-    assert "half" not in (tmp_path / "model.json").read_text().replace(full.steps[0].pretrained.name, "")
+    assert "fp16" not in (tmp_path / "model.json").read_text().replace(full.steps[0].pretrained.name, "")
     expected, _ = trained.classify(pairs, lambda *_: features)
     assert [one.label for one in paraphrase.load(tmp_path).predict(pairs)] == [one.label for one in expected]
 

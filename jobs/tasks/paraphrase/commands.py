@@ -19,6 +19,8 @@ from jobs.terminal.arguments import (
     File,
     IdColumn,
     Model,
+    Precision,
+    PrecisionOption,
     Sheet,
     Storage,
     TrustCode,
@@ -36,6 +38,7 @@ def predict(
     file: File = "-",
     form: Annotated[Form, typer.Option("--format", help="parmex: the shared task's submission file.")] = Form.jsonl,
     device: Device = Device.cpu,
+    precision: PrecisionOption = Precision.auto,
     storage: Storage = "runs",
     trust_code: TrustCode = False,
     columns: Columns = None,
@@ -48,7 +51,8 @@ def predict(
 
     options = Options(columns or (), id_column, sheet=sheet, encoding=encoding)
     pairs = noted_items(reading.read(file, options, as_unlabelled_pairs))
-    answers = inference.predict(model, pairs, storage, device.value, trust_code=trust_code)
+    exact = precision is Precision.fp32
+    answers = inference.predict(model, pairs, storage, device.value, trust_code=trust_code, exact=exact)
     if form is Form.parmex:
         sys.stdout.write(inference.submission(pairs, answers))
     else:
@@ -66,6 +70,7 @@ def mine(
     clusters: Annotated[bool, typer.Option("--clusters", help="Print kept sentences with their paraphrases.")] = False,
     deduplicate: Annotated[bool, typer.Option("--deduplicate", help="Print the list without its paraphrases.")] = False,
     device: Device = Device.cpu,
+    precision: PrecisionOption = Precision.auto,
     storage: Storage = "runs",
     trust_code: TrustCode = False,
     columns: Columns = None,
@@ -89,6 +94,7 @@ def mine(
         storage,
         device.value,
         trust_code=trust_code,
+        exact=precision is Precision.fp32,
         min_probability=min_probability,
         wanted="clusters" if clusters else "kept" if deduplicate else "pairs",
     )

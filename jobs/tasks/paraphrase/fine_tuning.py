@@ -10,7 +10,7 @@ from jobs.cluster.attempt import Attempt, Halt
 from jobs.store.predictions import write_predictions
 from jobs.store.splits import SharedSplit
 from jobs.tasks.paraphrase.trainings import Trained, Trainings, Tuning
-from jobs.tasks.paraphrase.trial import WeightRuns, pair_weights, save_and_score, stored_augmenter
+from jobs.tasks.paraphrase.trial import WeightRuns, pair_weights, save_and_score, stored_augmenter, with_inference
 from paraphrase.augmentation.augmenter import Augmentation
 from paraphrase.evaluation.metrics import measure
 from paraphrase.features.extractor import Extractor
@@ -50,6 +50,8 @@ class FineTuningRunner:
 
         scaling = trainings.scaling(_KEPT, self.aim)
         model = SavedModel("fine-tuned", Extractor((), ()), FineTuned(network, scaling))
+        if not self.tuning.exact:
+            model = with_inference(model, self.splits, pairs, attempt, [pairs[row] for row in parts.calibration])
         held_out = [pairs[row] for row in parts.judged]
         rows = _predictions(held_out, judged or kept, trainings.scaling(_JUDGED, self.aim) if judged else scaling)
         with attempt.writing_outputs() as outputs:

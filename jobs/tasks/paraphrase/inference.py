@@ -5,6 +5,7 @@ import io
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal
@@ -23,6 +24,7 @@ from jobs.store.location import Location
 from jobs.tasks.paraphrase.features.pool_size import Pool, feature_pool
 from jobs.tasks.paraphrase.features.stage import computing
 from jobs.terminal.display import Display
+from paraphrase.bulk import in_bulk
 from paraphrase.features.extraction import InProcess, Source, extract
 from paraphrase.features.steps import Step, Texts
 from paraphrase.mining import Member, Rows, cluster, find_paraphrases
@@ -32,9 +34,13 @@ from paraphrase.settings import SMALL_ENCODER
 LARGE = 5000  # pairs; below this, starting Ray and its actors costs more than it saves
 
 
-def predict(model: str, pairs: Sequence[Pair], storage: str, device: str, *, trust_code: bool) -> list[Prediction]:
+def predict(
+    model: str, pairs: Sequence[Pair], storage: str, device: str, *, trust_code: bool, exact: bool = True
+) -> list[Prediction]:
     with Display() as display, ExitStack() as session:
         saved, source = _open(model, len(pairs), Location.parse(storage), device, display, session, trust_code)
+        if not exact:
+            saved = in_bulk(saved, device, len(pairs), display.note)
         return _classify(saved, pairs, source, display)
 
 
@@ -47,6 +53,7 @@ def mine(
     device: str,
     *,
     trust_code: bool,
+    exact: bool = True,
     min_probability: float | None = None,
     wanted: Literal["pairs", "clusters", "kept"] = "pairs",
 ) -> Iterator[dict[str, Any]]:
@@ -55,7 +62,12 @@ def mine(
     most = distinct * min(neighbours, distinct // 2)  # candidate pairs to classify
     with Display() as display, ExitStack() as session:
         saved, source = _open(model, most, Location.parse(storage), device, display, session, trust_code)
-        candidates = _candidates(texts, _embedding_step(saved, encoder), source, neighbours)
+        if not exact:
+            saved = in_bulk(saved, device, len(texts), display.note)
+        embedding = _embedding_step(saved, encoder)
+        if device == "cuda" and saved.inference and not exact:  # fp16 is measured only for alignments
+            embedding = replace(embedding, precision="tf32")
+        candidates = _candidates(texts, embedding, source, neighbours)
         classify = partial(_classify, saved, source=source, display=display)
         find = partial(find_paraphrases, texts, classify, min_probability)
         if wanted == "pairs":
@@ -111,7 +123,7 @@ def _embedding_step(saved: SavedModel, encoder: str | None) -> Step:
         return Step("source_encoder", find_model(encoder, Path.cwd()))
     for step in saved.extractor.steps:
         if step.role == "source_encoder":
-            return Step(step.role, step.pretrained, int8=step.int8)
+            return replace(step, aligns=False)
     raise InputError(
         f"The system {saved.system} has no source encoder to find candidates with. "
         f"Give one, such as --encoder {SMALL_ENCODER}"

@@ -33,10 +33,11 @@ from jobs.tasks.paraphrase.tuned_stack import TunedStackRunner
 from jobs.tasks.paraphrase.tuning_plan import Described, TuningPlan
 from jobs.terminal.display import Display
 from paraphrase.augmentation.transitive import check_chains
+from paraphrase.bulk import sample_to_check
 from paraphrase.evaluation.labels import check_all_or_none, check_labels
 from paraphrase.features.extractor import Compute, Extractor, resolve_extractor
 from paraphrase.features.own import own_step
-from paraphrase.features.precision import in_precision
+from paraphrase.features.precision import ON_GPUS, in_precision, with_encoders_in, without_tf32
 from paraphrase.systems.cascade import stack_width
 from paraphrase.systems.catalogue import COSTLY, METHOD_VERSION, System, features_of, identity, system_named
 from paraphrase.systems.estimator import try_estimator
@@ -69,7 +70,7 @@ class ParaphrasePlan:
         in_fp32 = replace(in_fp32, own=own)
         for code in self._estimators.values():
             try_estimator(code, stack_width(in_fp32), weighted=any(splits.weights for splits in self.splits.values()))
-        self._extractor = in_precision(in_fp32, "fp32" if compute.exact else spec.precision, compute.device)
+        self._extractor = in_precision(in_fp32, "fp32" if spec.is_exact else spec.precision, compute.device)
         if "fine-tuned" in spec.models:
             from paraphrase.evaluation.holdout import make_holdout
 
@@ -89,7 +90,8 @@ class ParaphrasePlan:
         self.checkpoint_size = _CHECKPOINT_SIZE if fine_tuned else 0
         self._tuning = TuningPlan(self.splits, find)
 
-        self._in_fp32 = in_fp32 if spec.precision == "auto" and self._extractor != in_fp32 else None
+        more_exact = [without_tf32(self._extractor), *([in_fp32] if spec.precision == "auto" else [])]
+        self._more_exact = [extractor for extractor in dict.fromkeys(more_exact) if extractor != self._extractor]
         self._reused: set[str] = set()
         self._released: set[str] = set()
         self._beside_released: set[str] = set()
@@ -101,8 +103,8 @@ class ParaphrasePlan:
         notes = []
         if self._reused:
             notes.append(
-                f"Reusing {len(self._reused)} finished on fp32 features, where a new trial would have fp16 ones. "
-                "Set precision=fp32 or precision=fp16 to have all trials alike."
+                f"Reusing {len(self._reused)} finished on fp32 features, where a new trial would have fp16 or TF32 "
+                "ones. Set precision=fp32 to have all trials alike."
             )
         if self._released and self._beside_released:
             notes.append(
@@ -131,8 +133,8 @@ class ParaphrasePlan:
                     trials[place] = twin
                     reused.add(twin.id)
 
-        if self._in_fp32:
-            reuse(self._trials(model, point, *self._method(system, self._in_fp32, spec)), self._reused)
+        for extractor in self._more_exact:
+            reuse(self._trials(model, point, *self._method(system, extractor, spec)), self._reused)
         # Never at a point of a search, whose other points would beat it by their training alone.
         if system.classifier == "fine-tuned" and not point and (released := self._tuning.as_released(spec.fine_tuning)):
             reuse(self._trials(model, point, *self._method(system, self._extractor, spec, released)), self._released)
@@ -185,8 +187,9 @@ class ParaphrasePlan:
             settings["translation"] = used.translation.model_dump(exclude={"max_suspect_rate"})
         if int8 := [step.role for step in used.steps if step.int8]:
             settings["int8"] = int8
-        if half := [step.role for step in used.steps if step.half]:
-            settings["fp16"] = half
+        for precision in ON_GPUS:
+            if roles := [step.role for step in used.steps if step.precision == precision]:
+                settings[precision] = roles
         if system.has_band:
             settings["cascade"] = spec.cascade.model_dump()
         if used.own:
@@ -237,10 +240,11 @@ class ParaphrasePlan:
             weights,
             spec.fitting,
             augmentation,
+            exact=spec.is_exact,
         )
 
     def _compute_features(self, name: str, runners: list[FeatureRunner], storage: Location, display: Display) -> None:
-        """First what every pair needs, then the costly features of the pairs in any cascade's band."""
+        """First what every pair needs, then the costly features in any band, then those that check int8."""
 
         def compute(pairs: Sequence[Pair], extractor: Extractor) -> None:
             for note in ensure_features(pairs, extractor, storage, self._pool, display.count).notes:
@@ -261,6 +265,10 @@ class ParaphrasePlan:
             count = len(_either_way(uncertain) & _either_way([*train, *others]))
             display.note(f"{name}: {count} of {len(train) + len(others)} pairs lie in a cascade's band")
             compute(list(uncertain), self._extractor.only(COSTLY, own=False))
+        checked = features_of(runner.system for runner in runners if not (runner.exact or runner.system.has_band))
+        if checked and (sample := sample_to_check(train, self.splits[name].items.get("dev", ()))):
+            in_int8 = with_encoders_in(self._extractor.only(checked, own=False), "int8")
+            ensure_features(sample.pairs, in_int8, storage, self._pool, display.count)
 
     def forecast(
         self,

@@ -30,6 +30,7 @@ from paraphrase.evaluation.labels import check_all_or_none
 from paraphrase.evaluation.metrics import Metrics
 from paraphrase.features.extraction import InProcess, Source, extract
 from paraphrase.features.extractor import Extractor
+from paraphrase.features.precision import ON_GPUS
 from paraphrase.features.steps import AnyStep, Output, Step, Texts
 from paraphrase.saved import RECORD, SavedModel, check_pretrained, network_use, read_model
 
@@ -87,7 +88,7 @@ class ParaphraseScorer(Scorer):
             compute: Source = InProcess(device)
             if len(items) >= inference.LARGE and saved.extractor.steps and not _in_a_ray_worker():
                 compute = inference.through_ray(storage, device, session.enter_context(Display()), session)
-            source = partial(_cached_or_computed, model, storage, settings.get("fp16", ()), compute)
+            source = partial(_cached_or_computed, model, storage, settings, compute)
             scored = score_pairs(saved, items, partial(extract, source=source))
         return scored._replace(notes=[*notes, *scored.notes])
 
@@ -119,13 +120,14 @@ def _read_models(models: Sequence[Location], trusted: Sequence[Location]) -> tup
 
 
 def _cached_or_computed(
-    model: Path, storage: Location, in_fp16: Sequence[str], compute: Source, step: AnyStep, inputs: list[Texts]
+    model: Path, storage: Location, settings: Mapping[str, Any], compute: Source, step: AnyStep, inputs: list[Texts]
 ) -> Mapping[Texts, Output]:
-    """The trial's own fp16 features serve where they are complete, so that its test set gets its figures."""
-    if isinstance(step, Step) and step.role in in_fp16:
-        known = StepCache(storage, replace(step, half=True)).read(inputs)
-        if len(known) == len(inputs):
-            return known
+    """The trial's features from a GPU serve where they are complete, so that its test set gets its figures."""
+    for precision in ON_GPUS:
+        if isinstance(step, Step) and step.role in settings.get(precision, ()):
+            known = StepCache(storage, replace(step, precision=precision)).read(inputs)
+            if len(known) == len(inputs):
+                return known
     known = StepCache(storage, step).read(inputs)
     if missing := [texts for texts in inputs if texts not in known]:
         if isinstance(step, Step):

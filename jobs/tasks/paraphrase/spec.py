@@ -78,6 +78,11 @@ class ParaphraseSpec(SearchableSpec):
         ]
 
     @property
+    def is_exact(self) -> bool:
+        """Whether inference stays in fp32, in the run and with its saved models."""
+        return self.recipe == "paper" or self.precision == "fp32"
+
+    @property
     def fitting(self) -> Fitting:
         return Fitting(self.classifier, self.threshold)
 

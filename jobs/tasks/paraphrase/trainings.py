@@ -32,6 +32,7 @@ class Tuning:
     checkpoint_seconds: float
     cuda_graphs: bool
     pretrain: SharedSplit[Pair] | None = None
+    exact: bool = False  # as in `fine_tune`; the saved model then stays in fp32
 
 
 class Trained(NamedTuple):
@@ -184,9 +185,8 @@ class Trainings:
                 should_halt=lambda: attempt.should_halt,
             )
             try:
-                return fine_tune(
-                    network, lessons, tuning.settings, self._seed, listener, checkpoints, graphs=tuning.cuda_graphs
-                )
+                options = {"graphs": tuning.cuda_graphs, "exact": tuning.exact}
+                return fine_tune(network, lessons, tuning.settings, self._seed, listener, checkpoints, **options)
             except Halted as halted:
                 raise Halted(steps_before + halted.step) from None
 

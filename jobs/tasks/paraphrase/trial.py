@@ -1,7 +1,7 @@
 """A paraphrase trial: cross-validate one system on cached features, refit it, score dev and test, save."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -47,6 +47,7 @@ class FeatureRunner:
     fitting: Fitting = DEFAULT_FITTING
     augmentation: Augmentation | None = None
     notes: tuple[str, ...] = ()  # the plan's, for the result
+    exact: bool = False  # whether the saved model stays in fp32
 
     @property
     def for_every_pair(self) -> Extractor:
@@ -107,6 +108,8 @@ class FeatureRunner:
         self, train: Sequence[Pair], found: "Evaluation", model: "SavedModel", attempt: Attempt
     ) -> dict[str, Any]:
         """Writes the outputs too."""
+        if not self.exact:
+            model = with_inference(model, self.splits, train, attempt)
         with attempt.writing_outputs() as outputs:
             result = save_and_score(model, self.splits, attempt, outputs)
             for name, validation in (("cv", found.cv), ("cv_grouped", found.grouped)):
@@ -147,6 +150,21 @@ def stored_augmenter(
 def pair_weights(runs: WeightRuns) -> np.ndarray | None:
     """One for each training pair. Repeating pairs instead would put copies of one on both sides of a fold."""
     return np.concatenate([np.full(count, float(weight)) for count, weight in runs]) if runs else None
+
+
+def with_inference(
+    model: "SavedModel",
+    splits: Mapping[str, SharedSplit[Pair]],
+    train: Sequence[Pair],
+    attempt: Attempt,
+    held_out: Sequence[Pair] = (),
+) -> "SavedModel":
+    """Adds what bulk inference may use. The plan has cached the features that the check needs."""
+    from paraphrase.bulk import check_inference, sample_to_check
+
+    sample = sample_to_check(train, splits["dev"].read() if "dev" in splits else (), held_out)
+    cached = partial(load_features, storage=attempt.files.storage)
+    return replace(model, inference=check_inference(model, sample, cached))
 
 
 def save_and_score(

@@ -43,6 +43,8 @@ class TunedStackRunner:
         except Halted as halted:
             return Halt(halted.step)
 
+        if joined and self.tuning.exact:
+            stack = replace(stack, exact=True)
         model = SavedModel(stack.system.name, stack.extractor, classifier, joined)
         found = replace(found, notes=(verdict.note, *found.notes, *trainings.notes()))
         joining = {**verdict.figures, "kept": int(verdict.helps)}

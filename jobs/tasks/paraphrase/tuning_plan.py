@@ -46,9 +46,8 @@ class TuningPlan:
         """Puts what the trial reads into the storage."""
         settings, pretrain = spec.fine_tuning, self._splits[dataset].pretrain
         shared = share_splits(pretrain, storage)["train"] if pretrain and settings.pretrain_epochs else None
-        return Tuning(
-            self.encoder(settings, storage), settings, spec.checkpoint_seconds, spec.resources.cuda_graphs, shared
-        )
+        encoder, exact = self.encoder(settings, storage), spec.is_exact or settings.precision == "fp32"
+        return Tuning(encoder, settings, spec.checkpoint_seconds, spec.resources.cuda_graphs, shared, exact)
 
     def encoder(self, settings: FineTuningSettings, storage: Location) -> SharedModel:
         return share(self._find(settings.encoder), storage)

@@ -40,8 +40,8 @@ class StepActor:
         try:
             inputs = texts_of(batch)
             return to_table(dict(zip(inputs, self._loaded()(inputs), strict=True)))
-        except InputError as error:
-            return _failure(str(error), bad_input=True)
+        except SentlabError as error:
+            return _failure(str(error), bad_input=isinstance(error, InputError))
         except Exception as error:
             logging.getLogger(__name__).exception("A batch failed")  # the traceback stays in Ray's worker log
             what = f"Computing {self._step.title} with {self._step.maker}"

@@ -66,7 +66,7 @@ def test_a_feature_that_gives_the_label_away_reaches_every_kind_of_system(run_he
     for done in run_here("models=[es-cosine, cascade-all, stack, 'sklearn.tree:DecisionTreeClassifier']", variants):
         assert (done.figures["cv"]["accuracy"] > 0.9) == (done.trial.variant == "mine"), done.trial.label
         has_code = done.trial.variant == "mine" or ":" in done.trial.model
-        assert json.loads((done.model / "model.json").read_text())["format"] == (3 if has_code else 2)
+        assert bool(json.loads((done.model / "model.json").read_text())["code"]) == has_code
         if done.trial.row == "es-cosine / mine":
             assert done.figures["weights"]["marked"] > 1
     assert [asked for asked in computed if "marked" in asked[0]] == [("the feature marked", 90 + 12 + 9)]

@@ -16,6 +16,8 @@ from paraphrase.settings import SMALL_ENCODER
 from tests.jobs.made_up import Planned, finish
 from tests.tiny_paraphrase import build_t5, make_pairs
 
+ENGLISH = ["english_encoder", "cross_encoder"]
+
 
 @pytest.fixture
 def plan(lab, monkeypatch):
@@ -52,22 +54,22 @@ def ids(plan):
 
 
 @pytest.mark.parametrize(
-    ("overrides", "in_fp16"),
+    ("overrides", "in_fp16", "in_tf32"),
     [
-        ([], ["source_encoder"]),
-        (["models=[stack-cascade]"], ["source_encoder"]),
-        (["models=[cascade]", "precision=fp16"], ["source_encoder", "english_encoder", "cross_encoder"]),
-        (["models=[cascade]"], None),
-        (["pretrained.source_encoder=models/source"], None),
-        (["recipe=paper", "models=[stack]"], None),
-        (["precision=fp32"], None),
-        (["resources.gpu=0"], None),
+        ([], ["source_encoder"], None),
+        (["models=[stack-cascade]"], ["source_encoder"], ["translator", *ENGLISH]),
+        (["models=[cascade]", "precision=fp16"], ["source_encoder", *ENGLISH], ["translator"]),
+        (["models=[cascade]"], None, ["source_encoder", "translator", *ENGLISH]),
+        (["pretrained.source_encoder=models/source"], None, ["source_encoder"]),
+        (["recipe=paper", "models=[stack]"], None, None),
+        (["precision=fp32"], None, None),
+        (["resources.gpu=0"], None, None),
     ],
 )
-def test_only_what_was_measured_or_asked_for_runs_in_fp16_and_the_rest_keep_a_cpus_ids(plan, overrides, in_fp16):
+def test_only_what_was_measured_or_asked_for_runs_in_fp16_and_the_rest_in_tf32(plan, overrides, in_fp16, in_tf32):
     on_a_card, on_a_cpu = plan(*overrides), plan(*overrides, "precision=auto", gpus=0)
-    assert on_a_card.trials[0].settings.get("fp16") == in_fp16
-    assert (ids(on_a_card) == ids(on_a_cpu)) == (in_fp16 is None)
+    assert on_a_card.trials[0].settings.get("fp16") == in_fp16 and on_a_card.trials[0].settings.get("tf32") == in_tf32
+    assert (ids(on_a_card) == ids(on_a_cpu)) == (not in_fp16 and not in_tf32)
 
 
 @pytest.mark.parametrize(
@@ -92,13 +94,24 @@ def test_a_trial_that_finished_in_fp32_is_reused_and_one_in_fp16_never_serves_fo
     assert ids(plan(seeds, "precision=fp32")) == ids(plan(seeds, gpus=0)) == ids(full)
 
 
+@pytest.mark.parametrize("overrides", [["models=[stack-cascade]"], ["models=[cascade]", "precision=fp16"]])
+def test_a_trial_that_finished_in_fp16_and_fp32_serves_for_one_in_fp16_and_tf32(plan, storage, monkeypatch, overrides):
+    in_precision = planning.in_precision
+    with monkeypatch.context() as patch:
+        patch.setattr(planning, "in_precision", lambda *given: planning.without_tf32(in_precision(*given)))
+        (earlier,) = plan(*overrides).trials
+    assert earlier.settings["fp16"] and ids(plan(*overrides)) != [earlier.id]
+    finish(TrialFiles(storage, earlier.id), {})
+    assert plan(*overrides).trials == [earlier]
+
+
 def test_cached_fp16_features_are_not_served_for_fp32(plan, storage, monkeypatch):
     pool_in_this_process(monkeypatch, "cpu")
     half = plan("pretrained.source_encoder=models/source", "precision=fp16")
     with Display() as display:
         (runner,) = half.prepare(half.trials, storage, display).values()
     assert len(load_features(make_pairs(90), runner.extractor, storage).values["alignment"]) == 90
-    in_fp32 = replace(runner.extractor, steps=(replace(runner.extractor.steps[0], half=False),))
+    in_fp32 = replace(runner.extractor, steps=(replace(runner.extractor.steps[0], precision="fp32"),))
     with pytest.raises(NotCached):
         load_features(make_pairs(90), in_fp32, storage)
 

@@ -37,7 +37,7 @@ def test_a_stack_keeps_a_fine_tuned_score_that_helps_and_its_model_carries_it(ru
     export_model(done.model, tmp_path / "exported")
     expected = pq.read_table(done.model.parent / "predictions-test.parquet")["probability"].to_pylist()
     for folder in (done.model, tmp_path / "exported"):
-        assert json.loads((folder / "model.json").read_text())["format"] == 5 and describe(folder).has_own_weights
+        assert json.loads((folder / "model.json").read_text())["format"] == 6 and describe(folder).has_own_weights
         assert [one.probability for one in paraphrase.load(folder).predict(pairs)] == pytest.approx(expected, abs=1e-4)
     if not torch.cuda.is_available():  # the features of so many pairs go to Ray, but the network stays here
         with pytest.raises(InputError, match="leave out --device"):
