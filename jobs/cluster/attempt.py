@@ -47,7 +47,7 @@ class Checkpointed:
 
 @dataclass(frozen=True)
 class Halt:
-    """The budget is spent. The trial has not begun, or has saved a checkpoint to go on from."""
+    """The budget is spent, or the trial moves to another GPU. It has not begun, or has saved a checkpoint."""
 
     step: int | None = None
 
@@ -64,7 +64,7 @@ class Attempt:
         allocation: Allocation,
         send: Callable[[Event], None],
         price: float | None = None,
-        is_budget_spent: Callable[[], bool] = lambda: False,
+        is_told_to_halt: Callable[[], bool] = lambda: False,
     ) -> None:
         self.files = files
         self.allocation = allocation
@@ -72,7 +72,7 @@ class Attempt:
         self.outputs = files.new_outputs()
         self.meter = StepMeter()
         self.should_halt = False  # a runner that has checkpoints then saves one, and returns a Halt
-        self._price, self._is_budget_spent = price, is_budget_spent
+        self._price, self._is_told_to_halt = price, is_told_to_halt
         self._last_progress = 0.0
         self._started = time.monotonic()
         self._earlier: Cost | None = None
@@ -83,7 +83,7 @@ class Attempt:
         # Each message waits for the driver, so a step doesn't send one.
         if time.monotonic() - self._last_progress >= _PROGRESS_SECONDS:
             self.send(Progress(done / total, done if in_steps else None, self.meter.read()))
-            self.should_halt = self._is_budget_spent()
+            self.should_halt = self.should_halt or self._is_told_to_halt()
             self._last_progress = time.monotonic()
 
     def checkpointed(self) -> None:

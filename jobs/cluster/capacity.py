@@ -1,12 +1,11 @@
 """What each trial or feature actor gets of a machine or a cluster."""
 
 import math
-import os
 import sys
 from dataclasses import dataclass
 
 from corpora.errors import InputError
-from jobs.cluster.cards import WITHOUT_GPU, Card, require_card
+from jobs.cluster.cards import WITHOUT_GPU, Card, hide_gpus, keep_to_assigned_gpu, require_card
 from jobs.spec.schema import Resources
 from jobs.store.cost import HOUR, Cost
 
@@ -23,6 +22,11 @@ class Allocation:
     def threads(self) -> int:
         return max(1, math.floor(self.cpu))
 
+    @property
+    def on_a_gpu(self) -> int:
+        """How many fit on one GPU; 0 of those that take none."""
+        return math.floor(1 / self.gpu + 1e-9) if self.gpu else 0
+
     def cost(self, seconds: float, price: float | None) -> Cost:
         """Of holding this for so long. The price is a GPU hour's, or without a GPU a CPU hour's."""
         hours = seconds / HOUR
@@ -33,8 +37,9 @@ class Allocation:
         """Holds torch in this worker to the threads and the device that Ray assigned, and returns the device."""
         if self.device == "cpu":
             # Ray shows such a worker every card, and some of torch, Adam included, starts CUDA wherever it can.
-            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+            hide_gpus()
         else:
+            keep_to_assigned_gpu()
             require_card(WITHOUT_GPU)
         import torch
 
@@ -53,7 +58,7 @@ class Nodes:
 
     def slots(self, allocation: Allocation) -> int:
         by_cpu = math.floor(self.cpu / allocation.cpu + 1e-9)
-        by_gpu = math.floor(self.gpu) * math.floor(1 / allocation.gpu + 1e-9) if allocation.gpu else by_cpu
+        by_gpu = math.floor(self.gpu) * allocation.on_a_gpu if allocation.gpu else by_cpu
         return self.count * min(by_cpu, by_gpu)
 
 
@@ -72,6 +77,10 @@ class Capacity:
     def slots(self, allocation: Allocation) -> int:
         """How many can run at once."""
         return sum(nodes.slots(allocation) for nodes in self.nodes)
+
+    def gpus(self, allocation: Allocation) -> int:
+        """How many GPUs those can be spread over."""
+        return sum(min(nodes.count * math.floor(nodes.gpu), nodes.slots(allocation)) for nodes in self.nodes)
 
     def slots_now(self, allocation: Allocation) -> int:
         return sum(nodes.slots(allocation) for nodes in (self.nodes if self.running is None else self.running))
@@ -96,7 +105,7 @@ class Capacity:
         if (gpu or is_meant) and not with_gpus and self.card_fault:
             raise InputError(f"{self.card_fault} {WITHOUT_GPU}")
         if gpu and not with_gpus:
-            raise InputError(f"resources.gpu={gpu:g} can't be met: {self.owner} has no CUDA GPU. Set resources.gpu=0.")
+            raise InputError(f"resources.gpu={gpu:g} can't be met: {self.owner} has no GPU. Set resources.gpu=0.")
         if gpu > 1:
             raise InputError(f"resources.gpu={gpu:g} is too many: a trial uses one GPU, or a fraction of one.")
 

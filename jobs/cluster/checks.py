@@ -34,7 +34,7 @@ def check_nodes_cards() -> list[Card]:
     for node, cards in ask_nodes(running_nodes("GPU"), inspect_cards):
         if isinstance(cards, InputError):
             raise cards
-        faults = [card.fault for card in cards if card.fault] if cards else ["torch finds no CUDA device there."]
+        faults = [card.fault for card in cards if card.fault] if cards else ["torch finds no GPU there."]
         if faults:
             raise InputError(f"The node {node_name(node)} offers a GPU that can't be used. {faults[0]} {WITHOUT_GPU}")
         found += cards

@@ -1,6 +1,5 @@
 """Times samples of a run's work on the workers that would do it, as many side by side as would run."""
 
-import math
 import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -70,8 +69,7 @@ def side_by_side(capacity: Capacity, allocation: Allocation, jobs: int) -> int:
     """How many would slow each other: those on one card, or without a card on one node."""
     up = [nodes for nodes in capacity.running or () if nodes.slots(allocation)]
     on_a_node = max(nodes.slots(allocation) // nodes.count for nodes in up or capacity.nodes)
-    on_a_card = math.floor(1 / allocation.gpu + 1e-9) if allocation.gpu else on_a_node
-    return max(1, min(jobs, on_a_node, on_a_card))
+    return max(1, min(jobs, on_a_node, allocation.on_a_gpu or on_a_node))
 
 
 def time_jobs(

@@ -18,6 +18,7 @@ from typing import Any
 import psutil
 
 from corpora.errors import InputError, SentlabError
+from jobs.cluster.cards import agree_on_visible_gpus
 from jobs.cluster.machine_limits import object_store_bytes, short_ray_folder
 from jobs.cluster.watchdog import watch
 
@@ -49,6 +50,7 @@ def private_environment(home: Path) -> dict[str, str]:
 def ray_session(cpus: int | None = None, gpus: int = 0) -> Iterator[None]:
     """Connects this process to Ray for the block. `cpus` and `gpus` size a private Ray; a cluster has its own."""
     address = cluster_address()
+    agree_on_visible_gpus()
     with ExitStack() as session:
         # Ray prints its own notices, such as a worker's death, to stdout, where the results go.
         session.enter_context(redirect_stdout(sys.stderr))

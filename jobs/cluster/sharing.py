@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import replace
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from corpora.errors import InputError, first_line
@@ -51,7 +52,9 @@ class CardSharing:
         self._footprints: _Found = {}
 
     def allocate(self, whole: Allocation, runners: Collection[object]) -> Allocation:
-        """`whole` is what the plan gave a trial. It stands if the user asked for it."""
+        """`whole` is what the plan gave a trial. It stands if the user asked for it, unless that would idle a GPU."""
+        if whole.on_a_gpu > 1:
+            return self._reaching_every_gpu(whole)
         measurable = [runner for runner in runners if isinstance(runner, Measurable)]
         if whole.device != "cuda" or self._request.gpu is not None or len(measurable) < len(runners):
             return whole
@@ -68,6 +71,19 @@ class CardSharing:
         self._note(f"A trial needs up to {need / 1e9:.1f} GB of a card's {room / 1e9:.1f}: {count} on each card")
         shared = self._request.model_copy(update={"gpu": math.floor(100 / count) / 100})
         return self._capacity.allocate(shared, workers=len(runners), memory=1)
+
+    def _reaching_every_gpu(self, asked: Allocation) -> Allocation:
+        """Ray would spend all of a node's CPUs on the shares of its first GPUs, and leave the others idle."""
+        several = [nodes for nodes in self._capacity.nodes if nodes.gpu > 1 and nodes.slots(asked)]
+        fitting = min((nodes.slots(asked) // nodes.count // int(nodes.gpu) for nodes in several), default=math.inf)
+        if fitting >= asked.on_a_gpu:
+            return asked
+        share = math.floor(100 / max(1, fitting)) / 100
+        self._note(
+            f"A node has too few CPUs for {asked.on_a_gpu} trials on each GPU. So that no GPU is left idle, a trial "
+            f"takes {share:g} of one, and not {asked.gpu:g}. Lower resources.cpu to run more at a time."
+        )
+        return replace(asked, gpu=share)
 
     def _measured(self, whole: Allocation, runners: Sequence[Measurable]) -> list[Footprint]:
         """Empty unless every one could be measured."""

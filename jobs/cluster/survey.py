@@ -1,8 +1,6 @@
 """Finds out what this machine or the cluster can run."""
 
 import math
-import os
-import shutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,7 +10,7 @@ import yaml
 
 from corpora.errors import InputError
 from jobs.cluster.capacity import Capacity, Nodes
-from jobs.cluster.cards import Card, are_hidden, inspect_cards_apart
+from jobs.cluster.cards import Card, inspect_cards_apart, may_have_gpus, show_only
 from jobs.cluster.nodes import running_nodes
 from jobs.spec.schema import Resources
 
@@ -29,9 +27,7 @@ def machine_capacity(request: Resources) -> Capacity:
     cards = _cards(request)
     sound = [index for index, card in enumerate(cards) if not card.fault]
     if 0 < len(sound) < len(cards):  # Ray would hand out the others too
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        names = visible.split(",") if visible else list(map(str, range(len(cards))))
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(names[index] for index in sound)
+        show_only(sound, len(cards))
     cpus = joblib.cpu_count()  # it heeds a container's quota
     limits = (file.read_text().strip() for file in _CONTAINER_MEMORY if file.is_file())
     memory = min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
@@ -39,8 +35,8 @@ def machine_capacity(request: Resources) -> Capacity:
 
 
 def _cards(request: Resources) -> list[Card]:
-    """Machines without a card, and runs that want none, are spared the seconds that starting torch and CUDA takes."""
-    if not shutil.which("nvidia-smi") or are_hidden():
+    """A torch for CPUs, and runs that want no GPU, are spared the seconds that starting torch and CUDA takes."""
+    if not may_have_gpus():
         return []
     if request.may_use_cuda:
         return inspect_cards_apart()

@@ -2,6 +2,7 @@
 
 import heapq
 import json
+import math
 import sys
 import time
 from collections import defaultdict
@@ -100,12 +101,15 @@ def _add_trials(
         began = time.monotonic()
         allocation = sharing.allocate(whole, [job.probe for job in waves[0]]) if waves else whole
         total.seconds += time.monotonic() - began  # the run measures the same
-        copies = side_by_side(runtime.capacity, allocation, max(map(len, waves or [scorings[whole]])))
+        gpus = runtime.capacity.gpus(allocation) if allocation.on_a_gpu > 1 else 0
+        most = max(map(len, waves or [scorings[whole]]))
+        copies = side_by_side(runtime.capacity, allocation, math.ceil(most / (gpus or 1)))
         rates = time_jobs([*own.values(), *scorings[whole]], allocation, copies, experiment.storage, display.note)
         sizes |= {key: job.models * rates[job.probe][BYTES] for key, job in own.items()}
         paid: set[Probe] = set()
         for jobs in waves:
-            _add_wave(total, jobs, rates, allocation, runtime.capacity.slots(allocation), paid, left.rounds)
+            slots = runtime.capacity.slots(allocation)
+            _add_wave(total, jobs, rates, allocation, slots, paid, left.rounds, copies if gpus > 1 else 1, gpus)
         if scorings[whole]:
             _add_wave(total, scorings[whole], rates, whole, runtime.capacity.slots(whole), paid, rounds=1)
     total.disk += _model_bytes(left, sizes, experiment.keeps_all_models)
@@ -119,8 +123,10 @@ def _add_wave(
     slots: int,
     paid: set[Probe],
     rounds: int,
+    turns: int = 1,
+    gpus: int = 0,
 ) -> None:
-    """Each of a wave's `rounds` starts its workers anew."""
+    """Each of a wave's `rounds` starts its workers anew. `turns` were timed together on one of `gpus` shared GPUs."""
     workers = min(slots, len(jobs))
     durations = [job.seconds(rates[job.probe]) + _EACH_JOB for job in jobs]
     for probe in {job.probe for job in jobs} - paid:  # those that start beside the first wait for it
@@ -128,7 +134,9 @@ def _add_wave(
             durations[place] += rates[probe][ONCE]
         paid.add(probe)
     start = rounds * rates[jobs[0].probe][START]
-    total.seconds += rounds * _TUNER + start + wall_seconds(durations, workers)
+    # Shared GPUs get equal amounts of work, and a long trial has its GPU to itself.
+    wall = wall_seconds(durations, gpus) / turns if turns > 1 else wall_seconds(durations, workers)
+    total.seconds += rounds * _TUNER + start + wall
     total.reserve(allocation, workers * start + sum(durations))
 
 

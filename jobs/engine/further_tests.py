@@ -7,6 +7,7 @@ from typing import Any
 from corpora.user_code import is_code
 from jobs.cluster.attempt import Attempt, Event, Runner
 from jobs.cluster.capacity import Allocation, Capacity
+from jobs.cluster.placement import placement_for
 from jobs.engine.metered_display import MeteredDisplay
 from jobs.registry import task_named
 from jobs.spec.schema import Resources
@@ -102,4 +103,5 @@ def run_tests(
     for allocation, runners in groups.items():
         display.budget.check()
         slots = capacity.slots(allocation)
-        run_trials(runners, storage, allocation, slots, on_event, lambda _: None, on_end, display.budget)
+        placement = placement_for(dict.fromkeys(runners, 1.0), allocation, capacity)
+        run_trials(runners, storage, allocation, slots, on_event, lambda _: None, on_end, display.budget, placement)

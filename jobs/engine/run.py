@@ -11,6 +11,7 @@ from jobs.cluster.capacity import Allocation, Capacity
 from jobs.cluster.checks import check_nodes_see_storage, check_storage_is_writable
 from jobs.cluster.job_upload import refuse_temporary_storage
 from jobs.cluster.machine_limits import check_file_size_limit
+from jobs.cluster.placement import placement_for
 from jobs.cluster.runtime import Runtime
 from jobs.cluster.sharing import CardSharing
 from jobs.engine.further_tests import remove_damaged, run_tests
@@ -26,6 +27,7 @@ from jobs.results.best import untested
 from jobs.results.damage import damaged_splits
 from jobs.results.plans import as_last_run, save_plan
 from jobs.spec.schema import Spec
+from jobs.store.drivers import share_to_stop
 from jobs.store.experiment import Experiment
 from jobs.store.location import Location
 from jobs.store.splits import DataRecord, share_splits
@@ -103,10 +105,11 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> Ending:
                 if not is_saved:
                     _save(experiment, grid)
                     is_saved = True
-                monitor.begin(experiment, [trial for wave in waves for trial in wave])
+                trials = [trial for wave in waves for trial in wave]
+                monitor.begin(experiment, trials)
                 for allocation, runners in shared:
                     if not budget.reached:
-                        _run_together(runners, allocation, runtime.capacity, storage, display, monitor)
+                        _run_together(runners, trials, allocation, runtime.capacity, storage, display, monitor)
                 if not grid.has_search:
                     break
                 experiment, pending = _next_round(experiment, grid, display, monitor)
@@ -167,6 +170,7 @@ def _save(experiment: Experiment, grid: Grid) -> None:
 
 def _run_together(
     runners: Mapping[str, Runner],
+    trials: Sequence[Trial],
     allocation: Allocation,
     capacity: Capacity,
     storage: Location,
@@ -182,7 +186,11 @@ def _run_together(
     )
     for trial_id in runners:
         TrialFiles(storage, trial_id).forget_failure()
-    run_trials(runners, storage, allocation, slots, monitor.on_event, monitor.on_retry, monitor.on_end, display.budget)
+    costs = {trial.id: trial.cost * share_to_stop(trial) for trial in trials if trial.id in runners}
+    callbacks = monitor.on_event, monitor.on_retry, monitor.on_end
+    run_trials(
+        runners, storage, allocation, slots, *callbacks, display.budget, placement_for(costs, allocation, capacity)
+    )
 
 
 def _next_round(

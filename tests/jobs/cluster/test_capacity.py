@@ -46,5 +46,5 @@ def test_a_request_must_fit_one_node(request_, cause):
 def test_a_gpu_that_torch_cannot_find_is_an_error_and_no_fallback(monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 0)
     monkeypatch.setattr("torch.set_num_threads", lambda count: None)
-    with pytest.raises(InputError, match="no CUDA device"):
+    with pytest.raises(InputError, match="finds no GPU"):
         Allocation(1, 1, "cuda").claim()

@@ -1,6 +1,9 @@
 """Machines whose driver or card torch can't use, played by a script for nvidia-smi and by torch's own errors."""
 
 import os
+import re
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +14,7 @@ from jobs.cluster import cards, survey
 from jobs.cluster.capacity import Allocation
 from jobs.cluster.cards import Card, inspect_cards
 from jobs.spec.schema import Resources
+from tests.jobs.lab import ROOT
 
 OLD_DRIVER = "The NVIDIA driver on your system is too old (found version 12020). Please update your GPU driver by ..."
 OLD_CARD = "CUDA error: no kernel image is available for execution on the device\nFor debugging consider ..."
@@ -102,3 +106,104 @@ def test_without_a_gpu_nothing_asks_for_one_and_workers_see_none(nvidia_smi, mon
     capacity = survey.machine_capacity(Resources(**request_))
     assert capacity.allocate(Resources(**request_), workers=1, memory=1).claim() == "cpu"
     assert cards.are_hidden()
+
+
+@pytest.fixture
+def built_for(tmp_path, monkeypatch):
+    """Makes torch a build for CUDA, ROCm or neither, with no nvidia-smi and no variable that hides GPUs."""
+    kept = {name: value for name, value in os.environ.items() if not name.endswith("_VISIBLE_DEVICES")}
+    monkeypatch.setattr(os, "environ", {**kept, "PATH": str(tmp_path)})
+    monkeypatch.setattr(cards, "_DEVICE_FILES", tmp_path)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setattr(torch, "set_num_threads", lambda count: None)
+
+    def build(kind, **variables):
+        monkeypatch.setattr(torch.version, "cuda", "13.0" if kind == "cuda" else None)
+        monkeypatch.setattr(torch.version, "hip", "7.1" if kind == "rocm" else None)
+        os.environ.update({f"{name}_VISIBLE_DEVICES": value for name, value in variables.items()})
+
+    return build
+
+
+def visible():
+    return [os.environ.get(f"{name}_VISIBLE_DEVICES") for name in ("CUDA", "HIP")]
+
+
+@pytest.mark.parametrize(
+    ("kind", "variables", "gpus"),
+    [
+        ("cuda", {}, 2),
+        ("cuda", {"HIP": ""}, 2),
+        ("rocm", {}, 2),
+        ("rocm", {"HIP": "0,1", "CUDA": ""}, 2),
+        ("rocm", {"HIP": "-1"}, 0),
+        ("rocm", {"ROCR": ""}, 0),
+        ("cpu", {}, 0),
+    ],
+)
+def test_without_nvidia_smi_a_torch_for_gpus_is_asked(built_for, monkeypatch, kind, variables, gpus):
+    built_for(kind, **variables)
+    monkeypatch.setattr(survey, "inspect_cards_apart", lambda: [Card("a"), Card("b")])
+    assert survey.machine_capacity(Resources()).nodes[0].gpu == gpus
+
+
+def test_the_build_is_told_without_importing_torch():
+    script = "import sys; from jobs.cluster.cards import torch_build; print(torch_build()[0], 'torch' in sys.modules)"
+    answer = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=ROOT, check=True)
+    assert answer.stdout.split() == [torch.__version__, "False"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "files", "advice"),
+    [
+        ("cpu", ["nvidia0"], "built without CUDA"),
+        ("rocm", ["nvidia0"], "built without CUDA"),
+        ("cuda", ["kfd", "rocm-smi"], "built without ROCm"),
+        ("rocm", ["kfd"], "the group render"),
+        ("cuda", ["kfd"], None),
+    ],
+)
+def test_a_gpu_that_torch_misses_is_named_with_advice_for_its_maker(built_for, tmp_path, kind, files, advice):
+    built_for(kind)
+    for name in files:
+        (tmp_path / name).touch(0o755)
+    faults = [card.fault for card in inspect_cards()]
+    assert cards.may_have_gpus() and [advice in fault for fault in faults] == [True] * bool(advice)
+    assert "kfd" not in files or not re.search("CUDA|NVIDIA", "".join(faults))
+
+
+def test_a_gpu_that_fails_under_rocm_gets_no_advice_on_nvidia(failing_with, monkeypatch):
+    failing_with("HIP error: invalid device function")
+    monkeypatch.setattr(torch.version, "hip", "7.1")
+    assert "ROCm" in cards.first_fault() and not re.search("CUDA|driver", cards.first_fault())
+
+
+@pytest.mark.parametrize(("variables", "shown"), [({}, "0,2"), ({"HIP": "4,5,6"}, "4,6"), ({"ROCR": "4,5,6"}, "0,2")])
+def test_under_rocm_ray_is_shown_the_sound_gpus_in_either_variable(built_for, monkeypatch, variables, shown):
+    built_for("rocm", **variables)
+    monkeypatch.setattr(survey, "inspect_cards_apart", lambda: [Card("a"), Card("b", fault="old"), Card("c")])
+    survey.machine_capacity(Resources())
+    assert visible() == [shown, shown]
+
+
+def test_rays_amd_support_accepts_what_slurm_sets(built_for):
+    from ray._private.accelerators.amd_gpu import AMDGPUAcceleratorManager
+
+    built_for("rocm", ROCR="2,3")
+    cards.agree_on_visible_gpus()
+    assert AMDGPUAcceleratorManager.get_current_process_visible_accelerator_ids() == ["0", "1"]
+
+
+@pytest.mark.parametrize(("narrowed", "assigned"), [("1", 1), ("5", "5")])
+def test_under_rocm_a_worker_takes_its_own_gpu_though_ray_set_only_cudas_variable(
+    built_for, monkeypatch, narrowed, assigned
+):
+    built_for("rocm", HIP="4,5", CUDA=narrowed)
+    monkeypatch.setitem(
+        sys.modules, "ray", SimpleNamespace(is_initialized=lambda: True, get_gpu_ids=lambda: [assigned])
+    )
+    monkeypatch.setattr(cards, "first_fault", lambda: None)
+    Allocation(1, 1, "cuda").claim()
+    assert visible() == ["5", "5"]
+    Allocation(1, 0, "cpu").claim()
+    assert cards.hiding_variable() == "HIP_VISIBLE_DEVICES"

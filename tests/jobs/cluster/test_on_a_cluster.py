@@ -171,7 +171,7 @@ def test_a_gpu_request_is_valid_only_if_an_autoscaler_can_meet_it(cluster, add_w
         return lab.sentlab("run", "ordering.yaml", "--dry-run", *overrides, status=status, environment=environment)
 
     add_worker(num_cpus=1)
-    assert "the cluster has no CUDA GPU" in plan("resources.gpu=1", status=2).stderr
+    assert "the cluster has no GPU" in plan("resources.gpu=1", status=2).stderr
 
     shutil.copy(ROOT / "cluster.yaml", tmp_path / "ray_bootstrap_config.yaml")  # as `ray up` leaves it on the head
     assert "2 to run" in plan("resources.gpu=1", HOME=str(tmp_path)).stdout

@@ -83,3 +83,12 @@ def test_a_card_that_takes_one_process_is_not_shared(measured, monkeypatch):
     monkeypatch.setattr(cards, "_ask_driver", lambda fields: {"compute_mode": "Exclusive_Process"}[fields])
     notes = []
     assert on_a_card([Work(1)] * 8, notes=notes) == 1 and "one process at a time" in notes[-1]
+
+
+@pytest.mark.parametrize(("cpus", "count"), [(2, 1), (6, 1), (8, 2), (16, 4)])
+def test_a_share_for_which_the_cpus_run_out_before_the_last_gpu_is_widened_with_a_note(measured, cpus, count):
+    notes = []
+    capacity, request = Capacity((Nodes(cpus, 4),), "this machine"), Resources(cpu=1, gpu=0.25)
+    asked = capacity.allocate(request, workers=8, memory=1)
+    allocation = CardSharing(capacity, request, math.inf, None, notes.append).allocate(asked, [Work(1)] * 8)
+    assert allocation.on_a_gpu == count and len(notes) == (count < 4)
