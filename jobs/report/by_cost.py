@@ -6,6 +6,7 @@ from statistics import fmean
 from jobs.report.drawing import Drawing, drawing, legend, panels
 from jobs.report.lengths import plot_series
 from jobs.report.study import Study
+from jobs.report.training_paths import GRAPHS, GRAPHS_NOTE, path_columns, path_label
 from jobs.store.records import TrialRecord
 
 Amount = Callable[[TrialRecord], float | None]
@@ -35,9 +36,12 @@ def cost_figure(
         axes.set(title=dataset, xlabel=label, ylabel=f"{metric[1]} on {split}", xlim=(0, 1.1 * most or 1))
         axes.locator_params(axis="x", nbins=5)
         axes.grid(alpha=0.25)
-    legend(figure, handles)
+    columns = path_columns(study, records)
+    trials = {row: [record for own in rows.values() for record in own.get(row, ())] for row in handles}
+    legend(figure, {path_label(row, trials[row], columns): handle for row, handle in handles.items()})
     caption = "Accuracy against what one trial cost, on the hardware listed under Provenance: mean ± sd over seeds."
-    yield drawing("accuracy-by-cost", f"{caption} {remark}".strip(), figure)
+    remarks = filter(None, [remark, GRAPHS_NOTE if GRAPHS in columns else ""])
+    yield drawing("accuracy-by-cost", " ".join([caption, *remarks]), figure)
 
 
 def _axis(records: Sequence[TrialRecord]) -> tuple[str, Amount] | None:

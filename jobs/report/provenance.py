@@ -26,13 +26,13 @@ def provenance_tables(experiment: Experiment, records: Sequence[TrialRecord], pr
     models = [(role, *model) for record in records for role, model in record.trial.pretrained.items()]
     code, machines = [], []
     machine_header: tuple[str, ...] = ("device", "hardware", "threads", "platform")
-    if any(_asked_precision(record.trial) == "auto" for record in records):  # the card chose
+    if any(_asked_precision(record.trial) == "auto" for record in records):  # the hardware chose
         machine_header += ("precision",)
     for record in finished(records):
         ran = record.environment
         libraries = ", ".join(f"{name} {version}" for name, version in ran.libraries.items())
         code.append((ran.sentlab, ran.commit, ran.source, ran.python, libraries))
-        precision = record.figures.get("precision") or _asked_precision(record.trial)
+        precision = precision_of(record)
         machines.append((ran.device, ran.hardware, ran.threads, ran.platform, precision)[: len(machine_header)])
     tables = [
         _table(f"{prefix}settings", "Settings as resolved", ("model", "settings"), settings),
@@ -42,6 +42,11 @@ def provenance_tables(experiment: Experiment, records: Sequence[TrialRecord], pr
         _table(f"{prefix}hardware", "Hardware", machine_header, machines),
     ]
     return [table for table in tables if table.rows]
+
+
+def precision_of(record: TrialRecord) -> str | None:
+    """That of training. A result that does not record it has the spec's, if any."""
+    return record.figures.get("precision") or _asked_precision(record.trial)
 
 
 def _settings_text(trial: Trial) -> str:

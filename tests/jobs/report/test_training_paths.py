@@ -1,0 +1,68 @@
+"""Tables and plots of time say which rows had CUDA graphs, and in what precision they trained."""
+
+from dataclasses import replace
+
+import pytest
+
+from jobs.report.by_cost import cost_figure
+from jobs.report.drawing import styled
+from jobs.report.formats import table_files
+from jobs.report.study import Study
+from jobs.store.location import Location
+from jobs.store.splits import DataRecord
+from jobs.store.trial_files import Environment, Result, TrialFiles
+from jobs.store.trials import Trial
+from jobs.tasks.ordering.report.methods import method_tables
+from tests.jobs.made_up import made_up_experiment
+
+ON_A_GPU = {"ours": ["graphed"] * 2, "mixed": ["graphed", "eager: memory ran out"], "rival": ["packed"] * 2}
+ON_A_CPU = dict.fromkeys(ON_A_GPU, ("packed",) * 2)
+
+
+def study_of(folder, device, paths, precision):
+    """With an ensemble of the row `ours`. The rival trained in fp32."""
+    storage, scores, trials = Location(str(folder)), {"acc": 50.0, "tau": 0.5, "pmr": 10.0}, []
+
+    def add(trial, **figures):
+        files = TrialFiles(storage, trial.id)
+        figures |= {"dev": scores, "test": scores, "train_seconds": 60}
+        files.finish(Result(figures, Environment(device=device), files.folder / "outputs"))
+        trials.append(trial)
+
+    for row, own in paths.items():
+        settings = {"pretrained": {"encoder": {"name": "bert", "revision": "abc"}}, "train": {"precision": "auto"}}
+        settings |= {"method": "berson"} if row == "rival" else {}
+        for seed, path in enumerate(own):
+            trial = Trial(f"{row}{seed}", row, "day", seed, settings, 1, 1)
+            add(trial, forward_path=path, precision="fp32" if row == "rival" else precision)
+    add(replace(trials[0], id="joined", model="ours ensemble", members=trials[:2]))
+    data = DataRecord({"train": 9, "dev": 3, "test": 3}, dict.fromkeys(("train", "dev", "test"), "f" * 64), [])
+    experiment = made_up_experiment(storage, "paths", {"task": "ordering", "keep_models": "all"}, {"day": data}, trials)
+    return Study([(experiment, experiment.records())])
+
+
+def plot(study):
+    with styled():
+        (figure,) = cost_figure(study, {"day": "test"}, ("acc", "Acc"), ("Minutes", lambda record: 1.0))
+    return figure.svg.decode(), figure.caption
+
+
+def test_on_a_gpu_each_row_says_whether_it_had_graphs_in_every_format(tmp_path):
+    study = study_of(tmp_path, "cuda", ON_A_GPU, "bf16")
+    (table,) = method_tables(study)
+    assert table.header[-2:] == ("CUDA graphs", "training precision")
+    expected = [("yes", "bf16"), ("1 of 2 trials", "bf16"), ("no", "fp32"), ("yes", "bf16")]
+    assert [row[-2:] for row in table.rows] == expected
+    assert all(b"1 of 2 trials" in content for content in table_files(table).values())
+    svg, caption = plot(study)
+    labels = "ours (CUDA graphs, bf16)", "mixed (CUDA graphs in 1 of 2 trials, bf16)", "rival (no CUDA graphs, fp32)"
+    assert all(label in svg for label in labels) and "CUDA graphs" in caption
+
+
+@pytest.mark.parametrize(("precision", "last"), [("fp32", "documents a second"), ("bf16", "training precision")])
+def test_on_cpus_only_a_precision_other_than_fp32_is_added(tmp_path, precision, last):
+    study = study_of(tmp_path, "cpu", ON_A_CPU, precision)
+    (table,) = method_tables(study)
+    svg, caption = plot(study)
+    assert table.header[-1] == last and ("ours (bf16)" in svg) == (precision == "bf16")
+    assert "CUDA" not in " ".join([*table.header, *table.notes, svg, caption])
