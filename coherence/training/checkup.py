@@ -1,25 +1,30 @@
-"""Tries the training step on made-up documents and random weights: is it right on this card, and how fast is it?"""
+"""Tries the training step on made-up documents and random weights: is it right on this device, and how fast is it?"""
 
 import copy
+import tempfile
 import time
 from dataclasses import dataclass, replace
-from types import SimpleNamespace
+from pathlib import Path
 
 import numpy as np
 import torch
-from transformers import BertConfig, BertModel
+from transformers import BertConfig, BertModel, BertTokenizer
 
-from coherence.ordering_model import OrderingModel
-from coherence.settings import RECIPES
+from coherence.ordering_model import OrderingModel, build
+from coherence.settings import RECIPES, Settings
 from coherence.training.augment import EpochExamples, Example
 from coherence.training.optimizer import Optimizer
+from corpora import Document
 from encoder_kit import devices
 from encoder_kit.encoding.tokens import TokenizedDocuments
 from encoder_kit.model import attention, layouts
+from encoder_kit.model.pretrained import write_encoder
 
 _SETTINGS = RECIPES["best"]  # its step has all that the others' have
 _VOCABULARY = 8000
+_SPECIAL_TOKENS = ("[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]")
 _TINY, _SMALL, _BASE = (2, 128), (6, 384), (12, 768)  # layers and width
+TIMED = {"cuda": (_BASE, 10, 100), "cpu": (_SMALL, 1, 2)}  # the size, the steps to warm up, and the steps to time
 _COMPARED_STEPS = 6
 _COMPARED_RATE = 1e-4
 _STIR = 0.08
@@ -85,8 +90,8 @@ def compare_with_cpu(device: torch.device, precision: str) -> Comparison:
 
 
 def time_steps(device: torch.device) -> Speed:
-    """With an encoder of BERT-base's size on a card, and of MiniLM's on a CPU."""
-    size, untimed, timed = (_BASE, 10, 100) if device.type == "cuda" else (_SMALL, 1, 2)
+    """With an encoder of BERT-base's size on a GPU, and of MiniLM's on a CPU."""
+    size, untimed, timed = TIMED[device.type]
     precision = devices.precision_on(device, "auto")
     corpus, batches = _made_up(untimed + timed)
     optimizer = Optimizer(_random_model(*size, dropout=0.1).to(device), corpus, _SETTINGS.train, precision)
@@ -94,7 +99,7 @@ def time_steps(device: torch.device) -> Speed:
     def seconds(some: list[list[Example]]) -> float:
         started = time.perf_counter()
         losses = [optimizer.step(batch, _SETTINGS.train.learning_rate) for batch in some]
-        losses[-1].item()  # waits for a card
+        losses[-1].item()  # waits for a GPU
         return time.perf_counter() - started
 
     seconds(batches[:untimed])
@@ -103,18 +108,43 @@ def time_steps(device: torch.device) -> Speed:
     return Speed(*size, precision, optimizer.forward_path, 1000 * step, _SETTINGS.train.batch_size / step)
 
 
+def tiny_trial(folder: Path) -> tuple[Settings, dict[str, tuple[Document, ...]]]:
+    """Writes an encoder into `folder`. Returns the settings and the splits of a trial that takes it a second or two."""
+    _write_random_encoder(folder, *_TINY, dropout=0.1)
+    rng = np.random.default_rng(0)
+
+    def document(number: int) -> Document:
+        """A sentence's first word gives its place away."""
+        sentences = ([place, *rng.integers(4, 100, 5)] for place in range(4))
+        return Document(str(number), tuple(" ".join(f"w{word}" for word in words) for words in sentences))
+
+    train = replace(_SETTINGS.train, max_epochs=2, learning_rate=1e-3, head_rate=1.0)
+    settings = replace(_SETTINGS, network=replace(_SETTINGS.network, hidden_size=_TINY[1]), train=train)
+    return settings, {"train": tuple(map(document, range(12))), "dev": tuple(map(document, range(12, 20)))}
+
+
 def _made_up(steps: int) -> tuple[TokenizedDocuments, list[list[Example]]]:
     """Documents of 5 to 8 sentences and about 180 tokens, like abstracts. All batches have one shape."""
     rng, size = np.random.default_rng(0), _SETTINGS.train.batch_size
     counts = rng.integers(5, 9, steps * size)
     lengths = np.concatenate([1 + rng.multinomial(rng.integers(165, 185) - 2 * n, [1 / n] * n) for n in counts])
-    tokens = rng.integers(5, _VOCABULARY, lengths.sum(), dtype=np.int32)
+    tokens = rng.integers(len(_SPECIAL_TOKENS), _VOCABULARY, lengths.sum(), dtype=np.int32)
     corpus = TokenizedDocuments(tokens, np.cumsum([0, *lengths]), np.cumsum([0, *counts]))
     examples = EpochExamples(corpus, _SETTINGS.augment, 512, seed=0, epoch=1)
     return corpus, [examples.batch(step, size) for step in range(steps)]
 
 
 def _random_model(layers: int, width: int, dropout: float) -> OrderingModel:
+    """Loaded from a folder as a trial's is, since loading decides which code a model runs on a GPU."""
+    network = replace(_SETTINGS.network, hidden_size=width, attention_dropout=0.0)
+    with tempfile.TemporaryDirectory(prefix="sentlab-") as folder:
+        _write_random_encoder(Path(folder), layers, width, dropout)
+        model = build(folder, network, seed=0)
+    assert isinstance(model, OrderingModel)
+    return model.train()
+
+
+def _write_random_encoder(folder: Path, layers: int, width: int, dropout: float) -> None:
     config = BertConfig(
         vocab_size=_VOCABULARY,
         num_hidden_layers=layers,
@@ -124,8 +154,8 @@ def _random_model(layers: int, width: int, dropout: float) -> OrderingModel:
         hidden_dropout_prob=dropout,
         attention_probs_dropout_prob=0.0,
     )
-    tokenizer = SimpleNamespace(cls_token_id=1, sep_token_id=2)  # all of it that a step reads
+    words = [*_SPECIAL_TOKENS, *(f"w{number}" for number in range(_VOCABULARY - len(_SPECIAL_TOKENS)))]
+    tokenizer = BertTokenizer(vocab={word: index for index, word in enumerate(words)})
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        encoder = BertModel(config, add_pooling_layer=False)
-        return OrderingModel(encoder, tokenizer, replace(_SETTINGS.network, hidden_size=width)).train()
+        write_encoder(BertModel(config, add_pooling_layer=False), tokenizer, folder)

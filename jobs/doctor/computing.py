@@ -1,32 +1,44 @@
 """The checks of one node's driver, cards and training step."""
 
-from jobs.cluster.cards import Card, are_hidden, inspect_cards, listed_by_driver
+from jobs.cluster.cards import Card, hiding_variable, inspect_cards, listed_by_driver, torch_build
 from jobs.provenance import hardware
 from jobs.registry import tasks
 from jobs.terminal.findings import Finding
 
 
-def check_computing(declared_gpus: float, threads: int) -> tuple[list[Finding], int]:
-    """Also returns how many cards torch can compute on. `declared_gpus` are those that Ray offers on this node."""
+def check_computing(declared_gpus: float | None, threads: int) -> tuple[list[Finding], int]:
+    """Also returns how many GPUs trials can use here.
+
+    `declared_gpus` are those that a cluster's Ray offers on this node. A private Ray offers what torch finds.
+    """
     import torch
 
     torch.set_num_threads(max(1, threads))
     cards = inspect_cards()
     findings = [_driver(), *map(_card, cards)]
-    if len(cards) < declared_gpus:
-        detail = f"Ray offers {declared_gpus:g} GPUs on this node, and torch finds {len(cards)}"
+    sound = {f"cuda:{index}": card.name for index, card in enumerate(cards) if not card.fault}
+    offered = len(sound) if declared_gpus is None else int(declared_gpus)
+    if len(cards) < offered:
+        detail = f"Ray offers {offered} GPUs on this node, and torch finds {len(cards)}"
         findings.append(Finding("card", "failed", detail))
+    elif offered < len(sound):
+        detail = (
+            f"torch computes on {len(sound)} GPUs on this node, and Ray offers {offered}, so no trial uses the others. "
+            f"Start the node with `ray start --num-gpus={len(sound)}`."
+        )
+        findings.append(Finding("card", "warning", detail))
     elif not cards:
-        hidden = ", as CUDA_VISIBLE_DEVICES hides them" if are_hidden() else ""
+        hidden = f", as {variable} hides them" if (variable := hiding_variable()) else ""
         findings.append(Finding("card", "ok", f"none{hidden}: CPU-only, {hardware('cpu')}, torch {torch.__version__}"))
 
-    sound = {f"cuda:{index}": card.name for index, card in enumerate(cards) if not card.fault}
     for task in tasks().values():
         findings += task.check_training(sound)
-    return findings, len(sound)
+    return findings, min(offered, len(sound))
 
 
 def _driver() -> Finding:
+    if hip := torch_build().hip:
+        return Finding("driver", "skipped", f"torch is built for ROCm (HIP {hip})")
     try:
         versions = sorted({version for _, version in listed_by_driver()})
     except FileNotFoundError:

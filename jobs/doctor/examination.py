@@ -38,7 +38,8 @@ def examine(storage: Location) -> list[NodeReport]:
             return [NodeReport("The driver", [*driver, Finding("ray", "failed", str(error))])]
 
         reports = [NodeReport("The driver", [*driver, _check_coverage()])]
-        question = partial(_examine_node, marker, Store.of(storage) if tracked.status == "ok" else None)
+        store = Store.of(storage) if tracked.status == "ok" else None
+        question = partial(_examine_node, marker, store, is_cluster=cluster_address() is not None)
         for node, answer in ask_nodes(running_nodes(), question, _NODE_SECONDS):
             if isinstance(answer, InputError):
                 answer = [Finding("ray", "failed", str(answer))], 0
@@ -56,7 +57,7 @@ def _check_coverage() -> Finding:
     return Finding("ray", "ok", f"running nodes: {len(running_nodes())}")
 
 
-def _examine_node(marker: Location | None, store: Store | None) -> tuple[list[Finding], int]:
+def _examine_node(marker: Location | None, store: Store | None, is_cluster: bool) -> tuple[list[Finding], int]:
     import ray
 
     prepare_process()
@@ -64,7 +65,8 @@ def _examine_node(marker: Location | None, store: Store | None) -> tuple[list[Fi
     (offer,) = (node["Resources"] for node in running_nodes() if node["NodeID"] == here)
     if not offer.get("CPU"):
         return [Finding("ray", "ok", "it has no CPU to offer, and so takes no trials")], 0
-    findings, gpus = check_computing(nodes_offering(offer, 1).gpu, min(int(offer["CPU"]), _MOST_THREADS))
+    declared_gpus = nodes_offering(offer, 1).gpu if is_cluster else None
+    findings, gpus = check_computing(declared_gpus, min(int(offer["CPU"]), _MOST_THREADS))
     return [*findings, _check_storage(marker), check_mlflow_from_a_node(store), check_hub()], gpus
 
 

@@ -1,4 +1,4 @@
-"""What `doctor` and the sharing of cards try out on a card."""
+"""What `doctor` and the sharing of GPUs try out on a GPU."""
 
 from dataclasses import replace
 
@@ -8,30 +8,19 @@ import torch
 from coherence.settings import Settings
 from coherence.training.checkup import compare_with_cpu
 from coherence.training.rehearsal import rehearse
-from encoder_kit import devices
 from encoder_kit.encoding.batches import Spans
 from encoder_kit.model import attention
 from encoder_kit.training.graphs import Graphs
 from tests.coherence.plain_loop import prepared
 
 
-@pytest.fixture
-def card_after_the_cpu(card, monkeypatch):
-    """The simulated card is the CPU, so it must begin only once the CPU's own steps are over."""
-    if card == "cpu":
-        moved = []
-        monkeypatch.setattr(devices, "is_card", lambda device: bool(moved))
-        monkeypatch.setattr("coherence.model.network.Network.to", lambda model, device: moved.append(device) or model)
-    return torch.device(card)
-
-
-def test_a_sound_card_agrees_with_the_cpu(card_after_the_cpu):
-    found = compare_with_cpu(card_after_the_cpu, "fp32")
+def test_a_sound_gpu_agrees_with_the_cpu(gpu):
+    found = compare_with_cpu(torch.device(gpu), "fp32")
     assert found.agrees and (found.forward_path, found.attention, found.notes) == ("graphed", "masked", [])
 
 
 @pytest.mark.parametrize("fault", ["ignores the queries", "crosses documents"])
-def test_one_whose_attention_is_wrong_does_not_at_any_precisions_tolerance(card_after_the_cpu, monkeypatch, fault):
+def test_one_whose_attention_is_wrong_does_not_at_any_precisions_tolerance(gpu, monkeypatch, fault):
     masked = attention.masked
 
     def faulty(queries, tokens):
@@ -41,11 +30,11 @@ def test_one_whose_attention_is_wrong_does_not_at_any_precisions_tolerance(card_
         return lambda query, *rest: masked(queries, tokens)(0 * query, *rest)
 
     monkeypatch.setattr(attention, "masked", faulty)
-    assert not replace(compare_with_cpu(card_after_the_cpu, "fp32"), precision="bf16").agrees
+    assert not replace(compare_with_cpu(torch.device(gpu), "fp32"), precision="bf16").agrees
 
 
-def test_a_rehearsal_replays_the_largest_batch(new_model, card, monkeypatch):
-    model, step, taken = new_model(head="pairs").to(card), Graphs.step, []
+def test_a_rehearsal_replays_the_largest_batch(new_model, gpu, monkeypatch):
+    model, step, taken = new_model(head="pairs").to(gpu), Graphs.step, []
     monkeypatch.setattr(Graphs, "step", lambda self, shape, *rest: taken.append(shape) or step(self, shape, *rest))
     corpus, _ = prepared(model, [["a", "b"]] * 9 + [["a " * 50] * 2, ["a"] * 20] * 4)
     rehearse(model, corpus, corpus, Settings(), graphs=True)

@@ -1,12 +1,17 @@
 import json
+import os
 import shutil
 
 import pytest
+import torch
 
 from corpora import InputError
-from jobs.doctor import examination
+from encoder_kit.devices import has_bf16
+from jobs.cluster.cards import Card
+from jobs.doctor import computing, examination
 from jobs.doctor.services import check_hub, check_mlflow
 from jobs.store.location import Location
+from jobs.tasks.ordering import checkup
 from jobs.terminal.findings import Finding, NodeReport, as_text, is_healthy
 from tests.jobs.lab import ROOT, free_port
 
@@ -22,6 +27,8 @@ def test_a_machine_without_a_card_is_healthy_and_called_cpu_only(lab, warm_pytho
     assert answer["healthy"] and answer["verdict"].startswith("This is a healthy CPU-only machine.")
     assert [driver[check]["status"] for check in ("storage", "mlflow", "hub")] == ["ok", "ok", "skipped"]
     assert node["storage"]["status"] == "ok" and node["speed"]["figures"]["milliseconds"] > 0
+    precision = "bf16" if has_bf16(torch.device("cpu")) else "fp32"
+    assert (node["trial"]["status"], node["trial"]["figures"]["precision"]) == ("ok", precision)
     assert [path.name for path in lab.storage.rglob("*") if path.is_file()] == [".gitignore"]
 
 
@@ -29,8 +36,8 @@ def test_a_machine_without_a_card_is_healthy_and_called_cpu_only(lab, warm_pytho
 @pytest.mark.ray
 def test_a_card_agrees_with_the_cpu_and_replays_its_step(lab):
     answer = json.loads(lab.sentlab("doctor", "--json").stdout)
-    steps = [finding for finding in answer["nodes"][1]["findings"] if finding["check"] in ("step", "speed")]
-    assert len(steps) >= 3 and "GPU" in answer["verdict"]
+    steps = [finding for finding in answer["nodes"][1]["findings"] if finding["check"] in ("trial", "step", "speed")]
+    assert len(steps) >= 4 and "GPU" in answer["verdict"]
     assert {(step["status"], step["figures"]["forward_path"]) for step in steps} == {("ok", "graphed")}, steps
 
 
@@ -70,3 +77,58 @@ def test_a_bad_storage_and_a_ray_that_fails_are_findings(command_line, monkeypat
     (driver,) = map(by_check, json.loads(out)["nodes"])
     assert status == 1 and "Add --storage s3://" in driver["storage"]["detail"]
     assert [driver[check]["status"] for check in ("storage", "mlflow", "ray")] == ["failed", "skipped", "failed"]
+
+
+@pytest.mark.parametrize(("declared", "usable", "warnings"), [(0, 0, 1), (1, 1, 1), (2, 2, 0), (None, 2, 0)])
+def test_a_gpu_that_a_clusters_ray_does_not_offer_is_a_warning(monkeypatch, declared, usable, warnings):
+    monkeypatch.setattr(computing, "inspect_cards", lambda: [Card("a"), Card("b")])
+    monkeypatch.setattr(computing, "tasks", dict)
+    monkeypatch.setattr("torch.set_num_threads", lambda count: None)
+    findings, gpus = computing.check_computing(declared, 1)
+    advice = [finding.status for finding in findings if "--num-gpus=2" in finding.detail]
+    assert (gpus, advice) == (usable, ["warning"] * warnings)
+
+
+@pytest.fixture
+def checks_on(monkeypatch):
+    """Runs the checks of training but for the speed, which takes long, and returns them by check and precision."""
+    monkeypatch.setattr(checkup, "_speed", lambda device: [])
+    monkeypatch.setattr(os, "environ", os.environ.copy())  # a trial on the CPU hides the GPUs
+
+    def run(*gpus):
+        findings = checkup.check_training(dict.fromkeys(gpus, "a GPU"))
+        return {(finding.check, finding.figures.get("precision")): finding for finding in findings}
+
+    return run
+
+
+def test_a_tiny_trial_on_a_gpu_replays_its_step_and_its_saved_model_agrees(gpu, checks_on, monkeypatch):
+    monkeypatch.setattr(checkup, "_steps", lambda device: [])
+    (trial,) = checks_on(f"{gpu}:0").values()
+    assert (trial.check, trial.status, trial.figures["forward_path"]) == ("trial", "ok", "graphed"), trial
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        "encoder_kit.model.pretrained.load_weights",
+        "coherence.training.loop._Course.validate",
+        "coherence.orderer.Orderer.save",
+    ],
+)
+def test_what_fails_every_trial_fails_doctor_on_a_cpu_too(checks_on, monkeypatch, part):
+    def fail(*arguments, **options):
+        raise RuntimeError("the hub is out of reach")
+
+    monkeypatch.setattr(part, fail)
+    monkeypatch.setattr(checkup, "_steps", lambda device: [])
+    (trial,) = checks_on().values()
+    assert trial.status == "failed" and "the hub is out of reach" in trial.detail
+
+
+@pytest.mark.parametrize("is_native", [True, False])
+def test_a_cpu_has_its_bf16_compared_with_fp32_only_if_it_has_it(checks_on, monkeypatch, is_native):
+    monkeypatch.setattr(checkup, "has_bf16", lambda device: is_native)
+    monkeypatch.setattr(checkup, "_trial", lambda device: [])
+    monkeypatch.setattr("coherence.training.checkup._COMPARED_STEPS", 2)  # this CPU may emulate it
+    assert {key: own.status for key, own in checks_on().items()} == ({("step", "bf16"): "ok"} if is_native else {})

@@ -1,19 +1,41 @@
-"""For `doctor`: the training step on each card against the CPU's, and its speed."""
+"""For `doctor`: a tiny trial on each device, its training step against fp32 on the CPU, and its speed."""
 
 import math
+import tempfile
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Literal
 
+import numpy as np
+import pyarrow.parquet as pq
 import torch
 
-from coherence.training.checkup import compare_with_cpu, time_steps
+from coherence.evaluation import evaluate_shuffled, shuffle_documents
+from coherence.ordering_model import load
+from coherence.training.checkup import compare_with_cpu, time_steps, tiny_trial
 from corpora.errors import first_line
-from encoder_kit.devices import is_ampere_or_later
+from corpora.pretrained import resolve
+from corpora.splits import fingerprint
+from encoder_kit.devices import has_bf16
+from jobs.cluster.attempt import Attempt
+from jobs.cluster.capacity import Allocation
+from jobs.cluster.shared_models import SharedModel
+from jobs.store.location import Location
+from jobs.store.predictions import predictions_name
+from jobs.store.splits import Splits, share_splits
+from jobs.store.trial_files import TrialFiles
+from jobs.tasks.ordering.trial import OrderingRunner
 from jobs.terminal.findings import Finding
+
+_PAUSE_AT = 3  # steps
+_SCORE_TOLERANCE = 1e-3
 
 
 def check_training(cards: Mapping[str, str]) -> list[Finding]:
-    findings = [finding for device in cards for finding in _guarded("step", device, _steps)]
+    findings = []
+    for device in cards or ["cpu"]:
+        findings += [*_guarded("trial", device, _trial), *_guarded("step", device, _steps)]
     one_of_each_kind = {name: device for device, name in reversed(list(cards.items()))}
     for device in one_of_each_kind.values() or ["cpu"]:
         findings += _guarded("speed", device, _speed)
@@ -27,13 +49,45 @@ def _guarded(check: str, device: str, run: Callable[[str], list[Finding]]) -> li
         return [Finding(check, "failed", f"{device}: {type(error).__name__}: {first_line(error)}")]
 
 
+def _trial(device: str) -> list[Finding]:
+    """By a run's own code: it loads an encoder, trains, resumes from a checkpoint, validates and saves."""
+    with tempfile.TemporaryDirectory(prefix="sentlab-") as scratch:
+        storage, encoder = Location(scratch), Path(scratch, "encoder")
+        settings, items = tiny_trial(encoder)
+        splits = share_splits(Splits(items, {name: fingerprint(own) for name, own in items.items()}, ()), storage)
+        shared = SharedModel(resolve(str(encoder)), None)
+        runner = OrderingRunner(shared, splits, settings, 0, math.inf, pause_at=_PAUSE_AT, cuda_graphs=True)
+        allocation = Allocation(torch.get_num_threads(), int(device != "cpu"), device)
+        for part in (runner, replace(runner, pause_at=None)):
+            attempt = Attempt(TrialFiles(storage, "tiny"), allocation, lambda event: None)
+            result = part.run(attempt)
+        assert isinstance(result, dict), "only the first part pauses"
+
+        outputs = Path(str(attempt.outputs))
+        model = load(outputs / "model", device)
+        again = evaluate_shuffled(model, shuffle_documents(model, items["dev"]), settings.evaluate)
+        scores = np.array([own.scores for own in again.predictions])
+        stored = pq.read_table(outputs / predictions_name("dev"))["scores"].to_pylist()
+    figures = {"device": device, **{key: result[key] for key in ("precision", "forward_path", "steps")}}
+    opening = f"{device}, {result['precision']}, {result['forward_path']}: a tiny encoder was trained"
+    if not np.allclose(scores, stored, _SCORE_TOLERANCE, _SCORE_TOLERANCE):
+        return [Finding("trial", "failed", f"{opening}, but the saved model gives other scores", figures)]
+    status: Literal["ok", "warning"] = "warning" if result["forward_path"].startswith("eager") else "ok"
+    return [Finding("trial", status, f"{opening}, and the saved model gives the same scores", figures)]
+
+
 def _steps(device: str) -> list[Finding]:
+    """In each precision that the device trains in, but for the CPU's fp32, which the others are compared with."""
+    precisions = [] if device == "cpu" else ["fp32", "fp16"]
+    if has_bf16(torch.device(device)):
+        precisions.append("bf16")
     findings = []
-    for precision in ("fp32", "fp16", "bf16") if is_ampere_or_later(torch.device(device)) else ("fp32", "fp16"):
+    for precision in precisions:
         found = compare_with_cpu(torch.device(device), precision)
         detail = (
             f"{device}, {precision}, {found.forward_path}, {found.attention} attention: the loss is "
-            f"{found.loss_gap:.3%} off the CPU's and the gradient {found.gradient_gap:.3%}. {' '.join(found.notes)}"
+            f"{found.loss_gap:.3%} off the CPU's in fp32 and the gradient {found.gradient_gap:.3%}. "
+            f"{' '.join(found.notes)}"
         )
         gaps = {"loss_gap": found.loss_gap, "gradient_gap": found.gradient_gap}
         figures = {"device": device, **asdict(found), **{key: None for key in gaps if not math.isfinite(gaps[key])}}
