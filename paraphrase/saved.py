@@ -235,7 +235,7 @@ def export_model(folder: Path, target: Path) -> None:
                 check_pretrained(step, folder)
                 copies[step.pretrained] = _carry(step, target)
             listed["pretrained"] = asdict(copies[step.pretrained])
-            fields["format"] = FORMAT
+            fields["format"] = max(fields["format"], _FORMAT_THAT_CARRIES)
     _write_fields(target, fields)
 
 

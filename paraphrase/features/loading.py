@@ -23,8 +23,8 @@ def _pretrained(step: Step, device: str) -> Model:
     from paraphrase.features.alignment import Aligner
     from paraphrase.features.packed_states import packed_states
 
-    if step.aligns and (packed := packed_states(step, device)):
-        return Aligner(step, packed)
+    if packed := packed_states(step, device):
+        return Aligner(step, packed) if step.aligns else packed
     from encoder_kit.model.loading import quiet
     from paraphrase.features.encoders import Encoder, TokenStates
     from paraphrase.features.translation import Translator

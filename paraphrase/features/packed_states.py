@@ -7,6 +7,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from encoder_kit.inference import Arithmetic
 from encoder_kit.model import forward
 from encoder_kit.model.bare import BareEncoder
 from paraphrase.features.batching import Halving, in_groups_of_tokens
+from paraphrase.features.precision import check_finite
 from paraphrase.features.steps import Output, Step, Texts, inner_layer
 from paraphrase.settings import SMALL_ENCODER
 
@@ -31,14 +33,15 @@ def packed_states(step: Step, device: str) -> "PackedStates | None":
 
     Of this one we know that it pools by the mean, and that transformers takes its tokenizer.json as it is.
     """
-    if step.pretrained.name != SMALL_ENCODER or device != "cpu" or step.int8 or step.precision == "fp16":
+    is_known = step.pretrained.name == SMALL_ENCODER and step.kind in ("alignment", "embedding")
+    if not is_known or device != "cpu" or step.int8 or step.precision == "fp16":
         return None
     folder = config_path(step.pretrained).parent
     return PackedStates(step, folder) if all((folder / name).is_file() for name in _FILES) else None
 
 
 class PackedStates:
-    """It answers as `encoders.TokenStates` does."""
+    """It answers as `encoders.TokenStates` does or, for a step that doesn't align, as `encoders.Encoder`."""
 
     def __init__(self, step: Step, folder: Path) -> None:
         config, sentence_config, tokenizer, weights = (folder / name for name in _FILES)
@@ -49,6 +52,7 @@ class PackedStates:
         added, unknown = self._tokenizer.get_added_tokens_decoder(), ("<unk>", "[UNK]")
         self._markers = [number for number, token in added.items() if token.special and token.content not in unknown]
         self._arithmetic, self._halving = Arithmetic(step.precision, self._encoder), Halving(step.pretrained.name)
+        self._step = step
         self._inner_TH: list[torch.Tensor] = []
         blocks = self._encoder.blocks
         for module in (self._encoder.embeddings, blocks[inner_layer(len(blocks)) - 1].get_submodule("output_norm")):
@@ -62,16 +66,18 @@ class PackedStates:
                 values += self._halving.run(self._states, group)
         return [Output(value, "trimmed" if one.overflowing else "") for value, one in zip(values, found, strict=True)]
 
-    def _states(self, texts: Sequence[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
+    def _states(self, texts: Sequence[np.ndarray]) -> list[Any]:
         layout = lay_out([[token_T[1:-1]] for token_T in texts], texts[0][0], texts[0][-1])
         batch = layout.batch(layout.split(torch.from_numpy(layout.flat())))
         self._inner_TH.clear()
         word_TE = self._encoder.get_input_embeddings()(batch.token_T)
         last_TH = forward.packed(self._encoder, word_TE, batch, markers_only=False).float()
-        vector_BH = normalize(torch.stack([own.mean(dim=0) for own in last_TH.split(layout.token_counts)]), dim=1)
+        vector_BH = torch.stack([own.mean(dim=0) for own in last_TH.split(layout.token_counts)])
+        if not self._step.aligns:
+            return list(check_finite(self._step, vector_BH.numpy()))
         states = normalize(torch.stack([*self._inner_TH, last_TH]).float(), dim=2).split(layout.token_counts, dim=1)
         words = [~np.isin(token_T, self._markers) for token_T in texts]
         return [
             (vector_H.numpy(), state_LTH.numpy()[:, word_T | ~word_T.any()])  # a text may have no token
-            for vector_H, state_LTH, word_T in zip(vector_BH, states, words, strict=True)
+            for vector_H, state_LTH, word_T in zip(normalize(vector_BH, dim=1), states, words, strict=True)
         ]

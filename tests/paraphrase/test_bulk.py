@@ -87,16 +87,18 @@ def test_a_network_halves_its_batch_too(names, monkeypatch):
     np.testing.assert_allclose(network.logits(PAIRS[:9]), expected, atol=1e-5)
 
 
-def test_packed_states_align_as_those_of_sentence_transformers_do(tmp_path, monkeypatch):
+def test_packed_states_align_and_embed_as_sentence_transformers_does(tmp_path, monkeypatch):
     from sentence_transformers import SentenceTransformer
 
     folder = tiny_encoder(tmp_path, "bert")
     step, rows = Step("source_encoder", resolve(str(folder)), aligns=True), [*ROWS, ("", " ".join(WORDS * 30))]
     expected = load_model(step, "cpu")(rows)
-    limit = SentenceTransformer(str(folder), device="cpu").max_seq_length
-    (folder / "sentence_bert_config.json").write_text(json.dumps({"max_seq_length": limit}))
+    stock, texts = SentenceTransformer(str(folder), device="cpu"), [second for _, second in rows]
+    (folder / "sentence_bert_config.json").write_text(json.dumps({"max_seq_length": stock.max_seq_length}))
     monkeypatch.setattr(packed_states, "SMALL_ENCODER", step.pretrained.name)
-    monkeypatch.setattr("paraphrase.features.encoders.TokenStates", None)
+    monkeypatch.setattr("paraphrase.features.encoders._load", None)
+    embeddings = load_model(replace(step, aligns=False), "cpu")([(text,) for text in texts])
+    np.testing.assert_allclose(values(embeddings), stock.encode(texts), atol=1e-5)
     found = load_model(step, "cpu")(rows)
     np.testing.assert_allclose(values(found), values(expected), atol=1e-5)
     assert [output.flag for output in found] == [""] * 9 + ["trimmed"]
