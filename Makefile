@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+# With a GPU build of torch, this runs its command as it is: on the real GPU, if there is one.
+STAND_IN := $(BIN)/python -m tests.cuda_stand_in --if-possible
 
 .PHONY: install demo test quick lint check bench gpu-check
 
@@ -20,11 +22,13 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	@# Under PYTHONDONTWRITEBYTECODE, each of the many processes that the tests start would compile these again.
 	$(BIN)/python -m compileall -q corpora encoder_kit coherence paraphrase jobs sentlab.py
-	$(PYTEST)
+	$(PYTEST) -m "not gpu"
+	$(STAND_IN) $(PYTEST) -m gpu
 
 # All tests that need no Ray.
 quick: $(INSTALLED)
-	$(PYTEST) -m "not ray"
+	$(PYTEST) -m "not ray and not gpu"
+	$(STAND_IN) $(PYTEST) -m "not ray and gpu"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -38,7 +42,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.status 200
 	$(BIN)/python -m benchmarks.comparisons
 	$(BIN)/python -m benchmarks.ordering
-	$(BIN)/python -m benchmarks.step
+	$(STAND_IN) $(BIN)/python -m benchmarks.step
 	$(BIN)/python -m benchmarks.against_release
 	$(BIN)/python -m benchmarks.pair_head
 	$(BIN)/python -m benchmarks.growth
@@ -47,7 +51,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.paraphrase
 
 # Offline, on random weights. Where sentlab's dependencies are installed already: make gpu-check GPU_PYTHON=python3
-# One part's failure doesn't keep the others from a card that may be hard to get again.
+# One part's failure doesn't keep the others from a GPU that may be hard to get again.
 GPU_PYTHON ?= $(BIN)/python
 gpu-check: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),$(INSTALLED))
 	@$(GPU_PYTHON) -c 'import sys; from jobs.cluster.cards import first_fault; sys.exit(first_fault())'

@@ -1,14 +1,14 @@
-"""The training step of a card, under recipes `paper` and `best`: python -m benchmarks.step
+"""The training step of a GPU, under recipes `paper` and `best`: python -m benchmarks.step
 
-On a card it is timed by turns with a plain loop on transformers, in bf16 with fused Adam, on the same batches.
-Anywhere, it counts an epoch's shapes and the host's work for a step; a CPU does that on the tests' simulated card.
+It counts an epoch's shapes and the host's work for a step, which the CUDA stand-in can do too:
+python -m tests.cuda_stand_in python -m benchmarks.step
+On a real GPU the step is also timed by turns with a plain loop on transformers, in bf16 with fused Adam.
 """
 
 import argparse
 import copy
 import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
@@ -28,7 +28,8 @@ from encoder_kit.encoding.shapes import Shapes
 from encoder_kit.encoding.tokens import joint_length, tokenize
 from encoder_kit.precision import resolve_precision
 from encoder_kit.training import graphs
-from tests.coherence.simulated_card import OperatorCalls, SimulatedRecorder
+from tests import cuda_stand_in
+from tests.operator_calls import OperatorCalls
 
 _RATE = 2e-6
 _TURNS = 4
@@ -60,11 +61,11 @@ def plain_step(model: OrderingModel, settings: TrainSettings) -> Step:
     stock, device = Stock(model), model.device
     adam = torch.optim.Adam(stock.parameters(), lr=_RATE, fused=True)
     has_bf16 = devices.is_ampere_or_later(device)
-    scaler = torch.amp.GradScaler(device.type, enabled=device.type == "cuda" and not has_bf16)
+    scaler = torch.amp.GradScaler(device.type, enabled=not has_bf16)
 
     def step(batch: Sequence[Example]) -> None:
         tensors = padded(model.tokenizer, [one.sentences for one in batch], [one.shown for one in batch])
-        with torch.autocast(device.type, torch.bfloat16 if has_bf16 else torch.float16, device.type == "cuda"):
+        with torch.autocast(device.type, torch.bfloat16 if has_bf16 else torch.float16):
             loss = stock(**{name: values.to(device, non_blocking=True) for name, values in tensors.items()})["loss"]
         scaler.scale(loss).backward()
         if settings.clip:
@@ -81,8 +82,7 @@ def timed(step: Step, batches: Sequence[Sequence[Example]]) -> float:
     def run() -> None:
         for batch in batches:
             step(batch)
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
+        torch.cuda.synchronize()
 
     return seconds(run)
 
@@ -142,16 +142,15 @@ def counts_row(trial: Trial) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_arguments(parser)
-    parser.add_argument("--steps", type=int, help="timed steps; by default 200 on a card, and none on a CPU")
+    parser.add_argument("--steps", type=int, help="timed steps; by default 200, and none on the stand-in")
     parser.add_argument(
         "--profile", action="store_true", help="also list where the time of 20 replayed steps of best goes"
     )
     arguments = parser.parse_args()
-    with ExitStack() as stack:
-        workload = write_workload(Path(stack.enter_context(tempfile.TemporaryDirectory())), arguments)
-        if workload.device == "cpu":
-            stack.enter_context(patch.object(devices, "is_card", lambda device: True))
-            stack.enter_context(patch.object(graphs, "Recorder", SimulatedRecorder))
+    if arguments.device != "cuda":
+        parser.error("this needs a GPU, or the stand-in: python -m tests.cuda_stand_in python -m benchmarks.step")
+    with tempfile.TemporaryDirectory() as folder:
+        workload = write_workload(Path(folder), arguments)
         torch.backends.cuda.enable_cudnn_sdp(False)  # or the plain loop would wait for a plan at each new length
         trials = [Trial(workload, recipe) for recipe in ("paper", "best")]
         print(f"{workload.description}\n")
@@ -159,7 +158,7 @@ def main() -> None:
         print("|---" + "|--:" * 5 + "|")
         for trial in trials:
             print(counts_row(trial), flush=True)
-        if steps := arguments.steps or (200 if workload.device == "cuda" else 0):
+        if steps := arguments.steps or (0 if cuda_stand_in.is_in_use() else 200):
             print("\n| Recipe | Precision | Path | Plain loop, ms | No graphs | Ours | × plain | Seconds to record |")
             print("|---" * 3 + "|--:" * 5 + "|")
             for trial in trials:

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import tempfile
@@ -20,6 +21,7 @@ os.environ.update(
     RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
 )
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # on tiny models, further threads only spin and slow the other tests
+os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX2")  # so that `auto` means fp32 on CPUs that have bf16 too
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "SENTLAB_STORAGE"):
     os.environ.pop(name, None)
 
@@ -110,6 +112,14 @@ def only_marked_tests_start_ray(request, ray_starts):
     yield
     if ray_starts() and not request.node.get_closest_marker("ray"):
         pytest.fail("This test started Ray. Give it @pytest.mark.ray, so that `make quick` leaves it out.")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections():
+    """Training on a GPU collects garbage often, and would each time walk through all that the libraries hold."""
+    if cuda_stand_in.is_in_use():
+        gc.collect()
+        gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,9 +5,6 @@ import torch
 
 from coherence.ordering_model import build
 from coherence.settings import NetworkSettings
-from encoder_kit import devices
-from encoder_kit.training import graphs
-from tests.coherence.simulated_card import SimulatedRecorder
 from tests.tiny_encoders import tiny_encoder
 
 
@@ -36,19 +33,3 @@ def new_model(encoder_folder):
         return build(str(encoder_folder(family, dropout)), settings, seed=seed)
 
     return new
-
-
-@pytest.fixture
-def simulated_card(monkeypatch):
-    """The CPU takes a card's paths: padded shapes, masked attention, and recorded steps."""
-    monkeypatch.setattr(devices, "is_card", lambda device: True)
-    monkeypatch.setattr(graphs, "Recorder", SimulatedRecorder)
-
-
-@pytest.fixture(params=["simulated", pytest.param("cuda", marks=pytest.mark.gpu)])
-def card(request):
-    """The name of a device that takes a card's paths. A test that asks for it runs on a real one too, if it can."""
-    if request.param == "cuda":
-        return "cuda"
-    request.getfixturevalue("simulated_card")
-    return "cpu"

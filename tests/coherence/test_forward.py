@@ -7,7 +7,7 @@ from coherence.settings import TrainSettings
 from encoder_kit.encoding.batches import Spans
 from encoder_kit.model import attention, dense
 from tests.coherence.plain_loop import assert_steps_equal_a_plain_loop, plain_scores, prepared
-from tests.coherence.simulated_card import OperatorCalls
+from tests.operator_calls import OperatorCalls
 from tests.tiny_encoders import PACKED_FAMILIES, STOCK_FAMILIES
 
 each_family = pytest.mark.parametrize("family", PACKED_FAMILIES + STOCK_FAMILIES)

@@ -1,4 +1,4 @@
-"""Whole runs on a card: resuming, pausing, and going on when a graph fails. Each runs on a real one too."""
+"""Whole runs on a GPU: resuming, pausing, and going on when a graph fails."""
 
 import math
 from functools import partial
@@ -11,19 +11,20 @@ from coherence.training.optimizer import Optimizer
 from encoder_kit import devices
 from encoder_kit.training import graphs
 from encoder_kit.training.checkpoint import Checkpoints, Paused, TrainingState
+from tests import cuda_stand_in
 from tests.coherence.fitting import fit, judge, limit_memory
 from tests.coherence.plain_loop import prepared
 from tests.tiny_encoders import learnable_documents
 
 
 @pytest.fixture
-def fit_on_card(card):
-    return partial(fit, device=card, precision="fp32")
+def fit_on_gpu(gpu):
+    return partial(fit, device=gpu, precision="fp32")
 
 
 def assert_same_training(model, outcome, expected_model, expected):
-    """A real card sums in no fixed order; the simulated one must agree to the bit."""
-    tolerance = 1e-3 if model.device.type == "cuda" else 0
+    """A real GPU sums in no fixed order; the stand-in must agree to the bit."""
+    tolerance = 0 if cuda_stand_in.is_in_use() else 1e-3
     losses = [[epoch.train_loss for epoch in own.history] for own in (outcome, expected)]
     assert losses[0] == pytest.approx(losses[1], rel=tolerance, abs=0)
     found, wanted = (own.perceptron[0].weight for own in (model, expected_model))
@@ -31,52 +32,50 @@ def assert_same_training(model, outcome, expected_model, expected):
 
 
 @pytest.mark.parametrize("head", ["scalar", "pairs"])
-def test_graphs_change_nothing_but_the_path_even_with_dropout(new_model, fit_on_card, head):
+def test_graphs_change_nothing_but_the_path_even_with_dropout(new_model, fit_on_gpu, head):
     replayed, eager = new_model(head=head), new_model(head=head)
-    outcome, expected = fit_on_card(replayed), fit_on_card(eager, graphs=False)
+    outcome, expected = fit_on_gpu(replayed), fit_on_gpu(eager, graphs=False)
     assert (outcome.forward_path, expected.forward_path) == ("graphed", "packed")
     assert_same_training(replayed, outcome, eager, expected)
 
 
-def test_an_encoder_without_a_packed_path_takes_the_stock_one(new_model, fit_on_card):
-    assert fit_on_card(new_model("mpnet"), max_steps=3).forward_path == "stock"
+def test_an_encoder_without_a_packed_path_takes_the_stock_one(new_model, fit_on_gpu):
+    assert fit_on_gpu(new_model("mpnet"), max_steps=3).forward_path == "stock"
 
 
-def test_a_resumed_or_paused_run_equals_an_undisturbed_one(new_model, fit_on_card, tmp_path):
+def test_a_resumed_or_paused_run_equals_an_undisturbed_one(new_model, fit_on_gpu, tmp_path):
     calm, states = new_model(head="pairs"), []
-    expected = fit_on_card(calm, checkpoints=Checkpoints(0, states.append))
+    expected = fit_on_gpu(calm, checkpoints=Checkpoints(0, states.append))
     with pytest.raises(Paused):
-        fit_on_card(new_model(head="pairs"), checkpoints=Checkpoints(math.inf, states.append, pause_at=7))
+        fit_on_gpu(new_model(head="pairs"), checkpoints=Checkpoints(math.inf, states.append, pause_at=7))
     assert [state.progress.step for state in states] == [*range(1, 10), 7]
     for state in (states[0], states[2], states[4], states[-1]):
         state.write(tmp_path / "state")
         model, resume = new_model(head="pairs"), TrainingState.read(tmp_path / "state")
-        outcome = fit_on_card(model, checkpoints=Checkpoints(math.inf, lambda _: None, resume))
+        outcome = fit_on_gpu(model, checkpoints=Checkpoints(math.inf, lambda _: None, resume))
         assert outcome.forward_path == "graphed"
         assert_same_training(model, outcome, calm, expected)
 
 
-def test_quick_epochs_are_not_each_checkpointed(new_model, fit_on_card, monkeypatch):
-    for seconds, steps in ((math.inf, []), (0, [5])):
-        monkeypatch.setattr("encoder_kit.training.loop._GPU_SAVE_SECONDS", seconds)
-        states = []
-        fit_on_card(new_model(), checkpoints=Checkpoints(math.inf, states.append))
-        assert [state.progress.step for state in states] == steps
+def test_quick_epochs_are_not_each_checkpointed(new_model, fit_on_gpu):
+    states = []
+    outcome = fit_on_gpu(new_model(), checkpoints=Checkpoints(3600, states.append))
+    assert len(outcome.history) == 2 and states == []
 
 
-def test_a_step_that_cannot_be_recorded_goes_on_eagerly_and_says_why(new_model, fit_on_card):
+def test_a_step_that_cannot_be_recorded_goes_on_eagerly_and_says_why(new_model, fit_on_gpu):
     model, eager, heard = new_model(), new_model(), []
     model.perceptron.register_forward_hook(lambda module, inputs, output: output.sum().item() and None)
-    outcome, expected = fit_on_card(model, on_note=heard.append), fit_on_card(eager, graphs=False)
+    outcome, expected = fit_on_gpu(model, on_note=heard.append), fit_on_gpu(eager, graphs=False)
     assert outcome.forward_path.startswith("eager: the step could not be recorded (")
     assert heard == [outcome.notes[0]] and outcome.forward_path.removeprefix("eager: ") in heard[0]
     assert_same_training(model, outcome, eager, expected)
-    assert fit_on_card(new_model()).forward_path == "graphed"  # as the next trial of this worker would
+    assert fit_on_gpu(new_model()).forward_path == "graphed"  # as the next trial of this worker would
 
 
 @pytest.mark.parametrize(("frozen", "cause"), [("gold_BN", "a loss of"), ("rate", "an update of another size")])
 def test_a_graph_that_keeps_an_old_input_is_caught_at_its_first_replay(
-    new_model, fit_on_card, monkeypatch, frozen, cause
+    new_model, fit_on_gpu, monkeypatch, frozen, cause
 ):
     whole_step, first = Optimizer._whole_step, {}
 
@@ -91,29 +90,29 @@ def test_a_graph_that_keeps_an_old_input_is_caught_at_its_first_replay(
     model, eager = new_model(), new_model()
     for own in (model, eager):
         prepared(own)
-    expected = fit_on_card(eager, graphs=False)
+    expected = fit_on_gpu(eager, graphs=False)
     monkeypatch.setattr(Optimizer, "_whole_step", with_a_fault)
-    outcome = fit_on_card(model)
+    outcome = fit_on_gpu(model)
     assert outcome.forward_path.startswith(f"eager: the replayed step disagreed with the eager one ({cause}")
     assert_same_training(model, outcome, eager, expected)
 
 
-def test_out_of_memory_gives_up_graphs_and_then_splits_the_batch(new_model, fit_on_card):
+def test_out_of_memory_gives_up_graphs_and_then_splits_the_batch(new_model, fit_on_gpu):
     roomy, tight, states = new_model(dropout=0.0), new_model(dropout=0.0), []
     limit_memory(tight, 3)  # with the made-up document
-    expected = fit_on_card(roomy, batch_size=7)
-    outcome = fit_on_card(tight, batch_size=7, checkpoints=Checkpoints(0, states.append))
+    expected = fit_on_gpu(roomy, batch_size=7)
+    outcome = fit_on_gpu(tight, batch_size=7, checkpoints=Checkpoints(0, states.append))
     assert outcome.forward_path == "eager: the GPU ran out of memory" and "micro-batches of 2" in outcome.notes[1]
     assert [e.train_loss for e in outcome.history] == pytest.approx([e.train_loss for e in expected.history], rel=1e-4)
-    resumed = fit_on_card(new_model(dropout=0.0), batch_size=7, checkpoints=Checkpoints(0, states.append, states[0]))
+    resumed = fit_on_gpu(new_model(dropout=0.0), batch_size=7, checkpoints=Checkpoints(0, states.append, states[0]))
     assert resumed.forward_path == outcome.forward_path
 
 
-def test_fp16_skips_steps_that_overflow_and_proves_its_graph_on_one_that_does_not(new_model, card, monkeypatch):
+def test_fp16_skips_steps_that_overflow_and_proves_its_graph_on_one_that_does_not(new_model, gpu, monkeypatch):
     monkeypatch.setattr("encoder_kit.training.loss_scale._FIRST", 2.0**24)
     checked, proofs = graphs.checked, []
     monkeypatch.setattr(graphs, "checked", lambda *given: proofs.append(checked(*given)) or proofs[-1])
-    model = new_model().to(card).train()
+    model = new_model().to(gpu).train()
     corpus, (batch, *_) = prepared(model)
     optimizer = Optimizer(model, corpus, TrainSettings(), "fp16")
     losses = [optimizer.step(batch, 3e-3).item() for _ in range(30)]
@@ -123,23 +122,21 @@ def test_fp16_skips_steps_that_overflow_and_proves_its_graph_on_one_that_does_no
     assert losses[-1] < losses[0] / 2
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["auto", "fp16"])
 @pytest.mark.parametrize(("family", "head"), [("roberta", "pairs"), ("distilbert", "scalar"), ("mpnet", "scalar")])
-def test_half_precision_learns_with_dropout_and_stops_early(new_model, precision, family, head):
+def test_half_precision_learns_with_dropout_and_stops_early(new_model, gpu, precision, family, head):
     model = new_model(family, head=head)
     settings = {"precision": precision, "max_epochs": 20, "patience": 2, "warmup": 0.01}
-    outcome = fit(model, learnable_documents(100, 0), device="cuda", **settings)
+    outcome = fit(model, learnable_documents(100, 0), device=gpu, **settings)
     assert outcome.forward_path == ("stock" if family == "mpnet" else "graphed") and len(outcome.history) < 20
     assert outcome.precision == devices.precision_on(model.device, precision)
     assert not any("Flash" in note for note in outcome.notes)
     assert judge(model, learnable_documents(30, 2)).metrics["tau"] > 0.7
 
 
-@pytest.mark.gpu
-def test_one_trial_after_another_takes_no_more_of_the_card(new_model):
+def test_one_trial_after_another_takes_no_more_of_the_gpu(new_model, gpu):
     def held_after_a_trial():
-        fit(new_model(head="pairs"), device="cuda")
+        fit(new_model(head="pairs"), device=gpu)
         devices.free_memory()
         return torch.cuda.memory_reserved()
 

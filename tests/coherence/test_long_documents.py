@@ -8,8 +8,6 @@ import pytest
 import torch
 import transformers
 
-from coherence.decoding import ranking
-from coherence.model.pair_head import PairScores
 from coherence.ordering_model import build
 from coherence.settings import NetworkSettings
 from corpora.values import Document
@@ -18,7 +16,7 @@ from encoder_kit.encoding.shapes import Shapes
 from encoder_kit.encoding.tokens import TokenizedDocuments
 from encoder_kit.model import attention, forward, layouts
 from encoder_kit.model.pretrained import read_encoder
-from tests.coherence import simulated_card as simulated
+from tests import cuda_stand_in
 from tests.coherence.fitting import judge
 from tests.coherence.plain_loop import prepared
 from tests.tiny_encoders import learnable_documents, tiny_encoder
@@ -35,18 +33,18 @@ def modernbert(**changes):
     return encoder.train()
 
 
-def batch_of(*documents):
+def batch_of(*documents, device="cpu"):
     """Each document is given as the lengths of its sentences."""
     rng = np.random.default_rng(0)
     layout = lay_out([[rng.integers(3, 40, length) for length in lengths] for lengths in documents], 1, 2)
-    return layout.batch(layout.split(torch.from_numpy(layout.flat())))
+    return layout.batch(layout.split(torch.from_numpy(layout.flat()).to(device)))
 
 
 def states_and_gradient(encode, encoder, batch, markers_only, half=None):
     torch.manual_seed(0)
-    with torch.autocast("cpu", half, enabled=half is not None):
+    with torch.autocast(encoder.device.type, half, enabled=half is not None):
         states = encode(encoder, encoder.get_input_embeddings()(batch.token_T), batch, markers_only=markers_only)
-    direction = torch.linspace(-1, 2, states.numel()).view_as(states)
+    direction = torch.linspace(-1, 2, states.numel(), device=states.device).view_as(states)
     gradients = torch.autograd.grad((states * direction).sum(), list(encoder.parameters()))
     return states, torch.cat([gradient.flatten() for gradient in gradients])
 
@@ -64,14 +62,12 @@ def kept_sizes():
         yield sizes.values()
 
 
-@pytest.fixture(params=["cpu", "masked", "flash"])
-def half(request, monkeypatch):
-    """The precision of each kind of attention, which is put in force."""
-    if request.param != "cpu":
-        request.getfixturevalue("simulated_card")
-    monkeypatch.setattr(attention, "uses_flash", lambda *kernel: request.param == "flash")
-    with simulated.simulated_flash_kernel():
-        yield torch.float16 if request.param == "flash" else None
+@pytest.fixture(params=["cpu", *(pytest.param(kind, marks=pytest.mark.gpu) for kind in ("masked", "flash"))])
+def device_and_half(request):
+    """What leads to each kind of attention."""
+    if request.param == "flash" and not attention.has_flash(torch.device("cuda"), torch.float16, 8):
+        pytest.skip("this GPU has no flash attention")
+    return "cpu" if request.param == "cpu" else "cuda", torch.float16 if request.param == "flash" else None
 
 
 @pytest.mark.parametrize("markers_only", [True, False])
@@ -80,8 +76,9 @@ def half(request, monkeypatch):
     [{}, {"num_hidden_layers": 3}, {"attention_bias": True, "norm_bias": True}],
     ids=["as published", "a window last", "some biases"],
 )
-def test_modernbert_equals_stock_transformers(half, changes, markers_only):
-    encoder, batch = modernbert(**changes), batch_of([9, 0, 30, 4], [1], [2, 2], [17, 6])
+def test_modernbert_equals_stock_transformers(device_and_half, changes, markers_only):
+    device, half = device_and_half
+    encoder, batch = modernbert(**changes).to(device), batch_of([9, 0, 30, 4], [1], [2, 2], [17, 6], device=device)
     found = states_and_gradient(forward.packed, encoder, batch, markers_only, half)
     expected = states_and_gradient(forward.stock, encoder, batch, markers_only)
     rounded = states_and_gradient(forward.stock, encoder, batch, markers_only, half)
@@ -102,11 +99,10 @@ def test_a_window_sees_its_own_document_as_far_as_its_reach(reach):
 
 
 @pytest.mark.parametrize("error", [-1, 1, 1000])
-def test_a_flash_kernel_with_another_window_is_found_out(monkeypatch, error):
+def test_a_flash_kernel_with_another_window_is_found_out(stand_in, monkeypatch, error):
     flash = attention.flash
     monkeypatch.setattr(attention, "flash", lambda ask, own, reach=None: flash(ask, own, reach and reach + error))
-    with simulated.simulated_flash_kernel():
-        assert "differ" in attention.flash_fault.__wrapped__(torch.device("cpu"), torch.bfloat16, 16)
+    assert "differ" in attention.flash_fault.__wrapped__(torch.device(stand_in), torch.bfloat16, 16)
 
 
 def test_rotary_positions_that_depend_on_the_batch_stay_on_the_stock_path():
@@ -146,19 +142,24 @@ def test_a_cpu_computes_a_long_batch_again_unasked():
 
 @pytest.mark.parametrize("markers_only", [True, False])
 @pytest.mark.parametrize("family", ["roberta", "modernbert"])
-def test_checkpointed_layers_keep_less_and_change_nothing_even_with_dropout(new_model, half, family, markers_only):
-    model, batch = new_model(family, dropout=0.3), batch_of([9, 0, 30, 4], [1], [17, 6])
+def test_checkpointed_layers_keep_less_and_change_nothing_even_with_dropout(
+    new_model, device_and_half, family, markers_only
+):
+    device, half = device_and_half
+    model, batch = new_model(family, dropout=0.3).to(device), batch_of([9, 0, 30, 4], [1], [17, 6], device=device)
     prepared(model)
     encoder = model.encoder.train()
     with kept_sizes() as all_kept:
         expected = states_and_gradient(forward.packed, encoder, batch, markers_only, half)
-    next_draw = torch.rand(())
+    next_draw = torch.rand((), device=device)
 
     encoder.activation_checkpointing_enable()
     with kept_sizes() as less_kept:
         found = states_and_gradient(forward.packed, encoder, batch, markers_only, half)
-    torch.testing.assert_close(found, expected, atol=0, rtol=0)
-    assert torch.rand(()) == next_draw
+    tolerance = 0 if device == "cpu" or cuda_stand_in.is_in_use() else 1e-2  # a real GPU sums in no fixed order
+    for ours, theirs in zip(found, expected, strict=True):
+        assert (ours - theirs).norm() <= tolerance * theirs.norm()
+    assert torch.rand((), device=device) == next_draw
     assert sum(less_kept) < sum(all_kept) / 3
 
 
@@ -202,13 +203,3 @@ def test_short_of_memory_batches_shrink_to_less_than_a_long_context(long_model):
     expected = judge(long_model, documents).metrics
     with long_model.register_forward_pre_hook(refuse_large_batches):
         assert judge(long_model, documents).metrics == expected
-
-
-def test_orders_that_are_scored_a_few_at_a_time_keep_their_confidence(monkeypatch):
-    torch.manual_seed(0)
-    before = torch.randn(1, 13, 13)
-    scores = PairScores(before - before.mT, torch.randn(1, 13, 13), torch.randn(1, 13), torch.randn(1, 13))
-    (expected,) = ranking.by_pairs([scores], 9)
-    monkeypatch.setattr(ranking, "_PAIRS_AT_ONCE", 7 * 13**2)
-    (found,) = ranking.by_pairs([scores], 9)
-    assert found == [(order, pytest.approx(confidence)) for order, confidence in expected]

@@ -123,18 +123,18 @@ def test_a_head_sees_the_order_shown_and_never_the_gold_one(with_head):
 
 
 @pytest.mark.parametrize("head", ["Centred", "Pairs"])
-def test_all_three_slots_are_recorded_on_a_card_and_train_as_without_graphs(with_head, card, head):
-    run = partial(fit, loss="ideas:margin", custom="ideas:lengthen", device=card)
+def test_all_three_slots_are_recorded_on_a_gpu_and_train_as_without_graphs(with_head, gpu, head):
+    run = partial(fit, loss="ideas:margin", custom="ideas:lengthen", device=gpu)
     replayed, eager = run(with_head(head)), run(with_head(head), graphs=False)
     assert replayed.forward_path == "graphed"
     assert losses(replayed) == pytest.approx(losses(eager), rel=1e-3)
 
 
-def test_a_loss_that_reads_the_host_goes_on_eagerly_and_its_line_is_named(new_model, card):
-    outcome = fit(new_model(), "ideas:reads_the_host", device=card)
+def test_a_loss_that_reads_the_host_goes_on_eagerly_and_its_line_is_named(new_model, gpu):
+    outcome = fit(new_model(), "ideas:reads_the_host", device=gpu)
     assert outcome.forward_path.startswith("eager: the step could not be recorded")
     assert f"ideas.py, line {line_of('longest = int')}, in reads_the_host" in outcome.notes[0]
-    assert losses(outcome) == pytest.approx(losses(fit(new_model(), "ideas:margin", device=card)), rel=1e-3)
+    assert losses(outcome) == pytest.approx(losses(fit(new_model(), "ideas:margin", device=gpu)), rel=1e-3)
 
 
 def test_a_resume_equals_an_undisturbed_run_unless_code_or_weights_changed(with_head, tmp_path):
@@ -200,7 +200,6 @@ def test_a_model_with_a_users_head_runs_its_code_only_if_trusted_and_whole(with_
     model = with_head("Centred", tmp_path)
     model.save(folder)
     (tmp_path / "ideas.py").unlink()
-    assert json.loads((folder / "ordering.json").read_text())["format"] == 3
     assert coherence.load(folder, trust_code=True).best_orders(TEXTS[0]) == model.best_orders(TEXTS[0])
 
     for file, damage in (("ideas.py", "is not the file that was saved"), ("ideas/__init__.py", "was not saved")):

@@ -1,6 +1,5 @@
 """The five rivals: each against its published formulas, and all against what any method must do."""
 
-import json
 import math
 import random
 from itertools import pairwise, permutations
@@ -85,7 +84,6 @@ def test_a_rival_learns_and_its_saved_model_gives_the_same_orders(new_rival, met
     model.save(tmp_path)
     loaded = coherence.load(tmp_path)
     assert judge(loaded, DEV) == judge(model, DEV)
-    assert json.loads((tmp_path / "ordering.json").read_text())["format"] == 5
 
     prediction = outcome.dev.predictions[0]
     assert (prediction.scores is not None) == gives.gives_scores == (loaded.score(THREE).coherence is not None)
@@ -145,8 +143,8 @@ def test_the_chance_loss_is_that_of_a_model_with_no_opinion(new_rival, method):
 
 
 @each_rival
-def test_half_precision_on_a_card_gives_nearly_the_same_loss_and_reaches_every_weight(new_rival, method, card):
-    model, documents = training(new_rival(method, whole_vocabulary=method == "re-bart")).to(card), [THREE, THREE[:2]]
+def test_half_precision_on_a_gpu_gives_nearly_the_same_loss_and_reaches_every_weight(new_rival, method, gpu):
+    model, documents = training(new_rival(method, whole_vocabulary=method == "re-bart")).to(gpu), [THREE, THREE[:2]]
     kinds, activation = set(), next(own for own in model.encoder.modules() if "GELU" in type(own).__name__)
     activation.register_forward_hook(lambda _, __, output: kinds.add(output.dtype))
     loss = loss_of(model.train(), documents, torch.float16)

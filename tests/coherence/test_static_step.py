@@ -1,11 +1,12 @@
-"""A card's step: padded to a few shapes, recorded and replayed. Each test on `card` runs on a real one too."""
+"""A GPU's step: padded to a few shapes, recorded and replayed."""
 
 import copy
 import random
-from contextlib import nullcontext
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from coherence.decoding import ranking
 from coherence.losses.batch_loss import summed_loss, with_gold
@@ -19,15 +20,24 @@ from encoder_kit.encoding.shapes import Shapes
 from encoder_kit.encoding.tokens import tokenize
 from encoder_kit.model import attention
 from encoder_kit.training.loss_scale import LossScale
-from tests.coherence import simulated_card as simulated
 from tests.coherence.fitting import judge
 from tests.coherence.plain_loop import assert_steps_equal_a_plain_loop, plain_loss, prepared
-from tests.coherence.simulated_card import OneDevice, OperatorCalls, simulated_flash_kernel
+from tests.cuda_stand_in import kernels
+from tests.operator_calls import OperatorCalls
 from tests.tiny_encoders import PACKED_FAMILIES, learnable_documents
 
 each_family = pytest.mark.parametrize("family", PACKED_FAMILIES)
 each_readout = pytest.mark.parametrize("readout", ["marker", "mean"])
 each_head = pytest.mark.parametrize("head", ["scalar", "pairs"])
+
+
+class OneDevice(TorchDispatchMode):
+    """Refuses an operator whose tensors are on several devices, even where torch would let a scalar or an index by."""
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        tensors = [value for value in tree_leaves((args, kwargs)) if isinstance(value, torch.Tensor)]
+        assert len({tensor.device for tensor in tensors}) <= 1, operator
+        return operator(*args, **(kwargs or {}))
 
 
 def of_lengths(*counts):
@@ -56,44 +66,41 @@ def assert_equal_to_stock(model, half, tolerance):
 @each_family
 @each_readout
 @each_head
-def test_the_loss_and_gradients_of_a_padded_batch_equal_stock_transformers(new_model, card, family, readout, head):
-    assert_equal_to_stock(new_model(family, dropout=0.0, readout=readout, head=head).to(card).train(), None, 1e-4)
+def test_the_loss_and_gradients_of_a_padded_batch_equal_stock_transformers(new_model, gpu, family, readout, head):
+    assert_equal_to_stock(new_model(family, dropout=0.0, readout=readout, head=head).to(gpu).train(), None, 1e-4)
 
 
 @each_family
 @each_readout
 @each_head
-def test_replayed_steps_train_as_a_plain_loop_does(new_model, card, family, readout, head):
-    model = new_model(family, dropout=0.0, readout=readout, head=head).to(card)
+def test_replayed_steps_train_as_a_plain_loop_does(new_model, gpu, family, readout, head):
+    model = new_model(family, dropout=0.0, readout=readout, head=head).to(gpu)
     assert assert_steps_equal_a_plain_loop(model, TrainSettings()).forward_path == "graphed"
 
 
 @pytest.mark.parametrize(("family", "readout"), [("roberta", "marker"), ("bert", "mean")])
-def test_so_do_those_with_token_matches(new_model, card, monkeypatch, family, readout):
+def test_so_do_those_with_token_matches(new_model, gpu, monkeypatch, family, readout):
     monkeypatch.setattr("coherence.model.token_matches._TOKEN_PAIRS_AT_ONCE", 5000)  # so that some are computed again
-    model = new_model(family, dropout=0.0, readout=readout, head="pairs", match_tokens=True).to(card)
+    model = new_model(family, dropout=0.0, readout=readout, head="pairs", match_tokens=True).to(gpu)
     assert assert_steps_equal_a_plain_loop(model, TrainSettings()).forward_path == "graphed"
 
 
 @each_head
-def test_no_sentence_of_a_long_document_is_left_out(new_model, card, monkeypatch, head):
+def test_no_sentence_of_a_long_document_is_left_out(new_model, gpu, monkeypatch, head):
     monkeypatch.setattr("coherence.model.pair_head._PAIRS_AT_ONCE", 4000)  # so that pairs are computed again, too
-    model, documents = new_model(dropout=0.0, head=head).to(card), of_lengths(45, 3, 17, 41, 12, 90, 36)
+    model, documents = new_model(dropout=0.0, head=head).to(gpu), of_lengths(45, 3, 17, 41, 12, 90, 36)
     settings = TrainSettings(weight_decay=0.1)
     assert assert_steps_equal_a_plain_loop(model, settings, documents).forward_path == "graphed"
 
 
 @each_readout
 @each_head
-def test_the_step_mixes_in_no_tensor_of_the_hosts(new_model, simulated_card, readout, head):
-    """On torch's meta device, whose tensors have no values to read and belong to no CPU."""
-    model = new_model("roberta", readout=readout, head=head, match_tokens=True).train()
+def test_the_step_mixes_in_no_tensor_of_the_hosts(new_model, stand_in, readout, head):
+    model = new_model("roberta", readout=readout, head=head, match_tokens=True).to(stand_in).train()
     corpus, (batch, *_) = prepared(model, of_lengths(2, 23))
-    model.to("meta")
-    with OneDevice(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(torch, "autocast", lambda *arguments, **options: nullcontext())  # it doesn't know this device
+    with OneDevice():
         padded_loss(model, corpus, batch, None).backward()
-    assert all(weight.grad.is_meta for weight in model.parameters())
+    assert all(weight.grad.is_cuda for weight in model.parameters())
 
 
 @pytest.mark.parametrize("length", [6, 14])
@@ -105,16 +112,11 @@ def test_nor_does_the_search_for_orders(length):
 
 
 @pytest.fixture
-def flash_card(card, monkeypatch):
+def flash_gpu(gpu):
+    if not devices.is_ampere_or_later(torch.device(gpu)):
+        pytest.skip("this GPU has neither bf16 nor flash attention")
     attention.flash_fault.cache_clear()
-    if card == "cuda":
-        if not devices.is_ampere_or_later(torch.device(card)):
-            pytest.skip("this card has neither bf16 nor flash attention")
-        yield card
-    else:
-        monkeypatch.setattr(attention, "has_flash", lambda device, half, head_size: half is not None)
-        with simulated_flash_kernel():
-            yield card
+    yield gpu
     attention.flash_fault.cache_clear()
 
 
@@ -123,27 +125,26 @@ def flash_card(card, monkeypatch):
     ("family", "readout"),
     [("roberta", "marker"), ("distilbert", "mean"), ("modernbert", "marker"), ("modernbert", "mean")],
 )
-def test_flash_attention_in_half_precision_is_close_to_stock(new_model, flash_card, half, tolerance, family, readout):
-    model = new_model(family, dropout=0.0, readout=readout, head="pairs").to(flash_card).train()
+def test_flash_attention_in_half_precision_is_close_to_stock(new_model, flash_gpu, half, tolerance, family, readout):
+    model = new_model(family, dropout=0.0, readout=readout, head="pairs").to(flash_gpu).train()
     assert attention.flash_fault(model.device, half, 16) is None
     with OperatorCalls() as calls:
         assert_equal_to_stock(model, half, tolerance)
     assert calls.names.count("_flash_attention_forward") == 2
 
 
-def test_a_flash_kernel_that_is_wrong_is_named_and_not_used(new_model, flash_card, monkeypatch):
+def test_a_flash_kernel_that_is_wrong_is_named_and_not_used(new_model, flash_gpu, monkeypatch):
     monkeypatch.setattr(attention, "flash", lambda *spans: lambda query, key, value, *rest: query)
-    model, notes = new_model(dropout=0.0).to(flash_card).train(), []
+    model, notes = new_model(dropout=0.0).to(flash_gpu).train(), []
     Optimizer(model, prepared(copy.deepcopy(model))[0], TrainSettings(), "fp16", on_note=notes.append)
     assert len(notes) == 1 and "differ from plain attention" in notes[0]
     assert_equal_to_stock(model, torch.float16, 0.02)
 
 
-def test_so_is_one_whose_two_passes_drop_different_weights(monkeypatch):
-    documents, seeds = simulated._documents, iter(range(9))
-    monkeypatch.setattr(simulated, "_documents", lambda *given: documents(*given[:-1], next(seeds)))
-    with simulated_flash_kernel():
-        fault = attention.flash_fault.__wrapped__(torch.device("cpu"), torch.bfloat16, 64)
+def test_so_is_one_whose_two_passes_drop_different_weights(stand_in, monkeypatch):
+    documents, seeds = kernels._documents, iter(range(9))
+    monkeypatch.setattr(kernels, "_documents", lambda *given: documents(*given[:-1], next(seeds)))
+    fault = attention.flash_fault.__wrapped__(torch.device(stand_in), torch.bfloat16, 64)
     assert "drops other weights" in fault
 
 
@@ -163,8 +164,8 @@ def test_every_batch_fits_its_shape_and_equal_shapes_have_equal_sizes(new_model)
 
 
 @each_head
-def test_the_host_makes_under_twenty_calls_for_a_replayed_step(new_model, card, head):
-    model = new_model(head=head).to(card).train()
+def test_the_host_makes_under_twenty_calls_for_a_replayed_step(new_model, gpu, head):
+    model = new_model(head=head).to(gpu).train()
     corpus, (batch, *_) = prepared(model)
     optimizer = Optimizer(model, corpus, TrainSettings(), "fp32")
     for _ in range(2):
@@ -175,13 +176,13 @@ def test_the_host_makes_under_twenty_calls_for_a_replayed_step(new_model, card, 
 
 
 @pytest.mark.parametrize("clip", [None, 1.0])
-def test_loss_scaling_does_what_torchs_scaler_does(card, monkeypatch, clip):
+def test_loss_scaling_does_what_torchs_scaler_does(gpu, monkeypatch, clip):
     monkeypatch.setattr("encoder_kit.training.loss_scale._CALM_STEPS", 3)
-    ours, theirs = (torch.nn.Parameter(torch.ones(5, device=card)) for _ in range(2))
+    ours, theirs = (torch.nn.Parameter(torch.ones(5, device=gpu)) for _ in range(2))
     our_adam, their_adam = (torch.optim.AdamW([weight], 0.1, eps=1.0, fused=True) for weight in (ours, theirs))
-    scale, scaler = LossScale(ours.device), torch.amp.GradScaler(card, growth_interval=3)
+    scale, scaler = LossScale(ours.device), torch.amp.GradScaler(gpu, growth_interval=3)
     for size in (1, torch.inf, 0.01, 2, 3, 1, torch.nan, torch.inf, 5, 1):
-        direction = size * torch.linspace(-1, 2, 5, device=card)
+        direction = size * torch.linspace(-1, 2, 5, device=gpu)
         ours.grad = theirs.grad = None
         (ours @ direction * scale.scale).backward()
         scale.hand_over(our_adam, [ours.grad], clip)
@@ -201,20 +202,19 @@ def test_loss_scaling_does_what_torchs_scaler_does(card, monkeypatch, clip):
 
 
 @pytest.mark.parametrize(("capability", "expected"), [((7, 5), "fp16"), ((8, 0), "bf16"), ((12, 0), "bf16")])
-def test_auto_is_bf16_where_the_card_has_it(monkeypatch, capability, expected):
+def test_auto_is_bf16_where_the_gpu_has_it(monkeypatch, capability, expected):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
     assert devices.precision_on(torch.device("cuda"), "auto") == expected
     assert devices.precision_on(torch.device("cuda"), "fp16") == "fp16"
 
 
 @each_head
-def test_a_card_evaluates_as_a_cpu_does(new_model, card, monkeypatch, head):
+def test_a_gpu_evaluates_as_a_cpu_does(new_model, gpu, head):
     model = new_model(head=head)
     prepared(model)
     texts = [[f"{letter} {count}" for letter in "abcdefghijklmno"[:count]] for count in (0, 1, 2, 9, 13, 15)]
     documents = [*learnable_documents(12, 0), *(Document(str(len(own)), tuple(own)) for own in texts)]
-    found = judge(model, documents, card)
-    monkeypatch.undo()
+    found = judge(model, documents, gpu)
     expected = judge(model, documents)
     assert found.metrics == expected.metrics
     for ours, theirs in zip(found.predictions, expected.predictions, strict=True):
@@ -223,7 +223,7 @@ def test_a_card_evaluates_as_a_cpu_does(new_model, card, monkeypatch, head):
 
 
 @each_head
-def test_evaluation_reads_no_more_often_from_the_card_for_more_documents(new_model, card, monkeypatch, head):
+def test_evaluation_reads_no_more_often_from_the_gpu_for_more_documents(new_model, gpu, monkeypatch, head):
     model, reads = new_model(head=head), []
     for name in ("tolist", "item", "cpu", "numpy", "__bool__"):
         read = getattr(torch.Tensor, name)
@@ -231,7 +231,7 @@ def test_evaluation_reads_no_more_often_from_the_card_for_more_documents(new_mod
 
     def count(documents):
         reads.clear()
-        judge(model, learnable_documents(documents, 0), card)
+        judge(model, learnable_documents(documents, 0), gpu)
         return len(reads)
 
     assert 0 < count(20) == count(200)

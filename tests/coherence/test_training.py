@@ -204,7 +204,7 @@ def test_out_of_memory_on_one_document_says_what_to_change(new_model):
     assert not model.encoder.is_activation_checkpointing
 
 
-def test_a_document_that_does_not_fit_is_trained_with_activation_checkpointing(new_model, card):
+def test_a_document_that_does_not_fit_is_trained_with_activation_checkpointing(new_model, gpu):
     roomy, tight, heard = new_model(dropout=0.0), new_model(dropout=0.0), []
 
     def fail(module, inputs, output):
@@ -212,7 +212,7 @@ def test_a_document_that_does_not_fit_is_trained_with_activation_checkpointing(n
             raise torch.OutOfMemoryError
 
     tight.encoder.embeddings.register_forward_hook(fail)
-    expected, outcome = fit(roomy, device=card), fit(tight, device=card, on_note=heard.append)
+    expected, outcome = fit(roomy, device=gpu), fit(tight, device=gpu, on_note=heard.append)
     assert len(heard) == 2 and "without CUDA graphs" in heard[0] and "activation checkpointing" in heard[1]
     assert not tight.encoder.is_activation_checkpointing
     assert [e.train_loss for e in outcome.history] == pytest.approx([e.train_loss for e in expected.history], rel=1e-4)

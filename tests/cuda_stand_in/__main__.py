@@ -37,7 +37,7 @@ def compiled_library() -> Path:
         sys.exit("The CUDA stand-in needs g++, version 10 or later. Install it, as with `apt-get install g++`.")
     library.parent.mkdir(parents=True, exist_ok=True)
     unfinished = library.with_suffix(f".{os.getpid()}")
-    compiling = ["g++", "-std=c++20", "-shared", "-fPIC", f"-I{TORCH / 'include'}", source, "-o", unfinished]
+    compiling = ["g++", "-std=c++20", "-O1", "-shared", "-fPIC", f"-I{TORCH / 'include'}", source, "-o", unfinished]
     linking = [f"-L{TORCH / 'lib'}", f"-Wl,-rpath,{TORCH / 'lib'}", "-lc10", "-ltorch_cpu"]
     subprocess.run([*compiling, *linking], check=True)
     return unfinished.replace(library)

@@ -124,6 +124,24 @@ struct DrawingOnTheGpu {
   }
 };
 
+// Sums half precision in fp32, as a GPU does. A CPU that lacks it would also take a hundred times as long.
+void multiply(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const c10::ScalarType type = stack->front().toTensor().scalar_type();
+  const bool is_half = type == c10::kHalf || type == c10::kBFloat16;
+  for (IValue& argument : *stack) {
+    if (!is_half || !argument.isTensor()) continue;
+    TORCH_CHECK(argument.toTensor().scalar_type() == type, "expected all matrices to have the same dtype");
+    argument = argument.toTensor().to(c10::kFloat);
+  }
+  op.redispatchBoxed(c10::DispatchKeySet(DispatchKey::CPU), stack);
+  stack->front() = stack->front().toTensor().to(type);
+}
+
+bool is_product(const c10::FunctionSchema& schema) {
+  const std::string& name = schema.name();
+  return schema.overload_name().empty() && (name == "aten::mm" || name == "aten::bmm" || name == "aten::addmm");
+}
+
 void compute_on_the_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   c10::impl::ExcludeDispatchKeyGuard below_autograd(
       c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset);
@@ -144,7 +162,9 @@ void compute_on_the_host(const c10::OperatorHandle& op, torch::jit::Stack* stack
     });
   }
 
-  {
+  if (is_product(schema)) {
+    multiply(op, stack);
+  } else {
     std::optional<DrawingOnTheGpu> drawing;
     if (op.hasTag(at::Tag::nondeterministic_seeded)) drawing.emplace();
     op.redispatchBoxed(c10::DispatchKeySet(DispatchKey::CPU), stack);
@@ -179,9 +199,10 @@ extern "C" void add_device(c10::GeneratorImpl* generator) {
     const auto op = c10::Dispatcher::singleton().findSchema(name);
     if (!op || !name.name.starts_with("aten::") || op->hasKernelForDispatchKey(DispatchKey::CUDA)) continue;
     if (!op->hasKernelForDispatchKey(DispatchKey::CPU) && name.name != "aten::copy_") continue;
-    library->impl(c10::toString(name).c_str(),
-                  only_describes_memory(op->schema()) ? torch::CppFunction::makeFromBoxedFunction<describe_memory>()
-                                                      : torch::CppFunction::makeFromBoxedFunction<compute_on_the_host>());
+    auto kernel = only_describes_memory(op->schema())
+                      ? torch::CppFunction::makeFromBoxedFunction<describe_memory>()
+                      : torch::CppFunction::makeFromBoxedFunction<compute_on_the_host>();
+    library->impl(c10::toString(name).c_str(), std::move(kernel));
   }
 }
 

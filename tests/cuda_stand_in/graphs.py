@@ -8,7 +8,6 @@ from contextlib import contextmanager
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 aten = torch.ops.aten
 _NEED_THE_HOST = {
@@ -60,8 +59,11 @@ def stream(chosen):
         _streams.pop()
 
 
-def _tensors(values):
-    return [value for value in tree_leaves(values) if isinstance(value, torch.Tensor)]
+def _tensors(value):
+    """Those in an operator's arguments or results. torch's own tree functions would double the time of a recording."""
+    if isinstance(value, list | tuple):
+        return [tensor for item in value for tensor in _tensors(item)]
+    return [value] if isinstance(value, torch.Tensor) else []
 
 
 def _needs_the_host(operator, args, tensors):
@@ -80,9 +82,13 @@ def _written(operator, args, kwargs):
     return _tensors([given.get(own.name) for own in arguments if own.alias_info and own.alias_info.is_write])
 
 
-def _as_recorded(tensor):
+def _as_recorded(value):
     """A graph holds the address of a GPU's tensor, and the value of a scalar on the host."""
-    return tensor.data if tensor.is_cuda else tensor.detach().clone()
+    if isinstance(value, list | tuple):
+        return [_as_recorded(item) for item in value]
+    if not isinstance(value, torch.Tensor):
+        return value
+    return value.data if value.is_cuda else value.detach().clone()
 
 
 class _Tape(TorchDispatchMode):
@@ -98,13 +104,14 @@ class _Tape(TorchDispatchMode):
         if operator._schema.is_mutable:
             self._overwritten += [(own.data, own.clone()) for own in _written(operator, args, kwargs) if own.is_cuda]
         result = operator(*args, **kwargs)
-        tensors = _tensors((args, kwargs, result))
+        tensors = _tensors((args, *kwargs.values(), result))
         if not any(tensor.is_cuda for tensor in tensors):
             return result
         if _needs_the_host(operator, args, tensors):
             raise RuntimeError(f"{operator} is not permitted when the stream is capturing")
         if operator.namespace == "aten" and not operator.is_view and torch.Tag.inplace_view not in operator.tags:
-            self.calls.append((operator, *tree_map_only(torch.Tensor, _as_recorded, (args, kwargs, _tensors(result)))))
+            options = {name: _as_recorded(value) for name, value in kwargs.items()}
+            self.calls.append((operator, _as_recorded(args), options, _as_recorded(_tensors(result))))
         return result
 
     def undo(self):
@@ -123,11 +130,7 @@ class CUDAGraph:
             raise RuntimeError("Called CUDAGraph::replay without a preceding successful capture.")
         with torch.no_grad(), torch.autocast("cuda", enabled=False), _disable_current_modes():
             for operator, args, kwargs, outputs in self.calls:
-                results = operator(*args, **kwargs)
-                if isinstance(results, torch.Tensor):
-                    outputs[0].copy_(results)
-                    continue
-                for output, result in zip(outputs, _tensors(results), strict=True):
+                for output, result in zip(outputs, _tensors(operator(*args, **kwargs)), strict=True):
                     output.copy_(result)
 
 

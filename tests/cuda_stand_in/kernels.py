@@ -6,7 +6,6 @@ from itertools import pairwise
 import torch
 
 aten = torch.ops.aten
-_HALF_TYPES = (torch.float16, torch.bfloat16)
 
 
 def _flash_forward(
@@ -15,7 +14,7 @@ def _flash_forward(
     """As the kernel is documented: (rows, heads, size) and int32 starts. A row that it doesn't reach is garbage."""
     if torch.cuda.get_device_capability() < (8, 0):
         raise RuntimeError("FlashAttention only supports Ampere GPUs or newer.")
-    assert query.dtype == key.dtype == value.dtype and query.dtype in _HALF_TYPES
+    assert query.dtype == key.dtype == value.dtype and query.dtype in (torch.float16, torch.bfloat16)
     assert query_starts.dtype == key_starts.dtype == torch.int32 and query.stride(2) == key.stride(2) == 1
     assert query_starts.is_cuda and key_starts.is_cuda and not (causal or debug)
     context = torch.full_like(query, torch.nan, memory_format=torch.contiguous_format)
@@ -92,15 +91,6 @@ def _softmax_backward(operator, gradient, output, dim, input_type):
     return operator(gradient.cpu(), output.cpu(), dim, gradient.dtype).to(gradient.device, input_type)
 
 
-def _product(operator, *matrices, **factors):
-    """Sums in fp32, as a GPU does. A CPU without half precision would also take a hundred times as long."""
-    kind = matrices[0].dtype
-    if kind not in _HALF_TYPES or any(matrix.dtype != kind for matrix in matrices):
-        return operator.out(*matrices, **factors, out=matrices[0].new_empty(0))
-    widened = [matrix.float() for matrix in matrices]
-    return operator.out(*widened, **factors, out=widened[0].new_empty(0)).to(kind)
-
-
 KERNELS = {
     "_flash_attention_forward": _flash_forward,
     "_flash_attention_backward": _flash_backward,
@@ -110,7 +100,4 @@ KERNELS = {
     "_log_softmax": partial(_softmax, aten._log_softmax),
     "_softmax_backward_data": partial(_softmax_backward, aten._softmax_backward_data),
     "_log_softmax_backward_data": partial(_softmax_backward, aten._log_softmax_backward_data),
-    "mm": partial(_product, aten.mm),
-    "bmm": partial(_product, aten.bmm),
-    "addmm": partial(_product, aten.addmm),
 }

@@ -104,6 +104,7 @@ def install(library):
     for name, value in (_DEVICE_FUNCTIONS | _RANDOM_FUNCTIONS | _GRAPH_FUNCTIONS | _memory_functions(library)).items():
         setattr(torch.cuda, name, value)
     torch.accelerator.current_stream = lambda device=None: graphs.current_stream()
+    torch.backends.cudnn.is_acceptable = lambda tensor: False  # torch's own would also warn that it has no cuDNN
     torch.backends.cuda.is_flash_attention_available = lambda: True
     torch.UntypedStorage.__new__ = staticmethod(_new_storage)
     torch.version.cuda = "13.0"

@@ -122,7 +122,7 @@ def test_a_run_that_fails_at_its_start_leaves_the_experiment_as_it_was(stored, c
     before = {file: file.read_bytes() for file in lab.storage.glob("experiments/tiny/*")}
     monkeypatch.setattr(Runtime, "start", fail)
     status, _, notes = command_line("run", "ordering.yaml", "train.learning_rate=0.5")
-    assert status == 1 and "1 known trial runs again: train.learning_rate was " in notes and "and is 0.5." in notes
+    assert status == 1 and "1 known trial runs again: train.learning_rate was " in notes and "and is 0.5;" in notes
     assert {file: file.read_bytes() for file in lab.storage.glob("experiments/tiny/*")} == before
 
 

@@ -16,7 +16,7 @@ from paraphrase.tuning.encoding import Mark, mark_tokens
 from paraphrase.tuning.network import Network
 from paraphrase.tuning.starting_point import start_from
 from paraphrase.tuning.training import Lessons, fine_tune
-from tests.coherence.conftest import one_thread, simulated_card  # noqa: F401 (fixtures)
+from tests.coherence.conftest import one_thread  # noqa: F401 (a fixture)
 from tests.tiny_encoders import tiny_encoder
 from tests.tiny_paraphrase import WORDS, build_encoder, make_pairs
 
@@ -140,9 +140,19 @@ def test_training_stops_early_and_keeps_the_best_epoch(names):
     assert np.array_equal(network.logits(contrary), outcome.logits)
 
 
-def test_a_cards_recorded_steps_learn_what_a_cpus_do(tmp_path, request):
+def test_a_gpus_recorded_steps_learn_what_a_cpus_do(tmp_path, gpu):
     folder, lessons = tiny_encoder(tmp_path, "bert", dropout=0.0), FEW._replace(weights=np.linspace(1, 3, 20))
     _, expected = tuned(folder, lessons)
-    _, outcome = tuned(folder, lessons, request.getfixturevalue("simulated_card") or "cpu")
+    _, outcome = tuned(folder, lessons, gpu)
     assert outcome.forward_path == "graphed"
     assert [e.train_loss for e in outcome.history] == pytest.approx([e.train_loss for e in expected.history], rel=1e-3)
+
+
+@pytest.mark.parametrize(("family", "path"), [("bert", "graphed"), ("mpnet", "stock")])
+def test_a_network_that_a_gpu_trains_in_half_precision_gives_a_cpu_the_same_logits(tmp_path, each_gpu, family, path):
+    network, outcome = tuned(tiny_encoder(tmp_path, family), device=each_gpu, precision="auto", epochs=2)
+    assert outcome.forward_path == path
+    assert outcome.precision == ("bf16" if torch.cuda.get_device_capability() >= (8, 0) else "fp16")
+    network.save(tmp_path / "saved")
+    on_gpu, on_cpu = (Network.load(tmp_path / "saved", device).logits(FEW.validation) for device in (each_gpu, "cpu"))
+    np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-4)

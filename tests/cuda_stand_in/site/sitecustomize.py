@@ -18,15 +18,22 @@ class TorchLoader(SourceFileLoader):
         install(library)
 
 
-class TorchFinder:
+class CheckupLoader(SourceFileLoader):
+    def exec_module(self, module):
+        super().exec_module(module)
+        module.TIMED["cuda"] = (1, 64), 3, 2  # or `doctor` would time a hundred steps of BERT-base on the CPU
+
+
+class Finder:
     @staticmethod
     def find_spec(name, path=None, target=None):
-        if name != "torch":
+        loader = {"torch": TorchLoader, "coherence.training.checkup": CheckupLoader}.get(name)
+        if loader is None:
             return None
-        spec = PathFinder.find_spec(name)
-        spec.loader = TorchLoader(name, spec.origin)
+        spec = PathFinder.find_spec(name, path)
+        spec.loader = loader(name, spec.origin)
         return spec
 
 
 if cuda_stand_in.is_in_use():
-    sys.meta_path.insert(0, TorchFinder)
+    sys.meta_path.insert(0, Finder)
