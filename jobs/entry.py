@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 from corpora.errors import InputError, SentlabError
-from jobs.startup import prepare_process
+from jobs.startup import keep_freed_memory, prepare_process
 
 _QUIET_LIBRARIES = {"HF_HUB_VERBOSITY": "error", "TRANSFORMERS_VERBOSITY": "error"}
 
@@ -19,6 +19,7 @@ _QUIET_LIBRARIES = {"HF_HUB_VERBOSITY": "error", "TRANSFORMERS_VERBOSITY": "erro
 def prepare_driver() -> None:
     """Only for a process of our own, as it changes the variables, the streams and a signal's handler."""
     prepare_process()
+    keep_freed_memory()
     for name, value in _QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)
     atexit.register(gc.freeze)  # or the exit would spend a second in collecting all that torch has made

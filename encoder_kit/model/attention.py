@@ -17,6 +17,7 @@ from corpora.errors import first_line
 from encoder_kit import devices
 from encoder_kit.devices import take
 from encoder_kit.encoding.batches import Spans
+from encoder_kit.model.dropout import kept
 
 # (query_QH, key_TH, value_TH, heads, dropout) → context_QH
 Attend = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, int, float], torch.Tensor]
@@ -177,20 +178,12 @@ def flash_fault(device: torch.device, half: torch.dtype, head_size: int) -> str 
 def _attend(*states_BLH: torch.Tensor, heads: int, dropout: float, mask: torch.Tensor | None = None) -> torch.Tensor:
     """Takes queries, keys and values. Returns a row for each query, (B × L, H)."""
     query, key, value = (state.unflatten(2, (heads, -1)).transpose(1, 2) for state in states_BLH)
-    if dropout and mask is None and query.is_cpu:
+    # On a CPU, torch's fused kernel takes twice as long as plain products in bf16, and has no dropout.
+    is_short_bf16 = query.dtype == torch.bfloat16 and key.shape[2] <= _QUERIES_AT_ONCE
+    if (dropout or is_short_bf16) and mask is None and query.is_cpu:
         weight = ((query * query.shape[3] ** -0.5) @ key.mT).softmax(3)
-        context = (weight * _kept(weight.shape, dropout)) @ value / (1 - dropout)
+        context = (weight * kept(weight, dropout)) @ value / (1 - dropout) if dropout else weight @ value
     else:
         with without_cudnn(query.device):  # here, so that a layer which is computed again takes the same kernel
             context = scaled_dot_product_attention(query, key, value, mask, dropout)
     return context.transpose(1, 2).flatten(2).flatten(0, 1)
-
-
-def _kept(shape: torch.Size, dropout: float) -> torch.Tensor:
-    """Ones, and zeros with probability `dropout`. On a CPU, torch draws these several times more slowly.
-
-    The seed comes from torch's generator, whose state is thus all that a checkpoint needs.
-    """
-    source = np.random.SFC64(int(torch.randint(2**62, ())))
-    draws = source.random_raw((shape.numel() + 1) // 2).view(np.uint32)[: shape.numel()]
-    return torch.from_numpy((draws >= round(dropout * 2**32)).astype(np.float32)).view(shape)

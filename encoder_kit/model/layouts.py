@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from encoder_kit.model.bare import BareEncoder
+from encoder_kit.model.dropout import drop
 from encoder_kit.model.rotary import Rotation
 
 _BERT_LAYOUT = ("bert", "roberta", "xlm-roberta")
@@ -134,11 +135,11 @@ def _bert_layer(block: Any) -> Layer:
         heads=inner.num_attention_heads,
         attention_dropout=inner.dropout.p,
         merge=attended.dense,
-        after_attention=lambda output, input_: attended.LayerNorm(attended.dropout(output) + input_),
+        after_attention=lambda output, input_: attended.LayerNorm(drop(attended.dropout, output) + input_),
         widen=block.intermediate.dense,
         activation=block.intermediate.intermediate_act_fn,
         narrow=fed.dense,
-        after_feed_forward=lambda output, input_: fed.LayerNorm(fed.dropout(output) + input_),
+        after_feed_forward=lambda output, input_: fed.LayerNorm(drop(fed.dropout, output) + input_),
     )
 
 
@@ -153,7 +154,7 @@ def _distilbert_layer(block: Any) -> Layer:
         widen=fed.lin1,
         activation=fed.activation,
         narrow=fed.lin2,
-        after_feed_forward=lambda output, input_: block.output_layer_norm(fed.dropout(output) + input_),
+        after_feed_forward=lambda output, input_: block.output_layer_norm(drop(fed.dropout, output) + input_),
     )
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from corpora.errors import InputError
 from jobs.cluster.cards import WITHOUT_GPU, Card, hide_gpus, keep_to_assigned_gpu, require_card
 from jobs.spec.schema import Resources
+from jobs.startup import keep_freed_memory
 from jobs.store.cost import HOUR, Cost
 
 _MOST_CPUS_BESIDE_A_GPU = 4
@@ -38,6 +39,7 @@ class Allocation:
         if self.device == "cpu":
             # Ray shows such a worker every card, and some of torch, Adam included, starts CUDA wherever it can.
             hide_gpus()
+            keep_freed_memory()
         else:
             keep_to_assigned_gpu()
             require_card(WITHOUT_GPU)
