@@ -65,14 +65,16 @@ class Attempt:
         send: Callable[[Event], None],
         price: float | None = None,
         is_told_to_halt: Callable[[], bool] = lambda: False,
+        gpu_share: Callable[[], float] | None = None,
     ) -> None:
+        """`gpu_share` gives the mean part of its GPU that it has had so far, where that isn't the allocation's."""
         self.files = files
         self.allocation = allocation
         self.send = send
         self.outputs = files.new_outputs()
         self.meter = StepMeter()
         self.should_halt = False  # a runner that has checkpoints then saves one, and returns a Halt
-        self._price, self._is_told_to_halt = price, is_told_to_halt
+        self._price, self._is_told_to_halt, self._gpu_share = price, is_told_to_halt, gpu_share
         self._last_progress = 0.0
         self._started = time.monotonic()
         self._earlier: Cost | None = None
@@ -98,7 +100,8 @@ class Attempt:
             except Damaged as damage:
                 self._earlier = Cost()
                 self.send(Note(f"{damage.finding} Its cost is counted from this attempt on."))
-        return self._earlier + self.allocation.cost(time.monotonic() - self._started, self._price)
+        held = replace(self.allocation, gpu=self._gpu_share()) if self._gpu_share else self.allocation
+        return self._earlier + held.cost(time.monotonic() - self._started, self._price)
 
     def count_in(self, earlier: Result) -> None:
         """Adds the cost of a trial that this one builds on to `whole_cost`."""

@@ -5,7 +5,7 @@ each is given one here, once its GPU is known. Towards the end, a trial leaves a
 """
 
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping
 
 from jobs.cluster.capacity import Allocation, Capacity
@@ -29,7 +29,7 @@ class Placement:
         self._work_left = dict(costs)
         self._seen: set[Hashable] = set()
         self._patient_until = 0.0
-        self._freed: set[Hashable] = set()  # GPUs whose last trial has ended
+        self._freed: set[Hashable] = set()  # GPUs whose last trial has ended, or that came too late for one
         self._moving: set[Hashable] = set()  # workers
         self._first: dict[str, tuple[float, float]] = {}  # each attempt's first progress, and its time
         self._seconds_left: dict[str, float] = {}
@@ -55,6 +55,17 @@ class Placement:
         self.waiting.remove(trial)
         self.running[worker] = trial
         return trial
+
+    def offer(self, gpu: Hashable) -> None:
+        """Takes note of a GPU whose worker came when no trial waited. A trial may yet move there."""
+        if gpu not in self._seen:
+            self._seen.add(gpu)
+            self._freed.add(gpu)
+
+    def shares(self) -> dict[Hashable, float]:
+        """By worker, the part of its GPU that each running trial has."""
+        counts = Counter(self._gpu_of[worker] for worker in self.running)
+        return {worker: 1 / counts[self._gpu_of[worker]] for worker in self.running}
 
     def advance(self, trial: str, fraction: float, now: float) -> None:
         self._work_left[trial] = self._costs[trial] * max(1 - fraction, 0.0)

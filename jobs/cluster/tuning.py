@@ -9,9 +9,12 @@ import os
 import tempfile
 import time
 import uuid
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from functools import partial
+from itertools import pairwise
+from statistics import fmean
 from typing import Any
 
 import ray
@@ -130,7 +133,8 @@ def _trainable(
     if allocation.device == "cuda":
         _clear_card()
     send(Progress(0.0))
-    attempt = Attempt(TrialFiles(storage, key), allocation, send, price, is_told_to_halt)
+    gpu_share = None if answers is None else lambda: ray.get(answers.mean_share.remote(question))
+    attempt = Attempt(TrialFiles(storage, key), allocation, send, price, is_told_to_halt, gpu_share)
     attempt_trial(runners[key], attempt, code)
 
 
@@ -263,12 +267,22 @@ class _Answers:
 
     def __init__(self) -> None:
         self._answers: dict[str, str] = {}
+        self._shares: dict[str, list[tuple[float, float]]] = defaultdict(list)  # by question: a time, and a share
 
     def put(self, question: str, answer: str) -> None:
         self._answers[question] = answer
 
     def pop(self, question: str) -> str | None:
         return self._answers.pop(question, None)
+
+    def put_shares(self, shares: dict[str, float]) -> None:
+        """By question, the part of its GPU that an attempt has from now on."""
+        for question, share in shares.items():
+            self._shares[question].append((time.monotonic(), share))
+
+    def mean_share(self, question: str) -> float:
+        times, shares = zip(*self._shares[question], strict=True)
+        return fmean(shares, [later - earlier for earlier, later in pairwise([*times, time.monotonic()])])
 
 
 class _Dispatcher(_Relay):
@@ -340,24 +354,33 @@ class _Dispatcher(_Relay):
     def _answer(self, trial: Any, gpu: str) -> str | None:
         """A trial's id, an empty one to let the worker go, or None to have it ask again."""
         if not self.workers_wanted:
+            self._placement.offer(gpu)
             return ""
         key = self._placement.assign(trial.trial_id, gpu, time.monotonic())
         trial.run_metadata.num_failures = self._failures[key] if key else 0
         if key:
-            self._brake.budget.release(trial.trial_id)
-        else:  # its share is reserved while it waits
-            self._brake.budget.hold(trial.trial_id, self._allocation)
+            self._charge_anew()
         return key
 
     def _put_back(self, trial: Any) -> str | None:
-        self._brake.budget.release(trial.trial_id)
         if key := self._placement.put_back(trial.trial_id, time.monotonic()):
+            self._charge_anew(key)
             self._failures[key], trial.run_metadata.num_failures = trial.run_metadata.num_failures, 0
         return key
 
     def _release(self, trial: Any) -> str | None:
-        self._brake.budget.release(trial.trial_id)
-        return self._placement.release(trial.trial_id)
+        if key := self._placement.release(trial.trial_id):
+            self._charge_anew(key)
+        return key
+
+    def _charge_anew(self, *ended: str) -> None:
+        """A GPU's trials pay for all of it between them, so one that is kept alone pays for more than it reserved."""
+        shares, budget = self._placement.shares(), self._brake.budget
+        for key in (*ended, *self._placement.running.values()):
+            budget.release(key)
+        for worker, share in shares.items():
+            budget.hold(self._placement.running[worker], replace(self._allocation, gpu=share))
+        self.answers.put_shares.remote({self._questions[worker]: share for worker, share in shares.items()})
 
 
 class _OnDemand(BasicVariantGenerator):

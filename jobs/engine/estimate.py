@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -137,7 +137,7 @@ def _add_wave(
     # Shared GPUs get equal amounts of work, and a long trial has its GPU to itself.
     wall = wall_seconds(durations, gpus) / turns if turns > 1 else wall_seconds(durations, workers)
     total.seconds += rounds * _TUNER + start + wall
-    total.reserve(allocation, workers * start + sum(durations))
+    total.reserve(replace(allocation, gpu=1 / turns) if gpus > 1 else allocation, workers * start + sum(durations))
 
 
 def wall_seconds(durations: Sequence[float], workers: int) -> float:

@@ -7,6 +7,8 @@ from itertools import product
 import pytest
 
 from jobs.cluster.placement import Placement
+from jobs.store.location import Location
+from jobs.store.trial_files import TrialFiles
 from tests.jobs.lab import Process
 from tests.jobs.ray_cluster import RayCluster
 
@@ -57,6 +59,19 @@ def test_a_trial_with_long_to_go_leaves_a_shared_gpu_for_one_that_has_come_free(
     placement.release((0, 0))
     assert placement.put_back(placement.next_to_move(), 200) == moved
     assert [placement.assign("new", 1, 200), placement.assign("other", 0, 200)] == [None, moved]
+
+
+def test_a_gpu_that_comes_after_all_trials_have_begun_gets_one_of_them():
+    placement = Placement({"a": 2, "b": 2}, 2)
+    assert [placement.assign(worker, 0, now) for worker, now in enumerate((0, 601))] == ["a", "b"]
+    assert placement.shares() == {0: 0.5, 1: 0.5}
+    for trial, done in product("ab", (1, 2)):
+        placement.advance(trial, done / 100, done * 100)
+    placement.offer(0)
+    assert placement.next_to_move() is None
+    placement.offer(1)
+    assert placement.put_back(placement.next_to_move(), 900) == placement.assign("late", 1, 900) == "a"
+    assert placement.shares() == {1: 1, "late": 1}
 
 
 _DRIVER = """
@@ -137,5 +152,8 @@ def test_on_ray_trials_spread_over_gpus_and_nodes_and_retries_and_budgets_hold(t
     assert len({gpus[name][0] for name in "ABC"}) == 3 and set(gpus["d"]) == {gpus["C"][0]}
     assert gpus["C"][1:] == gpus["B"]
     assert spread == ["Halt C", "end A", "end B", "end C", "end d", "retry d"]
+    costs = {name: TrialFiles(Location(str(folder / "runs")), name).result().cost for name in "Ad"}
+    shares = {name: cost.gpu_hours * 3600 / cost.seconds for name, cost in costs.items()}
+    assert shares["A"] == pytest.approx(1) and shares["d"] < 1  # each reserved half a GPU, and A had it alone
     assert len({gpus[name][0] for name in "EFG"}) == 3 and not still_charged
     assert halted == ["Failure H", "Halt E", "Halt F", "Halt G", "end H", *["retry H"] * 3]
