@@ -243,3 +243,12 @@ def test_pauses_score_the_model_and_change_nothing(new_model):
         fit(model, max_epochs=3, checkpoints=Checkpoints(1e9, saved.append, saved[-1], 15)).history == expected.history
     )
     assert_same_weights(model.state_dict(), calm.state_dict())
+
+
+@pytest.mark.parametrize("version", [1, 3])
+def test_a_stored_checkpoint_resumes(new_model, version):
+    """Each is the state after the first epoch of this training, as the code that had its format wrote it."""
+    state, epochs = TrainingState.read(Path(__file__).parents[1] / f"stored/checkpoints/format-{version}.pt"), []
+    checkpoints = Checkpoints(math.inf, id, state)
+    outcome = fit(new_model(), max_epochs=2, precision="fp32", checkpoints=checkpoints, on_epoch=epochs.append)
+    assert outcome.history == (*state.progress.history, *epochs) and [epoch.epoch for epoch in epochs] == [2]

@@ -199,3 +199,21 @@ def test_a_joined_stack_and_a_users_feature_are_done_and_open_as_saved_and_as_ex
     for folder in folders:
         found = paraphrase.load(folder, trust_code=True).predict(read_pairs("new-pairs.jsonl").items)
         assert [one.probability for one in found] == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("spec", "command", "file", "figure"),
+    [
+        ("ordering.yaml", "order", "test.jsonl", "confidence"),
+        ("paraphrase.yaml", "predict", "new-pairs.jsonl", "probability"),
+    ],
+)
+def test_a_model_that_was_checked_in_int8_is_done_and_opens_with_its_record(
+    stored, command_line, spec, command, file, figure
+):
+    (record,) = Planned(stored("format-7").folder / spec).experiment.records()
+    assert record.status == "finished"
+    assert (coherence.load if command == "order" else read_model)(record.model_path).inference.cpu == "int8"
+    lines = map(json.loads, command_line(command, record.model_path, file)[1].splitlines())
+    expected = pq.read_table(record.predictions("test").path)[figure].to_pylist()
+    assert [line[figure] for line in lines] == pytest.approx(expected, abs=1e-3)

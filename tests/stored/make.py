@@ -3,6 +3,7 @@
 Make a new one whenever a stored format changes, and never change an old one. --no-ordering leaves that task out,
 and naming no system the other. --own-code gives ordering a variant with a user's head, a metric and a further test set.
 --ensemble gives it pretraining, two seeds and their ensemble, and a rival method.
+--checked gives both tasks enough validation data for the check of int8.
 --joined gives paraphrase a stack that keeps a fine-tuned score, a variant with a user's feature, and their exports.
 """
 
@@ -18,7 +19,7 @@ import yaml
 
 from paraphrase.saved import export_model
 from tests.jobs.lab import ORDERING, Lab, write_lines, write_ordering
-from tests.tiny_encoders import tiny_encoder
+from tests.tiny_encoders import learnable_documents, tiny_encoder
 from tests.tiny_paraphrase import build_models, by_one_word, make_pairs
 
 IDEAS = """from torch import nn
@@ -42,7 +43,7 @@ PAIR_IDEAS = """def article(pairs):
 """
 
 
-def run_paraphrase(lab, systems):
+def run_paraphrase(lab, systems, checked):
     folder = lab.folder
     build_models(folder / "models")
     noisy = [replace(pair, label=1 - pair.label) if row % 8 == 0 else pair for row, pair in enumerate(make_pairs(120))]
@@ -58,6 +59,9 @@ def run_paraphrase(lab, systems):
         "evaluate": {"folds": 2, "curve_step": 50},
         "cascade": {"mistakes": 1},
     } | ({"fine_tuning": {"encoder": "models/source"}} if "fine-tuned" in systems else {})
+    if checked:
+        write_lines(folder / "dev-pairs.jsonl", make_pairs(210, seed=2))
+        pairs["datasets"]["made-up"]["dev"] = "dev-pairs.jsonl"
     (folder / "paraphrase.yaml").write_text(yaml.safe_dump(pairs))
     lab.sentlab("run", "paraphrase.yaml")
 
@@ -84,10 +88,12 @@ def run_joined(lab):
         export_model(Path(trial["model_path"]), lab.folder / f"exported-{trial['variant']}")
 
 
-def run_ordering(lab, own_code, ensemble):
+def run_ordering(lab, own_code, ensemble, checked):
     tiny_encoder(lab.folder / "encoder")
     write_ordering(lab.folder)
     spec = ORDERING | {"recipe": "best", "seeds": [0]}
+    if checked:
+        write_lines(lab.folder / "dev.jsonl", learnable_documents(100, 1))
     if own_code:
         (lab.folder / "ideas.py").write_text(IDEAS)
         spec["datasets"] = {"day": spec["datasets"]["day"] | {"tests": {"again": "dev.jsonl"}}}
@@ -118,9 +124,9 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         lab = Lab(Path(scratch, "lab"))
         if systems:
-            run_paraphrase(lab, systems)
+            run_paraphrase(lab, systems, "--checked" in sys.argv)
         if "--joined" in sys.argv:
             run_joined(lab)
         if "--no-ordering" not in sys.argv:
-            run_ordering(lab, "--own-code" in sys.argv, "--ensemble" in sys.argv)
+            run_ordering(lab, *(flag in sys.argv for flag in ("--own-code", "--ensemble", "--checked")))
         keep(lab, Path(__file__).parent / name)
