@@ -44,6 +44,8 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.ordering
 	$(STAND_IN) $(BIN)/python -m benchmarks.step
 	$(BIN)/python -m benchmarks.against_release
+	$(BIN)/python -m benchmarks.cpu
+	$(BIN)/python -m benchmarks.placement
 	$(BIN)/python -m benchmarks.pair_head
 	$(BIN)/python -m benchmarks.growth
 	$(BIN)/python -m benchmarks.mining

@@ -1,7 +1,8 @@
 """Whole commands on a CPU, by turns with release 88cbda6: python -m benchmarks.cpu [OPERATION…]
 
-`trial` times training steps alone and beside one busy process. The others need --model, the folder of a trained model
-with the pair head, from this checkout: `one` orders one abstract, `bulk` 1,000, and `long` decodes 200 sentences.
+`trial` times training steps, and `busy` the same beside one busy process. `parmex` runs parmex-fast on an empty
+cache, and `predict` has its model label 4,000 pairs. The others need --model, the folder of a trained model with the
+pair head, from this checkout: `one` orders one abstract, `bulk` 1,000, and `long` decodes 200 sentences.
 Run it on an idle machine, with SENTLAB_DATA set.
 """
 
@@ -22,10 +23,12 @@ from benchmarks.against_release import importing, unpack_release
 from benchmarks.data import public_file
 from benchmarks.timing import timed_command, timed_run
 from benchmarks.workload import read_sentences
+from corpora import read_pairs
 
 RELEASE = "88cbda6"
 _HERE = Path(__file__).parent.parent
-_OPERATIONS = ("trial", "one", "bulk", "long")
+_WITHOUT_A_MODEL = ("trial", "busy", "parmex", "predict")
+_OPERATIONS = (*_WITHOUT_A_MODEL, "one", "bulk", "long")
 _DECODING = """
 import json, sys, time
 from jobs.startup import prepare_process
@@ -65,15 +68,32 @@ def busy_process() -> Iterator[None]:
             process.kill()
 
 
-def in_format_5(model: Path, folder: Path) -> Path:
-    """Returns a copy that the release reads."""
-    record = shutil.copytree(model, folder) / "ordering.json"
+def parmex_seconds(scratch: Path, tree: Path) -> float:
+    """Leaves the storage in `scratch`."""
+    shutil.rmtree(scratch / "runs", ignore_errors=True)
+    with chdir(tree):
+        return timed_run("parmex-fast", f"storage={scratch / 'runs'}", environment=importing(tree)).seconds
+
+
+def for_both(model: Path, record_name: str, release: Path, folder: Path) -> dict[Path, Path]:
+    """Returns the model by tree. The release's is a copy in `folder`, marked with a format that it reads."""
+    record = shutil.copytree(model, folder) / record_name
     record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 5}))
-    return folder
+    return {_HERE: model.resolve(), release: folder}
 
 
-def order_seconds(models: dict[Path, Path], file: Path, tree: Path) -> float:
-    return timed_command("order", str(models[tree]), str(file), environment=importing(tree)).seconds
+def command_seconds(command: str, models: dict[Path, Path], file: Path, tree: Path) -> float:
+    return timed_command(command, str(models[tree]), str(file), environment=importing(tree)).seconds
+
+
+def compare_predictions(side_by_side: Callable[..., None], release: Path, scratch: Path) -> None:
+    if not (scratch / "runs").exists():
+        parmex_seconds(scratch, _HERE)
+    (model,) = scratch.glob("runs/trials/*/*/model")
+    models = for_both(model, "model.json", release, scratch / "stack")
+    pairs, file = read_pairs(public_file("mrpc/msr_paraphrase_train.txt")).items[:4000], scratch / "pairs.jsonl"
+    file.write_text("".join(json.dumps({"text1": pair.text1, "text2": pair.text2}) + "\n" for pair in pairs))
+    side_by_side("`predict` on 4,000 pairs of MRPC", timed=partial(command_seconds, "predict", models, file))
 
 
 def decoding_seconds(models: dict[Path, Path], file: Path, tree: Path) -> float:
@@ -86,26 +106,33 @@ def main() -> None:
     parser.add_argument("operations", nargs="*", metavar="OPERATION", help=", ".join(_OPERATIONS))
     parser.add_argument("--model", type=Path)
     parser.add_argument("--release", type=Path, help="a folder with the release's code")
-    parser.add_argument("--set", action="append", default=[], help="an override for `trial`, such as models=roberta")
+    parser.add_argument("--set", action="append", default=[], help="an override for training, as models=roberta")
     parser.add_argument("--turns", type=int, default=3)
     arguments = parser.parse_args()
-    operations = set(arguments.operations or (_OPERATIONS if arguments.model else ["trial"]))
-    if operations - set(_OPERATIONS if arguments.model else ["trial"]):
-        parser.error(f"the operations are {', '.join(_OPERATIONS)}, and all but the first need --model")
+    possible = _OPERATIONS if arguments.model else _WITHOUT_A_MODEL
+    operations = set(arguments.operations or possible)
+    if operations - set(possible):
+        parser.error(f"the operations are {', '.join(_OPERATIONS)}, and the last three need --model")
     abstracts = read_sentences(public_file("nips/train.lower"))
     with tempfile.TemporaryDirectory() as scratch:
         release = (arguments.release or unpack_release(Path(scratch, "release"), RELEASE)).resolve()
         subprocess.run([sys.executable, "-m", "compileall", "-q", release, _HERE, "-x", r"\.venv"], check=True)
         side_by_side = partial(compare, release=release, turns=arguments.turns)
         print(f"| Work | {RELEASE}, seconds | Now | Ratio |\n|---|--:|--:|--:|")
+        steps = partial(training_seconds, ["train.max_steps=30", *arguments.set])
         if "trial" in operations:
-            steps = partial(training_seconds, ["train.max_steps=30", *arguments.set])
             side_by_side("training steps, alone", timed=steps)
+        if "busy" in operations:
             with busy_process():
                 side_by_side("training steps, beside a busy process", timed=steps, turns=1)
+        if "parmex" in operations:
+            side_by_side("`run parmex-fast`", timed=partial(parmex_seconds, Path(scratch)))
+        if "predict" in operations:
+            compare_predictions(side_by_side, release, Path(scratch))
         if not arguments.model:
             return
-        models = {_HERE: arguments.model.resolve(), release: in_format_5(arguments.model, Path(scratch, "model"))}
+        models = for_both(arguments.model, "ordering.json", release, Path(scratch, "model"))
+        order_seconds = partial(command_seconds, "order")
         for operation, work, seconds, documents in (
             ("one", "`order` on one abstract", order_seconds, abstracts[:1]),
             ("bulk", "`order` on 1,000 abstracts", order_seconds, abstracts[:1000]),
