@@ -60,11 +60,13 @@ def fp32_products(*, tf32: bool = False) -> Iterator[None]:
     """Decides how a GPU multiplies fp32 values in the block. Left alone, cuDNN rounds an LSTM's inputs to TF32."""
     backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn]  # type: ignore[attr-defined]
     before = [backend.fp32_precision for backend in backends]
+    torch.backends.cudnn.allow_tf32 = tf32  # `cudnn.flags`, as in a user's head, raises unless this older switch agrees
     for backend in backends:
         backend.fp32_precision = "tf32" if tf32 else "ieee"
     try:
         yield
     finally:
+        torch.backends.cudnn.allow_tf32 = before[-1] == "tf32"
         for backend, precision in zip(backends, before, strict=True):
             backend.fp32_precision = precision
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
+from corpora.user_code import is_code
 from corpora.values import Pair
 from encoder_kit.precision import InferencePrecision
 from paraphrase.evaluation.metrics import measure
@@ -42,6 +43,8 @@ def check_inference(model: SavedModel, sample: Sample | None, source: FeatureSou
     """Returns the precision that CPUs may use, with its evidence. `source` has the sample's features in int8 too."""
     # Translation takes most of a cascade's time, and another precision would send other pairs to it.
     if sample is None or system_named(model.system).has_band or _on_cpus(model, "int8") == model:
+        return Inference()
+    if sample.split == "training" and _can_memorise(model):
         return Inference()
 
     def f1_of(judged: SavedModel) -> float:
@@ -84,8 +87,14 @@ def in_bulk(model: SavedModel, device: str, items: int, on_note: Callable[[str],
         precisions = {precision, *(step.precision for step in lowered.extractor.steps)} - {"fp32"}
         used = " and ".join(sorted(precisions)).replace("tf32", "TF32 if the GPU has it")
     if lowered != model:
-        on_note(f"computing in {used}; --precision fp32 gives the trial's exact answers")
+        on_note(f"computing in {used}; --precision fp32 turns that off")
     return lowered
+
+
+def _can_memorise(model: SavedModel) -> bool:
+    """Such a model gets its training pairs right in any precision. A regression on a few features doesn't."""
+    is_regression = model.classifier.kind in ("logistic", "stack") and not is_code(model.system)
+    return model.network is not None or not is_regression
 
 
 def _on_cpus(model: SavedModel, precision: InferencePrecision) -> SavedModel:

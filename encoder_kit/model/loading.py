@@ -14,10 +14,10 @@ import torch
 from corpora.errors import InputError
 
 _HUB_KERNELS = "USE_HUB_KERNELS"
-# A config.json may name a repository of the hub as its attention. With None, transformers takes one of torch's.
-_BUILT_IN_CODE = {"use_kernels": False, "attn_implementation": None}
+# A config.json may name a repository of the hub as a part's code. With None, transformers takes one of torch's.
+_BUILT_IN_CODE = {"use_kernels": False, "attn_implementation": None, "experts_implementation": None}
 # Architectures and kinds of quantisation that fetch their kernels on a GPU, and have no switch against it.
-_NEED_HUB_KERNELS = ("mra", "yoso", "rwkv", "eetq", "fbgemm_fp8", "fp8", "metal")
+_NEED_HUB_KERNELS = ("mra", "yoso", "rwkv", "eetq", "fbgemm_fp8", "fp8", "metal", "mxfp4")
 
 
 def load_config(source: str | Path, revision: str | None = None) -> Any:
@@ -73,12 +73,12 @@ def _without_hub_kernels() -> Iterator[None]:
 
 
 @contextmanager
-def quiet() -> Iterator[None]:
-    """Without progress bars and the table of unused pretraining heads. What matters in it, we check ourselves."""
+def quiet(*, warns: bool = False) -> Iterator[None]:
+    """Without progress bars and, unless it `warns`, the table of missing weights, which the caller then checks."""
     from transformers.utils import logging
 
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
+    logging.set_verbosity(verbosity if warns else logging.ERROR)
     logging.disable_progress_bar()
     try:
         yield

@@ -113,6 +113,7 @@ class Checkpoints:
     resume: TrainingState | None = None
     pause_at: int | None = None  # a step at which to raise Paused, unless training ends by then or is past it
     should_halt: Callable[[], bool] = lambda: False  # asked after each step
+    unsaved_seconds: float = 0.0  # of the trial's earlier work, which count towards the first save
 
 
 def copy_to_cpu(value: Any) -> Any:

@@ -156,7 +156,7 @@ class _Run(Generic[Judged]):
         self.progress = Progress(micro_batch=self.optimizer.batch_size)
         self.best_weights: dict[str, torch.Tensor] = {}
         self.best_dev: Judged | None = None
-        self.saved_at = time.monotonic()
+        self.saved_at = time.monotonic() - self.checkpoints.unsaved_seconds
         self.fingerprint = self.course.fingerprint()
         self.generator = devices.generator(self.device)
 

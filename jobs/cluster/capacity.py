@@ -42,7 +42,7 @@ class Allocation:
             keep_freed_memory()
         else:
             keep_to_assigned_gpu()
-            require_card(WITHOUT_GPU)
+            require_card(WITHOUT_GPU, int(self.device.partition(":")[2] or 0))
         import torch
 
         torch.set_num_threads(self.threads)

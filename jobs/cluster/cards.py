@@ -178,18 +178,18 @@ def inspect_cards_apart() -> list[Card]:
     return [Card(**card) for card in json.loads(answer.stdout.splitlines()[-1])]
 
 
-def first_fault() -> str | None:
-    """Why this process can't compute on its first card, if it can't."""
+def first_fault(index: int = 0) -> str | None:
+    """Why this process can't compute on its first GPU, or that of this index, if it can't."""
     import torch
 
     with warnings.catch_warnings(action="ignore"):
-        cards = [_try_card(0)] if torch.cuda.device_count() else inspect_cards()
+        cards = [_try_card(index)] if torch.cuda.device_count() else inspect_cards()
     return cards[0].fault if cards else f"torch {torch.__version__} finds no GPU on this machine."
 
 
-def require_card(otherwise: str) -> None:
+def require_card(otherwise: str, index: int = 0) -> None:
     """`otherwise` tells the user how to do without."""
-    if fault := first_fault():
+    if fault := first_fault(index):
         raise InputError(f"{fault} {otherwise}")
 
 

@@ -29,7 +29,7 @@ def _pretrained(step: Step, device: str) -> Model:
     from paraphrase.features.encoders import Encoder, TokenStates
     from paraphrase.features.translation import Translator
 
-    with quiet():
+    with quiet(warns=True):
         if step.translation:
             return Translator(step, device)
         return Aligner(step, TokenStates(step, device)) if step.aligns else Encoder(step, device)

@@ -120,6 +120,7 @@ def test_bersons_lstm_is_never_left_to_tf32(encoder_folder):
 
     def look(*_):
         seen.append(torch.backends.cudnn.rnn.fp32_precision)
+        assert not torch.backends.cudnn.allow_tf32
 
     model.lstm.register_forward_hook(look)
     model.lstm.weight_ih_l0.register_hook(look)
@@ -161,13 +162,14 @@ def test_but_they_fail_the_trial_when_they_repeat(overflowing, steps, message):
         overflowing(steps, max_epochs=1)
 
 
-def test_a_gpu_waits_for_checkpoint_seconds_beyond_a_minute(new_model, gpu, monkeypatch):
+@pytest.mark.parametrize(("unsaved", "steps"), [(0, [3]), (200, [1, 4])])
+def test_a_gpu_waits_for_checkpoint_seconds_beyond_a_minute(new_model, gpu, monkeypatch, unsaved, steps):
     clock, states = [0.0], []
     monkeypatch.setattr("encoder_kit.training.loop.time.monotonic", lambda: clock[0])
 
     def takes_100_seconds(epoch):
         clock[0] += 100
 
-    checkpoints = Checkpoints(250, states.append)
+    checkpoints = Checkpoints(250, states.append, unsaved_seconds=unsaved)
     fit(new_model(), FEW[:2], DEV[:2], device=gpu, max_epochs=5, on_epoch=takes_100_seconds, checkpoints=checkpoints)
-    assert [state.progress.step for state in states] == [3]
+    assert [state.progress.step for state in states] == steps

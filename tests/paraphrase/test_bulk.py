@@ -137,6 +137,7 @@ def test_a_network_that_loses_f1_in_int8_may_keep_it_in_bf16(names, monkeypatch)
     model = SavedModel("fine-tuned", Extractor((), ()), FineTuned(network, AS_IT_IS))
     found = check_inference(model, sample_to_check((), PAIRS), None)
     assert found == Inference("bf16", 210, "validation", {"fp32": 1, "int8": 0, "bf16": 1})
+    assert check_inference(model, sample_to_check(PAIRS), None) == Inference()  # it may know these by heart
 
 
 @pytest.mark.parametrize(("exact", "expected"), [(False, "bf16"), (True, "fp32")])
@@ -170,7 +171,7 @@ def test_a_network_predicts_in_the_half_precision_that_its_gpu_has_and_says_so(n
     model = in_bulk(replace(exact, inference=Inference()), each_gpu, 1, notes.append)
     half = "bf16" if torch.cuda.get_device_capability()[0] >= 8 else "fp16"
     assert half in products_of_linear_layers(partial(model.classify, PAIRS[:3], None))
-    assert notes == [f"computing in {half}; --precision fp32 gives the trial's exact answers"]
+    assert notes == [f"computing in {half}; --precision fp32 turns that off"]
     network.encoder.encoder.layer[0].intermediate.dense.bias.data += 1e5
     with pytest.raises(InputError, match="--precision fp32"):
         replace(model, network_precision="fp16").classify(PAIRS[:3], None)

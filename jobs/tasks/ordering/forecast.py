@@ -30,7 +30,7 @@ def samples_of(splits: Splits[Document], tests: Splits[Document] | None, storage
 
 
 def trial_job(
-    trial: Trial, probe: OrderingProbe, settings: Settings, splits: Splits[Document], storage: Location
+    trial: Trial, probe: OrderingProbe, settings: Settings, splits: Splits[Document], storage: Location, device: str
 ) -> Job:
     if trial.members:
         return scoring_job(trial, probe, ["save", *(name for name in splits.items if name != "train")])
@@ -41,7 +41,9 @@ def trial_job(
     # A probe's batches are full, and an epoch's last is not.
     examples = schedule.examples_per_epoch(documents, settings.augment)
     filled = examples / (epoch_steps * min(examples, settings.train.batch_size))
-    parts = {"load": 1, "step": steps * filled, "dev": max(1, epochs), "save": 1, "checkpoint": epochs if steps else 0}
+    # A GPU writes none at an epoch's end, and those of `checkpoint_seconds` take a negligible share of the time.
+    checkpoints = epochs if steps and device == "cpu" else 0
+    parts = {"load": 1, "step": steps * filled, "dev": max(1, epochs), "save": 1, "checkpoint": checkpoints}
     if settings.train.precision in ("auto", "bf16"):  # the check of a lower precision for inference
         parts["dev"] += documents_to_check(len(splits.items["dev"])) / len(splits.items["dev"])
     return Job(probe, parts | {"test": int("test" in splits.items)}, steps)

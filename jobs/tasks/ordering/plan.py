@@ -20,6 +20,7 @@ from jobs.cluster.probing import Forecast
 from jobs.cluster.session import cluster_address
 from jobs.cluster.shared_models import share
 from jobs.planning.datasets import load_splits
+from jobs.planning.stored_precision import StoredPrecision
 from jobs.spec.points import Point
 from jobs.store.location import Location
 from jobs.store.records import TESTS
@@ -35,7 +36,6 @@ from jobs.tasks.ordering.planned_code import PlannedCode
 from jobs.tasks.ordering.pretraining import stage_decisive, stage_settings, stage_splits
 from jobs.tasks.ordering.probe import OrderingProbe, Sample
 from jobs.tasks.ordering.spec import TUNABLE, OrderingSpec
-from jobs.tasks.ordering.stored_precision import StoredPrecision
 from jobs.tasks.ordering.trained_start import TRAINED_START, shorter_context_notes, starts_trained
 from jobs.tasks.ordering.trial import OrderingRunner
 from jobs.terminal.display import Display
@@ -276,7 +276,9 @@ class OrderingPlan:
         found = Forecast()
         for trial in trials:
             settings, splits = self._inputs_of(trial)
-            found.trials[trial.id] = trial_job(trial, probe_of(trial), settings, splits, storage)
+            found.trials[trial.id] = trial_job(
+                trial, probe_of(trial), settings, splits, storage, self.allocation.device
+            )
             if may_stop_early(trial, settings, splits):
                 found.bounds = [EARLY_STOPPING]
         found.scorings = [scoring_job(trial, probe_of(trial), [TESTS + name]) for trial, name in scorings]

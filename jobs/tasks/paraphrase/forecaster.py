@@ -101,7 +101,8 @@ class Forecaster:
         if not self.tuning.fine_tunes(trial, spec.fine_tuning):
             return classifier_probe(runner, train)
         encoder = self.tuning.encoder(spec.fine_tuning, storage)
-        network = FineTuningProbe(encoder, sample_of(train, _TIMED_PAIRS), spec.fine_tuning, spec.resources.cuda_graphs)
+        pairs = sample_of(train, _TIMED_PAIRS)
+        network = FineTuningProbe(encoder, pairs, spec.fine_tuning, spec.resources.cuda_graphs, runner.exact)
         return TunedStackProbe(classifier_probe(runner, train), network) if runner.system.features else network
 
     def _forecast_features(

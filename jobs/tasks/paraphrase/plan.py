@@ -16,6 +16,7 @@ from jobs.cluster.probing import Forecast
 from jobs.planning.datasets import load_splits
 from jobs.planning.paths import find_model, find_user_code
 from jobs.planning.revisions import stored_revisions
+from jobs.planning.stored_precision import StoredPrecision
 from jobs.spec.points import Point
 from jobs.store.location import Location
 from jobs.store.splits import SharedSplit, Splits, share_splits
@@ -92,6 +93,7 @@ class ParaphrasePlan:
 
         more_exact = [without_tf32(self._extractor), *([in_fp32] if spec.precision == "auto" else [])]
         self._more_exact = [extractor for extractor in dict.fromkeys(more_exact) if extractor != self._extractor]
+        self._stored = StoredPrecision(Location.parse(spec.storage))
         self._reused: set[str] = set()
         self._released: set[str] = set()
         self._beside_released: set[str] = set()
@@ -125,7 +127,12 @@ class ParaphrasePlan:
     def trials_at(self, model: str, point: Point) -> list[Trial]:
         """A finished trial stands in for its twin if it had fp32 features, or the earlier release's fine-tuning."""
         system, spec, storage = system_named(model), self._spec.at(model, point), Location.parse(self._spec.storage)
-        trials = self._trials(model, point, *self._method(system, self._extractor, spec))
+        exact = self._trials(model, point, *self._method(system, self._extractor, spec))
+        trials, seeds = list(exact), len(self._spec.seeds)
+        if not spec.is_exact:
+            for first in range(0, len(exact), seeds):
+                twins = exact[first : first + seeds]
+                trials[first : first + seeds] = self._stored.choose(list(map(_lowered, twins)), twins)
 
         def reuse(twins: list[Trial], reused: set[str]) -> None:
             for place, twin in enumerate(twins):
@@ -134,7 +141,9 @@ class ParaphrasePlan:
                     reused.add(twin.id)
 
         for extractor in self._more_exact:
-            reuse(self._trials(model, point, *self._method(system, extractor, spec)), self._reused)
+            twins = self._trials(model, point, *self._method(system, extractor, spec))
+            reuse(twins, self._reused)
+            reuse(list(map(_lowered, twins)), self._reused)
         # Never at a point of a search, whose other points would beat it by their training alone.
         if system.classifier == "fine-tuned" and not point and (released := self._tuning.as_released(spec.fine_tuning)):
             reuse(self._trials(model, point, *self._method(system, self._extractor, spec, released)), self._released)
@@ -216,12 +225,12 @@ class ParaphrasePlan:
         if not plain.system.may_fine_tune(spec.fine_tuning):
             return plain
         if plain.system.classifier == "fine-tuned":
-            tuning = self._tuning.tuning(trial.dataset, spec, storage)
+            tuning = self._tuning.tuning(trial.dataset, spec, storage, exact=plain.exact)
             return FineTuningRunner(tuning, plain.splits, plain.seed, plain.weights, spec.threshold, plain.augmentation)
         self._tuning.look_at(trial.dataset, plain, spec.seeds, storage)
         if why_not := self._tuning.why_not(trial.dataset, spec.fine_tuning):
             return replace(plain, notes=(why_not,))
-        return TunedStackRunner(plain, self._tuning.tuning(trial.dataset, spec, storage))
+        return TunedStackRunner(plain, self._tuning.tuning(trial.dataset, spec, storage, exact=plain.exact))
 
     def _runner(self, trial: Trial, splits: dict[str, SharedSplit[Pair]]) -> FeatureRunner:
         """Without any fine-tuning. That of `fine-tuned` has no features, and serves only for its augmentation."""
@@ -240,7 +249,7 @@ class ParaphrasePlan:
             weights,
             spec.fitting,
             augmentation,
-            exact=spec.is_exact,
+            exact=spec.is_exact or trial.id in self._stored.kept,
         )
 
     def _compute_features(self, name: str, runners: list[FeatureRunner], storage: Location, display: Display) -> None:
@@ -279,6 +288,11 @@ class ParaphrasePlan:
     ) -> Forecast:
         forecaster = Forecaster(self._spec, self.splits, self._extractor, self._pool, self._tuning, self._runner)
         return forecaster.forecast(trials, scorings, tests, storage)
+
+
+def _lowered(exact: Trial) -> Trial:
+    """Its twin that may train in bf16 on a CPU, validate in half precision on a GPU, and save a model for int8."""
+    return replace(exact, id=trial_id({"lowered": exact.id}))
 
 
 def _either_way(pairs: Iterable[Pair]) -> set[tuple[str, frozenset[str]]]:

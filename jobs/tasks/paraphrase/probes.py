@@ -169,6 +169,7 @@ class FineTuningProbe:
     pairs: list[Pair]
     settings: FineTuningSettings
     graphs: bool
+    exact: bool
 
     @property
     def model(self) -> str:
@@ -193,7 +194,7 @@ class FineTuningProbe:
             lessons = Lessons(self.pairs, list({pair.label: pair for pair in self.pairs}.values()))
             twice = self.settings.model_copy(update={"epochs": 2})  # has two steps, however few the pairs
             with suppress(_Enough):
-                fine_tune(network, lessons, twice, 0, Listener(on_step=on_step), graphs=self.graphs)
+                fine_tune(network, lessons, twice, 0, Listener(on_step=on_step), graphs=self.graphs, exact=self.exact)
             later = ends[(len(ends) - 1) // 2 :]  # on a card, the earlier steps record its graphs
             step = (later[-1] - later[0]) / (len(later) - 1)
             watch.lap()

@@ -1,5 +1,6 @@
 """The networks that one trial fine-tunes in turn, with one checkpoint between them. The driver imports no torch."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -68,7 +69,7 @@ class Trainings:
         self._lessons = {name: self._lessons_of(own) for name, own in parts.items()}
         sizes = [(len(own.train), len(own.pretrain)) for own in self._lessons.values()]
         self._total_steps = sum(tuning.settings.steps(*own) for own in sizes)
-        self._state = self._read_checkpoint()
+        self._state, self._saved_at = self._read_checkpoint(), time.monotonic()
         self._finished = [Trained(**own) for own in self._state.earlier] if self._state else []
 
     def scores(self, name: str) -> Trained:
@@ -177,12 +178,17 @@ class Trainings:
                 writer.poll()
                 attempt.progress(steps_before + done, self._total_steps, in_steps=True)
 
+            def save(new: "TrainingState") -> None:
+                writer.save(replace(new, earlier=earlier))
+                self._saved_at = time.monotonic()
+
             listener = Listener(on_progress, attempt.meter.add, on_epoch, lambda text: attempt.send(Note(text)))
             checkpoints = Checkpoints(
                 tuning.checkpoint_seconds,
-                lambda new: writer.save(replace(new, earlier=earlier)),
+                save,
                 state,
                 should_halt=lambda: attempt.should_halt,
+                unsaved_seconds=time.monotonic() - self._saved_at,
             )
             try:
                 options = {"graphs": tuning.cuda_graphs, "exact": tuning.exact}

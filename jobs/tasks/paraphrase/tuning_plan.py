@@ -42,11 +42,11 @@ class TuningPlan:
             return None
         return {"items": len(pretrain.items["train"]), "data": pretrain.fingerprints["train"], "passes": passes}
 
-    def tuning(self, dataset: str, spec: ParaphraseSpec, storage: Location) -> Tuning:
+    def tuning(self, dataset: str, spec: ParaphraseSpec, storage: Location, *, exact: bool) -> Tuning:
         """Puts what the trial reads into the storage."""
         settings, pretrain = spec.fine_tuning, self._splits[dataset].pretrain
         shared = share_splits(pretrain, storage)["train"] if pretrain and settings.pretrain_epochs else None
-        encoder, exact = self.encoder(settings, storage), spec.is_exact or settings.precision == "fp32"
+        encoder, exact = self.encoder(settings, storage), exact or settings.precision == "fp32"
         return Tuning(encoder, settings, spec.checkpoint_seconds, spec.resources.cuda_graphs, shared, exact)
 
     def encoder(self, settings: FineTuningSettings, storage: Location) -> SharedModel:

@@ -202,7 +202,7 @@ def test_under_rocm_a_worker_takes_its_own_gpu_though_ray_set_only_cudas_variabl
     monkeypatch.setitem(
         sys.modules, "ray", SimpleNamespace(is_initialized=lambda: True, get_gpu_ids=lambda: [assigned])
     )
-    monkeypatch.setattr(cards, "first_fault", lambda: None)
+    monkeypatch.setattr(cards, "first_fault", lambda index: None)
     Allocation(1, 1, "cuda").claim()
     assert visible() == ["5", "5"]
     Allocation(1, 0, "cpu").claim()

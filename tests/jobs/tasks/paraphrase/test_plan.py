@@ -67,7 +67,7 @@ def ids(plan):
     ],
 )
 def test_only_what_was_measured_or_asked_for_runs_in_fp16_and_the_rest_in_tf32(plan, overrides, in_fp16, in_tf32):
-    on_a_card, on_a_cpu = plan(*overrides), plan(*overrides, "precision=auto", gpus=0)
+    on_a_card, on_a_cpu = plan(*overrides), plan(*(own for own in overrides if own != "precision=fp16"), gpus=0)
     assert on_a_card.trials[0].settings.get("fp16") == in_fp16 and on_a_card.trials[0].settings.get("tf32") == in_tf32
     assert (ids(on_a_card) == ids(on_a_cpu)) == (not in_fp16 and not in_tf32)
 
@@ -91,7 +91,7 @@ def test_a_trial_that_finished_in_fp32_is_reused_and_one_in_fp16_never_serves_fo
     assert again.trials == [full.trials[0], *half.trials[1:]]
     assert not half.notes and "Reusing 1 finished on fp32 features" in again.notes[0]
     assert ids(plan(seeds, "precision=fp16")) == ids(half)
-    assert ids(plan(seeds, "precision=fp32")) == ids(plan(seeds, gpus=0)) == ids(full)
+    assert ids(plan(seeds, gpus=0)) == ids(full) and not {*ids(plan(seeds, "precision=fp32"))} & {*ids(half)}
 
 
 @pytest.mark.parametrize("overrides", [["models=[stack-cascade]"], ["models=[cascade]", "precision=fp16"]])

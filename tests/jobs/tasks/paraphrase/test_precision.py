@@ -7,6 +7,7 @@ import pytest
 
 from encoder_kit import devices
 from encoder_kit.model import int8
+from jobs.store.trial_files import TrialFiles
 from jobs.tasks.paraphrase.features.cache import StepCache
 from jobs.tasks.paraphrase.scorer import ParaphraseScorer
 from paraphrase.features.steps import Output, Step
@@ -81,3 +82,16 @@ def test_evaluate_reads_the_tf32_features_of_a_trial_that_had_them(run_here, sto
         for settings in ({"tf32": ["source_encoder"]}, {})
     )
     assert in_tf32["probability"] > in_fp32["probability"]
+
+
+@pytest.mark.parametrize("override", ["recipe=paper", "precision=fp32"])
+def test_an_exact_run_takes_no_lowered_trial_and_a_default_run_goes_on_with_exact_ones(planned, storage, override):
+    spec = "models=[es-cosine, fine-tuned]", "fine_tuning.encoder=models/source"
+
+    def ids(*more):
+        return {trial.id for trial in planned(*spec, *more).trials}
+
+    assert len(ids() | ids(override)) == 4
+    for trial_id in ids(override):
+        TrialFiles(storage, trial_id).checkpoint.write_bytes(b"begun")
+    assert ids("seeds=[0, 1]") == ids(override, "seeds=[0, 1]") > ids(override)

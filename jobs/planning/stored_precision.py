@@ -1,6 +1,6 @@
-"""Keeps trials that are stored in fp16 or fp32 from being trained again where `train.precision` is up to the hardware.
+"""Keeps trials that are stored in a fixed precision from being trained again where it is left to the hardware.
 
-Earlier releases took auto for fp16 on every GPU and for fp32 on every CPU. Such a trial has the id of one that asks so.
+Earlier releases had one precision for all GPUs and one for all CPUs. Such a trial has the id of one that asks for it.
 """
 
 from collections.abc import Sequence
