@@ -2,13 +2,17 @@
 
 import random
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from statistics import fmean
 from typing import TypeVar
 
 import numpy as np
+import torch
 
 from coherence.decoding.scoring import NonFiniteScore
 from coherence.evaluation import Evaluation, Prediction, ShuffledDocuments, evaluate_shuffled
+from coherence.model.network import Network
 from coherence.model.saved import Inference, documents_to_check
 from coherence.orderer import Orderer
 from coherence.settings import EvaluateSettings
@@ -18,6 +22,7 @@ from encoder_kit.precision import InferencePrecision
 _LARGEST_LOSS = 1.0  # points of accuracy
 _CONFIDENT = 1.645  # standard errors, for a one-sided 95% bound
 
+_Part = TypeVar("_Part")
 _Result = TypeVar("_Result")
 
 
@@ -27,6 +32,9 @@ class Bulk:
     def __init__(self, model: Orderer, precision: InferencePrecision, on_note: Callable[[str], object]) -> None:
         encoders = [member.encoder for member in (model, *getattr(model, "others", ()))]
         self._arithmetic, self._on_note = Arithmetic(precision, *encoders), on_note
+        # Only our own network is known to be safe in threads, and only int8 needs no state of a thread's.
+        is_ours = isinstance(model, Network) and model.own_head is None
+        self.threads = 2 if precision == "int8" and is_ours and torch.get_num_threads() % 2 == 0 else 1
 
     def run(self, compute: Callable[[], _Result]) -> _Result:
         try:
@@ -38,6 +46,18 @@ class Bulk:
         result = compute()
         self._on_note("Some documents overflowed in fp16, so their batch was scored in fp32.")
         return result
+
+    def map(self, compute: Callable[[_Part], _Result], parts: Sequence[_Part]) -> list[_Result]:
+        """Operators in int8 are so short that a CPU's threads gain more by dividing the parts than each operator."""
+        if self.threads == 1:
+            return [self.run(partial(compute, part)) for part in parts]
+        threads = torch.get_num_threads()
+        each = threads // self.threads
+        try:
+            with ThreadPoolExecutor(self.threads, initializer=torch.set_num_threads, initargs=(each,)) as pool:
+                return self.run(lambda: list(pool.map(compute, parts)))
+        finally:
+            torch.set_num_threads(threads)
 
 
 def check_inference(model: Orderer, documents: ShuffledDocuments, in_fp32: Evaluation) -> Inference:

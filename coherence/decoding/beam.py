@@ -86,7 +86,7 @@ def log_total(gains: Gains, width: int) -> torch.Tensor:
     lighter one stays with a chance in proportion to its weight, which then rises to the cut to stand for those lost.
     """
     beam = _Beam(gains)
-    draws = _Draws(width, beam.left, gains.start_BN.device)
+    draws = _Draws(width, beam.left, gains.start_BN)
     while beam.left:
         reached = beam.reach()
         priority = reached + draws.take(reached.shape[1])
@@ -104,10 +104,10 @@ class _Draws:
     Drawing would take most of a long document's time. So once the pool is used up, a step reads it from a random place.
     """
 
-    def __init__(self, width: int, sentences: int, device: torch.device) -> None:
+    def __init__(self, width: int, sentences: int, like: torch.Tensor) -> None:
         self._chance, self._used = np.random.default_rng(0), 0
         size = min(width * sentences**2, max(_FRESH_DRAWS, 2 * width * sentences))
-        self._pool = devices.send(self._chance.standard_exponential(size), device)
+        self._pool = devices.send(self._chance.standard_exponential(size), like.device).to(like.dtype)
 
     def take(self, count: int) -> torch.Tensor:
         last_start = len(self._pool) - count

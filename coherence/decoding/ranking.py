@@ -14,6 +14,7 @@ LONGEST_EXACT = 12  # sentences
 VALUES_AT_ONCE = 2**22
 _BEAM_WIDTH = 256
 _SAMPLED_ORDERS = 1024
+_LONGEST_SAMPLED_IN_FP64 = 45  # sentences; beyond, the sample's own error dwarfs the rounding of fp32, which is faster
 
 
 class RankedOrder(NamedTuple):
@@ -72,6 +73,8 @@ def _search(scores: PairScores, count: int, temperature: float) -> tuple[torch.T
     order_BKN, total_BK = beam.search(beam.PairGains(hard), max(count, _BEAM_WIDTH))
     # Both kinds of relative scores move all whole orders alike.
     score_BK = soft.of(order_BKN[:, :1]) + (total_BK - total_BK[:, :1]) / temperature
+    if scores.opens_BN.shape[1] > _LONGEST_SAMPLED_IN_FP64:
+        soft = PairScores(*(part.float() for part in soft))
     # The orders found bound the sum from below, so their confidences never add up to more than 1.
     whole_B = beam.log_total(beam.PairGains(soft), _SAMPLED_ORDERS).maximum(score_BK.logsumexp(1))
     return order_BKN[:, :count], (score_BK[:, :count] - whole_B[:, None]).exp()

@@ -50,11 +50,11 @@ class TokenMatches(nn.Module):
 
         def matches_of(tokens: slice) -> torch.Tensor:
             """These tokens' part in their sentences' means, shape (B, K, N, N)."""
-            learned_BKLL = query_BKLD[:, :, tokens] @ key_BKLD.mT / _KIND_SIZE**0.5
-            cosine_BLL = word_BLE[:, tokens] @ word_BLE.mT
-            alike_BKLL = torch.cat([learned_BKLL.clamp(-_LARGEST, _LARGEST), _COSINE_WEIGHT * cosine_BLL[:, None]], 1)
+            learned_BKLL = (query_BKLD[:, :, tokens] / _KIND_SIZE**0.5 @ key_BKLD.mT).clamp_(-_LARGEST, _LARGEST)
+            cosine_B1LL = (_COSINE_WEIGHT * word_BLE[:, tokens] @ word_BLE.mT)[:, None]
             # The log of a mean of exponentials is a soft maximum over the other sentence's tokens.
-            best_BKLN = (alike_BKLL.exp() @ share_BNL.mT[:, None] + 1e-9).log()
+            means = [alike.exp_().flatten(1, 2) @ share_BNL.mT for alike in (learned_BKLL, cosine_B1LL)]
+            best_BKLN = (torch.cat(means, 1).unflatten(1, (_LEARNED_KINDS + 1, -1)) + 1e-9).log()
             return share_BNL[:, None, :, tokens] @ best_BKLN
 
         length, at_once = row_BL.shape[1], max(1, _TOKEN_PAIRS_AT_ONCE // row_BL.numel())

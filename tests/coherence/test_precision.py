@@ -91,6 +91,18 @@ def test_many_documents_are_ordered_in_int8_with_a_note(trained):
     assert orders(model, MANY) == (expected, [])
 
 
+def test_two_threads_give_the_answers_of_one_and_leave_torch_as_it_was(trained):
+    model = load(trained)
+    parts = [model.show([document.sentences for document in MANY[start : start + 10]]) for start in (0, 10, 20)]
+    alone = Bulk(model, "int8", id).map(model.rank, parts)
+    torch.set_num_threads(2)
+    try:
+        bulk = Bulk(model, "int8", id)
+        assert bulk.threads == 2 and bulk.map(model.rank, parts) == alone and torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(1)
+
+
 @pytest.mark.parametrize("exact", [False, True])
 def test_a_gpu_validates_in_half_precision_unless_it_is_to_be_exact(new_model, gpu, exact):
     model = new_model()

@@ -1,9 +1,10 @@
 """A saved ordering model on a user's documents, for `order`, `score` and a served model."""
 
+import math
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -104,9 +105,11 @@ def _answers(
     bulk = Bulk(model, "fp32" if exact else _precision(model, len(documents), note), note)
     trimmed = 0
     for some in _with_progress(documents, _AT_ONCE[model.device.type]):
-        shown = model.show([document.sentences for document in some])
-        trimmed += int(model.trimmed(shown.tokens).sum())
-        yield from zip(some, bulk.run(partial(answer, shown)), strict=True)
+        size = math.ceil(len(some) / bulk.threads)
+        parts = [some[start : start + size] for start in range(0, len(some), size)]
+        shown = [model.show([document.sentences for document in part]) for part in parts]
+        trimmed += sum(int(model.trimmed(own.tokens).sum()) for own in shown)
+        yield from zip(some, chain.from_iterable(bulk.map(answer, shown)), strict=True)
     if trimmed:
         limit = f"{model.capacity} tokens" if model.method == OURS else f"what {model.method} reads at once"
         note(f"{trimmed} of {len(documents)} documents are over {limit}, so the model read them trimmed")
