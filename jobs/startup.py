@@ -14,6 +14,8 @@ _LIBRARY_DEFAULTS = {
     # one then keeps the core from the one that it waits for. OpenMP reads these as torch is imported.
     "OMP_WAIT_POLICY": "PASSIVE",
     "GOMP_SPINCOUNT": "3000",  # bridges the gap between two operators, as waking a thread is slow on virtual machines
+    # oneDNN keeps a plan for each batch's shape. At its default of 1,024, the heap between them grows by gigabytes.
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64",
 }
 # By their numbers in glibc's malloc.h: M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD, which can't be higher.
 _MALLOC_OPTIONS = {-1: 2**30, -2: 2**27, -3: 2**25}
