@@ -22,6 +22,7 @@ def prepare_driver() -> None:
     keep_freed_memory()
     for name, value in _QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)
+    os.environ.pop("MPLBACKEND", None)  # matplotlib fails to import if it lacks a notebook's, and we only write files
     atexit.register(gc.freeze)  # or the exit would spend a second in collecting all that torch has made
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, _interrupt)  # `ray job stop` then ends a run as Ctrl-C does

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 _ROOT = Path(__file__).parent.parent
-_SOURCES = ("sentlab.py", "corpora/**/*.py", "coherence/**/*.py", "paraphrase/**/*.py", "jobs/**/*.py")
+_PACKAGES = ("corpora", "encoder_kit", "coherence", "paraphrase", "jobs")
+_SOURCES = ("sentlab.py", *(f"{package}/**/*.py" for package in _PACKAGES))
 
 
 def code_version() -> dict[str, Any]:

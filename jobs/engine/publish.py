@@ -2,7 +2,9 @@
 
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 
 from corpora.errors import InputError
@@ -14,10 +16,12 @@ from jobs.results.results_file import RESULTS, save_results
 from jobs.search.final_spec import FINAL_SPEC, final_spec
 from jobs.spec.search import SearchableSpec
 from jobs.store.experiment import Experiment
-from jobs.store.location import Location
+from jobs.store.location import Damaged, Location
 from jobs.store.records import TrialRecord
 from jobs.tracking.store import Store
 from jobs.tracking.tracker import Tracker
+
+_WRITTEN, _WRITTEN_FORMAT = "report-files.json", 1
 
 
 @dataclass(frozen=True)
@@ -49,13 +53,24 @@ def report_on(outcomes: Sequence[Outcome]) -> dict[str, bytes]:
 
 
 def _replace(folder: Location, files: Mapping[str, bytes]) -> None:
-    """Also removes the tables and figures that the report no longer has, which would be taken for current."""
+    """Also removes the tables and figures that the report no longer has, which would be taken for current.
+
+    Those are the files that are still as an earlier report wrote them. All others are the user's.
+    """
+    try:
+        earlier = (folder / _WRITTEN).read_json(_WRITTEN_FORMAT)["sha256"]
+    except (FileNotFoundError, Damaged):
+        earlier = {}
     for name, content in files.items():
         (folder / name).write_bytes(content)
     for kind in ("tables", "figures"):
         for old in (folder / kind).children():
-            if f"{kind}/{old.name}" not in files and old.name.endswith((".md", ".tex", ".csv", ".svg", ".pdf")):
-                old.remove()
+            if (name := f"{kind}/{old.name}") not in files and name in earlier:
+                with suppress(FileNotFoundError):  # another driver was first
+                    if sha256(old.read_bytes()).hexdigest() == earlier[name]:
+                        old.remove()
+    digests = {name: sha256(content).hexdigest() for name, content in files.items()}
+    (folder / _WRITTEN).write_json({"sha256": digests}, _WRITTEN_FORMAT)
 
 
 def track(published: Published, tracker: Tracker) -> None:

@@ -1,0 +1,49 @@
+"""What a report leaves alone, and what it records."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+
+from jobs import provenance
+from jobs.engine.publish import publish
+from jobs.results.plans import open_experiment
+from jobs.store.location import Location
+from tests.jobs.lab import ROOT
+
+
+def test_a_report_deletes_only_what_it_wrote_and_nobody_has_edited(stored, monkeypatch):
+    lab = stored("format-3")
+    experiment, folder = open_experiment(Location(str(lab.storage)), "tiny"), lab.storage / "experiments" / "tiny"
+
+    def report(*names):
+        monkeypatch.setattr("jobs.report.contents.report_files", lambda *_: dict.fromkeys(names, b"ours"))
+        publish(experiment, experiment.records())
+        return {file.name: file.read_text() for kind in ("tables", "figures") for file in folder.glob(f"{kind}/*")}
+
+    report("tables/main.tex", "tables/stale.tex", "tables/edited.tex", "figures/stale.svg")
+    for name in ("tables/edited.tex", "tables/main-edited.tex", "figures/mine.pdf"):
+        (folder / name).write_text("mine")
+    expected = {"main.tex": "ours", "edited.tex": "mine", "main-edited.tex": "mine", "mine.pdf": "mine"}
+    assert report("tables/main.tex") == expected
+    (folder / "report-files.json").write_text("{")
+    assert report() == expected
+
+
+def test_a_notebooks_backend_does_not_keep_a_driver_from_drawing():
+    script = "import jobs.entry; jobs.entry.prepare_driver(); import jobs.report.drawing"
+    environment = os.environ | {"MPLBACKEND": "ipympl"}
+    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=environment).returncode == 0
+
+
+def test_the_hash_of_the_source_covers_every_package(tmp_path, monkeypatch):
+    packages = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["root_packages"]
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    monkeypatch.setattr(provenance, "_ROOT", tmp_path)
+    hashes = set()
+    for package in packages:
+        (tmp_path / package).mkdir()
+        (tmp_path / package / "module.py").write_text(package)
+        hashes.add(provenance.code_version()["source"])
+    assert len(hashes) == len(packages) == 5
