@@ -116,7 +116,7 @@ def main() -> None:
     abstracts = read_sentences(public_file("nips/train.lower"))
     with tempfile.TemporaryDirectory() as scratch:
         release = (arguments.release or unpack_release(Path(scratch, "release"), RELEASE)).resolve()
-        subprocess.run([sys.executable, "-m", "compileall", "-q", release, _HERE, "-x", r"\.venv"], check=True)
+        subprocess.run([sys.executable, "-m", "compileall", "-q", release, _HERE, "-x", r"\.venv|/tests/"], check=True)
         side_by_side = partial(compare, release=release, turns=arguments.turns)
         print(f"| Work | {RELEASE}, seconds | Now | Ratio |\n|---|--:|--:|--:|")
         steps = partial(training_seconds, ["train.max_steps=30", *arguments.set])

@@ -10,8 +10,14 @@ from pathlib import Path
 from typing import Any
 
 _ROOT = Path(__file__).parent.parent
-_PACKAGES = ("corpora", "encoder_kit", "coherence", "paraphrase", "jobs")
-_SOURCES = ("sentlab.py", *(f"{package}/**/*.py" for package in _PACKAGES))
+_SOURCES = (
+    "sentlab.py",
+    "corpora/**/*.py",
+    "encoder_kit/**/*.py",
+    "coherence/**/*.py",
+    "paraphrase/**/*.py",
+    "jobs/**/*.py",
+)
 
 
 def code_version() -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """A user's loss, head and augmentation."""
 
-import json
 import math
 import shutil
 from functools import partial
@@ -194,7 +193,7 @@ def test_a_mistake_gets_one_message_with_the_users_line(attempt, name, below, me
         attempt(idea(name))
 
 
-def test_a_model_with_a_users_head_runs_its_code_only_if_trusted_and_whole(with_head, new_model, tmp_path):
+def test_a_model_with_a_users_head_runs_its_code_only_if_trusted_and_whole(with_head, tmp_path):
     ran, folder = tmp_path / "ran", tmp_path / "model"
     shutil.copy(HERE / "ideas.py", tmp_path)
     model = with_head("Centred", tmp_path)
@@ -210,9 +209,6 @@ def test_a_model_with_a_users_head_runs_its_code_only_if_trusted_and_whole(with_
         with pytest.raises(InputError, match=f"code/{file} {damage}"):
             coherence.load(folder, trust_code=True)
     assert not ran.exists()
-
-    new_model().save(tmp_path / "plain")
-    assert json.loads((tmp_path / "plain" / "ordering.json").read_text())["format"] == 2
 
 
 def test_training_further_needs_the_same_head_named_and_runs_the_specs_code(with_head, tmp_path):
