@@ -19,3 +19,7 @@ class Pair:
     text1: str
     text2: str
     label: int | None = None
+
+
+def texts_of(item: Document | Pair) -> tuple[str, ...]:
+    return item.sentences if isinstance(item, Document) else (item.text1, item.text2)
