@@ -31,6 +31,26 @@ class ShownDocuments(NamedTuple):
     tokens: TokenizedDocuments
 
 
+class FilledSentences(NamedTuple):
+    """The sentences of a text that are not empty. No model was trained on an empty one."""
+
+    sentences: list[str]
+    places: list[int]  # where each stands in the text as given
+
+    def order_as_given(self, order: Sequence[int]) -> list[int]:
+        return [self.places[index] for index in order]
+
+    def rating_as_given(self, rating: Rating) -> Rating:
+        return rating if rating.out_of_place is None else Rating(rating.coherence, self.places[rating.out_of_place])
+
+
+def without_empty(sentences: Sequence[str]) -> FilledSentences:
+    if isinstance(sentences, str) or not all(isinstance(sentence, str) for sentence in sentences):
+        raise InputError("Give a list of strings, one for each sentence.")
+    filled = {place: sentence for place, sentence in enumerate(sentences) if sentence.strip()}
+    return FilledSentences(list(filled.values()), list(filled))
+
+
 class Orderer(nn.Module, ABC):
     """Puts sentences in order. Of its methods, only `order`, `best_orders` and `score` are public."""
 
@@ -73,6 +93,7 @@ class Orderer(nn.Module, ABC):
         """Indices into `sentences`, in predicted order: `[sentences[i] for i in model.order(sentences)]` is the text.
 
         That text is the same in whatever order the sentences are given. No sentence is left out, however many.
+        Empty ones are not shown to the model, and come last.
         """
         return self.best_orders(sentences)[0].order
 
@@ -82,14 +103,18 @@ class Orderer(nn.Module, ABC):
             raise InputError(f"count must be a whole number from 1 to {_MOST_ORDERS}, not {count!r}.")
         if count > 1 and not METHODS[self.method].gives_runners_up:
             raise InputError(f"{self.method} gives one order only, so count must be 1.")
-        shown = self.show([sentences])
-        if len(sentences) < 2:
-            return [self.only_order(len(sentences))]
-        return self.rank(shown, int(count))[0]
+        filled = without_empty(sentences)
+        if len(filled.places) < 2:
+            found = [self.only_order(len(filled.places))]
+        else:
+            found = self.rank(self.show([filled.sentences]), int(count))[0]
+        empty = [place for place, sentence in enumerate(sentences) if not sentence.strip()]
+        return [RankedOrder(filled.order_as_given(order) + empty, confidence) for order, confidence in found]
 
     def score(self, sentences: Sequence[str]) -> Rating:
         """The `coherence` of the sentences as given, and the index of the one most `out_of_place`."""
-        return self.rate(self.show([sentences]))[0]
+        filled = without_empty(sentences)
+        return filled.rating_as_given(self.rate(self.show([filled.sentences]))[0])
 
     def only_order(self, sentences: int) -> RankedOrder:
         """Of one sentence or none."""
@@ -97,8 +122,6 @@ class Orderer(nn.Module, ABC):
 
     def show(self, documents: Sequence[Sequence[str]]) -> ShownDocuments:
         """Shuffles and tokenises them, so that nothing after this sees the order in which they came."""
-        if any(isinstance(texts, str) or not all(isinstance(text, str) for text in texts) for texts in documents):
-            raise InputError("Give a list of strings, one for each sentence.")
         shuffles = [evaluation_shuffle(sentences) for sentences in documents]
         texts = [
             [sentences[index] for index in shuffle] for sentences, shuffle in zip(documents, shuffles, strict=True)

@@ -27,9 +27,12 @@ _WORD = re.compile(rf"(?<!\S)(?!(?:{_IN_NAMES})\b)[^\W\d_]{{2,}}")
 _REACH = 8  # sentences that a notice may have, as the full stops of "B.V." and "Ltd." divide it
 
 
-def without_notice(sentences: list[str]) -> list[str]:
-    """A document that is nothing but a notice stays as it is."""
-    return _without_tail(_without_head(sentences)) or sentences
+def with_notice_blanked(sentences: list[str]) -> list[str]:
+    """The notice's sentences become empty, so the others keep their places. A document that is all notice stays."""
+    rest = _without_head(sentences)
+    if not (kept := _without_tail(rest)):
+        return sentences
+    return [""] * (len(sentences) - len(rest)) + kept + [""] * (len(rest) - len(kept))
 
 
 def _without_head(sentences: list[str]) -> list[str]:

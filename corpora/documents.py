@@ -1,11 +1,12 @@
 """A table understood as documents, or as single sentences."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from corpora import limits
-from corpora.copyright_notices import without_notice
+from corpora.copyright_notices import with_notice_blanked
 from corpora.corpus import Corpus
 from corpora.options import Column, Layout, Options
 from corpora.reading import read
@@ -30,7 +31,27 @@ def read_documents(
     return read(path, options, as_documents)
 
 
-def as_documents(table: Table, options: Options, *, split: bool = True) -> Corpus[Document]:
+def read_as_given(source: str | Path, options: Options) -> Corpus[Document]:
+    """For answers that must line up with the input: a document for each record, and each sentence in its place."""
+    return read(source, options, _as_given, empty_text_file=lambda name: Document(name, ()))
+
+
+def as_documents(table: Table, options: Options) -> Corpus[Document]:
+    return _without_gaps(_as_given(table, options))
+
+
+def _without_gaps(corpus: Corpus[Document]) -> Corpus[Document]:
+    documents = tuple(
+        document if all(document.sentences) else Document(document.id, tuple(filter(None, document.sentences)))
+        for document in corpus.items
+        if document.sentences
+    )
+    empty = Counter({"empty document": len(corpus.items) - len(documents)})
+    return replace(corpus, items=documents, skipped=dict(Counter(corpus.skipped) + empty))
+
+
+def _as_given(table: Table, options: Options, *, split: bool = True) -> Corpus[Document]:
+    """An empty record has no sentences, and a sentence that is left out is an empty string."""
     options.refuse("documents or sentences", "label_column", "threshold", "label_map")
     table, id_column, contents, notes = find_sentences(table, options)
     language = options.language or guess_language(text for text in contents if isinstance(text, str))
@@ -43,16 +64,16 @@ def as_documents(table: Table, options: Options, *, split: bool = True) -> Corpu
         # Empty cells at the end only pad a short document to the width of the table.
         while texts and not texts[-1]:
             texts.pop()
-        if not texts:
-            skipped["empty document"] += 1
-            continue
         if split and len(texts) > limits.SENTENCES:
             raise table.error(row, f"the document has {len(texts):,} sentences. The limit is {limits.SENTENCES:,}.")
         skipped["empty sentence"] += texts.count("")
-        sentences = list(filter(None, texts))
-        kept = without_notice(sentences) if split else sentences
-        skipped["copyright notice"] += 0 if kept == sentences else 1
-        documents.append(Document(identifier, tuple(kept)))
+        if split:
+            sentences = list(filter(None, texts))
+            if (blanked := with_notice_blanked(sentences)) != sentences:
+                skipped["copyright notice"] += 1
+                remaining = iter(blanked)
+                texts = [next(remaining) if text else "" for text in texts]
+        documents.append(Document(identifier, tuple(texts)))
     return Corpus(tuple(documents), table.form, dict(+skipped), notes)
 
 
@@ -62,10 +83,11 @@ def read_sentences(source: str | Path, options: Options) -> Corpus[Document]:
 
 
 def _as_sentences(table: Table, options: Options) -> Corpus[Document]:
-    corpus = as_documents(table, options, split=False)
+    corpus = _as_given(table, options, split=False)
     sentences = [
         Document(document.id if len(document.sentences) == 1 else f"{document.id}.{place}", (sentence,))
         for document in corpus.items
         for place, sentence in enumerate(document.sentences, 1)
+        if sentence
     ]
-    return replace(corpus, items=tuple(sentences))
+    return replace(_without_gaps(corpus), items=tuple(sentences))

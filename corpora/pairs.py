@@ -41,7 +41,7 @@ def read_pairs(
 
 
 def as_unlabelled_pairs(table: Table, options: Options) -> Corpus[Pair]:
-    """For predicting, where labels and scores play no part, and so are no fault."""
+    """For predicting, where labels and scores play no part, and so are no fault. A pair with an empty text stays."""
     return as_pairs(table, options, labelled=False)
 
 
@@ -81,7 +81,7 @@ def as_pairs(table: Table, options: Options, *, labelled: bool = True) -> Corpus
         if ABSENT in values:
             raise table.error(row, f"the {'first' if values[0] is ABSENT else 'second'} text is missing.")
         text1, text2 = (table.text(row, value) for value in values)
-        if text1 and text2:
+        if (text1 and text2) or not labelled:
             rows.append(row)
             unlabelled.append((identifier, text1, text2))
         else:

@@ -22,10 +22,13 @@ def read(
     *,
     may_be_empty: bool = False,
     plain_layout: Layout | None = None,
+    empty_text_file: Callable[[str], Item] | None = None,
 ) -> Corpus[Item]:
+    """In a folder of plain texts a file is a record, so `empty_text_file` may make an item of an empty one's name."""
     files, clutter = files_of(source)
     items: list[Item] = []
     notes: list[str] = []
+    empty_members: list[tuple[int, str]] = []  # each with the number of items before it
     forms, skipped = [], Counter({"file that is not data": clutter})
     for place, file in enumerate(files, 1):
         try:
@@ -35,6 +38,8 @@ def read(
             if len(files) == 1:
                 raise
             skipped["empty file"] += 1
+            if file.member:
+                empty_members.append((len(items), file.member))
             continue
         except MemoryError:
             raise InputError(f"{file.name}: does not fit into the memory, where files are read whole.") from None
@@ -45,6 +50,10 @@ def read(
             items.append(replace(corpus.items[0], id=file.member))
         else:
             items += with_file_place(corpus.items, place, len(files))
+    if empty_text_file and set(forms) == {"text"}:
+        for before, name in reversed(empty_members):
+            items.insert(before, empty_text_file(name))
+        skipped["empty file"] -= len(empty_members)
     if not items and not may_be_empty:
         raise InputError(f"{files[0].name if len(files) == 1 else source}: every record is empty or has an empty text.")
     if len(notes) > _MOST_NOTES:

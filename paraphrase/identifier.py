@@ -1,7 +1,8 @@
 """A saved model at work on raw pairs, in this process."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from os import PathLike
 
@@ -10,6 +11,18 @@ from corpora.table import normalise
 from corpora.values import Pair
 from paraphrase.features.extraction import InProcess, extract
 from paraphrase.saved import Prediction, read_model
+
+
+@dataclass(frozen=True, slots=True)
+class NoAnswer:
+    """Takes the place of a prediction, so that answers line up with their pairs."""
+
+    label: None = None
+    probability: None = None
+    reason: str = "empty text"
+
+
+Answer = Prediction | NoAnswer
 
 
 class Identifier:
@@ -24,13 +37,35 @@ class Identifier:
         """The system's name, such as "ensemble-forest"."""
         return self._model.system
 
-    def predict(self, pairs: Iterable[Pair | Sequence[str]]) -> list[Prediction]:
-        """A `label` and a `probability` for each pair, in order. Warns of trimmed texts and suspect translations."""
+    def predict(self, pairs: Iterable[Pair | Sequence[str]]) -> list[Answer]:
+        """A `label` and a `probability` for each pair, in order. Both are None if a text is empty.
+
+        Warns of empty and trimmed texts, and of suspect translations.
+        """
         cleaned = [_as_pair(item, index) for index, item in enumerate(pairs)]
-        predictions, notes = self._model.classify(cleaned, partial(extract, source=self._source))
-        for note in notes:
+        whole, notes = answerable(cleaned)
+        predictions, mishaps = self._model.classify(whole, partial(extract, source=self._source))
+        for note in notes + mishaps:
             warnings.warn(note, stacklevel=2)
-        return predictions
+        return list(one_for_each(cleaned, predictions))
+
+
+def answerable(pairs: Sequence[Pair]) -> tuple[list[Pair], list[str]]:
+    """The pairs that a model can judge, and a note if there are others."""
+    whole = list(filter(_has_both_texts, pairs))
+    others = len(pairs) - len(whole)
+    return whole, [f"{others} of {len(pairs)} pairs have an empty text, and so no answer."] if others else []
+
+
+def one_for_each(pairs: Iterable[Pair], predictions: Iterable[Prediction]) -> Iterator[Answer]:
+    """`predictions` are those of the `answerable` pairs. Each is taken only when its turn has come."""
+    remaining = iter(predictions)
+    for pair in pairs:
+        yield next(remaining) if _has_both_texts(pair) else NoAnswer()
+
+
+def _has_both_texts(pair: Pair) -> bool:
+    return bool(pair.text1 and pair.text2)
 
 
 def _as_pair(item: Pair | Sequence[str], index: int) -> Pair:

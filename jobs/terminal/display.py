@@ -81,6 +81,7 @@ class Display:
     def drop(self, name: str) -> None:
         if bar := self._bars.pop(name, None):
             self._progress.remove_task(bar.task)
+            self._progress.refresh()  # or a line on stdout would be printed after what is left of the bar
 
     def count(self, name: str, done: int, total: int) -> None:
         """A bar over `total` items, announced when it appears and gone once it is full."""

@@ -10,8 +10,9 @@ from jobs.terminal.printable import printable
 
 
 def print_lines(records: Iterable[Mapping[str, Any]]) -> None:
+    """Each line leaves at once, so that the other end of a pipe has it while later ones are computed."""
     for record in records:
-        print(printable(json.dumps(record, ensure_ascii=False)))
+        print(printable(json.dumps(record, ensure_ascii=False)), flush=True)
 
 
 def note(text: str) -> None:

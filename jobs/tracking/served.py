@@ -19,11 +19,18 @@ class _Served:
         if not (task := task_of_model(Location.parse(path))):
             raise InputError(f"{path} holds no model that this sentlab knows.")
         self._answer = task.serve(Path(path), trust_code=os.environ.get(_TRUST) == "1")
-        self._may_be_null = any(not column.get("required", True) for column in task.signature["outputs"].values())
+        self._outputs = list(task.signature["outputs"])
 
     def predict(self, table: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        # Unless they are objects, pandas turns None into NaN, and whole numbers beside it into floats.
-        return pd.DataFrame(self._answer(table.to_dict("records")), dtype=object if self._may_be_null else None)
+        """A row for each of the table's, under the same index."""
+        answers = self._answer(table.astype(object).where(table.notna(), None).to_dict("records"))
+        columns = {name: [answer.get(name) for answer in answers] for name in self._outputs}
+        return pd.DataFrame({name: _column(values) for name, values in columns.items()}).set_axis(table.index)
+
+
+def _column(values: list[Any]) -> pd.Series:
+    # Unless they are objects, pandas turns None into NaN, and whole numbers beside it into floats.
+    return pd.Series(values, dtype=object if None in values else None)
 
 
 def _load_pyfunc(path: str) -> _Served:

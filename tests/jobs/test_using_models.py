@@ -104,7 +104,8 @@ def test_a_best_model_is_logged_once_and_can_be_registered_and_loaded(stored, co
     loaded = mlflow.pyfunc.load_model(client.get_logged_model(uri.removeprefix("models:/")).artifact_location)
     assert loaded.metadata.signature.inputs.input_names() == ["text1", "text2"]
     found = loaded.predict(pd.read_json("new-pairs.jsonl", lines=True)[["text1", "text2"]])
-    assert found.to_dict("records") == [{key: line[key] for key in ("label", "probability")} for line in expected]
+    assert found.to_dict("records") == [{key: line.get(key) for key in found} for line in expected]
+    assert list(found) == ["label", "probability", "reason"] and found["label"].dtype == int
 
 
 def test_a_served_model_answers_as_the_command_line_does(stored, command_line):
@@ -135,6 +136,6 @@ def test_a_served_model_answers_as_the_command_line_does(stored, command_line):
     with Process(command, lab.folder, environment) as server:
         served = server.wait_for(answer, "the server's answer")
     for found, order, rating in zip(served, ordered, rated, strict=True):
-        expected = order | rating
+        expected = {"reason": None} | order | rating
         expected |= {key: pytest.approx(expected[key], abs=1e-4) for key in ("confidence", "coherence")}
         assert found | {"id": order["id"]} == expected

@@ -1,7 +1,6 @@
 """`order` and `score`."""
 
-from corpora import reading
-from corpora.documents import as_documents
+from corpora.documents import read_as_given
 from corpora.options import Options
 from jobs.terminal.arguments import (
     Columns,
@@ -40,7 +39,7 @@ def order(
 
     options = Options(columns or (), id_column, layout=layout, language=language, sheet=sheet, encoding=encoding)
     loaded = inference.load(model, storage, device.value, trust_code=trust_code)
-    documents = noted_items(reading.read(file, options, as_documents))
+    documents = noted_items(read_as_given(file, options))
     print_lines(inference.ordered(loaded, documents, note, exact=precision is Precision.fp32))
 
 
@@ -63,5 +62,5 @@ def score(
 
     options = Options(columns or (), id_column, layout=layout, language=language, sheet=sheet, encoding=encoding)
     loaded = inference.load(model, storage, device.value, trust_code=trust_code)
-    documents = noted_items(reading.read(file, options, as_documents))
+    documents = noted_items(read_as_given(file, options))
     print_lines(inference.rated(loaded, documents, note, exact=precision is Precision.fp32))

@@ -3,7 +3,8 @@
 import math
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -20,11 +21,12 @@ from jobs.task import Rows
 from jobs.terminal.display import Display
 
 if TYPE_CHECKING:
-    from coherence.orderer import Orderer, ShownDocuments
+    from coherence.orderer import FilledSentences, Orderer, ShownDocuments
 
 _AT_ONCE = {"cpu": 128, "cuda": 512}  # documents; a CPU takes fewer, so that its progress shows
 _LONG_INPUT = 256  # documents
 _FEWEST_IN_BULK = 100  # documents; for fewer, a CPU would gain little
+_EMPTY = "empty document"
 
 Note = Callable[[str], object]
 _Answer = TypeVar("_Answer")
@@ -42,29 +44,45 @@ def load(name: str, storage: str, device: str, *, trust_code: bool = False) -> "
 def ordered(
     model: "Orderer", documents: Sequence[Document], note: Note, *, exact: bool = True
 ) -> Iterator[dict[str, Any]]:
-    for document, (best,) in _answers(model, model.rank, documents, note, exact):
-        sentences = [document.sentences[index] for index in best.order]
-        yield {"id": document.id, "order": best.order, "sentences": sentences, "confidence": best.confidence}
+    """A line for each document. Empty sentences are left out of the order, and count in its indices."""
+    for document, filled, orders in _answers(model, model.rank, documents, note, exact):
+        if orders is None:
+            yield {"id": document.id, "order": None, "sentences": None, "confidence": None, "reason": _EMPTY}
+            continue
+        order = filled.order_as_given(orders[0].order)
+        sentences = [document.sentences[index] for index in order]
+        yield {"id": document.id, "order": order, "sentences": sentences, "confidence": orders[0].confidence}
 
 
 def rated(
     model: "Orderer", documents: Sequence[Document], note: Note, *, exact: bool = True
 ) -> Iterator[dict[str, Any]]:
-    if not METHODS[model.method].gives_scores:
-        note(f"the method {model.method} can't rate a text, so coherence and out_of_place are null")
-    for document, rating in _answers(model, model.rate, documents, note, exact):
-        yield {"id": document.id, **rating._asdict()}
+    """A line for each document."""
+    can_rate, no_rating = METHODS[model.method].gives_scores, f"the method {model.method} can't rate a text"
+    if not can_rate:
+        note(f"{no_rating}, so coherence and out_of_place are null")
+    for document, filled, rating in _answers(model, model.rate, documents, note, exact):
+        if rating is None or rating.coherence is None:
+            reason = _EMPTY if rating is None else "only one sentence" if can_rate else no_rating
+            yield {"id": document.id, "coherence": None, "out_of_place": None, "reason": reason}
+        else:
+            yield {"id": document.id, **filled.rating_as_given(rating)._asdict()}
 
 
 def served(folder: Path, *, trust_code: bool) -> Callable[[Rows], Rows]:
     model = coherence.load(folder, trust_code=trust_code)
 
     def answer(rows: Rows) -> Rows:
-        documents = [Document("", tuple(map(clean_sentence, row["sentences"]))) for row in rows]
+        documents = [_document_of(row["sentences"]) for row in rows]
         both = zip(ordered(model, documents, warnings.warn), rated(model, documents, lambda _: None), strict=True)
         return [{key: value for key, value in (order | rating).items() if key != "id"} for order, rating in both]
 
     return answer
+
+
+def _document_of(sentences: Iterable[str | None] | None) -> Document:
+    """A null is empty, as it is in a file."""
+    return Document("", () if sentences is None else tuple(clean_sentence(sentence or "") for sentence in sentences))
 
 
 def _with_progress(documents: Sequence[Document], size: int) -> Iterator[Sequence[Document]]:
@@ -99,19 +117,27 @@ def _answers(
     documents: Sequence[Document],
     note: Note,
     exact: bool,
-) -> Iterator[tuple[Document, _Answer]]:
+) -> Iterator[tuple[Document, "FilledSentences", _Answer | None]]:
+    """Each document with what the model read of it, and the answer on that. An empty document has none."""
     from coherence.bulk import Bulk
+    from coherence.orderer import without_empty
 
     bulk = Bulk(model, "fp32" if exact else _precision(model, len(documents), note), note)
-    trimmed = 0
+    trimmed, lengths = 0, Counter[int]()
     for some in _with_progress(documents, _AT_ONCE[model.device.type]):
-        size = math.ceil(len(some) / bulk.threads)
-        parts = [some[start : start + size] for start in range(0, len(some), size)]
-        shown = [model.show([document.sentences for document in part]) for part in parts]
+        filled = [without_empty(document.sentences) for document in some]
+        texts = [own.sentences for own in filled if own.sentences]
+        size = max(1, math.ceil(len(texts) / bulk.threads))
+        shown = [model.show(texts[start : start + size]) for start in range(0, len(texts), size)]
         trimmed += sum(int(model.trimmed(own.tokens).sum()) for own in shown)
-        yield from zip(some, chain.from_iterable(bulk.map(answer, shown)), strict=True)
+        lengths.update(len(own.sentences) for own in filled)
+        answers = chain.from_iterable(bulk.map(answer, shown))
+        for document, own in zip(some, filled, strict=True):
+            yield document, own, next(answers) if own.sentences else None
     if trimmed:
         limit = f"{model.capacity} tokens" if model.method == OURS else f"what {model.method} reads at once"
         note(f"{trimmed} of {len(documents)} documents are over {limit}, so the model read them trimmed")
-    if single := sum(len(document.sentences) < 2 for document in documents):
+    if empty := lengths[0]:
+        note(f"{empty} of {len(documents)} documents are empty, so their answers are null")
+    if single := lengths[1]:
         note(f"{single} of {len(documents)} documents have one sentence only; `sentlab read` shows how they were read")

@@ -21,11 +21,12 @@ _TEXTS = {"type": "array", "items": {"type": "string"}}
 _SIGNATURE: dict[str, dict[str, Any]] = {
     "inputs": {"sentences": _TEXTS},
     "outputs": {
-        "order": {"type": "array", "items": {"type": "long"}},
-        "sentences": _TEXTS,
+        "order": {"type": "array", "items": {"type": "long"}, "required": False},
+        "sentences": {**_TEXTS, "required": False},
         "confidence": {"type": "double", "required": False},
         "coherence": {"type": "double", "required": False},
         "out_of_place": {"type": "long", "required": False},
+        "reason": {"type": "string", "required": False},
     },
 }
 

@@ -1,6 +1,6 @@
 """`predict` and `mine`."""
 
-import sys
+from contextlib import closing
 from dataclasses import asdict
 from enum import StrEnum
 from typing import Annotated
@@ -52,11 +52,11 @@ def predict(
     options = Options(columns or (), id_column, sheet=sheet, encoding=encoding)
     pairs = noted_items(reading.read(file, options, as_unlabelled_pairs))
     exact = precision is Precision.fp32
-    answers = inference.predict(model, pairs, storage, device.value, trust_code=trust_code, exact=exact)
-    if form is Form.parmex:
-        sys.stdout.write(inference.submission(pairs, answers))
-    else:
-        print_lines({"id": pair.id, **asdict(answer)} for pair, answer in zip(pairs, answers, strict=True))
+    with closing(inference.predict(model, pairs, storage, device.value, trust_code=trust_code, exact=exact)) as answers:
+        if form is Form.parmex:
+            inference.print_submission(pairs, answers)
+        else:
+            print_lines({"id": pair.id, **asdict(answer)} for pair, answer in zip(pairs, answers, strict=True))
 
 
 def mine(

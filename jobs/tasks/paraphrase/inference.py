@@ -1,9 +1,9 @@
 """A saved paraphrase model on a user's texts: in this process or, for many, through Ray Data."""
 
 import csv
-import io
+import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, partial
@@ -25,23 +25,42 @@ from jobs.tasks.paraphrase.features.pool_size import Pool, feature_pool
 from jobs.tasks.paraphrase.features.stage import computing
 from jobs.terminal.display import Display
 from paraphrase.bulk import in_bulk
+from paraphrase.chunks import classify_in_chunks, growing_chunks
 from paraphrase.features.extraction import InProcess, Source, extract
 from paraphrase.features.steps import Step, Texts
+from paraphrase.identifier import Answer, answerable, one_for_each
 from paraphrase.mining import Member, Rows, cluster, find_paraphrases
 from paraphrase.saved import Prediction, SavedModel, read_model, read_record
 from paraphrase.settings import SMALL_ENCODER
 
 LARGE = 5000  # pairs; below this, starting Ray and its actors costs more than it saves
+_FIRST_CHUNK = 256  # pairs, in this process
 
 
 def predict(
     model: str, pairs: Sequence[Pair], storage: str, device: str, *, trust_code: bool, exact: bool = True
-) -> list[Prediction]:
+) -> Generator[Answer, None, None]:
+    """An answer for each pair, in order, as its chunk finishes. Close it to end the Ray that it may have started."""
+    whole, notes = answerable(pairs)
     with Display() as display, ExitStack() as session:
-        saved, source = _open(model, len(pairs), Location.parse(storage), device, display, session, trust_code)
+        saved, source = _open(model, len(whole), Location.parse(storage), device, display, session, trust_code)
         if not exact:
-            saved = in_bulk(saved, device, len(pairs), display.note)
-        return _classify(saved, pairs, source, display)
+            saved = in_bulk(saved, device, len(whole), display.note)
+        for note in notes:
+            display.note(note)
+        yield from one_for_each(pairs, _predictions(saved, whole, source, display))
+
+
+def _predictions(saved: SavedModel, pairs: Sequence[Pair], source: Source, display: Display) -> Iterator[Prediction]:
+    on_ray = not isinstance(source, InProcess)
+    # On Ray each chunk starts its actors anew, so there are fewer.
+    chunks = growing_chunks(len(pairs), LARGE, 4) if on_ray else growing_chunks(len(pairs), _FIRST_CHUNK, 2)
+    done = 0
+    for predictions in classify_in_chunks(saved, pairs, chunks, source, display.note, has_cache=on_ray):
+        done += len(predictions)
+        if len(chunks) > 1 and not sys.stdout.isatty():  # there the answers show it, and would break a bar
+            display.count("pairs", done, len(pairs))
+        yield from predictions
 
 
 def mine(
@@ -170,11 +189,9 @@ def through_ray(storage: Location, device: str, display: Display, session: ExitS
     return computing(storage, pool, display.count)
 
 
-def submission(pairs: Sequence[Pair], predictions: Sequence[Prediction]) -> str:
-    """The PAR-MEX shared task's file."""
-    text = io.StringIO()
-    csv.writer(text, delimiter="\t", quoting=csv.QUOTE_ALL, lineterminator="\n").writerows(
-        ("ParaphraseIdentification", pair.id, "P" if prediction.label else "NP")
-        for pair, prediction in zip(pairs, predictions, strict=True)
-    )
-    return text.getvalue()
+def print_submission(pairs: Sequence[Pair], answers: Iterable[Answer]) -> None:
+    """The PAR-MEX shared task's file. A pair with no answer has an empty label."""
+    writer = csv.writer(sys.stdout, delimiter="\t", quoting=csv.QUOTE_ALL, lineterminator="\n")
+    for pair, answer in zip(pairs, answers, strict=True):
+        writer.writerow(("ParaphraseIdentification", pair.id, {1: "P", 0: "NP", None: ""}[answer.label]))
+        sys.stdout.flush()

@@ -18,9 +18,13 @@ if TYPE_CHECKING:
     from jobs.spec.schema import Spec
     from jobs.terminal.findings import Finding
 
-_SIGNATURE = {
+_SIGNATURE: dict[str, dict[str, Any]] = {
     "inputs": {"text1": {"type": "string"}, "text2": {"type": "string"}},
-    "outputs": {"label": {"type": "long"}, "probability": {"type": "double"}},
+    "outputs": {
+        "label": {"type": "long", "required": False},
+        "probability": {"type": "double", "required": False},
+        "reason": {"type": "string", "required": False},
+    },
 }
 
 
@@ -85,7 +89,12 @@ class Paraphrase(Task):
 
     def serve(self, folder: Path, *, trust_code: bool) -> Callable[[Rows], Rows]:
         model = paraphrase.load(folder, trust_code=trust_code)
-        return lambda rows: [asdict(answer) for answer in model.predict((row["text1"], row["text2"]) for row in rows)]
+
+        def answer(rows: Rows) -> Rows:
+            pairs = [(row["text1"] or "", row["text2"] or "") for row in rows]  # a null is empty, as it is in a file
+            return [asdict(found) for found in model.predict(pairs)]
+
+        return answer
 
     def check_training(self, cards: Mapping[str, str]) -> list[Finding]:
         return []

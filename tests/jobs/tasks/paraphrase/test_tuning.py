@@ -41,7 +41,7 @@ def test_a_stack_keeps_a_fine_tuned_score_that_helps_and_its_model_carries_it(ru
         assert [one.probability for one in paraphrase.load(folder).predict(pairs)] == pytest.approx(expected, abs=1e-4)
     if not torch.cuda.is_available():  # the features of so many pairs go to Ray, but the network stays here
         with pytest.raises(InputError, match="leave out --device"):
-            inference.predict(str(done.model), pairs * 50, str(lab.storage), "cuda", trust_code=False)
+            next(inference.predict(str(done.model), pairs * 50, str(lab.storage), "cuda", trust_code=False))
     (done.model / "network" / "marks.safetensors").unlink()
     with pytest.raises(InputError, match="damaged"):
         paraphrase.load(done.model)
