@@ -1,5 +1,6 @@
 """The pretrained models that a model is built on, and the licences that their own cards state."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,11 @@ def base_models(description: Description, trial: Trial | None) -> list[Base]:
         )
         for role, model in models.items()
     ]
+
+
+def shared_licence(bases: Sequence[Base]) -> dict[str, str]:
+    """Empty unless all state the same."""
+    return bases[0].licence if bases and all(base.licence == bases[0].licence for base in bases) else {}
 
 
 def front_matter(card: Path) -> dict[str, Any]:

@@ -4,23 +4,17 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from huggingface_hub import ModelCardData
-
-from jobs.export.bases import UNKNOWN, Base
-from jobs.export.figures import data_table, eval_results, figure_table
+from jobs.export.bases import UNKNOWN, Base, shared_licence
+from jobs.export.figures import data_table, figure_table
+from jobs.export.front_matter import Known, front_matter_text
 from jobs.provenance import release
 from jobs.report.formats import markdown, markdown_text
 from jobs.report.table import Table
 from jobs.report.visible import visible_line
-from jobs.store.experiment import Experiment
-from jobs.store.records import TrialRecord
 from jobs.store.trials import dotted
 from jobs.task import Description, Task
 
-LIBRARY = "sentlab"
 _NO_TRIAL = "Unknown, as the model was exported without the record of its trial."
-
-Known = tuple[Experiment, TrialRecord] | None
 
 
 def model_card(task: Task, description: Description, bases: Sequence[Base], known: Known) -> str:
@@ -35,27 +29,12 @@ def model_card(task: Task, description: Description, bases: Sequence[Base], know
         "Licence": _licence(bases),
     }
     parts = [
-        f"---\n{_front_matter(task, bases, known).to_yaml()}\n---",
+        front_matter_text(task, bases, known),
         f"# {task.reporter().title}",
         f"{description.purpose} It was exported by sentlab {release() or 'of an unknown version'}.",
         *(f"## {heading}\n\n{text.strip()}" for heading, text in sections.items()),
     ]
     return "\n\n".join(parts) + "\n"
-
-
-def _front_matter(task: Task, bases: Sequence[Base], known: Known) -> ModelCardData:
-    """`base_model` and `datasets` take only ids of the hub's, which a folder and a spec's data set don't have."""
-    hub_ids = list(dict.fromkeys(base.name for base in bases if base.on_the_hub))
-    results = list(eval_results(task, known[1])) if known else []
-    licence: dict[str, Any] = {key: visible_line(value) for key, value in _shared_licence(bases).items()}
-    return ModelCardData(
-        library_name=LIBRARY,
-        tags=[LIBRARY, task.name],
-        base_model=hub_ids or None,
-        model_name=known[0].name if known and results else None,
-        eval_results=results or None,
-        **(licence or {"license": UNKNOWN}),
-    )
 
 
 def _use(task: Task, description: Description) -> str:
@@ -103,7 +82,7 @@ def _limits(task: Task, description: Description, known: Known) -> str:
 
 
 def _licence(bases: Sequence[Base]) -> str:
-    if _shared_licence(bases):
+    if shared_licence(bases):
         source = "base model's card states" if len(bases) == 1 else "base models' cards state"
         found = f"The {source} the licence {markdown_text(_licence_name(bases[0]))}."
     elif bases and all(base.licence for base in bases):
@@ -111,10 +90,6 @@ def _licence(bases: Sequence[Base]) -> str:
     else:
         found = "The licence is unknown, as none was found for a base model."
     return f"{found} The training data may have terms of its own, which sentlab does not know."
-
-
-def _shared_licence(bases: Sequence[Base]) -> dict[str, str]:
-    return bases[0].licence if bases and all(base.licence == bases[0].licence for base in bases) else {}
 
 
 def _licence_name(base: Base) -> str:

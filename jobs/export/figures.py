@@ -1,15 +1,22 @@
 """What a model card says of a trial's data and figures."""
 
 from collections.abc import Iterator, Sequence
-
-from huggingface_hub import EvalResult
+from statistics import fmean
+from typing import Literal, NamedTuple
 
 from jobs.report.table import Cell, Measure, Table, figure_cell, over_seeds
-from jobs.report.visible import visible_line
 from jobs.store.experiment import Experiment
-from jobs.store.records import TESTS, TrialRecord, finished
+from jobs.store.records import TESTS, TrialRecord, finished, judged_alike
 from jobs.store.trials import short_name
 from jobs.task import Task
+
+
+class Figure(NamedTuple):
+    split: str
+    metric: str
+    of: Literal["mean-of-seeds", "this-model"]
+    name: str  # says whose figure it is
+    value: float
 
 
 def data_table(task: Task, experiment: Experiment, record: TrialRecord) -> Table:
@@ -35,34 +42,49 @@ def figure_table(task: Task, experiment: Experiment, record: TrialRecord) -> Tab
         rows.append(_row(task, split, f"{own_seeds} (this model)", [record]))
         if len(scored) > 1:
             rows.append(_row(task, split, ", ".join(str(own.trial.seed) for own in scored), scored))
-    notes = ["A row of several seeds gives their mean and standard deviation."] if len(rows) > len(splits) else []
+    notes = [f"This model is {_standing(record, seeds)}."]
+    if len(rows) > len(splits):
+        notes.append("A row of several seeds gives their mean and standard deviation. Cite that for the method.")
     header = ("Split", "Seeds", *(measure.heading for measure in _measures(task)))
     title = f"Trial {record.trial.id} of the experiment {experiment.name}"
     variant = f", variant {record.trial.variant}" if record.trial.variant else ""
     return Table(title + variant, header, tuple(rows), notes=tuple(notes))
 
 
-def eval_results(task: Task, record: TrialRecord) -> Iterator[EvalResult]:
-    """This model's own figures, for the front matter."""
-    dataset = visible_line(record.trial.dataset)
+def named_figures(task: Task, experiment: Experiment, record: TrialRecord) -> Iterator[Figure]:
+    """For the front matter, where a figure stands alone. The mean over seeds comes first, as it is the one to cite."""
+    seeds = _seeds(experiment, record)
+    standing = _standing(record, seeds)
     for split in _splits(record):
         for measure in _measures(task):
-            if (value := record.metrics(split).get(measure.metric)) is not None:
-                yield EvalResult(
-                    task_type=task.name,
-                    dataset_type=dataset,
-                    dataset_name=dataset,
-                    dataset_split=visible_line(split),
-                    metric_type=measure.metric,
-                    metric_value=round(value, measure.digits),
-                )
+            if not (own := _values([record], split, measure)):
+                continue
+            if len(values := _values(seeds, split, measure)) > 1:
+                name = f"{measure.heading}, mean of {len(values)} seeds"
+                yield Figure(split, measure.metric, "mean-of-seeds", name, round(fmean(values), measure.digits))
+            name = f"{measure.heading}, this model: {standing}"
+            yield Figure(split, measure.metric, "this-model", name, round(own[0], measure.digits))
+
+
+def _standing(record: TrialRecord, seeds: Sequence[TrialRecord]) -> str:
+    """Which of its seeds the model is. A user may export any of them, and the best one's may be gone."""
+    trial = record.trial
+    if trial.members:
+        return f"an ensemble of {len(trial.members)} seeds"
+    if len(seeds) < 2:
+        return f"seed {trial.seed}, the only one"
+    scores = {own.trial.id: own.score for own in judged_alike(seeds)}
+    if scores[trial.id] == max(scores.values()):
+        return f"seed {trial.seed}, the best of {len(seeds)} seeds by validation"
+    return f"seed {trial.seed}, one of {len(seeds)} seeds"
+
+
+def _values(records: Sequence[TrialRecord], split: str, measure: Measure) -> list[float]:
+    return [value for record in records if (value := record.metrics(split).get(measure.metric)) is not None]
 
 
 def _row(task: Task, split: str, seeds: str, records: Sequence[TrialRecord]) -> tuple[Cell, ...]:
-    cells = []
-    for measure in _measures(task):
-        values = [record.metrics(split).get(measure.metric) for record in records]
-        cells.append(over_seeds([value for value in values if value is not None], measure.digits))
+    cells = (over_seeds(_values(records, split, measure), measure.digits) for measure in _measures(task))
     return (split, seeds, *cells)
 
 

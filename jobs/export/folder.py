@@ -6,7 +6,8 @@ from corpora.atomic import replacing
 from corpora.errors import InputError
 from corpora.portable import copy_files, copy_licences
 from jobs.export.bases import CARD, base_models, front_matter
-from jobs.export.card import LIBRARY, model_card
+from jobs.export.card import model_card
+from jobs.export.front_matter import LIBRARY
 from jobs.registry import task_of_model
 from jobs.saved_models import found_model, trial_of
 from jobs.store.location import Location

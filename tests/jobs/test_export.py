@@ -107,10 +107,14 @@ def test_the_card_gives_the_trial_and_keeps_a_users_names_as_text(stored, export
 
     card = card_of(export("tiny"))
     assert (card.data.license, card.data.library_name, card.data.base_model) == ("apache-2.0", "sentlab", None)
-    figures = {
-        (own.dataset_name, own.dataset_split, own.metric_type): own.metric_value for own in card.data.eval_results
-    }
-    assert figures[name, "test", "tau"] == 1 and len(figures) == 6
+    assert {(own.dataset_name, own.dataset_type) for own in card.data.eval_results} == {(name, "b-a-b-x-y-z-1-q")}
+    taus = [
+        (own.dataset_split, own.metric_name, own.metric_value)
+        for own in card.data.eval_results
+        if own.metric_type == "tau"
+    ]
+    chosen = "Tau, this model: seed 0, the best of 2 seeds by validation"
+    assert taus == [("dev", "Tau, mean of 2 seeds", 0.75), ("dev", chosen, 1), ("test", chosen, 1)]
     for line in (
         "| train | 100 |",
         "| test | 0 (this model) | 100.00 | 1.000 | 100.00 |",
@@ -123,6 +127,39 @@ def test_the_card_gives_the_trial_and_keeps_a_users_names_as_text(stored, export
     page = MarkdownIt().enable("table").render(card.text)
     assert page.count("&lt;b&gt;a&lt;/b&gt; | [x](y) *z*: #1 `q`") == 2
     assert json.loads(Path("train.jsonl").read_text().splitlines()[0])["sentences"][0] not in card.text
+
+
+def test_the_card_calls_a_seed_the_best_only_if_it_is(stored, export):
+    lab = stored("format-5")
+    records = Planned(lab.folder / "ordering.yaml").experiment.records()
+    (ensemble,) = [record for record in records if record.trial.members]
+    worse = next(record for record in records if record.trial.id == ensemble.trial.members[1].id)
+    edit(lab.storage / "trials" / worse.trial.id / "result.json", dev=worse.metrics("dev") | {"acc": 1.0})
+    for record, said in ((worse, f"seed {worse.trial.seed}, one of 2 seeds"), (ensemble, "an ensemble of 2 seeds")):
+        card = card_of(export(record.model_path, record.trial.id))
+        assert said in card.data.eval_results[-1].metric_name and f"This model is {said}." in card.text
+
+
+@pytest.mark.parametrize(
+    ("name", "stated", "lines"),
+    [
+        ("Reseñas 2024", "Apache 2.0", ["type: resenas-2024", "name: Reseñas 2024", "license: apache-2.0"]),
+        ("摘要", "Uso interno", ["type: unnamed", "license: other", "license_name: uso-interno"]),
+        (
+            "1e3",
+            "other\nlicense_name: Our Terms\nlicense_link: https://example.org/our terms",
+            ["type: '1e3'", "name: '1e3'", "license_name: our-terms", "license_link: https://example.org/our%20terms"],
+        ),
+    ],
+)
+def test_the_front_matter_has_plain_ids_where_the_hub_needs_them(stored, export, name, stated, lines):
+    lab = stored("format-3")
+    state_licence(lab.folder / "encoder", stated)
+    experiment = open_experiment(Location(str(lab.storage)), "tiny")
+    trials = [replace(experiment.trials[0], dataset=name)]
+    replace(experiment, datasets={name: experiment.datasets["day"]}, trials=trials).write(PLAN)
+    front_matter = (export("tiny") / "README.md").read_text().split("---\n")[1]
+    assert set(lines) <= {line.strip() for line in front_matter.splitlines()}
 
 
 @pytest.mark.parametrize(("last", "licence"), [("mit", "mit"), ("cc-by-4.0", "unknown"), ("[broken", "unknown")])
@@ -247,7 +284,8 @@ def test_a_model_on_the_hub_serves_and_then_offline_from_the_cache(
     hub.add("me/mine", folder)
     commit = hub.add("me/mine", folder, "v1")
     assert answers(command_line, command, "me/mine", data, column=column) == stored_answers(trial, column)
-    assert json.loads(command_line("evaluate", "me/mine@v1", data)[1]) == pytest.approx(trial["test"])
+    figures = json.loads(command_line("evaluate", "me/mine@v1", data)[1])
+    assert {key: figures[key] for key in trial["test"]} == pytest.approx(trial["test"])
 
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     hub.asked.clear()
