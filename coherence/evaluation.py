@@ -61,13 +61,11 @@ def evaluate_shuffled(model: Orderer, documents: ShuffledDocuments, settings: Ev
     predictions = tuple(map(_judge, documents.ids, documents.shuffles, decoded, trimmed))
     judged = [prediction for prediction in predictions if len(prediction.order) >= 2]
     orders = [prediction.order for prediction in judged]
-    long_orders = [order for order in orders if len(order) > settings.long_document]
     summary = {
         **metrics.summarize(orders),
         "documents": len(orders),
         "trimmed_documents": sum(prediction.trimmed for prediction in judged),
-        "long_documents": len(long_orders),
-        **{f"long_{name}": value for name, value in metrics.summarize(long_orders).items()},
+        **metrics.summarize_long(orders, settings.long_document),
     }
     return Evaluation(summary, predictions, [(list(own.scores or ()), own.pairs) for own in decoded], seconds)
 

@@ -67,3 +67,10 @@ def summarize(orders: Sequence[Order]) -> dict[str, float | None]:
         "win3": over_sentences(lambda order: within(order, 3)),
         "lcs": over_sentences(longest_common_subsequence),
     }
+
+
+def summarize_long(orders: Sequence[Order], fewest: int) -> dict[str, float | None]:
+    """The same over the documents of `fewest` sentences or more, as in the paper's Table 5, with their count."""
+    long_orders = [order for order in orders if len(order) >= max(fewest, 2)]
+    scores = {f"long_{name}": value for name, value in summarize(long_orders).items()}
+    return {"long_from": fewest, "long_documents": len(long_orders), **scores}

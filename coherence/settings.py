@@ -129,7 +129,7 @@ class AugmentSettings:
 
 @dataclass(frozen=True, config=_NO_OTHER_KEYS)
 class EvaluateSettings:
-    long_document: _Count = 10  # a document is long when it has more sentences than this
+    long_document: _Count = 10  # a document is long when it has this many sentences or more
 
 
 @dataclass(frozen=True, config=_NO_OTHER_KEYS)

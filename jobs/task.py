@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from jobs.store.headline import Headline
     from jobs.store.location import Location
     from jobs.store.splits import Splits
+    from jobs.store.trial_files import Result
     from jobs.store.trials import Trial
     from jobs.terminal.display import Display
     from jobs.terminal.findings import Finding
@@ -47,6 +48,9 @@ class Task(Protocol):
     def reporter(self) -> Reporter: ...
 
     def scorer(self) -> Scorer: ...
+
+    def restate(self, trial: Trial, result: Result) -> Result:
+        """A stored result of the trial's, or of its model on further data, with its figures as they are defined now."""
 
     def check_model(self, folder: Path) -> None:
         """Raises an InputError if a saved model is not whole."""

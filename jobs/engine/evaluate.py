@@ -64,7 +64,8 @@ def _cached(
     if result := TrialFiles(experiment.storage, record.trial.id).result() if is_its_test else files.result():
         try:
             predictions = read_table(result.outputs / predictions_name("test")).to_pylist()
-            return Scored(result.figures["test"], predictions, [] if is_its_test else result.figures["notes"])
+            figures = experiment.restate(record.trial, result).figures
+            return Scored(figures["test"], predictions, [] if is_its_test else figures["notes"])
         except UnreadableTable:
             return score()
     scored, outputs = score(), files.new_outputs()

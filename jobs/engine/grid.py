@@ -60,6 +60,7 @@ class Grid:
             tests={name: splits.record for name, splits in self.tests.items()},
             metrics_digest=self.metrics.digest,
             kept_recipes=self._recipes.values,
+            restate=self._task.restate,
         )
         self._spec = spec
         self._searches: dict[str | None, Search] = {}

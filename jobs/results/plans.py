@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 
 from corpora.errors import InputError
 from jobs.registry import task_named
@@ -118,4 +119,5 @@ def _has_every_best(experiment: Experiment, records: Sequence[TrialRecord]) -> b
 
 
 def _read(storage: Location, name: str, file: str) -> Experiment:
-    return Experiment.read(storage, name, file, lambda task: task_named(task).headline)
+    experiment = Experiment.read(storage, name, file, lambda task: task_named(task).headline)
+    return replace(experiment, restate=task_named(experiment.task).restate)

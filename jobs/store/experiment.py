@@ -32,6 +32,7 @@ class Experiment:
     metrics_digest: str = ""  # of the user's metrics
     # By recipe, the earlier values that it keeps of settings that have moved. None up to release 0.3.
     kept_recipes: dict[str, dict[str, Any]] | None = None
+    restate: Callable[[Trial, Result], Result] = field(default=lambda _, result: result, compare=False)  # its task's
 
     @classmethod
     def read(cls, storage: Location, name: str, file: str, headline_of: Callable[[str], Headline]) -> Self:
@@ -53,7 +54,8 @@ class Experiment:
         return cls(storage, name, spec, datasets, trials, headline, tests=tests, **others)
 
     def write(self, file: str) -> None:
-        stored = {key: value for key, value in asdict(self).items() if key not in ("storage", "name", "headline")}
+        not_stored = ("storage", "name", "headline", "restate")
+        stored = {key: value for key, value in asdict(self).items() if key not in not_stored}
         stored["trials"] = [trial.as_json() for trial in self.trials]
         needs_newest = any(trial.stage or trial.members for trial in self.trials)
         (self.folder / file).write_json(stored, _FORMAT if needs_newest else 2)
@@ -102,6 +104,7 @@ class Experiment:
         """The trial as the storage has it now."""
         files, record = TrialFiles(self.storage, trial.id), TrialRecord(trial, self.name, self.headline)
         if result := files.result():
+            result = self.restate(trial, result)
             has_model = result.model_kept and result.model.exists()
             tests = {name: self._tested(trial, result, own) for name, own in self.test_sets(trial.dataset).items()}
             model_path = str(result.model) if has_model else None
@@ -114,7 +117,7 @@ class Experiment:
 
     def _tested(self, trial: Trial, result: Result, fingerprint: str) -> Result | None:
         found = TrialFiles(self.storage, evaluation_id(trial, result, fingerprint)).result()
-        return found and found.with_own_metrics(self.metrics_digest)
+        return found and self.restate(trial, found).with_own_metrics(self.metrics_digest)
 
     def records(self, trials: Iterable[Trial] | None = None) -> list[TrialRecord]:
         with ThreadPoolExecutor(16) as readers:  # a bucket answers slowly, but many at once

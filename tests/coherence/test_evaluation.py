@@ -34,8 +34,8 @@ def test_a_scorer_that_knows_the_order_is_perfect(new_model, monkeypatch):
     # The tokenizer numbers the letters alphabetically.
     monkeypatch.setattr(model, "forward", lambda batch, words: -batch.token_T[batch.marker_S + 1].float())
     metrics = judge(model, [Document(str(n), tuple("abcdefghijkl"[:n])) for n in range(2, 13)]).metrics
-    counts = {name: metrics.pop(name) for name in ("documents", "trimmed_documents", "long_documents")}
-    assert counts == {"documents": 11, "trimmed_documents": 0, "long_documents": 2}
+    counts = {name: metrics.pop(name) for name in ("documents", "trimmed_documents", "long_from", "long_documents")}
+    assert counts == {"documents": 11, "trimmed_documents": 0, "long_from": 10, "long_documents": 3}
     assert len(metrics) == 22
     assert metrics == {name: 1 if name.endswith("tau") else 100 for name in metrics}
 
@@ -76,7 +76,7 @@ def test_documents_with_nothing_to_order_leave_the_metrics_alone(new_model):
     assert result.metrics == judge(model, documents).metrics
     assert [(prediction.order, prediction.tau) for prediction in result.predictions[:2]] == [((0,), None), ((), None)]
     assert (result.metrics["long_documents"], result.metrics["long_tau"]) == (0, None)
-    assert set(judge(model, []).metrics.values()) == {0, None}
+    assert {value for name, value in judge(model, []).metrics.items() if name != "long_from"} == {0, None}
 
 
 def test_a_non_finite_score_is_an_error_and_not_an_order(new_model):

@@ -13,6 +13,7 @@ import paraphrase
 from corpora import read_documents, read_pairs
 from jobs.results.plans import open_experiment, save_plan
 from jobs.store.location import Location
+from jobs.store.predictions import write_predictions
 from jobs.tasks.paraphrase.features.stage import load_features
 from paraphrase.saved import read_model
 from tests.jobs.lab import ROOT
@@ -25,6 +26,14 @@ EXPERIMENTS = [
 ]
 
 
+def restated(listed):
+    """Each split of an ordering trial gains `long_from`. No stored document is long, so the figures stay."""
+    if not isinstance(listed, dict):
+        return listed
+    gained = {"long_from": 10} if "long_documents" in listed else {}
+    return {key: restated(value) for key, value in listed.items()} | gained
+
+
 @pytest.mark.parametrize(("version", "name", "spec"), EXPERIMENTS)
 def test_nothing_runs_again_and_the_results_and_predictions_are_the_same(stored, command_line, version, name, spec):
     lab = stored(version)
@@ -32,7 +41,7 @@ def test_nothing_runs_again_and_the_results_and_predictions_are_the_same(stored,
     status, _, notes = command_line("run", spec)
     assert status == 0 and "0 to run" in notes and "is in MLflow as models:/" in notes
     added = {"variant": None, "tests": {}, "cost": None}
-    assert lab.results(name)["trials"] == [trial | added for trial in before["trials"]]
+    assert lab.results(name)["trials"] == [restated(trial) | added for trial in before["trials"]]
     expected = {data: {**best, "variant": None} for data, best in before["best"].items()}
     if name == "pairs":  # those releases chose on stratified folds
         best = max((own for own in before["trials"] if own["cv_grouped"]), key=lambda own: own["cv_grouped"]["f1"])
@@ -111,12 +120,28 @@ def test_a_model_that_a_release_logged_to_mlflow_still_serves(stored, name, file
 def test_a_variant_with_a_users_head_metric_and_further_test_set_opens_whole(stored):
     lab = stored("format-4")
     (before,), experiment = lab.results()["trials"], open_experiment(Location(str(lab.storage)), "tiny")
-    (record,) = experiment.records()
+    (record,), before = experiment.records(), restated(before)
     assert record.as_json() == before and before["tests"]["again"]["count"] == 30
     assert Planned(lab.folder / "ordering.yaml").experiment.records()[0].as_json()["tests"] == before["tests"]
     model = coherence.load(record.model_path, trust_code=True)
     orders = pq.read_table(record.predictions("test").path)["order"].to_pylist()
     assert [model.order(document.sentences) for document in read_documents("test.jsonl").items] == orders
+
+
+def test_stored_long_figures_follow_the_papers_table_without_training_again(stored, command_line):
+    lab = stored("format-4")
+    orders = [list(range(9)), [1, 0, *range(2, 10)], list(range(15))]
+    for file in lab.storage.glob("trials/*/*/predictions-test.parquet"):
+        write_predictions(file.parent, "test", [{"order": order} for order in orders])
+    next(lab.storage.glob("trials/*/*/predictions-dev.parquet")).unlink()
+    planned = Planned(lab.folder / "ordering.yaml").experiment
+    assert not planned.pending()
+    for experiment in (planned, open_experiment(planned.storage, "tiny")):
+        (record,) = experiment.records()
+        evaluated = json.loads(command_line("evaluate", "tiny", "test.jsonl", "--trust-code")[1])
+        for found in (record.metrics("test"), record.metrics("tests.again"), evaluated):
+            assert [found[f"long_{name}"] for name in ("from", "documents", "acc", "pmr")] == [10, 2, 92, 50]
+        assert record.metrics("dev")["long_documents"] is None and record.metrics("dev")["acc"] > 0
 
 
 def test_an_experiment_keeps_the_recipe_that_it_began_with_and_says_what_has_moved(stored):

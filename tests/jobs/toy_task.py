@@ -128,6 +128,9 @@ class Toy:
     def spec_type(self):
         return ToySpec
 
+    def restate(self, trial, result):
+        return result
+
     def check_model(self, folder):
         json.loads((folder / "guess.json").read_text())
 

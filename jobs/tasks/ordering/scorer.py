@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 import coherence
-from coherence.metrics import summarize
+from coherence.metrics import summarize, summarize_long
 from coherence.model.saved import RECORD_FILE
 from coherence.settings import EvaluateSettings
 from corpora import Corpus, Document
@@ -23,11 +23,9 @@ from jobs.tasks.ordering.encoder_size import size_of_config
 from jobs.tasks.ordering.orderable import as_orderable
 from jobs.terminal.display import Display
 
-_SCORES = tuple(summarize([]))
-
 
 class OrderingScorer(Scorer):
-    metric_names = (*_SCORES, "documents", "trimmed_documents", "long_documents", *(f"long_{name}" for name in _SCORES))
+    metric_names = (*summarize([]), "documents", "trimmed_documents", *summarize_long([], 2))
 
     def read(self, table: Table, options: Options) -> Corpus[Document]:
         return as_orderable(table, options)

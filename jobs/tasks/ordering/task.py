@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from jobs.cluster.capacity import Capacity
     from jobs.report.reporter import Reporter
     from jobs.spec.schema import Spec
+    from jobs.store.trial_files import Result
+    from jobs.store.trials import Trial
     from jobs.terminal.findings import Finding
 
 _TEXTS = {"type": "array", "items": {"type": "string"}}
@@ -58,6 +60,11 @@ class Ordering(Task):
         from jobs.tasks.ordering.scorer import OrderingScorer
 
         return OrderingScorer()
+
+    def restate(self, trial: Trial, result: Result) -> Result:
+        from jobs.tasks.ordering.long_figures import with_current_long_figures
+
+        return with_current_long_figures(trial, result)
 
     def check_model(self, folder: Path) -> None:
         from coherence.model.saved import check_model

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from jobs.cluster.capacity import Capacity
     from jobs.report.reporter import Reporter
     from jobs.spec.schema import Spec
+    from jobs.store.trial_files import Result
+    from jobs.store.trials import Trial
     from jobs.terminal.findings import Finding
 
 _SIGNATURE: dict[str, dict[str, Any]] = {
@@ -68,6 +70,9 @@ class Paraphrase(Task):
         from jobs.tasks.paraphrase.scorer import ParaphraseScorer
 
         return ParaphraseScorer()
+
+    def restate(self, trial: Trial, result: Result) -> Result:
+        return result
 
     def check_model(self, folder: Path) -> None:
         from paraphrase.saved import check_model

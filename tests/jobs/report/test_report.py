@@ -51,7 +51,7 @@ def stored(storage, name, task, dataset, items, trials):
     planned = []
     for (model, seed), outcome in trials.items():
         pretrained = {"encoder": {"name": ENCODERS.get(model, model), "revision": "abc123"}}
-        settings = {"pretrained": pretrained, "evaluate": {"long_document": 10}}
+        settings = {"pretrained": pretrained, "evaluate": {"long_document": 12}}
         planned.append(Trial(f"{name}{len(planned)}", model, dataset, seed, settings, 1, 1))
         if outcome:
             files = TrialFiles(storage, planned[-1].id)
@@ -71,8 +71,7 @@ def ordering(storage, name, models, seeds, dataset="nips", unfinished=()):
     def trial(model, seed):
         rng = random.Random(f"{name} {model} {seed}")
         orders = [sorted(range(n), key=lambda gold: rng.gauss(gold, NOISE[model])) for n in lengths]
-        long = {f"long_{key}": value for key, value in metrics.summarize(orders[5::6]).items()}
-        scores = {**metrics.summarize(orders), **long, "long_documents": 25}
+        scores = metrics.summarize(orders) | metrics.summarize_long(orders, 12)
         rows = [
             {"order": o, "acc": metrics.accuracy(o), "tau": metrics.kendall_tau(o), "exact": metrics.is_exact(o)}
             for o in orders
@@ -126,7 +125,7 @@ def test_our_rows_are_means_over_seeds_above_the_published_ones(grid):
     assert b"nips is not the paper's split" in files["tables/table2-results.md"]
 
 
-def test_table_5_is_over_ten_sentences_or_more_and_the_specs_long_documents_have_no_published_rows(grid):
+def test_table_5_is_over_ten_sentences_or_more_and_another_limit_has_a_table_without_published_rows(grid):
     records, files = grid
     expected = []
     for record in (record for record in records if record.trial.model == "bert"):
@@ -136,8 +135,9 @@ def test_table_5_is_over_ten_sentences_or_more_and_the_specs_long_documents_have
     table = {row["model"]: float(row["nips test Acc"]) for row in rows(files, "table5-long-documents")}
     assert (table["bert"], table["BERT"], table["chance"]) == pytest.approx((fmean(expected), 26.0, 100 / 11))
     assert b"50 documents of 10 sentences or more" in files["tables/table5-long-documents.md"]
-    assert b"25 documents of more than 10 sentences" in files["tables/long-documents.md"]
-    assert "published" not in [row["source"] for row in rows(files, "long-documents")]
+    assert b"25 documents of 12 sentences or more" in files["tables/long-documents.md"]
+    own = {row["model"]: row for row in rows(files, "long-documents")}
+    assert "BERT" not in own and float(own["chance"]["nips test Acc"]) == pytest.approx(100 / 12)
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,11 @@
 
 import pyarrow as pa
 
-from coherence.metrics import summarize
+from coherence.metrics import summarize_long
 
 # Its caption says "10 sentences or more" and its text "more than 10". Its NIPS figures fit the caption's 15 documents.
 FEWEST_SENTENCES = 10
 
 
 def long_scores(predictions: pa.Table) -> dict[str, float | None]:
-    return summarize([order for order in predictions["order"].to_pylist() if len(order) >= FEWEST_SENTENCES])
+    return summarize_long(predictions["order"].to_pylist(), FEWEST_SENTENCES)

@@ -54,7 +54,9 @@ def paper_tables(study: Study) -> Iterator[Table]:
 def _has_documents(study: Study, layout: _Layout, dataset: str) -> bool:
     if layout.long == "paper":
         return _paper_long_count(study, dataset) != 0
-    return not layout.long or _long_counts(study, dataset) != {0}
+    if layout.long == "spec":  # under the paper's limit it would repeat Table 5
+        return _long_limits(study, dataset) != {FEWEST_SENTENCES} and any(_long_counts(study, dataset))
+    return True
 
 
 def _lengths(study: Study, dataset: str, split: str) -> list[int] | None:
@@ -71,7 +73,8 @@ def _paper_long_count(study: Study, dataset: str) -> int | None:
 
 def _long_counts(study: Study, dataset: str) -> set[int]:
     split = study.split(dataset)
-    return {record.metrics(split)["long_documents"] for seeds in study.seeds(dataset).values() for record in seeds}
+    counts = (record.metrics(split)["long_documents"] for seeds in study.seeds(dataset).values() for record in seeds)
+    return {count for count in counts if count is not None}
 
 
 def _long_limits(study: Study, dataset: str) -> set[int]:
@@ -143,10 +146,7 @@ def _scores(
     """Each seed's, named as in a result. There are none if any seed's can't be had, as the row says it has all."""
     if layout.long != "paper":
         return [record.metrics(split) for record in seeds]
-    return [
-        {f"long_{name}": value for name, value in long_scores(table).items()}
-        for table in study.predictions(seeds, split) or ()
-    ]
+    return [long_scores(table) for table in study.predictions(seeds, split) or ()]
 
 
 def _seeds(study: Study, model: str, datasets: Sequence[str]) -> str:
@@ -155,16 +155,16 @@ def _seeds(study: Study, model: str, datasets: Sequence[str]) -> str:
 
 
 def _baselines(study: Study, dataset: str, split: str, layout: _Layout) -> Mapping[str, Mapping[str, float | None]]:
-    limits = {None: {0}, "paper": {FEWEST_SENTENCES - 1}, "spec": _long_limits(study, dataset)}[layout.long]
+    limits = {None: {2}, "paper": {FEWEST_SENTENCES}, "spec": _long_limits(study, dataset)}[layout.long]
     if len(limits) > 1:
         return {}
-    return baselines(study, dataset, split, longer_than=min(limits))
+    return baselines(study, dataset, split, longer_than=min(limits) - 1)
 
 
 def _long_notes(study: Study, layout: _Layout, dataset: str) -> Iterator[str]:
     if layout.long == "spec":
         counts, limits = (" or ".join(map(str, sorted(of(study, dataset)))) for of in (_long_counts, _long_limits))
-        yield f"{dataset} has {counts} documents of more than {limits} sentences."
+        yield f"{dataset} has {counts} documents of {limits} sentences or more."
         return
     if count := _paper_long_count(study, dataset):
         yield f"{dataset} has {count} documents of {FEWEST_SENTENCES} sentences or more."
