@@ -11,8 +11,9 @@ from jobs.terminal.printable import printable
 
 def print_lines(records: Iterable[Mapping[str, Any]]) -> None:
     """Each line leaves at once, so that the other end of a pipe has it while later ones are computed."""
+    out = sys.stdout  # computing the records may start a Ray session, which sends all other printing to stderr
     for record in records:
-        print(printable(json.dumps(record, ensure_ascii=False)), flush=True)
+        print(printable(json.dumps(record, ensure_ascii=False)), file=out, flush=True)
 
 
 def note(text: str) -> None:

@@ -3,20 +3,22 @@
 import json
 import math
 import shutil
+import sys
 from collections import Counter
+from contextlib import redirect_stdout
 
 import pandas as pd
 import pytest
 
 import coherence
 import paraphrase
-from corpora import read_pairs
+from corpora import Pair, read_pairs
 from jobs.tasks.paraphrase import inference
 from jobs.terminal.output import print_lines
 from paraphrase.chunks import classify_in_chunks, growing_chunks
 from paraphrase.features.extraction import InProcess
 from paraphrase.features.suspects import SuspectTranslator
-from paraphrase.saved import read_model
+from paraphrase.saved import Prediction, read_model
 from tests.jobs.lab import ROOT
 from tests.jobs.test_using_models import DAY, lines
 
@@ -137,3 +139,13 @@ def test_a_line_reaches_its_reader_before_the_next_is_computed(tmp_path, monkeyp
         patch.setattr("sys.stdout", buffered)
         print_lines(records())
     assert json.loads((tmp_path / "out").read_text().splitlines()[1]) == {"before": '{"id": "1"}\n'}
+
+
+def test_answers_stay_on_stdout_while_a_ray_session_diverts_other_printing(capsys):
+    def in_a_session(answer):
+        with redirect_stdout(sys.stderr):
+            yield answer
+
+    print_lines(in_a_session({"id": "1"}))
+    inference.print_submission([Pair("2", CAT, CAT)], in_a_session(Prediction(1, 1.0)))
+    assert capsys.readouterr() == ('{"id": "1"}\n"ParaphraseIdentification"\t"2"\t"P"\n', "")

@@ -296,7 +296,7 @@ def test_a_model_from_a_bucket_keeps_its_files_for_as_long_as_it_lives(stored, t
 def test_evaluate_takes_data_in_memory_with_the_readers_options(stored):
     trial = stored().results()["trials"][0]
     frame = pd.DataFrame(read_documents("test.jsonl").items).rename(columns={"sentences": "lines"})
-    assert sentlab.evaluate("tiny", frame, columns="lines") == trial["test"]
+    assert sentlab.evaluate("tiny", frame, columns="lines") == trial["test"] | {"long_from": 10}
     with pytest.raises(InputError, match=r"^data, record 2: expected text, found 7"):
         sentlab.evaluate("tiny", [STORIES[0], ["One.", 7]])
     with pytest.raises(InputError, match="threshold can't be 'high'"):

@@ -56,9 +56,10 @@ def _predictions(saved: SavedModel, pairs: Sequence[Pair], source: Source, displ
     # On Ray each chunk starts its actors anew, so there are fewer.
     chunks = growing_chunks(len(pairs), LARGE, 4) if on_ray else growing_chunks(len(pairs), _FIRST_CHUNK, 2)
     done = 0
+    shows_progress = len(chunks) > 1 and not sys.stdout.isatty()  # there the answers show it, and would break a bar
     for predictions in classify_in_chunks(saved, pairs, chunks, source, display.note, has_cache=on_ray):
         done += len(predictions)
-        if len(chunks) > 1 and not sys.stdout.isatty():  # there the answers show it, and would break a bar
+        if shows_progress:
             display.count("pairs", done, len(pairs))
         yield from predictions
 
@@ -191,7 +192,8 @@ def through_ray(storage: Location, device: str, display: Display, session: ExitS
 
 def print_submission(pairs: Sequence[Pair], answers: Iterable[Answer]) -> None:
     """The PAR-MEX shared task's file. A pair with no answer has an empty label."""
-    writer = csv.writer(sys.stdout, delimiter="\t", quoting=csv.QUOTE_ALL, lineterminator="\n")
+    out = sys.stdout  # before a Ray session sends it to stderr
+    writer = csv.writer(out, delimiter="\t", quoting=csv.QUOTE_ALL, lineterminator="\n")
     for pair, answer in zip(pairs, answers, strict=True):
         writer.writerow(("ParaphraseIdentification", pair.id, {1: "P", 0: "NP", None: ""}[answer.label]))
-        sys.stdout.flush()
+        out.flush()
