@@ -9,14 +9,14 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from pyarrow import fs
+from pyarrow import NativeFile, fs
 
 from corpora.atomic import UNFINISHED, flush, replacing
 from corpora.errors import InputError
@@ -24,6 +24,12 @@ from corpora.errors import InputError
 _SCHEMES = ("s3", "gs")
 _LARGEST_MOVE = 5 * 10**9  # bytes that S3 copies in one request
 _COPIED_AT_ONCE = 2**24  # bytes
+# Arrow gives S3 three seconds of silence. It may need longer to finish an upload, and is silent for all of a copy.
+_SILENT_SECONDS = 30
+_SILENT_SECONDS_OF_A_MOVE = 900
+_READ_ATTEMPTS = 10
+
+T = TypeVar("T")
 
 
 class Damaged(InputError):
@@ -79,7 +85,10 @@ class Location:
     def filesystem(self) -> fs.FileSystem:
         if not self.is_remote:
             return fs.LocalFileSystem()
-        return _bucket_filesystem(self.uri.partition("://")[0], self.path.partition("/")[0])
+        return self._bucket(_SILENT_SECONDS)
+
+    def _bucket(self, silent_seconds: int) -> fs.FileSystem:
+        return _bucket_filesystem(self.uri.partition("://")[0], self.path.partition("/")[0], silent_seconds)
 
     @property
     def is_link(self) -> bool:
@@ -121,8 +130,31 @@ class Location:
         return self.filesystem.get_file_info(self.path).type
 
     def read_bytes(self) -> bytes:
+        return self.read_with(lambda file: bytes(file.read()))
+
+    def read_with(self, read: Callable[[NativeFile], T]) -> T:
+        """What `read` makes of one version of this file. It is called again if the file is replaced meanwhile.
+
+        A bucket is asked for the size and then for ranges, and each answer may be of another version.
+        """
+        for _ in range(_READ_ATTEMPTS):
+            with self.filesystem.open_input_file(self.path) as file:
+                if not self.is_remote:
+                    return read(file)
+                version = _version(file)
+                try:
+                    found = read(file)
+                except Exception:
+                    if self._has_version(version):
+                        raise
+                else:
+                    if self._has_version(version):
+                        return found
+        raise OSError(f"{self} was replaced during each of {_READ_ATTEMPTS} attempts to read it")
+
+    def _has_version(self, version: object) -> bool:
         with self.filesystem.open_input_file(self.path) as file:
-            return bytes(file.read())
+            return _version(file) == version
 
     def write_bytes(self, content: bytes) -> None:
         with self.writing() as path:
@@ -161,7 +193,7 @@ class Location:
         staged = Location(f"{self.uri.removesuffix(self.name)}{UNFINISHED}{uuid.uuid4().hex[:8]}-{self.name}")
         try:
             Location(str(file)).copy_to(staged)
-            self.filesystem.move(staged.path, self.path)
+            self._bucket(_SILENT_SECONDS_OF_A_MOVE).move(staged.path, self.path)
         except BaseException:
             with suppress(OSError):  # the upload's own error says more
                 staged.remove()
@@ -220,7 +252,8 @@ class Location:
         """S3 reports a failed upload when its stream closes, which `pyarrow.fs.copy_files` would not pass on."""
         if not target.is_remote:
             Path(target.path).parent.mkdir(parents=True, exist_ok=True)
-        with self.filesystem.open_input_stream(self.path, compression=None) as source:
+
+        def copy(source: NativeFile) -> None:
             sink = target.filesystem.open_output_stream(target.path, compression=None)
             try:
                 shutil.copyfileobj(source, sink, _COPIED_AT_ONCE)
@@ -231,6 +264,8 @@ class Location:
                     target.remove()
                 raise
             sink.close()
+
+        self.read_with(copy)
 
     def remove(self) -> None:
         """Deletes this file or folder, if it is there. Of a link, only the link goes."""
@@ -255,11 +290,18 @@ class Location:
                 path.unlink(missing_ok=True)
 
 
+def _version(file: NativeFile) -> object:
+    """S3 has an ETag for each content, and Google's storage a generation."""
+    metadata = file.metadata()
+    return file.size(), metadata.get("ETag"), metadata.get("generation")
+
+
 @cache
-def _bucket_filesystem(scheme: str, bucket: str) -> fs.FileSystem:
-    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    if scheme == "s3" and endpoint:
+def _bucket_filesystem(scheme: str, bucket: str, silent_seconds: int) -> fs.FileSystem:
+    if scheme != "s3":
+        return fs.FileSystem.from_uri(f"{scheme}://{bucket}")[0]
+    if endpoint := os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"):
         # Without a region, pyarrow would ask AWS for the bucket's, though the bucket is elsewhere.
         region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
-        return fs.S3FileSystem(endpoint_override=endpoint, region=region)
-    return fs.FileSystem.from_uri(f"{scheme}://{bucket}")[0]
+        return fs.S3FileSystem(endpoint_override=endpoint, region=region, request_timeout=silent_seconds)
+    return fs.S3FileSystem(region=fs.resolve_s3_region(bucket), request_timeout=silent_seconds)

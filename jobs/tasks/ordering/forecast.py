@@ -66,7 +66,6 @@ def _documents(splits: Splits[Document]) -> int:
 
 def _steps_done(checkpoint: Location) -> int:
     try:
-        with checkpoint.filesystem.open_input_file(checkpoint.path) as file:
-            return checkpoint_step(file)
+        return checkpoint.read_with(checkpoint_step)
     except FileNotFoundError:
         return 0
