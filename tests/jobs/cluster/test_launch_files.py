@@ -1,10 +1,16 @@
+import os
 import re
+import subprocess
 
+import pytest
 import yaml
 
 from tests.jobs.lab import ROOT
 
 CLUSTER = yaml.safe_load((ROOT / "cluster.yaml").read_text())
+RAYJOB = {own["kind"]: own for own in yaml.safe_load_all((ROOT / "docs" / "rayjob.yaml").read_text())}
+JOB = RAYJOB["RayJob"]["spec"]
+HEAD = JOB["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]
 
 
 def test_cluster_yaml_fits_rays_schema():
@@ -28,6 +34,41 @@ def test_the_node_configs_fit_ec2s_schema():
 
 
 def test_the_rayjob_names_the_pinned_ray():
-    job = yaml.safe_load((ROOT / "docs" / "rayjob.yaml").read_text())
     pinned = re.search(r"^ray==(.+)$", (ROOT / "constraints.txt").read_text(), re.MULTILINE)[1]
-    assert job["spec"]["rayClusterSpec"]["rayVersion"] == pinned
+    assert JOB["rayClusterSpec"]["rayVersion"] == pinned
+
+
+@pytest.mark.parametrize(
+    ("ending", "outcome"),
+    [
+        ("exit 0", "succeeded"),
+        *((f"exit {status}", "stopped") for status in (1, 2, 3)),  # a budget stop has 1 if a trial has failed too
+        ("exit 130", "retried"),  # SIGTERM, as when a node is drained
+        ("kill -KILL $$", "retried"),
+    ],
+)
+def test_the_rayjob_retries_only_a_driver_that_was_killed(tmp_path, ending, outcome):
+    """The entrypoint runs with stand-ins for `python` and `ray`, and with the head's volumes in a folder."""
+    entrypoint, stop = JOB["entrypoint"], tmp_path / "stop"
+    for volume in HEAD.get("volumes", ()):
+        assert volume["configMap"]["name"] == RAYJOB["ConfigMap"]["metadata"]["name"]
+        for name, text in RAYJOB["ConfigMap"]["data"].items():
+            (tmp_path / name).write_text(text)
+        (mount,) = [own for own in HEAD["containers"][0]["volumeMounts"] if own["name"] == volume["name"]]
+        entrypoint = entrypoint.replace(mount["mountPath"], ".")
+    for name, script in {"python": ending, "ray": 'echo "$@" > stop'}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    status = subprocess.run(entrypoint, shell=True, cwd=tmp_path, env={"PATH": f"{tmp_path}:{os.defpath}"}).returncode
+    assert ("retried" if status else "stopped" if stop.exists() else "succeeded") == outcome
+    assert JOB["backoffLimit"] > 0 and (not stop.exists() or stop.read_text().split()[-1] == JOB["jobId"])
+
+
+def test_every_pod_has_probes_that_need_no_program_and_no_token():
+    from ray._private.ray_constants import DEFAULT_DASHBOARD_AGENT_LISTEN_PORT
+    from ray.dashboard.http_server_agent import PUBLIC_EXACT_PATHS
+
+    for pod in (HEAD, *(group["template"]["spec"] for group in JOB["rayClusterSpec"]["workerGroupSpecs"])):
+        for probe in ("readinessProbe", "livenessProbe"):
+            request = pod["containers"][0][probe]["httpGet"]
+            assert request["path"] in PUBLIC_EXACT_PATHS and request["port"] == DEFAULT_DASHBOARD_AGENT_LISTEN_PORT
