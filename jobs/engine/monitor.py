@@ -19,6 +19,7 @@ from jobs.tracking.tracker import Tracker
 
 _ALL = "all trials"
 _NFS_SECONDS = 70  # for so long a shared folder may remember that a worker's result was not there yet
+_REMOVAL_PAUSE_SECONDS = 300  # after a refusal, as asking a silent MLflow holds up the driver
 
 
 class Monitor:
@@ -26,6 +27,7 @@ class Monitor:
         self._display, self._tracker, self._heartbeat = display, tracker, heartbeat
         self._failures: dict[str, Failure] = {}
         self._runs: set[tuple[str, int | None]] = set()  # each trial that has ended, with the stop that it had
+        self._removal_paused_until = 0.0
         self.begin(experiment, ())
 
     def begin(self, experiment: Experiment, pending: Sequence[Trial]) -> None:
@@ -122,8 +124,15 @@ class Monitor:
             return
         self._tracker.later(lambda runs: runs.record(record))
         # Now, as a grid may not fit on the disk whole. But further test sets need every model first.
-        if not self._experiment.keeps_all_models and not self._experiment.tests:
-            remove_unwanted_models(self._experiment, self._experiment.records(_linked(self._experiment, trial)))
+        is_paused = time.monotonic() < self._removal_paused_until
+        if not self._experiment.keeps_all_models and not self._experiment.tests and not is_paused:
+            linked = self._experiment.records(_linked(self._experiment, trial))
+            remove_unwanted_models(self._experiment, linked, self._pause_removal)
+
+    def _pause_removal(self, reason: str) -> None:
+        if not self._removal_paused_until:
+            self._display.note(reason)
+        self._removal_paused_until = time.monotonic() + _REMOVAL_PAUSE_SECONDS
 
     def records(self, experiment: Experiment) -> list[TrialRecord]:
         """Waits until the storage shows what each trial that has ended came to."""

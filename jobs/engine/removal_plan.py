@@ -57,7 +57,7 @@ def plan_removal(storage: Location, name: str) -> Removal:
     own, others = by_name.pop(name), together(by_name.values())
     _refuse_if_named(storage / "experiments" / name, by_name)
 
-    tracked = [Tracked(store, name, own, others) for store in _stores(storage)]
+    tracked = [Tracked(store, name, others) for store in _stores(storage)]
     own |= together(Uses(trials=one.trials) for one in tracked)
     registered = together(Uses(paths=one.registered_paths) for one in tracked)
     others |= registered
@@ -138,13 +138,9 @@ def _refuse_if_named(folder: Location, others: Mapping[str, Uses]) -> None:
 
 
 def _stores(storage: Location) -> list[Store]:
-    """The storage's own database counts even while MLFLOW_TRACKING_URI names another."""
     if storage.is_remote and not os.environ.get("MLFLOW_TRACKING_URI"):
         raise InputError(f"Nothing is removed. Set MLFLOW_TRACKING_URI as it was for the runs in {storage}.")
-    stores = [Store.of(storage)]
-    if not storage.is_remote and not stores[0].is_in_storage:
-        stores.append(Store.inside(storage))
-    return [store for store in stores if not store.database or store.database.exists()]
+    return Store.all_of(storage)
 
 
 def _needed(trials: Collection[str], uses: Uses) -> frozenset[str]:

@@ -1,29 +1,36 @@
-"""Removes what an experiment no longer needs, unless another one may: unwanted models and pruned checkpoints."""
+"""Removes what an experiment no longer needs, unless anyone else may: unwanted models and pruned checkpoints."""
 
 from collections.abc import Callable, Iterator, Sequence
 
 from corpora.errors import InputError
 from jobs.results.damage import with_checked_models
-from jobs.results.needs import needs_of_others
+from jobs.results.needs import named_paths, needs_of_others
 from jobs.search.standings import all_standings, chosen, winners
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord, best_seed, by_row_and_dataset
 from jobs.store.trial_files import TrialFiles
+from jobs.store.uses import Uses
+from jobs.tracking.registered import registered_uses
 
 
 def remove_unwanted_models(
     experiment: Experiment, records: Sequence[TrialRecord], note: Callable[[str], None] = lambda _: None
 ) -> None:
-    """Keeps all, or the best seed of each row × data set. `records` holds all trials of the rows in it."""
+    """Keeps all, or the best seed of each row × data set. `records` holds all trials of the rows in it.
+
+    A model also stays if a spec starts from it, if it was ever given as the best, or if it is registered.
+    """
     if experiment.keeps_all_models or not _unwanted(records):
         return
     try:
         # Any trial of another experiment stays, since that one's results.json may name the model.
         _, uses = needs_of_others(experiment)
+        needed = _needed(records, uses | named_paths(experiment))
+        if _unwanted(records) - needed:
+            needed |= _needed(records, registered_uses(experiment.storage))
     except InputError as error:
-        note(f"No model is removed, as what other experiments need is unknown. {error}")
+        note(f"No model is removed, as it is unknown which ones are needed or registered. {error}")
         return
-    needed = set(uses.trials) | {own.trial.id for own in records if uses.names(f"trials/{own.trial.id}")}
     rivals = _rivals(records, _unwanted(records) - needed)
     # No model makes way for a damaged one. That one stays too, so that the run can name it.
     records = with_checked_models(experiment, records, lambda known: _kept(known) & rivals)
@@ -51,6 +58,10 @@ def remove_pruned_checkpoints(experiment: Experiment) -> None:
         return  # a later run removes them
     for trial_id in unwanted - {trial.id for trial in [*others, *experiment.trials] if not trial.pruned}:
         TrialFiles(experiment.storage, trial_id).checkpoint.remove()
+
+
+def _needed(records: Sequence[TrialRecord], uses: Uses) -> set[str]:
+    return set(uses.trials) | {own.trial.id for own in records if uses.names(f"trials/{own.trial.id}")}
 
 
 def _kept(records: Sequence[TrialRecord]) -> set[str]:

@@ -10,6 +10,7 @@ from jobs.results.best import best_by_dataset
 from jobs.search import standings
 from jobs.store.experiment import RESULTS, Experiment
 from jobs.store.records import TrialRecord
+from jobs.store.uses import add_to_history, best_models, last_best_models
 
 _FORMAT = 1
 
@@ -41,5 +42,7 @@ def save_results(experiment: Experiment, records: Sequence[TrialRecord]) -> dict
         results["datasets"][name]["tests"] = asdict(data)
     results["variants"] = experiment.variants
     results["spec"] = experiment.spec
+    for named in (last_best_models(experiment.folder), best_models(results)):  # `keep_models: best` spares these
+        add_to_history(experiment.folder, named)
     (experiment.folder / RESULTS).write_json(results, _FORMAT)
     return results

@@ -1,13 +1,14 @@
-"""What an experiment uses of the storage, and the record of what its earlier specs did."""
+"""What an experiment uses of the storage, and the record of what its earlier specs used and its results named."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
 from fnmatch import fnmatchcase
 from os.path import realpath
 from pathlib import Path
 from typing import Any
 
-from jobs.store.experiment import Experiment
+from jobs.store.experiment import RESULTS, Experiment
 from jobs.store.location import Damaged, Location
 from jobs.store.trials import trial_id
 
@@ -93,6 +94,19 @@ def read_history(folder: Location) -> Uses:
             except (KeyError, TypeError) as error:
                 raise Damaged(file, repr(error)) from error
     return together(entries)
+
+
+def best_models(results: Mapping[str, Any]) -> Uses:
+    """Those that an experiment's results tell the user to take."""
+    return Uses(paths=frozenset(best["model_path"] for best in results["best"].values() if best.get("model_path")))
+
+
+def last_best_models(folder: Location) -> Uses:
+    """By the experiment's results.json, which an earlier release wrote without adding to the history."""
+    try:
+        return best_models(json.loads((folder / RESULTS).read_bytes()))
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError):  # the next report replaces a damaged one
+        return Uses()
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -1,12 +1,12 @@
 """Finds an experiment's runs by their tags, and makes those that are missing."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from jobs.store.experiment import Experiment
 from jobs.store.location import Location
 from jobs.store.trials import Trial
 from jobs.tracking.contents import RECIPE, params_of, run_name
+from jobs.tracking.owner import PLACE, Owner, is_from_sentlab
 from jobs.tracking.pages import every
 from jobs.tracking.rows import Row
 from jobs.tracking.run import Run, fitted_name, milliseconds
@@ -24,28 +24,26 @@ def trial_key(trial: str, variant: str | None) -> str:
     return f"{trial} {variant}" if variant else trial
 
 
-def is_from_elsewhere(tags: Mapping[str, str], storage: Location) -> bool:
-    """Whether a run with these tags is another storage's. Those of earlier releases tell only by their model."""
-    places = (tags.get("storage"), tags.get("model_path", "").rpartition("/trials/")[0])
-    return any(place and place != str(storage) for place in places)
-
-
 class Index:
-    """The runs as they were when it was made, with all that has been written through it."""
+    """The storage's own runs as they were when it was made, with all that has been written through it."""
 
-    def __init__(self, client: Any, experiment_id: str, storage: Location) -> None:
-        self._client, self._experiment_id, self._storage = client, experiment_id, storage
+    def __init__(self, client: Any, experiment_id: str, storage: Location, owner: Owner) -> None:
+        self._client, self._experiment_id = client, experiment_id
+        self._tags = {CURRENT: "True", PLACE: str(storage), **owner.tags}
         self.rows: dict[str, Run] = {}  # by the row's id
         self.trials: dict[str, Run] = {}  # by `trial_key`
-        runs = [Run(client, found) for found in every(client.search_runs, [experiment_id])]
+        found = list(every(client.search_runs, [experiment_id]))
+        runs = [Run(client, own) for own in owner.own_runs(found)]
+        self.of_other_storages = {own.info.run_id for own in found if is_from_sentlab(own)} - {run.id for run in runs}
         # Two drivers can each make a run for one trial. Both then keep the same one.
         for run in sorted(runs, key=lambda run: (run.start, run.id)):
+            run.set_tags(owner.tags)
             if TRIAL in run.tags:
                 kept = self.trials.setdefault(trial_key(run.tags[TRIAL], run.tags.get(_VARIANT)), run)
             elif ROW in run.tags:
                 kept = self.rows.setdefault(run.tags[ROW], run)
             else:
-                continue  # a user's own
+                continue  # it stays for its model or its notes
             if kept is not run:
                 client.delete_run(run.id)
         self._experiment_run = self.trials.pop(_EXPERIMENT, None)
@@ -67,7 +65,9 @@ class Index:
         key, params = trial_key(trial.id, trial.variant), params_of(experiment, trial)
         if key in self.trials and _contradicts(self.trials[key], params):
             # The spec now calls the trial's model or data set otherwise, and a run's params can't change.
-            self._client.delete_run(self.trials.pop(key).id)
+            # The earlier run stays, as it has the steps' curves, any notes of the user's, and perhaps a model.
+            self.trials[key].set_tags({CURRENT: False})
+            self._client.delete_tag(self.trials.pop(key).id, TRIAL)
         if key not in self.trials:
             tags = {TRIAL: trial.id, PARENT_RUN: row.id}
             if trial.variant:
@@ -85,8 +85,7 @@ class Index:
         return min([milliseconds(first_start), *(run.start for run in runs)]) - _ROWS_LEAD
 
     def _create(self, name: str, tags: dict[str, str], start: int) -> Run:
-        tags = {**tags, CURRENT: "True", "storage": str(self._storage)}
-        created = self._client.create_run(self._experiment_id, start, tags, fitted_name(name))
+        created = self._client.create_run(self._experiment_id, start, tags | self._tags, fitted_name(name))
         return Run(self._client, created)
 
 

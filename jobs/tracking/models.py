@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import tempfile
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +13,24 @@ import yaml
 from corpora.errors import InputError
 from jobs.store.location import Location
 from jobs.task import Task
+from jobs.tracking.experiments import follow_moves
 from jobs.tracking.index import TRIAL
 from jobs.tracking.store import Store
 
+_OUTPUTS = "sentlab.outputs"  # a trial that is trained again has the same id, and other weights in another folder
 
-def log_model(client: Any, experiment: str, run_id: str, task: Task, trial: str, model: Location) -> str:
-    """Logs it unless that is done, and returns its id."""
-    known = client.search_logged_models([experiment], f"tags.`{TRIAL}` = '{trial}'")
-    logged = next(iter(known), None) or client.create_logged_model(
-        experiment, f"best-{task.name}-model", source_run_id=run_id, tags={TRIAL: trial}
+
+def log_model(
+    client: Any, experiment: str, run_id: str, task: Task, trial: str, model: Location, other_runs: Collection[str]
+) -> str:
+    """Logs it unless that is done, and returns its id. The models of `other_runs` are another storage's."""
+    outputs = model.uri.split("/")[-2]
+    of_the_trial = client.search_logged_models([experiment], f"tags.`{TRIAL}` = '{trial}'")
+    known = [own for own in of_the_trial if own.source_run_id not in other_runs]
+    logged = next((own for own in known if own.tags.get(_OUTPUTS) == outputs), None)
+    logged = logged or _unmarked_copy(client, known, model, outputs)
+    logged = logged or client.create_logged_model(
+        experiment, f"best-{task.name}-model", source_run_id=run_id, tags={TRIAL: trial, _OUTPUTS: outputs}
     )
     if logged.status != "READY":
         with model.reading() as folder, tempfile.TemporaryDirectory(prefix="sentlab-") as scratch:
@@ -29,6 +39,23 @@ def log_model(client: Any, experiment: str, run_id: str, task: Task, trial: str,
             client.log_model_artifacts(logged.model_id, scratch)
         client.finalize_logged_model(logged.model_id, "READY")
     return str(logged.model_id)
+
+
+def _unmarked_copy(client: Any, known: Sequence[Any], model: Location, outputs: str) -> Any:
+    """Earlier releases did not say which training a copy is of. A model's own record has the hashes of its files."""
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+    for logged in (own for own in known if _OUTPUTS not in own.tags and own.status == "READY"):
+        repository = get_artifact_repository(logged.artifact_location, tracking_uri=client.tracking_uri)
+        records = [file for file in model.children() if file.name.endswith(".json")]
+        if not {file.name for file in records} <= {own.path for own in repository.list_artifacts()}:
+            continue
+        with tempfile.TemporaryDirectory(prefix="sentlab-") as scratch:
+            copies = (Path(repository.download_artifacts(file.name, scratch)) for file in records)
+            if all(copy.read_bytes() == file.read_bytes() for copy, file in zip(copies, records, strict=True)):
+                client.set_logged_model_tags(logged.model_id, {_OUTPUTS: outputs})
+                return logged
+    return None
 
 
 def _description(task: Task, model_id: str, run_id: str) -> str:
@@ -48,11 +75,12 @@ def _description(task: Task, model_id: str, run_id: str) -> str:
 def download(store: Store, uri: str, folder: str) -> Path:
     if store.database and not store.database.exists():
         raise InputError(f"There is no MLflow at {store} to have {uri}. Set --storage or MLFLOW_TRACKING_URI.")
-    store.client()
+    client = store.client()
     os.environ["MLFLOW_TRACKING_URI"] = store.uri  # MLflow looks a logged model up there, whatever it is passed
     from mlflow.artifacts import download_artifacts
 
     try:
+        follow_moves(client, store)
         return Path(download_artifacts(uri, dst_path=folder))
     except Exception as error:  # MLflow passes on whatever its database or HTTP client raises
         raise InputError(f"MLflow at {store} does not give {uri}: {store.cause(error)}") from error

@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from jobs.registry import task_named
 from jobs.results.best import best_by_dataset
@@ -20,15 +19,16 @@ from jobs.store.records import TrialRecord
 from jobs.store.trial_files import CurvePoint
 from jobs.store.trials import Trial
 from jobs.tracking.contents import metrics_of, note_of, outcome_of, point_score_name, run_name, tags_of
+from jobs.tracking.experiments import open_experiment
 from jobs.tracking.index import CURRENT, Index, trial_key
 from jobs.tracking.models import log_model
+from jobs.tracking.owner import RECORDED, Owner
 from jobs.tracking.rows import by_place, place_of, row_metrics, row_seconds, rows_of
 from jobs.tracking.run import Run, Value, milliseconds, tag_text
 from jobs.tracking.steps import Step
 from jobs.tracking.store import Store
 from jobs.tracking.views import opening_view, view_tags
 
-_RECORDED = "sentlab.recorded"  # which outcome a run shows, so that a rerun skips it
 _STATUS = {"finished": "FINISHED", "failed": "FAILED", "pruned": "KILLED"}  # MLflow has no status for pruned
 
 
@@ -36,10 +36,9 @@ class Runs:
     def __init__(self, store: Store, experiment: Experiment) -> None:
         self._client = store.client()
         self._experiment, self._task = experiment, task_named(experiment.task)
-        found = _find_experiment(self._client, store, experiment.name)
+        self._owner = Owner(store)
+        found = open_experiment(self._client, store, self._owner, experiment.name)
         self.experiment_id = str(found.experiment_id)
-        # MLflow records where artifacts go once and for all. After a move, that place belongs to another storage.
-        self.was_moved = store.is_in_storage and found.artifact_location != store.artifact_location(experiment.name)
         self._created: int = found.creation_time or 0
         self._experiment_tags: dict[str, str] = dict(found.tags)
         self.plan(experiment, [TrialRecord(trial, experiment.name, experiment.headline) for trial in experiment.trials])
@@ -86,7 +85,7 @@ class Runs:
             run = self._trial_run(own)
             run.set_status("RUNNING")
             run.set_note("")
-            run.set_tags({_RECORDED: None, "status": None, "error": None})
+            run.set_tags({RECORDED: None, "status": None, "error": None})
             self._row_run(own).set_status("RUNNING")
         self._records = [replace(own, failure=None) if own.trial.id == trial.id else own for own in self._records]
 
@@ -129,24 +128,25 @@ class Runs:
         statuses = {record.status for record in self._records}
         run = self._index.experiment_run(self._experiment)
         run.set_status("KILLED" if "unfinished" in statuses else "FAILED" if "failed" in statuses else "FINISHED")
-        if not self.was_moved:
-            self._client.log_artifacts(run.id, str(attachments))
+        self._client.log_artifacts(run.id, str(attachments))
 
     def log_best_models(self) -> dict[str, str]:
         """Returns their ids, by data set. An unfinished experiment has no best yet."""
-        if self.was_moved or any(record.status == "unfinished" for record in self._records):
+        if any(record.status == "unfinished" for record in self._records):
             return {}
         logged = {}
         for dataset, best in best_by_dataset(self._experiment, self._records).items():
             if best.model_path:
                 run = self._index.trials[trial_key(best.trial, best.variant)]
-                model = Location(best.model_path)
-                logged[dataset] = log_model(self._client, self.experiment_id, run.id, self._task, best.trial, model)
+                model, others = Location(best.model_path), self._index.of_other_storages
+                logged[dataset] = log_model(
+                    self._client, self.experiment_id, run.id, self._task, best.trial, model, others
+                )
         return logged
 
     @property
     def _index(self) -> Index:
-        self._found = self._found or Index(self._client, self.experiment_id, self._experiment.storage)
+        self._found = self._found or Index(self._client, self.experiment_id, self._experiment.storage, self._owner)
         return self._found
 
     def _name(self, label: str) -> str:
@@ -190,11 +190,11 @@ class Runs:
             run.set_metrics(metrics)
             return
         run.set_metrics(metrics | metrics_of(self._task, record))
-        if run.tags.get(_RECORDED) != tag_text(outcome_of(record)) or run.status != _STATUS[record.status]:
+        if run.tags.get(RECORDED) != tag_text(outcome_of(record)) or run.status != _STATUS[record.status]:
             _log_curve(run, record.curve)
             run.set_status(_STATUS[record.status], milliseconds(record.environment.ended))
             run.set_note(note_of(record))
-            run.set_tags({**tags_of(record), _RECORDED: outcome_of(record)})
+            run.set_tags({**tags_of(record), RECORDED: outcome_of(record)})
 
     def _show_row(self, seeds: Sequence[TrialRecord], point_score: float) -> None:
         row = self._row_run(seeds[0].trial)
@@ -228,20 +228,3 @@ def _log_curve(run: Run, points: Sequence[CurvePoint]) -> None:
     epochs = {name: run.steps_of(f"epoch/{name}") for name in set(firsts)}
     if new := [point for point, first in zip(points, firsts, strict=True) if point.epoch not in epochs[first]]:
         run.log(Value(f"epoch/{name}", value, own.epoch) for own in new for name, value in own.metrics.items())
-
-
-def _find_experiment(client: Any, store: Store, name: str) -> Any:
-    from mlflow.exceptions import MlflowException
-
-    if not client.get_experiment_by_name(store.experiment_name(name)):
-        try:
-            # Without this tag the UI opens on its GenAI view, which shows no runs.
-            tags = {"mlflow.experimentKind": "custom_model_development"}
-            client.create_experiment(store.experiment_name(name), store.artifact_location(name), tags)
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another driver was first
-                raise
-    found = client.get_experiment_by_name(store.experiment_name(name))
-    if found.lifecycle_stage == "deleted":  # it keeps its name, so it can't be made anew
-        client.restore_experiment(found.experiment_id)
-    return found

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from filelock import FileLock
 
@@ -18,6 +19,7 @@ from jobs.cluster.job_upload import is_temporary
 from jobs.store.location import Location
 from jobs.tracking.faults import kind_of, root_cause
 
+ARTIFACTS = "mlflow-artifacts"
 _UI_PORT = 5000
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 _FOLDER = "SENTLAB_MLFLOW_FOLDER"
@@ -52,6 +54,14 @@ class Store:
     @classmethod
     def inside(cls, storage: Location) -> "Store":
         return cls(_sqlite_uri(Path(storage.path, "mlflow.db")), storage)
+
+    @classmethod
+    def all_of(cls, storage: Location) -> list["Store"]:
+        """Those that may know of its models. Its own database counts even while MLFLOW_TRACKING_URI names another."""
+        stores = [cls.of(storage)]
+        if not storage.is_remote and not stores[0].is_in_storage:
+            stores.append(cls.inside(storage))
+        return [store for store in stores if not store.database or store.database.exists()]
 
     def _check_uri(self) -> None:
         if self.database and is_temporary(self.database):
@@ -138,7 +148,11 @@ class Store:
                     "or MLFLOW_TRACKING_TOKEN."
                 )
             case "damaged":
-                return f"is damaged ({cause}). Delete {self.database}, and `sentlab report NAME` rebuilds it."
+                return (
+                    f"is damaged ({cause}). Only it has your registered models and earlier models:/ URIs, so restore "
+                    f"it if you have a backup. Delete {self.database} if not, and `sentlab report NAME` rebuilds "
+                    "the runs."
+                )
         if urlsplit(self.uri).scheme in ("", "file") and not self.is_databricks:
             return f"is a folder. Unset MLFLOW_TRACKING_URI, or name a server or a database. MLflow says: {cause}"
         return f"can't be used: {cause}"
@@ -154,10 +168,10 @@ class Store:
     def artifact_location(self, experiment: str) -> str | None:
         """A server has a place of its own. A bare database would use ./mlruns, wherever the command ran."""
         if self.database:
-            return (self.database.parent / "mlflow-artifacts" / experiment).as_uri()
+            return (self.database.parent / ARTIFACTS / experiment).as_uri()
         if not self.uri.startswith(_DATABASES):
             return None
-        folder = self.storage / "mlflow-artifacts" / experiment
+        folder = self.storage / ARTIFACTS / experiment
         return folder.uri if folder.is_remote else Path(folder.path).as_uri()
 
     def link(self, experiment_id: str, view: str | None, port: int = _UI_PORT) -> str:
@@ -172,6 +186,10 @@ class Store:
         if not self.needs_ui:
             return self.link(experiment_id, view)
         return f"sentlab ui --storage {shlex.quote(str(self.storage))}   then open {self.link(experiment_id, view)}"
+
+
+def artifact_folder(uri: str) -> Location:
+    return Location(url2pathname(urlsplit(uri).path) if uri.startswith("file:") else uri)
 
 
 def _sqlite_uri(file: Path) -> str:

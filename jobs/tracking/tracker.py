@@ -8,7 +8,6 @@ from pathlib import Path
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord
 from jobs.store.trials import Trial
-from jobs.tracking.earlier_models import remove_earlier_models
 from jobs.tracking.runs import Runs
 from jobs.tracking.steps import WaitingSteps
 from jobs.tracking.store import Store
@@ -20,11 +19,6 @@ class Tracker:
     def __init__(self, store: Store, experiment: Experiment, note: Callable[[str], None]) -> None:
         with store.answering():
             self._runs = Runs(store, experiment)
-        if self._runs.was_moved:
-            note(
-                "The storage has moved, so the report attached in MLflow stays as it was. To renew it, "
-                f"delete {store.database} and run `sentlab report` on each experiment."
-            )
         self._store, self._note = store, note
         self._thread = ThreadPoolExecutor(1)
         self._paused_until = 0.0
@@ -67,14 +61,6 @@ class Tracker:
             return
         for dataset, model_id in best.items():
             self._note(f"The best model on {dataset} is in MLflow as models:/{model_id}")
-        if best:
-            self._remove_earlier_models(best, experiment)
-
-    def _remove_earlier_models(self, best: Mapping[str, str], experiment: Experiment) -> None:
-        try:
-            remove_earlier_models(self._store.client(), self._runs.experiment_id, experiment, best)
-        except Exception as error:
-            self._note(f"Copies of earlier best models stay in MLflow at {self._store} ({self._store.cause(error)}).")
 
     def _log_steps(self, runs: Runs) -> None:
         for trial_id, steps in self._steps.all().items():

@@ -6,6 +6,8 @@ import sys
 
 from corpora.errors import InputError
 from jobs.terminal.printable import printable
+from jobs.tracking.experiments import follow_moves
+from jobs.tracking.pages import every
 from jobs.tracking.store import Store
 from jobs.tracking.views import opening_view
 
@@ -19,7 +21,9 @@ def serve(store: Store, port: int) -> None:
     if store.needs_ui:
         _check_port_is_free(port)
     with store.answering():
-        experiments = store.client().search_experiments()
+        client = store.client()
+        follow_moves(client, store)
+        experiments = list(every(client.search_experiments))
     for experiment in experiments:
         if experiment.name != "Default":
             link = store.link(experiment.experiment_id, opening_view(experiment.tags), port)

@@ -2,21 +2,30 @@
 
 import json
 import math
+import os
 import shutil
 import sqlite3
+import tempfile
 import threading
 from contextlib import closing
 from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
+from jobs.engine.removal_plan import plan_removal
+from jobs.engine.remove import carry_out
+from jobs.engine.retention import remove_unwanted_models
 from jobs.store.location import Location
 from jobs.store.trial_files import Failure, TrialFiles
+from jobs.tracking.models import download
 from jobs.tracking.runs import Runs
 from jobs.tracking.store import Store
 from jobs.tracking.tracker import Tracker
-from tests.jobs.lab import ROOT, Lab
+from tests.jobs.lab import ROOT, Lab, free_port
+from tests.jobs.made_up import finish
 from tests.jobs.made_up_grid import finish_with, planned
 
 NOTE = "mlflow.note.content"
@@ -42,7 +51,7 @@ class Tracked(Lab):
         experiment.write("plan.json")
         (attachments := self.folder / "attachments").mkdir(exist_ok=True)
         (tracker or self.tracker(experiment)).close(experiment, experiment.records(), attachments)
-        assert not [note for note in self.notes if "not up to date" in note or "stay in MLflow" in note]
+        assert not [note for note in self.notes if "not up to date" in note]
 
     def view(self, experiment, key=None):
         """The state of the view that the printed link names, and the names of the runs that it lists."""
@@ -219,50 +228,174 @@ def test_our_note_follows_the_trial_and_a_users_note_stays(lab):
     assert [run.data.tags[NOTE] for _, run in sorted(lab.runs("grid")[1].items())] == ["at chance", "ask Ana"]
 
 
-def test_one_copy_of_the_best_model_stays_for_each_data_set_beside_registered_ones(lab):
-    def run(rate, failing=None):
-        grid = planned(lab.location, "grid", datasets=("day", "night"), seeds=(0,), rate=rate)
-        for trial in grid.trials:
-            if trial.dataset == failing:
-                TrialFiles(lab.location, trial.id).fail(Failure("out of memory", ""))
-            elif not grid.record(trial).result:
-                finish_with(grid, trial, 50, model=True)
-        lab.track(grid)
-        return [trial.id for trial in grid.trials]
-
-    def copies():
-        logged = client.search_logged_models([client.get_experiment_by_name("grid").experiment_id])
-        ours = {model.tags["sentlab.trial"]: model for model in logged if model.name != "mine"}
-        assert {file.read_text() for file in lab.storage.glob("mlflow-artifacts/**/weights")} == set(ours)
-        return ours
-
-    client = lab.mlflow()
-    registered, _ = run(0.1)
-    client.create_registered_model("served")
-    client.create_model_version("served", copies()[registered].artifact_location)
-    mine = client.create_logged_model(client.get_experiment_by_name("grid").experiment_id, "mine")
-    _, night = second = run(0.2)
-    assert set(copies()) == {registered, *second}
-    day, _ = run(0.3, failing="night")
-    assert set(copies()) == {registered, day, night}
-    run(0.2)
-    assert set(copies()) == {registered, *second} and client.get_logged_model(mine.model_id)
+def finished_grid(storage, acc, rate=0.1, seeds=(0,)):
+    """Its trials have the same ids in every storage. Each model's weights are its accuracy."""
+    grid = planned(storage, "grid", seeds=seeds, rate=rate)
+    for trial in grid.pending():
+        files = TrialFiles(storage, trial.id)
+        outputs = files.new_outputs()
+        (outputs / "model" / "model.json").write_bytes(str(acc - trial.seed).encode())
+        finish(files, {"dev": {"acc": acc - trial.seed}}, outputs.name)
+    return grid
 
 
-@pytest.mark.usefixtures("blank_report")
-def test_another_storages_copy_and_that_of_a_dropped_data_set_stay(lab, tmp_path, monkeypatch):
+def reported(grid):
+    """The URI that the end of a run prints."""
+    notes = []
+    (attachments := Path(grid.folder.path, "attached")).mkdir(exist_ok=True)
+    (attachments / "report.html").write_text(str(grid.records()[0].score))
+    Tracker(Store.of(grid.storage), grid, notes.append).close(grid, grid.records(), attachments)
+    (note,) = notes
+    return note.partition("is in MLflow as ")[2]
+
+
+def weights(storage, uri, tmp_path):
+    with patch.dict(os.environ):
+        return int((download(Store.of(storage), uri, tempfile.mkdtemp(dir=tmp_path)) / "model.json").read_text())
+
+
+def moved(grid, folder, move=shutil.move):
+    move(grid.storage.path, folder)
+    return replace(grid, storage=Location(str(folder)))
+
+
+def test_a_printed_uri_outlasts_a_new_best_a_new_training_and_a_move(lab, tmp_path):
+    first = reported(finished_grid(lab.location, 50))
+    lab.mlflow().delete_logged_model_tag(first.removeprefix("models:/"), "sentlab.outputs")  # as a release logged it
+    assert reported(finished_grid(lab.location, 50)) == first
+    second = reported(finished_grid(lab.location, 60, rate=0.2))
+    lab.mlflow().delete_logged_model_tag(second.removeprefix("models:/"), "sentlab.outputs")
+    lab.mlflow().create_registered_model("served")
+    with patch.dict(os.environ, MLFLOW_TRACKING_URI=lab.mlflow().tracking_uri):
+        lab.mlflow().create_model_version("served", second)
+    shutil.rmtree(lab.storage / "trials")
+    grid = moved(finished_grid(lab.location, 70, rate=0.2), tmp_path / "100% new")
+    assert weights(grid.storage, first, tmp_path) == 50
+    uris = (second, "models:/served/1", reported(grid))
+    assert [weights(grid.storage, uri, tmp_path) for uri in uris] == [60, 60, 70]
+    assert [file.read_text() for file in tmp_path.glob("*/mlflow-artifacts/**/report.html")] == ["70.0"]
+    assert not lab.storage.exists()
+
+
+def test_a_registered_model_stays_and_none_goes_while_mlflow_cannot_be_asked(lab, monkeypatch):
+    monkeypatch.setattr("jobs.results.damage.model_fault", lambda *_: None)
+    grid = finished_grid(lab.location, 50, seeds=(0, 1, 2))
+    grid = replace(grid, spec={**grid.spec, "keep_models": "best"})
+    lab.mlflow().create_registered_model("served")
+    lab.mlflow().create_model_version("served", Path(grid.records()[2].model_path).as_uri())
+    with monkeypatch.context() as patched:
+        patched.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
+        patched.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+        remove_unwanted_models(grid, grid.records(), lab.notes.append)
+    assert all(record.has_model for record in grid.records()) and "does not answer" in lab.notes[0]
+    remove_unwanted_models(grid, grid.records())
+    assert [record.has_model for record in grid.records()] == [True, False, True]
+
+
+def test_a_run_keeps_its_notes_when_the_spec_renames_its_model(lab):
+    grid = planned(lab.location, "grid", seeds=(0,))
+    finish_with(grid, grid.trials[0], 50)
+    lab.track(grid)
+    (before,) = lab.runs("grid")[1].values()
+    lab.track(renamed := replace(grid, trials=[replace(grid.trials[0], model="mine")]))
+    assert lab.mlflow().get_run(before.info.run_id).info.lifecycle_stage == "active"
+    assert set(lab.view(renamed)[1]) == {"grid", "grid: mine / day", "grid: mine / day / seed 0"}
+
+
+@pytest.fixture
+def shared(lab, monkeypatch):
+    """The client of an MLflow outside the storages."""
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{lab.storage / 'mlflow.db'}")
-    other, expected = Tracked(tmp_path / "other"), set()
-    other.folder.mkdir()
-    for own, datasets, rate in ((lab, ("day", "night"), 0.1), (lab, ("day",), 0.1), (other, ("day",), 0.2)):
-        grid = planned(own.location, "grid", datasets=datasets, seeds=(0,), rate=rate)
-        for trial in grid.pending():
-            finish_with(grid, trial, 50, model=True)
-            expected.add(trial.id)
-        own.track(grid)
-    client = lab.mlflow()
-    logged = client.search_logged_models([client.get_experiment_by_name("grid").experiment_id])
-    assert {model.tags["sentlab.trial"] for model in logged} == expected and len(expected) == 3
+    return lab.mlflow()
+
+
+def accuracies(client):
+    """Of each run that has a trial's, by the run's id."""
+    runs = client.search_runs([own.experiment_id for own in client.search_experiments()], "params.seed != ''")
+    return {run.info.run_id: run.data.metrics["dev_acc"] for run in runs}
+
+
+def unmark(lab, one_experiment=False):
+    """Leaves what a release would have."""
+    with closing(sqlite3.connect(lab.storage / "mlflow.db")) as database, database:
+        for table in ("tags", "experiment_tags"):
+            database.execute(f"delete from {table} where key = 'sentlab.storage'")
+        for table in ("runs", "logged_models", "logged_model_tags") if one_experiment else ():
+            database.execute(f"update {table} set experiment_id = 1")
+        if one_experiment:
+            database.execute("update experiments set name = 'unused' where experiment_id = 2")
+
+
+@pytest.mark.parametrize("by_a_release", [False, True])
+def test_two_storages_keep_their_own_runs_and_files_through_a_move_and_a_removal(lab, shared, tmp_path, by_a_release):
+    ours, theirs = finished_grid(Location(str(tmp_path / "a")), 50), finished_grid(Location(str(tmp_path / "b")), 60)
+    uris = [reported(ours), reported(theirs)]
+    before = accuracies(shared)
+    assert sorted(before.values()) == [50, 60] == [weights(ours.storage, uri, tmp_path) for uri in uris]
+    if by_a_release:
+        unmark(lab, one_experiment=True)
+        for grid in (ours, theirs):
+            (grid.storage / "identity").remove()
+    theirs = moved(theirs, tmp_path / "c")
+    assert reported(theirs) == uris[1] and accuracies(shared) == before
+
+    carry_out(plan_removal(ours.storage, "grid"))
+    assert accuracies(shared).items() < before.items() and list(accuracies(shared).values()) == [60]
+    assert weights(theirs.storage, uris[1], tmp_path) == 60
+    assert [file.read_text() for file in lab.storage.rglob("report.html")] == ["60.0"]
+    carry_out(plan_removal(theirs.storage, "grid"))
+    assert not accuracies(shared)
+
+
+@pytest.mark.parametrize("by_a_release", [False, True])
+def test_a_copy_leaves_the_originals_runs_alone_and_another_mount_finds_them(lab, shared, tmp_path, by_a_release):
+    grid = finished_grid(Location(str(tmp_path / "a")), 50)
+    uri, before = reported(grid), accuracies(shared)
+    if by_a_release:
+        unmark(lab)
+        (grid.storage / "identity").remove()
+    carry_out(plan_removal(moved(grid, tmp_path / "copy", shutil.copytree).storage, "grid"))
+    assert accuracies(shared) == before
+    assert reported(moved(grid, tmp_path / "mount", os.symlink)) == uri and accuracies(shared) == before
+
+
+def test_a_copy_that_cannot_see_the_original_never_shares_a_run_with_it(shared, tmp_path):
+    grid = finished_grid(Location(str(tmp_path / "a")), 50)
+    reported(grid)
+    copy, away = moved(grid, tmp_path / "copy", shutil.copytree), moved(grid, tmp_path / "away")
+    reported(copy)
+    (taken,) = accuracies(shared)
+    reported(moved(away, tmp_path / "a"))
+    carry_out(plan_removal(grid.storage, "grid"))
+    assert list(accuracies(shared)) == [taken]
+
+
+def test_remove_on_databricks_asks_for_each_models_versions_and_deletes_no_artifact(lab, tmp_path, monkeypatch):
+    """The mock refuses what MLflow's own stores for Unity Catalog and DBFS refuse."""
+    from mlflow import MlflowClient
+    from mlflow.utils._unity_catalog_oss_utils import parse_model_name
+
+    class Workspace(MlflowClient):
+        def search_model_versions(self, filter_string=None, **options):
+            parse_model_name(filter_string or "")
+            return super().search_model_versions(filter_string, **options)
+
+    def refuse(uri, **_):
+        raise NotImplementedError(uri)
+
+    client = Workspace(f"sqlite:///{lab.storage / 'mlflow.db'}")
+    monkeypatch.setattr(Store, "client", lambda _: client)
+    monkeypatch.setattr("mlflow.store.artifact.artifact_repository_registry.get_artifact_repository", refuse)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "databricks")
+    monkeypatch.setenv("SENTLAB_MLFLOW_FOLDER", "/Users/me")
+    grid = finished_grid(Location(str(tmp_path / "a")), 50, seeds=(0, 1))
+    experiment = client.create_experiment("/Users/me/grid", "dbfs:/databricks/mlflow-tracking/1")
+    run = client.create_run(experiment, tags={"sentlab.trial": "parent", "storage": grid.storage.uri})
+    client.create_registered_model("main.nlp.served")
+    client.create_model_version("main.nlp.served", grid.records()[1].model_path)
+    carry_out(plan_removal(grid.storage, "grid"))
+    assert [record.has_model for record in grid.records()] == [False, True]
+    assert client.get_run(run.info.run_id).info.lifecycle_stage == "deleted"
 
 
 def test_report_brings_the_runs_of_a_release_up_to_date(stored, command_line, empty_database):

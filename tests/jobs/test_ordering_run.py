@@ -90,7 +90,7 @@ def test_running_again_trains_nothing_and_adding_a_seed_adds_one_trial(finished_
     before, runs = lab.results(), lab.runs()[1]
 
     again = lab.sentlab("run", "ordering.yaml", environment=warm_python)
-    assert "0 to run, 2 done" in again.stderr and "The storage has moved" in again.stderr  # this lab is a copy
+    assert "0 to run, 2 done" in again.stderr and "is in MLflow as" in again.stderr  # though this lab is a copy
     assert [trial["environment"] for trial in lab.results()["trials"]] == [t["environment"] for t in before["trials"]]
 
     more = lab.sentlab("run", "ordering.yaml", "seeds=[0, 1, 2]", environment=shared_ray)

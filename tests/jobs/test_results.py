@@ -1,5 +1,7 @@
 """The choice of a best model, the tables, and which models stay, on made-up results."""
 
+from dataclasses import replace
+
 import pytest
 
 from jobs.engine.retention import remove_unwanted_models
@@ -34,6 +36,7 @@ def experiment(storage, name="study", keep="all", cells=SCORES):
 @pytest.fixture(params=["folder", "bucket without folders"])
 def storage(request, tmp_path, bare_bucket, monkeypatch):
     monkeypatch.setattr("jobs.results.damage.model_fault", lambda *_: None)  # the models are made up too
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/none.db")
     storage = Location(str(tmp_path) if request.param == "folder" else "gs://bucket/runs")
     for (model, seed), (dev, test) in SCORES.items():
         files = TrialFiles(storage, f"{model}{seed}")
@@ -81,6 +84,34 @@ def test_a_model_that_another_experiment_points_to_stays(storage):
     study = experiment(storage, keep="best")
     remove_unwanted_models(study, study.records())
     assert kept(study) == {"steady0", "steady1", "lucky0"}
+
+
+@pytest.mark.parametrize("whose", ["a variant", "an earlier spec", "another experiment's earlier spec"])
+def test_a_model_that_a_spec_starts_from_or_started_from_stays(storage, whose):
+    study = experiment(storage, keep="best")
+    start = {"tuned": {"models": [f"{storage}/trials/steady0/outputs-1/model"]}}
+    if whose == "a variant":
+        study = replace(study, variants=start)
+    else:
+        plain = study if whose == "an earlier spec" else experiment(storage, name="other", cells=[("lucky", 0)])
+        save_plan(replace(plain, variants=start))
+        save_plan(plain)
+    remove_unwanted_models(study, study.records())
+    assert kept(study) == {"steady0", "steady1", "lucky0"}
+
+
+@pytest.mark.parametrize("is_from_a_release", [False, True])
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_model_that_was_given_as_the_best_stays_when_a_further_seed_beats_it(storage, is_from_a_release, is_replaced):
+    first = experiment(storage, keep="best", cells=[("steady", 0)])
+    printed = save_results(first, first.records())["best_model"]
+    if is_from_a_release:
+        (first.folder / "history").remove()
+    study = experiment(storage, keep="best")
+    if is_replaced:
+        assert save_results(study, study.records())["best_model"] != printed
+    remove_unwanted_models(study, study.records())
+    assert kept(study) == {"steady0", "steady1", "lucky0"} and Location(printed).exists()
 
 
 @pytest.mark.parametrize("fault", ["empty listing", "lost plan", "damaged plan"])
