@@ -255,7 +255,10 @@ def weights(storage, uri, tmp_path):
 
 
 def moved(grid, folder, move=shutil.move):
+    from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
+
     move(grid.storage.path, folder)
+    _artifact_repos_cache.clear()  # as for the next command, which is another process
     return replace(grid, storage=Location(str(folder)))
 
 
