@@ -4,7 +4,7 @@ A model that has seen one item of a group knows something about the others, and 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,29 +15,28 @@ from corpora.values import Document, Pair, texts_of
 Items = Sequence[Document] | Sequence[Pair]
 
 MOST = 0.5  # a component with more of the pairs leaves too few to learn from while it is held out
-_LARGE = 0.1  # of the items
-_PIECE = 0.025  # of the pairs, in each piece of a component that is cut
+LARGE = 0.1  # of the items
 _FEW = 4  # items, which may always be one group
 
 
-def group_numbers(items: Items, largest: float = _LARGE) -> np.ndarray:
+def group_numbers(items: Items, largest: float = LARGE, piece: float = LARGE / 4) -> np.ndarray:
     """Returns [items, 2], numbered from 0. The columns differ only for a pair that crosses between two groups.
 
-    Where connected pairs are more than the share `largest` of all, their sentences are cut into small groups.
-    A stock sentence joins nothing. That is one that most pairs have, or one that would make a group of more than
-    that share of the documents, or of more than a tenth.
+    Where connected pairs are more than the share `largest` of all, their sentences are cut into groups of at most the
+    share `piece`. A stock sentence joins nothing: one that most pairs have, or one that would make a group of more
+    than the share `piece` of the documents.
     """
     if not items:
         return np.zeros((0, 2), np.int64)
     numbers = text_numbers([text for item in items for text in texts_of(item)])
     if isinstance(items[0], Pair):
-        groups = _of_pairs(items, numbers.family.reshape(-1, 2), largest)
+        groups = _of_pairs(items, numbers.family.reshape(-1, 2), largest, piece)
     else:
-        groups = np.repeat(_of_documents(items, numbers, min(largest, _LARGE)), 2)
+        groups = np.repeat(_of_documents(items, numbers, piece), 2)
     return np.unique(groups, return_inverse=True)[1].reshape(-1, 2)
 
 
-def _of_pairs(pairs: Sequence[Any], ends: np.ndarray, largest: float) -> np.ndarray:
+def _of_pairs(pairs: Sequence[Any], ends: np.ndarray, largest: float, piece: float) -> np.ndarray:
     """`ends` is [pairs, 2], the families of the texts. Paraphrases stay together first, and then rare sentences."""
     is_stock = np.bincount(ends.ravel())[ends] > max(2 * _FEW, MOST * len(pairs))
     ends = np.where(is_stock & ~is_stock[:, ::-1], ends[:, ::-1], ends)
@@ -51,11 +50,11 @@ def _of_pairs(pairs: Sequence[Any], ends: np.ndarray, largest: float) -> np.ndar
         return pairs[row].label != 1, uses[ends[row]].sum(), sorted(texts_of(pairs[row]))
 
     links = ends[sorted(np.flatnonzero(is_cut), key=strongest_first)].tolist()
-    pieces = _joined(links, (uses / 2).tolist(), max(_FEW, _PIECE * len(pairs)))
+    pieces = _joined(links, (uses / 2).tolist(), max(_FEW, piece * len(pairs)))
     return np.where(is_cut[:, None], len(uses) + pieces[ends], component)
 
 
-def _of_documents(documents: Sequence[Any], numbers: TextNumbers, largest: float) -> np.ndarray:
+def _of_documents(documents: Sequence[Any], numbers: TextNumbers, piece: float) -> np.ndarray:
     """Copies of a document are always one group. Then the rarest sentences join first."""
     node_of: dict[tuple[int, ...], int] = {}
     nodes = np.array([node_of.setdefault(key, len(node_of)) for key in _wordings_of(documents, numbers)])
@@ -67,7 +66,7 @@ def _of_documents(documents: Sequence[Any], numbers: TextNumbers, largest: float
         holders[family].add(int(owners[place]))
         least[family] = min(sentences[place], least.get(family, sentences[place]))
     links = (holders[family] for family in sorted(holders, key=lambda family: (len(holders[family]), least[family])))
-    return _joined(links, np.bincount(nodes).tolist(), max(_FEW, largest * len(documents)))[nodes]
+    return _joined(links, np.bincount(nodes).tolist(), max(_FEW, piece * len(documents)))[nodes]
 
 
 def _joined(links: Iterable[Iterable[int]], sizes: list[float], most: float) -> np.ndarray:
@@ -90,17 +89,6 @@ def _joined(links: Iterable[Iterable[int]], sizes: list[float], most: float) -> 
     return np.array([root_of(node) for node in range(len(sizes))])
 
 
-def first_fit(sizes: Sequence[float], shares: Sequence[float]) -> np.ndarray:
-    """Returns a part for each of the sizes: the smallest that has room for half of it, or else the emptiest."""
-    room, parts = np.array(shares) / sum(shares) * sum(sizes), []
-    smallest_first = np.argsort(shares, kind="stable")
-    for size in sizes:
-        part = next((part for part in smallest_first if room[part] >= size / 2), np.argmax(room))
-        room[part] -= size
-        parts.append(part)
-    return np.array(parts, np.int64)
-
-
 def in_proportion(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Returns the first of `rows` in each class, as many as give the classes the shares that they have in `labels`.
 
@@ -115,13 +103,13 @@ def in_proportion(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
 class Overlap:
     """What the items of several lists have in common."""
 
-    def __init__(self, lists: dict[str, Sequence[Any]]) -> None:
+    def __init__(self, lists: Mapping[str, Sequence[Any]]) -> None:
         items = [item for own in lists.values() for item in own]
         numbers = text_numbers([text for item in items for text in texts_of(item)])
         wordings, families = _wordings_of(items, numbers), [set(own) for own in _by_item(items, numbers.family)]
         self._are_pairs = isinstance(items[0], Pair)
         uses = Counter(family for own in families for family in own)
-        most = len(items) if self._are_pairs else max(_FEW, _LARGE * len(items))
+        most = len(items) if self._are_pairs else max(_FEW, LARGE * len(items))
         self._sizes = [len(own) for own in families]
         self._wordings = wordings
         self._repeated = [[family for family in own if 1 < uses[family] <= most] for own in families]

@@ -3,15 +3,18 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import combinations
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
-from corpora import Corpus, InputError
+import numpy as np
+
+from corpora import Corpus, InputError, Pair
 from corpora.corpus import Item
+from corpora.groups import Overlap
 from corpora.options import Options
 from corpora.reading import read, with_file_place
-from corpora.splits import fingerprint, sample, shared, split
+from corpora.splits import fingerprint, sample, split
 from corpora.table import Table
 from jobs.planning.paths import find_files
 from jobs.spec.schema import Dataset, Limit
@@ -36,7 +39,7 @@ def reading_once() -> Iterator[None]:
 def load_splits(
     name: str, dataset: Dataset, limit: Limit, spec_folder: Path, understand: Understand[Item], *, needs_dev: bool
 ) -> Splits[Item]:
-    """Reads, splits and samples. With `needs_dev`, a tenth of train serves where the spec gives no dev."""
+    """Reads, splits and samples. With `needs_dev`, dev chooses the model, and is a tenth of train if none is given."""
     notes: list[str] = []
     items: dict[str, tuple[Item, ...]] = {}
     entry_of: dict[str, dict[str, str]] = {}  # by part: the entry of the spec's list that each item's id is from
@@ -44,32 +47,22 @@ def load_splits(
         what = f"The {part} split of {name}"
         items[part], entry_of[part] = _read_part(what, patterns, dataset, spec_folder, understand, notes)
 
-    earlier = items.pop("pretrain", ())
     trained = "file" if "file" in items else "train"
-    whole = len(items[trained])
     if "file" in items:
-        items = dict(zip(_SPLITS, split(items["file"], (0.8, 0.1, 0.1)), strict=True))
+        items |= _divided(name, items.pop("file"), {"train": 0.8, "dev": 0.1, "test": 0.1}, notes)
     elif needs_dev and "dev" not in items:
-        items["train"], items["dev"] = split(items["train"], (0.9, 0.1))
-    for part in items:
-        if not items[part]:
-            raise InputError(
-                f"The {part} split of {name} is empty: {whole} items are too few to split by content hash. "
-                "Give more, or name train, dev and test files."
-            )
+        items |= _divided(name, items["train"], {"train": 0.9, "dev": 0.1}, notes)
+    held_out = [part for part in ("test", "dev") if part in items]
+    barred = {part: held_out for part in ("train", "pretrain") if part in items}
+    if needs_dev and "test" in items:
+        barred["dev"] = ["test"]
+    items |= _without_copies(name, items, barred, notes)
 
     limits = limit.model_dump()
-    items = {part: sample(items[part], limits[part] or len(items[part])) for part in _SPLITS if part in items}
-    for first, second in combinations(items, 2):
-        if count := shared(items[first], items[second]):
-            notes.append(f"{count} of {len(items[second])} in {second} also occur in {first}")
-    pretrain = None
-    if earlier:
-        earlier = sample(earlier, limit.pretrain or len(earlier))
-        pretrain = Splits({"train": earlier}, {"train": fingerprint(earlier)}, ())
-        for part in (part for part in items if part != "train"):
-            if count := shared(earlier, items[part]):
-                notes.append(f"{count} of {len(items[part])} in {part} also occur in pretrain")
+    items = {part: sample(own, limits[part] or len(own)) for part, own in items.items()}
+    earlier = items.get("pretrain")
+    pretrain = Splits({"train": earlier}, {"train": fingerprint(earlier)}, ()) if earlier else None
+    items = {part: items[part] for part in _SPLITS if part in items}
     sources = {
         part: dict(Counter(entries[item.id] for item in items[part]))
         for part in items
@@ -92,16 +85,66 @@ def load_tests(
     understand: Understand[Item],
     training_sets: Mapping[str, Sequence[Item]],
 ) -> Splits[Item]:
-    """The further test sets, each as a split of its own name. They are read and sampled as `test` is."""
+    """The further test sets, each as a split of its own name. They are read and sampled as `test` is.
+
+    Adding one must train nothing, so here the test set gives up the items that it shares with the training data.
+    """
     notes: list[str] = []
-    items = {}
+    lists = dict(training_sets)
+    titles = {test: f"the test set {test}" for test in dataset.tests}
     for test, patterns in dataset.tests.items():
-        found, _ = _read_part(f"The test set {test} of {name}", patterns, dataset, spec_folder, understand, notes)
-        items[test] = sample(found, limit.test or len(found))
-        for where, trained_on in training_sets.items():
-            if count := shared(trained_on, items[test]):
-                notes.append(f"{count} of {len(items[test])} in the test set {test} also occur in {where}")
+        what = f"The test set {test} of {name}"
+        lists[titles[test]], _ = _read_part(what, patterns, dataset, spec_folder, understand, notes)
+    kept = _without_copies(name, lists, dict.fromkeys(titles.values(), tuple(training_sets)), notes)
+    items = {test: sample(kept[title], limit.test or len(kept[title])) for test, title in titles.items()}
     return Splits(items, {test: fingerprint(items[test]) for test in items}, tuple(notes))
+
+
+def _divided(
+    name: str, items: Sequence[Item], shares: dict[str, float], notes: list[str]
+) -> dict[str, tuple[Item, ...]]:
+    parts = dict(zip(shares, split(items, list(shares.values())), strict=True))
+    left_out = len(items) - sum(map(len, parts.values()))
+    for part, own in parts.items():
+        if not own:
+            fault = "share too many sentences" if left_out else "are too few"
+            raise InputError(
+                f"The {part} split of {name} is empty: {len(items)} items {fault} to split by content. "
+                "Give more, or name train, dev and test files."
+            )
+    if left_out:
+        notes.append(
+            f"left out {left_out} of {len(items)} pairs, so that no sentence is in two splits and each split keeps "
+            "the share of paraphrases"
+        )
+    return parts
+
+
+def _without_copies(
+    name: str, lists: Mapping[str, Sequence[Item]], barred: Mapping[str, Sequence[str]], notes: list[str]
+) -> dict[str, tuple[Item, ...]]:
+    """Returns each list that `barred` names, without the items that stand in those it gives. Adds to `notes`."""
+    if not any(barred.values()):
+        return {}
+    overlap, kept = Overlap(lists), {}
+    for part, others in barred.items():
+        stays = np.ones(len(lists[part]), bool)
+        for other in others:
+            copies = overlap.copies(part, of=other) & stays
+            stays &= ~copies
+            if not stays.any():
+                raise InputError(
+                    f"In the data set {name}, nothing is left of {part} without the items that also stand in {other}, "
+                    "which would flatter the figures. Give each split its own items, or give one `file` to split."
+                )
+            if copies.any():
+                notes.append(f"left out {copies.sum()} of {len(stays)} in {part}, as they also stand in {other}")
+        kept[part] = tuple(compress(lists[part], stays))
+        # Two documents may well share a sentence, but a pair's label may follow from those of its sentences' pairs.
+        for other in others if isinstance(lists[part][0], Pair) else ():
+            if count := overlap.with_a_sentence(other, of=part, among=stays):
+                notes.append(f"{count} of {len(lists[other])} in {other} share a sentence with {part}")
+    return kept
 
 
 def _read_part(

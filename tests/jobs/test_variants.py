@@ -77,11 +77,12 @@ def test_paraphrase_variants_need_the_same_training_pairs_as_they_are_judged_on_
 
 def test_further_test_sets_and_metrics_are_no_part_of_an_id(plan, lab):
     (lab.folder / "mine.py").write_text("def one(predictions, gold): return 1\n")
-    more = plan("datasets.day.tests={again: test.jsonl, seen: train.jsonl}", "evaluate.metrics=mine:one")
+    more = plan("datasets.day.tests={again: test.jsonl, seen: [train.jsonl, dev.jsonl]}", "evaluate.metrics=mine:one")
     tests = more.experiment.tests["day"]
     assert ids(more) == ids(plan())
     assert tests.fingerprints["again"] == more.datasets["day"].fingerprints["test"]
-    assert tests.notes == ["100 of 100 in the test set seen also occur in train"]
+    assert tests.sizes["seen"] == 30
+    assert tests.notes == ["left out 100 of 130 in the test set seen, as they also stand in train"]
 
 
 def test_each_entry_of_a_list_is_a_source_with_its_weight(plan, lab):
@@ -143,12 +144,15 @@ def test_a_variants_own_setting_goes_over_per_model_and_search(plan, shared):
     assert ids(rows, "none") == ids(plan()) and not set(ids(rows, "ours")) & set(ids(plan()))
 
 
-def test_a_leak_into_a_later_variants_training_data_is_noted(plan):
-    more = "variants={ours: {}, more: {datasets.day.train: [train.jsonl, test.jsonl]}}"
-    rows = plan(more, "datasets.day.tests={again: test.jsonl}")
-    assert rows.datasets["day"].notes == ["in the variant more, 40 of 40 in test also occur in train"]
+def test_no_variant_trains_on_test_items_or_is_tested_on_its_training_items(plan, lab):
+    write_lines(lab.folder / "other.jsonl", learnable_documents(20, 9))
+    more = "variants={ours: {}, more: {datasets.day.train: [train.jsonl, test.jsonl, other.jsonl]}}"
+    rows = plan(more, "datasets.day.tests={again: [test.jsonl, other.jsonl]}")
+    assert rows.datasets["day"].notes == [
+        "in the variant more, left out 40 of 160 in train, as they also stand in test"
+    ]
     assert rows.experiment.tests["day"].notes == [
-        "40 of 40 in the test set again also occur in the training data of more"
+        "left out 20 of 60 in the test set again, as they also stand in the training data of more"
     ]
 
 

@@ -194,30 +194,41 @@ def test_bad_settings_are_named_together(plan, overrides, named):
 
 
 def test_one_file_is_split_and_a_missing_dev_comes_from_train(plan, lab):
-    write_lines(lab.folder / "all.jsonl", learnable_documents(2000, 7))
+    write_lines(lab.folder / "all.jsonl", [Document("", (f"Start {n}.", f"End {n}.")) for n in range(2000)])
     sizes = plan("datasets={all: {file: all.jsonl}}").datasets["all"].sizes
     assert sum(sizes.values()) == 2000 and sizes == pytest.approx({"train": 1600, "dev": 200, "test": 200}, abs=55)
     sizes = plan("datasets.day={train: all.jsonl, test: test.jsonl}").datasets["day"].sizes
     assert sizes["train"] + sizes["dev"] == 2000 and sizes["dev"] == pytest.approx(200, abs=45)
 
 
-def test_shared_and_one_sentence_documents_are_counted(plan, lab):
+def test_test_documents_in_train_and_those_of_one_sentence_are_left_out(plan, lab):
     write_lines(lab.folder / "test.jsonl", [*learnable_documents(100, 0)[:3], Document("x", ("Alone.",))])
     assert plan().datasets["day"].notes == [
         "test.jsonl: left out 1 (only one sentence)",
-        "3 of 3 in test also occur in train",
+        "left out 3 of 100 in train, as they also stand in test",
     ]
+
+
+def test_validation_gives_up_the_documents_of_test(plan):
+    data = plan("datasets.day.dev=[dev.jsonl, test.jsonl]").datasets["day"]
+    assert data.sizes["dev"] == 30 and data.notes == ["left out 40 of 70 in dev, as they also stand in test"]
+
+
+@pytest.mark.parametrize(("part", "file"), [("train", "dev"), ("train", "test"), ("dev", "test")])
+def test_one_file_for_two_splits_is_refused(plan, part, file):
+    with pytest.raises(InputError, match=f"nothing is left of {part} without the items that also stand in {file}"):
+        plan(f"datasets.day.{part}={file}.jsonl")
 
 
 def test_data_is_found_by_glob_beside_the_spec_before_the_data_folder(plan, lab, tmp_path, monkeypatch):
     monkeypatch.setenv("SENTLAB_DATA", str(tmp_path))
-    for name, count in (("part [1].jsonl", 5), ("part [2].jsonl", 6), ("test.jsonl", 7)):
+    for name, count in (("part [1].jsonl", 5), ("part [2].jsonl", 6), ("dev [2].jsonl", 4), ("test.jsonl", 7)):
         write_lines(tmp_path / name, learnable_documents(count, count))
-    found = plan("datasets.day.train=part*.jsonl", "datasets.day.dev=part [2].jsonl")
-    assert found.datasets["day"].sizes == {"train": 11, "dev": 6, "test": 40}
+    found = plan("datasets.day.train=part*.jsonl", "datasets.day.dev=dev [2].jsonl")
+    assert found.datasets["day"].sizes == {"train": 11, "dev": 4, "test": 40}
 
 
 def test_the_longest_trials_are_first_in_line(plan, lab):
-    overrides = ["datasets={small: {train: dev.jsonl, dev: dev.jsonl}, large: {train: train.jsonl, dev: dev.jsonl}}"]
+    overrides = ["datasets={small: {train: test.jsonl, dev: dev.jsonl}, large: {train: train.jsonl, dev: dev.jsonl}}"]
     experiment = plan(*overrides).experiment
     assert [trial.dataset for trial in experiment.pending()] == ["large", "large", "small", "small"]

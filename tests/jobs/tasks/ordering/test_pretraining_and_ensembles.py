@@ -62,9 +62,10 @@ def test_without_a_pass_there_is_no_pretraining(plan):
     assert [trial.stage.steps for trial in plan(PRETRAIN, "train.pretrain_epochs=3").trials] == [45, 45]
 
 
-def test_test_documents_among_the_pretraining_data_are_noted(plan):
-    notes = plan("datasets.day.pretrain=test.jsonl").experiment.datasets["day"].notes
-    assert "40 of 40 in test also occur in pretrain" in notes
+def test_test_documents_among_the_pretraining_data_are_left_out(plan):
+    planned = plan("datasets.day.pretrain=[train.jsonl, test.jsonl]")
+    assert planned.datasets["day"].notes == ["left out 40 of 140 in pretrain, as they also stand in test"]
+    assert planned.trials[0].settings["pretrain"]["items"] == 100
 
 
 def test_a_trial_fails_with_the_cause_that_its_stage_had(plan, lab):
