@@ -49,7 +49,7 @@ def _of_pairs(pairs: Sequence[Any], ends: np.ndarray, largest: float, piece: flo
     def strongest_first(row: int) -> tuple[Any, ...]:
         return pairs[row].label != 1, uses[ends[row]].sum(), sorted(texts_of(pairs[row]))
 
-    links = ends[sorted(np.flatnonzero(is_cut), key=strongest_first)].tolist()
+    links = ends[sorted(np.flatnonzero(is_cut).tolist(), key=strongest_first)].tolist()
     pieces = _joined(links, (uses / 2).tolist(), max(_FEW, piece * len(pairs)))
     return np.where(is_cut[:, None], len(uses) + pieces[ends], component)
 
@@ -60,7 +60,8 @@ def _of_documents(documents: Sequence[Any], numbers: TextNumbers, piece: float) 
     nodes = np.array([node_of.setdefault(key, len(node_of)) for key in _wordings_of(documents, numbers)])
     owners = np.repeat(nodes, [len(document.sentences) for document in documents])
     sentences = [sentence for document in documents for sentence in document.sentences]
-    holders, least = defaultdict(set), {}
+    holders = defaultdict(set)
+    least: dict[int, str] = {}  # each family's first wording in the alphabet, which breaks ties
     for place in np.flatnonzero(np.bincount(numbers.family)[numbers.family] > 1).tolist():
         family = int(numbers.family[place])
         holders[family].add(int(owners[place]))

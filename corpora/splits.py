@@ -58,8 +58,8 @@ def _rows_of_parts(items: list[Item], groups: np.ndarray, shares: Sequence[float
 
     first, second = part_of[groups].T
     parts = [np.flatnonzero((first == part) & (second == part)) for part in range(len(shares))]
-    labels = [item.label for item in items if isinstance(item, Pair) and item.label is not None]
-    if (first == second).all() or len(labels) < len(items):
+    labels = [getattr(item, "label", None) for item in items]
+    if (first == second).all() or None in labels:
         return parts
 
     def thinned(rows: np.ndarray) -> np.ndarray:

@@ -11,10 +11,11 @@ class Recipe:
     systems: tuple[str, ...]
     pretrained: PretrainedNames
     stack_below: float = 0.0  # as in `FineTuningSettings`
+    standardise: bool = True  # as in `ClassifierSettings`
 
 
 RECIPES = {
-    "paper": Recipe(tuple(PAPER_SYSTEMS), PretrainedNames()),
+    "paper": Recipe(tuple(PAPER_SYSTEMS), PretrainedNames(), standardise=False),
     "fast": Recipe(("stack",), PretrainedNames(source_encoder=SMALL_ENCODER)),
     "best": Recipe(("stack",), PretrainedNames(source_encoder=LARGE_ENCODER), stack_below=0.92),
 }

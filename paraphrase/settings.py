@@ -66,6 +66,7 @@ class ClassifierSettings(_Settings):
     """The defaults are the paper's."""
 
     penalty: float = Field(default=1.0, ge=1e-6, le=1e6)  # a logistic regression's L2 penalty: scikit-learn's 1 / C
+    standardise: bool = False  # the features of the paper's regressions, as ours always are
     trees: int = Field(default=100, ge=1, le=10_000)
     max_depth: int | None = Field(default=None, ge=1, le=10_000)  # of a tree
     min_leaf: int = Field(default=1, ge=1, le=10**6)  # pairs
@@ -75,7 +76,9 @@ class ClassifierSettings(_Settings):
 
 
 class ThresholdSettings(_Settings):
-    aim: Literal["auto", "f1", "accuracy", "precision"] = "auto"  # auto: F1 for a calibrated system, else 0.5
+    aim: Literal["auto", "f1", "accuracy", "precision"] = (
+        "auto"  # auto: F1, but under recipe paper 0.5 unless calibrated
+    )
     precision: float | None = Field(default=None, gt=0, le=1)  # giving it is enough to aim at it
 
     @model_validator(mode="after")
@@ -128,5 +131,5 @@ class FineTuningSettings(_Settings):
 
 class EvaluationSettings(_Settings):
     folds: int = Field(default=10, ge=2)
-    grouped: bool = True  # also cross-validate with folds grouped by first sentence
+    grouped: bool = True  # also cross-validate with folds that share no sentence
     curve_step: int | None = Field(default=100, ge=1)  # pairs between a learning curve's points; None: no curve

@@ -61,8 +61,9 @@ class Augmenter:
         in_training[rows] = True
         held_out = np.flatnonzero(~in_training).tolist()
         barred_pairs = self._unseen | {self._keys[row] for row in held_out}
-        # A grouped fold holds these first sentences out. Augmentation must not teach more about them.
-        barred_texts = {self._pairs[row].text1 for row in held_out} - {self._pairs[row].text1 for row in rows.tolist()}
+        # A translation may happen to equal a sentence that a grouped fold holds out.
+        barred_texts = {text for row in held_out for text in self._keys[row]}
+        barred_texts -= {text for row in rows.tolist() for text in self._keys[row]}
         known = {(self._pairs[row].text1, self._pairs[row].text2) for row in rows.tolist()}
 
         def admitted(candidates: Iterable[Added]) -> Iterator[Added]:

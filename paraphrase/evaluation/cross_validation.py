@@ -1,11 +1,13 @@
-"""Cross-validation on stratified folds (the paper's section 2.3.1) and on folds grouped by first sentence."""
+"""Cross-validation on stratified folds (the paper's section 2.3.1) and on folds that share no sentence."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
+from corpora.groups import MOST, group_numbers, in_proportion
 from corpora.values import Pair
 from paraphrase.evaluation.metrics import Metrics, measure
 from paraphrase.settings import EvaluationSettings
@@ -14,7 +16,7 @@ Fold = tuple[np.ndarray, np.ndarray]  # the rows to train on, and the rows held 
 
 
 class NoGroupedFolds(Exception):
-    """These pairs can't be divided by first sentence. The message says why."""
+    """These pairs can't be divided so that no sentence is in two parts. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,19 @@ class CrossValidation:
     medians: Metrics  # each metric's own, so the four need not come from one fold
     folds: tuple[Metrics, ...]
     overlap: Overlap
-    fold_of: tuple[int, ...]  # for each pair, the fold that held it out
+    fold_of: tuple[int, ...]  # for each pair, the fold that held it out, or -1 if none did
     probabilities: tuple[float, ...]  # for each pair, from that fold's classifier
     thresholds: tuple[float, ...]  # each fold's
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The pairs that a fold held out."""
+        return np.flatnonzero(np.array(self.fold_of) >= 0)
+
+    @property
+    def answers(self) -> np.ndarray:
+        """Whether each of `rows` is taken for a paraphrase."""
+        return (np.array(self.probabilities) > np.take(self.thresholds, self.fold_of))[self.rows]
 
 
 @dataclass(frozen=True)
@@ -46,10 +58,22 @@ class Folds:
 def make_folds(pairs: Sequence[Pair], labels: np.ndarray, settings: EvaluationSettings, seed: int) -> Folds:
     """These depend on the pairs and the seed alone, so systems are compared on the same ones."""
     stratified = stratified_folds(labels, settings.folds, seed)
+    if not settings.grouped:
+        return Folds(stratified, [])
     try:
-        return Folds(stratified, grouped_folds(pairs, labels, settings.folds, seed) if settings.grouped else [])
+        grouped = grouped_folds(pairs, labels, settings.folds, seed)
     except NoGroupedFolds as reason:
         return Folds(stratified, [], (f"No grouped cross-validation: {reason}.",))
+    left_out = len(pairs) - sum(len(held_out) for _, held_out in grouped)
+    return Folds(stratified, grouped, left_out_notes("The grouped folds", left_out, len(pairs)))
+
+
+def left_out_notes(parts: str, left_out: int, pairs: int) -> tuple[str, ...]:
+    note = (
+        f"{parts} leave out {left_out} of {pairs} pairs. Shared sentences connect too many, so the sentences were "
+        "divided. Pairs that cross are not judged, nor are those that would change the share of paraphrases."
+    )
+    return (note,) if left_out else ()
 
 
 def stratified_folds(labels: np.ndarray, count: int, seed: int) -> list[Fold]:
@@ -57,17 +81,55 @@ def stratified_folds(labels: np.ndarray, count: int, seed: int) -> list[Fold]:
 
 
 def grouped_folds(pairs: Sequence[Pair], labels: np.ndarray, count: int, seed: int) -> list[Fold]:
-    """Folds that keep the pairs of one first sentence together, as evenly stratified as that allows."""
-    numbers: dict[str, int] = {}
-    groups = np.array([numbers.setdefault(pair.text1, len(numbers)) for pair in pairs])
+    """Folds that train on no pair of a held-out pair's group, as evenly stratified as that allows.
+
+    A group that is larger than a fold is judged in several, and none of those trains on it.
+    """
+    groups = groups_to_hold_out(pairs, labels)
+    judged = rows_to_judge(np.flatnonzero(groups[:, 0] == groups[:, 1]), groups, labels, seed)
+    slices, sizes = groups[judged, 0], np.bincount(groups[judged, 0])
+    for group in np.flatnonzero(sizes * count > len(judged)):
+        places = np.flatnonzero(slices == group)
+        parts = math.ceil(len(places) * count / len(judged))
+        by_label = places[np.argsort(labels[judged[places]], kind="stable")]
+        slices[by_label] = slices.max() + 1 + np.arange(len(places)) % parts
     for label, kind in ((1, "positive"), (0, "negative")):
-        if (found := len(set(groups[labels == label]))) < count:
-            raise NoGroupedFolds(f"the {kind} pairs have fewer distinct first sentences ({found}) than folds ({count})")
-    folds = list(StratifiedGroupKFold(count, shuffle=True, random_state=seed).split(labels, labels, groups))
-    # F1 means nothing on a fold without positives. If every fold has some, so does every fold's training part.
-    if not all(labels[held_out].any() and not labels[train].all() for train, held_out in folds):
-        raise NoGroupedFolds(f"the first sentences don't divide into {count} folds that each have both classes")
+        if (found := len(set(slices[labels[judged] == label]))) < count:
+            raise NoGroupedFolds(f"the {kind} pairs make fewer groups ({found}) than folds ({count})")
+    folds = []
+    for places in dealt(slices, labels[judged], count, seed):
+        held_out = judged[places]
+        folds.append((np.flatnonzero(~np.isin(groups, groups[held_out]).any(axis=1)), held_out))
+    # F1 means nothing on a fold without positives.
+    if not all(labels[held_out].any() and has_both_classes(labels[train]) for train, held_out in folds):
+        raise NoGroupedFolds(f"the groups of connected pairs don't make {count} folds that each have both classes")
     return folds
+
+
+def groups_to_hold_out(pairs: Sequence[Pair], labels: np.ndarray) -> np.ndarray:
+    """Returns `group_numbers`. A component of most pairs is cut as finely as leaves a tenth of all to judge."""
+    for piece in (1 / 8, 1 / 4, 1 / 2):
+        groups = group_numbers(pairs, MOST, piece)
+        if 10 * len(in_proportion(np.flatnonzero(groups[:, 0] == groups[:, 1]), labels)) >= len(pairs):
+            break
+    return groups
+
+
+def rows_to_judge(rows: np.ndarray, groups: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
+    """Returns `rows`, or where pairs cross between groups, as many as have the data's share of paraphrases."""
+    if (groups[:, 0] == groups[:, 1]).all():
+        return rows
+    return in_proportion(np.random.RandomState(seed).permutation(rows), labels)
+
+
+def dealt(groups: np.ndarray, labels: np.ndarray, count: int, seed: int) -> list[np.ndarray]:
+    """Returns the places of `count` sets of whole groups, as alike in size and labels as they can be."""
+    splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
+    return [places for _, places in splitter.split(labels, labels, groups)]
+
+
+def has_both_classes(labels: np.ndarray) -> bool:
+    return bool(labels.any() and not labels.all())
 
 
 def judge_folds(
@@ -75,7 +137,7 @@ def judge_folds(
 ) -> CrossValidation:
     """`answers` has the probabilities of each fold's held-out pairs."""
     labels = np.array([pair.label for pair in pairs])
-    probabilities, fold_of = np.zeros(len(labels)), np.zeros(len(labels), int)
+    probabilities, fold_of = np.zeros(len(labels)), np.full(len(labels), -1)
     metrics = []
     for number, ((_, held_out), answer) in enumerate(zip(folds, answers, strict=True)):
         probabilities[held_out], fold_of[held_out] = answer, number

@@ -6,15 +6,13 @@ learns from, or is judged on, comes from a model that never saw that pair: the s
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from corpora.values import Pair
 from paraphrase.evaluation.calibration import fit_calibrated
-from paraphrase.evaluation.cross_validation import CrossValidation, NoGroupedFolds, grouped_folds, judge_folds
-from paraphrase.evaluation.holdout import Holdout, folds_for_a_network
+from paraphrase.evaluation.cross_validation import CrossValidation, Fold, Folds, grouped_folds, judge_folds
 from paraphrase.evaluation.metrics import measure
 from paraphrase.evaluation.trial import Evaluation
 from paraphrase.features.extraction import Features
@@ -24,40 +22,19 @@ from paraphrase.systems.classifiers import Classifier, certain_of_copies
 from paraphrase.systems.fine_tuned import both_scores
 from paraphrase.systems.fitting import Weights, fit_scaled_logistic, weights_at
 
-_PARTS = 20  # grouped folds. A network stops early on one of those that it may learn from
 _STANDARD_ERRORS = 2.0  # by which the Brier score has to fall
-
-
-class Halves(NamedTuple):
-    """The rows of each network."""
-
-    first: Holdout
-    second: Holdout
-    whole: Holdout  # the one to keep, if the score helps
-
-
-def make_halves(pairs: Sequence[Pair], seed: int) -> Halves:
-    """Raises NoGroupedFolds if the pairs are too few."""
-    labels = np.array([pair.label for pair in pairs])
-    folds = folds_for_a_network(pairs, labels, _PARTS, seed)
-
-    def parts(seen: list[np.ndarray], judged: list[np.ndarray]) -> Holdout:
-        mixed = next((fold for fold in seen if not labels[fold].all()), None)
-        if mixed is None:
-            raise NoGroupedFolds("half of the first sentences have paraphrases only")
-        return Holdout(np.setdiff1d(np.concatenate(seen), mixed), mixed, np.sort(np.concatenate([mixed[:0], *judged])))
-
-    return Halves(parts(folds[::2], folds[1::2]), parts(folds[1::2], folds[::2]), parts(folds, []))
 
 
 def rough_f1(pairs: Sequence[Pair], features: Features, weights: Weights = None) -> float:
     """A stack's on two grouped halves, without calibration: enough to see if there is room for a fine-tuned score."""
     labels, cheap = np.array([pair.label for pair in pairs]), Cheap("stack", pairs, features)
     matrix, probabilities = cheap.matrix(cheap.lexical.frequencies(np.arange(len(pairs)))), np.zeros(len(pairs))
-    for train, held_out in grouped_folds(pairs, labels, 2, seed=0):
+    folds = grouped_folds(pairs, labels, 2, seed=0)
+    for train, held_out in folds:
         fitted = fit_scaled_logistic(matrix[train], labels[train], weights_at(weights, train))
         probabilities[held_out] = fitted.probabilities(matrix[held_out])
-    return measure(labels, certain_of_copies(probabilities, pairs)).f1
+    rows = np.concatenate([held_out for _, held_out in folds])
+    return measure(labels[rows], certain_of_copies(probabilities, pairs)[rows]).f1
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,12 +55,13 @@ class Verdict:
 def join(
     pairs: Sequence[Pair],
     stack: Evaluation,
+    folds: Folds,
     logits: np.ndarray,
     seed: int,
     weights: Weights = None,
     fitting: Fitting = DEFAULT_FITTING,
 ) -> Verdict:
-    """`logits` has each pair's calibrated log-odds from the network of the other half."""
+    """`logits` has each pair's calibrated log-odds from the network of the other half. `folds` are the stack's."""
     labels = np.array([pair.label for pair in pairs])
     aim_only = replace(DEFAULT_FITTING, threshold=fitting.threshold)  # the penalty is meant for the stack's features
 
@@ -91,29 +69,28 @@ def join(
         scores = both_scores(np.array(alone.probabilities), logits)
         return fit_calibrated(scores[rows], labels[rows], seed, weights_at(weights, rows), aim_only)
 
-    def cross_validate(alone: CrossValidation) -> CrossValidation:
-        fold_of, scores = np.array(alone.fold_of), both_scores(np.array(alone.probabilities), logits)
-        folds = [(np.flatnonzero(fold_of != n), np.flatnonzero(fold_of == n)) for n in range(len(alone.folds))]
-        fitted = [fit(alone, train) for train, _ in folds]
+    def cross_validate(alone: CrossValidation, folds: Sequence[Fold]) -> CrossValidation:
+        scores = both_scores(np.array(alone.probabilities), logits)
+        fitted = [fit(alone, np.intersect1d(train, alone.rows)) for train, _ in folds]
         answers = [
             certain_of_copies(regression.probabilities(scores[held_out]), (pairs[row] for row in held_out.tolist()))
             for regression, (_, held_out) in zip(fitted, folds, strict=True)
         ]
         return judge_folds(pairs, folds, answers, [regression.threshold for regression in fitted])
 
+    grouped = stack.grouped and cross_validate(stack.grouped, folds.grouped)
     # The learning curve is the stack's alone.
-    joined = replace(
-        stack, cv=cross_validate(stack.cv), grouped=stack.grouped and cross_validate(stack.grouped), curve=None
-    )
+    joined = replace(stack, cv=cross_validate(stack.cv, folds.stratified), grouped=grouped, curve=None)
     before, after = stack.grouped or stack.cv, joined.grouped or joined.cv
-    figures = {"network_auc": float(roc_auc_score(labels, logits))}
+    rows = before.rows
+    figures = {"network_auc": float(roc_auc_score(labels[rows], logits[rows]))}
     for name, own in (("without", before), ("with", after)):
-        found = measure(labels, np.array(own.probabilities) > np.array(own.thresholds)[list(own.fold_of)])
+        found = measure(labels[rows], own.answers)
         figures |= {f"f1_{name}": found.f1, f"accuracy_{name}": found.accuracy}
     gains = (np.array(before.probabilities) - labels) ** 2 - (np.array(after.probabilities) - labels) ** 2
-    gains *= 1 if weights is None else weights
+    gains = (gains if weights is None else gains * weights)[rows]
     is_clear = gains.mean() > _STANDARD_ERRORS * gains.std() / np.sqrt(len(gains))
-    regression = fit(before, np.arange(len(pairs)))
+    regression = fit(before, rows)
     if regression.missed_aim:
         joined = replace(joined, notes=(*joined.notes, f"With the fine-tuned score, {regression.missed_aim}."))
     return Verdict(bool(is_clear), joined, regression, figures)

@@ -9,7 +9,7 @@ from paraphrase.features.extractor import Extractor, Feature
 from paraphrase.settings import CascadeSettings, EvaluationSettings, FineTuningSettings, Fitting, ThresholdSettings
 
 # Raise this when a classifier or the evaluation gives other results: stored trials are then run again.
-METHOD_VERSION = 1
+METHOD_VERSION = 2
 
 ClassifierKind = Literal["logistic", "forest", "mlp", "cascade", "stack", "fine-tuned"]
 
@@ -20,7 +20,7 @@ SCORES: dict[Feature, str] = {
 }
 COSTLY: tuple[Feature, ...] = ("english_cosine", "cross_encoder")  # what a cascade's second stage adds
 _CLASSIFIER_SETTINGS: dict[ClassifierKind, tuple[str, ...]] = {
-    "logistic": ("penalty",),
+    "logistic": ("penalty", "standardise"),
     "cascade": ("penalty",),
     "stack": ("penalty",),
     "forest": ("trees", "max_depth", "min_leaf"),

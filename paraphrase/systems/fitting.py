@@ -40,6 +40,8 @@ def fit_classifier(
         )
         forest.fit(matrix, labels, sample_weight=weights)
         return Classifier(kind, _tree_arrays(forest)), True
+    if kind == "logistic" and settings.standardise:
+        return fit_scaled_logistic(matrix.astype(np.float64), labels, weights, settings.penalty), True
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         if kind == "logistic":

@@ -79,11 +79,13 @@ def test_nothing_held_out_reaches_any_fit_or_inner_fold(seed):
         for rows, inner in [(part.rows, []), *part.inner]:
             given, held_out = rows[rows < len(pairs)], {*outer, *inner}
             added = [fits.pairs[row] for row in rows[rows >= len(pairs)]]
-            assert sorted([*given, *held_out]) == list(range(len(pairs)))
+            is_stratified = number < len(fits.folds.stratified)
+            assert held_out.isdisjoint(given) and (len(given) + len(held_out) == len(pairs) or not is_stratified)
             assert not set(map(texts, added)) & {texts(pair) for pair in [*unseen, *(pairs[row] for row in held_out)]}
             assert all(held_out.isdisjoint(one.sources) for one in augmenter.added(given))
-            if len(fits.folds.stratified) <= number:
-                assert not {text for pair in added for text in texts(pair)} & {pairs[row].text1 for row in outer}
+            if not is_stratified:
+                unmet = {text for row in outer for text in texts(pairs[row])}
+                assert unmet.isdisjoint(text for row in rows for text in texts(fits.pairs[row]))
 
             flipped = [replace(pair, label=1 - pair.label) if int(pair.id) in held_out else pair for pair in pairs]
             again, _ = augmenter_of(flipped, seed, unseen=unseen, **ALL).training_pairs(given, None)

@@ -9,14 +9,15 @@ from corpora.errors import InputError
 from corpora.pretrained import resolve
 from corpora.values import Pair
 from encoder_kit.training.checkpoint import Checkpoints, DamagedCheckpoint
-from paraphrase.evaluation.holdout import make_holdout
-from paraphrase.evaluation.joining import make_halves
+from paraphrase.evaluation.cross_validation import grouped_folds
+from paraphrase.evaluation.holdout import make_halves, make_holdout
 from paraphrase.settings import FineTuningSettings
 from paraphrase.tuning.encoding import Mark, mark_tokens
 from paraphrase.tuning.network import Network
 from paraphrase.tuning.starting_point import start_from
 from paraphrase.tuning.training import Lessons, fine_tune
 from tests.coherence.conftest import one_thread  # noqa: F401 (a fixture)
+from tests.connected import one_component, topics
 from tests.tiny_encoders import tiny_encoder
 from tests.tiny_paraphrase import WORDS, build_encoder, make_pairs
 
@@ -32,20 +33,32 @@ def tuned(folder, lessons=FEW, device="cpu", checkpoints=None, **settings):
 def test_a_network_is_never_judged_on_the_mirror_of_a_pair_that_it_learns():
     given = [Pair("", f"first {row}", f"second {row}", row % 2) for row in range(100)]
     pairs = [*given, *(Pair("", pair.text2, pair.text1, pair.label) for pair in given)]
-    for parts in (make_holdout(pairs, seed=0), *make_halves(pairs, seed=0)):
+    for parts in (*make_holdout(pairs, seed=0), *make_halves(pairs, seed=0)):
         assert sum(len({row % 100 for row in part}) for part in parts) == 100
 
 
-def test_the_parts_of_a_holdout_or_of_halves_share_no_first_sentence():
-    pairs = make_pairs(300)
-    holdout, halves = make_holdout(pairs, seed=0), make_halves(pairs, seed=0)
-    for parts in (holdout, holdout.refitted(), *halves):
-        firsts = [{pairs[row].text1 for row in part} for part in parts]
-        assert sorted(np.concatenate(parts)) == list(range(300)) and sum(map(len, firsts)) == len(set.union(*firsts))
-    assert list(map(len, holdout)) == [210, 30, 60] and list(map(len, halves.first)) == [135, 15, 150]
-    assert sorted([*halves.first.judged, *halves.second.judged]) == list(range(300))
-    with pytest.raises(InputError, match="fewer distinct first sentences"):
-        make_holdout(pairs[:20], seed=0)
+def test_the_parts_of_a_holdout_or_of_halves_have_their_shares():
+    pairs = topics([2] * 50)
+    holdout, halves = make_holdout(pairs, seed=0), make_halves(pairs + topics([2] * 100)[600:], seed=0)
+    assert [list(map(len, parts)) for parts in holdout] == [[420, 60, 120], [540, 60, 0]]
+    assert [list(map(len, parts)) for parts in halves] == [[540, 60, 600], [540, 60, 600], [1140, 60, 0]]
+    with pytest.raises(InputError, match="6 positive pairs are too few"):
+        make_holdout(pairs[:12], seed=0)
+
+
+@pytest.mark.parametrize("pairs", [topics([3] * 40), topics([20, 15, 12, 9, 8, 7, 6]), one_component()])
+def test_a_network_is_judged_on_no_sentence_that_it_has_seen(pairs):
+    def texts(rows):
+        return {text for row in rows for text in (pairs[row].text1, pairs[row].text2)}
+
+    for parts in make_holdout(pairs, seed=0):
+        assert sum(len(texts(rows)) for rows in parts) == len(texts(np.concatenate(parts)))
+    first, second, _ = make_halves(pairs, seed=0)
+    assert sorted([*first.judged, *second.judged]) == list(range(len(pairs)))
+    folds = grouped_folds(pairs, np.array([pair.label for pair in pairs]), 10, seed=0)
+    in_folds = np.concatenate([held_out for _, held_out in folds])
+    for half in (first, second):
+        assert not texts(np.intersect1d(half.judged, in_folds)) & texts([*half.train, *half.calibration])
 
 
 def test_marks_tell_tokens_in_place_from_moved_and_new_ones():

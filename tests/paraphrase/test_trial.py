@@ -1,6 +1,6 @@
 import io
 import json
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -12,7 +12,7 @@ from sklearn.neural_network import MLPClassifier
 from corpora.errors import InputError
 from corpora.values import Pair
 from paraphrase.evaluation import trial
-from paraphrase.evaluation.cross_validation import Overlap, sentence_overlap
+from paraphrase.evaluation.cross_validation import Overlap, make_folds, sentence_overlap
 from paraphrase.evaluation.figures import density_figure
 from paraphrase.evaluation.fits import Fits
 from paraphrase.evaluation.labels import check_labels
@@ -23,6 +23,7 @@ from paraphrase.features.extraction import Features
 from paraphrase.settings import EvaluationSettings
 from paraphrase.systems.catalogue import SCORES, SYSTEMS
 from paraphrase.systems.fitting import fit_classifier
+from tests.connected import one_component, topics
 from tests.tiny_paraphrase import make_pairs
 
 PAIRS = make_pairs(150)
@@ -101,10 +102,10 @@ def test_no_classifier_is_scored_on_a_pair_that_it_was_fitted_on(monkeypatch):
     assert progress == [(done, 24) for done in range(1, 25)]
 
 
-def test_grouped_folds_share_no_first_sentence_and_random_folds_do():
+def test_grouped_folds_share_no_sentence_and_random_folds_do():
     evaluation, _ = evaluate(ENSEMBLE, PAIRS, FEATURES, 0, SETTINGS)
     assert len(set(zip((pair.text1 for pair in PAIRS), evaluation.grouped.fold_of, strict=True))) == 50
-    assert evaluation.grouped.overlap.first == 0 and evaluation.cv.overlap.first > 0.9
+    assert evaluation.grouped.overlap.either == 0 and evaluation.cv.overlap.first > 0.9
 
 
 def test_overlap_on_a_worked_example():
@@ -112,11 +113,33 @@ def test_overlap_on_a_worked_example():
     assert sentence_overlap(pairs, [([0], [1, 2, 3, 4])]) == Overlap(first=0.25, either=0.75, both=0.25)
 
 
-def test_too_few_first_sentences_give_a_note_instead_of_grouped_folds():
-    pairs = [replace(pair, text1=str(row % 4)) for row, pair in enumerate(PAIRS)]
-    evaluation, _ = evaluate(ENSEMBLE, pairs, FEATURES, 0, EvaluationSettings(curve_step=None))
-    assert evaluation.grouped is None and evaluation.curve is None
-    assert "fewer distinct first sentences (4) than folds (10)" in evaluation.notes[0]
+@pytest.mark.parametrize("sizes", [[3] * 40, [20, 15, 12, 9, 8, 7, 6]])
+def test_grouped_folds_judge_every_pair_once_on_sentences_that_they_never_met(sizes):
+    pairs = topics(sizes)
+    folds = make_folds(pairs, np.array([pair.label for pair in pairs]), SETTINGS, seed=0)
+    assert sorted(row for _, held_out in folds.grouped for row in held_out) == list(range(len(pairs)))
+    assert sentence_overlap(pairs, folds.grouped).either == 0 and not folds.notes
+    judged = [len(held_out) for _, held_out in folds.grouped]
+    assert len(judged) == 10 and max(judged) < 2 * min(judged)
+
+
+def test_where_one_component_has_all_pairs_those_that_cross_are_left_out_and_counted():
+    pairs = one_component()
+    labels = np.array([pair.label for pair in pairs])
+    scores = np.random.default_rng(0).normal(labels[:, None], 0.3)
+    evaluation, _ = evaluate(SYSTEMS["es-cosine"], pairs, Features({"source_cosine": scores}, ()), 0, SETTINGS)
+    rows = evaluation.grouped.rows
+    assert evaluation.grouped.overlap.either == 0 and len(rows) >= len(pairs) / 10
+    assert labels[rows].mean() == pytest.approx(labels.mean(), abs=0.01)
+    assert evaluation.grouped.medians.f1 == pytest.approx(evaluation.cv.medians.f1, abs=0.05)
+    assert f"leave out {len(pairs) - len(rows)} of {len(pairs)} pairs" in evaluation.notes[0]
+
+
+def test_too_few_groups_give_a_note_instead_of_grouped_folds():
+    pairs = [Pair("", f"first {row % 8}", f"second {row % 8}", row % 8 < 4) for row in range(8)] * 2
+    pairs += [Pair("", f"third {row}", f"fourth {row}", 0) for row in range(30)]
+    folds = make_folds(pairs, np.array([int(pair.label) for pair in pairs]), EvaluationSettings(folds=5), seed=0)
+    assert not folds.grouped and "the positive pairs make fewer groups (4) than folds (5)" in folds.notes[0]
 
 
 def test_the_curve_has_the_papers_split():

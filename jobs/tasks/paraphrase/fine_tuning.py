@@ -32,33 +32,33 @@ class FineTuningRunner:
     def run(self, attempt: Attempt) -> dict[str, Any] | Halt:
         attempt.allocation.claim()
         from encoder_kit.training.checkpoint import Halted
-        from paraphrase.evaluation.cross_validation import sentence_overlap
+        from paraphrase.evaluation.cross_validation import left_out_notes, sentence_overlap
         from paraphrase.evaluation.holdout import make_holdout
         from paraphrase.saved import SavedModel
         from paraphrase.systems.fine_tuned import FineTuned
 
         pairs, refits = self.splits["train"].read(), self.tuning.settings.refit
-        parts = make_holdout(pairs, self.seed)
-        planned = {_JUDGED: parts, _KEPT: parts.refitted()} if refits else {_KEPT: parts}
+        parts, refitted = make_holdout(pairs, self.seed)
+        planned = {_JUDGED: parts, _KEPT: refitted} if refits else {_KEPT: parts}
         augmenter = stored_augmenter(self.augmentation, pairs, self.splits, self.seed, attempt)
         trainings = Trainings(self.tuning, planned, pairs, pair_weights(self.weights), augmenter, self.seed, attempt)
         try:
-            judged = trainings.scores(_JUDGED) if refits else None
-            network, kept = trainings.network(_KEPT)
+            network, kept = trainings.to_keep(_KEPT)
         except Halted as halted:
             return Halt(halted.step)
 
-        scaling = trainings.scaling(_KEPT, self.aim)
+        scaling = trainings.scaling(kept, self.aim)
         model = SavedModel("fine-tuned", Extractor((), ()), FineTuned(network, scaling))
         if not self.tuning.exact:
             model = with_inference(model, self.splits, pairs, attempt, [pairs[row] for row in parts.calibration])
-        held_out = [pairs[row] for row in parts.judged]
-        rows = _predictions(held_out, judged or kept, trainings.scaling(_JUDGED, self.aim) if judged else scaling)
+        judged = _JUDGED if refits else _KEPT
+        rows = _predictions(pairs, parts.judged.tolist(), trainings.scores(judged), trainings.scaling(judged, self.aim))
         with attempt.writing_outputs() as outputs:
             write_predictions(outputs, "holdout", rows)
             result = save_and_score(model, self.splits, attempt, outputs)
         notes = [
-            f"Judged on one grouped hold-out of {len(held_out)} pairs, and not by cross-validation.",
+            f"Judged on one grouped hold-out of {len(rows)} pairs, and not by cross-validation.",
+            *left_out_notes("The parts of the hold-out", len(pairs) - sum(map(len, parts)), len(pairs)),
             *trainings.notes(),
             *([f"For the saved model, {scaling.missed_aim}."] if scaling.missed_aim else []),
             *(augmenter.notes(planned[_KEPT].train) if augmenter else []),
@@ -74,9 +74,10 @@ class FineTuningRunner:
         }
 
 
-def _predictions(pairs: list[Pair], trained: Trained, scaling: Classifier) -> list[dict[str, Any]]:
-    probabilities = certain_of_copies(scaling.probabilities(np.array(trained.judged)[:, None]), pairs)
+def _predictions(pairs: list[Pair], rows: list[int], trained: Trained, scaling: Classifier) -> list[dict[str, Any]]:
+    held_out = [pairs[row] for row in rows]
+    probabilities = certain_of_copies(scaling.probabilities(np.array(trained.judged)[:, None]), held_out)
     return [
-        {"id": pair.id, "gold": pair.label, "label": int(one > scaling.threshold), "probability": one}
-        for pair, one in zip(pairs, probabilities.tolist(), strict=True)
+        {"id": pair.id, "gold": pair.label, "label": int(one > scaling.threshold), "probability": one, "row": row}
+        for row, pair, one in zip(rows, held_out, probabilities.tolist(), strict=True)
     ]

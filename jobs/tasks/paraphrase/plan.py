@@ -95,37 +95,23 @@ class ParaphrasePlan:
         self._more_exact = [extractor for extractor in dict.fromkeys(more_exact) if extractor != self._extractor]
         self._stored = StoredPrecision(Location.parse(spec.storage))
         self._reused: set[str] = set()
-        self._released: set[str] = set()
-        self._beside_released: set[str] = set()
         for model, point in product(spec.models, spec.corners):
             self._method(system_named(model), self._extractor, spec.at(model, point))  # pins any point's models now
 
     @property
     def notes(self) -> list[str]:
-        notes = []
-        if self._reused:
-            notes.append(
-                f"Reusing {len(self._reused)} finished on fp32 features, where a new trial would have fp16 or TF32 "
-                "ones. Set precision=fp32 to have all trials alike."
-            )
-        if self._released and self._beside_released:
-            notes.append(
-                f"The figures of fine-tuned mix two ways of training: {len(self._beside_released)} of its trials "
-                f"have today's, and {len(self._released)} an earlier release's."
-            )
-        if self._released:
-            notes.append(
-                f"Reusing {len(self._released)} that an earlier release fine-tuned, without marks or early stopping. "
-                "Set fine_tuning.marks=true to train anew."
-            )
-        return notes
+        note = (
+            f"Reusing {len(self._reused)} finished on fp32 features, where a new trial would have fp16 or TF32 "
+            "ones. Set precision=fp32 to have all trials alike."
+        )
+        return [note] if self._reused else []
 
     def allocation_of(self, trial: Trial) -> Allocation:
         settings = self._spec.at(trial.model, trial.point).fine_tuning
         return self._to_fine_tune if self._tuning.fine_tunes(trial, settings) else self.allocation
 
     def trials_at(self, model: str, point: Point) -> list[Trial]:
-        """A finished trial stands in for its twin if it had fp32 features, or the earlier release's fine-tuning."""
+        """A finished trial stands in for its twin if it had fp32 features."""
         system, spec, storage = system_named(model), self._spec.at(model, point), Location.parse(self._spec.storage)
         exact = self._trials(model, point, *self._method(system, self._extractor, spec))
         trials, seeds = list(exact), len(self._spec.seeds)
@@ -134,20 +120,16 @@ class ParaphrasePlan:
                 twins = exact[first : first + seeds]
                 trials[first : first + seeds] = self._stored.choose(list(map(_lowered, twins)), twins)
 
-        def reuse(twins: list[Trial], reused: set[str]) -> None:
+        def reuse(twins: list[Trial]) -> None:
             for place, twin in enumerate(twins):
                 if not TrialFiles(storage, trials[place].id).result() and TrialFiles(storage, twin.id).result():
                     trials[place] = twin
-                    reused.add(twin.id)
+                    self._reused.add(twin.id)
 
         for extractor in self._more_exact:
             twins = self._trials(model, point, *self._method(system, extractor, spec))
-            reuse(twins, self._reused)
-            reuse(list(map(_lowered, twins)), self._reused)
-        # Never at a point of a search, whose other points would beat it by their training alone.
-        if system.classifier == "fine-tuned" and not point and (released := self._tuning.as_released(spec.fine_tuning)):
-            reuse(self._trials(model, point, *self._method(system, self._extractor, spec, released)), self._released)
-            self._beside_released |= {trial.id for trial in trials} - self._released
+            reuse(twins)
+            reuse(list(map(_lowered, twins)))
         return trials
 
     def _trials(self, model: str, point: Point, method: dict[str, Any], settings: dict[str, Any]) -> list[Trial]:
@@ -168,17 +150,14 @@ class ParaphrasePlan:
             trials.append(replace(trial, problem=trial_id(decisive), point=point))
         return trials
 
-    def _method(
-        self, system: System, extractor: Extractor, spec: ParaphraseSpec, tuning: Described | None = None
-    ) -> Described:
-        """`tuning` stands in for the spec's fine-tuning."""
+    def _method(self, system: System, extractor: Extractor, spec: ParaphraseSpec) -> Described:
         method: dict[str, Any] = {"method": METHOD_VERSION, "system": system.name}
         settings: dict[str, Any] = {"pretrained": {}}
         if system.classifier != "fine-tuned":
             method = identity(system, extractor, spec.evaluate, spec.cascade, self._estimators.get(system.name))
             settings = self._settings(system, extractor, spec)
         if system.may_fine_tune(spec.fine_tuning):
-            decisive, listed = tuning or self._tuning.described(system, spec.fine_tuning)
+            decisive, listed = self._tuning.described(system, spec.fine_tuning)
             method |= decisive
             settings |= {**listed, "pretrained": settings["pretrained"] | listed["pretrained"]}
         method |= system.in_use(spec.fitting)

@@ -84,7 +84,9 @@ class ParaphraseSpec(SearchableSpec):
 
     @property
     def fitting(self) -> Fitting:
-        return Fitting(self.classifier, self.threshold)
+        """The paper cuts at 0.5, where a system that ranks well may still call every pair a non-paraphrase."""
+        aims_at_f1 = self.recipe != "paper" and self.threshold == ThresholdSettings()
+        return Fitting(self.classifier, ThresholdSettings(aim="f1") if aims_at_f1 else self.threshold)
 
     def conflicts(self) -> Iterator[str]:
         yield from super().conflicts()
@@ -119,6 +121,7 @@ class ParaphraseSpec(SearchableSpec):
             name: {
                 "models": list(recipe.systems),
                 "pretrained": recipe.pretrained.model_dump(),
+                "classifier": {"standardise": recipe.standardise},
                 "fine_tuning": {"stack_below": recipe.stack_below},
             }
             for name, recipe in RECIPES.items()

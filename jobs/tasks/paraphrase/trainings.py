@@ -3,11 +3,14 @@
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from corpora import Pair
+from corpora.near_copies import text_numbers
+from corpora.values import texts_of
 from jobs.cluster.attempt import Attempt, Note
 from jobs.cluster.checkpoint_writer import CheckpointWriter
 from jobs.cluster.shared_models import SharedModel
@@ -22,6 +25,10 @@ if TYPE_CHECKING:
     from paraphrase.evaluation.holdout import Holdout
     from paraphrase.tuning.network import Network
     from paraphrase.tuning.training import Lessons, Outcome
+
+_AGAIN = "again_"  # the training that repeats an earlier one, as its curves begin
+_CHECKED = 1000  # training pairs, on which the network to keep must do about as well as earlier ones on held-out pairs
+_AUC_SLACK = 0.05
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,7 @@ class Trained(NamedTuple):
 class Trainings:
     """`parts` has the rows of each training, by the prefix of its curves. They are asked for in this order.
 
-    `scores` and `network` raise `Halted` when the budget is spent.
+    `scores` and `to_keep` raise `Halted` when the budget is spent.
     """
 
     def __init__(
@@ -62,10 +69,12 @@ class Trainings:
         seed: int,
         attempt: Attempt,
     ) -> None:
-        self._tuning, self._parts, self._pairs, self._weights = tuning, parts, pairs, weights
+        self._tuning, self._parts, self._pairs, self._weights = tuning, dict(parts), pairs, weights
         self._augmenter, self._seed, self._attempt = augmenter, seed, attempt
         self._device = attempt.allocation.claim()
         self._pretrain = tuning.pretrain.read() if tuning.pretrain else []
+        texts = [text for pair in (*pairs, *self._pretrain) for text in texts_of(pair)]
+        self._families = text_numbers(texts).family.reshape(-1, 2)  # of the pairs, and then of the pretraining pairs
         self._lessons = {name: self._lessons_of(own) for name, own in parts.items()}
         sizes = [(len(own.train), len(own.pretrain)) for own in self._lessons.values()]
         self._total_steps = sum(tuning.settings.steps(*own) for own in sizes)
@@ -75,9 +84,44 @@ class Trainings:
     def scores(self, name: str) -> Trained:
         """Of a network that is not kept, and so need not be trained again after a resume."""
         place = list(self._parts).index(name)
-        return self._finished[place] if place < len(self._finished) else self.network(name)[1]
+        return self._finished[place] if place < len(self._finished) else self._network(name)[1]
 
-    def network(self, name: str) -> tuple["Network", Trained]:
+    def to_keep(self, name: str) -> tuple["Network", str]:
+        """Trains the last network, and returns the one to save with its name.
+
+        Fine-tuning now and then fails to learn. The trial's figures are those of the earlier networks, so if this one
+        falls clearly short of them, the best of those is trained again in its place.
+        """
+        earlier = list(self._parts)[:-1]
+        aucs = {own: self._auc(self._parts[own].judged, self.scores(own).judged) for own in earlier}
+        if len(self._finished) == len(earlier):
+            network, _ = self._network(name)
+            if not aucs or self._auc_on_training_pairs(network, name) >= min(aucs.values()) - _AUC_SLACK:
+                return network, name
+            del network
+        best = max(aucs, key=aucs.__getitem__)
+        self._parts[_AGAIN] = self._parts[best]._replace(judged=np.arange(0))
+        self._lessons[_AGAIN] = self._lessons[best]
+        self._total_steps += self._finished[earlier.index(best)].figures["steps"]
+        network, trained = self._network(_AGAIN)
+        trained.notes.append(
+            f"The network that was to be saved failed to learn its {len(self._parts[name].train)} pairs. The model "
+            f"has the best of those that were judged, trained again on its {len(self._parts[best].train)}."
+        )
+        return network, _AGAIN
+
+    def _auc_on_training_pairs(self, network: "Network", name: str) -> float:
+        rows = self._parts[name].train
+        by_label = rows[np.argsort([pair.label == 1 for pair in self._chosen(rows)], kind="stable")]
+        sample = by_label[np.linspace(0, len(rows) - 1, min(len(rows), _CHECKED)).astype(int)]
+        return self._auc(sample, network.logits(self._chosen(sample)).tolist())
+
+    def _auc(self, rows: np.ndarray, logits: list[float]) -> float:
+        from sklearn.metrics import roc_auc_score
+
+        return float(roc_auc_score([pair.label for pair in self._chosen(rows)], logits))
+
+    def _network(self, name: str) -> tuple["Network", Trained]:
         from encoder_kit.devices import free_memory
         from paraphrase.tuning.starting_point import start_from
 
@@ -88,7 +132,7 @@ class Trainings:
             network = start_from(encoder, self._tuning.settings, self._seed, self._device, notes.append)
         lessons, judged = self._lessons[name], self._chosen(self._parts[name].judged)
         if left_out := len(self._pretrain) - len(lessons.pretrain):
-            notes.append(f"{left_out} pretraining pairs were left out, as they are among the held-out training pairs.")
+            notes.append(f"{left_out} pretraining pairs were left out, as they share a sentence with held-out pairs.")
         outcome = self._resumed_or_new(network, lessons, name)
         figures = {
             "train_seconds": outcome.seconds,
@@ -128,8 +172,9 @@ class Trainings:
         from paraphrase.tuning.training import Lessons
 
         validation = self._chosen(parts.calibration)
-        unseen = {frozenset((pair.text1, pair.text2)) for pair in (*validation, *self._chosen(parts.judged))}
-        pretrain = [pair for pair in self._pretrain if frozenset((pair.text1, pair.text2)) not in unseen]
+        unseen = self._families[np.concatenate([parts.calibration, parts.judged])]
+        is_apart = ~np.isin(self._families[len(self._pairs) :], unseen).any(axis=1)
+        pretrain = list(compress(self._pretrain, is_apart.tolist()))
         train, weights = self._chosen(parts.train), None if self._weights is None else self._weights[parts.train]
         if self._augmenter:
             train, weights = self._augmenter.training_pairs(parts.train, self._weights)

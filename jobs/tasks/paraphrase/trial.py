@@ -200,6 +200,7 @@ def score_pairs(model: "SavedModel", pairs: Sequence[Pair], source: FeatureSourc
 
 
 def _out_of_fold(pairs: Sequence[Pair], validation: "CrossValidation") -> Iterator[dict[str, Any]]:
-    for pair, probability, fold in zip(pairs, validation.probabilities, validation.fold_of, strict=True):
-        label = int(probability > validation.thresholds[fold])
-        yield {"id": pair.id, "gold": pair.label, "label": label, "probability": probability, "fold": fold}
+    for row, answer in zip(validation.rows.tolist(), validation.answers, strict=True):
+        pair, probability = pairs[row], validation.probabilities[row]
+        found = {"label": int(answer), "probability": probability, "fold": validation.fold_of[row], "row": row}
+        yield {"id": pair.id, "gold": pair.label, **found}

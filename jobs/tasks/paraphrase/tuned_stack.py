@@ -20,7 +20,8 @@ class TunedStackRunner:
     def run(self, attempt: Attempt) -> dict[str, Any] | Halt:
         attempt.allocation.claim()
         from encoder_kit.training.checkpoint import Halted
-        from paraphrase.evaluation.joining import join, make_halves
+        from paraphrase.evaluation.holdout import make_halves
+        from paraphrase.evaluation.joining import join
         from paraphrase.saved import SavedModel
         from paraphrase.systems.fine_tuned import Joined
 
@@ -36,10 +37,10 @@ class TunedStackRunner:
                 # Calibrated, since networks that stop at different epochs give log-odds of different sizes.
                 scores = np.array(trainings.scores(half).judged)
                 logits[parts[half].judged] = trainings.scaling(half).logits(scores[:, None])
-            verdict = join(pairs, found, logits, stack.seed, weights, stack.fitting)
+            verdict = join(pairs, found, stack.fits(pairs).folds, logits, stack.seed, weights, stack.fitting)
             if verdict.helps:
-                network, _ = trainings.network(_KEPT)
-                found, joined = verdict.evaluation, Joined.of(network, trainings.scaling(_KEPT), verdict.regression)
+                network, kept = trainings.to_keep(_KEPT)
+                found, joined = verdict.evaluation, Joined.of(network, trainings.scaling(kept), verdict.regression)
         except Halted as halted:
             return Halt(halted.step)
 

@@ -19,9 +19,6 @@ from paraphrase.systems.catalogue import System, system_named
 
 Described = tuple[dict[str, Any], dict[str, Any]]  # what goes into a trial's id, and the settings that it lists
 
-# The earlier release had only these settings, and one epoch by default.
-_EARLIER_SETTINGS = {"encoder", "epochs", "learning_rate", "batch_size", "max_tokens", "refit"}
-
 
 class TuningPlan:
     def __init__(self, splits: dict[str, Splits[Pair]], find: Callable[[str], Pretrained]) -> None:
@@ -62,7 +59,8 @@ class TuningPlan:
     def look_at(self, dataset: str, stack: FeatureRunner, seeds: list[int], storage: Location) -> None:
         """Finds how well a stack does by itself, if its features are cached. This spares a good one a GPU."""
         from paraphrase.evaluation.cross_validation import NoGroupedFolds
-        from paraphrase.evaluation.joining import make_halves, rough_f1
+        from paraphrase.evaluation.holdout import make_halves
+        from paraphrase.evaluation.joining import rough_f1
 
         if dataset in self._rough_f1:
             return
@@ -87,14 +85,3 @@ class TuningPlan:
             f"No fine-tuned score was tried: on two grouped halves the stack has F1 {found:.3f} by itself, "
             f"and fine_tuning.stack_below is {limit:g}."
         )
-
-    def as_released(self, settings: FineTuningSettings) -> Described | None:
-        """`described`, as the earlier release had a trial of `fine-tuned`. None if a later setting is given."""
-        given = settings.model_fields_set - {"stack_below"}
-        if not given <= _EARLIER_SETTINGS:
-            return None
-        values = settings.model_dump(include=_EARLIER_SETTINGS - {"encoder"})
-        own = {"fine_tuning": values if "epochs" in given else {**values, "epochs": 1}}
-        encoder = self._find(settings.encoder)
-        pretrained = {"encoder": {"name": encoder.name, "revision": encoder.revision}}
-        return {"encoder": encoder.revision, **own}, {"pretrained": pretrained, **own}

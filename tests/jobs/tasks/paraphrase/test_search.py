@@ -3,13 +3,20 @@
 import json
 from statistics import fmean
 
+import numpy as np
 import pytest
 
-from corpora import InputError
+from corpora import InputError, Pair
+from jobs.registry import load_spec
 from jobs.results.best import best_by_dataset
 from jobs.store.trial_files import TrialFiles
 from jobs.tasks.paraphrase.task import TASK
 from jobs.tracking.views import view_tags
+from paraphrase.evaluation.fits import Fits
+from paraphrase.evaluation.trial import run_trial
+from paraphrase.features.extraction import Features
+from paraphrase.settings import EvaluationSettings
+from paraphrase.systems.catalogue import SYSTEMS
 from tests.jobs.made_up import Planned, finish
 from tests.tiny_paraphrase import build_marian
 
@@ -34,7 +41,9 @@ def ids(plan):
         ("classifier={penalty: 1, trees: 100}", ""),
         ("classifier.trees=5", "ensemble-forest"),
         ("classifier.penalty=2", "stack es-cosine"),
-        ("threshold.aim=f1", "es-cosine ensemble-forest"),
+        ("threshold.aim=f1", ""),
+        ("threshold.aim=accuracy", "stack es-cosine ensemble-forest"),
+        ("classifier.standardise=false", "es-cosine"),
         ("threshold.precision=0.9", "stack es-cosine ensemble-forest"),
         ("augment.swap=10", "stack es-cosine ensemble-forest"),
         ("per_model={stack: {transitive: 10}}", "stack"),
@@ -134,3 +143,16 @@ def test_a_search_picks_by_grouped_folds_and_its_final_spec_reuses_the_winner(la
     assert len(list(lab.storage.glob("features/translation-*"))) == 2
     assert "with cv_grouped f1" in said and "against the others" in (folder / "report.html").read_text()
     assert ids(Planned(folder / "final.yaml")) == [results["best"]["made-up"]["trial"]]
+
+
+def test_outside_recipe_paper_a_cosine_that_ranks_well_classifies_well(lab):
+    labels = (np.arange(100) % 6 == 0).astype(int)
+    cosines = Features({"source_cosine": np.random.default_rng(0).normal(0.6 + 0.2 * labels[:, None], 0.04)}, ())
+    pairs = [Pair("", f"first {row}", f"second {row}", int(label)) for row, label in enumerate(labels)]
+
+    def f1_under(recipe):
+        fitting = load_spec(lab.folder / "paraphrase.yaml", ["models=[es-cosine]", f"recipe={recipe}"]).fitting
+        fits = Fits(pairs, EvaluationSettings(folds=5, curve_step=None), 0, inner_folds=True)
+        return run_trial(SYSTEMS["es-cosine"], fits, cosines, fitting=fitting)[0].grouped.medians.f1
+
+    assert f1_under("paper") == 0 and f1_under("fast") > 0.9 and f1_under("best") > 0.9

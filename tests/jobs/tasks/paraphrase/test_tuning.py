@@ -2,6 +2,7 @@ import json
 import random
 from dataclasses import replace
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import torch
@@ -21,12 +22,17 @@ from tests.jobs.made_up import Planned
 from tests.tiny_paraphrase import by_one_word, make_pairs
 
 TUNING = "fine_tuning={encoder: models/source, batch_size: 8, learning_rate: 0.01, stack_below: 0.92}"
-ONLY_TRAIN = "datasets.made-up={train: own.jsonl, test: own.jsonl}"
+ONLY_TRAIN = "datasets.made-up={train: own.jsonl, test: unseen.jsonl}"
+UNSEEN = by_one_word(60, seed=2)
+
+
+@pytest.fixture(autouse=True)
+def unseen_pairs(lab):
+    write_lines(lab.folder / "unseen.jsonl", UNSEEN)
 
 
 def test_a_stack_keeps_a_fine_tuned_score_that_helps_and_its_model_carries_it(run_here, lab, tmp_path):
-    pairs = by_one_word()
-    write_lines(lab.folder / "own.jsonl", pairs)
+    write_lines(lab.folder / "own.jsonl", by_one_word())
     (done,) = run_here("models=[stack]", TUNING, ONLY_TRAIN, "seeds=[5]")  # a tiny network learns under only some
     joining = done.figures["joining"]
     assert joining["kept"] and joining["accuracy_without"] < 0.8 < joining["accuracy_with"]
@@ -38,10 +44,10 @@ def test_a_stack_keeps_a_fine_tuned_score_that_helps_and_its_model_carries_it(ru
     expected = pq.read_table(done.model.parent / "predictions-test.parquet")["probability"].to_pylist()
     for folder in (done.model, tmp_path / "exported"):
         assert json.loads((folder / "model.json").read_text())["format"] == 6 and describe(folder).has_own_weights
-        assert [one.probability for one in paraphrase.load(folder).predict(pairs)] == pytest.approx(expected, abs=1e-4)
+        assert [one.probability for one in paraphrase.load(folder).predict(UNSEEN)] == pytest.approx(expected, abs=1e-4)
     if not torch.cuda.is_available():  # the features of so many pairs go to Ray, but the network stays here
         with pytest.raises(InputError, match="leave out --device"):
-            next(inference.predict(str(done.model), pairs * 50, str(lab.storage), "cuda", trust_code=False))
+            next(inference.predict(str(done.model), UNSEEN * 100, str(lab.storage), "cuda", trust_code=False))
     (done.model / "network" / "marks.safetensors").unlink()
     with pytest.raises(InputError, match="damaged"):
         paraphrase.load(done.model)
@@ -67,6 +73,24 @@ def test_a_score_that_does_not_help_is_not_kept_and_came_from_networks_that_neve
     assert not done.figures["joining"]["kept"] and done.figures["joining"]["network_auc"] < 0.65
     assert done.figures["cv"] == plain.figures["cv"] and done.figures["test"] == plain.figures["test"]
     assert not (done.model / "network").exists() and not describe(done.model).has_own_weights
+
+
+def test_a_last_network_that_fails_to_learn_gives_way_to_the_one_that_was_judged(run_here, lab, monkeypatch):
+    write_lines(lab.folder / "own.jsonl", by_one_word())
+    sizes = []
+
+    def fine_tune(network, lessons, *rest, **options):
+        """Leaves the second network at chance, and the others right."""
+        sizes.append(len(lessons.train))
+        gain = 0 if len(sizes) == 2 else 10
+        network.logits = lambda pairs, *_: np.array([gain * (pair.text1[:2] == "la") - 5.0 for pair in pairs])
+        return train(network, lessons, *rest, **options)
+
+    train = training.fine_tune
+    monkeypatch.setattr(training, "fine_tune", fine_tune)
+    (done,) = run_here("models=[fine-tuned]", TUNING, "fine_tuning.epochs=1", "precision=fp32", ONLY_TRAIN)
+    assert sizes[2] == sizes[0] < sizes[1] and done.figures["test"]["accuracy"] == 1
+    assert any("failed to learn" in note for note in done.figures["notes"])
 
 
 def test_only_trials_that_will_fine_tune_take_a_gpu(lab, storage, computed):
@@ -121,9 +145,10 @@ def test_pretraining_pairs_teach_the_network_but_never_those_that_judge_it(run_h
     write_lines(lab.folder / "more.jsonl", [*by_one_word(40), *by_one_word(120, seed=1)])
     tuning = (TUNING, "fine_tuning={encoder: models/source, epochs: 1, learning_rate: 0.01, refit: false}", ONLY_TRAIN)
     more = ("datasets.made-up.pretrain=more.jsonl", "fine_tuning.pretrain_epochs=3")
-    (done,) = run_here("models=[fine-tuned]", *tuning, *more)
+    (done,) = run_here("models=[fine-tuned]", *tuning, *more, "seeds=[2]")  # a tiny network learns under only some
     assert done.figures["test"]["accuracy"] > 0.9 and done.trial.settings["pretrain"]["items"] == 160
-    assert any(note.startswith("12 pretraining pairs were left out") for note in done.figures["notes"])
+    (note,) = (note for note in done.figures["notes"] if "pretraining pairs were left out" in note)
+    assert 12 <= int(note.split()[0]) < 25  # the held-out pairs, and the few that share a sentence with them
 
     before, after = (planned("models=[stack, fine-tuned]", *tuning, *own).trials for own in ((), more[:1]))
     assert [old.id == new.id for old, new in zip(before, after, strict=True)] == [True, False]

@@ -10,13 +10,13 @@ from tests.tiny_paraphrase import make_pairs
 @pytest.fixture(autouse=True)
 def two_files(lab):
     """The second labels its pairs the wrong way round, so the heavier file decides what is learnt."""
-    for name, seed, is_flipped in (("right", 0, False), ("wrong", 3, True)):
+    for name, seed, is_flipped in (("right", 0, False), ("wrong", 3, True), ("other", 6, False)):
         pairs = [replace(pair, text2=pair.text2 + " z z" * pair.label) for pair in make_pairs(90, seed)]
         write_lines(lab.folder / f"{name}.jsonl", [replace(pair, label=pair.label ^ is_flipped) for pair in pairs])
 
 
 def data(weights):
-    return f"datasets.made-up={{train: [right.jsonl, wrong.jsonl], dev: right.jsonl, weights: {weights}}}"
+    return f"datasets.made-up={{train: [right.jsonl, wrong.jsonl], dev: other.jsonl, weights: {weights}}}"
 
 
 @pytest.mark.parametrize("model", ["ensemble-logreg", "cascade-all", "stack", "sklearn.svm:SVC", "fine-tuned"])
