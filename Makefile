@@ -21,7 +21,7 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	@# Under PYTHONDONTWRITEBYTECODE, each of the many processes that the tests start would compile these again.
-	$(BIN)/python -m compileall -q corpora encoder_kit coherence paraphrase jobs sentlab.py
+	$(BIN)/python -m compileall -q corpora encoder_kit coherence paraphrase jobs sentlab.py sentlab_command.py
 	$(PYTEST) -m "not gpu"
 	$(STAND_IN) $(PYTEST) -m gpu
 

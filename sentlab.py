@@ -5,9 +5,28 @@ Each function imports what it needs when it is called, so that importing this mo
 
 from __future__ import annotations
 
+from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from corpora.errors import InputError, SentlabError
+
+def _refuse_clashes() -> None:
+    """The process is the user's, whose own imports of such a name must not get our package in silence."""
+    for name in ("corpora", "encoder_kit", "coherence", "paraphrase", "jobs"):
+        spec = find_spec(name)
+        place = next(iter(spec.submodule_search_locations or ()), spec.origin) if spec else None
+        if place and Path(place).parent.resolve() != Path(__file__).parent.resolve():
+            raise ImportError(
+                f"{place} hides sentlab's package {name}. Rename it, or start Python from another folder.",
+                name=name,
+                path=place,
+            )
+
+
+_refuse_clashes()
+
+import jobs  # noqa: E402, F401 (it keeps our packages first after a change of folder)
+from corpora.errors import InputError, SentlabError  # noqa: E402
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping, Sequence

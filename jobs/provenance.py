@@ -12,6 +12,7 @@ from typing import Any
 _ROOT = Path(__file__).parent.parent
 _SOURCES = (
     "sentlab.py",
+    "sentlab_command.py",
     "corpora/**/*.py",
     "encoder_kit/**/*.py",
     "coherence/**/*.py",

@@ -5,8 +5,11 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parent.parent
 PACKAGES = ("corpora", "encoder_kit", "coherence", "paraphrase", "jobs")
@@ -16,7 +19,8 @@ def test_the_wheel_has_every_file_of_the_packages_and_runs_outside_the_checkout(
     source, installed = tmp_path / "source", tmp_path / "my packages"
     for package in PACKAGES:
         shutil.copytree(ROOT / package, source / package, ignore=shutil.ignore_patterns("__pycache__", ".*"))
-    shutil.copy(ROOT / "sentlab.py", source)
+    for module in ("sentlab.py", "sentlab_command.py"):
+        shutil.copy(ROOT / module, source)
     expected = {file.relative_to(source).as_posix() for file in source.rglob("*") if file.is_file()}
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
@@ -39,3 +43,9 @@ def test_the_wheel_has_every_file_of_the_packages_and_runs_outside_the_checkout(
     assert bundled == installed / "jobs" / "bundled"
     first = python("-m", "jobs", "read", str(bundled / "pares.csv"), "--as", "pairs").splitlines()[0]
     assert set(json.loads(first)) == {"id", "text1", "text2", "label"}
+
+
+def test_no_scikit_learn_that_makes_other_grouped_folds_is_allowed():
+    listed = map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+    (allowed,) = (own.specifier for own in listed if own.name == "scikit-learn")
+    assert list(allowed.filter(["1.7.2", "1.8.0", "1.9.0"])) == ["1.9.0"]

@@ -17,10 +17,10 @@ from typing import BinaryIO, TextIO, TypeVar
 from corpora.errors import SentlabError
 from jobs.api import child
 from jobs.api.callers_ray import joining_variables
+from jobs.own_packages import ROOT, clashes
 
 Value = TypeVar("Value")
 
-_ROOT = Path(__file__).parents[2]
 _POLL_SECONDS = 0.1
 
 
@@ -60,8 +60,8 @@ def call_apart(call: Callable[[], Value]) -> Value:
 def _python_path() -> str:
     """The caller's, on which its own `module:name` may lie."""
     folders = [str(Path(entry).absolute()) for entry in sys.path]
-    if str(_ROOT) not in folders:  # the caller has changed its folder or its path since the import
-        folders.insert(0, str(_ROOT))
+    if ROOT not in folders or clashes(folders):  # the caller has changed its folder or its path since the import
+        folders.insert(0, ROOT)
     return os.pathsep.join(dict.fromkeys(folders))
 
 

@@ -4,8 +4,7 @@ import json
 import sys
 
 from corpora.errors import InputError
-
-_JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # by which `ray job submit` gives a driver its runtime environment
+from jobs.cluster.session import JOB_CONFIG
 
 
 def joining_variables() -> dict[str, str]:
@@ -21,5 +20,5 @@ def joining_variables() -> dict[str, str]:
     context = ray.get_runtime_context()
     variables = {"RAY_ADDRESS": context.gcs_address}
     if context.runtime_env:  # the workers may get sentlab itself from it
-        variables[_JOB_CONFIG] = json.dumps({"runtime_env": dict(context.runtime_env)})
+        variables[JOB_CONFIG] = json.dumps({"runtime_env": dict(context.runtime_env)})
     return variables

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from corpora.errors import InputError, SentlabError, first_line
+from corpora.errors import InputError, SentlabError
 from corpora.user_code import blame
 from jobs.cluster.capacity import Allocation, Capacity
+from jobs.cluster.deaths import cause_of_death
 from jobs.startup import prepare_process
 from jobs.store.location import Location
 
@@ -106,9 +107,7 @@ def time_jobs(
             found[probe] = {name: sum(answer[name] for answer in answers) / copies for name in answers[0]}
             start += found[probe].get(START, 0.0)  # the first probe pays for imports that later ones use
     except ray.exceptions.RayError as error:
-        raise SentlabError(
-            f"A worker died while it was being timed; too little memory is the usual cause: {first_line(error)}"
-        ) from error
+        raise SentlabError(f"The timing failed: {cause_of_death(str(error))}.") from error
     finally:
         remove_placement_group(group)
     return {probe: {ONCE: 0.0, BYTES: 0.0, **rates, START: start} for probe, rates in found.items()}

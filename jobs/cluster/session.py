@@ -3,6 +3,7 @@
 Ray reads several settings when it is imported, so modules that import it are imported inside a session.
 """
 
+import json
 import logging
 import os
 import secrets
@@ -18,10 +19,14 @@ from typing import Any
 import psutil
 
 from corpora.errors import InputError, SentlabError
+from jobs import own_packages
 from jobs.cluster.cards import agree_on_visible_gpus
 from jobs.cluster.machine_limits import object_store_bytes, short_ray_folder
 from jobs.cluster.watchdog import watch
 
+JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # by which `ray job submit` gives a driver its runtime environment
+
+_SETUP_HOOK = "worker_process_setup_hook"
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0", "RAY_AIR_NEW_OUTPUT": "0"}
 _TOKEN = secrets.token_hex(32)  # one for the process, as Ray keeps the first that it reads
 _STARTS = 3
@@ -85,9 +90,24 @@ def _join(address: str) -> None:
     import ray
 
     try:
-        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False, runtime_env=_against_clashes())
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise InputError(f"Cannot join the Ray cluster at RAY_ADDRESS={address}: {error}") from error
+
+
+def _against_clashes() -> dict[str, Any]:
+    """Ray puts the working folder first on its workers' path. Returns what their runtime environment then needs."""
+    if not (clashing := own_packages.clashes([str(Path.cwd()), *sys.path])):
+        return {}
+    from ray import cloudpickle
+
+    if _SETUP_HOOK in json.loads(os.environ.get(JOB_CONFIG, "{}")).get("runtime_env", {}):
+        raise InputError(
+            f"{clashing[0]} would hide a package of sentlab's from the workers. "
+            f"Rename it, or take {_SETUP_HOOK} out of the job's runtime environment, as Ray allows only one."
+        )
+    cloudpickle.register_pickle_by_value(own_packages)
+    return {_SETUP_HOOK: own_packages.put_ours_first}
 
 
 def _start_patiently(home: Path, cpus: int | None, gpus: int, folder: str | None = None) -> set[psutil.Process]:
@@ -140,7 +160,7 @@ def _start_private(home: Path, cpus: int | None, gpus: int, folder: str | None) 
             include_dashboard=False,
             logging_level=logging.ERROR,
             log_to_driver=False,
-            runtime_env=workers,
+            runtime_env=workers | _against_clashes(),
         )
     finally:
         os.environ["HOME"] = real_home

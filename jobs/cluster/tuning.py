@@ -14,12 +14,12 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import ray
 from ray import tune
-from ray.exceptions import RayTaskError
 from ray.tune.search import BasicVariantGenerator
 from ray.util.queue import Queue
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -27,6 +27,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from jobs.cluster.attempt import Attempt, Checkpointed, Event, Halt, Note, Progress, Runner, attempt_trial
 from jobs.cluster.budget import Budget
 from jobs.cluster.capacity import Allocation
+from jobs.cluster.deaths import cause_of_death
 from jobs.cluster.placement import Placement
 from jobs.provenance import code_version
 from jobs.spec.schema import Resources
@@ -233,7 +234,7 @@ class _Relay(tune.Callback):
         self._end(trial.config["trial"])
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        self._give_up(trial.config["trial"], trial.get_error())
+        self._give_up(trial.config["trial"], trial)
 
     def _pass_on(self, key: str, trial: Any, events: list[Event]) -> None:
         for event in events:
@@ -253,12 +254,12 @@ class _Relay(tune.Callback):
         if self._brake.ended(key):
             self._on_end(key)
 
-    def _give_up(self, key: str, error: Exception) -> None:
+    def _give_up(self, key: str, trial: Any) -> None:
         self._brake.ended(key)
-        cause = "its worker or node died; too little memory is the usual cause"
-        if isinstance(error, RayTaskError):
-            cause = f"{type(error.cause).__name__}: {error.cause}"
-        self._on_event(key, Failure(f"Gave up after {_RETRIES} retries: {cause}", str(error)))
+        # `get_error` reads a copy of this file, which Tune may not have made yet.
+        reports = Path(trial.error_file).read_text(errors="replace")
+        cause = cause_of_death(reports.rpartition("Failure # ")[2])
+        self._on_event(key, Failure(f"Gave up after {_RETRIES} retries: {cause}", reports))
         self._on_end(key)
 
 
@@ -349,7 +350,7 @@ class _Dispatcher(_Relay):
         if not key and self._placement.waiting:  # or workers that can't even start would be asked for without end
             key = self._placement.waiting.pop(0)
         if key:
-            self._give_up(key, trial.get_error())
+            self._give_up(key, trial)
 
     def _answer(self, trial: Any, gpu: str) -> str | None:
         """A trial's id, an empty one to let the worker go, or None to have it ask again."""

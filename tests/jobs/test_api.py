@@ -62,7 +62,7 @@ def process_state():
 def test_the_import_loads_nothing_heavy():
     command = [sys.executable, "-c", "import sys, sentlab; print(*sys.modules)"]
     loaded = subprocess.check_output(command, cwd=ROOT, text=True).split()
-    assert not {"torch", "ray", "mlflow", "pyarrow", "pandas", "pydantic", "jobs"} & set(loaded)
+    assert not {"torch", "ray", "mlflow", "pyarrow", "pandas", "pydantic", "jobs.api"} & set(loaded)
 
 
 @pytest.mark.parametrize(

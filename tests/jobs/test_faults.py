@@ -183,6 +183,9 @@ class Dying:
     deaths: int
 
     def run(self, attempt):
+        import corpora, jobs.cluster.attempt, paraphrase
+        assert corpora.Pair and paraphrase.load
+        jobs.cluster.attempt._RETRY_SECONDS = 0
         with self.log.open("a") as log:
             log.write("x")
         assert os.environ["DISABLE_SAFETENSORS_CONVERSION"] == "1"  # though this driver has not set it
@@ -190,15 +193,20 @@ class Dying:
             return {}
         if self.log.name == "unplugged":
             raise ConnectionResetError
+        if self.log.name == "cut off":
+            raise ConnectionResetError("by the hub")
         if self.log.name == "advancing":
             attempt.send(Checkpointed())
         os._exit(1)
 
 Path("runs/experiments").mkdir(parents=True)
+Path("corpora").mkdir()
+for name in ("jobs.py", "paraphrase.py", "corpora/__init__.py"):  # Ray puts this folder first on its workers' path
+    Path(name).write_text("raise ValueError")
 with ray_session(2):
     from jobs.cluster.tuning import run_trials
 
-    fates = {"advancing": 4, "always": 99, "unplugged": 1}
+    fates = {"advancing": 4, "always": 99, "unplugged": 1, "cut off": 99}
     works = {name: Dying(Path(name).resolve(), deaths) for name, deaths in fates.items()}
     run_trials(works, Location.parse("runs"), Allocation(1, 0, "cpu"), 2,
                lambda key, event: isinstance(event, Failure) and print(key, event.error), bool, bool)
@@ -210,8 +218,9 @@ def test_a_worker_that_dies_is_retried_three_times_from_one_checkpoint(tmp_path,
         process.finish()
     assert [len((tmp_path / name).read_text()) for name in ("advancing", "always", "unplugged")] == [5, 4, 2]
     assert {file.parent.name for file in tmp_path.glob("runs/trials/*/result.json")} == {"advancing", "unplugged"}
-    assert process.stderr.count("Gave up") == 1
-    assert "always Gave up after 3 retries: its worker or node died" in process.stderr
+    assert process.stderr.count("Gave up") == 2
+    assert "cut off Gave up after 3 retries: ConnectionResetError: by the hub" in process.stderr
+    assert "always Gave up after 3 retries: its worker or node died, and Ray knows no cause" in process.stderr
 
 
 @pytest.fixture

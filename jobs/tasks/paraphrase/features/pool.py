@@ -13,6 +13,7 @@ from ray.data.exceptions import ExecutionTimeoutError
 
 from corpora.errors import InputError, SentlabError
 from jobs.cluster.capacity import Allocation
+from jobs.cluster.deaths import cause_of_death
 from jobs.cluster.shared_models import SharedModel
 from jobs.startup import prepare_process
 from jobs.tasks.paraphrase.features.cache import from_table, texts_of, to_table
@@ -82,8 +83,8 @@ def run_pool(
             if first and attempts == _ATTEMPTS:
                 raise SentlabError(
                     f"Computing {step.title} with {step.maker}, an actor died {_ATTEMPTS} times "
-                    f"at or just after the batch that starts with {first[0][:60]!r}. The usual cause is too little "
-                    "memory: try fewer actors or a larger machine. Finished batches are cached."
+                    f"at or just after the batch that starts with {first[0][:60]!r}: {cause_of_death(str(error))}. "
+                    "Finished batches are cached."
                 ) from error
         except (ray.exceptions.RayError, ExecutionTimeoutError) as error:
             raise SentlabError(f"Ray Data failed while computing {step.title}: {error}") from error
