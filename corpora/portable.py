@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -19,9 +19,10 @@ def copy_files(folder: Path, names: Iterable[str], target: Path) -> None:
         shutil.copyfile(folder / name, target / name)
 
 
-def copy_model_files(folder: Path, target: Path) -> None:
+def copy_model_files(folder: Path, target: Path, without: Collection[str] = ()) -> None:
     """Those that a loader reads, less the paths of this machine that transformers has noted in them."""
     names = [name for name in model_files(folder) if not _is_left_by_a_trainer(PurePosixPath(name))]
+    names = [name for name in names if name not in without]
     copy_files(folder, names, target)
     for file in (target / name for name in names if name.endswith("config.json")):
         _remove_paths(file)

@@ -3,25 +3,38 @@
 import ast
 import hashlib
 import json
+import pickle
 import re
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module, metadata
-from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from typing import Any
 
 from corpora.errors import InputError, SentlabError, Unreadable, first_line
-from corpora.user_modules import PREFIX, Module, import_privately
+from corpora.user_imports import needed_modules, running_nodes
+from corpora.user_modules import PREFIX, DataFile, Module, private_package, unpickle, write_files
+from corpora.user_sources import (
+    OURS,
+    Library,
+    check_library,
+    gather,
+    gather_stored,
+    in_folders,
+    is_installed,
+    locations_in,
+    on_the_python_path,
+    read_module,
+    stored_data,
+)
 
 CODE_FOLDER = "code"
 CODE_NAME = r"^[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*$"
 
-_OURS = ("sentlab", "corpora", "encoder_kit", "coherence", "paraphrase", "jobs")
-_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+_ROOT = Path(__file__).resolve().parents[1]
 
 
 def is_code(name: str) -> bool:
@@ -35,12 +48,15 @@ class Code:
     name: str  # module:name
     modules: tuple[Module, ...]  # the named one and those of the user's that it imports; none of an installed library
     version: str = ""  # of an installed library
+    data: tuple[DataFile, ...] = ()  # the files that it reads
+    libraries: tuple[Library, ...] = ()  # the user's packages that work only where they lie
 
     @property
     def digest(self) -> str:
-        """For a trial's id. It changes with any edit of the modules, and not with their place."""
+        """For a trial's id. It changes with any edit of the code or its data, and not with their place."""
         sources = [(module.name, module.source) for module in self.modules]
-        return hashlib.sha256(json.dumps([self.name, sources, self.version]).encode()).hexdigest()[:16]
+        others = [*((own.file, own.checksum) for own in self.data), *self.libraries]
+        return hashlib.sha256(json.dumps([self.name, sources, self.version, *others]).encode()).hexdigest()[:16]
 
     @property
     def short_name(self) -> str:
@@ -55,15 +71,30 @@ class Code:
         lines = [node.lineno for node in ast.parse(module.source).body if self.short_name in _names_bound(node)]
         return f"{module.path}, line {lines[-1]}: {self.name}" if lines else f"{module.path}: {self.name}"
 
+    @property
+    def is_defined(self) -> bool:
+        """Whether the source of its module can give it."""
+        module = next((own for own in self.modules if own.name == self.name.partition(":")[0]), None)
+        nodes = running_nodes(ast.parse(module.source)) if module else ()
+        bound = {name for node in nodes if isinstance(node, ast.stmt) for name in _names_bound(node)}
+        return not bound.isdisjoint({self.short_name, "*", "__getattr__"})
+
     def load(self) -> Any:
         name, _, attribute = self.name.partition(":")
         with self.calling():
-            module = import_privately(name, self.modules) if self.modules else import_module(name)
+            module = import_module(f"{private_package(self.modules, self.data)}.{name}" if self.modules else name)
+        for library in self.libraries:
+            check_library(library)
         if not hasattr(module, attribute):
             own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
             known = f" It defines {', '.join(own)}." if own else ""
-            raise InputError(f"{getattr(module, '__file__', name)} has no {attribute}.{known}")
+            file = next((own.path for own in self.modules if own.name == name), getattr(module, "__file__", name))
+            raise InputError(f"{file} has no {attribute}.{known}")
         return getattr(module, attribute)
+
+    def unpickle(self, content: bytes) -> Any:
+        """A value whose classes may be this code's. It runs whatever `content` says."""
+        return unpickle(content, private_package(self.modules, self.data)) if self.modules else pickle.loads(content)
 
     @contextmanager
     def calling(self) -> Iterator[None]:
@@ -78,12 +109,9 @@ class Code:
             ) from error
 
     def save(self, folder: Path) -> None:
-        """Writes the source under `folder`/code, where `stored_code` finds it."""
-        for module in self.modules:
-            path = folder.joinpath(CODE_FOLDER, *module.name.split("."))
-            file = path / "__init__.py" if module.is_package else path.with_suffix(".py")
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(module.content)
+        """Writes the source that it needs and its data under `folder`/code, where `stored_code` finds them."""
+        needed = needed_modules(self.name, {module.name: module for module in self.modules}.get)
+        write_files(folder / CODE_FOLDER, [*needed.values(), *self.data])
 
 
 def blame(error: BaseException) -> str | None:
@@ -96,11 +124,17 @@ def blame(error: BaseException) -> str | None:
     if not frames:
         return None
     code, line = frames[-1]
-    return f"{code.co_filename}, line {line}, in {code.co_name}: {type(error).__name__}: {first_line(error)}"
+    cause = f"{code.co_filename}, line {line}, in {code.co_name}: {type(error).__name__}: {first_line(error)}"
+    if isinstance(error, FileNotFoundError):
+        return f"{cause}. Name a data file under code_files in the spec, and open it from Path(__file__).parent."
+    return cause
 
 
-def find_code(name: str, places: Sequence[Path]) -> Code:
-    """Looks for the module in `places`, and then on the Python path. It runs none of it."""
+def find_code(name: str, places: Sequence[Path], data: Sequence[str] = ()) -> Code:
+    """Looks for the module in `places`, and then on the Python path. It runs none of it.
+
+    `data` has the paths or globs of the files that it reads.
+    """
     if not is_code(name):
         raise InputError(f"{name!r} does not name code. Write module:name, as in my_ideas:margin for my_ideas.py.")
     module = name.partition(":")[0]
@@ -109,14 +143,17 @@ def find_code(name: str, places: Sequence[Path]) -> Code:
         raise InputError(
             f"{name} is in a notebook or a running script, where workers can't find it. Save it in a file."
         )
-    if top in _OURS or top in sys.stdlib_module_names:
+    if top in OURS:
+        _refuse_a_name_of_ours(name, places)
+    if top in OURS or top in sys.stdlib_module_names:
         return Code(name, ())
-    for root in [*places, *_on_the_python_path(top)]:
-        if _file_of(module, root):
-            if _LIBRARY_FOLDERS & set(root.parts):
+    for location in [*locations_in(places, top), *on_the_python_path(top)]:
+        if read_module(module, [location]):
+            if is_installed(location):
                 versions = [metadata.version(own) for own in metadata.packages_distributions().get(top, ())]
                 return Code(name, (), " ".join(sorted(set(versions))))
-            return Code(name, _with_imports(module, [root, *places]))
+            modules, files, libraries = gather(module, [location.parent, *places], data)
+            return Code(name, modules, data=files, libraries=libraries)
     folders = " or ".join(map(str, dict.fromkeys(places)))
     raise InputError(f"{name}: there is no {module.replace('.', '/')}.py in {folders}, nor on the Python path.")
 
@@ -129,60 +166,26 @@ def stored_code(name: str, folder: Path, *, trust_code: bool) -> Code:
             f"This model runs its own code, {name}.{source} If you trust it, "
             "add --trust-code (in Python, trust_code=True; under MLflow, SENTLAB_TRUST_CODE=1)."
         )
-    return find_code(name, [folder / CODE_FOLDER])
+    root, module = folder / CODE_FOLDER, name.partition(":")[0]
+    if not in_folders([root])(module):
+        return find_code(name, [root])
+    modules, files, libraries = gather_stored(module, root)
+    return Code(name, modules, data=files, libraries=libraries)
 
 
-def _on_the_python_path(top: str) -> list[Path]:
-    """The folders that hold a module or package of that name."""
-    try:
-        found = find_spec(top)
-    except (ImportError, ValueError):
-        return []
-    places = (found.submodule_search_locations or [found.origin or ""]) if found else []
-    return [Path(place).parent for place in places if place]
+def copy_needed_code(folder: Path, names: Iterable[str], target: Path) -> None:
+    """From one model's folder to another, the code and data that these names need. A model may hold more."""
+    root = folder / CODE_FOLDER
+    for name in names:
+        write_files(target / CODE_FOLDER, list(needed_modules(name, in_folders([root])).values()))
+    write_files(target / CODE_FOLDER, stored_data(root))
 
 
-def _file_of(module: str, root: Path) -> Path | None:
-    path = root.joinpath(*module.split("."))
-    return next((file for file in (path / "__init__.py", path.with_suffix(".py")) if file.is_file()), None)
-
-
-def _with_imports(first: str, places: Sequence[Path]) -> tuple[Module, ...]:
-    """An edit of a module that the named one imports must make new trials too."""
-    found: dict[str, Module] = {}
-    wanted = [first]
-    while wanted:
-        name = wanted.pop()
-        top = name.partition(".")[0]
-        if name in found or top in _OURS or top in sys.stdlib_module_names:
-            continue
-        # Of the Python path only lone files count: a package there is a library, even if it is installed as editable.
-        loose = [root for root in _on_the_python_path(top) if (root / f"{top}.py").is_file()]
-        roots = [root for root in (*places, *loose) if not _LIBRARY_FOLDERS & set(root.parts)]
-        if not (file := next(filter(None, (_file_of(name, root) for root in roots)), None)):
-            continue
-        found[name] = Module(name, str(file), file.read_bytes())
-        parts = name.split(".")
-        wanted += [".".join(parts[:end]) for end in range(1, len(parts))]
-        wanted += _imports(found[name])
-    return tuple(found[name] for name in sorted(found))
-
-
-def _imports(module: Module) -> Iterator[str]:
-    """All that its import statements may mean as a module."""
-    package = module.name if module.is_package else module.name.rpartition(".")[0]
-    try:
-        for node in ast.walk(ast.parse(module.source)):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                base = resolve_name("." * node.level + (node.module or ""), package)
-                yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
-    except SyntaxError as error:
-        line = f", line {error.lineno}" if error.lineno else ""
-        raise InputError(f"{module.path}{line}: SyntaxError: {error.msg}") from error
-    except (ValueError, ImportError) as error:
-        raise InputError(f"{module.path} can't be read as a module: {first_line(error)}") from error
+def _refuse_a_name_of_ours(name: str, places: Sequence[Path]) -> None:
+    module = name.partition(":")[0]
+    others = [place for place in places if place.resolve() != _ROOT]
+    if theirs := read_module(module, locations_in(others, top := module.partition(".")[0])):
+        raise InputError(f"{name}: {theirs.path} can't be used, because {top} is a name of sentlab's. Rename yours.")
 
 
 def _names_bound(node: ast.stmt) -> list[str]:

@@ -6,17 +6,23 @@ the source becomes a package of its own, and imports between its modules stay wi
 
 import builtins
 import hashlib
+import io
 import json
 import linecache
+import pickle
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from importlib import import_module
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from importlib.util import decode_source
+from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+from corpora.atomic import replacing
 
 PREFIX = "_sentlab_code_"
 
@@ -36,19 +42,66 @@ class Module:
     def is_package(self) -> bool:
         return self.path.endswith("__init__.py")
 
+    @property
+    def file(self) -> str:
+        """Its path in a folder that holds the code."""
+        return self.name.replace(".", "/") + ("/__init__.py" if self.is_package else ".py")
 
-def import_privately(name: str, modules: Sequence[Module]) -> ModuleType:
-    """Equal sources get the same package in every process, so that what was pickled in one loads in another."""
-    sources = json.dumps([(module.name, module.source) for module in modules])
-    package = PREFIX + hashlib.sha256(sources.encode()).hexdigest()[:16]
-    if package not in sys.modules:
-        sys.meta_path.insert(0, _Importer(package, modules))
-    return import_module(f"{package}.{name}")
+
+@dataclass(frozen=True)
+class DataFile:
+    file: str  # its path in a folder that holds the code
+    content: bytes = field(repr=False)
+
+    @cached_property
+    def checksum(self) -> str:
+        return hashlib.sha256(self.content).hexdigest()
+
+
+def write_files(folder: Path, files: Sequence[Module | DataFile]) -> None:
+    """Several processes may do so at once."""
+    for own in files:
+        path = folder / own.file
+        if not path.is_file() or path.read_bytes() != own.content:
+            with replacing(path) as unfinished:
+                unfinished.write_bytes(own.content)
+
+
+def private_package(modules: Sequence[Module], data: Sequence[DataFile]) -> str:
+    """Makes the modules importable, and returns the package that they are in. It is the same in every process."""
+    contents = [(module.name, module.source) for module in modules] + [(own.file, own.checksum) for own in data]
+    version = hashlib.sha256(json.dumps(contents).encode()).hexdigest()[:16]
+    if (package := PREFIX + version) not in sys.modules:
+        folder = _copy_in_the_cache(version, [*modules, *data]) if data else None
+        sys.meta_path.insert(0, _Importer(package, modules, folder))
+        import_module(package)
+    return package
+
+
+def unpickle(content: bytes, package: str) -> Any:
+    """A pickle names the package of all the code that trained a model, of which the model keeps only a part."""
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            if module.startswith(PREFIX):
+                module = f"{package}.{module.partition('.')[2]}"
+            return super().find_class(module, name)
+
+    return Unpickler(io.BytesIO(content)).load()
+
+
+def _copy_in_the_cache(version: str, files: Sequence[Module | DataFile]) -> Path:
+    """Code finds its data beside `__file__`. The originals may be on another machine, or have changed."""
+    from huggingface_hub import cached_assets_path
+
+    folder = cached_assets_path("sentlab", "code", version)
+    write_files(folder, files)
+    return folder
 
 
 class _Importer(Loader):
-    def __init__(self, package: str, modules: Sequence[Module]) -> None:
-        self._package = package
+    def __init__(self, package: str, modules: Sequence[Module], folder: Path | None) -> None:
+        self._package, self._folder = package, folder
         self._modules = {f"{package}.{module.name}": module for module in modules}
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
@@ -63,7 +116,8 @@ class _Importer(Loader):
         source = module.source
         # Tracebacks then show the lines that ran, on a machine that lacks the file too.
         linecache.cache[module.path] = (len(source), None, source.splitlines(keepends=True), module.path)
-        vars(target).update(__file__=module.path, __builtins__={**vars(builtins), "__import__": self._import})
+        file = str(self._folder / module.file) if self._folder else module.path
+        vars(target).update(__file__=file, __builtins__={**vars(builtins), "__import__": self._import})
         exec(compile(source, module.path, "exec", dont_inherit=True), vars(target))
 
     def _import(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:

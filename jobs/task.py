@@ -58,8 +58,11 @@ class Task(Protocol):
     def describe(self, folder: Path) -> Description:
         """From its `model_record` alone. Raises an InputError if that is not a record of this task's."""
 
-    def export(self, folder: Path, target: Path) -> None:
-        """Fills an empty folder with a whole model and all that it reads on this machine. Runs none of its code."""
+    def export(self, folder: Path, target: Path, *, with_pretrained: bool = True) -> None:
+        """Fills an empty folder with a whole model and all that it reads on this machine. Runs none of its code.
+
+        Without `with_pretrained`, the copy of a trial's model goes on naming its pretrained folders where they are.
+        """
 
     def load(self, folder: Path, device: str, *, trust_code: bool) -> Any:
         """A saved model, as `sentlab.load` gives it to the user."""

@@ -219,18 +219,18 @@ def check_model(folder: Path) -> None:
     _read_files(folder)
 
 
-def export_model(folder: Path, target: Path) -> None:
+def export_model(folder: Path, target: Path, *, with_pretrained: bool = True) -> None:
     """Copies a whole model with its pretrained folders. Those from the hub stay there, pinned to their commits."""
     record, fields = read_record(folder), json.loads((folder / RECORD).read_bytes())
     copy_files(folder, [_ARRAYS], target)
     if record.code:
-        copy_code(folder, record.code, target)
+        fields["code"]["code_hash"] = copy_code(folder, record.code, target)
     if record.has_network:
         copy_model_files(folder / _NETWORK, target / _NETWORK)
         fields["network_hash"] = folder_hash(target / _NETWORK)
     copies: dict[Pretrained, Pretrained] = {}
     for step, listed in zip(record.extractor.steps, fields["extractor"]["steps"], strict=True):
-        if step.pretrained.folder:
+        if step.pretrained.folder and with_pretrained:
             if step.pretrained not in copies:
                 check_pretrained(step, folder)
                 copies[step.pretrained] = _carry(step, target)

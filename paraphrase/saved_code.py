@@ -7,8 +7,8 @@ from pathlib import Path
 
 from corpora.errors import InputError, Unreadable
 from corpora.portable import copy_files
-from corpora.pretrained import folder_hash, visible_files
-from corpora.user_code import CODE_FOLDER, stored_code
+from corpora.pretrained import folder_hash
+from corpora.user_code import CODE_FOLDER, copy_needed_code, stored_code
 from paraphrase.features.steps import OwnStep
 from paraphrase.systems.classifiers import Classifier
 from paraphrase.systems.estimator import Estimator
@@ -37,10 +37,14 @@ def save_code(folder: Path, features: Sequence[OwnStep], estimator: Estimator | 
     return CodeRecord(widths, folder_hash(folder / CODE_FOLDER), estimator.code.name, checksum)
 
 
-def copy_code(folder: Path, record: CodeRecord, target: Path) -> None:
-    copy_files(folder / CODE_FOLDER, visible_files(folder / CODE_FOLDER), target / CODE_FOLDER)
+def copy_code(folder: Path, record: CodeRecord, target: Path) -> str:
+    """Copies what the features and the estimator need, and returns the copy's `code_hash`."""
+    names = [name for name, _ in record.features]
     if record.estimator:
+        names.append(record.estimator)
         copy_files(folder, [_PICKLE], target)
+    copy_needed_code(folder, names, target)
+    return folder_hash(target / CODE_FOLDER)
 
 
 def check_code(folder: Path, record: CodeRecord) -> None:

@@ -19,9 +19,9 @@ from safetensors import SafetensorError, safe_open
 from coherence.methods import OURS, MethodName
 from coherence.settings import METHOD_VERSION, NetworkSettings, RivalSettings, of_the_method
 from corpora.errors import InputError, Unreadable, first_line
-from corpora.portable import copy_files, copy_model_files
-from corpora.pretrained import file_hash, model_files
-from corpora.user_code import CODE_FOLDER, is_code
+from corpora.portable import copy_model_files
+from corpora.pretrained import file_hash, model_files, visible_files
+from corpora.user_code import CODE_FOLDER, copy_needed_code, is_code
 from encoder_kit.precision import InferencePrecision
 
 FORMAT = 6
@@ -128,7 +128,7 @@ def check_model(folder: Path) -> None:
     record = read_record(folder)
     checksums = record.checksums
     for name in _code_files(folder, record.network):
-        if name not in (checksums or ()):  # it could be imported in place of a module that was saved
+        if name.endswith(".py") and name not in (checksums or ()):  # it could be imported in place of a saved one
             raise InputError(f"The model in {folder} is damaged: {name} was not saved with it.")
     for name in _expected_files(folder) if checksums is None else checksums:
         try:
@@ -142,11 +142,17 @@ def check_model(folder: Path) -> None:
 
 
 def export_model(folder: Path, target: Path) -> None:
-    """Copies a whole model. Its files keep their bytes unless they name a path, so a trial hashes both alike."""
+    """Copies a whole model, less code that its head does not need.
+
+    Its files keep their bytes unless they name a path, so a trial hashes both alike.
+    """
     record = read_record(folder)
-    copy_model_files(folder, target)
-    copy_files(folder, _code_files(folder, record.network), target)
-    checksums = {name: file_hash(target / name).hex() for name in record.checksums or ()}
+    code = _code_files(folder, record.network)
+    copy_model_files(folder, target, without=code)
+    if code:
+        copy_needed_code(folder, [record.network.head], target)
+    names = [name for name in record.checksums or () if name not in code] + _code_files(target, record.network)
+    checksums = {name: file_hash(target / name).hex() for name in names}
     if record.checksums and checksums != record.checksums:
         fields = json.loads((folder / RECORD_FILE).read_bytes()) | {"sha256": checksums}
         (target / RECORD_FILE).write_text(json.dumps(fields, indent=2) + "\n", encoding="utf-8")
@@ -183,8 +189,9 @@ def _as_in_a_spec(value: object) -> str:
 
 
 def _code_files(folder: Path, network: NetworkSettings) -> list[str]:
-    files = sorted((folder / CODE_FOLDER).rglob("*.py")) if is_code(network.head) else []
-    return [file.relative_to(folder).as_posix() for file in files]
+    """The source of a user's head, and its data."""
+    names = visible_files(folder / CODE_FOLDER) if is_code(network.head) else []
+    return [f"{CODE_FOLDER}/{name}" for name in names if "__pycache__" not in name.split("/")]
 
 
 def _expected_files(folder: Path) -> list[str]:

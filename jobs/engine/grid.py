@@ -37,7 +37,7 @@ class Grid:
         spec_folder = Path(spec.folder).expanduser().resolve() if spec.folder else spec_folder
         self._task, self._spec_folder = task_named(spec.task), spec_folder
         self._specs: dict[str | None, Spec] = dict(spec.variant_specs.items()) or {None: spec}
-        self.metrics = Metrics(spec.metrics, spec_folder, self._task)
+        self.metrics = Metrics(spec.metrics, spec_folder, self._task, spec.code_files)
         shared = replace(capacity, plans=len(self._specs))
         with reading_once():
             self._plans = {variant: self._plan(variant, shared) for variant in self._specs}

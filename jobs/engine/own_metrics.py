@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from numbers import Real
 from pathlib import Path
@@ -25,9 +25,9 @@ _GROUPS = 100  # each costs one more call of the metric
 
 
 class Metrics:
-    def __init__(self, names: Sequence[str], folder: Path, task: Task) -> None:
+    def __init__(self, names: Sequence[str], folder: Path, task: Task, code_files: Mapping[str, list[str]]) -> None:
         """Calls each on made-up answers, so that a mistake shows before any trial."""
-        self._task, self._codes = task, [find_user_code(name, folder) for name in names]
+        self._task, self._codes = task, [find_user_code(name, folder, code_files) for name in names]
         self.digest = trial_id({"metrics": [code.digest for code in self._codes]}) if names else ""
         for code in self._codes:
             if code.short_name in task.scorer().metric_names:

@@ -1,5 +1,6 @@
 """`sentlab export`: writes the folder, whole or not at all."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from corpora.atomic import replacing
@@ -10,12 +11,13 @@ from jobs.export.card import model_card
 from jobs.export.front_matter import LIBRARY
 from jobs.registry import task_of_model
 from jobs.saved_models import found_model, trial_of
+from jobs.secret_scan import LikelySecret, refuse_secrets, users_files
 from jobs.store.location import Location
 from jobs.terminal.output import note
 
 
-def export(model: str, folder: str, storage: Location) -> Path:
-    """It runs none of the model's code."""
+def export(model: str, folder: str, storage: Location, not_secret: Collection[str] = ()) -> Path:
+    """It runs none of the model's code. `not_secret` has the places at which the user vouches for it."""
     target = _free_folder(folder)
     with found_model(model, storage) as found:
         if not (task := task_of_model(Location(str(found.folder)))):
@@ -28,6 +30,7 @@ def export(model: str, folder: str, storage: Location) -> Path:
         with replacing(target) as unfinished:
             unfinished.mkdir()
             task.export(found.folder, unfinished)
+            _check_for_secrets(unfinished, not_secret)
             copy_licences(found.folder, unfinished)
             if not known and _has_our_card(found.folder):  # it says more than can be known here
                 copy_files(found.folder, [CARD], unfinished)
@@ -35,9 +38,24 @@ def export(model: str, folder: str, storage: Location) -> Path:
                 bases = base_models(description, known[1].trial if known else None)
                 (unfinished / CARD).write_text(model_card(task, description, bases, known), encoding="utf-8")
             task.check_model(unfinished)
+        _list_users_files(found.folder, target)
     for name in sorted({own.name for own in description.pretrained.values() if not own.folder}):
         note(f"{name} is not copied. The model loads it from the hub, at the commit that it was trained with.")
     return target
+
+
+def _check_for_secrets(folder: Path, not_secret: Collection[str]) -> None:
+    try:
+        refuse_secrets(folder, not_secret)
+    except LikelySecret as refusal:
+        raise InputError(f"{refusal} Nothing was exported. If a place holds none, add --not-secret PLACE.") from None
+
+
+def _list_users_files(source: Path, target: Path) -> None:
+    if copied := users_files(target):
+        note(f"Copied your code and what it needs: {', '.join(copied)}")
+    if left_out := [name for name in users_files(source) if name not in copied]:
+        note(f"Left out what the model does not need: {', '.join(left_out)}")
 
 
 def _free_folder(folder: str) -> Path:

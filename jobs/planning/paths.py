@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -48,13 +48,26 @@ def model_folder(name: str, spec_folder: Path) -> Path | None:
     return next((folder for folder in folders if folder.is_dir()), None)
 
 
-def find_user_code(name: str, spec_folder: Path) -> Code:
-    """`module:name`, from beside the spec, here, or the Python path."""
+def find_user_code(name: str, spec_folder: Path, code_files: Mapping[str, Sequence[str]]) -> Code:
+    """`module:name`, from beside the spec, here, or the Python path, with the data files that the spec gives it."""
+    for reader in code_files:  # under a misspelt name, the files would count for nothing
+        if not _find_code(reader, spec_folder).is_defined:
+            raise InputError(f"code_files has {reader}, which no module of yours defines.")
+    code = _find_code(name, spec_folder)
+    if any("sys.path" in module.source for module in code.modules):
+        code.load()  # what it imports from a folder that it adds to the path can be found only afterwards
+    elif name not in code_files:
+        return code
+    return _find_code(name, spec_folder, code_files.get(name, ()))
+
+
+def _find_code(name: str, spec_folder: Path, data: Sequence[str] = ()) -> Code:
     try:
-        return find_code(name, [spec_folder, Path.cwd()])
+        return find_code(name, [spec_folder, Path.cwd()], data)
     except InputError as error:
-        file = Path(name.partition(":")[0].replace(".", "/") + ".py")
-        raise InputError(f"{error}{why_not_uploaded(file, _places(spec_folder))}") from error
+        files = data or [name.partition(":")[0].replace(".", "/") + ".py"]
+        reasons = (why_not_uploaded(Path(file), _places(spec_folder)) for file in files)
+        raise InputError(f"{error}{next(filter(None, reasons), '')}") from error
 
 
 def located(spec: Spec, spec_folder: Path, trials: Sequence[Trial]) -> dict[str, Any]:

@@ -4,13 +4,15 @@ import json
 import os
 import platform
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from corpora.errors import InputError
+from jobs.secret_scan import refuse_secrets, users_files
 from jobs.store.location import Location
 from jobs.task import Task
 from jobs.tracking.experiments import follow_moves
@@ -29,11 +31,11 @@ def log_model(
     known = [own for own in of_the_trial if own.source_run_id not in other_runs]
     logged = next((own for own in known if own.tags.get(_OUTPUTS) == outputs), None)
     logged = logged or _unmarked_copy(client, known, model, outputs)
-    logged = logged or client.create_logged_model(
-        experiment, f"best-{task.name}-model", source_run_id=run_id, tags={TRIAL: trial, _OUTPUTS: outputs}
-    )
-    if logged.status != "READY":
-        with model.reading() as folder, tempfile.TemporaryDirectory(prefix="sentlab-") as scratch:
+    if not logged or logged.status != "READY":
+        with _fit_to_share(task, model) as folder, tempfile.TemporaryDirectory(prefix="sentlab-") as scratch:
+            logged = logged or client.create_logged_model(
+                experiment, f"best-{task.name}-model", source_run_id=run_id, tags={TRIAL: trial, _OUTPUTS: outputs}
+            )
             Path(scratch, "MLmodel").write_text(_description(task, logged.model_id, run_id))
             client.log_model_artifacts(logged.model_id, str(folder))
             client.log_model_artifacts(logged.model_id, scratch)
@@ -56,6 +58,19 @@ def _unmarked_copy(client: Any, known: Sequence[Any], model: Location, outputs: 
                 client.set_logged_model_tags(logged.model_id, {_OUTPUTS: outputs})
                 return logged
     return None
+
+
+@contextmanager
+def _fit_to_share(task: Task, model: Location) -> Iterator[Path]:
+    """The model with only as much of the user's code as it needs. Raises LikelySecret if that holds one."""
+    with model.reading() as folder, tempfile.TemporaryDirectory(prefix="sentlab-") as scratch:
+        if not users_files(folder):
+            yield folder
+            return
+        task.check_model(folder)  # the copy gets checksums of its own, which would hide any damage
+        task.export(folder, Path(scratch), with_pretrained=False)
+        refuse_secrets(Path(scratch))
+        yield Path(scratch)
 
 
 def _description(task: Task, model_id: str, run_id: str) -> str:

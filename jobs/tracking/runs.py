@@ -6,13 +6,14 @@ of the report's run, as a link can't tell the UI to unfold a parent.
 
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from jobs.registry import task_named
 from jobs.results.best import best_by_dataset
 from jobs.search.standings import all_standings
+from jobs.secret_scan import LikelySecret
 from jobs.store.experiment import Experiment
 from jobs.store.location import Location
 from jobs.store.records import TrialRecord
@@ -130,7 +131,7 @@ class Runs:
         run.set_status("KILLED" if "unfinished" in statuses else "FAILED" if "failed" in statuses else "FINISHED")
         self._client.log_artifacts(run.id, str(attachments))
 
-    def log_best_models(self) -> dict[str, str]:
+    def log_best_models(self, note: Callable[[str], None]) -> dict[str, str]:
         """Returns their ids, by data set. An unfinished experiment has no best yet."""
         if any(record.status == "unfinished" for record in self._records):
             return {}
@@ -139,9 +140,12 @@ class Runs:
             if best.model_path:
                 run = self._index.trials[trial_key(best.trial, best.variant)]
                 model, others = Location(best.model_path), self._index.of_other_storages
-                logged[dataset] = log_model(
-                    self._client, self.experiment_id, run.id, self._task, best.trial, model, others
-                )
+                try:
+                    logged[dataset] = log_model(
+                        self._client, self.experiment_id, run.id, self._task, best.trial, model, others
+                    )
+                except LikelySecret as refusal:
+                    note(f"The best model on {dataset} is not copied to MLflow. {refusal}")
         return logged
 
     @property

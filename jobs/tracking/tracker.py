@@ -52,7 +52,7 @@ class Tracker:
             self._runs.plan(experiment, records)
             self._log_steps(self._runs)
             self._runs.reconcile(attachments)
-            best = self._runs.log_best_models()
+            best = self._runs.log_best_models(self._note)
         except Exception as error:
             self._note(
                 f"MLflow at {self._store} is not up to date ({self._store.cause(error)}). The results are safe in the "

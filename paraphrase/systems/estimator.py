@@ -71,7 +71,7 @@ class Estimator:
         """This runs whatever `content` says, so it must be trusted."""
         code.load()  # the pickle names its classes
         with _blaming(code, "can't be unpickled"):
-            return cls(code, pickle.loads(content), scaling)
+            return cls(code, code.unpickle(content), scaling)
 
 
 def fit_estimator(

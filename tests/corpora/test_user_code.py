@@ -1,8 +1,12 @@
 """A user's `module:name`: how it is found, hashed, carried to another process, and blamed."""
 
+import hashlib
+import importlib
+import json
 import pickle
 import subprocess
 import sys
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 import pytest
@@ -10,6 +14,8 @@ import pytest
 import corpora
 from corpora import InputError
 from corpora.user_code import find_code, stored_code
+from corpora.user_sources import check_library
+from jobs.planning.paths import find_user_code
 
 IDEAS = "import json\nfrom helpers.sums import BASE\n\n\ndef add(x):\n    return BASE + x\n"
 
@@ -44,6 +50,150 @@ def test_a_helper_in_another_folder_counts_too(folder, monkeypatch):
         (folder / "widths.py").write_text(f"WIDTH = {width}\n")
         versions.append(find_code("losses:WIDTH", [folder / "specs"]))
     assert [code.load() for code in versions] == [1, 50] and versions[0].digest != versions[1].digest
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(content)
+    importlib.invalidate_caches()
+
+
+def saved_files(code, folder):
+    code.save(folder)
+    return {file.relative_to(folder / "code").as_posix() for file in folder.rglob("*") if file.is_file()}
+
+
+@pytest.fixture
+def on_path(tmp_path_factory, monkeypatch):
+    """A folder on the Python path, for a package `kit`."""
+    monkeypatch.syspath_prepend(folder := tmp_path_factory.mktemp("path"))
+    yield folder
+    for name in [name for name in sys.modules if name.partition(".")[0] == "kit"]:
+        del sys.modules[name]
+
+
+@pytest.mark.parametrize("init", [{"kit/__init__.py": ""}, {}])
+def test_a_package_on_the_python_path_counts_and_goes_with_the_code(folder, on_path, init):
+    write(folder, {"losses.py": "from kit.widths import WIDTH\n"})
+    write(on_path, {**init, "kit/widths.py": "from .base import WIDTH\n", "kit/other.py": ""})
+    versions = []
+    for width in (1, 50):
+        write(on_path, {"kit/base.py": f"WIDTH = {width}\n"})
+        versions.append(find_code("losses:WIDTH", [folder]))
+    assert [code.load() for code in versions] == [1, 50] and versions[0].digest != versions[1].digest
+    assert saved_files(versions[0], folder / "model") == {*init, "losses.py", "kit/widths.py", "kit/base.py"}
+    assert stored_code("losses:WIDTH", folder / "model", trust_code=True).load() == 1
+
+
+def test_an_editable_install_counts_under_any_folders_name(folder, monkeypatch):
+    class Editable:
+        def find_spec(self, name, *_):
+            return importlib.util.spec_from_file_location(name, folder / "src/__init__.py") if name == "kit" else None
+
+    monkeypatch.setattr(sys, "meta_path", [*sys.meta_path, Editable()])
+    write(folder, {"losses.py": "from kit import WIDTH\n", "src/__init__.py": "WIDTH = 1\n"})
+    before = find_code("losses:WIDTH", [folder])
+    write(folder, {"src/__init__.py": "WIDTH = 50\n"})
+    assert before.digest != find_code("losses:WIDTH", [folder]).digest and before.load() == 1
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"kit/__init__.py": "import importlib\nWIDTH = importlib.import_module(f'{__name__}.base').WIDTH\n"},
+        {"kit/__init__.py": "from .base import WIDTH\n", f"kit/fast{EXTENSION_SUFFIXES[0]}": ""},
+        {"kit/__init__.py": "from .base import WIDTH\nFOLDER = __file__\n"},
+        {"kit/__init__.py": "from .base import WIDTH\nfrom importlib.resources import files\n"},
+    ],
+)
+def test_a_package_that_needs_more_than_its_imports_counts_whole_and_stays_in_place(folder, on_path, files):
+    write(folder, {"losses.py": "from kit import WIDTH\n"})
+    write(on_path, {**files, "kit/base.py": "WIDTH = 1\n"})
+    before = find_code("losses:WIDTH", [folder])
+    assert before.load() == 1 and saved_files(before, folder / "model") == {"losses.py"}
+    write(on_path, {"kit/base.py": "WIDTH = 50\n"})
+    assert find_code("losses:WIDTH", [folder]).digest != before.digest
+    check_library.cache_clear()  # as in a worker that starts now
+    with pytest.raises(InputError, match=r"kit is .* not as it was when the run began"):
+        before.load()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from importlib import import_module\nWIDTH = import_module('kit').WIDTH\n",
+        "import sys\nsys.path.insert(0, {!r})\nfrom elsewhere import WIDTH\n",
+    ],
+)
+def test_an_import_by_a_call_or_from_an_added_folder_counts(folder, on_path, source):
+    write(folder, {"losses.py": source.format(str(on_path / "added"))})
+    digests = set()
+    for width in (1, 50):
+        write(on_path, dict.fromkeys(["kit/__init__.py", "added/elsewhere.py"], f"WIDTH = {width}\n"))
+        digests.add(find_user_code("losses:WIDTH", folder, {}).digest)
+    sys.modules.pop("elsewhere", None)
+    assert len(digests) == 2
+
+
+def test_code_that_runs_no_such_package_keeps_the_digest_under_which_its_trials_are_stored(folder, on_path):
+    source = "import json, numpy, corpora, coherence\nif __name__ == '__main__':\n    import kit, unused\n"
+    write(folder, {"losses.py": source})
+    write(on_path, {"kit/__init__.py": ""})
+    stored = json.dumps(["losses:f", [["losses", source], ["unused", ""]], ""])
+    assert find_code("losses:f", [folder]).digest == hashlib.sha256(stored.encode()).hexdigest()[:16]
+
+
+READER = "from pathlib import Path\n\ndef word():\n    return (Path(__file__).parent / 'lists/a.txt').read_text()\n"
+
+
+def test_a_named_data_file_counts_and_reaches_a_worker_and_a_saved_model(folder):
+    versions = []
+    for word in ("one", "two"):
+        write(folder, {"words.py": READER, "lists/a.txt": word, "lists/.env": ""})
+        versions.append(pickle.loads(pickle.dumps(find_user_code("words:word", folder, {"words:word": ["lists"]}))))
+    (folder / "lists/a.txt").unlink()
+    assert [code.load()() for code in versions] == ["one", "two"] and versions[0].digest != versions[1].digest
+    assert saved_files(versions[0], folder / "model") == {"words.py", "lists/a.txt"}
+    stored = stored_code("words:word", folder / "model", trust_code=True)
+    assert (stored.load()(), stored.digest) == ("one", versions[0].digest)
+
+
+@pytest.mark.parametrize(
+    ("code_files", "message"),
+    [
+        ({"ideas:add": ["lost.txt"]}, "lost.txt, but there is no such data file"),
+        ({"ideas:add": ["../a.txt"]}, "could not go along with the code"),
+        ({"ideas:ad": ["a.txt"]}, "ideas:ad, which no module of yours defines"),
+    ],
+)
+def test_a_mistake_in_code_files_is_named(folder, code_files, message):
+    with pytest.raises(InputError, match=message):
+        find_user_code("ideas:add", folder, code_files)
+
+
+@pytest.mark.parametrize(
+    ("source", "is_needed"),
+    [
+        ("if __name__ == '__main__':\n    import settings\n", False),
+        ("def main():\n    import settings\nif '__main__' == __name__ and True:\n    main()\n", False),
+        ("import typing\nif typing.TYPE_CHECKING:\n    from settings import KEY\n", False),
+        ("def loss():\n    import settings\n", False),
+        ("if __name__ == '__main__':\n    pass\nelse:\n    import settings\n", True),
+        ("def helper():\n    import settings\ndef head():\n    helper()\n", True),
+        ("def load_a():\n    import settings\ndef head():\n    globals()['load_' + 'a']()\n", True),
+        ("@print\ndef registered():\n    import settings\n", True),
+    ],
+)
+def test_a_model_keeps_only_the_modules_that_it_can_import(folder, source, is_needed):
+    write(folder, {"heads.py": f"def head():\n    pass\n{source}", "settings.py": "KEY = 1\n"})
+    assert ("settings.py" in saved_files(find_code("heads:head", [folder]), folder / "model")) == is_needed
+
+
+def test_a_module_under_one_of_our_names_is_named(folder):
+    write(folder, {"paraphrase.py": "def load():\n    pass\n"})
+    with pytest.raises(InputError, match=r"paraphrase\.py can't be used.*Rename"):
+        find_code("paraphrase:load", [folder])
 
 
 def test_a_file_saved_on_windows_is_the_same_code(folder):

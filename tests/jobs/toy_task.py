@@ -137,7 +137,7 @@ class Toy:
     def describe(self, folder):
         return Description("This model guesses a length.", "print(model)", [], {}, {}, runs_code=False)
 
-    def export(self, folder, target):
+    def export(self, folder, target, *, with_pretrained=True):
         shutil.copy(folder / "guess.json", target)
 
     def serve(self, folder, *, trust_code):

@@ -69,7 +69,7 @@ class OrderingPlan:
             memory=max(size.training_memory for size in self._sizes.values()),
         )
         self._twin_precision = without_bf16(self.allocation.device)
-        self._code = PlannedCode(spec_folder)
+        self._code = PlannedCode(spec_folder, spec.code_files)
         self._beside_pair_loss: set[str] = set()
         self._context_notes: list[str] = []
         for model, corner in product(spec.models, corners):

@@ -1,5 +1,6 @@
 """Finds and tries the code that an ordering spec names. Only a spec that names some waits for torch."""
 
+from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 
@@ -11,8 +12,8 @@ from jobs.planning.paths import find_user_code
 class PlannedCode:
     """It reads each module once, so that an edit during a run changes none of its trials."""
 
-    def __init__(self, spec_folder: Path) -> None:
-        self._find = cache(partial(find_user_code, spec_folder=spec_folder))
+    def __init__(self, spec_folder: Path, code_files: Mapping[str, Sequence[str]]) -> None:
+        self._find = cache(partial(find_user_code, spec_folder=spec_folder, code_files=code_files))
         self._tried: set[tuple[OwnCode, int, int]] = set()
 
     def of(self, settings: Settings) -> OwnCode:

@@ -76,7 +76,7 @@ class Ordering(Task):
 
         return describe(folder)
 
-    def export(self, folder: Path, target: Path) -> None:
+    def export(self, folder: Path, target: Path, *, with_pretrained: bool = True) -> None:
         from coherence.model.saved import export_model
 
         export_model(folder, target)

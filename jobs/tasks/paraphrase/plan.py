@@ -57,8 +57,9 @@ class ParaphrasePlan:
         }
         for name, splits in self.splits.items():
             _check_splits(name, splits, spec.evaluate.folds)
-        own = tuple(own_step(find_user_code(name, spec_folder)) for name in spec.features)
-        self._estimators = {name: find_user_code(name, spec_folder) for name in spec.models if is_code(name)}
+        find_code = partial(find_user_code, spec_folder=spec_folder, code_files=spec.code_files)
+        own = tuple(own_step(find_code(name)) for name in spec.features)
+        self._estimators = {name: find_code(name) for name in spec.models if is_code(name)}
         features = features_of(system_named(name) for name in spec.models)
         stored = partial(stored_revisions, Location.parse(spec.storage), spec.name)
         self._find = find = cache(partial(find_model, spec_folder=spec_folder, stored=stored))

@@ -84,10 +84,10 @@ class Paraphrase(Task):
 
         return describe(folder)
 
-    def export(self, folder: Path, target: Path) -> None:
+    def export(self, folder: Path, target: Path, *, with_pretrained: bool = True) -> None:
         from paraphrase.saved import export_model
 
-        export_model(folder, target)
+        export_model(folder, target, with_pretrained=with_pretrained)
 
     def load(self, folder: Path, device: str, *, trust_code: bool) -> Any:
         return paraphrase.load(folder, device=device, trust_code=trust_code)

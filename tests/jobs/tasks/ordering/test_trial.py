@@ -106,6 +106,21 @@ def test_an_edit_makes_new_trials_of_the_points_that_use_the_module_and_says_so(
     assert any("own_code.loss was" in note for note in rerun_notes(after.experiment, after.trials))
 
 
+def test_a_data_file_makes_new_trials_of_the_code_that_reads_it_and_only_a_heads_goes_with_the_model(plan, lab):
+    files = "code_files={'ideas:margin': margins.txt, 'ideas:Centred': config.json}"
+    (lab.folder / "config.json").write_text(config := '{"words_file": "a/b"}')
+    ids = []
+    for margin in "12":
+        (lab.folder / "margins.txt").write_text(margin)
+        ids.append([plan(files, own).trials[0].id for own in ("train.loss=ideas:margin", "network.head=ideas:Centred")])
+    assert ids[0][0] != ids[1][0] and ids[0][1] == ids[1][1]
+    _, outputs = run(plan(*SHORT, files, "train.loss=ideas:margin", "network.head=ideas:Centred"))
+    TASK.export(outputs / "model", exported := lab.folder / "exported")
+    TASK.check_model(exported)
+    assert {file.name for file in (exported / "code").iterdir()} == {"ideas.py", "config.json"}
+    assert (exported / "code/config.json").read_text() == config and (outputs / "code/margins.txt").exists()
+
+
 def test_the_plan_tries_the_code_of_every_point_and_model(plan):
     for override in ('search={loss: [listmle, "ideas:detached"]}', 'per_model={encoder: {head: "ideas:Unsqueezed"}}'):
         with pytest.raises(InputError, match=r"ideas\.py, line \d+"):

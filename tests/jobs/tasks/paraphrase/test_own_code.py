@@ -38,6 +38,7 @@ class Mine(LogisticRegression):
 def like_the_stack():
     return make_pipeline(StandardScaler(), Mine(solver="newton-cholesky", tol=1e-10))
 """
+BOTH = ("ideas", "settings")
 
 
 @pytest.fixture(autouse=True)
@@ -98,6 +99,29 @@ def test_an_edit_makes_new_trials_and_features_and_a_runner_keeps_the_code_it_wa
             (runner,) = plan.prepare(plan.trials, storage, display).values()
     assert [title for title, _ in computed].count("the feature lengths") == 2
     assert pickle.loads(pickle.dumps(runner)).extractor.own[0].code.load()([("ab", "c")]) == [[2, 1]]
+
+
+def test_an_export_has_the_data_that_a_feature_reads_and_no_module_that_only_a_script_imports(
+    run_here, ideas, lab, sentlab_here, monkeypatch
+):
+    reader = "def listed(pairs):\n    words = Path(__file__).with_name('words.txt').read_text().split()\n"
+    reader += "    return [pair.text1.split()[0] in words for pair in pairs]\n"
+    ideas.write_text(f"from pathlib import Path\n{IDEAS}{reader}if __name__ == '__main__':\n    import settings\n")
+    (lab.folder / "settings.py").write_text("")
+    (lab.folder / "words.txt").write_text("el")
+    with monkeypatch.context() as patch:  # as earlier releases saved it
+        patch.setattr("corpora.user_code.needed_modules", lambda _, find: {own: find(own) for own in BOTH})
+        (done,) = run_here("models=[ideas:Mine]", "features=[ideas:listed]", "code_files={'ideas:listed': words.txt}")
+    for name in ("ideas.py", "settings.py", "words.txt"):
+        (lab.folder / name).unlink()
+
+    status, _, notes = sentlab_here("export", done.model, "exported")
+    assert status == 0 and "needs: code/ideas.py, code/words.txt, estimator.pickle\n" in notes
+    assert "does not need: code/settings.py\n" in notes and not (lab.folder / "exported/code/settings.py").exists()
+    for folder in (lab.folder / "exported", done.model):
+        forget_user_modules(monkeypatch)
+        answers = paraphrase.load(folder, trust_code=True).predict(make_pairs(12, seed=1))
+        assert [own.probability for own in answers] == pytest.approx(probabilities(done, "dev"), abs=1e-4)
 
 
 @pytest.mark.parametrize("override", ["features=[ideas:lengths]", "models=[ideas:Mine]", "models=[sklearn.svm:SVC]"])
