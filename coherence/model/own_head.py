@@ -11,6 +11,7 @@ from torch import nn
 
 from coherence.contracts import breach, checked_tensor, without_empty_documents
 from coherence.model.pair_head import PairScores
+from coherence.python_state import refusing_to_record_changes
 from corpora.user_code import Code
 
 Scores = tuple[torch.Tensor, PairScores | None]
@@ -28,7 +29,8 @@ class OwnHead(nn.Module):
 
     def forward(self, sentence_BNH: torch.Tensor, real_BN: torch.Tensor) -> Scores:
         """Padding is zero going in and coming out, and the module sees no document that is all padding."""
-        found = self.module(*without_empty_documents(sentence_BNH.masked_fill(~real_BN[:, :, None], 0), real_BN))
+        with refusing_to_record_changes(self.code, self.module, sentence_BNH):
+            found = self.module(*without_empty_documents(sentence_BNH.masked_fill(~real_BN[:, :, None], 0), real_BN))
         if not isinstance(found, tuple):
             return self._masked(found, real_BN, "one score for each sentence"), None
         if len(found) != 2 or not isinstance(found[1], tuple) or len(found[1]) != len(PairScores._fields):

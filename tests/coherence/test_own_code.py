@@ -136,6 +136,13 @@ def test_a_loss_that_reads_the_host_goes_on_eagerly_and_its_line_is_named(new_mo
     assert losses(outcome) == pytest.approx(losses(fit(new_model(), "ideas:margin", device=gpu)), rel=1e-3)
 
 
+def test_a_loss_with_a_schedule_in_python_goes_on_eagerly_so_that_the_schedule_runs(new_model, gpu, tmp_path):
+    schedule = "CALLS = [0]\ndef warming(*given):\n    CALLS[0] += 1\n    return margin(*given) * 1.0001 ** CALLS[0]\n"
+    (tmp_path / "ideas.py").write_text((HERE / "ideas.py").read_text() + schedule)
+    outcome = fit(new_model(), "ideas:warming", device=gpu, folder=tmp_path)
+    assert outcome.forward_path.startswith("eager") and "ideas:warming counts or draws" in outcome.notes[0]
+
+
 def test_a_resume_equals_an_undisturbed_run_unless_code_or_weights_changed(with_head, tmp_path):
     run = partial(fit, loss="ideas:margin", custom="ideas:lengthen", weights=((4, 1.5), (6, 0.5)))
     calm, resumed, states = with_head("Centred"), with_head("Centred"), []
