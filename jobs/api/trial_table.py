@@ -16,7 +16,7 @@ def trial_table(experiment: Experiment, records: Sequence[TrialRecord]) -> pd.Da
         for own in records
     ]
     figures = [_figures(record) for record in records]
-    columns = dict.fromkeys([*_expected_columns(experiment), *(name for own in figures for name in own)])
+    columns = dict.fromkeys([*_expected_columns(experiment, records), *(name for own in figures for name in own)])
     outcomes = [(own.model_path, own.failure.error if own.failure else None) for own in records]
     parts = [
         pd.DataFrame(identities, columns=["id", "model", "variant", "dataset", "seed", "status"]),
@@ -39,9 +39,11 @@ def _figures(record: TrialRecord) -> dict[str, Any]:
     }
 
 
-def _expected_columns(experiment: Experiment) -> list[str]:
+def _expected_columns(experiment: Experiment, records: Sequence[TrialRecord]) -> list[str]:
     """These are there even if no trial has finished, so that code which reads them goes on working."""
-    splits = [experiment.headline.splits[0]]
+    preferred = task_named(experiment.task).headline.preferred
+    splits = [preferred] if preferred and any(record.metrics(preferred) for record in records) else []
+    splits.append(experiment.headline.splits[0])
     splits += [split for data in experiment.datasets.values() for split in data.sizes if split != "train"]
     splits += [TESTS + name for data in experiment.tests.values() for name in data.sizes]
     metrics = task_named(experiment.task).scorer().metric_names

@@ -13,6 +13,7 @@ from jobs.cluster.capacity import Allocation, Capacity
 from jobs.cluster.probing import Forecast
 from jobs.engine.moved_recipes import KeptRecipes
 from jobs.engine.own_metrics import Metrics
+from jobs.engine.trained_starts import TrainedStarts
 from jobs.planning.datasets import load_tests, reading_once
 from jobs.planning.paths import located
 from jobs.registry import task_named
@@ -62,7 +63,7 @@ class Grid:
             kept_recipes=self._recipes.values,
             restate=self._task.restate,
         )
-        self._spec = spec
+        self._spec, self._starts = spec, TrainedStarts()
         self._searches: dict[str | None, Search] = {}
         for variant, part in self._without_trials.parts().items():
             if isinstance(own := self._specs[variant], SearchableSpec) and own.search:
@@ -157,7 +158,7 @@ class Grid:
             if data.fingerprints != self._splits[trial.dataset].fingerprints:
                 own_data = {"train": data.summary("train")}
                 trial = replace(trial, settings={**trial.settings, "data": own_data})
-            trials.append(replace(trial, variant=variant))
+            trials.append(replace(self._starts.listed(trial), variant=variant))
         return trials
 
     def save_searches(self) -> None:

@@ -19,7 +19,7 @@ from jobs.search.standings import winners
 from jobs.spec.points import point_label
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord
-from jobs.store.trials import Trial
+from jobs.store.trials import Trial, head_start
 
 
 def summary_text(experiment: Experiment, records: Sequence[TrialRecord], mlflow: str) -> str:
@@ -29,6 +29,7 @@ def summary_text(experiment: Experiment, records: Sequence[TrialRecord], mlflow:
     for dataset, best in bests.items():
         without = f", without seeds {best.missing_seeds}" if best.missing_seeds else ""
         row = f"{best.model} / {best.variant}" if best.variant else best.model
+        row += head_start([record.trial for record in records if record.trial.id == best.trial][:1])
         places.append(f"Best on {dataset}: {row}, by {best.chosen_on}{without}")
         places.append(f"  {best.model_path or 'Its saved model was removed, or is damaged.'}")
     places += [f"Results: {experiment.folder / RESULTS}", f"Report:  {experiment.folder / 'report.html'}"]
@@ -58,7 +59,7 @@ def plan_text(experiment: Experiment, pending: Sequence[Trial], checkpoint_size:
     rows = tuple(
         (
             own.id,
-            own.model,
+            own.model + head_start([own]),
             own.variant or "",
             own.dataset,
             point_label(own.point),

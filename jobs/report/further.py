@@ -28,6 +28,7 @@ def own_metric_tables(study: Study) -> Iterator[Table]:
                 cells = [seed_cell(seeds, split, measure.metric, measure.digits) for measure in measures]
                 if any(cells):
                     rows.append((dataset, split.removeprefix(TESTS), model, *cells))
+        rows += [(dataset, "", label, *("" for _ in measures)) for label in study.failed_labels(dataset)]
     if rows:
         header = ("data set", "split", "model", *(measure.heading for measure in measures))
         notes = ("Mean ± sample standard deviation over seeds.",)
@@ -74,6 +75,7 @@ def transfer_matrix(study: Study, measure: Measure, reporter: Reporter | None = 
         for model, seeds in study.seeds(dataset).items():
             cells = [seed_cell(seeds, split, measure.metric, measure.digits) if split else "" for split in splits]
             rows.append((dataset, model, *cells))
+        rows += [(dataset, label, *("" for _ in splits)) for label in study.failed_labels(dataset)]
         baselines = [reporter.baselines(study, dataset, split) if reporter and split else {} for split in splits]
         for name in dict.fromkeys(name for own in baselines for name in own):
             cells = [figure_cell(own.get(name, {}).get(measure.metric), measure.digits) for own in baselines]

@@ -18,7 +18,7 @@ class _Column(NamedTuple):
 
 
 def main_tables(differences: Differences) -> Iterator[Table]:
-    """There is none until a trial has finished."""
+    """There is none until a trial has finished or failed."""
     study, reporter = differences.study, differences.reporter
     baselines = {
         (dataset, split): reporter.baselines(study, dataset, split)
@@ -33,9 +33,9 @@ def main_tables(differences: Differences) -> Iterator[Table]:
             if any(ours := _our_cells(differences, column)):
                 below = [figure_cell(own.get(name, {}).get(measure.metric), measure.digits) for name in names]
                 columns[column] = _with_the_best_in_bold([*ours, *below])
-    if not columns:
+    if not study.rows:
         return
-    labels = [(row, seed_counts(study.records, row, study.scored)) for row in study.models]
+    labels = [(row, seed_counts(study.records, row, study.scored or list(study.datasets))) for row in study.rows]
     labels += [(name, "") for name in names]
     notes = list(_notes(differences, list(columns)))
     if names:
@@ -46,7 +46,7 @@ def main_tables(differences: Differences) -> Iterator[Table]:
         tuple((*label, *(cells[index] for cells in columns.values())) for index, label in enumerate(labels)),
         name=f"{study.prefix}main",
         groups=("", "", *(split_heading(column.dataset, column.split) for column in columns)),
-        breaks=(len(study.models),),
+        breaks=(len(study.rows),),
         notes=tuple(notes),
     )
 
@@ -54,7 +54,7 @@ def main_tables(differences: Differences) -> Iterator[Table]:
 def _our_cells(differences: Differences, column: _Column) -> list[Cell]:
     seeds, supported = differences.study.seeds(column.dataset), differences.supported(*column)
     cells = []
-    for row in differences.study.models:
+    for row in differences.study.rows:
         cell = seed_cell(seeds.get(row, ()), column.split, column.measure.metric, column.measure.digits)
         cells.append(replace(cell, marked=row in supported) if isinstance(cell, Number) else cell)
     return cells
@@ -74,7 +74,6 @@ def _notes(differences: Differences, columns: Sequence[_Column]) -> Iterator[str
     yield "Mean ± sample standard deviation over seeds. The highest figure of each column is bold, as are its ties."
     if any(column.split in study.further(column.dataset) for column in columns):
         yield "A → B means trained on A and tested on B."
-    yield from study.extra_data_notes(study.scored)
     yield from reporter.split_notes([column.split for column in columns])
     if references := [row for row in study.models if row in study.references]:
         which = references[0] if len(references) == 1 else f"that of the same model among {', '.join(references)}"
@@ -91,7 +90,7 @@ def _notes(differences: Differences, columns: Sequence[_Column]) -> Iterator[str
             if study.references.isdisjoint(study.scored_on(dataset, split)):
                 yield f"The reference has no figures on {split_heading(dataset, split)}, so nothing is marked there."
         for dataset in study.scored:
-            yield from study.left_out(dataset, [column.split for column in columns if column.dataset == dataset])
+            yield from study.unread(dataset, [column.split for column in columns if column.dataset == dataset])
     elif study.references:
         yield "The reference has no finished trial, so no differences are marked."
     elif len(study.models) > 1:

@@ -7,12 +7,13 @@ from jobs.search.standings import chosen
 from jobs.spec.points import point_label
 from jobs.store.experiment import Experiment
 from jobs.store.records import TESTS, TrialRecord, finished
-from jobs.store.trials import Trial, dotted
+from jobs.store.trials import Trial, dotted, head_start
 
 
 def provenance_tables(experiment: Experiment, records: Sequence[TrialRecord], prefix: str) -> list[Table]:
     """`prefix` starts each file's name."""
-    settings = [(own.trial.row, text) for own in chosen(records) if (text := _settings_text(own.trial))]
+    trials = [record.trial for record in chosen(records)]
+    settings = [(trial.row + head_start([trial]), text) for trial in trials if (text := _settings_text(trial))]
     data = [
         (name, split, size, data.fingerprints[split])
         for name, data in experiment.datasets.items()

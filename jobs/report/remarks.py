@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from jobs.report.reporter import Reporter
+from jobs.report.study import head_starts
 from jobs.search.standings import chosen, standings, step_counts, winners
 from jobs.spec.points import point_label
 from jobs.store.experiment import Experiment
@@ -42,8 +43,9 @@ def remarks(experiment: Experiment, records: Sequence[TrialRecord], reporter: Re
 
 def _about_the_points(experiment: Experiment, records: Sequence[TrialRecord]) -> Iterator[str]:
     best, budget, headline = winners(records), experiment.search["points"], experiment.headline
+    endings = head_starts(records)
     for row, points in standings(records).items():
-        name = points[0].records[0].trial.short_row
+        name = points[0].records[0].trial.short_row + endings[row]
         if row not in best:
             yield f"{name} has no best point: none has finished on every data set and seed."
             continue

@@ -9,7 +9,7 @@ from jobs.report.comparisons import Comparison, comparison_table, resampled
 from jobs.report.drawing import Drawing
 from jobs.report.heat_map import heat_map
 from jobs.report.reporter import Reporter
-from jobs.report.study import Study, file_stem, row_labels
+from jobs.report.study import Study, file_stem, row_labels, row_names
 from jobs.report.table import Cell, Number, Table, over_seeds
 from jobs.search.standings import Standing, standings, winners
 from jobs.spec.points import point_label, value_text
@@ -21,9 +21,9 @@ def search_parts(
     experiment: Experiment, records: Sequence[TrialRecord], study: Study, reporter: Reporter, prefix: str
 ) -> Iterator[Table | Drawing]:
     """`prefix` starts each file's name. Outside a search there are none."""
-    best, labels = winners(records), row_labels(records)
+    best, names, labels = winners(records), row_names(records), row_labels(records)
     for row, points in standings(records).items():
-        name = f"{prefix}search-{file_stem(labels[row], list(labels.values()))}"
+        name = f"{prefix}search-{file_stem(names[row], list(names.values()))}"
         search = experiment.parts()[points[0].records[0].trial.variant].search
         if row in best:
             yield heat_map(f"{name}-heat-map", labels[row], points, best[row], search)

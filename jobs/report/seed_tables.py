@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jobs.report.table import Cell, Table, over_seeds
+from jobs.spec.points import point_label
 from jobs.store.records import TrialRecord, by_row_and_dataset, finished
 from jobs.store.trials import dotted
 
@@ -17,20 +18,27 @@ class Column:
 
 
 def seed_table(title: str, columns: Sequence[Column], records: Sequence[TrialRecord], name: str = "") -> Table | None:
-    """Leaves out the rows and columns that have no figure."""
+    """Leaves out the rows and columns that have no figure, but no row that has failed."""
     columns = [column for column in columns if _values(column, finished(records))]
     groups = by_row_and_dataset(records)
     datasets = list(dict.fromkeys(dataset for _, dataset in groups))
     rows = []
     for (model, dataset), seeds in sorted(groups.items(), key=lambda group: datasets.index(group[0][1])):
         cells = [over_seeds(_values(column, finished(seeds)), column.digits) for column in columns]
-        if any(cells):
+        if any(cells) or has_failed(seeds):
             rows.append((dataset, model, seed_count(seeds), *cells))
     header = ("dataset", "model", "seeds", *(column.heading for column in columns))
     return Table(title, header, tuple(rows), name=name) if rows else None
 
 
+def has_failed(seeds: Sequence[TrialRecord]) -> bool:
+    return any(record.failure for record in seeds) and not finished(seeds)
+
+
 def seed_count(seeds: Sequence[TrialRecord]) -> str:
+    if seeds and all(record.failure for record in seeds):
+        points = {point_label(record.trial.point) for record in seeds}
+        return f"failed, 0 of {len(points)} points" if len(points) > 1 else f"failed, 0 of {len(seeds)}"
     done = len(finished(seeds))
     if done and (members := seeds[0].trial.members):
         return f"{len(members)} joined"

@@ -7,8 +7,9 @@ import pyarrow as pa
 
 from jobs.report.reporter import Reporter
 from jobs.report.study import Study
-from jobs.report.table import Cell, Number, Table, over_seeds
+from jobs.report.table import Cell, Table, over_seeds
 from jobs.store.parquet import UnreadableTable, read_table
+from jobs.store.predictions import item_rows
 from jobs.store.records import TrialRecord
 from jobs.store.splits import DataRecord
 
@@ -41,13 +42,14 @@ def source_tables(study: Study, reporter: Reporter) -> Iterator[Table]:
                 for model, seeds in study.scored_on(dataset, split).items()
                 if (tables := study.predictions(seeds, split))
             }
-            for source, count in counts.items():
+            for source in counts:
                 breaks.append(len(rows))
                 for model, by_seed in figures.items():
                     cells = [_cell(by_seed, source, measure.metric, measure.digits) for measure in reporter.measures]
-                    rows.append((split, source, model, Number(count, 0), *cells))
+                    rows.append((split, source, model, _cell(by_seed, source, "items", 0), *cells))
         if rows:
-            notes = ["Mean ± sample standard deviation over seeds.", *study.left_out(dataset, list(mixed))]
+            rows += [("", "", label, "", *("" for _ in reporter.measures)) for label in study.failed_labels(dataset)]
+            notes = ["Mean ± sample standard deviation over seeds.", *study.unread(dataset, list(mixed))]
             if any(split in reporter.folds for split in mixed):
                 notes.append("A figure on folds is over all of the source's out-of-fold predictions together.")
             yield Table(
@@ -68,9 +70,10 @@ def _mixed_splits(data: DataRecord, reporter: Reporter) -> dict[str, dict[str, i
 
 
 def _by_source(predictions: pa.Table, counts: Mapping[str, int], reporter: Reporter) -> BySource:
-    found, first = {}, 0
+    found, first, rows = {}, 0, item_rows(predictions)
     for source, count in counts.items():
-        found[source] = {**reporter.figures_of(predictions.slice(first, count)), "items": count}
+        own = predictions.filter((first <= rows) & (rows < first + count))
+        found[source] = {**(reporter.figures_of(own) if len(own) else {}), "items": len(own)}
         first += count
     return found
 

@@ -1,6 +1,7 @@
 """The trials of one task that a report covers, from one experiment or several, and the files that they left."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -8,13 +9,14 @@ from itertools import combinations
 
 import pyarrow as pa
 
-from jobs.search.standings import chosen
+from jobs.report.seed_tables import has_failed, seed_count
+from jobs.search.standings import chosen, winners
 from jobs.store.experiment import Experiment
 from jobs.store.location import Location
 from jobs.store.parquet import UnreadableTable, read_table
 from jobs.store.records import TESTS, TrialRecord, by_row_and_dataset, finished, judged_alike, merit
 from jobs.store.splits import DataRecord, split_file
-from jobs.store.trials import Trial, short_name
+from jobs.store.trials import Trial, head_start, short_name
 
 Outcome = tuple[Experiment, Sequence[TrialRecord]]
 
@@ -42,7 +44,7 @@ class Study:
             test_names = {name: self._add_tests(experiment, name, names[name]) for name in names}
             owner = f"{experiment.name}: " if len(outcomes) > 1 else ""
             labels, reference = row_labels(records), experiment.spec.get("reference")
-            for record in chosen(records):
+            for record in _with_failed_searches(records):
                 trial, label = record.trial, owner + labels[record.trial.row]
                 self._given_models[label], self.variants[label] = trial.base_model, trial.variant
                 if reference == (trial.variant or trial.model) and not trial.members:
@@ -79,6 +81,20 @@ class Study:
         """The finished trials on a data set, by model."""
         own = judged_alike(record for record in finished(self.records) if record.trial.dataset == dataset)
         return {model: seeds for (model, _), seeds in by_row_and_dataset(own).items()}
+
+    def failed(self, dataset: str) -> dict[str, list[TrialRecord]]:
+        """The trials of the rows that have failures on a data set, and no finished seed."""
+        rows = by_row_and_dataset(record for record in self.records if record.trial.dataset == dataset)
+        return {model: seeds for (model, _), seeds in rows.items() if has_failed(seeds)}
+
+    def failed_labels(self, dataset: str) -> list[str]:
+        """Those rows, for a table that has no column of seeds."""
+        return [f"{model}: {seed_count(seeds)}" for model, seeds in self.failed(dataset).items()]
+
+    @property
+    def rows(self) -> list[str]:
+        """Those of a table: the models, and the rows that have only failed."""
+        return list(dict.fromkeys(record.trial.model for record in self.records if record.result or record.failure))
 
     @property
     def models(self) -> list[str]:
@@ -122,25 +138,18 @@ class Study:
         return {row: seeds for row, seeds in rows if all(record.metrics(split) for record in seeds)}
 
     def left_out(self, dataset: str, splits: Sequence[str]) -> list[str]:
-        """A note for a table or figure that lacks some models, as their predictions can't be read."""
+        """Notes for a figure, or a table without a row for each model: whom it lacks, and why."""
+        failed = [f"There are no figures on {dataset} for {label}." for label in self.failed_labels(dataset)]
+        return [*failed, *self.unread(dataset, splits)]
+
+    def unread(self, dataset: str, splits: Sequence[str]) -> list[str]:
+        """A note for a table that lacks some models, as their predictions can't be read."""
         models = [
             model
             for model, seeds in self.seeds(dataset).items()
             if any(self.predictions(seeds, split) is None for split in splits)
         ]
         return [f"Predictions on {dataset} can't be read, and are left out, for {', '.join(models)}."] if models else []
-
-    def extra_data_notes(self, datasets: Sequence[str]) -> list[str]:
-        """For a table that may be read without the report, and its remarks."""
-        rows: dict[tuple[str, int], list[str]] = {}
-        for dataset in datasets:
-            for row, seeds in self.seeds(dataset).items():
-                if pretrain := seeds[0].trial.settings.get("pretrain"):
-                    rows.setdefault((dataset, pretrain["items"]), []).append(row)
-        return [
-            f"Extra data on {dataset}: pretraining on {items:,} further documents came first for {', '.join(own)}."
-            for (dataset, items), own in rows.items()
-        ]
 
     def leader(self, dataset: str) -> TrialRecord:
         """The best seed of the best model, by validation."""
@@ -185,14 +194,44 @@ def runs_name(seeds: Sequence[TrialRecord]) -> str:
     return f"{seeds[0].trial.model} {seeds[0].trial.point or None} {[record.trial.seed for record in seeds]}"
 
 
-def row_labels(records: Sequence[TrialRecord]) -> Mapping[str, str]:
+def row_names(records: Sequence[TrialRecord]) -> Mapping[str, str]:
     """By row: the shortest names that tell all apart. A variant's name always stays."""
     trials = {record.trial.row: record.trial for record in records}
     for name_of in (_shortest_label, lambda own: own.short_row):
-        labels = {row: name_of(trial) for row, trial in trials.items()}
-        if len(set(labels.values())) == len(labels):
-            return labels
+        names = {row: name_of(trial) for row, trial in trials.items()}
+        if len(set(names.values())) == len(names):
+            return names
     return {row: row for row in trials}
+
+
+def head_starts(records: Sequence[TrialRecord]) -> Mapping[str, str]:
+    """By row. In a search, that of the best point, if there is one."""
+    trials, best = defaultdict(list), defaultdict(list)
+    for record in records:
+        trials[record.trial.row].append(record.trial)
+    for record in chosen(records):
+        best[record.trial.row].append(record.trial)
+    return {row: head_start(best[row] or own) for row, own in trials.items()}
+
+
+def row_labels(records: Sequence[TrialRecord]) -> Mapping[str, str]:
+    """By row: its name, and whether it had extra data or a trained model to start from."""
+    endings = head_starts(records)
+    return {row: name + endings[row] for row, name in row_names(records).items()}
+
+
+def _with_failed_searches(records: Sequence[TrialRecord]) -> list[TrialRecord]:
+    """The trials that stand for their row. Where a search has ended with no best point, its failed trials do."""
+    best = {row: standing.point for row, standing in winners(records).items()}
+    going_on = {record.trial.row for record in records if record.status == "unfinished"}
+
+    def stands(record: TrialRecord) -> bool:
+        row, point = record.trial.row, record.trial.point
+        if point and row not in best:
+            return bool(record.failure) and row not in going_on
+        return point == best.get(row, {})
+
+    return list(filter(stands, records))
 
 
 def _shortest_label(trial: Trial) -> str:
@@ -205,7 +244,8 @@ def with_short_names(records: Sequence[TrialRecord]) -> list[TrialRecord]:
     """The trials that stand for their row, with its label as their model."""
     labels = row_labels(records)
     return [
-        replace(own, trial=replace(own.trial, model=labels[own.trial.row], variant=None)) for own in chosen(records)
+        replace(own, trial=replace(own.trial, model=labels[own.trial.row], variant=None))
+        for own in _with_failed_searches(records)
     ]
 
 

@@ -72,9 +72,10 @@ class TrialRecord:
 
     @property
     def scored_splits(self) -> list[str]:
-        """Those that have the headline metric, and so predictions. Folds of the training data count too."""
+        """Those that have the headline metric, and so predictions, the preferred first. Folds count too."""
         sections = {name: section for name, section in self.figures.items() if isinstance(section, dict)}
-        return [name for name in sections if isinstance(sections[name].get(self.headline.metric), int | float)]
+        scored = [name for name in sections if isinstance(sections[name].get(self.headline.metric), int | float)]
+        return sorted(scored, key=lambda name: name != self.headline.preferred)
 
     @property
     def judged_on(self) -> str:

@@ -2,11 +2,15 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from jobs.spec.points import Point, point_label
+
+# Among a trial's settings, if it starts from a model that sentlab trained, and if that one had extra data.
+TRAINED_START = {"start": "trained model"}
+START_HAD_EXTRA_DATA = {"start_had_extra_data": True}
 
 
 class Revision(NamedTuple):
@@ -65,10 +69,15 @@ class Trial:
         return f"{short_name(self.model)} / {self.variant}" if self.variant else short_name(self.model)
 
     @property
+    def had_extra_data(self) -> bool:
+        """Whether it did itself, or the model that it starts from."""
+        return "pretrain" in self.settings or START_HAD_EXTRA_DATA.keys() <= self.settings.keys()
+
+    @property
     def label_of_seeds(self) -> str:
         """What its seeds' labels have in common."""
         point = [point_label(self.point)] if self.point else []
-        return " / ".join([self.short_row, self.dataset, *point])
+        return " / ".join([self.short_row + head_start([self]), self.dataset, *point])
 
     @property
     def label(self) -> str:
@@ -78,6 +87,19 @@ class Trial:
     def pretrained(self) -> dict[str, Revision]:
         """By role, such as encoder."""
         return {role: Revision(**model) for role, model in self.settings.get("pretrained", {}).items()}
+
+
+def head_start(trials: Sequence[Trial]) -> str:
+    """What ends the label of a row whose trials learned from more than their training split. Otherwise it is empty."""
+    said = []
+    if pretrained := dict.fromkeys(trial.dataset for trial in trials if "pretrain" in trial.settings):
+        is_everywhere = all(trial.dataset in pretrained for trial in trials)
+        said.append("extra data" if is_everywhere else f"extra data on {', '.join(pretrained)}")
+    if any(START_HAD_EXTRA_DATA.keys() <= trial.settings.keys() for trial in trials):
+        said.append("from a trained model with extra data")
+    elif any(TRAINED_START.keys() <= trial.settings.keys() for trial in trials):
+        said.append("from a trained model")
+    return f" ({'; '.join(said)})" if said else ""
 
 
 def short_name(model: str) -> str:

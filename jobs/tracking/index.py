@@ -4,7 +4,7 @@ from typing import Any
 
 from jobs.store.experiment import Experiment
 from jobs.store.location import Location
-from jobs.store.trials import Trial
+from jobs.store.trials import Trial, head_start
 from jobs.tracking.contents import RECIPE, params_of, run_name
 from jobs.tracking.owner import PLACE, Owner, is_from_sentlab
 from jobs.tracking.pages import every
@@ -59,6 +59,7 @@ class Index:
         if row.id not in self.rows:
             self.rows[row.id] = self._create(row.name, {ROW: row.id}, self._next_row_start(first_start))
         self.rows[row.id].add_params(row.params)
+        _complete_name(self.rows[row.id], row.name, row.head_start)
         return self.rows[row.id]
 
     def trial(self, experiment: Experiment, trial: Trial, row: Run, started: float | None = None) -> Run:
@@ -74,6 +75,7 @@ class Index:
                 tags[_VARIANT] = trial.variant
             self.trials[key] = self._create(run_name(experiment, trial.label), tags, milliseconds(started))
         self.trials[key].add_params(params)
+        _complete_name(self.trials[key], run_name(experiment, trial.label), head_start([trial]))
         self.trials[key].set_tags({PARENT_RUN: row.id})
         return self.trials[key]
 
@@ -87,6 +89,12 @@ class Index:
     def _create(self, name: str, tags: dict[str, str], start: int) -> Run:
         created = self._client.create_run(self._experiment_id, start, tags | self._tags, fitted_name(name))
         return Run(self._client, created)
+
+
+def _complete_name(run: Run, name: str, ending: str) -> None:
+    """An earlier release did not name a run's head start. A name that a user gave it stays."""
+    if ending and run.name == name.replace(ending, ""):
+        run.rename(name)
 
 
 def _contradicts(run: Run, params: dict[str, str]) -> bool:

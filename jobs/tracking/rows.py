@@ -9,7 +9,7 @@ from statistics import fmean, stdev
 from jobs.spec.points import point_label, value_text
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord, finished
-from jobs.store.trials import Trial, trial_id
+from jobs.store.trials import Trial, head_start, trial_id
 from jobs.task import Task
 from jobs.tracking.contents import FURTHER_TESTS, metrics_of, params_of, run_name
 
@@ -24,6 +24,7 @@ Place = tuple[str, str | None, str, str]
 class Row:
     id: str  # other settings make another row, so that the earlier one keeps its figures and its seeds
     name: str
+    head_start: str  # the part of the name that says so, if any
     params: dict[str, str]
 
 
@@ -52,7 +53,7 @@ def _row(experiment: Experiment, seeds: Sequence[Trial]) -> Row:
     params.pop("seed", None)
     # A searched setting gets a param of its own, as a trial lists no setting that has its neutral value.
     params |= {POINT + name: value_text(value) for name, value in seeds[0].point.items()}
-    return Row(trial_id(params), run_name(experiment, seeds[0].label_of_seeds), params)
+    return Row(trial_id(params), run_name(experiment, seeds[0].label_of_seeds), head_start(seeds), params)
 
 
 def row_metrics(task: Task, seeds: Sequence[TrialRecord], earlier: Iterable[str]) -> dict[str, float]:

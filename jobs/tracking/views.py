@@ -29,7 +29,7 @@ def opening_view(tags: Mapping[str, str]) -> str | None:
 
 
 def view_tags(task: Task, experiment: Experiment, records: Sequence[TrialRecord], created: int) -> dict[str, str]:
-    layout = _layout(task, experiment)
+    layout = _layout(task, experiment, records)
     headline = task.headline
     score = point_score_name(task) if experiment.has_search else headline.key
     if not experiment.has_search and any(
@@ -49,9 +49,9 @@ def view_tags(task: Task, experiment: Experiment, records: Sequence[TrialRecord]
     }
 
 
-def _layout(task: Task, experiment: Experiment) -> dict[str, Any]:
+def _layout(task: Task, experiment: Experiment, records: Sequence[TrialRecord]) -> dict[str, Any]:
     metrics = [point_score_name(task)] if experiment.has_search else []
-    metrics += [name + suffix for name in _figures(task, experiment) for suffix in ("", DEVIATION)]
+    metrics += [name + suffix for name in _figures(task, experiment, records) for suffix in ("", DEVIATION)]
     params = [RECIPE, *(POINT + name for name in _searched(experiment))]
     models = {trial.model for trial in experiment.trials}
     if len(set(map(short_name, models))) < len(models):
@@ -65,11 +65,13 @@ def _layout(task: Task, experiment: Experiment) -> dict[str, Any]:
     return layout | (_parallel_coordinates(task, experiment) if experiment.has_search else {})
 
 
-def _figures(task: Task, experiment: Experiment) -> list[str]:
+def _figures(task: Task, experiment: Experiment, records: Sequence[TrialRecord]) -> list[str]:
     """The headline on every split, and on the last of them the report's other measures and the user's own."""
     headline = task.headline
     given = [split for split in ("dev", "test") if any(split in data.sizes for data in experiment.datasets.values())]
-    splits = list(dict.fromkeys([*headline.splits, *filter(None, [headline.preferred]), *given]))
+    splits, done = list(dict.fromkeys([*headline.splits, *given])), finished(records)
+    if headline.preferred and (not done or any(record.metrics(headline.preferred) for record in done)):
+        splits.insert(0, headline.preferred)
     measures = [measure.metric for measure in task.reporter().measures]
     measures += [name.partition(":")[2] for name in experiment.spec.get("metrics", ())]
     names = [f"{split}_{headline.metric}" for split in splits]

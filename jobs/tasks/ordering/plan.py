@@ -26,7 +26,7 @@ from jobs.store.location import Location
 from jobs.store.records import TESTS
 from jobs.store.splits import SharedSplit, Splits, share_splits
 from jobs.store.trial_files import stored_trial_ids
-from jobs.store.trials import Trial, trial_id
+from jobs.store.trials import TRAINED_START, Trial, trial_id
 from jobs.tasks.ordering.aliases import pin_encoder
 from jobs.tasks.ordering.encoder_size import encoder_size
 from jobs.tasks.ordering.ensemble import EnsembleRunner, ensemble_of
@@ -36,7 +36,7 @@ from jobs.tasks.ordering.planned_code import PlannedCode
 from jobs.tasks.ordering.pretraining import stage_decisive, stage_settings, stage_splits
 from jobs.tasks.ordering.probe import OrderingProbe, Sample
 from jobs.tasks.ordering.spec import TUNABLE, OrderingSpec
-from jobs.tasks.ordering.trained_start import TRAINED_START, shorter_context_notes, starts_trained
+from jobs.tasks.ordering.trained_start import shorter_context_notes, starts_trained
 from jobs.tasks.ordering.trial import OrderingRunner
 from jobs.terminal.display import Display
 

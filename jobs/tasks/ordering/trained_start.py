@@ -7,9 +7,6 @@ from corpora.errors import InputError
 from corpora.pretrained import Pretrained, hub_has_file
 from jobs.store.trials import Trial
 
-# In the id and the settings of such a trial. Earlier releases dropped the heads, and their trials lack it.
-TRAINED_START = {"start": "trained model"}
-
 
 def starts_trained(model: Pretrained) -> bool:
     """Refuses a trained model that is damaged, or that is not in a folder."""
@@ -39,7 +36,7 @@ def shorter_context_notes(folder: Path, max_tokens: int) -> list[str]:
 
 def lost_its_heads(trial: Trial) -> bool:
     """Whether an earlier release trained this from a trained model's folder, as far as this machine can see."""
-    if "start" in trial.settings:
+    if "start" in trial.settings:  # earlier releases dropped the heads, and their trials lack this
         return False
     folder = Path(trial.pretrained["encoder"].name)
     try:

@@ -8,7 +8,7 @@ from jobs.report.seed_tables import seed_cell, seed_count
 from jobs.report.study import Study
 from jobs.report.table import Cell, Number, Table
 from jobs.report.training_paths import GRAPHS, GRAPHS_NOTE, path_columns
-from jobs.store.records import TrialRecord
+from jobs.store.records import TrialRecord, finished
 from jobs.store.trials import short_name
 
 _HEADER = ("model", "method", "encoder", "seeds", "Acc", "Tau", "PMR", "training seconds", "documents a second")
@@ -21,16 +21,19 @@ _NOTES = (
 
 def method_tables(study: Study) -> Iterator[Table]:
     for dataset in study.scored:
-        rows, split = study.seeds(dataset), study.split(dataset)
+        rows, split = study.seeds(dataset) | study.failed(dataset), study.split(dataset)
         if any(method_of(seeds[0]) != OURS for seeds in rows.values()):
-            paths = path_columns(study, [record for seeds in rows.values() for record in seeds])
+            paths = path_columns(study, [record for seeds in rows.values() for record in finished(seeds)])
             yield Table(
                 f"Methods on {dataset} {split}",
                 (*_HEADER, *paths),
-                tuple((*_row(name, own, split), *(cell(own) for cell in paths.values())) for name, own in rows.items()),
+                tuple(
+                    (*_row(name, own, split), *(cell(own) if finished(own) else "" for cell in paths.values()))
+                    for name, own in rows.items()
+                ),
                 labels=4,
                 name=f"{study.stem(dataset)}-methods",
-                notes=(*_NOTES, *([GRAPHS_NOTE] if GRAPHS in paths else []), *study.extra_data_notes([dataset])),
+                notes=(*_NOTES, *([GRAPHS_NOTE] if GRAPHS in paths else [])),
             )
 
 

@@ -11,6 +11,7 @@ from jobs.report.differences import Differences, Draws
 from jobs.report.study import Study
 from jobs.report.table import Number, Table
 from jobs.store.records import TrialRecord, finished
+from jobs.store.trials import head_start
 from jobs.tasks.ordering.report import published
 from jobs.tasks.ordering.report.methods import method_of
 
@@ -67,7 +68,11 @@ def _answers(study: Study, records: Sequence[TrialRecord], draws: Mapping[str, D
         ]
         beside = Number(fmean(theirs), 2, signed=True) if is_the_papers_method and len(theirs) == len(cases) else ""
         over = ", ".join(dict.fromkeys(dataset for dataset, _, _ in cases))
-        return Comparison((question, over), *names, difference(pairs), 2, (beside,))
+        first_name, second_name = (
+            name + head_start([study.seeds(dataset)[labels[both[side]]][0].trial for dataset, *both in cases])
+            for side, name in enumerate(names)
+        )
+        return Comparison((question, over), first_name, second_name, difference(pairs), 2, (beside,))
 
     answers = []
     for sides, pairs in _QUESTIONS.items():

@@ -85,9 +85,6 @@ class OrderingReporter(Reporter):
                 "WARNING: an earlier release started from the trained model's encoder alone, with new heads. "
                 "Run the experiment again to start from all of its weights."
             )
-        if pretrain := record.trial.settings.get("pretrain"):
-            passes = "1 pass" if pretrain["passes"] == 1 else f"{pretrain['passes']} passes"
-            yield f"Extra data: pretrained in {passes} over {pretrain['items']} further documents."
         for split in ("dev", "test"):
             metrics = record.metrics(split)
             if trimmed := metrics.get("trimmed_documents"):

@@ -10,7 +10,7 @@ from jobs.report.seed_tables import seed_counts
 from jobs.report.study import Study
 from jobs.report.table import Cell, Number, Table, figure_cell, over_seeds
 from jobs.spec.points import point_label
-from jobs.store.records import TrialRecord
+from jobs.store.records import TrialRecord, finished
 from jobs.tasks.ordering.report import published
 from jobs.tasks.ordering.report.baselines import AS_SHOWN, CHANCE, baselines
 from jobs.tasks.ordering.report.documents import judged
@@ -109,13 +109,15 @@ def _table(study: Study, layout: _Layout, datasets: Sequence[str]) -> Table:
         return figure_cell(guessed[dataset].get(name, {}).get(metric), digits(metric))
 
     blocks: list[list[tuple[Cell, ...]]] = [
-        [(model, _seeds(study, model, datasets), *(ours(model, *c) for c in columns)) for model in study.models],
+        [(model, _seeds(study, model, datasets), *(ours(model, *c) for c in columns)) for model in study.rows],
         [(model, "published", *(theirs(model, *c) for c in columns)) for model in layout.published],
         [(name, source, *(baseline(name, *c) for c in columns)) for name, source in _BASELINES.items()],
     ]
-    blocks = [[row for row in block if any(row[2:])] for block in blocks]
-    notes = ["Mean ± sample standard deviation over seeds.", *study.extra_data_notes(datasets)]
-    if points := {record.trial.model: record.trial.point for record in study.records if record.trial.point}:
+    failed = {model for dataset in datasets for model in study.failed(dataset)}
+    blocks[0] = [row for row in blocks[0] if any(row[2:]) or row[0] in failed]
+    blocks[1:] = [[row for row in block if any(row[2:])] for block in blocks[1:]]
+    notes = ["Mean ± sample standard deviation over seeds."]
+    if points := {record.trial.model: record.trial.point for record in finished(study.records) if record.trial.point}:
         best = "; ".join(f"{model} at {point_label(point)}" for model, point in points.items())
         notes.append(f"Settings were searched on validation data: {best}.")
     if "dev" in splits.values():
@@ -151,6 +153,8 @@ def _scores(
 
 def _seeds(study: Study, model: str, datasets: Sequence[str]) -> str:
     text = seed_counts(study.records, model, datasets)
+    if text.endswith("points"):
+        return f"ours, {text}"
     return "ours, 1 seed" if text == "1" else f"ours, {text} seeds"
 
 
@@ -168,7 +172,7 @@ def _long_notes(study: Study, layout: _Layout, dataset: str) -> Iterator[str]:
         return
     if count := _paper_long_count(study, dataset):
         yield f"{dataset} has {count} documents of {FEWEST_SENTENCES} sentences or more."
-    yield from study.left_out(dataset, [study.split(dataset)])
+    yield from study.unread(dataset, [study.split(dataset)])
 
 
 def _gaps(study: Study, dataset: str, paper: str) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""What needs no training: always answering the class that most training pairs have."""
+"""What needs no training: giving every pair the same answer."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -7,26 +7,44 @@ from statistics import fmean
 import numpy as np
 
 from jobs.report.study import Study
+from jobs.tasks.paraphrase.report.splits import PARTIAL
 from paraphrase.evaluation.metrics import measure
 
 MAJORITY = "majority class"
-MAJORITY_NOTE = "The majority class is the commoner label of the training pairs, given to every pair."
+ALWAYS = ("always no", "always yes")  # by the label
+BASELINE_NOTE = (
+    "Each baseline gives all pairs one answer. The majority class is the commoner label of the training pairs, "
+    'and "always yes" has the highest F1 that such an answer can have.'
+)
 
 
-def majority_class(study: Study, dataset: str) -> int | None:
-    """A tie goes to paraphrases, the answer with the higher F1."""
+def constant_answers(study: Study, dataset: str) -> dict[str, int]:
+    """By the baseline's name. "Always no" is left out where the majority class is that on every data set."""
+    commoner = _majority_class(study, dataset)
+    answers = ({} if commoner is None else {MAJORITY: commoner}) | {ALWAYS[1]: 1}
+    return answers if all(_majority_class(study, name) == 0 for name in study.scored) else answers | {ALWAYS[0]: 0}
+
+
+def better_answer(gold: np.ndarray, metric: str) -> int:
+    """The constant answer with the higher figure on these labels. A tie goes to paraphrases."""
+    return max((1, 0), key=lambda answer: getattr(measure(gold, np.full(len(gold), answer)), metric))
+
+
+def _majority_class(study: Study, dataset: str) -> int | None:
     train = study.texts(dataset, "train")
     if train is None or train["label"].null_count:
         return None
-    return int(train["label"].to_numpy().mean() >= 0.5)
+    return better_answer(train["label"].to_numpy(), "accuracy")
 
 
 def baselines(study: Study, dataset: str, split: str) -> dict[str, Mapping[str, float]]:
     found = (study.predictions(seeds, split) for seeds in study.scored_on(dataset, split).values())
-    tables, answer = next(filter(None, found), None), majority_class(study, dataset)
-    if not tables or answer is None:
+    if not (tables := next(filter(None, found), None)):
         return {}
-    # Only a hold-out has other pairs for each seed.
-    golds = [table["gold"].to_numpy() for table in (tables if split == "holdout" else tables[:1])]
-    by_seed = [asdict(measure(gold, np.full(len(gold), answer))) for gold in golds]
-    return {MAJORITY: {metric: fmean(seed[metric] for seed in by_seed) for metric in by_seed[0]}}
+    golds = [table["gold"].to_numpy() for table in (tables if split in PARTIAL else tables[:1])]
+
+    def figures(answer: int) -> dict[str, float]:
+        by_seed = [asdict(measure(gold, np.full(len(gold), answer))) for gold in golds]
+        return {metric: fmean(seed[metric] for seed in by_seed) for metric in by_seed[0]}
+
+    return {name: figures(answer) for name, answer in constant_answers(study, dataset).items()}

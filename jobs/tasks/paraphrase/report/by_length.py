@@ -5,14 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from jobs.report.drawing import Drawing, drawing, legend, panels
 from jobs.report.lengths import Series, length_table, plot_series
 from jobs.report.study import Study, split_heading
 from jobs.report.table import Table
-from jobs.tasks.paraphrase.report.baselines import MAJORITY, majority_class
-from jobs.tasks.paraphrase.report.splits import analysed_splits, texts_of
+from jobs.tasks.paraphrase.report.baselines import constant_answers
+from jobs.tasks.paraphrase.report.splits import PARTIAL, analysed_splits, text_rows, texts_of
 
 _BANDS = 5
 _WORDS = "words in both texts"
@@ -36,7 +35,7 @@ def _parts(
     bands = np.searchsorted(longest, words)
 
     def bands_of(table: pa.Table) -> np.ndarray:
-        return bands[pc.index_in(table["id"], texts["id"]).to_numpy()] if split == "holdout" else bands
+        return bands[text_rows(table, texts)]
 
     def accuracies(tables: Sequence[pa.Table], always: int | None = None) -> Series:
         series: Series = defaultdict(list)
@@ -48,20 +47,19 @@ def _parts(
         return series
 
     first = next(iter(systems.values()))
-    distinct = first if split == "holdout" else first[:1]  # only a hold-out has other pairs for each seed
+    distinct = first if split in PARTIAL else first[:1]
     counts = np.mean([np.bincount(bands_of(table), minlength=len(longest)) for table in distinct], axis=0)
     lengths = {float(band): (_span(words[bands == band]), float(count)) for band, count in enumerate(counts)}
     ours = {system: accuracies(tables) for system, tables in systems.items()}
-    commoner = majority_class(study, dataset)
-    baseline = {} if commoner is None else {MAJORITY: accuracies(distinct, commoner)}
+    baseline = {name: accuracies(distinct, answer) for name, answer in constant_answers(study, dataset).items()}
     columns = [*ours.items(), *baseline.items()]
     table = length_table(study, dataset, split, headings=(_WORDS, "pairs"), lengths=lengths, columns=columns, digits=3)
 
     figure, (axes,) = panels(1, width=6.5, height=3.4)
     handles = {system: plot_series(axes, series, study.models.index(system)) for system, series in ours.items()}
-    for name, series in baseline.items():
+    for (name, series), marker in zip(baseline.items(), "_+x", strict=False):
         places = sorted(series)
-        (line,) = axes.plot(places, [np.mean(series[x]) for x in places], ":", color="grey", marker="_")
+        (line,) = axes.plot(places, [np.mean(series[x]) for x in places], ":", color="grey", marker=marker)
         handles.setdefault(name, line)
     axes.set_xticks(list(lengths), [label for label, _ in lengths.values()])
     axes.set(xlabel=_WORDS.capitalize(), ylabel=f"Accuracy on {split_heading(dataset, split)}")

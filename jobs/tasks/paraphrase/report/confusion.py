@@ -25,6 +25,7 @@ def confusion_tables(study: Study) -> Iterator[Table]:
                 if tables := study.predictions(seeds, split):
                     rows.append((split.removeprefix(TESTS), system, *_cells(tables)))
         if rows:
+            rows += [("", label, *("" for _ in _COUNTS), "", "") for label in study.failed_labels(dataset)]
             yield Table(
                 f"Confusion matrices, AUC and MCC on {dataset}",
                 ("split", "model", *_COUNTS, "AUC", "MCC"),
@@ -34,8 +35,8 @@ def confusion_tables(study: Study) -> Iterator[Table]:
                 notes=(
                     "A positive is a paraphrase. Counts are means over seeds, and AUC and MCC have their sample "
                     "standard deviation. On folds, all out-of-fold predictions count together. "
-                    "The majority class has an AUC of 0.5 and an MCC of 0. Pairs of one class have neither.",
-                    *study.left_out(dataset, splits),
+                    "A constant answer has an AUC of 0.5 and an MCC of 0. Pairs of one class have neither.",
+                    *study.unread(dataset, splits),
                 ),
             )
 

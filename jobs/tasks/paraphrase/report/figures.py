@@ -10,7 +10,7 @@ from jobs.report.by_cost import cost_figure
 from jobs.report.drawing import Drawing, drawing, legend, look, panels
 from jobs.report.study import Study, file_stem
 from jobs.store.records import TrialRecord, finished
-from jobs.tasks.paraphrase.report.splits import main_splits
+from jobs.tasks.paraphrase.report.splits import FOLDS, leading_folds, main_splits
 from paraphrase.evaluation.figures import density_figure
 
 _MOST_CORNERS = 1000  # of a precision-recall curve; more can't be seen
@@ -29,16 +29,17 @@ def paraphrase_figures(study: Study) -> Iterator[Drawing]:
         if curves:
             caption = f"F1 on a held-out fifth of {dataset}, trained on growing parts of the rest; mean over seeds."
             yield drawing(f"{stem}-learning-curves", caption, _lines(study, curves, "Training pairs", "F1"))
+        folds = leading_folds(study, dataset)
         curves = {
             system: _precision_by_recall(
                 *(np.concatenate([table[name].to_numpy() for table in tables]) for name in ("gold", "probability"))
             )
             for system, seeds in systems.items()
-            if (tables := study.predictions(seeds, "cv"))
+            if (tables := study.predictions(seeds, folds))
         }
         if curves:
-            caption = f"Precision against recall on {dataset}, over the out-of-fold predictions of all seeds."
-            caption = " ".join([caption, *study.left_out(dataset, ["cv"])])
+            caption = f"Precision against recall on {dataset}, over all seeds' predictions on {FOLDS[folds]} folds."
+            caption = " ".join([caption, *study.left_out(dataset, [folds])])
             yield drawing(f"{stem}-precision-recall", caption, _lines(study, curves, "Recall", "Precision"))
     splits = {dataset: shown[0] for dataset in study.scored if (shown := main_splits(study, dataset))}
     remark = "Features are computed once for all trials, and are not in a trial's cost."

@@ -1,4 +1,4 @@
-"""Flags paraphrase answers that are all of one class, or no better than always giving the commoner class."""
+"""Flags paraphrase answers that are all of one class, or no better than the better constant answer."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,22 +7,23 @@ import numpy as np
 import pyarrow as pa
 
 from jobs.store.parquet import UnreadableTable, read_table
-from jobs.store.records import TrialRecord
+from jobs.store.records import TESTS, TrialRecord
+from jobs.tasks.paraphrase.report.baselines import better_answer
 from paraphrase.evaluation.metrics import measure
 
-_SECTIONS = ("cv", "cv_grouped", "holdout", "dev", "test")
+_SECTIONS = ("cv_grouped", "cv", "holdout", "dev", "test")
 _CLASSES = ("not a paraphrase", "paraphrase")
 
 
 def majority_flags(record: TrialRecord, splits: list[str]) -> Iterator[str]:
     """For a finished trial, whose data set has these splits. Unlabelled ones can still get one class only."""
     sections = defaultdict(list)
-    for section in _SECTIONS:
+    for section in (*_SECTIONS, *(TESTS + name for name in record.tests)):
         if record.metrics(section) or section in splits:
             try:
                 faults = list(answer_faults(read_table(record.predictions(section))))
             except UnreadableTable:
-                faults = ["can't be checked against the majority class, as its predictions can't be read"]
+                faults = ["can't be checked against a constant answer, as its predictions can't be read"]
             for fault in faults:
                 sections[fault].append(section)
     for fault, names in sections.items():
@@ -39,10 +40,11 @@ def answer_faults(predictions: pa.Table) -> Iterator[str]:
         yield f'gives one class only: it answers "{_CLASSES[answers[0]]}" for every pair'
     if gold is None or len(set(gold)) == 1:
         return
-    commoner = int(gold.mean() >= 0.5)
-    ours, constant = measure(gold, answers), measure(gold, np.full(len(gold), commoner))
-    if ours.accuracy <= constant.accuracy or ours.f1 <= constant.f1:
-        yield (
-            f'does not beat the majority class: always answering "{_CLASSES[commoner]}" has '
-            f"accuracy {constant.accuracy:.3f} and F1 {constant.f1:.3f}"
-        )
+    unbeaten = []
+    for metric, heading in (("f1", "F1"), ("accuracy", "accuracy")):
+        answer = better_answer(gold, metric)
+        constant = getattr(measure(gold, np.full(len(gold), answer)), metric)
+        if getattr(measure(gold, answers), metric) <= constant:
+            unbeaten.append(f'always answering "{_CLASSES[answer]}" has {heading} {constant:.3f}')
+    if unbeaten:
+        yield f"does not beat a constant answer: {', and '.join(unbeaten)}"

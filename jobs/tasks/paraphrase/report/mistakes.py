@@ -8,7 +8,7 @@ import pyarrow as pa
 from jobs.report.study import Study
 from jobs.report.table import Cell, Number, Table
 from jobs.report.worst_cases import worst_case_tables
-from jobs.tasks.paraphrase.report.splits import analysed_splits, texts_of
+from jobs.tasks.paraphrase.report.splits import FOLDS, analysed_splits, text_rows, texts_of
 
 _MISTAKES = 5  # of each kind
 _HEADER = ("pair", "first text", "second text", "labelled", "probability")
@@ -22,29 +22,36 @@ def worst_cases(study: Study) -> Iterator[Table]:
 
 
 def _cases(wrong: pa.Table, right: pa.Table, texts: pa.Table, most: int) -> tuple[int, list[tuple[Cell, ...]]]:
+    """Among the pairs that both have a prediction for."""
     gold, label, probability = (wrong[name].to_numpy() for name in ("gold", "label", "probability"))
-    found = np.flatnonzero((right["label"].to_numpy() == gold) & (label != gold)).tolist()
+    rows, solved = (
+        text_rows(wrong, texts),
+        text_rows(right, texts)[right["label"].to_numpy() == right["gold"].to_numpy()],
+    )
+    found = np.flatnonzero(np.isin(rows, solved) & (label != gold)).tolist()
     worst = sorted(found, key=lambda index: -abs(probability[index] - gold[index]))[:most]
-    return len(found), [_cells(texts, index, gold[index], probability[index]) for index in worst]
+    return len(found), [_cells(texts, rows[index], gold[index], probability[index]) for index in worst]
 
 
-def _cells(texts: pa.Table, index: int, gold: int, probability: float) -> tuple[Cell, ...]:
-    pair = (texts[name][index].as_py() for name in ("id", "text1", "text2"))
+def _cells(texts: pa.Table, row: int, gold: int, probability: float) -> tuple[Cell, ...]:
+    pair = (texts[name][row].as_py() for name in ("id", "text1", "text2"))
     return (*pair, "paraphrase" if gold else "not one", Number(float(probability), 3))
 
 
 def mistake_tables(study: Study) -> Iterator[Table]:
     for dataset in study.scored:
         record = study.leader(dataset)
-        predictions, texts = study.predictions([record], "cv"), study.texts(dataset, "train")
+        folds = "cv_grouped" if record.metrics("cv_grouped") else "cv"
+        predictions, texts = study.predictions([record], folds), study.texts(dataset, "train")
         if not predictions or texts is None:
             continue
         gold, label, probability = (predictions[0][name].to_numpy() for name in ("gold", "label", "probability"))
         wrong = [index for index in np.argsort(-abs(probability - gold), kind="stable") if gold[index] != label[index]]
         kinds = [[index for index in wrong if gold[index] == truth][:_MISTAKES] for truth in (0, 1)]
-        rows = tuple(_cells(texts, index, gold[index], probability[index]) for kind in kinds for index in kind)
+        places = text_rows(predictions[0], texts)
+        rows = tuple(_cells(texts, places[index], gold[index], probability[index]) for kind in kinds for index in kind)
         if rows:
-            trial = record.trial
+            source = f"On {FOLDS[folds]} folds, by {record.trial.model} with seed {record.trial.seed}."
             yield Table(
                 f"The most confident mistakes on {dataset}",
                 _HEADER,
@@ -52,5 +59,5 @@ def mistake_tables(study: Study) -> Iterator[Table]:
                 labels=4,
                 name=f"{study.stem(dataset)}-mistakes",
                 breaks=(len(kinds[0]),),
-                notes=(f"Out of fold, by {trial.model} with seed {trial.seed}. The label may be what is wrong.",),
+                notes=(f"{source} The label may be what is wrong.",),
             )

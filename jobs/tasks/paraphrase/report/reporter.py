@@ -17,7 +17,7 @@ from jobs.report.study import Study
 from jobs.report.table import Measure, Table
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord
-from jobs.tasks.paraphrase.report.baselines import MAJORITY_NOTE, baselines
+from jobs.tasks.paraphrase.report.baselines import BASELINE_NOTE, baselines
 from jobs.tasks.paraphrase.report.majority import majority_flags
 from jobs.tasks.paraphrase.report.splits import FOLDS, main_splits
 from jobs.tasks.paraphrase.report.tables import metric_columns, paraphrase_tables
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from jobs.report.drawing import Drawing
 
 _TELLING_DROP = 0.1  # in F1
-_OTHER_SPLITS = {"cv_grouped": "grouped", "holdout": "holdout", "dev": "dev", "test": "test"}
+_SPLITS = {"cv": "stratified (Table 1)", "holdout": "holdout", "dev": "dev", "test": "test"}
 
 
 class ParaphraseReporter(Reporter):
@@ -37,13 +37,15 @@ class ParaphraseReporter(Reporter):
     drawn = "groups of pairs that share a first sentence"
     measures = (Measure("f1", "F1", 3), Measure("accuracy", "Accuracy", 3))
     folds = tuple(FOLDS)
-    baseline_note = MAJORITY_NOTE
+    baseline_note = BASELINE_NOTE
 
     def summary(self, records: Sequence[TrialRecord]) -> Table | None:
-        others = [Column(f"{heading} f1", split, "f1", 3) for split, heading in _OTHER_SPLITS.items()]
-        has_folds = any(record.metrics("cv") for record in records)
-        title = f"{self.title}, medians over stratified folds" if has_folds else self.title
-        return seed_table(title, [*metric_columns("cv"), *others], records)
+        folds = next((split for split in FOLDS if any(record.metrics(split) for record in records)), None)
+        columns = [Column(f"{heading} f1", split, "f1", 3) for split, heading in _SPLITS.items() if split != folds]
+        if not folds:
+            return seed_table(self.title, columns, records)
+        title = f"{self.title}, medians over {FOLDS[folds]} folds"
+        return seed_table(title, [*metric_columns(folds), *columns], records)
 
     def sections(self, study: Study) -> Iterator[tuple[str, Iterator[Table | Drawing]]]:
         from jobs.report.differences import Differences
@@ -67,11 +69,12 @@ class ParaphraseReporter(Reporter):
         return main_splits(study, dataset)
 
     def split_notes(self, splits: Sequence[str]) -> Iterator[str]:
+        if "cv_grouped" in splits:
+            yield "Under cv_grouped, F1 and accuracy are medians over folds that keep related pairs together."
         if "cv" in splits:
-            yield (
-                "Under cv, F1 and accuracy are medians over stratified folds. "
-                "The baseline and any test are over all out-of-fold predictions together."
-            )
+            yield "Under cv, F1 and accuracy are medians over stratified folds, as in the paper's Table 1."
+        if any(split in FOLDS for split in splits):
+            yield "The baselines and any test are over all out-of-fold predictions together."
         if "holdout" in splits:
             yield "The hold-out is one grouped part of the training pairs. No difference on it is tested."
 
@@ -96,6 +99,6 @@ class ParaphraseReporter(Reporter):
         yield from majority_flags(record, list(experiment.datasets[record.trial.dataset].sizes))
         if (grouped := record.metrics("cv_grouped")) and record.metrics("cv")["f1"] - grouped["f1"] > _TELLING_DROP:
             yield (
-                "F1 falls steeply on folds grouped by first sentence, so the system relies on sentences that it has "
-                "seen. Expect the grouped figure on new text."
+                "F1 falls steeply on grouped folds, so the system relies on sentences that it has seen. "
+                "Expect the grouped figure on new text."
             )

@@ -1,18 +1,29 @@
 """Which of a paraphrase data set's splits a report shows, and their texts."""
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from jobs.report.study import Study
+from jobs.store.predictions import item_rows
 
-FOLDS = {"cv": "stratified", "cv_grouped": "grouped"}
+FOLDS = {"cv_grouped": "grouped", "cv": "stratified"}
+PARTIAL = ("cv_grouped", "holdout")  # these may have only some of the training pairs, and others for each seed
 
 
 def main_splits(study: Study, dataset: str) -> list[str]:
     """Test, or else dev, if it has labels. Otherwise the parts of the training data on which systems were judged."""
-    for splits in (["test"], ["dev"], ["cv", "holdout"]):
-        if scored := [split for split in splits if study.scored_on(dataset, split)]:
-            return scored
-    return []
+    for split in ("test", "dev"):
+        if study.scored_on(dataset, split):
+            return [split]
+    grouped, stratified, held_out = (study.scored_on(dataset, split).keys() for split in (*FOLDS, "holdout"))
+    return [
+        split for split, rows in (("cv_grouped", grouped), ("cv", stratified - grouped), ("holdout", held_out)) if rows
+    ]
+
+
+def leading_folds(study: Study, dataset: str) -> str:
+    return "cv_grouped" if study.scored_on(dataset, "cv_grouped") else "cv"
 
 
 def analysed_splits(study: Study, dataset: str) -> list[str]:
@@ -20,5 +31,12 @@ def analysed_splits(study: Study, dataset: str) -> list[str]:
 
 
 def texts_of(study: Study, dataset: str, split: str) -> pa.Table | None:
-    """In the order of the predictions, except that a hold-out has only some of them."""
+    """All the pairs of which the split's predictions may have only some."""
     return study.texts(dataset, "train" if split in (*FOLDS, "holdout") else split)
+
+
+def text_rows(predictions: pa.Table, texts: pa.Table) -> np.ndarray:
+    """Each prediction's place in `texts`. An earlier release's hold-out tells it by the ids alone."""
+    if "row" not in predictions.column_names and len(predictions) < len(texts):
+        return pc.index_in(predictions["id"], texts["id"]).to_numpy()
+    return item_rows(predictions)

@@ -9,7 +9,7 @@ from jobs.report.recognition import published_data
 from jobs.report.seed_tables import Column, seed_table
 from jobs.report.study import Study
 from jobs.report.table import Cell, Number, Table
-from jobs.tasks.paraphrase.report.baselines import MAJORITY_NOTE, baselines
+from jobs.tasks.paraphrase.report.baselines import BASELINE_NOTE, baselines
 from jobs.tasks.paraphrase.report.majority import answer_faults
 from paraphrase.settings import AugmentSettings
 
@@ -37,7 +37,7 @@ def paraphrase_tables(study: Study) -> Iterator[Table]:
     weights = dict.fromkeys(name for record in study.records for name in record.metrics("weights"))
     overlaps = [
         Column(f"{kind}: {side}", "overlap", f"{section}.{side}", 3)
-        for kind, section in (("stratified", "cv"), ("grouped", "cv_grouped"), ("hold-out", "holdout"))
+        for kind, section in (("grouped", "cv_grouped"), ("stratified", "cv"), ("hold-out", "holdout"))
         for side in ("first", "either", "both")
     ]
     band = [Column(key.replace("_", " "), "band", key, 3) for key in ("low", "high", "held_out", "scored")]
@@ -46,10 +46,15 @@ def paraphrase_tables(study: Study) -> Iterator[Table]:
     joining = [Column(key.replace("_", " "), "joining", key, 3) for key in _JOINING]
     table_1 = {system: dict(zip(_METRICS, figures, strict=True)) for system, figures in _TABLE_1.items()}
     layouts: list[tuple[str, str, list[Column], Mapping[str, Mapping[str, float]]]] = [
-        ("table1-cross-validation", "Medians over stratified folds", metric_columns("cv"), table_1),
-        ("grouped-folds", "Medians over folds grouped by first sentence", metric_columns("cv_grouped"), {}),
+        ("grouped-folds", "Medians over folds that keep related pairs together", metric_columns("cv_grouped"), {}),
+        (
+            "table1-cross-validation",
+            "The paper's Table 1: medians over stratified folds",
+            metric_columns("cv"),
+            table_1,
+        ),
         ("holdout", "One grouped hold-out, not comparable with the folds' medians", metric_columns("holdout"), {}),
-        ("calibration", "Calibration of the out-of-fold probabilities", calibration, {}),
+        ("calibration", "Calibration of the probabilities on stratified folds", calibration, {}),
         ("overlap", "Share of held-out pairs that have a sentence in the training folds", overlaps, {}),
         ("weights", "Median weights", [Column(n, "weights", n, 2) for n in weights], {"ensemble-logreg": _WEIGHTS}),
         ("band", "The cascade's band, and the shares of pairs in it", band, {}),
@@ -59,7 +64,7 @@ def paraphrase_tables(study: Study) -> Iterator[Table]:
         ("paraphrase-test", "Test", metric_columns("test"), {}),
     ]
     for name, title, columns, published in layouts:
-        if table := seed_table(title, columns, study.records, name):
+        if (table := seed_table(title, columns, study.records, name)) and any(any(row[3:]) for row in table.rows):
             notes: tuple[str, ...] = ("Where there are several seeds: mean ± sample standard deviation over them.",)
             table = _with_published(replace(table, notes=notes), published, study)
             if [column.metric for column in columns] == list(_METRICS):
@@ -77,7 +82,7 @@ def _with_baselines(table: Table, section: str, study: Study) -> Table:
     )
     if rows:
         breaks = (*table.breaks, len(table.rows))
-        table = replace(table, rows=table.rows + rows, breaks=breaks, notes=(*table.notes, MAJORITY_NOTE))
+        table = replace(table, rows=table.rows + rows, breaks=breaks, notes=(*table.notes, BASELINE_NOTE))
     return replace(table, notes=(*table.notes, *_warnings(study, section)))
 
 
