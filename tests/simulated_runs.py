@@ -3,6 +3,7 @@
 import numpy as np
 
 from jobs.report.bootstrap import Scores, difference, resample
+from jobs.report.resampling import Groups
 
 
 def compare(first, second, rng):
@@ -11,7 +12,8 @@ def compare(first, second, rng):
 
 
 def paired(first, second, rng):
-    return resample([Scores(name, runs, np.ones_like(runs)) for name, runs in (("a", first), ("b", second))], rng)
+    systems = [Scores(name, runs, np.ones_like(runs)) for name, runs in (("a", first), ("b", second))]
+    return resample(systems, rng, Groups(np.repeat(np.arange(first.shape[1])[:, None], 2, axis=1)))
 
 
 def simulate(rng, seeds, seed_sd, gain=0.0, documents=60):

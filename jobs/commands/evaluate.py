@@ -38,10 +38,14 @@ def evaluate(
     label_map: LabelNames = None,
 ) -> None:
     """Print a model's figures on a file as one JSON object, with the keys of a trial's `test`."""
-    from jobs.engine.evaluate import evaluate
+    from jobs.engine.evaluate import MetricsFailed, evaluate
     from jobs.store.location import Location
 
     options = Options(
         columns or (), id_column, label_column, threshold, layout, language, sheet, encoding, label_map_of(label_map)
     )
-    print_lines([evaluate(model, file, options, Location.parse(storage), device.value, trust_code=trust_code)])
+    try:
+        print_lines([evaluate(model, file, options, Location.parse(storage), device.value, trust_code=trust_code)])
+    except MetricsFailed as error:
+        print_lines([error.figures])
+        raise

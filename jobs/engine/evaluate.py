@@ -11,7 +11,7 @@ from corpora import reading
 from corpora.errors import InputError
 from corpora.options import Options
 from corpora.splits import fingerprint
-from corpora.user_code import CODE_FOLDER, stored_code
+from corpora.user_code import CODE_FOLDER, Code, stored_code
 from jobs.cluster.cards import WITHOUT_CUDA, require_card
 from jobs.engine.own_metrics import measure, metrics_folder
 from jobs.provenance import code_version
@@ -23,8 +23,16 @@ from jobs.store.parquet import UnreadableTable, read_table
 from jobs.store.predictions import predictions_name, write_predictions
 from jobs.store.records import TrialRecord
 from jobs.store.trial_files import SCORED_TRIAL, Environment, Result, TrialFiles
-from jobs.task import Scored, Scorer
+from jobs.task import Scored
 from jobs.terminal.output import note, noted_items
+
+
+class MetricsFailed(InputError):
+    """Some of the user's metrics did. `figures` has all the others."""
+
+    def __init__(self, message: str, figures: dict[str, Any]) -> None:
+        super().__init__(message)
+        self.figures = figures
 
 
 def evaluate(
@@ -51,7 +59,15 @@ def evaluate(
         note(text)
     if scored.metrics is None:
         raise InputError(f"{file} has no labels to evaluate against.")
-    return scored.metrics | (_own_metrics(known[0], scorer, scored, trust_code) if known else {})
+    figures, faults = dict(scored.metrics), []
+    for code in _own_metrics(known[0], trust_code) if known else ():
+        try:
+            figures[code.short_name] = measure(code, *scorer.answers(pa.Table.from_pylist(scored.predictions)))
+        except InputError as error:
+            faults.append(f"The metric {code.name} failed: {str(error).rstrip('.')}.")
+    if faults:
+        raise MetricsFailed(" ".join(faults), figures)
+    return figures
 
 
 def _cached(
@@ -79,18 +95,16 @@ def _cached(
     return scored
 
 
-def _own_metrics(experiment: Experiment, scorer: Scorer, scored: Scored, trust_code: bool) -> dict[str, float]:
+def _own_metrics(experiment: Experiment, trust_code: bool) -> list[Code]:
     names = experiment.spec.get("metrics")
     if not names:
-        return {}
+        return []
     if not trust_code:
         note(
             f"The metrics {', '.join(names)} are left out, as they are code from the storage. "
             "Add --trust-code (in Python, trust_code=True)."
         )
-        return {}
-    answers = scorer.answers(pa.Table.from_pylist(scored.predictions))
+        return []
     folder = metrics_folder(experiment.storage, experiment.metrics_digest)
     with folder.reading() if folder.exists() else nullcontext(Path(folder.path)) as local:
-        codes = [stored_code(name, local, trust_code=True) for name in names]
-    return {code.short_name: measure(code, *answers) for code in codes}
+        return [stored_code(name, local, trust_code=True) for name in names]

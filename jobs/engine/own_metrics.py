@@ -2,26 +2,31 @@
 
 import math
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
+from functools import cache
 from numbers import Real
 from pathlib import Path
-from statistics import fmean
 from typing import Any
+
+import numpy as np
 
 from corpora.errors import InputError
 from corpora.user_code import Code
 from jobs.planning.paths import find_user_code
+from jobs.report.resampling import Groups, seeded_by
+from jobs.search.standings import chosen
+from jobs.store.experiment import Experiment
 from jobs.store.location import Location
-from jobs.store.own_metrics import OwnMetric, write_own_metrics
+from jobs.store.own_metrics import OWN_REPLICATES, OwnMetric, OwnMetrics, write_own_metrics
 from jobs.store.parquet import UnreadableTable, read_table
-from jobs.store.predictions import predictions_name
-from jobs.store.records import TrialRecord
+from jobs.store.predictions import item_rows, predictions_name
+from jobs.store.records import TrialRecord, finished
+from jobs.store.splits import split_file
 from jobs.store.trial_files import Result
 from jobs.store.trials import trial_id
 from jobs.task import Task
-
-_GROUPS = 100  # each costs one more call of the metric
 
 
 class Metrics:
@@ -42,22 +47,60 @@ class Metrics:
             for name in Location(scratch).files():
                 (metrics_folder(storage, self.digest) / name).write_bytes(Path(scratch, name).read_bytes())
 
-    def compute_missing(self, records: Sequence[TrialRecord], note: Callable[[str], None]) -> None:
-        for record in records if self._codes else ():
-            wanted = [(record.result, record.scored_splits), *((own, ["test"]) for own in record.tests.values())]
-            for result, splits in wanted:
+    def compute_missing(
+        self, experiment: Experiment, records: Sequence[TrialRecord], note: Callable[[str], None]
+    ) -> None:
+        """A metric that fails is recorded so, and is tried again by the next run. The others are not held up."""
+        if not self._codes:
+            return
+        groups_of = cache(lambda data: Groups.of_split(read_table(split_file(experiment.storage, data))))
+        compared, seen = {record.trial.id for record in chosen(records)}, set()
+        for record in finished(records):
+            for result, splits in self._results(experiment, record):
+                if result.outputs in seen:
+                    continue
+                seen.add(result.outputs)
+                wanted = splits if record.trial.id in compared else dict.fromkeys(splits)
                 try:
-                    if result and not result.own_metrics:
-                        self._compute(result, [split for split in splits if result.figures[split]])
+                    self._compute(
+                        result, {split: (groups_of(own), own) if own else None for split, own in wanted.items()}
+                    )
                 except UnreadableTable as error:
                     note(f"{record.trial.label} lacks your metrics: {error}")
 
-    def _compute(self, result: Result, splits: Sequence[str]) -> None:
-        found = {}
-        for split in splits:
-            answers = self._task.scorer().answers(read_table(result.outputs / predictions_name(split)))
-            found[split] = {code.short_name: with_groups(code, *answers) for code in self._codes}
-        write_own_metrics(result.outputs, self.digest, found)
+    def _results(self, experiment: Experiment, record: TrialRecord) -> Iterator[tuple[Result, dict[str, str | None]]]:
+        """Each with its labelled splits, and the fingerprint of their items if differences are tested there."""
+        assert record.result
+        data = experiment.datasets[record.trial.dataset]
+        tested = (*data.sizes, *self._task.reporter().folds)
+        yield record.result, {own: data.fingerprint_of(own) if own in tested else None for own in record.scored_splits}
+        for name, fingerprint in experiment.test_sets(record.trial.dataset).items():
+            if (result := record.tests.get(name)) and result.figures["test"]:
+                yield result, {"test": fingerprint}
+
+    def _compute(self, result: Result, splits: Mapping[str, tuple[Groups, str] | None]) -> None:
+        found: OwnMetrics = {split: dict(result.own_metrics.get(split, {})) for split in splits}
+        failed_on = defaultdict(list)
+        for split, drawn in splits.items():
+            digest = drawn[0].digest(drawn[1]) if drawn else None
+            known = {name for name, own in found[split].items() if digest in (None, own.draws)}
+            if not (codes := [code for code in self._codes if code.short_name not in known]):
+                continue
+            table = read_table(result.outputs / predictions_name(split))
+            answers = self._task.scorer().answers(table)
+            for code in codes:
+                try:
+                    own = (
+                        resampled(code, *answers, item_rows(table), *drawn)
+                        if drawn
+                        else OwnMetric(measure(code, *answers))
+                    )
+                    found[split][code.short_name] = own
+                except InputError as error:
+                    failed_on[code.name, str(error)].append(split)
+        faults = tuple(f"The metric {name} failed on {', '.join(own)}: {why}" for (name, why), own in failed_on.items())
+        if (found, faults) != (result.own_metrics, result.metric_faults):
+            write_own_metrics(result.outputs, self.digest, found, faults)
 
 
 def metrics_folder(storage: Location, digest: str) -> Location:
@@ -74,14 +117,22 @@ def measure(code: Code, predictions: Sequence[Any], gold: Sequence[Any]) -> floa
     return float(value)
 
 
-def with_groups(code: Code, predictions: Sequence[Any], gold: Sequence[Any]) -> OwnMetric:
-    """A metric may be any function of all items, such as an F1. Leaving out each group in turn shows its share."""
-    value, count = measure(code, predictions, gold), min(_GROUPS, len(gold))
-    if count < 2:
-        return OwnMetric(value, [value])
-    without = []
-    for group in range(count):
-        kept = [index for index in range(len(gold)) if index % count != group]
-        without.append(measure(code, [predictions[index] for index in kept], [gold[index] for index in kept]))
-    centre = fmean(without)
-    return OwnMetric(value, [value + (count - 1) * (centre - own) for own in without])
+def resampled(
+    code: Code, predictions: Sequence[Any], gold: Sequence[Any], rows: np.ndarray, groups: Groups, fingerprint: str
+) -> OwnMetric:
+    """A metric may be any function of all items, such as a median, so it is called on each resample itself.
+
+    `rows` has each prediction's place among the items of `groups`. All trials on these items get the same draws.
+    """
+    value, rng, cells = measure(code, predictions, gold), seeded_by(fingerprint), groups.cell_of[rows]
+
+    def on(weights: np.ndarray) -> float | None:
+        drawn = np.repeat(np.arange(len(cells)), weights[cells]).tolist()
+        try:
+            return measure(code, [predictions[index] for index in drawn], [gold[index] for index in drawn])
+        except InputError:  # a resample may lack what the metric needs, such as one of the classes
+            return None
+
+    replicates = [on(weights) for batch in groups.draws(rng, OWN_REPLICATES) for weights in batch]
+    crossing = [on(weights) for batch in groups.crossing_draws(rng, OWN_REPLICATES) for weights in batch]
+    return OwnMetric(value, groups.digest(fingerprint), replicates, crossing)

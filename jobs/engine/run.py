@@ -5,6 +5,7 @@ from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
 
+from corpora.errors import InputError
 from jobs.cluster.attempt import Runner
 from jobs.cluster.budget import Budget, BudgetSpent
 from jobs.cluster.capacity import Allocation, Capacity
@@ -126,7 +127,7 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> Ending:
                 remove_unwanted_models(experiment, records, display.note)
             limit = budget.reached if is_cut_short or untested(records) else None
             runtime.close()
-            grid.metrics.compute_missing(records, display.note)
+            grid.metrics.compute_missing(experiment, records, display.note)
         finally:  # an interrupted run reports what it has, too
             runtime.close()
             if is_saved:
@@ -138,7 +139,13 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> Ending:
     if limit and not monitor.failed:
         return Ending.OUT_OF_BUDGET
     has_ended = all(record.status in ("finished", "pruned") for record in published.records)
-    return Ending.COMPLETE if has_ended and not untested(published.records) else Ending.INCOMPLETE
+    if not has_ended or untested(published.records):
+        return Ending.INCOMPLETE
+    if faults := [fault for record in published.records for fault in record.metric_faults]:
+        raise InputError(
+            f"{faults[0].rstrip('.')}. All else is in the results. Mend it and run again, which trains nothing."
+        )
+    return Ending.COMPLETE
 
 
 def _opening_notes(experiment: Experiment, pending: Sequence[Trial], grid: Grid, capacity: Capacity) -> Iterator[str]:

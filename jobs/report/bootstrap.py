@@ -1,25 +1,28 @@
 """Differences between systems, from a paired bootstrap over both seeds and items.
 
-Each replicate draws the items once for all systems, and each system's seeds on their own. The replicates give the
-standard error. Their percentiles would not give a sound interval: two or three seeds show too little of the spread
+Each replicate draws groups of items once for all systems, and each system's seeds on their own. The replicates give
+the standard error. Their percentiles would not give a sound interval: two or three seeds show too little of the spread
 between seeds, and a percentile test then rejects equal systems far too often. So one seed fewer than there are is
 drawn, which makes that variance unbiased, and its share of the error is widened by Student's t at the seeds' degrees
-of freedom (Welch's), and the rest at the items'.
+of freedom (Welch's), and the rest at the groups'.
 
 A seed's runs on several data sets may be lucky together, or be one model, so they are drawn together and count once.
+So are the runs of two systems on the folds that one seed made.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import stdtrit
+
+from jobs.report.resampling import Groups
 
 ALPHA = 0.05
 REPLICATES = 2000
-_CELLS_AT_ONCE = 2_000_000
 _SMALLEST_P = 1e-12
 
 
@@ -27,7 +30,7 @@ _SMALLEST_P = 1e-12
 class Scores:
     """A system's metric on one data set: for each seed, a sum over items divided by another."""
 
-    runs: str  # names the system and its seeds, alike on every data set
+    runs: str  # the seeds of all scores with this name are drawn together
     numerators: np.ndarray  # [seeds, items]
     denominators: np.ndarray  # [seeds, items]
 
@@ -36,10 +39,16 @@ class Scores:
 class Resampled:
     runs: str
     by_seed: np.ndarray  # [seeds], on the items as they are
-    replicates: np.ndarray  # [REPLICATES], of the mean over seeds
-    items: int
-    with_all_seeds: np.ndarray  # [REPLICATES], in which only the items are drawn
-    noise: float  # the variance that drawing items gives one seed, beyond what it gives all seeds alike
+    by_draw: np.ndarray  # [replicates, seeds]; NaN where a user's metric has no value
+    by_crossing_draw: np.ndarray  # likewise, of `Groups.crossing_draws`
+    items: int  # the effective number of groups
+
+    @property
+    def replicates(self) -> np.ndarray:
+        """[REPLICATES], of the mean over drawn seeds. Where there are fewer draws of items, each serves several."""
+        seeds = len(self.by_seed)
+        drawn = np.random.default_rng(list(self.runs.encode())).integers(seeds, size=(REPLICATES, max(1, seeds - 1)))
+        return self.by_draw[np.arange(REPLICATES)[:, None] % len(self.by_draw), drawn].mean(1)
 
 
 @dataclass(frozen=True)
@@ -47,7 +56,7 @@ class Spread:
     """The parts of a difference's variance, for telling what more seeds would do."""
 
     between_seeds: tuple[float, ...]  # for each system that has several, the variance of one seed
-    noise: float  # summed over the systems, for one seed of each
+    noise: float  # what drawing items gives one seed of each system, beyond what it gives all seeds alike
     lasting: float  # from the choice of items, however many seeds there are
     items: int
     seeds: int  # of the system that has fewest
@@ -63,31 +72,23 @@ class Difference:
     spread: Spread
 
 
-def resample(systems: Sequence[Scores], rng: np.random.Generator) -> list[Resampled]:
-    """All of `systems` were scored on the same items, in the same order."""
-    numerators = np.concatenate([system.numerators for system in systems]).astype(float)  # [runs, items]
-    denominators = np.concatenate([system.denominators for system in systems]).astype(float)
-    items = numerators.shape[1]
-    parts, step = [], max(1, _CELLS_AT_ONCE // items)
-    for start in range(0, REPLICATES, step):
-        count = min(step, REPLICATES - start)
-        drawn = rng.integers(items, size=(count, items)) + items * np.arange(count)[:, None]
-        times = np.bincount(drawn.ravel(), minlength=count * items).reshape(count, items).astype(float)
-        parts.append(_ratio(times @ numerators.T, times @ denominators.T))
-    by_run = np.concatenate(parts)  # [REPLICATES, runs]
-    observed = _ratio(numerators.sum(1), denominators.sum(1))
+def resample(systems: Sequence[Scores], rng: np.random.Generator, groups: Groups) -> list[Resampled]:
+    """All of `systems` were scored on the items of `groups`. A run has 0 over 0 for an item that it lacks."""
+    numerators = np.array([np.bincount(groups.cell_of, run) for own in systems for run in own.numerators])
+    denominators = np.array([np.bincount(groups.cell_of, run) for own in systems for run in own.denominators])
 
+    def measured(draws: Iterable[np.ndarray]) -> np.ndarray:
+        batches = (weights.astype(float) for weights in draws)
+        parts = [_ratio(weights @ numerators.T, weights @ denominators.T) for weights in batches]
+        return np.concatenate([np.empty((0, len(numerators))), *parts])  # [replicates, runs]
+
+    observed = _ratio(numerators.sum(1), denominators.sum(1))
+    drawn, crossing = measured(groups.draws(rng, REPLICATES)), measured(groups.crossing_draws(rng, REPLICATES))
     resampled, first = [], 0
     for system in systems:
-        seeds = len(system.numerators)
-        own = np.random.default_rng(list(system.runs.encode()))
-        drawn = first + own.integers(seeds, size=(REPLICATES, max(1, seeds - 1)))
-        replicates = np.take_along_axis(by_run, drawn, axis=1).mean(1)
-        own_runs = by_run[:, first : first + seeds]
-        mean = own_runs.mean(1)
-        noise = float((own_runs - mean[:, None]).var(0, ddof=1).sum()) / max(1, seeds - 1)
-        resampled.append(Resampled(system.runs, observed[first : first + seeds], replicates, items, mean, noise))
-        first += seeds
+        own = slice(first, first + len(system.numerators))
+        resampled.append(Resampled(system.runs, observed[own], drawn[:, own], crossing[:, own], groups.effective))
+        first = own.stop
     return resampled
 
 
@@ -99,7 +100,7 @@ def difference(pairs: Sequence[tuple[Resampled, Resampled]]) -> Difference:
     """The mean over `pairs` of the first less the second. The two of a pair come from one call of `resample`."""
     terms = [(sign / len(pairs), side) for pair in pairs for sign, side in zip((1, -1), pair, strict=True)]
     value = float(sum(weight * side.by_seed.mean() for weight, side in terms))
-    variance = float(np.var(sum(weight * side.replicates for weight, side in terms), ddof=1))
+    variance = _variance(sum(weight * side.replicates for weight, side in terms))
     by_system = defaultdict(list)
     for weight, side in terms:
         by_system[side.runs].append(weight * side.by_seed)
@@ -108,7 +109,8 @@ def difference(pairs: Sequence[tuple[Resampled, Resampled]]) -> Difference:
     of_seeds = sum(part for part, _ in seed_parts)
     seed_freedom = of_seeds**2 / sum(part**2 / freedom for part, freedom in seed_parts) if of_seeds else 1.0
     items = min(side.items for _, side in terms)
-    of_items = max(variance - of_seeds, 0.0)
+    share = _true_share(terms)
+    of_items = share * max(variance - of_seeds, 0.0)
 
     def margin(alpha: float) -> float:
         by_seeds, by_items = stdtrit((seed_freedom, max(1, items - 1)), alpha / 2)
@@ -122,16 +124,38 @@ def difference(pairs: Sequence[tuple[Resampled, Resampled]]) -> Difference:
     # A few items that all agree have no variance, yet prove no more than a sign test does.
     p = max(math.exp(high), 2.0 ** (1 - items))
     single_seed = any(len(side.by_seed) == 1 for _, side in terms)
-    return Difference(value, value - margin(ALPHA), value + margin(ALPHA), p, single_seed, _spread(terms, by_seed))
+    spread = _spread(terms, by_seed, share)
+    return Difference(value, value - margin(ALPHA), value + margin(ALPHA), p, single_seed, spread)
 
 
-def _spread(terms: Sequence[tuple[float, Resampled]], by_seed: Sequence[np.ndarray]) -> Spread:
-    of_items = float(np.var(sum(weight * side.with_all_seeds for weight, side in terms), ddof=1))
-    passing = sum(weight**2 * side.noise / len(side.by_seed) for weight, side in terms)
+def _variance(replicates: ArrayLike) -> float:
+    return float(np.nanvar(np.asarray(replicates), ddof=1))
+
+
+def _with_all_seeds(terms: Sequence[tuple[float, Resampled]]) -> float:
+    """The variance when only the items are drawn."""
+    return _variance(sum(weight * side.by_draw.mean(1) for weight, side in terms))
+
+
+def _true_share(terms: Sequence[tuple[float, Resampled]]) -> float:
+    """How much of the items' variance is left when the noise of crossing pairs counts once, and not three times."""
+    crossing = [weight * side.by_crossing_draw.mean(1) for weight, side in terms if len(side.by_crossing_draw)]
+    if not crossing or not (whole := _with_all_seeds(terms)):
+        return 1.0
+    return max(1 - 2 * _variance(sum(crossing)) / whole, 1 / 3)
+
+
+def _spread(terms: Sequence[tuple[float, Resampled]], by_seed: Sequence[np.ndarray], share: float) -> Spread:
+    apart = defaultdict(list)
+    for weight, side in terms:
+        apart[side.runs].append(weight * (side.by_draw - side.by_draw.mean(1, keepdims=True)))
+    systems = [np.sum(parts, axis=0).T for parts in apart.values()]  # each [seeds, replicates]
+    noises = [sum(map(_variance, seeds)) / max(1, len(seeds) - 1) for seeds in systems]
+    passing = sum(noise / len(seeds) for noise, seeds in zip(noises, systems, strict=True))
     return Spread(
         between_seeds=tuple(float(values.var(ddof=1)) for values in by_seed if len(values) > 1),
-        noise=sum(weight**2 * side.noise for weight, side in terms),
-        lasting=max(of_items - passing, 0.0),
+        noise=share * sum(noises),
+        lasting=share * max(_with_all_seeds(terms) - passing, 0.0),
         items=min(side.items for _, side in terms),
         seeds=min(map(len, by_seed)),
     )

@@ -5,13 +5,17 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-import numpy as np
-
 from jobs.report.bootstrap import ALPHA, Difference, Resampled, Scores, holm, resample
+from jobs.report.resampling import Groups, seeded_by
 from jobs.report.seeds_needed import SEEDS_NOTE, seeds_cell
 from jobs.report.table import Cell, Number, Table
 
 Key = TypeVar("Key", bound=Hashable)
+_CHOSEN = "not tested: chosen on these data"
+_CHOSEN_NOTE = (
+    "Data that chose a row's point in a search, or its best epoch, flatter it, so no difference is tested on them. "
+    "Add a test split."
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,11 @@ class Comparison:
     family: Hashable = None  # those of a table that share it are corrected together
     better: str = "better"  # what the side with the higher figure is
     same_trials: bool = False  # two rows with the same settings, between which there is nothing to test
+    chosen_here: bool = False  # these data chose a side's point or epoch, and so can't test it
+
+    @property
+    def is_tested(self) -> bool:
+        return not (self.same_trials or self.chosen_here)
 
 
 class Corrected(NamedTuple):
@@ -32,23 +41,21 @@ class Corrected(NamedTuple):
     family_size: int
 
 
-def resampled(scores: Mapping[Key, Scores], fingerprint: str) -> dict[Key, Resampled]:
-    """Seeded by the data, so that a report comes out the same each time and data sets are drawn independently."""
-    rng = np.random.default_rng(list(fingerprint.encode()))
-    return dict(zip(scores, resample(list(scores.values()), rng), strict=True)) if scores else {}
+def resampled(scores: Mapping[Key, Scores], groups: Groups, fingerprint: str) -> dict[Key, Resampled]:
+    if not scores:
+        return {}
+    return dict(zip(scores, resample(list(scores.values()), seeded_by(fingerprint), groups), strict=True))
 
 
-def corrected(comparisons: Sequence[Comparison], picked_from: int | None = None) -> list[Corrected]:
+def corrected(comparisons: Sequence[Comparison]) -> list[Corrected]:
     families = defaultdict(list)
     for index, comparison in enumerate(comparisons):
-        if not comparison.same_trials:
+        if comparison.is_tested:
             families[comparison.family].append(index)
     found = [Corrected(1.0, 1)] * len(comparisons)
     for members in families.values():
-        size = picked_from or len(members)
-        p_values = [comparisons[index].difference.p for index in members] + [1.0] * (size - len(members))
-        for index, p in zip(members, holm(p_values), strict=False):
-            found[index] = Corrected(p, size)
+        for index, p in zip(members, holm([comparisons[index].difference.p for index in members]), strict=True):
+            found[index] = Corrected(p, len(members))
     return found
 
 
@@ -61,18 +68,17 @@ def comparison_table(
     labels: tuple[str, ...] = (),
     extra: tuple[str, ...] = (),
     notes: tuple[str, ...] = (),
-    family: int | None = None,
     covers: str = "",
 ) -> Table:
     """`items` says what was resampled. `labels` and `extra` head the comparisons' own cells.
 
-    `family` counts the comparisons from which these were picked by their outcome. `covers` says what a family is.
+    `covers` says what a family is.
     """
-    verdicts = corrected(comparisons, family)
+    verdicts = corrected(comparisons)
     rows = [_row(comparison, verdict) for comparison, verdict in zip(comparisons, verdicts, strict=True)]
     breaks = [index for index in range(1, len(rows)) if labels and rows[index][0] != rows[index - 1][0]]
     header = (*labels, "A", "B", "A − B", "95% low", "95% high", "Holm p", "finding", *extra, "seeds needed")
-    sizes = {verdict.family_size for own, verdict in zip(comparisons, verdicts, strict=True) if not own.same_trials}
+    sizes = {verdict.family_size for own, verdict in zip(comparisons, verdicts, strict=True) if own.is_tested}
     count = " or ".join(map(str, sorted(sizes))) or "0"
     scope = f"{count} {'comparison' if count == '1' else 'comparisons'} {covers}".strip()
     method = (
@@ -83,11 +89,29 @@ def comparison_table(
         method += ' With "one seed", the interval leaves out how much another seed would differ: add seeds.'
     if any(row[-1] for row in rows):
         method += f" {SEEDS_NOTE}"
-    return Table(title, header, tuple(rows), len(labels) + 2, name, breaks=tuple(breaks), notes=(*notes, method))
+    if not all(comparison.chosen_here for comparison in comparisons):
+        notes += (method,)
+    if any(comparison.chosen_here for comparison in comparisons):
+        notes += (_CHOSEN_NOTE,)
+    return Table(title, header, tuple(rows), len(labels) + 2, name, breaks=tuple(breaks), notes=notes)
 
 
 def _row(comparison: Comparison, verdict: Corrected) -> tuple[Cell, ...]:
     found = comparison.difference
+    if comparison.chosen_here:
+        value = Number(found.value, comparison.digits, signed=True)
+        return (
+            *comparison.labels,
+            comparison.first,
+            comparison.second,
+            value,
+            "",
+            "",
+            "",
+            _CHOSEN,
+            *comparison.extra,
+            "",
+        )
     needed: Cell = ""
     if comparison.same_trials:
         finding = "the same trials"

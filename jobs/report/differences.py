@@ -9,16 +9,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from jobs.report.bootstrap import ALPHA, Resampled, Scores, difference
+from jobs.report.bootstrap import ALPHA, Resampled, difference
 from jobs.report.comparisons import Comparison, comparison_table, corrected, resampled
 from jobs.report.further import own_measures
 from jobs.report.reporter import Reporter
+from jobs.report.resampling import Groups
 from jobs.report.study import Study, runs_name, split_heading
 from jobs.report.table import Measure, Table
-from jobs.store.records import TrialRecord
+from jobs.store.own_metrics import OwnMetric
 
 Draws = Mapping[tuple[str, str], Resampled]  # by row and metric
-OWN_ITEMS = "the jackknife's pseudo-values for up to 100 groups of items"
 
 
 class Differences:
@@ -34,22 +34,29 @@ class Differences:
 
     def _draw(self, dataset: str, split: str) -> Draws:
         rows = self.study.scored_on(dataset, split)
-        data = "train" if split in self.reporter.folds else split
-        if len(rows) < 2 or data not in [*self.study.datasets[dataset].sizes, *self.study.further(dataset)]:
-            return {}  # a hold-out has other items for each seed, so nothing can be paired
+        if len(rows) < 2 or not (groups := self.groups(dataset, split)):
+            return {}
+        fingerprint = self.study.fingerprint(dataset, split)
         built_in, own = {}, {}
         for row, seeds in rows.items():
             for metric, scores in self.reporter.item_scores(self.study, seeds, split).items():
                 built_in[row, metric] = scores
-            for metric, scores in _own_scores(seeds, split).items():
-                own[row, metric] = scores
-        fingerprint = self.study.fingerprint(dataset, data)
-        return resampled(built_in, fingerprint) | resampled(own, fingerprint)
+            runs = runs_name(seeds, on_folds=split in self.reporter.folds)
+            for name in seeds[0].own_metrics(split):
+                stored = [record.own_metrics(split).get(name) for record in seeds]
+                if found := stored_draws(runs, stored, groups, fingerprint):
+                    own[row, name] = found
+        return resampled(built_in, groups, fingerprint) | own
+
+    def groups(self, dataset: str, split: str) -> Groups | None:
+        """None for a hold-out, which is too small a part, and another for each seed, for anything to be paired."""
+        is_paired = split in [*self.reporter.folds, *self.study.datasets[dataset].sizes, *self.study.further(dataset)]
+        return self.study.groups(dataset, split) if is_paired else None
 
     def comparisons(self, dataset: str, split: str, measure: Measure) -> list[Comparison]:
         draws, seeds = self.draws(dataset, split), self.study.seeds(dataset)
         trials = {row: {record.trial.id for record in seeds[row]} for row in seeds}
-        has_reference = bool(self.study.references)
+        has_reference, chosen = bool(self.study.references), self.study.chosen_on(dataset, split)
         return [
             Comparison(
                 (measure.heading,),
@@ -60,6 +67,7 @@ class Differences:
                 family=(split, measure.metric) if has_reference else None,
                 better="higher" if measure.is_own else "better",
                 same_trials=has_reference and trials[first] == trials[second],
+                chosen_here=first in chosen or second in chosen,
             )
             for first, second in self.study.pairs([row for row, metric in draws if metric == measure.metric])
         ]
@@ -96,7 +104,7 @@ class Differences:
                 f"{self.study.split_stem(dataset, split)}-own-comparisons",
                 f"Differences in your metrics on {split_heading(dataset, split)}",
                 comparisons,
-                items=OWN_ITEMS,
+                items=self.reporter.drawn,
                 labels=("metric",),
                 covers=self.covers,
             )
@@ -113,10 +121,12 @@ class Differences:
         return [comparison for measure in measures for comparison in self.comparisons(dataset, split, measure)]
 
 
-def _own_scores(seeds: Sequence[TrialRecord], split: str) -> dict[str, Scores]:
-    scores = {}
-    for name in seeds[0].own_metrics(split):
-        if all(name in record.own_metrics(split) for record in seeds):
-            groups = np.array([record.own_metrics(split)[name].groups for record in seeds])
-            scores[name] = Scores(runs_name(seeds), groups, np.ones_like(groups))
-    return scores
+def stored_draws(runs: str, seeds: Sequence[OwnMetric | None], groups: Groups, fingerprint: str) -> Resampled | None:
+    """A user's metric as the run resampled it. None unless every seed's is from these groups, and nearly whole."""
+    digest = groups.digest(fingerprint)
+    stored = [own for own in seeds if own and own.draws == digest and own.has_interval]
+    if len(stored) < len(seeds):
+        return None
+    drawn = np.array([own.replicates for own in stored], float).T
+    crossing = np.array([own.crossing_replicates for own in stored], float).T
+    return Resampled(runs, np.array([own.value for own in stored]), drawn, crossing, groups.effective)

@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from jobs.report.bootstrap import ALPHA, REPLICATES
-from jobs.report.differences import OWN_ITEMS, Differences
+from jobs.report.differences import Differences
 from jobs.report.seed_tables import seed_cell, seed_counts
 from jobs.report.study import split_heading
 from jobs.report.table import MARK, Cell, Measure, Number, Table, figure_cell
+from jobs.store.own_metrics import OWN_REPLICATES
 
 
 class _Column(NamedTuple):
@@ -75,18 +76,17 @@ def _notes(differences: Differences, columns: Sequence[_Column]) -> Iterator[str
     if any(column.split in study.further(column.dataset) for column in columns):
         yield "A → B means trained on A and tested on B."
     yield from reporter.split_notes([column.split for column in columns])
+    places = list(dict.fromkeys((column.dataset, column.split) for column in columns))
+    for dataset, split in places:
+        if chosen := [row for row in study.chosen_on(dataset, split) if row in study.scored_on(dataset, split)]:
+            yield (
+                f"The figures on {split_heading(dataset, split)} flatter {', '.join(chosen)}, as these data chose "
+                "their point or their best epoch. No difference of theirs is tested there."
+            )
     if references := [row for row in study.models if row in study.references]:
-        which = references[0] if len(references) == 1 else f"that of the same model among {', '.join(references)}"
-        yield (
-            f"{MARK} marks a difference from the reference ({which}) with p < {ALPHA}, in a two-sided paired bootstrap "
-            f"over seeds and {reporter.drawn} ({REPLICATES:,} replicates). Holm's correction covers the comparisons "
-            "with the reference within one column."
-        )
-        if own := dict.fromkeys(column.measure.heading for column in columns if column.measure.is_own):
-            yield f"For {', '.join(own)}, the bootstrap draws {OWN_ITEMS}."
-        if any(len(seeds) == 1 for dataset in study.scored for seeds in study.seeds(dataset).values()):
-            yield "Where a row has one seed, the test leaves out how much another seed would differ."
-        for dataset, split in dict.fromkeys((column.dataset, column.split) for column in columns):
+        if any(comparison.is_tested for column in columns for comparison in differences.comparisons(*column)):
+            yield from _test_notes(differences, columns, references)
+        for dataset, split in places:
             if study.references.isdisjoint(study.scored_on(dataset, split)):
                 yield f"The reference has no figures on {split_heading(dataset, split)}, so nothing is marked there."
         for dataset in study.scored:
@@ -95,3 +95,24 @@ def _notes(differences: Differences, columns: Sequence[_Column]) -> Iterator[str
         yield "The reference has no finished trial, so no differences are marked."
     elif len(study.models) > 1:
         yield "No row is named as the reference, so no differences are marked."
+
+
+def _test_notes(differences: Differences, columns: Sequence[_Column], references: Sequence[str]) -> Iterator[str]:
+    study = differences.study
+    which = references[0] if len(references) == 1 else f"that of the same model among {', '.join(references)}"
+    yield (
+        f"{MARK} marks a difference from the reference ({which}) with p < {ALPHA}, in a two-sided paired bootstrap "
+        f"over seeds and {differences.reporter.drawn} ({REPLICATES:,} replicates). Holm's correction covers the "
+        "comparisons with the reference within one column."
+    )
+    own = [column for column in columns if column.measure.is_own and differences.draws(column.dataset, column.split)]
+    if headings := dict.fromkeys(column.measure.heading for column in own):
+        yield f"For {', '.join(headings)}, the groups are drawn {OWN_REPLICATES} times."
+    for dataset, split, measure in own:
+        rows = [
+            row for row, seeds in study.scored_on(dataset, split).items() if measure.metric in seeds[0].metrics(split)
+        ]
+        if lacking := [row for row in rows if (row, measure.metric) not in differences.draws(dataset, split)]:
+            yield f"{measure.heading} has no test on {split_heading(dataset, split)} for {', '.join(lacking)}."
+    if any(len(seeds) == 1 for dataset in study.scored for seeds in study.seeds(dataset).values()):
+        yield "Where a row has one seed, the test leaves out how much another seed would differ."

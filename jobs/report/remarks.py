@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from jobs.report.reporter import Reporter
-from jobs.report.study import head_starts
+from jobs.report.study import head_starts, split_heading
 from jobs.search.standings import chosen, standings, step_counts, winners
 from jobs.spec.points import point_label
 from jobs.store.experiment import Experiment
-from jobs.store.records import TrialRecord, finished
+from jobs.store.records import TESTS, TrialRecord, finished
 
 
 def remarks(experiment: Experiment, records: Sequence[TrialRecord], reporter: Reporter) -> list[str]:
@@ -29,6 +29,7 @@ def remarks(experiment: Experiment, records: Sequence[TrialRecord], reporter: Re
             said = [*_about_the_points(part, own), *reporter.search_remarks(part, own)]
             lines += [text for text in said if text not in lines]
     lines += _about_pruning(records)
+    lines += _about_own_metrics(experiment, records, reporter)
     lines += _about_further_tests(experiment, records)
     if unfinished := sum(record.status == "unfinished" for record in records):
         lines.append(f"{unfinished} of {len(records)} trials are unfinished. Run the same command to go on.")
@@ -73,6 +74,24 @@ def _about_pruning(records: Sequence[TrialRecord]) -> Iterator[str]:
         if any(record.steps < record.trial.steps for record in finished(records)):
             text += " Early stopping would have cut some of them too."
         yield text
+
+
+def _about_own_metrics(experiment: Experiment, records: Sequence[TrialRecord], reporter: Reporter) -> Iterator[str]:
+    said: dict[str, None] = {}
+    for record in finished(chosen(records)):
+        tested = [*reporter.folds, *experiment.datasets[record.trial.dataset].sizes]
+        for split in (*tested, *(TESTS + name for name in record.tests)):
+            for name, own in record.own_metrics(split).items():
+                if not own.draws:
+                    said[
+                        f"{name} is yet to be resampled for its tests. Run the experiment again, which trains nothing."
+                    ] = None
+                elif not own.has_interval:
+                    where = split_heading(record.trial.dataset, split)
+                    said[f"{name} is not tested on {where}, as it raises or gives no number on too many resamples."] = (
+                        None
+                    )
+    yield from said
 
 
 def _about_further_tests(experiment: Experiment, records: Sequence[TrialRecord]) -> Iterator[str]:

@@ -23,7 +23,7 @@ class Reporter:
     items: str  # what its data sets are made of, in the plural
     drawn: str = "items"  # what the bootstrap draws
     measures: tuple[Measure, ...] = ()  # those of the main table, the headline first
-    folds: tuple[str, ...] = ()  # the splits that have a prediction for each training item
+    folds: tuple[str, ...] = ()  # the splits whose predictions are about the training items, in folds that a seed makes
     baseline_note: str = ""  # says what the baselines are
 
     def summary(self, records: Sequence[TrialRecord]) -> Table | None:
@@ -47,7 +47,7 @@ class Reporter:
         return {}
 
     def item_scores(self, study: Study, seeds: Sequence[TrialRecord], split: str) -> Mapping[str, Scores]:
-        """Each of `measures` item by item. Empty if the files can't be read."""
+        """Each of `measures`, for every item of `Study.texts`. Empty if the files can't be read."""
         return {}
 
     def figures_of(self, predictions: pa.Table) -> Mapping[str, float | None]:
@@ -60,10 +60,6 @@ class Reporter:
 
     def search_remarks(self, experiment: Experiment, records: Sequence[TrialRecord]) -> Iterator[str]:
         yield from ()
-
-    def validation_scores(self, study: Study, seeds: Sequence[TrialRecord]) -> Scores | None:
-        """The headline figure item by item, for testing a search's best point against the others."""
-        return None
 
     def extra_results(self, experiment: Experiment, records: Sequence[TrialRecord]) -> dict[str, Any]:
         """The task's own keys of results.json."""

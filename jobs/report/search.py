@@ -1,7 +1,7 @@
-"""A search's points, the best one against the others, and the heat map. All figures here are from validation data."""
+"""A search's points and heat map on validation data, and the best point against the others on data that is apart."""
 
-import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from jobs.report.bootstrap import Resampled, difference
@@ -14,7 +14,7 @@ from jobs.report.table import Cell, Number, Table, over_seeds
 from jobs.search.standings import Standing, standings, winners
 from jobs.spec.points import point_label, value_text
 from jobs.store.experiment import Experiment
-from jobs.store.records import TrialRecord
+from jobs.store.records import TrialRecord, finished
 
 
 def search_parts(
@@ -28,15 +28,8 @@ def search_parts(
         if row in best:
             yield heat_map(f"{name}-heat-map", labels[row], points, best[row], search)
         yield _points(name, labels[row], points, best.get(row))
-        if comparisons := _against_the_best(experiment, study, reporter, points):
-            yield comparison_table(
-                f"{name}-comparisons",
-                f"The best point of {labels[row]} against the others, by validation {experiment.headline.heading}",
-                comparisons,
-                items=reporter.items,
-                family=math.comb(len(comparisons) + 1, 2),
-                notes=("The best point was picked on these same data, so the correction covers all pairs of points.",),
-            )
+        if split := _test_split(experiment, points):
+            yield from _against_the_best(f"{name}-comparisons", labels[row], study, reporter, points, split)
 
 
 def _by_seed(scores: Sequence[tuple[int, float]]) -> list[float]:
@@ -76,31 +69,46 @@ def _points(name: str, model: str, points: Sequence[Standing], best: Standing | 
     ).without_empty_columns()
 
 
+def _test_split(experiment: Experiment, points: Sequence[Standing]) -> str | None:
+    """One that every finished trial has figures on, and whose items had no part in choosing the best point."""
+    records = finished(record for standing in points for record in standing.records)
+    choosing = {data.fingerprint_of(experiment.headline.splits[0]) for data in experiment.datasets.values()}
+    for split in ("test", "dev"):
+        is_apart = all(data.fingerprint_of(split) not in choosing for data in experiment.datasets.values())
+        if is_apart and all(record.metrics(split) for record in records):
+            return split
+    return None
+
+
 def _against_the_best(
-    experiment: Experiment, study: Study, reporter: Reporter, points: Sequence[Standing]
-) -> list[Comparison]:
+    name: str, label: str, study: Study, reporter: Reporter, points: Sequence[Standing], split: str
+) -> Iterator[Table]:
     scored = sorted((standing for standing in points if standing.score is not None), key=lambda s: -(s.score or 0))
     if len(scored) < 2:
-        return []
+        return
+    headline, experiment = scored[0].records[0].headline, scored[0].records[0].experiment
     draws: list[dict[int, Resampled]] = []
-    for dataset, data in experiment.datasets.items():
+    for own_name, dataset in study.dataset_names[experiment].items():
         scores = {}
         for place, standing in enumerate(scored):
-            seeds = [record for record in standing.records if record.trial.dataset == dataset]
-            if not (found := reporter.validation_scores(study, seeds)):
-                return []
+            own = (record for record in standing.records if record.trial.dataset == own_name)
+            seeds = [replace(record, trial=replace(record.trial, dataset=dataset)) for record in own]
+            if not (found := reporter.item_scores(study, seeds, split).get(headline.metric)):
+                return
             scores[place] = found
-        # Folds have no fingerprint of their own: they are parts of the training data.
-        draws.append(
-            resampled(scores, data.fingerprints.get(experiment.headline.splits[0]) or data.fingerprints["train"])
-        )
-    return [
+        if not (groups := study.groups(dataset, split)):
+            return
+        draws.append(resampled(scores, groups, study.fingerprint(dataset, split)))
+    comparisons = [
         Comparison(
             (),
             point_label(scored[0].point),
             point_label(scored[other].point),
             difference([(drawn[0], drawn[other]) for drawn in draws]),
-            experiment.headline.digits,
+            headline.digits,
         )
         for other in range(1, len(scored))
     ]
+    title = f"The best point of {label} against the others, by {split} {headline.heading}"
+    note = f"The choice of the best point never read the {split} data. Choosing again by this table would spoil them."
+    yield comparison_table(name, title, comparisons, items=reporter.drawn, notes=(note,))

@@ -2,15 +2,16 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import combinations
 
 import pyarrow as pa
 
+from jobs.report.resampling import Groups
 from jobs.report.seed_tables import has_failed, seed_count
-from jobs.search.standings import chosen, winners
+from jobs.search.standings import chosen, standings, winners
 from jobs.store.experiment import Experiment
 from jobs.store.location import Location
 from jobs.store.parquet import UnreadableTable, read_table
@@ -37,13 +38,18 @@ class Study:
         self.references: set[str] = set()  # the rows that the others are compared with
         self.tests: dict[str, dict[str, str]] = {}  # by data set, the fingerprint of each further test set
         self.variants: dict[str, str | None] = {}  # by row
+        self.dataset_names: dict[str, dict[str, str]] = {}  # the report's, by experiment and then by its own
+        self._chosen_on: dict[str, set[str]] = defaultdict(set)  # by row, the fingerprints of the data that chose it
+        self._groups: dict[str, Groups] = {}  # by fingerprint
         self._given_models: dict[str, str] = {}
         self._tables: dict[Location, pa.Table | None] = {}
         for experiment, records in outcomes:
-            names = self._add_datasets(experiment)
+            names = self.dataset_names[experiment.name] = self._add_datasets(experiment)
             test_names = {name: self._add_tests(experiment, name, names[name]) for name in names}
             owner = f"{experiment.name}: " if len(outcomes) > 1 else ""
             labels, reference = row_labels(records), experiment.spec.get("reference")
+            for row, fingerprint in _choosing_data(experiment, records):
+                self._chosen_on[owner + labels[row]].add(fingerprint)
             for record in _with_failed_searches(records):
                 trial, label = record.trial, owner + labels[record.trial.row]
                 self._given_models[label], self.variants[label] = trial.base_model, trial.variant
@@ -119,10 +125,21 @@ class Study:
             pairs += [(row, reference) for reference in alike or references if reference in rows]
         return pairs
 
+    def chosen_on(self, dataset: str, split: str) -> list[str]:
+        """The rows whose point or epoch was chosen on the split's items, under whatever name."""
+        return [row for row in self.models if self.fingerprint(dataset, split) in self._chosen_on[row]]
+
+    def groups(self, dataset: str, split: str) -> Groups | None:
+        """None if the split's items can't be read."""
+        fingerprint = self.fingerprint(dataset, split)
+        if fingerprint not in self._groups and (texts := self.texts(dataset, split)) is not None:
+            self._groups[fingerprint] = Groups.of_split(texts)
+        return self._groups.get(fingerprint)
+
     def fingerprint(self, dataset: str, split: str) -> str:
         if split.startswith(TESTS):
             return self.tests[dataset][split.removeprefix(TESTS)]
-        return self.datasets[dataset].fingerprints[split]
+        return self.datasets[dataset].fingerprint_of(split)
 
     def split(self, dataset: str) -> str:
         """The held-out split to show: dev stands in where there is no test."""
@@ -172,7 +189,7 @@ class Study:
         return None if any(table is None for table in tables) else tables
 
     def texts(self, dataset: str, split: str) -> pa.Table | None:
-        """A split's items, in the order of its predictions."""
+        """A split's items, in the order of its predictions. Those on the training data may lack some."""
         return self._read(split_file(self.storage, self.fingerprint(dataset, split)))
 
     def _read(self, file: Location) -> pa.Table | None:
@@ -185,13 +202,28 @@ class Study:
         return self._tables[file]
 
 
+def _choosing_data(experiment: Experiment, records: Sequence[TrialRecord]) -> Iterator[tuple[str, str]]:
+    """Each row that is the best of several points or epochs, with the fingerprint of the data on which it is."""
+    validation = experiment.headline.splits[0]
+    searched = {
+        row for row, points in standings(records).items() if len({own.records[0].trial.id for own in points}) > 1
+    }
+    with_epochs = {record.trial.id for record in records if len(record.figures.get("curve", ())) > 1}
+    for trial in (record.trial for record in finished(chosen(records))):
+        data = experiment.datasets[trial.dataset]
+        chose_the_epoch = validation in data.sizes and any(own.id in with_epochs for own in trial.members or [trial])
+        if trial.row in searched or chose_the_epoch:
+            yield trial.row, data.fingerprint_of(validation)
+
+
 def split_heading(dataset: str, split: str) -> str:
     return f"{dataset} → {split.removeprefix(TESTS)}" if split.startswith(TESTS) else f"{dataset} {split}"
 
 
-def runs_name(seeds: Sequence[TrialRecord]) -> str:
-    """Names one system's seeds for the bootstrap."""
-    return f"{seeds[0].trial.model} {seeds[0].trial.point or None} {[record.trial.seed for record in seeds]}"
+def runs_name(seeds: Sequence[TrialRecord], *, on_folds: bool = False) -> str:
+    """Names one system's seeds for the bootstrap. A seed makes the folds, so there all systems' seeds go together."""
+    system = "folds" if on_folds else f"{seeds[0].trial.model} {seeds[0].trial.point or None}"
+    return f"{system} {[record.trial.seed for record in seeds]}"
 
 
 def row_names(records: Sequence[TrialRecord]) -> Mapping[str, str]:

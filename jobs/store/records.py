@@ -98,7 +98,13 @@ class TrialRecord:
     @property
     def notes(self) -> list[str]:
         tested = [f"On {name}: {note}" for name, own in self.tests.items() if own for note in own.figures["notes"]]
-        return [*self.figures.get("notes", ()), *tested, *self.damage]
+        return [*self.figures.get("notes", ()), *tested, *self.metric_faults, *self.damage]
+
+    @property
+    def metric_faults(self) -> list[str]:
+        """A sentence on each of the user's metrics that failed."""
+        tested = [f"On {name}: {fault}" for name, own in self.tests.items() if own for fault in own.metric_faults]
+        return [*(self.result.metric_faults if self.result else ()), *tested]
 
     @property
     def environment(self) -> Environment:
@@ -130,6 +136,8 @@ class TrialRecord:
             listed |= {"environment": asdict(self.environment), "outputs": str(self.result.outputs)}
         elif self.failure:
             listed |= asdict(self.failure)
+        if self.metric_faults:
+            listed["notes"] = self.notes
         if self.damage:
             listed |= {"damage": list(self.damage), "notes": self.notes}
         if self.model_damaged:

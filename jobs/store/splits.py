@@ -25,6 +25,10 @@ class DataRecord:
     # Of a split that the spec gives as a list: how many items each entry has. They stand in this order.
     sources: dict[str, dict[str, int]] = field(default_factory=dict)
 
+    def fingerprint_of(self, split: str) -> str:
+        """Of the items that a split's predictions are about. Folds and a hold-out are parts of the training data."""
+        return self.fingerprints.get(split) or self.fingerprints["train"]
+
     def summary(self, split: str) -> str:
         """How a trial's parameters name the split."""
         return f"{self.sizes[split]} items, {self.fingerprints[split][:8]}"
@@ -59,7 +63,11 @@ class SharedSplit(Generic[Item]):
 
     def chunks(self) -> Iterator[list[Item]]:
         for batch in checked_batches(self.file, _CHUNK):
-            yield [self.kind(*map(_frozen, row)) for row in zip(*batch.to_pydict().values(), strict=True)]
+            yield items_of(batch, self.kind)
+
+
+def items_of(stored: pa.Table | pa.RecordBatch, kind: type[Item]) -> list[Item]:
+    return [kind(*map(_frozen, row)) for row in zip(*stored.to_pydict().values(), strict=True)]
 
 
 def split_file(storage: Location, fingerprint: str) -> Location:

@@ -44,6 +44,7 @@ class Result:
     model_kept: bool = True
     own_metrics: OwnMetrics = field(default_factory=dict)  # from a file of their own
     cost: Cost | None = None  # None in the results of earlier releases
+    metric_faults: tuple[str, ...] = ()  # a sentence on each of the user's metrics that failed
 
     @property
     def model(self) -> Location:
@@ -51,11 +52,11 @@ class Result:
 
     def with_own_metrics(self, digest: str) -> "Result":
         """With the user's metrics of that digest among each split's figures."""
-        found = read_own_metrics(self.outputs, digest) if digest else {}
+        found, faults = read_own_metrics(self.outputs, digest) if digest else ({}, [])
         figures = dict(self.figures)
         for split, metrics in found.items():
             figures[split] = figures[split] | {name: metric.value for name, metric in metrics.items()}
-        return replace(self, figures=figures, own_metrics=found)
+        return replace(self, figures=figures, own_metrics=found, metric_faults=tuple(faults))
 
 
 @dataclass(frozen=True)

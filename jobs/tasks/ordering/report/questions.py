@@ -43,7 +43,7 @@ def question_tables(differences: Differences) -> Iterator[Table]:
                 f"questions-{number}" if several else "questions",
                 "The paper's three questions, by Acc" + (f", in {experiment}" if several else ""),
                 answers,
-                items="documents",
+                items=differences.reporter.drawn,
                 labels=("variant", "question", "mean over") if has_variants else ("question", "mean over"),
                 extra=("published A − B",),
                 notes=("A family's row is the mean over the pairs above it.", *left_out),
@@ -72,7 +72,13 @@ def _answers(study: Study, records: Sequence[TrialRecord], draws: Mapping[str, D
             name + head_start([study.seeds(dataset)[labels[both[side]]][0].trial for dataset, *both in cases])
             for side, name in enumerate(names)
         )
-        return Comparison((question, over), first_name, second_name, difference(pairs), 2, (beside,))
+        chosen = any(
+            labels[model] in study.chosen_on(dataset, study.split(dataset))
+            for dataset, *both in cases
+            for model in both
+        )
+        found = difference(pairs)
+        return Comparison((question, over), first_name, second_name, found, 2, (beside,), chosen_here=chosen)
 
     answers = []
     for sides, pairs in _QUESTIONS.items():

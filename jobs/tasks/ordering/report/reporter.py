@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 
 class OrderingReporter(Reporter):
     title = "Sentence ordering"
-    items = drawn = "documents"
+    items = "documents"
+    drawn = "groups of documents that share a sentence"
     measures = (Measure("acc", "Acc", 2), Measure("tau", "Tau", 3), Measure("pmr", "PMR", 2))
     baseline_note = "The order as shown leaves the shuffled input as it is. Chance is the mean over all orders."
 
@@ -60,10 +61,6 @@ class OrderingReporter(Reporter):
         yield "Comparisons", chain(question_tables(differences), _difference_tables(differences))
         yield "Figures", ordering_figures(study)
         yield "Mistakes", chain(length_tables(study), worst_documents(study), worst_cases(study))
-
-    def split_notes(self, splits: Sequence[str]) -> Iterator[str]:
-        if "dev" in splits:
-            yield "Dev figures flatter, since the best epoch was chosen on the same documents."
 
     def baselines(self, study: Study, dataset: str, split: str) -> Mapping[str, Mapping[str, float | None]]:
         return baselines(study, dataset, split)
@@ -98,9 +95,6 @@ class OrderingReporter(Reporter):
         stopped_early = any(record.steps < record.trial.steps for record in finished(records))
         if stopped_early and experiment.spec["train"]["max_steps"]:
             yield "Some trials stopped early, so the steps were not equal. To prevent that, raise train.patience."
-
-    def validation_scores(self, study: Study, seeds: Sequence[TrialRecord]) -> Scores | None:
-        return self.item_scores(study, seeds, "dev").get("acc")
 
     def extra_results(self, experiment: Experiment, records: Sequence[TrialRecord]) -> dict[str, Any]:
         if len(experiment.spec["models"]) > 1:

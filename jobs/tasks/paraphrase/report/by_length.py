@@ -11,7 +11,7 @@ from jobs.report.lengths import Series, length_table, plot_series
 from jobs.report.study import Study, split_heading
 from jobs.report.table import Table
 from jobs.tasks.paraphrase.report.baselines import constant_answers
-from jobs.tasks.paraphrase.report.splits import PARTIAL, analysed_splits, text_rows, texts_of
+from jobs.tasks.paraphrase.report.splits import PARTIAL, analysed_splits, text_rows
 
 _BANDS = 5
 _WORDS = "words in both texts"
@@ -22,7 +22,7 @@ def length_parts(study: Study) -> Iterator[Table | Drawing]:
         for split in analysed_splits(study, dataset):
             rows = study.scored_on(dataset, split).items()
             systems = {system: tables for system, seeds in rows if (tables := study.predictions(seeds, split))}
-            if systems and (texts := texts_of(study, dataset, split)) is not None:
+            if systems and (texts := study.texts(dataset, split)) is not None:
                 yield from _parts(study, dataset, split, systems, texts)
 
 

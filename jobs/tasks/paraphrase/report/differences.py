@@ -1,17 +1,17 @@
-"""Differences between systems: on the folds, and on dev and every test set, where `fine-tuned` is among them."""
+"""Differences between systems: on the folds, on dev and every test set, and from the better constant answer."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import pyarrow as pa
 
-from jobs.report.bootstrap import Scores
-from jobs.report.comparisons import comparison_table
+from jobs.report.bootstrap import Scores, difference
+from jobs.report.comparisons import Comparison, comparison_table, resampled
 from jobs.report.differences import Differences
-from jobs.report.study import Study, runs_name
+from jobs.report.study import Study, runs_name, split_heading
 from jobs.report.table import Table
 from jobs.store.records import TrialRecord
-from jobs.tasks.paraphrase.report.splits import FOLDS, texts_of
+from jobs.tasks.paraphrase.report.baselines import ALWAYS, better_answer
+from jobs.tasks.paraphrase.report.splits import FOLDS, analysed_splits, text_rows
 
 
 def difference_tables(differences: Differences) -> Iterator[Table]:
@@ -20,18 +20,19 @@ def difference_tables(differences: Differences) -> Iterator[Table]:
         for split in ("test", *study.further(dataset), "dev"):
             yield from differences.tables(dataset, split)
         yield from _fold_tables(differences, dataset)
+        for split in analysed_splits(study, dataset):
+            yield from _against_constant_answers(differences, dataset, split)
 
 
 def _fold_tables(differences: Differences, dataset: str) -> Iterator[Table]:
     study = differences.study
     for measure in differences.reporter.measures:
         if comparisons := differences.labelled(dataset, FOLDS, measure):
-            groups = _groups(study.texts(dataset, "train"))
             yield comparison_table(
                 f"{study.stem(dataset)}-{measure.metric}-comparisons",
                 f"Differences in {measure.heading} between systems on {dataset}",
                 comparisons,
-                items=f"the {groups.max() + 1:,} groups of pairs that share a first sentence",
+                items=f"the {len(study.groups(dataset, 'train') or ()):,} {differences.reporter.drawn}",
                 labels=("folds",),
                 notes=(
                     f"{measure.heading} is over all out-of-fold predictions together, "
@@ -44,22 +45,57 @@ def _fold_tables(differences: Differences, dataset: str) -> Iterator[Table]:
         yield from differences.own_tables(dataset, split)
 
 
-def group_scores(study: Study, seeds: Sequence[TrialRecord], split: str) -> dict[str, Scores]:
-    """Pairs that share their first sentence succeed and fail together, so they are drawn together."""
-    tables, texts = study.predictions(seeds, split), texts_of(study, seeds[0].trial.dataset, split)
+def _against_constant_answers(differences: Differences, dataset: str, split: str) -> Iterator[Table]:
+    study, measures = differences.study, differences.reporter.measures
+    if not (groups := differences.groups(dataset, split)):
+        return
+    scores, rivals = {}, {}
+    for row, seeds in study.scored_on(dataset, split).items():
+        if ours := pair_scores(study, seeds, split):
+            gold = np.concatenate([table["gold"].to_numpy() for table in study.predictions(seeds, split) or ()])
+            for metric in ours:
+                rivals[row, metric] = answer = better_answer(gold, metric)
+                scores[row, metric, "ours"] = ours[metric]
+                scores[row, metric, "constant"] = pair_scores(study, seeds, split, always=answer)[metric]
+    draws, chosen = resampled(scores, groups, study.fingerprint(dataset, split)), study.chosen_on(dataset, split)
+    comparisons = [
+        Comparison(
+            (measure.heading,),
+            row,
+            ALWAYS[answer],
+            difference([(draws[row, metric, "ours"], draws[row, metric, "constant"])]),
+            measure.digits,
+            family=metric,
+            chosen_here=row in chosen,
+        )
+        for measure in measures
+        for (row, metric), answer in rivals.items()
+        if metric == measure.metric
+    ]
+    if comparisons:
+        yield comparison_table(
+            f"{study.split_stem(dataset, split)}-baseline-comparisons",
+            f"Each system against the better constant answer on {split_heading(dataset, split)}",
+            comparisons,
+            items=differences.reporter.drawn,
+            labels=("metric",),
+            notes=tuple(study.left_out(dataset, [split])),
+            covers="for each metric on its own",
+        )
+
+
+def pair_scores(study: Study, seeds: Sequence[TrialRecord], split: str, always: int | None = None) -> dict[str, Scores]:
+    """A pair that a seed's folds leave out adds nothing to its sums. `always` stands in for the system's answers."""
+    tables, texts = study.predictions(seeds, split), study.texts(seeds[0].trial.dataset, split)
     if not tables or texts is None:
         return {}
-    gold, label = (np.array([table[name].to_numpy() for table in tables]) for name in ("gold", "label"))
-    groups = _groups(texts)
-
-    def summed(values: np.ndarray) -> np.ndarray:
-        return np.array([np.bincount(groups, row) for row in values])
-
+    gold, label, is_judged = np.zeros((3, len(tables), len(texts)), int)
+    for seed, table in enumerate(tables):
+        rows = text_rows(table, texts)
+        gold[seed, rows], is_judged[seed, rows] = table["gold"].to_numpy(), 1
+        label[seed, rows] = table["label"].to_numpy() if always is None else always
+    runs = runs_name(seeds, on_folds=split in FOLDS)
     return {
-        "f1": Scores(runs_name(seeds), summed(2 * gold * label), summed(gold + label)),
-        "accuracy": Scores(runs_name(seeds), summed(gold == label), summed(np.ones_like(gold))),
+        "f1": Scores(runs, 2 * gold * label, gold + label),
+        "accuracy": Scores(runs, is_judged * (gold == label), is_judged),
     }
-
-
-def _groups(texts: pa.Table) -> np.ndarray:
-    return texts["text1"].combine_chunks().dictionary_encode().indices.to_numpy()

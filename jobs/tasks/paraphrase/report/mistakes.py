@@ -8,7 +8,7 @@ import pyarrow as pa
 from jobs.report.study import Study
 from jobs.report.table import Cell, Number, Table
 from jobs.report.worst_cases import worst_case_tables
-from jobs.tasks.paraphrase.report.splits import FOLDS, analysed_splits, text_rows, texts_of
+from jobs.tasks.paraphrase.report.splits import FOLDS, analysed_splits, text_rows
 
 _MISTAKES = 5  # of each kind
 _HEADER = ("pair", "first text", "second text", "labelled", "probability")
@@ -18,7 +18,7 @@ def worst_cases(study: Study) -> Iterator[Table]:
     for dataset in study.scored:
         for split in analysed_splits(study, dataset):
             if split != "holdout":  # it has other pairs for each seed
-                yield from worst_case_tables(study, dataset, split, texts_of(study, dataset, split), _HEADER, _cases)
+                yield from worst_case_tables(study, dataset, split, study.texts(dataset, split), _HEADER, _cases)
 
 
 def _cases(wrong: pa.Table, right: pa.Table, texts: pa.Table, most: int) -> tuple[int, list[tuple[Cell, ...]]]:

@@ -34,7 +34,7 @@ _SPLITS = {"cv": "stratified (Table 1)", "holdout": "holdout", "dev": "dev", "te
 class ParaphraseReporter(Reporter):
     title = "Paraphrase identification"
     items = "pairs"
-    drawn = "groups of pairs that share a first sentence"
+    drawn = "groups of pairs that share a sentence"
     measures = (Measure("f1", "F1", 3), Measure("accuracy", "Accuracy", 3))
     folds = tuple(FOLDS)
     baseline_note = BASELINE_NOTE
@@ -82,13 +82,9 @@ class ParaphraseReporter(Reporter):
         return baselines(study, dataset, split)
 
     def item_scores(self, study: Study, seeds: Sequence[TrialRecord], split: str) -> Mapping[str, Scores]:
-        from jobs.tasks.paraphrase.report.differences import group_scores
+        from jobs.tasks.paraphrase.report.differences import pair_scores
 
-        return group_scores(study, seeds, split)
-
-    def validation_scores(self, study: Study, seeds: Sequence[TrialRecord]) -> Scores | None:
-        split, *others = {record.judged_on for record in seeds}
-        return self.item_scores(study, seeds, split).get("f1") if split in FOLDS and not others else None
+        return pair_scores(study, seeds, split)
 
     def figures_of(self, predictions: pa.Table) -> Mapping[str, float | None]:
         if predictions["gold"].null_count:

@@ -1,4 +1,4 @@
-"""Which of a paraphrase data set's splits a report shows, and their texts."""
+"""Which of a paraphrase data set's splits a report shows, and which pairs their predictions are about."""
 
 import numpy as np
 import pyarrow as pa
@@ -28,11 +28,6 @@ def leading_folds(study: Study, dataset: str) -> str:
 
 def analysed_splits(study: Study, dataset: str) -> list[str]:
     return [*main_splits(study, dataset), *study.further(dataset)]
-
-
-def texts_of(study: Study, dataset: str, split: str) -> pa.Table | None:
-    """All the pairs of which the split's predictions may have only some."""
-    return study.texts(dataset, "train" if split in (*FOLDS, "holdout") else split)
 
 
 def text_rows(predictions: pa.Table, texts: pa.Table) -> np.ndarray:
