@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from jobs.engine.own_metrics import resampled
 from jobs.report.bootstrap import Scores, difference, resample
+from jobs.report.differences import stored_draws
 from jobs.report.resampling import Groups
 
 
@@ -24,3 +26,25 @@ def simulate(rng, seeds, seed_sd, gain=0.0, documents=60):
         for _ in range(2)
     ]
     return compare(runs[0] + gain, runs[1], rng)
+
+
+def related_items(rng, groups, items, crossing, sharing, gain=0.0):
+    """Returns the items' groups and two systems' margins, of which a positive one is a right answer.
+
+    `crossing` is the share of items between two groups, and `sharing` the sd of a system's luck with a group.
+    """
+    first = np.arange(items) % groups
+    numbers = np.stack([first, np.where(rng.random(items) < crossing, rng.integers(groups, size=items), first)], 1)
+    luck = rng.normal(0, sharing, (2, groups))[:, numbers].mean(2)
+    return numbers, 0.5 + np.array([[gain], [0]]) + luck + rng.normal(size=(2, items))
+
+
+def compare_accuracy(numbers, margins, rng):
+    systems = [Scores(name, own[None] > 0, np.ones((1, len(own)))) for name, own in zip("ab", margins, strict=True)]
+    return difference([resample(systems, rng, Groups(numbers))])
+
+
+def compare_own_metric(code, numbers, margins, rng):
+    groups, rows, data = Groups(numbers), np.arange(len(numbers)), str(rng.integers(10**9))
+    stored = [resampled(code, own.tolist(), [1] * len(rows), rows, groups, data) for own in margins]
+    return difference([[stored_draws(name, [own], groups, data) for name, own in zip("ab", stored, strict=True)]])

@@ -30,6 +30,8 @@ def predictions_with_texts(experiment: Experiment, records: Sequence[TrialRecord
     file = _items_file(experiment, record, split)
     items = _rows(file, "Running the experiment writes it again.")
     columns = [column for column in items[0] if column not in predictions[0]]
+    if "row" in predictions[0]:  # then no id is in doubt
+        items = [items[row["row"]] for row in predictions]
     texts = _matched([row["id"] for row in predictions], items, columns)
     if texts is None:
         raise InputError(f"The predictions in {record.predictions(split)} are not about the items in {file}.")

@@ -3,7 +3,7 @@
 import math
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import cache
 from numbers import Real
@@ -108,7 +108,10 @@ def metrics_folder(storage: Location, digest: str) -> Location:
 
 
 def measure(code: Code, predictions: Sequence[Any], gold: Sequence[Any]) -> float:
-    function = code.load()
+    return _call(code, code.load(), predictions, gold)
+
+
+def _call(code: Code, function: Callable[..., Any], predictions: Iterable[Any], gold: Iterable[Any]) -> float:
     with code.calling():
         value = function(list(map(copy, predictions)), list(map(copy, gold)))  # it may sort or pop them
         value = value.item() if hasattr(value, "item") else value  # of numpy or torch
@@ -124,12 +127,13 @@ def resampled(
 
     `rows` has each prediction's place among the items of `groups`. All trials on these items get the same draws.
     """
-    value, rng, cells = measure(code, predictions, gold), seeded_by(fingerprint), groups.cell_of[rows]
+    function, rng, cells = code.load(), seeded_by(fingerprint), groups.cell_of[rows]
+    value = _call(code, function, predictions, gold)
 
     def on(weights: np.ndarray) -> float | None:
-        drawn = np.repeat(np.arange(len(cells)), weights[cells]).tolist()
+        drawn = np.repeat(np.arange(len(cells)), weights[cells].astype(int)).tolist()
         try:
-            return measure(code, [predictions[index] for index in drawn], [gold[index] for index in drawn])
+            return _call(code, function, [predictions[index] for index in drawn], [gold[index] for index in drawn])
         except InputError:  # a resample may lack what the metric needs, such as one of the classes
             return None
 

@@ -41,7 +41,7 @@ class Resampled:
     by_seed: np.ndarray  # [seeds], on the items as they are
     by_draw: np.ndarray  # [replicates, seeds]; NaN where a user's metric has no value
     by_crossing_draw: np.ndarray  # likewise, of `Groups.crossing_draws`
-    items: int  # the effective number of groups
+    groups: Groups
 
     @property
     def replicates(self) -> np.ndarray:
@@ -58,7 +58,8 @@ class Spread:
     between_seeds: tuple[float, ...]  # for each system that has several, the variance of one seed
     noise: float  # what drawing items gives one seed of each system, beyond what it gives all seeds alike
     lasting: float  # from the choice of items, however many seeds there are
-    items: int
+    items: int  # the effective number of groups
+    least_p: float  # a few groups that all agree have no variance, yet prove no more than a sign test does
     seeds: int  # of the system that has fewest
 
 
@@ -78,8 +79,7 @@ def resample(systems: Sequence[Scores], rng: np.random.Generator, groups: Groups
     denominators = np.array([np.bincount(groups.cell_of, run) for own in systems for run in own.denominators])
 
     def measured(draws: Iterable[np.ndarray]) -> np.ndarray:
-        batches = (weights.astype(float) for weights in draws)
-        parts = [_ratio(weights @ numerators.T, weights @ denominators.T) for weights in batches]
+        parts = [_ratio(weights @ numerators.T, weights @ denominators.T) for weights in draws]
         return np.concatenate([np.empty((0, len(numerators))), *parts])  # [replicates, runs]
 
     observed = _ratio(numerators.sum(1), denominators.sum(1))
@@ -87,7 +87,7 @@ def resample(systems: Sequence[Scores], rng: np.random.Generator, groups: Groups
     resampled, first = [], 0
     for system in systems:
         own = slice(first, first + len(system.numerators))
-        resampled.append(Resampled(system.runs, observed[own], drawn[:, own], crossing[:, own], groups.effective))
+        resampled.append(Resampled(system.runs, observed[own], drawn[:, own], crossing[:, own], groups))
         first = own.stop
     return resampled
 
@@ -108,8 +108,8 @@ def difference(pairs: Sequence[tuple[Resampled, Resampled]]) -> Difference:
     seed_parts = [(values.var(ddof=1) / len(values), len(values) - 1) for values in by_seed if len(values) > 1]
     of_seeds = sum(part for part, _ in seed_parts)
     seed_freedom = of_seeds**2 / sum(part**2 / freedom for part, freedom in seed_parts) if of_seeds else 1.0
-    items = min(side.items for _, side in terms)
-    share = _true_share(terms)
+    items = min(side.groups.effective for _, side in terms)
+    share = _true_share(terms) * items / max(1, items - 1)  # a bootstrap of few groups understates their variance
     of_items = share * max(variance - of_seeds, 0.0)
 
     def margin(alpha: float) -> float:
@@ -121,15 +121,15 @@ def difference(pairs: Sequence[tuple[Resampled, Resampled]]) -> Difference:
     for _ in range(30):
         middle = (low + high) / 2
         low, high = (middle, high) if margin(math.exp(middle)) >= abs(value) - 1e-9 else (low, middle)
-    # A few items that all agree have no variance, yet prove no more than a sign test does.
-    p = max(math.exp(high), 2.0 ** (1 - items))
-    single_seed = any(len(side.by_seed) == 1 for _, side in terms)
     spread = _spread(terms, by_seed, share)
+    p = max(math.exp(high), spread.least_p)
+    single_seed = any(len(side.by_seed) == 1 for _, side in terms)
     return Difference(value, value - margin(ALPHA), value + margin(ALPHA), p, single_seed, spread)
 
 
 def _variance(replicates: ArrayLike) -> float:
-    return float(np.nanvar(np.asarray(replicates), ddof=1))
+    values = np.asarray(replicates)
+    return float(values[~np.isnan(values)].var(ddof=1))
 
 
 def _with_all_seeds(terms: Sequence[tuple[float, Resampled]]) -> float:
@@ -156,7 +156,8 @@ def _spread(terms: Sequence[tuple[float, Resampled]], by_seed: Sequence[np.ndarr
         between_seeds=tuple(float(values.var(ddof=1)) for values in by_seed if len(values) > 1),
         noise=share * sum(noises),
         lasting=share * max(_with_all_seeds(terms) - passing, 0.0),
-        items=min(side.items for _, side in terms),
+        items=min(side.groups.effective for _, side in terms),
+        least_p=2.0 ** (1 - min(len(side.groups) for _, side in terms)),
         seeds=min(map(len, by_seed)),
     )
 

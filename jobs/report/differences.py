@@ -129,4 +129,4 @@ def stored_draws(runs: str, seeds: Sequence[OwnMetric | None], groups: Groups, f
         return None
     drawn = np.array([own.replicates for own in stored], float).T
     crossing = np.array([own.crossing_replicates for own in stored], float).T
-    return Resampled(runs, np.array([own.value for own in stored]), drawn, crossing, groups.effective)
+    return Resampled(runs, np.array([own.value for own in stored]), drawn, crossing, groups)

@@ -27,9 +27,11 @@ class Groups:
         cells, self.cell_of = np.unique(numbers.min(1) * self._count + numbers.max(1), return_inverse=True)
         self._first, self._second = np.divmod(cells, self._count)
         self._crosses = self._first != self._second
-        sizes = np.bincount(numbers.ravel()).astype(float)
-        # Unequal groups tell only as much as this many equal ones would (Kish's effective size).
-        self.effective = round(float(sizes.sum() ** 2 / (sizes**2).sum()))
+        in_cell = np.bincount(self.cell_of).astype(float)
+        crossing = in_cell * self._crosses
+        in_group = np.bincount(self._first, in_cell, self._count) + np.bincount(self._second, crossing, self._count)
+        # Among this many equal and separate groups, two items would share one as often as they do here.
+        self.effective = round(len(numbers) ** 2 / float((in_group**2).sum() - (crossing**2).sum()))
 
     @classmethod
     def of_split(cls, texts: pa.Table) -> Self:
@@ -46,14 +48,14 @@ class Groups:
         """Each cell's weight, as [some replicates, cells]."""
         for count in self._batches(replicates):
             times = _times_drawn(rng, count, self._count)
-            weights = times[:, self._first]
+            weights = times.take(self._first, axis=1)
             weights[:, self._crosses] *= times[:, self._second[self._crosses]]
             yield weights
 
     def crossing_draws(self, rng: np.random.Generator, replicates: int) -> Iterator[np.ndarray]:
         """As `draws`, but the cells that cross are drawn and the others stay. There are none if no cell crosses."""
         for count in self._batches(replicates) if self._crosses.any() else ():
-            weights = np.ones((count, len(self._crosses)), int)
+            weights = np.ones((count, len(self._crosses)))
             weights[:, self._crosses] = _times_drawn(rng, count, int(self._crosses.sum()))
             yield weights
 
@@ -75,4 +77,4 @@ def seeded_by(fingerprint: str) -> np.random.Generator:
 
 def _times_drawn(rng: np.random.Generator, replicates: int, units: int) -> np.ndarray:
     drawn = rng.integers(units, size=(replicates, units)) + units * np.arange(replicates)[:, None]
-    return np.bincount(drawn.ravel(), minlength=replicates * units).reshape(replicates, units)
+    return np.bincount(drawn.ravel(), minlength=replicates * units).reshape(replicates, units).astype(float)

@@ -26,7 +26,7 @@ def seeds_cell(found: Difference, alpha: float) -> Cell:
         return "unknown with one seed"
     spread = found.spread
     of_items = stdtrit(max(1, spread.items - 1), 1 - alpha / 2) ** 2
-    if found.value**2 <= of_items * spread.lasting + 1e-18 or 2.0 ** (1 - spread.items) >= alpha:
+    if found.value**2 <= of_items * spread.lasting + 1e-18 or spread.least_p >= alpha:
         return "more seeds can't"
 
     seeds = np.arange(spread.seeds + 1, _MOST + 1)

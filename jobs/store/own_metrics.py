@@ -29,7 +29,7 @@ OwnMetrics = dict[str, dict[str, OwnMetric]]  # by split and then by name
 
 
 def read_own_metrics(outputs: Location, digest: str) -> tuple[OwnMetrics, list[str]]:
-    """With a sentence on each metric that failed. Both are empty if they are yet to be computed, or have to be again."""
+    """With a sentence on each metric that failed. Both are empty if all are yet to be computed."""
     try:
         stored = _file(outputs, digest).read_json(_FORMAT)
     except (FileNotFoundError, Damaged):

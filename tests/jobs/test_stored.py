@@ -144,6 +144,25 @@ def test_stored_long_figures_follow_the_papers_table_without_training_again(stor
         assert record.metrics("dev")["long_documents"] is None and record.metrics("dev")["acc"] > 0
 
 
+def test_a_users_metric_of_the_old_kind_has_no_interval_until_a_run_resamples_it(stored, command_line, blank_report):
+    lab = stored("format-4")
+
+    def count():
+        return open_experiment(Location(str(lab.storage)), "tiny").records()[0].own_metrics("tests.again")["count"]
+
+    assert count().value == 30 and not count().has_interval
+    status, _, notes = command_line("run", "ordering.yaml")
+    assert status == 0 and "0 to run" in notes and count().value == 30 and count().has_interval
+
+    source = "def fragile(p, gold): return 1 / (len(gold) == 5)\ndef size(p, gold): return len(gold)\n"
+    (lab.folder / "mine.py").write_text(source)
+    status, summary, notes = command_line("run", "ordering.yaml", "evaluate.metrics=[mine:fragile, mine:size]")
+    assert status == 2 and "The metric mine:fragile failed on dev, test: " in notes and "ZeroDivisionError" in notes
+    assert "Best on day" in summary and lab.results()["trials"][0]["tests"]["again"]["size"] == 30
+    status, figures, notes = command_line("evaluate", "tiny", "dev.jsonl", "--trust-code")
+    assert status == 2 and json.loads(figures)["size"] == 30 and "mine:fragile failed" in notes
+
+
 def test_an_experiment_keeps_the_recipe_that_it_began_with_and_says_what_has_moved(stored):
     lab = stored("format-3")
 

@@ -3,13 +3,10 @@
 from dataclasses import replace
 from unittest.mock import Mock
 
-import numpy as np
 import pytest
 
 from corpora import InputError
-from corpora.user_code import find_code
 from jobs.engine.monitor import Monitor
-from jobs.engine.own_metrics import with_groups
 from jobs.report.study import Study
 from jobs.results.plans import save_plan
 from jobs.search.final_spec import final_spec
@@ -169,11 +166,3 @@ def test_a_point_that_loses_a_search_keeps_its_model_for_the_variant_that_shares
     monitor.begin(experiment, experiment.distinct_trials)
     monitor.on_end(experiment.trials[-1].id)
     assert [bool(record.model_path) for record in experiment.records()] == [True, True, False, True]
-
-
-def test_the_groups_of_a_mean_are_the_means_of_the_groups(lab):
-    (lab.folder / "mine.py").write_text("def mean(predictions, gold): return sum(predictions) / len(gold)\n")
-    values = np.random.default_rng(0).normal(size=300)
-    found = with_groups(find_code("mine:mean", [lab.folder]), values.tolist(), values.tolist())
-    assert found.value == pytest.approx(values.mean())
-    assert found.groups == pytest.approx(values.reshape(3, 100).mean(0))

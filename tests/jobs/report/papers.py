@@ -40,7 +40,7 @@ def _store(files, figures, answers):
     with (files.folder / "outputs").filling() as folder:
         for split, (_, predictions, _) in answers.items():
             write_predictions(folder, split, predictions)
-    own = {split: {"my_metric": OwnMetric(fmean(values), values)} for split, (_, _, values) in answers.items()}
+    own = {split: {"my_metric": OwnMetric(fmean(values))} for split, (_, _, values) in answers.items()}
     write_own_metrics(files.folder / "outputs", "digest", own)
     finish(files, {**figures, **{split: found[0] for split, found in answers.items()}, "notes": []})
 
@@ -92,12 +92,17 @@ def ordering_paper(storage, name="paper", models=("bert",), variants=NOISE, seed
     return _experiment(storage, name, ORDERING, data, far, trials, reference, outcome)
 
 
-def paraphrase_paper(storage, has_test=True):
-    """A third of the training pairs are paraphrases, and two thirds of all others."""
+def paraphrase_paper(storage, has_test=True, grouped=False):
+    """A third of the training pairs are paraphrases, and two thirds of all others.
+
+    Each seed's `grouped` folds leave out another quarter of the pairs.
+    """
 
     def pairs(kind, count):
         labels = [int((i % 3 == 0) == (kind == "train")) for i in range(count)]
-        return tuple(Pair(f"{kind}{i}", f"{kind} {i // 2}", "word " * (1 + i % 5), labels[i]) for i in range(count))
+        return tuple(
+            Pair(f"{kind}{i}", f"{kind} {i // 2}", f"{kind}{i} " * (1 + i % 5), labels[i]) for i in range(count)
+        )
 
     def answer(trial, items):
         rng, noise = random.Random(trial.id + items[0].id), 0.25 if trial.model == "fine-tuned" else 0.7
@@ -110,8 +115,14 @@ def paraphrase_paper(storage, has_test=True):
 
     def outcome(trial):
         judged = {"holdout": items["train"][trial.seed :: 4]} if trial.model == "fine-tuned" else {"cv": items["train"]}
+        kept = [row for row in range(len(items["train"])) if row % 4 != trial.seed]
+        if grouped and "cv" in judged:
+            judged["cv_grouped"] = [items["train"][row] for row in kept]
         judged |= {split: own for split, own in items.items() if split != "train"}
         answers = {split: answer(trial, own) for split, own in judged.items()}
+        if "cv_grouped" in answers:
+            for row, prediction in zip(kept, answers["cv_grouped"][1], strict=True):
+                prediction["row"] = row
         return {"densities": {}, "learning_curve": None}, answers, answer(trial, far)
 
     items = {"train": pairs("train", 120)}

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from corpora.user_code import find_code
 from jobs.report import bootstrap
 from jobs.report.bootstrap import difference, holm
-from tests.simulated_runs import compare, paired, simulate
+from tests.simulated_runs import compare, compare_accuracy, compare_own_metric, paired, related_items, simulate
 
 
 @pytest.fixture
@@ -59,6 +60,29 @@ def test_identical_systems_and_two_documents_prove_nothing():
     same = rng.normal(size=(1, 50))
     assert compare(same, same, rng).p == 1
     assert compare(np.ones((2, 2)), np.zeros((2, 2)), rng).p == 0.5
+
+
+@pytest.mark.parametrize(("crossing", "sharing"), [(0, 1), (0.8, 1), (0.8, 0)])
+def test_equal_systems_on_related_pairs_are_rejected_about_5_percent_of_the_time(few_replicates, crossing, sharing):
+    rng = np.random.default_rng(0)
+    found = [compare_accuracy(*related_items(rng, 30, 120, crossing, sharing), rng).p for _ in range(150)]
+    assert 0.01 <= np.mean(np.array(found) < 0.05) <= 0.07
+
+
+def test_crossing_pairs_that_share_nothing_have_the_variance_of_unrelated_ones():
+    rng = np.random.default_rng(0)
+    numbers, margins = related_items(rng, 200, 1000, crossing=1, sharing=0)
+    found, expected = compare_accuracy(numbers, margins, rng), stats.ttest_rel(*(1.0 * (margins > 0)))
+    assert found.high - found.low == pytest.approx(np.ptp(expected.confidence_interval()), rel=0.2)
+
+
+@pytest.mark.parametrize("metric", ["sum(margin > 0 for margin in margins) / len(gold)", "median(margins)"])
+def test_so_are_they_by_a_users_metric(few_replicates, monkeypatch, tmp_path, metric):
+    monkeypatch.setattr("jobs.engine.own_metrics.OWN_REPLICATES", 40)
+    (tmp_path / "mine.py").write_text(f"from statistics import median\ndef own(margins, gold): return {metric}")
+    code, rng = find_code("mine:own", [tmp_path]), np.random.default_rng(0)
+    found = [compare_own_metric(code, *related_items(rng, 20, 80, 0, sharing=2), rng).p for _ in range(100)]
+    assert 0.01 <= np.mean(np.array(found) < 0.05) <= 0.08
 
 
 def test_holm_on_a_worked_example():

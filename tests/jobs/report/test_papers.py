@@ -12,15 +12,18 @@ from scipy import stats
 from sklearn import metrics
 
 from coherence.metrics import summarize
+from jobs.engine.own_metrics import Metrics
 from jobs.engine.publish import report_on
 from jobs.report.differences import Differences
 from jobs.report.formats import markdown, table_files
 from jobs.report.main_table import main_tables
+from jobs.report.remarks import remarks
 from jobs.report.sources import source_figures
 from jobs.report.study import Study
 from jobs.store.location import Location
 from jobs.tasks.ordering.report.questions import question_tables
 from jobs.tasks.ordering.report.reporter import OrderingReporter
+from jobs.tasks.ordering.task import TASK as ORDERING
 from jobs.tasks.paraphrase.report.reporter import ParaphraseReporter
 from tests.jobs.report.papers import FAR, ordering_paper, paraphrase_paper, rows
 
@@ -105,13 +108,20 @@ def test_a_row_with_the_references_own_trials_is_not_tested(storage):
     assert "corrected for 1 comparison with" in table.notes[-1]
 
 
-def test_a_users_metric_has_the_interval_of_a_paired_t_test(storage):
-    outcome = ordering_paper(storage, variants={"ours": 0.5, "weak": 2}, seeds=1)
-    (table,) = Differences(Study([outcome]), OrderingReporter()).own_tables("near", "test")
+def test_a_users_metric_has_the_interval_of_a_paired_t_test_once_a_run_has_resampled_it(storage, tmp_path):
+    experiment, records = ordering_paper(storage, variants={"ours": 0.5, "weak": 2}, seeds=1)
+    assert not list(Differences(Study([(experiment, records)]), OrderingReporter()).own_tables("near", "test"))
+    assert "my_metric is yet to be resampled" in " ".join(remarks(experiment, records, OrderingReporter()))
+
+    (tmp_path / "mine.py").write_text("def opens(orders, gold): return sum(o[0] == 0 for o in orders) / len(gold)")
+    metrics = Metrics(["mine:opens"], tmp_path, ORDERING)
+    experiment = replace(experiment, metrics_digest=metrics.digest)
+    metrics.compute_missing(experiment, experiment.records(), pytest.fail)
+    (table,) = Differences(Study([(experiment, experiment.records())]), OrderingReporter()).own_tables("near", "test")
     (row,) = rows(table_files(table), "near-test-own-comparisons")
-    ours, weak = (record.own_metrics("test")["my_metric"].groups for record in outcome[1])
+    ours, weak = ([float(order[0] == 0) for order in answers(record, "test")["order"]] for record in records)
     expected = stats.ttest_rel(weak, ours).confidence_interval()
-    assert (float(row["95% low"]), float(row["95% high"])) == pytest.approx(expected, abs=0.01)
+    assert (float(row["95% low"]), float(row["95% high"])) == pytest.approx(expected, abs=0.015)
     assert row["finding"] == "B is higher (one seed)"
 
 

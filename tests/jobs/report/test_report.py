@@ -295,8 +295,10 @@ def test_control_characters_in_a_name_are_spelled_out_everywhere(storage):
 @pytest.mark.parametrize(
     ("gold", "answers", "flags"),
     [
-        ("1110", "1111", ['answers "paraphrase" for every pair', '"paraphrase" has accuracy 0.750 and F1 0.857']),
-        ("1000", "0000", ['answers "not a paraphrase" for every pair', "has accuracy 0.750 and F1 0.000"]),
+        ("1110", "1111", ['answers "paraphrase" for every pair', '"paraphrase" has F1 0.857, and']),
+        ("1000", "0000", ['answers "not a paraphrase" for every pair', '"paraphrase" has F1 0.400']),
+        ("11000", "10000", []),
+        ("1110000", "1000000", ['always answering "paraphrase" has F1 0.600.']),
         ("1000", "1100", ['"not a paraphrase" has accuracy 0.750']),
         ("11100", "11110", []),
         ("1111", "1111", []),

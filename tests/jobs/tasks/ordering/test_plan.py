@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -15,7 +16,7 @@ from jobs.store.location import Location
 from jobs.store.trial_files import TrialFiles
 from jobs.tasks.ordering.report.reporter import OrderingReporter
 from tests.jobs.lab import write_lines
-from tests.jobs.made_up import Planned
+from tests.jobs.made_up import Planned, finish
 from tests.tiny_encoders import learnable_documents, tiny_encoder
 
 
@@ -140,6 +141,23 @@ def test_a_trained_model_that_gets_a_shorter_context_is_noted(plan, lab):
     (note,) = plan("models=long", "network={}").notes
     assert "saved with network.max_tokens=8192, and this run has 512" in note
     assert not plan("models=long", "network={max_tokens: 8192}").notes
+
+
+def test_a_row_says_that_it_starts_from_a_trained_model_and_that_this_had_extra_data(plan, lab):
+    earlier = plan("datasets.day.pretrain=dev.jsonl", "name=earlier").experiment
+    save_plan(earlier)
+    files = TrialFiles(earlier.storage, earlier.trials[0].id)
+    model = build(str(lab.folder / "encoder"), NetworkSettings(), seed=0)
+    model.save(lab.folder / "trained")
+    model.save(Path(files.folder.path, "outputs", "model"))
+    finish(files, {"dev": {"acc": 50.0}})
+    trials = plan(f"models=[encoder, trained, {files.folder}/outputs/model]", "network={}", "seeds=[0]").trials
+    assert [trial.label.partition(" / ")[0] for trial in (earlier.trials[0], *trials)] == [
+        "encoder (extra data)",
+        "encoder",
+        "trained (from a trained model)",
+        "model (from a trained model with extra data)",
+    ]
 
 
 def test_a_trained_model_needs_its_own_network_settings_and_whole_files(plan, lab):

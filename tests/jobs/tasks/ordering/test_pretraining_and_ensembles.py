@@ -135,7 +135,7 @@ def test_each_stage_runs_once_and_its_trials_start_from_it(ran):
     assert pretrained["steps"] == 0 and pretrained["pretrain_steps"] == 75 and pretrained["test"]["tau"] > 0.5
     assert first["pretrain_seconds"] == pretrained["train_seconds"] < first["train_seconds"]
     assert first["cost"]["seconds"] > first["train_seconds"]
-    assert "Extra data: pretrained in 2 passes over 150 further documents" in process.stdout
+    assert "pretrained (extra data)" in process.stdout
     assert len(lab.runs()[1]) == 4
 
 
@@ -157,7 +157,7 @@ def test_the_ensemble_is_a_row_with_the_mean_of_its_seeds_scores_and_the_sum_of_
 def test_a_table_that_is_copied_from_the_report_names_the_rows_with_extra_data(ran):
     for table in ("main", "table2-results"):
         text = (ran[0].storage / "experiments" / "tiny" / "tables" / f"{table}.md").read_text()
-        assert "150 further documents came first for joined, joined ensemble, pretrained" in text
+        assert all(f"| {row} (extra data) |" in text for row in ("joined", "joined ensemble", "pretrained"))
 
 
 def test_python_finds_the_ensemble_by_name_and_keeps_seeds_whole_numbers(ran):
