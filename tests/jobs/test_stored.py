@@ -4,6 +4,7 @@ import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import pyarrow.parquet as pq
 import pytest
@@ -144,7 +145,8 @@ def test_stored_long_figures_follow_the_papers_table_without_training_again(stor
         assert record.metrics("dev")["long_documents"] is None and record.metrics("dev")["acc"] > 0
 
 
-def test_a_users_metric_of_the_old_kind_has_no_interval_until_a_run_resamples_it(stored, command_line, blank_report):
+def test_a_run_resamples_an_old_metric_and_outlasts_one_that_raises(stored, command_line, blank_report, monkeypatch):
+    monkeypatch.setattr("jobs.engine.run.Tracker", Mock())  # its database takes seconds
     lab = stored("format-4")
 
     def count():
@@ -161,6 +163,13 @@ def test_a_users_metric_of_the_old_kind_has_no_interval_until_a_run_resamples_it
     assert "Best on day" in summary and lab.results()["trials"][0]["tests"]["again"]["size"] == 30
     status, figures, notes = command_line("evaluate", "tiny", "dev.jsonl", "--trust-code")
     assert status == 2 and json.loads(figures)["size"] == 30 and "mine:fragile failed" in notes
+
+
+def test_fine_tuning_from_a_stored_models_network_says_so_in_its_label(stored):
+    lab = stored("format-5")
+    network = next(lab.storage.glob("trials/*/outputs-*/model/network"))
+    planned = Planned(lab.folder / "paraphrase.yaml", "models=[fine-tuned]", f"fine_tuning.encoder={network}")
+    assert planned.trials[0].label.startswith("fine-tuned (from a trained model) / ")
 
 
 def test_an_experiment_keeps_the_recipe_that_it_began_with_and_says_what_has_moved(stored):
