@@ -57,6 +57,7 @@ class Orderer(nn.Module, ABC):
     method: MethodName = OURS
     rival: RivalSettings = RivalSettings()
     inference: Inference | None = None
+    had_extra_data: bool = False
     encoder: Any
     tokenizer: Any
     network: NetworkSettings
@@ -155,7 +156,16 @@ class Orderer(nn.Module, ABC):
         save_file(weights, folder / HEAD_FILE)
         self.save_code(folder)
         match_file_modes(folder)
-        record = Record(self.network, None, self.calibration, self.members, self.method, self.rival, self.inference)
+        record = Record(
+            self.network,
+            None,
+            self.calibration,
+            self.members,
+            self.method,
+            self.rival,
+            self.inference,
+            self.had_extra_data,
+        )
         write_record(folder, record)
 
     def save_code(self, folder: Path) -> None:

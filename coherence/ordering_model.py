@@ -98,7 +98,9 @@ def build(
         check_network(Path(source), network, method, rival)
     model = _with_new_heads(source, Record(network, None, method=method, rival=rival), seed, revision, head)
     if trained:
-        gains_matches = network.has_matches and not read_record(Path(source)).network.has_matches
+        record = read_record(Path(source))
+        model.had_extra_data = record.had_extra_data
+        gains_matches = network.has_matches and not record.network.has_matches
         _load_head(model, Path(source, HEAD_FILE), _silent_matches(model) if gains_matches else {})
     return model
 
@@ -124,6 +126,7 @@ def load(path: str | PathLike[str], device: str = "cpu", *, trust_code: bool = F
         model.joined_by(others)
     _load_head(model, folder / HEAD_FILE, {})
     model.calibration, model.inference = record.calibration, record.inference
+    model.had_extra_data = record.had_extra_data
     return model.to(target)
 
 

@@ -84,6 +84,7 @@ class Description(NamedTuple):
     pretrained: Mapping[str, Pretrained]  # by role, those that it loads beside its own weights
     runs_code: bool
     has_own_weights: bool = True  # trained from a pretrained model that its trial lists
+    had_extra_data: bool = False  # as far as its record says
 
 
 class Plan(Protocol):

@@ -68,6 +68,7 @@ class Record:
     method: MethodName = OURS
     rival: RivalSettings = RivalSettings()
     inference: Inference | None = None
+    had_extra_data: bool = False  # in its own pretraining, or that of a model before it
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -94,6 +95,7 @@ def write_record(folder: Path, model: Record) -> None:
         "calibration": asdict(model.calibration) if model.calibration else None,
         "members": model.members,
         "inference": asdict(model.inference) if model.inference else None,
+        **({"had_extra_data": True} if model.had_extra_data else {}),
     }
     (folder / RECORD_FILE).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
 
@@ -113,7 +115,10 @@ def read_record(folder: Path) -> Record:
         calibration = None if record["calibration"] is None else Calibration(**record["calibration"])
         method, rival = (record["method"], record.get("rival", {})) if found >= 5 else (OURS, {})
         inference = Inference(**record["inference"]) if found >= 6 and record["inference"] else None
-        return Record(network, checksums, calibration, record["members"], method, RivalSettings(**rival), inference)
+        members, had_extra_data = record["members"], record.get("had_extra_data", False)
+        return Record(
+            network, checksums, calibration, members, method, RivalSettings(**rival), inference, had_extra_data
+        )
     except OSError as error:
         raise Unreadable(f"{file} can't be read: {error.strerror}.") from error
     except ValidationError as error:

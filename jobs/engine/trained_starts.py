@@ -9,6 +9,7 @@ from jobs.registry import task_of_model
 from jobs.saved_models import FoundModel, trial_of
 from jobs.store.location import Location
 from jobs.store.trials import START_HAD_EXTRA_DATA, TRAINED_START, Trial
+from jobs.task import Description
 
 
 class TrainedStarts:
@@ -29,18 +30,18 @@ class TrainedStarts:
 
 def _start_settings(folder: Path) -> dict[str, Any]:
     """A saved model may keep its network in a folder of its own. A hub's model has no absolute path."""
-    saved = next(filter(_is_saved_model, (folder, folder.parent)), None) if folder.is_absolute() else None
-    if saved is None:
-        return {}
-    made_by = trial_of(FoundModel(saved, Location(str(saved))))
-    return {**TRAINED_START, **(START_HAD_EXTRA_DATA if made_by and made_by[1].trial.had_extra_data else {})}
+    for saved in (folder, folder.parent) if folder.is_absolute() else ():
+        if description := _description(saved):
+            made_by = trial_of(FoundModel(saved, Location(str(saved))))
+            had_extra_data = description.had_extra_data or (made_by and made_by[1].trial.had_extra_data)
+            return {**TRAINED_START, **(START_HAD_EXTRA_DATA if had_extra_data else {})}
+    return {}
 
 
-def _is_saved_model(folder: Path) -> bool:
-    if not (task := task_of_model(Location(str(folder)))):
-        return False
+def _description(folder: Path) -> Description | None:
+    """None unless the folder holds a saved model."""
+    task = task_of_model(Location(str(folder)))
     try:
-        task.describe(folder)
+        return task.describe(folder) if task else None
     except InputError:  # another program's file of the same name
-        return False
-    return True
+        return None

@@ -39,4 +39,5 @@ def describe(folder: Path) -> Description:
         settings=record.settings,
         pretrained={},
         runs_code=is_code(network.head),
+        had_extra_data=record.had_extra_data,
     )

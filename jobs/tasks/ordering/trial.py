@@ -70,6 +70,7 @@ class OrderingRunner:
         attempt.allocation.claim()
         with self._start(attempt) as (encoder, stage):
             model = build_for(self.settings, encoder, seed=self.seed, head=self.code.head)
+            model.had_extra_data |= stage is not None
             tokens = TokenCache(attempt.files.storage, model, self.encoder.model.revision)
             try:
                 outcome = self._train(model, tokens, attempt)

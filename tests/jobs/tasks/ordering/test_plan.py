@@ -144,18 +144,23 @@ def test_a_trained_model_that_gets_a_shorter_context_is_noted(plan, lab):
 
 
 def test_a_row_says_that_it_starts_from_a_trained_model_and_that_this_had_extra_data(plan, lab):
-    earlier = plan("datasets.day.pretrain=dev.jsonl", "name=earlier").experiment
+    write_lines(lab.folder / "more.jsonl", learnable_documents(20, 7))
+    earlier = plan("datasets.day.pretrain=more.jsonl", "name=earlier").experiment
     save_plan(earlier)
     files = TrialFiles(earlier.storage, earlier.trials[0].id)
     model = build(str(lab.folder / "encoder"), NetworkSettings(), seed=0)
     model.save(lab.folder / "trained")
     model.save(Path(files.folder.path, "outputs", "model"))
     finish(files, {"dev": {"acc": 50.0}})
-    trials = plan(f"models=[encoder, trained, {files.folder}/outputs/model]", "network={}", "seeds=[0]").trials
+    model.had_extra_data = True
+    model.save(lab.folder / "pretrained")
+    build(str(lab.folder / "pretrained"), NetworkSettings(), seed=0).save(lab.folder / "heir")
+    trials = plan(f"models=[encoder, trained, heir, {files.folder}/outputs/model]", "network={}", "seeds=[0]").trials
     assert [trial.label.partition(" / ")[0] for trial in (earlier.trials[0], *trials)] == [
         "encoder (extra data)",
         "encoder",
         "trained (from a trained model)",
+        "heir (from a trained model with extra data)",
         "model (from a trained model with extra data)",
     ]
 

@@ -173,6 +173,7 @@ def test_the_exported_ensemble_gives_the_rows_figures_and_is_not_trained_further
     assert "ensemble of 2 models" in card and "0, 1 (this model)" in card and "| pretrain" in card
     assert json.loads(command_line("evaluate", target, lab.folder / "test.jsonl")[1]) == ensemble["test"]
     assert coherence.load(target).calibration.temperature == ensemble["calibration"]["temperature"]
+    assert json.loads((target / "ordering.json").read_text())["had_extra_data"]
     assert any(name.startswith("others.0.encoder.") for name in load_file(target / "head.safetensors"))
     with pytest.raises(InputError, match="is an ensemble"):
         Planned(lab.folder / "ordering.yaml", f"models={target}", f"storage={tmp_path}")
