@@ -114,7 +114,7 @@ def test_a_users_metric_has_the_interval_of_a_paired_t_test_once_a_run_has_resam
     assert "my_metric is yet to be resampled" in " ".join(remarks(experiment, records, OrderingReporter()))
 
     (tmp_path / "mine.py").write_text("def opens(orders, gold): return sum(o[0] == 0 for o in orders) / len(gold)")
-    metrics = Metrics(["mine:opens"], tmp_path, ORDERING)
+    metrics = Metrics(["mine:opens"], tmp_path, ORDERING, {})
     experiment = replace(experiment, metrics_digest=metrics.digest)
     metrics.compute_missing(experiment, experiment.records(), pytest.fail)
     (table,) = Differences(Study([(experiment, experiment.records())]), OrderingReporter()).own_tables("near", "test")
