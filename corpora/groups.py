@@ -3,11 +3,12 @@
 A model that has seen one item of a group knows something about the others, and their errors are not independent.
 """
 
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from corpora.near_copies import TextNumbers, components, text_numbers
 from corpora.values import Document, Pair, texts_of
@@ -17,6 +18,7 @@ Items = Sequence[Document] | Sequence[Pair]
 MOST = 0.5  # a component with more of the pairs leaves too few to learn from while it is held out
 LARGE = 0.1  # of the items
 _FEW = 4  # items, which may always be one group
+_STOCK = 100  # a sentence of more documents than this, or than a large share, makes none a copy of another
 
 
 def group_numbers(items: Items, largest: float = LARGE, piece: float = LARGE / 4) -> np.ndarray:
@@ -28,7 +30,7 @@ def group_numbers(items: Items, largest: float = LARGE, piece: float = LARGE / 4
     """
     if not items:
         return np.zeros((0, 2), np.int64)
-    numbers = text_numbers([text for item in items for text in texts_of(item)])
+    numbers = _numbers_of(items)
     if isinstance(items[0], Pair):
         groups = _of_pairs(items, numbers.family.reshape(-1, 2), largest, piece)
     else:
@@ -56,17 +58,18 @@ def _of_pairs(pairs: Sequence[Any], ends: np.ndarray, largest: float, piece: flo
 
 def _of_documents(documents: Sequence[Any], numbers: TextNumbers, piece: float) -> np.ndarray:
     """Copies of a document are always one group. Then the rarest sentences join first."""
-    node_of: dict[tuple[int, ...], int] = {}
-    nodes = np.array([node_of.setdefault(key, len(node_of)) for key in _wordings_of(documents, numbers)])
-    owners = np.repeat(nodes, [len(document.sentences) for document in documents])
-    sentences = [sentence for document in documents for sentence in document.sentences]
-    holders = defaultdict(set)
-    least: dict[int, str] = {}  # each family's first wording in the alphabet, which breaks ties
-    for place in np.flatnonzero(np.bincount(numbers.family)[numbers.family] > 1).tolist():
-        family = int(numbers.family[place])
-        holders[family].add(int(owners[place]))
-        least[family] = min(sentences[place], least.get(family, sentences[place]))
-    links = (holders[family] for family in sorted(holders, key=lambda family: (len(holders[family]), least[family])))
+    nodes = np.unique(_keys_of_copies(documents, numbers), return_inverse=True)[1]
+    holders = _counts(documents, numbers.family).tocsc()  # [documents, families]
+    uses = np.diff(holders.indptr)
+    least: dict[int, str] = {}  # each shared family's first text in the alphabet, which breaks ties
+    sentences = (sentence for document in documents for sentence in document.sentences)
+    is_shared = uses[numbers.family] > 1
+    for sentence, family in zip(compress(sentences, is_shared), numbers.family[is_shared].tolist(), strict=True):
+        least[family] = min(sentence, least.get(family, sentence))
+    links = (
+        nodes[holders.indices[holders.indptr[family] : holders.indptr[family + 1]]].tolist()
+        for family in sorted(least, key=lambda family: (uses[family], least[family]))
+    )
     return _joined(links, np.bincount(nodes).tolist(), max(_FEW, piece * len(documents)))[nodes]
 
 
@@ -106,16 +109,14 @@ class Overlap:
 
     def __init__(self, lists: Mapping[str, Sequence[Any]]) -> None:
         items = [item for own in lists.values() for item in own]
-        numbers = text_numbers([text for item in items for text in texts_of(item)])
-        wordings, families = _wordings_of(items, numbers), [set(own) for own in _by_item(items, numbers.family)]
-        self._are_pairs = isinstance(items[0], Pair)
-        uses = Counter(family for own in families for family in own)
-        most = len(items) if self._are_pairs else max(_FEW, LARGE * len(items))
-        self._sizes = [len(own) for own in families]
-        self._wordings = wordings
-        self._repeated = [[family for family in own if 1 < uses[family] <= most] for own in families]
+        numbers = _numbers_of(items)
+        self._are_pairs, self._keys = isinstance(items[0], Pair), _keys_of_copies(items, numbers)
+        has = _counts(items, numbers.family).astype(bool).astype(np.int32)  # [items, families]
+        self._sizes, uses = has.sum(axis=1), has.sum(axis=0)
+        most = len(items) if self._are_pairs else np.clip(LARGE * len(items), _FEW, _STOCK)
+        self._has = has[:, (uses > 1) & (uses <= most)]
         ends = np.cumsum([len(own) for own in lists.values()])
-        self._rows = {name: range(end - len(own), end) for (name, own), end in zip(lists.items(), ends, strict=True)}
+        self._rows = {name: slice(end - len(own), end) for (name, own), end in zip(lists.items(), ends, strict=True)}
 
     def copies(self, name: str, of: str) -> np.ndarray:
         """Says for each item of the list `name` whether it stands in the list `of`.
@@ -123,34 +124,31 @@ class Overlap:
         A pair does if both its texts have the wording of another's. A document does if over half of its sentences,
         or of the other's, are copies or near copies of those of one other document. Stock sentences don't count.
         """
-        known = {self._wordings[row] for row in self._rows[of]}
-        holders = defaultdict(list)
-        for row in () if self._are_pairs else self._rows[of]:
-            for family in self._repeated[row]:
-                holders[family].append(row)
-
-        def is_copy(row: int) -> bool:
-            others = [other for family in self._repeated[row] for other in holders.get(family, ())]
-            shared = Counter(others).items() if others else ()
-            is_near = any(2 * count > min(self._sizes[row], self._sizes[other]) for other, count in shared)
-            return is_near or self._wordings[row] in known
-
-        return np.array([is_copy(row) for row in self._rows[name]], bool)
+        ours, theirs = self._rows[name], self._rows[of]
+        is_copy = np.isin(self._keys[ours], self._keys[theirs])
+        if not self._are_pairs:
+            shared = (self._has[ours] @ self._has[theirs].T).tocoo()
+            shorter = np.minimum(self._sizes[ours][shared.row], self._sizes[theirs][shared.col])
+            is_copy[shared.row[2 * shared.data > shorter]] = True
+        return is_copy
 
     def with_a_sentence(self, name: str, of: str, among: np.ndarray) -> int:
         """Counts the items of the list `name` that share a sentence with one of those of `of` that `among` marks."""
-        known = {family for row in np.array(self._rows[of])[among] for family in self._repeated[row]}
-        return sum(not known.isdisjoint(self._repeated[row]) for row in self._rows[name])
+        known = self._has[self._rows[of]][among].sum(axis=0)
+        return int(np.count_nonzero(self._has[self._rows[name]] @ known))
 
 
-def _wordings_of(items: Sequence[Any], numbers: TextNumbers) -> list[tuple[int, ...]]:
-    """Returns a key for each item that is equal for copies, in whatever order their texts stand."""
-    return [tuple(sorted(own)) for own in _by_item(items, numbers.wording)]
+def _numbers_of(items: Sequence[Any]) -> TextNumbers:
+    return text_numbers([text for item in items for text in texts_of(item)])
 
 
-def _by_item(items: Sequence[Any], numbers: np.ndarray) -> Iterable[list[int]]:
-    flat, start = numbers.tolist(), 0
-    for item in items:
-        end = start + len(texts_of(item))
-        yield flat[start:end]
-        start = end
+def _counts(items: Sequence[Any], numbers: np.ndarray) -> csr_array:
+    """Returns [items, numbers]: how many of an item's texts have each number."""
+    owners = np.repeat(np.arange(len(items)), [len(texts_of(item)) for item in items])
+    return csr_array((np.ones(len(numbers), np.int64), (owners, numbers)), shape=(len(items), len(numbers)))
+
+
+def _keys_of_copies(items: Sequence[Any], numbers: TextNumbers) -> np.ndarray:
+    """Returns a number for each item that is equal for copies, in whatever order their texts stand."""
+    codes = np.random.default_rng(0).integers(2**63, size=len(numbers.wording))
+    return np.asarray(_counts(items, numbers.wording) @ codes)

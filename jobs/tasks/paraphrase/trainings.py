@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -174,7 +173,7 @@ class Trainings:
         validation = self._chosen(parts.calibration)
         unseen = self._families[np.concatenate([parts.calibration, parts.judged])]
         is_apart = ~np.isin(self._families[len(self._pairs) :], unseen).any(axis=1)
-        pretrain = list(compress(self._pretrain, is_apart.tolist()))
+        pretrain = [self._pretrain[row] for row in np.flatnonzero(is_apart)]
         train, weights = self._chosen(parts.train), None if self._weights is None else self._weights[parts.train]
         if self._augmenter:
             train, weights = self._augmenter.training_pairs(parts.train, self._weights)
