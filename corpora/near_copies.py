@@ -13,6 +13,7 @@ from scipy.sparse.csgraph import connected_components
 _ALIKE = 0.8  # the share of two texts' distinct words that both must have
 _MOST_WORDINGS = 20  # a larger family of near copies comes from a template, and its members count as different texts
 _BANDS, _HASHES_IN_A_BAND = 12, 5  # MinHash then proposes 99% of the pairs that are just alike enough
+_CHUNK = 50_000  # texts, which bounds the copies that each step of pyarrow makes
 _WITHOUT_SPACES = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 
 
@@ -25,7 +26,8 @@ class TextNumbers(NamedTuple):
 
 def text_numbers(texts: Sequence[str]) -> TextNumbers:
     """Which texts get equal numbers does not depend on their order."""
-    wordings = _wordings(pa.array(texts, pa.large_string())).dictionary_encode()
+    chunks = (pa.array(texts[start : start + _CHUNK], pa.large_string()) for start in range(0, len(texts), _CHUNK))
+    wordings = pa.chunked_array(map(_wordings, chunks)).dictionary_encode().combine_chunks()
     count = len(wordings.dictionary)
     family = components(_near_copies(wordings.dictionary), count)
     is_template = np.bincount(family)[family] > _MOST_WORDINGS
@@ -51,15 +53,9 @@ def _wordings(texts: pa.Array) -> pa.Array:
 
 def _near_copies(wordings: pa.Array) -> np.ndarray:
     """Returns [links, 2]. MinHash proposes pairs of texts, and their words decide."""
-    lists = pc.split_pattern(wordings, " ")
-    words = lists.flatten().dictionary_encode()
-    has_word = csr_array(  # [texts, words]
-        (np.ones(len(words), bool), words.indices.to_numpy().copy(), lists.offsets.to_numpy().copy()),
-        shape=(len(wordings), len(words.dictionary)),
-    )
-    has_word.sum_duplicates()
+    has_word, words = _word_matrix(wordings)
     sizes = np.diff(has_word.indptr)
-    hashes = np.array([zlib.crc32(word.encode()) for word in words.dictionary.to_pylist()], np.uint64)
+    hashes = np.array([zlib.crc32(word.encode()) for word in words], np.uint64)
     in_fixed_order = np.argsort(np.add.reduceat(hashes[has_word.indices], has_word.indptr[:-1]))
 
     links = []
@@ -67,7 +63,7 @@ def _near_copies(wordings: pa.Array) -> np.ndarray:
         band = np.zeros(len(wordings), np.uint64)
         for _ in range(_HASHES_IN_A_BAND):
             hashes = _mixed(hashes)
-            band += np.minimum.reduceat(hashes[has_word.indices], has_word.indptr[:-1])
+            band += np.minimum.reduceat(hashes.astype(np.uint32).take(has_word.indices), has_word.indptr[:-1])
         order = in_fixed_order[np.argsort(band[in_fixed_order], kind="stable")]
         places = np.flatnonzero(band[order[:-1]] == band[order[1:]])
         first, second = order[places], order[places + 1]
@@ -75,6 +71,22 @@ def _near_copies(wordings: pa.Array) -> np.ndarray:
         is_alike = common >= _ALIKE * (sizes[first] + sizes[second] - common) - 1e-9
         links.append(np.column_stack([first[is_alike], second[is_alike]]))
     return np.concatenate(links)
+
+
+def _word_matrix(wordings: pa.Array) -> tuple[csr_array, list[str]]:
+    """Returns [texts, words], which says whether a text has a word, and the words."""
+    column_of: dict[str, int] = {}
+    columns, lengths = [], [np.zeros(1, np.int32)]
+    for start in range(0, len(wordings), _CHUNK):
+        lists = pc.split_pattern(wordings[start : start + _CHUNK], " ")
+        words = lists.flatten().dictionary_encode()
+        own = np.array([column_of.setdefault(word, len(column_of)) for word in words.dictionary.to_pylist()], np.int32)
+        columns.append(own[words.indices.to_numpy()])
+        lengths.append(lists.value_lengths().to_numpy())
+    starts = np.concatenate(lengths).cumsum(dtype=np.int32)
+    has_word = csr_array((np.ones(starts[-1], bool), np.concatenate(columns), starts))
+    has_word.sum_duplicates()
+    return has_word, list(column_of)
 
 
 def _mixed(hashes: np.ndarray) -> np.ndarray:
