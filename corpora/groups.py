@@ -18,10 +18,11 @@ Items = Sequence[Document] | Sequence[Pair]
 MOST = 0.5  # a component with more of the pairs leaves too few to learn from while it is held out
 LARGE = 0.1  # of the items
 _FEW = 4  # items, which may always be one group
+_VERSION = 3  # sentences that versions of a document share at least, as fewer may be a greeting and a close
 _STOCK = 100  # a sentence of more documents than this, or than a large share, makes none a copy of another
 
 
-def group_numbers(items: Items, largest: float = LARGE, piece: float = LARGE / 4) -> np.ndarray:
+def group_numbers(items: Items, largest: float = MOST, piece: float = LARGE / 4) -> np.ndarray:
     """Returns [items, 2], numbered from 0. The columns differ only for a pair that crosses between two groups.
 
     Where connected pairs are more than the share `largest` of all, their sentences are cut into groups of at most the
@@ -57,8 +58,8 @@ def _of_pairs(pairs: Sequence[Any], ends: np.ndarray, largest: float, piece: flo
 
 
 def _of_documents(documents: Sequence[Any], numbers: TextNumbers, piece: float) -> np.ndarray:
-    """Copies of a document are always one group. Then the rarest sentences join first."""
-    nodes = np.unique(_keys_of_copies(documents, numbers), return_inverse=True)[1]
+    """Copies and versions of a document are always one group. Then the rarest sentences join first."""
+    nodes = _numbers_of_copies(documents, numbers)
     holders = _counts(documents, numbers.family).tocsc()  # [documents, families]
     uses = np.diff(holders.indptr)
     least: dict[int, str] = {}  # each shared family's first text in the alphabet, which breaks ties
@@ -110,7 +111,7 @@ class Overlap:
     def __init__(self, lists: Mapping[str, Sequence[Any]]) -> None:
         items = [item for own in lists.values() for item in own]
         numbers = _numbers_of(items)
-        self._are_pairs, self._keys = isinstance(items[0], Pair), _keys_of_copies(items, numbers)
+        self._are_pairs, self._copies = isinstance(items[0], Pair), _numbers_of_copies(items, numbers)
         has = _counts(items, numbers.family).astype(bool).astype(np.int32)  # [items, families]
         self._sizes, uses = has.sum(axis=1), has.sum(axis=0)
         most = len(items) if self._are_pairs else np.clip(LARGE * len(items), _FEW, _STOCK)
@@ -125,7 +126,7 @@ class Overlap:
         or of the other's, are copies or near copies of those of one other document. Stock sentences don't count.
         """
         ours, theirs = self._rows[name], self._rows[of]
-        is_copy = np.isin(self._keys[ours], self._keys[theirs])
+        is_copy = np.isin(self._copies[ours], self._copies[theirs])
         if not self._are_pairs:
             shared = (self._has[ours] @ self._has[theirs].T).tocoo()
             shorter = np.minimum(self._sizes[ours][shared.row], self._sizes[theirs][shared.col])
@@ -148,7 +149,30 @@ def _counts(items: Sequence[Any], numbers: np.ndarray) -> csr_array:
     return csr_array((np.ones(len(numbers), np.int64), (owners, numbers)), shape=(len(items), len(numbers)))
 
 
-def _keys_of_copies(items: Sequence[Any], numbers: TextNumbers) -> np.ndarray:
-    """Returns a number for each item that is equal for copies, in whatever order their texts stand."""
+def _numbers_of_copies(items: Sequence[Any], numbers: TextNumbers) -> np.ndarray:
+    """Returns a number for each item, from 0, that is equal for copies in any order, and for versions of a document."""
     codes = np.random.default_rng(0).integers(2**63, size=len(numbers.wording))
-    return np.asarray(_counts(items, numbers.wording) @ codes)
+    copies = np.unique(_counts(items, numbers.wording) @ codes, return_inverse=True)[1]
+    if isinstance(items[0], Pair):
+        return copies
+    return components(copies[_versions(items, numbers)], copies.max() + 1)[copies]
+
+
+def _versions(documents: Sequence[Any], numbers: TextNumbers) -> np.ndarray:
+    """Returns [links, 2]: documents that share most of their sentences, however many of them there are.
+
+    Each is compared only with the first holder of each of its sentences. Those of a quarter of all are boilerplate.
+    """
+    has = _counts(documents, numbers.family).astype(bool)
+    sizes, uses = has.sum(axis=1), has.sum(axis=0)
+    has = has[:, (uses > 1) & (uses <= max(_FEW, len(documents) / 4))]
+    mostly_shared = np.flatnonzero((has.sum(axis=1) >= _VERSION) & (2 * has.sum(axis=1) > sizes)).tolist()
+    rows = np.array(sorted(mostly_shared, key=lambda row: documents[row].sentences), int)
+    holders = has[rows].tocsc()
+    holders.sort_indices()
+    first_holders = holders.indices[np.repeat(holders.indptr[:-1], np.diff(holders.indptr))]
+    first, second = np.unique(rows[np.array([first_holders, holders.indices])], axis=1)
+    shared = has[first].multiply(has[second]).sum(axis=1)
+    return np.column_stack([first, second])[
+        (shared >= _VERSION) & (2 * shared > np.maximum(sizes[first], sizes[second]))
+    ]

@@ -11,7 +11,8 @@ from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
 
 _ALIKE = 0.8  # the share of two texts' distinct words that both must have
-_MOST_WORDINGS = 20  # a larger family of near copies comes from a template, and its members count as different texts
+# A family of near copies with more wordings than this number and this share comes from a template, and is no family.
+_MOST_WORDINGS, _MOST_OF_ALL = 20, 0.025
 _BANDS, _HASHES_IN_A_BAND = 12, 5  # MinHash then proposes 99% of the pairs that are just alike enough
 _CHUNK = 50_000  # texts, which bounds the copies that each step of pyarrow makes
 _WITHOUT_SPACES = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
@@ -30,7 +31,7 @@ def text_numbers(texts: Sequence[str]) -> TextNumbers:
     wordings = pa.chunked_array(map(_wordings, chunks)).dictionary_encode().combine_chunks()
     count = len(wordings.dictionary)
     family = components(_near_copies(wordings.dictionary), count)
-    is_template = np.bincount(family)[family] > _MOST_WORDINGS
+    is_template = np.bincount(family)[family] > max(_MOST_WORDINGS, _MOST_OF_ALL * count)
     family = np.unique(np.where(is_template, count + np.arange(count), family), return_inverse=True)[1]
     wording = wordings.indices.to_numpy().astype(np.int64)
     return TextNumbers(wording, family[wording])

@@ -12,10 +12,11 @@ class Recipe:
     pretrained: PretrainedNames
     stack_below: float = 0.0  # as in `FineTuningSettings`
     standardise: bool = True  # as in `ClassifierSettings`
+    grouped_curve: bool = True  # as in `EvaluationSettings`
 
 
 RECIPES = {
-    "paper": Recipe(tuple(PAPER_SYSTEMS), PretrainedNames(), standardise=False),
+    "paper": Recipe(tuple(PAPER_SYSTEMS), PretrainedNames(), standardise=False, grouped_curve=False),
     "fast": Recipe(("stack",), PretrainedNames(source_encoder=SMALL_ENCODER)),
     "best": Recipe(("stack",), PretrainedNames(source_encoder=LARGE_ENCODER), stack_below=0.92),
 }

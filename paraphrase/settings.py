@@ -133,3 +133,4 @@ class EvaluationSettings(_Settings):
     folds: int = Field(default=10, ge=2)
     grouped: bool = True  # also cross-validate with folds that share no sentence
     curve_step: int | None = Field(default=100, ge=1)  # pairs between a learning curve's points; None: no curve
+    grouped_curve: bool = False  # the curve's held-out pairs share no sentence with the others; the paper's do

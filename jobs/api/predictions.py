@@ -77,8 +77,7 @@ def _items_file(experiment: Experiment, record: TrialRecord, split: str) -> Loca
     trial, storage = record.trial, experiment.storage
     if split.startswith(TESTS):
         return split_file(storage, experiment.test_sets(trial.dataset)[split.removeprefix(TESTS)])
-    fingerprints = experiment.datasets[trial.dataset].fingerprints
-    return split_file(storage, fingerprints.get(split, fingerprints["train"]))
+    return split_file(storage, experiment.datasets[trial.dataset].fingerprint_of(split))
 
 
 def _rows(file: Location, advice: str) -> list[_Row]:

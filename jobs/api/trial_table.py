@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from jobs.registry import task_named
+from jobs.report.study import row_labels
 from jobs.store.experiment import Experiment
 from jobs.store.records import TESTS, TrialRecord
 
@@ -17,12 +18,13 @@ def trial_table(experiment: Experiment, records: Sequence[TrialRecord]) -> pd.Da
     ]
     figures = [_figures(record) for record in records]
     columns = dict.fromkeys([*_expected_columns(experiment, records), *(name for own in figures for name in own)])
-    outcomes = [(own.model_path, own.failure.error if own.failure else None) for own in records]
+    labels = row_labels(records)
+    outcomes = [(own.model_path, own.failure.error if own.failure else None, labels[own.trial.row]) for own in records]
     parts = [
         pd.DataFrame(identities, columns=["id", "model", "variant", "dataset", "seed", "status"]),
         pd.DataFrame([record.trial.point for record in records]),
         pd.DataFrame(figures, columns=list(columns), dtype=float),
-        pd.DataFrame(outcomes, columns=["model_path", "error"]),
+        pd.DataFrame(outcomes, columns=["model_path", "error", "label"]),
     ]
     if any(record.trial.seed is None for record in records):  # an ensemble's, which would make the others floats
         parts[0]["seed"] = pd.array([record.trial.seed for record in records], dtype="Int64")

@@ -78,8 +78,9 @@ class Grid:
             raise InputError(f"Variant {variant}: {error}") from error
 
     def _training_sets(self, dataset: str) -> dict[str, Sequence[Any]]:
-        """Each distinct one, by what a note calls it."""
-        first, named = self._splits[dataset], {}
+        """Each distinct one, and a split that chooses the model, by what a note calls it."""
+        first, validation = self._splits[dataset], self._task.headline.splits[0]
+        named = {validation: first.items[validation]} if validation in first.items else {}
         for variant, plan in self._plans.items():
             own = plan.splits[dataset]
             is_shared = own.fingerprints == first.fingerprints

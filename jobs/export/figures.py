@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from jobs.report.table import Cell, Measure, Table, figure_cell, over_seeds
 from jobs.store.experiment import Experiment
 from jobs.store.records import TESTS, TrialRecord, finished, judged_alike
-from jobs.store.trials import short_name
+from jobs.store.trials import head_start, short_name
 from jobs.task import Task
 
 
@@ -44,7 +44,9 @@ def figure_table(task: Task, experiment: Experiment, record: TrialRecord) -> Tab
             rows.append(_row(task, split, ", ".join(str(own.trial.seed) for own in scored), scored))
     notes = [f"This model is {_standing(record, seeds)}."]
     if len(rows) > len(splits):
-        notes.append("A row of several seeds gives their mean and standard deviation. Cite that for the method.")
+        notes.append(
+            "A row of several seeds gives their mean and standard deviation. For the method, cite that on test data."
+        )
     header = ("Split", "Seeds", *(measure.heading for measure in _measures(task)))
     title = f"Trial {record.trial.id} of the experiment {experiment.name}"
     variant = f", variant {record.trial.variant}" if record.trial.variant else ""
@@ -54,15 +56,18 @@ def figure_table(task: Task, experiment: Experiment, record: TrialRecord) -> Tab
 def named_figures(task: Task, experiment: Experiment, record: TrialRecord) -> Iterator[Figure]:
     """For the front matter, where a figure stands alone. The mean over seeds comes first, as it is the one to cite."""
     seeds = _seeds(experiment, record)
-    standing = _standing(record, seeds)
+    standing, start = _standing(record, seeds), head_start([record.trial])
+    # Folds and a hold-out are parts of the training data, on which other fits were judged.
+    splits_of_the_model = [*experiment.datasets[record.trial.dataset].sizes, *(TESTS + name for name in record.tests)]
     for split in _splits(record):
         for measure in _measures(task):
             if not (own := _values([record], split, measure)):
                 continue
             if len(values := _values(seeds, split, measure)) > 1:
-                name = f"{measure.heading}, mean of {len(values)} seeds"
+                name = f"{measure.heading}{start}, mean of {len(values)} seeds"
                 yield Figure(split, measure.metric, "mean-of-seeds", name, round(fmean(values), measure.digits))
-            name = f"{measure.heading}, this model: {standing}"
+            whose = "this model" if split in splits_of_the_model else "this model's method"
+            name = f"{measure.heading}{start}, {whose}: {standing}"
             yield Figure(split, measure.metric, "this-model", name, round(own[0], measure.digits))
 
 

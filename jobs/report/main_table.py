@@ -78,6 +78,7 @@ def _notes(differences: Differences, columns: Sequence[_Column]) -> Iterator[str
     yield from reporter.split_notes([column.split for column in columns])
     places = list(dict.fromkeys((column.dataset, column.split) for column in columns))
     for dataset, split in places:
+        yield from reporter.cautions(study, dataset, split)
         if chosen := [row for row in study.chosen_on(dataset, split) if row in study.scored_on(dataset, split)]:
             yield (
                 f"The figures on {split_heading(dataset, split)} flatter {', '.join(chosen)}, as these data chose "

@@ -42,6 +42,10 @@ class Reporter:
         """What a reader of figures on these splits must be told."""
         yield from ()
 
+    def cautions(self, study: Study, dataset: str, split: str) -> Iterator[str]:
+        """What is wrong with some rows' figures on a split."""
+        yield from ()
+
     def baselines(self, study: Study, dataset: str, split: str) -> Mapping[str, Mapping[str, float | None]]:
         """By name, the figures of what needs no training."""
         return {}

@@ -214,6 +214,7 @@ def _choosing_data(experiment: Experiment, records: Sequence[TrialRecord]) -> It
         chose_the_epoch = validation in data.sizes and any(own.id in with_epochs for own in trial.members or [trial])
         if trial.row in searched or chose_the_epoch:
             yield trial.row, data.fingerprint_of(validation)
+        yield from ((trial.row, fingerprint) for fingerprint in experiment.spec.get("tuned_on", ()))
 
 
 def split_heading(dataset: str, split: str) -> str:

@@ -32,6 +32,9 @@ def final_spec(experiment: Experiment, records: Sequence[TrialRecord], tunable: 
     finals = {variant: spec for variant, spec in parts.items() if spec["models"]}
     spec = next(iter(finals.values())) | {"name": final_name(experiment.name), "storage": str(experiment.storage)}
     spec["folder"] = experiment.located.get("folder")  # for the user's modules
+    validation = experiment.headline.splits[0]
+    searched = {data.fingerprint_of(validation) for data in experiment.datasets.values()}
+    spec["tuned_on"] = sorted(searched.union(experiment.spec.get("tuned_on", ())))
     spec["reference"] = experiment.located["models"].get(experiment.spec.get("reference"))
     if experiment.variants:
         spec.pop("per_model", None)  # it would be merged into each variant's

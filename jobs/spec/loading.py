@@ -21,6 +21,7 @@ OF_THE_WHOLE_SPEC = (
     "folder",
     "resources",
     "keep_models",
+    "tuned_on",
     "published",
     "variants",
     "reference",

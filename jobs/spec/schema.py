@@ -144,6 +144,9 @@ class Spec(Section):
     variants: dict[RowName, dict[str, Any] | None] = Field(default_factory=dict)  # each holds overrides of this spec
     reference: Text | None = None  # a variant, or without variants a model
     metrics: list[CodeName] = Field(default_factory=list)  # given as evaluate.metrics, but no part of a trial's id
+    tuned_on: list[Text] = Field(
+        default_factory=list
+    )  # fingerprints of the data on which a search chose these settings
     code_files: dict[CodeName, Names] = Field(default_factory=dict)  # the data files that the user's code reads
 
     _variant_specs: dict[str, "Spec"] = PrivateAttr(default_factory=dict)

@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
-from corpora.groups import MOST, group_numbers, in_proportion
+from corpora.groups import group_numbers, in_proportion
 from corpora.values import Pair
 from paraphrase.evaluation.metrics import Metrics, measure
 from paraphrase.settings import EvaluationSettings
@@ -109,7 +109,7 @@ def grouped_folds(pairs: Sequence[Pair], labels: np.ndarray, count: int, seed: i
 def groups_to_hold_out(pairs: Sequence[Pair], labels: np.ndarray) -> np.ndarray:
     """Returns `group_numbers`. A component of most pairs is cut as finely as leaves a tenth of all to judge."""
     for piece in (1 / 8, 1 / 4, 1 / 2):
-        groups = group_numbers(pairs, MOST, piece)
+        groups = group_numbers(pairs, piece=piece)
         if 10 * len(in_proportion(np.flatnonzero(groups[:, 0] == groups[:, 1]), labels)) >= len(pairs):
             break
     return groups

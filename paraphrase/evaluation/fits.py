@@ -55,7 +55,8 @@ class Fits:
         # Each point of a curve would add other pairs, and all of those would need features.
         self.curve: CurveSplit | None = None
         if settings.curve_step and not augmenter:
-            self.curve = curve_split(labels, settings.curve_step, seed)
+            grouped = self.folds.grouped if settings.grouped_curve else []
+            self.curve = curve_split(labels, settings.curve_step, seed, grouped)
 
         self._given_weights = weights
         self._row_of: dict[tuple[Pair, float], int] = {}  # by an added pair and its weight

@@ -104,6 +104,20 @@ def test_a_split_keeps_revised_documents_together():
         assert 0 < len(part) == 2 * len({own.id for own in part})
 
 
+@pytest.mark.parametrize("differ_in", ["a sentence", "a word of each sentence"])
+def test_many_versions_of_a_document_stay_together(differ_in):
+    common = [sentence(10_000 + place, 15) for place in range(6)]
+    others = [Document("", tuple(sentence(7 * n + place) for place in range(7))) for n in range(300)]
+    if differ_in == "a sentence":
+        versions = [Document("version", (*common, sentence(20_000 + n))) for n in range(40)]
+    else:
+        versions = [Document("version", tuple(f"{text} v{n}" for text in common)) for n in range(40)]
+    counts = [sum(own.id == "version" for own in part) for part in split(others + versions, SHARES)]
+    assert sorted(counts) == [0, 0, 40]
+    overlap = Overlap({"train": others + versions[1:], "test": versions[:1]})
+    assert overlap.copies("train", of="test").sum() == 39
+
+
 @pytest.mark.parametrize("pairs", [topics([20, 15, 12, 9, 8, 7, 6]), one_component()])
 def test_the_order_of_the_rows_plays_no_part(pairs):
     shuffled = random.Random(0).sample(pairs, len(pairs))

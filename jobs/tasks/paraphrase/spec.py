@@ -122,6 +122,7 @@ class ParaphraseSpec(SearchableSpec):
                 "models": list(recipe.systems),
                 "pretrained": recipe.pretrained.model_dump(),
                 "classifier": {"standardise": recipe.standardise},
+                "evaluate": {"grouped_curve": recipe.grouped_curve},
                 "fine_tuning": {"stack_below": recipe.stack_below},
             }
             for name, recipe in RECIPES.items()

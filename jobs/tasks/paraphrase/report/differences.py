@@ -11,7 +11,7 @@ from jobs.report.study import Study, runs_name, split_heading
 from jobs.report.table import Table
 from jobs.store.records import TrialRecord
 from jobs.tasks.paraphrase.report.baselines import ALWAYS, better_answer
-from jobs.tasks.paraphrase.report.splits import FOLDS, analysed_splits, text_rows
+from jobs.tasks.paraphrase.report.splits import FOLDS, analysed_splits, has_leaky_groups, text_rows
 
 
 def difference_tables(differences: Differences) -> Iterator[Table]:
@@ -87,7 +87,7 @@ def _against_constant_answers(differences: Differences, dataset: str, split: str
 def pair_scores(study: Study, seeds: Sequence[TrialRecord], split: str, always: int | None = None) -> dict[str, Scores]:
     """A pair that a seed's folds leave out adds nothing to its sums. `always` stands in for the system's answers."""
     tables, texts = study.predictions(seeds, split), study.texts(seeds[0].trial.dataset, split)
-    if not tables or texts is None:
+    if not tables or texts is None or any(has_leaky_groups(table, split) for table in tables):
         return {}
     gold, label, is_judged = np.zeros((3, len(tables), len(texts)), int)
     for seed, table in enumerate(tables):

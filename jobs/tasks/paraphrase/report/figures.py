@@ -28,6 +28,10 @@ def paraphrase_figures(study: Study) -> Iterator[Drawing]:
         }
         if curves:
             caption = f"F1 on a held-out fifth of {dataset}, trained on growing parts of the rest; mean over seeds."
+            if stratified := [own for own in curves if not systems[own][0].figures["learning_curve"].get("grouped")]:
+                caption += (
+                    f" For {', '.join(stratified)} it is a stratified fifth, which may share sentences with the rest."
+                )
             yield drawing(f"{stem}-learning-curves", caption, _lines(study, curves, "Training pairs", "F1"))
         folds = leading_folds(study, dataset)
         curves = {

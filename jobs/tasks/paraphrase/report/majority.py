@@ -9,9 +9,11 @@ import pyarrow as pa
 from jobs.store.parquet import UnreadableTable, read_table
 from jobs.store.records import TESTS, TrialRecord
 from jobs.tasks.paraphrase.report.baselines import better_answer
+from jobs.tasks.paraphrase.report.splits import has_leaky_groups
 from paraphrase.evaluation.metrics import measure
 
 _SECTIONS = ("cv_grouped", "cv", "holdout", "dev", "test")
+LEAKY = "was judged on pairs grouped by their first sentence alone, which may flatter it. Run the experiment again"
 _CLASSES = ("not a paraphrase", "paraphrase")
 
 
@@ -21,7 +23,7 @@ def majority_flags(record: TrialRecord, splits: list[str]) -> Iterator[str]:
     for section in (*_SECTIONS, *(TESTS + name for name in record.tests)):
         if record.metrics(section) or section in splits:
             try:
-                faults = list(answer_faults(read_table(record.predictions(section))))
+                faults = list(answer_faults(read_table(record.predictions(section)), section))
             except UnreadableTable:
                 faults = ["can't be checked against a constant answer, as its predictions can't be read"]
             for fault in faults:
@@ -30,8 +32,10 @@ def majority_flags(record: TrialRecord, splits: list[str]) -> Iterator[str]:
         yield f"WARNING: on {', '.join(names)} the system {fault}."
 
 
-def answer_faults(predictions: pa.Table) -> Iterator[str]:
+def answer_faults(predictions: pa.Table, split: str) -> Iterator[str]:
     """Each completes "The system …"."""
+    if has_leaky_groups(predictions, split):
+        yield LEAKY
     answers = predictions["label"].to_numpy()
     gold = None if predictions["gold"].null_count else predictions["gold"].to_numpy()
     if gold is not None and np.array_equal(answers, gold):

@@ -18,8 +18,8 @@ from jobs.report.table import Measure, Table
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord
 from jobs.tasks.paraphrase.report.baselines import BASELINE_NOTE, baselines
-from jobs.tasks.paraphrase.report.majority import majority_flags
-from jobs.tasks.paraphrase.report.splits import FOLDS, main_splits
+from jobs.tasks.paraphrase.report.majority import LEAKY, majority_flags
+from jobs.tasks.paraphrase.report.splits import FOLDS, has_leaky_groups, main_splits
 from jobs.tasks.paraphrase.report.tables import metric_columns, paraphrase_tables
 from paraphrase.evaluation.metrics import measure
 
@@ -77,6 +77,11 @@ class ParaphraseReporter(Reporter):
             yield "The baselines and any test are over all out-of-fold predictions together."
         if "holdout" in splits:
             yield "The hold-out is one grouped part of the training pairs. No difference on it is tested."
+
+    def cautions(self, study: Study, dataset: str, split: str) -> Iterator[str]:
+        for row, seeds in study.scored_on(dataset, split).items():
+            if any(has_leaky_groups(table, split) for table in study.predictions(seeds, split) or ()):
+                yield f"Warning: {row} on {dataset} {LEAKY}."
 
     def baselines(self, study: Study, dataset: str, split: str) -> Mapping[str, Mapping[str, float | None]]:
         return baselines(study, dataset, split)

@@ -30,6 +30,11 @@ def analysed_splits(study: Study, dataset: str) -> list[str]:
     return [*main_splits(study, dataset), *study.further(dataset)]
 
 
+def has_leaky_groups(predictions: pa.Table, split: str) -> bool:
+    """Whether an earlier release made these folds or this hold-out. It wrote no `row`."""
+    return split in PARTIAL and "row" not in predictions.column_names
+
+
 def text_rows(predictions: pa.Table, texts: pa.Table) -> np.ndarray:
     """Each prediction's place in `texts`. An earlier release's hold-out tells it by the ids alone."""
     if "row" not in predictions.column_names and len(predictions) < len(texts):

@@ -91,7 +91,7 @@ def _warnings(study: Study, section: str) -> Iterator[str]:
     for dataset in study.scored:
         for system, seeds in study.seeds(dataset).items():
             tables = study.predictions(seeds, section) or []
-            for fault, count in Counter(fault for table in tables for fault in answer_faults(table)).items():
+            for fault, count in Counter(fault for table in tables for fault in answer_faults(table, section)).items():
                 some = f", with {count} of {len(tables)} seeds," if count < len(tables) else ""
                 yield f"Warning: {system} on {dataset}{some} {fault}."
 
