@@ -24,7 +24,7 @@ from jobs.spec.search import SearchableSpec, SearchSpec
 from jobs.store.experiment import Experiment
 from jobs.store.location import Location
 from jobs.store.splits import DataRecord, Splits
-from jobs.store.trials import Trial
+from jobs.store.trials import EXTRA_TRAIN, Trial
 from jobs.task import MixedPlan, Plan
 from jobs.terminal.display import Display
 
@@ -159,6 +159,9 @@ class Grid:
             if data.fingerprints != self._splits[trial.dataset].fingerprints:
                 own_data = {"train": data.summary("train")}
                 trial = replace(trial, settings={**trial.settings, "data": own_data})
+            files, shared = (own.datasets[trial.dataset].parts for own in (self._specs[variant], self._spec))
+            if "train" in shared and set(files.get("train", ())) > set(shared["train"]):
+                trial = replace(trial, settings={**trial.settings, EXTRA_TRAIN: True})
             trials.append(replace(self._starts.listed(trial), variant=variant))
         return trials
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from jobs.spec.points import Point, point_label
 
 # Among a trial's settings, if it starts from a model that sentlab trained, and if that one had extra data.
+EXTRA_TRAIN = "extra_train"  # among the settings of a variant that adds files to the spec's `train`
 TRAINED_START = {"start": "trained model"}
 START_HAD_EXTRA_DATA = {"start_had_extra_data": True}
 
@@ -92,7 +93,8 @@ class Trial:
 def head_start(trials: Sequence[Trial]) -> str:
     """What ends the label of a row whose trials learned from more than their training split. Otherwise it is empty."""
     said = []
-    if pretrained := dict.fromkeys(trial.dataset for trial in trials if "pretrain" in trial.settings):
+    with_more = (trial for trial in trials if "pretrain" in trial.settings or EXTRA_TRAIN in trial.settings)
+    if pretrained := dict.fromkeys(trial.dataset for trial in with_more):
         is_everywhere = all(trial.dataset in pretrained for trial in trials)
         said.append("extra data" if is_everywhere else f"extra data on {', '.join(pretrained)}")
     if any(START_HAD_EXTRA_DATA.keys() <= trial.settings.keys() for trial in trials):

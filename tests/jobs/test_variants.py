@@ -11,6 +11,7 @@ from jobs.report.study import Study
 from jobs.results.plans import save_plan
 from jobs.search.final_spec import final_spec
 from jobs.store.trial_files import Result, TrialFiles
+from jobs.store.trials import head_start
 from jobs.tasks.ordering.spec import TUNABLE
 from tests.jobs.lab import write_lines
 from tests.jobs.made_up import Planned, finish
@@ -74,12 +75,12 @@ def test_paraphrase_variants_need_the_same_training_pairs_as_they_are_judged_on_
 
 def test_further_test_sets_and_metrics_are_no_part_of_an_id(plan, lab):
     (lab.folder / "mine.py").write_text("def one(predictions, gold): return 1\n")
-    more = plan("datasets.day.tests={again: test.jsonl, seen: [train.jsonl, dev.jsonl]}", "evaluate.metrics=mine:one")
+    more = plan("datasets.day.tests={again: test.jsonl, seen: [train.jsonl, test.jsonl]}", "evaluate.metrics=mine:one")
     tests = more.experiment.tests["day"]
     assert ids(more) == ids(plan())
     assert tests.fingerprints["again"] == more.datasets["day"].fingerprints["test"]
-    assert tests.sizes["seen"] == 30
-    assert tests.notes == ["left out 100 of 130 in the test set seen, as they also stand in train"]
+    assert tests.sizes["seen"] == 40
+    assert tests.notes == ["left out 100 of 140 in the test set seen, as they also stand in train"]
 
 
 def test_each_entry_of_a_list_is_a_source_with_its_weight(plan, lab):
@@ -126,6 +127,7 @@ def test_each_variant_has_its_own_search_and_the_final_spec_has_each_winner(plan
     again = Planned(final).experiment
     assert [(trial.variant, trial.id) for trial in again.trials] == [(t.variant, t.id) for t in experiment.trials[::2]]
     assert again.spec["reference"] == "plain"
+    assert again.spec["tuned_on"] == [experiment.datasets["day"].fingerprints["dev"]]
 
 
 def test_the_final_spec_gives_no_variant_the_data_of_another(plan, lab):
@@ -151,6 +153,13 @@ def test_no_variant_trains_on_test_items_or_is_tested_on_its_training_items(plan
     assert rows.experiment.tests["day"].notes == [
         "left out 20 of 60 in the test set again, as they also stand in the training data of more"
     ]
+    assert {head_start([trial]) for trial in rows.trials if trial.variant == "more"} == {" (extra data)"}
+    assert {head_start([trial]) for trial in rows.trials if trial.variant == "ours"} == {""}
+
+
+def test_a_further_test_set_gives_up_the_documents_that_choose_the_model(plan):
+    tests = plan("datasets.day.tests={both: [dev.jsonl, test.jsonl]}").experiment.tests["day"]
+    assert tests.notes == ["left out 30 of 70 in the test set both, as they also stand in dev"]
 
 
 def test_a_point_that_loses_a_search_keeps_its_model_for_the_variant_that_shares_it(plan, monkeypatch):

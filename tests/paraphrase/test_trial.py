@@ -149,6 +149,13 @@ def test_the_curve_has_the_papers_split():
     assert split.sizes == (*range(100, 6000, 100), 5905)
 
 
+def test_a_grouped_curve_is_judged_on_sentences_that_it_never_met():
+    pairs = topics([3] * 40)
+    split = Fits(pairs, EvaluationSettings(grouped_curve=True), 0).curve
+    assert (len(split.train), len(split.held_out)) == (864, 216)
+    assert sentence_overlap(pairs, [(split.train, split.held_out)]).either == 0
+
+
 def test_the_smallest_data_that_passes_the_check_can_be_evaluated():
     pairs = [Pair(str(row), str(row), "b", row % 2) for row in range(4)]
     features = Features({name: np.ones((4, 1), np.float32) for name in SCORES}, ())

@@ -1,10 +1,15 @@
+from dataclasses import asdict
+
 import numpy as np
+import pyarrow as pa
 import pytest
 from scipy import stats
 
 from corpora.user_code import find_code
 from jobs.report import bootstrap
 from jobs.report.bootstrap import difference, holm
+from jobs.report.resampling import Groups
+from tests.connected import topics
 from tests.simulated_runs import compare, compare_accuracy, compare_own_metric, paired, related_items, simulate
 
 
@@ -67,6 +72,12 @@ def test_equal_systems_on_related_pairs_are_rejected_about_5_percent_of_the_time
     rng = np.random.default_rng(0)
     found = [compare_accuracy(*related_items(rng, 30, 120, crossing, sharing), rng).p for _ in range(150)]
     assert 0.01 <= np.mean(np.array(found) < 0.05) <= 0.07
+
+
+def test_the_bootstrap_draws_a_large_topic_as_one():
+    pairs = topics([20, 15, 12, 9, 8, 7, 6])
+    groups = Groups.of_split(pa.Table.from_pylist([asdict(pair) for pair in pairs]))
+    assert len(groups) == 7 and groups.effective == 6
 
 
 def test_crossing_pairs_that_share_nothing_have_the_variance_of_unrelated_ones():

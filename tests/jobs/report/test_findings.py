@@ -152,6 +152,15 @@ def test_folds_that_chose_a_point_do_not_test_it(pairs):
     assert all(row["Holm p"] for row in tables["near-on-1-comparisons"])
 
 
+def test_nor_do_they_test_it_under_the_final_spec(pairs):
+    def p_values(tuned_on):
+        experiment = replace(pairs[0], spec={**pairs[0].spec, "tuned_on": tuned_on})
+        tables = {table.name: listed(table) for table in difference_tables(differences_of(experiment, pairs[1]))}
+        return [row["Holm p"] for row in tables["near-f1-comparisons"]]
+
+    assert all(p_values([])) and not any(p_values([pairs[0].datasets["near"].fingerprints["train"]]))
+
+
 @pytest.mark.parametrize("chose", ["point", "epoch"])
 def test_dev_that_chose_a_point_or_an_epoch_gives_no_mark(documents, chose):
     data = documents[0].datasets["near"]

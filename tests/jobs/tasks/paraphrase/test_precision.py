@@ -87,7 +87,11 @@ def test_evaluate_reads_the_tf32_features_of_a_trial_that_had_them(run_here, sto
 @pytest.mark.parametrize("override", ["recipe=paper", "precision=fp32"])
 def test_an_exact_run_takes_no_lowered_trial_and_a_default_run_goes_on_with_exact_ones(planned, storage, override):
     spec = "models=[es-cosine, fine-tuned]", "fine_tuning.encoder=models/source"
-    spec += "threshold.aim=f1", "classifier.standardise=true"  # in which the recipes differ too
+    spec += (
+        "threshold.aim=f1",
+        "classifier.standardise=true",
+        "evaluate.grouped_curve=true",
+    )  # in which the recipes differ too
 
     def ids(*more):
         return {trial.id for trial in planned(*spec, *more).trials}
