@@ -90,12 +90,15 @@ def load_tests(
     Adding one must train nothing, so here the test set gives up the items that it shares with the training data.
     """
     notes: list[str] = []
-    lists = dict(training_sets)
+    lists, barred = dict(training_sets), {}
     titles = {test: f"the test set {test}" for test in dataset.tests}
     for test, patterns in dataset.tests.items():
-        what = f"The test set {test} of {name}"
-        lists[titles[test]], _ = _read_part(what, patterns, dataset, spec_folder, understand, notes)
-    kept = _without_copies(name, lists, dict.fromkeys(titles.values(), tuple(training_sets)), notes)
+        found, _ = _read_part(f"The test set {test} of {name}", patterns, dataset, spec_folder, understand, notes)
+        # The report knows dev under another name by its fingerprint, and tests nothing on it.
+        is_dev = sample(found, limit.test or len(found)) == training_sets.get("dev")
+        lists[titles[test]] = found
+        barred[titles[test]] = [other for other in training_sets if not (is_dev and other == "dev")]
+    kept = _without_copies(name, lists, barred, notes)
     items = {test: sample(kept[title], limit.test or len(kept[title])) for test, title in titles.items()}
     return Splits(items, {test: fingerprint(items[test]) for test in items}, tuple(notes))
 

@@ -27,6 +27,11 @@ EXPERIMENTS = [
 ]
 
 
+def stored_records(lab, spec):
+    """As the stored plan lists them. A run would plan paraphrase trials anew, as their folds were not sound."""
+    return open_experiment(Location(str(lab.storage)), "pairs" if spec == "paraphrase.yaml" else "tiny").records()
+
+
 def restated(listed):
     """Each split of an ordering trial gains `long_from`. No stored document is long, so the figures stay."""
     if not isinstance(listed, dict):
@@ -36,18 +41,18 @@ def restated(listed):
 
 
 @pytest.mark.parametrize(("version", "name", "spec"), EXPERIMENTS)
-def test_nothing_runs_again_and_the_results_and_predictions_are_the_same(stored, command_line, version, name, spec):
+def test_the_results_and_predictions_are_the_same(stored, command_line, version, name, spec):
     lab = stored(version)
     before = lab.results(name)
-    status, _, notes = command_line("run", spec)
-    assert status == 0 and "0 to run" in notes and "is in MLflow as models:/" in notes
+    status, _, notes = command_line("run", spec) if name == "tiny" else command_line("report", name)
+    assert status == 0 and (name != "tiny" or ("0 to run" in notes and "is in MLflow as models:/" in notes))
     added = {"variant": None, "tests": {}, "cost": None}
     assert lab.results(name)["trials"] == [restated(trial) | added for trial in before["trials"]]
     expected = {data: {**best, "variant": None} for data, best in before["best"].items()}
-    if name == "pairs":  # those releases chose on stratified folds
-        best = max((own for own in before["trials"] if own["cv_grouped"]), key=lambda own: own["cv_grouped"]["f1"])
-        expected["made-up"] |= {"model": best["model"], "trial": best["id"], "model_path": best["model_path"]}
-        expected["made-up"] |= {"chosen_on": "cv_grouped f1", "score": best["cv_grouped"]["f1"]}
+    if name == "pairs":
+        tables = lab.storage / "experiments" / name / "tables"
+        assert "grouped by their first sentence alone" in (tables / "grouped-folds.md").read_text()
+        assert not any("grouped" in file.read_text() for file in tables.glob("*-f1-comparisons.csv"))
     assert lab.results(name)["best"] == expected
 
     for trial in before["trials"]:
@@ -92,11 +97,12 @@ def test_a_trial_that_a_gpu_trained_in_fp16_does_not_run_again(stored, recipe, t
     assert not plan.experiment.pending()
 
 
-def test_a_readme_in_a_pretrained_folder_changes_no_paraphrase_trial_or_model(stored, command_line):
+def test_a_readme_in_a_pretrained_folder_changes_no_paraphrase_trial_or_model(stored):
     lab = stored("format-2")
+    before = Planned(lab.folder / "paraphrase.yaml").trials
     for folder in (lab.folder / "models").iterdir():
         (folder / "README.md").write_text("Ours.")
-    assert "0 to run" in command_line("run", "paraphrase.yaml", "--dry-run", "published=false")[1]
+    assert Planned(lab.folder / "paraphrase.yaml").trials == before
     assert all(read_model(trial["model_path"]).system == trial["model"] for trial in lab.results("pairs")["trials"])
 
 
@@ -208,15 +214,10 @@ def test_an_old_experiment_keeps_a_recipe_that_it_ran_before_its_last_one(stored
     assert not Planned(lab.folder / "ordering.yaml").experiment.pending()
 
 
-def test_an_earlier_releases_fine_tuning_is_reused_with_a_note_until_a_later_setting_is_given(stored):
-    spec = stored("format-2").folder / "paraphrase.yaml"
-    plan = Planned(spec)
-    assert not plan.experiment.pending() and "Set fine_tuning.marks=true to train anew" in plan.notes[-1]
-    assert [trial.model for trial in Planned(spec, "fine_tuning.marks=true").experiment.pending()] == ["fine-tuned"]
-    assert not any("mix two ways" in note for note in plan.notes)
-    assert any("mix two ways" in note for note in Planned(spec, "seeds=[0, 1]").notes)
-    search = Planned(spec, "models=[fine-tuned]", "search={swap: [0, 50]}")
-    assert len(search.experiment.pending()) == 2
+@pytest.mark.parametrize("version", ["format-2", "format-7"])
+def test_paraphrase_trials_on_folds_by_first_sentence_run_again(stored, version):
+    plan = Planned(stored(version).folder / "paraphrase.yaml")
+    assert len(plan.experiment.pending()) == len(plan.trials)
 
 
 def test_pretrained_seeds_their_ensemble_and_a_rival_open_whole(stored):
@@ -233,7 +234,7 @@ def test_pretrained_seeds_their_ensemble_and_a_rival_open_whole(stored):
 
 def test_a_network_with_marks_is_done_and_gives_its_probabilities(stored, command_line):
     lab = stored("format-5")
-    (record,) = Planned(lab.folder / "paraphrase.yaml").experiment.records()
+    (record,) = stored_records(lab, "paraphrase.yaml")
     lines = map(json.loads, command_line("predict", record.model_path, "new-pairs.jsonl")[1].splitlines())
     expected = pq.read_table(record.predictions("test").path)["probability"].to_pylist()
     assert [line["probability"] for line in lines] == pytest.approx(expected, abs=1e-3)
@@ -242,7 +243,7 @@ def test_a_network_with_marks_is_done_and_gives_its_probabilities(stored, comman
 @pytest.mark.parametrize(("variant", "formats"), [("joined", [5, 5]), ("own", [3, 4])])
 def test_a_joined_stack_and_a_users_feature_are_done_and_open_as_saved_and_as_exported(stored, variant, formats):
     lab = stored("format-6")
-    records = Planned(lab.folder / "paraphrase.yaml").experiment.records()
+    records = stored_records(lab, "paraphrase.yaml")
     (record,) = [record for record in records if record.trial.variant == variant]
     assert record.status == "finished"
     folders = [Path(record.model_path), lab.folder / f"exported-{variant}"]
@@ -264,7 +265,9 @@ def test_a_joined_stack_and_a_users_feature_are_done_and_open_as_saved_and_as_ex
 def test_a_model_that_was_checked_in_int8_is_done_and_opens_with_its_record(
     stored, command_line, spec, command, file, figure
 ):
-    (record,) = Planned(stored("format-7").folder / spec).experiment.records()
+    lab = stored("format-7")
+    (record,) = stored_records(lab, spec)
+    assert spec == "paraphrase.yaml" or not Planned(lab.folder / spec).experiment.pending()
     assert record.status == "finished"
     assert (coherence.load if command == "order" else read_model)(record.model_path).inference.cpu == "int8"
     lines = map(json.loads, command_line(command, record.model_path, file)[1].splitlines())

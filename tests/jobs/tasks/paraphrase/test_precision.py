@@ -91,7 +91,7 @@ def test_an_exact_run_takes_no_lowered_trial_and_a_default_run_goes_on_with_exac
         "threshold.aim=f1",
         "classifier.standardise=true",
         "evaluate.grouped_curve=true",
-    )  # in which the recipes differ too
+    )
 
     def ids(*more):
         return {trial.id for trial in planned(*spec, *more).trials}
