@@ -10,6 +10,7 @@ from jobs.task import Task
 
 RECIPE = "recipe"
 FURTHER_TESTS = "tests/"
+_SETTING = "_long_from"  # it stands among a split's figures, to say what they cover
 
 
 def run_name(experiment: Experiment, label: str) -> str:
@@ -35,6 +36,7 @@ def metrics_of(task: Task, record: TrialRecord) -> dict[str, float]:
     figures = dotted({key: record.figures.get(key) for key in keys}, "_")
     for test in record.tests:
         figures |= dotted({further_test_name(test): record.metrics(TESTS + test)}, "_")
+    figures = {name: value for name, value in figures.items() if not name.endswith(_SETTING)}
     return {name: float(value) for name, value in figures.items() if isinstance(value, int | float)}
 
 
