@@ -57,12 +57,12 @@ def plan_removal(storage: Location, name: str) -> Removal:
     own, others = by_name.pop(name), together(by_name.values())
     _refuse_if_named(storage / "experiments" / name, by_name)
 
-    tracked = [Tracked(store, name, others) for store in _stores(storage)]
+    stored = stored_trial_ids(storage)
+    tracked = [Tracked(store, name, others, stored | own.trials | others.trials) for store in _stores(storage)]
     own |= together(Uses(trials=one.trials) for one in tracked)
     registered = together(Uses(paths=one.registered_paths) for one in tracked)
     others |= registered
 
-    stored = stored_trial_ids(storage)
     for trial_id in own.trials - stored:
         if trial_id.isalnum() and (TrialFiles(storage, trial_id).folder / "result.json").exists():
             _require_listed(storage / "trials", trial_id, stored)

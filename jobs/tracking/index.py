@@ -6,13 +6,13 @@ from jobs.store.experiment import Experiment
 from jobs.store.location import Location
 from jobs.store.trials import Trial, head_start
 from jobs.tracking.contents import RECIPE, params_of, run_name
-from jobs.tracking.owner import PLACE, Owner, is_from_sentlab
+from jobs.tracking.owner import OWNER, PLACE, Owner, is_from_sentlab
 from jobs.tracking.pages import every
 from jobs.tracking.rows import Row
 from jobs.tracking.run import Run, fitted_name, milliseconds
 
-TRIAL = "sentlab.trial"  # a trial's id, or _EXPERIMENT
-_EXPERIMENT = "parent"
+TRIAL = "sentlab.trial"  # a trial's id, or EXPERIMENT
+EXPERIMENT = "parent"
 _VARIANT = "sentlab.variant"  # variants that share a trial each have a run
 ROW = "sentlab.row"  # a row's id
 CURRENT = "sentlab.current"  # whether the spec as last run has the trial or row
@@ -35,9 +35,10 @@ class Index:
         found = list(every(client.search_runs, [experiment_id]))
         runs = [Run(client, own) for own in owner.own_runs(found)]
         self.of_other_storages = {own.info.run_id for own in found if is_from_sentlab(own)} - {run.id for run in runs}
+        self._unmarked = [run for run in runs if OWNER not in run.tags]
+        self._spare: list[Run] = []
         # Two drivers can each make a run for one trial. Both then keep the same one.
         for run in sorted(runs, key=lambda run: (run.start, run.id)):
-            run.set_tags(owner.tags)
             if TRIAL in run.tags:
                 kept = self.trials.setdefault(trial_key(run.tags[TRIAL], run.tags.get(_VARIANT)), run)
             elif ROW in run.tags:
@@ -45,12 +46,21 @@ class Index:
             else:
                 continue  # it stays for its model or its notes
             if kept is not run:
-                client.delete_run(run.id)
-        self._experiment_run = self.trials.pop(_EXPERIMENT, None)
+                self._spare.append(run)
+        self._experiment_run = self.trials.pop(EXPERIMENT, None)
+
+    def tidy(self) -> None:
+        """Marks the runs of an earlier release, and deletes a second run of a trial or row if it was made here."""
+        mark = self._tags.get(OWNER)
+        while mark and self._unmarked:
+            self._unmarked.pop().set_tags({OWNER: mark})
+        while self._spare:
+            if (run := self._spare.pop()).tags.get(OWNER) == mark or not mark:
+                self._client.delete_run(run.id)
 
     def experiment_run(self, experiment: Experiment) -> Run:
         if not self._experiment_run:
-            tags = {TRIAL: _EXPERIMENT, "task": experiment.task}
+            tags = {TRIAL: EXPERIMENT, "task": experiment.task}
             self._experiment_run = self._create(experiment.name, tags, milliseconds())
         return self._experiment_run
 

@@ -75,18 +75,11 @@ class Owner:
 
     def _made_here(self, place: str, runs: Sequence[Any]) -> list[Any]:
         """Those of the runs made at `place` that this storage made. Two machines may each have a storage there."""
-        storage, named = self._store.storage, set(filter(None, map(_outputs, runs)))
-        here = sorted(own for own in named if (storage / own.folder).exists())
-        native = {own for own in named if own.storage == place}
-        if native:
-            witness = next((own for own in here if own in native), None)
-            is_own = bool(witness and not self._identity.is_copy(witness.folder, place))
-        elif place == storage.uri:
-            is_own = True
-        else:  # it was last reported on from another path: after a move, or by another storage with the same trials
-            is_own = bool(here and not self._identity.is_copy(here[0].trial, place, here[0].storage))
-        strange = native.difference(here)
-        return [run for run in runs if is_own and _outputs(run) not in strange]
+        if not self._identity.has_been_at(place):  # the trials' files prove nothing, as a copy has them too
+            return []
+        native = {own for own in map(_outputs, runs) if own and own.storage == place}
+        strange = {own for own in native if not (self._store.storage / own.folder).exists()}
+        return [] if native and strange == native else [run for run in runs if _outputs(run) not in strange]
 
 
 def is_from_sentlab(run: Any) -> bool:

@@ -1,6 +1,6 @@
 """An experiment's runs, logged models and artifacts in MLflow, less what is registered or is someone else's."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -8,8 +8,8 @@ from typing import Any
 
 from jobs.store.location import Location
 from jobs.store.uses import Uses
-from jobs.tracking.index import PARENT_RUN, TRIAL
-from jobs.tracking.owner import Owner
+from jobs.tracking.index import EXPERIMENT, PARENT_RUN, TRIAL
+from jobs.tracking.owner import OWNER, Owner
 from jobs.tracking.pages import any_stage, every, is_active
 from jobs.tracking.registered import registered_versions
 from jobs.tracking.store import ARTIFACTS, Store, artifact_folder
@@ -32,10 +32,14 @@ class _Share:
 
 
 class Tracked:
-    """Building one changes no run. `others` is what all other experiments of the storage use."""
+    """Building one changes no run.
 
-    def __init__(self, store: Store, name: str, others: Uses) -> None:
+    `others` is what all other experiments of the storage use, and `trials` are all that the storage has or had.
+    """
+
+    def __init__(self, store: Store, name: str, others: Uses, trials: Collection[str]) -> None:
         self.store, self._others, self._owner = store, others, Owner(store)
+        self._known = {*trials, EXPERIMENT}
         self._names = [name, *self._owner.second_names(name)]
         with store.answering():
             self._client = store.client()
@@ -132,12 +136,13 @@ class Tracked:
         if not self._owner.may_use(experiment, runs):
             return None
         models = list(every(partial(self._client.search_logged_models, ids)))
-        ours = {run.info.run_id for run in self._owner.own_runs(runs)}
+        ours = {run.info.run_id for run in self._own_runs(runs)}
         kept_models = [
             own for own in models if _VERSIONS in own.tags or self._is_needed(own.model_id, f"models/{own.model_id}")
         ]
         kept = {model.source_run_id for model in kept_models}
         kept |= {run.info.run_id for run in runs if self._is_needed(run.info.run_id, run.info.run_id)}
+        kept -= {run.info.run_id for run in runs if OWNER in run.data.tags} - ours  # still another storage's
         models = [model for model in models if model.model_id not in {own.model_id for own in kept_models}]
         foreign = [run.info.run_id for run in runs if run.info.run_id not in ours | kept and is_active(run.info)]
         foreign += [model.model_id for model in models if model.source_run_id not in ours | kept]
@@ -150,6 +155,14 @@ class Tracked:
             [model for model in kept_models if model.source_run_id in ours or not foreign],
             foreign,
         )
+
+    def _own_runs(self, runs: list[Any]) -> list[Any]:
+        """A clone of the disk has the same ids. A trial that is unknown here betrays it, and it has the rows too."""
+        own = self._owner.own_runs(runs)
+        trials = {run.data.tags[TRIAL] for run in own if TRIAL in run.data.tags and is_active(run.info)}
+        if self.store.is_in_storage or trials <= self._known:
+            return own
+        return [run for run in own if run.data.tags.get(TRIAL) in self._known - {EXPERIMENT}]
 
     def _is_needed(self, key: str, folder: str) -> bool:
         """`key` is the id of a run or a logged model, and `folder` holds its artifacts."""

@@ -34,11 +34,11 @@ _STATUS = {"finished": "FINISHED", "failed": "FAILED", "pruned": "KILLED"}  # ML
 
 
 class Runs:
-    def __init__(self, store: Store, experiment: Experiment) -> None:
+    def __init__(self, store: Store, experiment: Experiment, note: Callable[[str], None] = lambda _: None) -> None:
         self._client = store.client()
         self._experiment, self._task = experiment, task_named(experiment.task)
         self._owner = Owner(store)
-        found = open_experiment(self._client, store, self._owner, experiment.name)
+        found = open_experiment(self._client, store, self._owner, experiment.name, note)
         self.experiment_id = str(found.experiment_id)
         self._created: int = found.creation_time or 0
         self._experiment_tags: dict[str, str] = dict(found.tags)
@@ -66,6 +66,7 @@ class Runs:
     def show_plan(self) -> None:
         """Shows every row, and the trials that have ended, in place of those of an earlier spec."""
         experiment, index = self._experiment, self._index
+        index.tidy()
         self._save_views()
         index.experiment_run(experiment).set_tags({CURRENT: True})
         for row in self._rows.values():

@@ -18,7 +18,7 @@ _PAUSE_SECONDS = 30  # after a failure; the live updates of that time are droppe
 class Tracker:
     def __init__(self, store: Store, experiment: Experiment, note: Callable[[str], None]) -> None:
         with store.answering():
-            self._runs = Runs(store, experiment)
+            self._runs = Runs(store, experiment, note)
         self._store, self._note = store, note
         self._thread = ThreadPoolExecutor(1)
         self._paused_until = 0.0

@@ -18,9 +18,13 @@ import pytest
 from jobs.engine.removal_plan import plan_removal
 from jobs.engine.remove import carry_out
 from jobs.engine.retention import remove_unwanted_models
+from jobs.store.identity import Identity
 from jobs.store.location import Location
 from jobs.store.trial_files import Failure, TrialFiles
+from jobs.tracking.experiments import follow_moves
+from jobs.tracking.index import Index
 from jobs.tracking.models import download
+from jobs.tracking.owner import Owner
 from jobs.tracking.runs import Runs
 from jobs.tracking.store import Store
 from jobs.tracking.tracker import Tracker
@@ -245,8 +249,8 @@ def reported(grid):
     (attachments := Path(grid.folder.path, "attached")).mkdir(exist_ok=True)
     (attachments / "report.html").write_text(str(grid.records()[0].score))
     Tracker(Store.of(grid.storage), grid, notes.append).close(grid, grid.records(), attachments)
-    (note,) = notes
-    return note.partition("is in MLflow as ")[2]
+    assert all("may be another storage's" in note for note in notes[:-1])
+    return notes[-1].partition("is in MLflow as ")[2]
 
 
 def weights(storage, uri, tmp_path):
@@ -339,6 +343,7 @@ def test_two_storages_keep_their_own_runs_and_files_through_a_move_and_a_removal
         unmark(lab, one_experiment=True)
         for grid in (ours, theirs):
             (grid.storage / "identity").remove()
+        assert reported(theirs) == uris[1]
     theirs = moved(theirs, tmp_path / "c")
     assert reported(theirs) == uris[1] and accuracies(shared) == before
 
@@ -362,15 +367,53 @@ def test_a_copy_leaves_the_originals_runs_alone_and_another_mount_finds_them(lab
     assert reported(moved(grid, tmp_path / "mount", os.symlink)) == uri and accuracies(shared) == before
 
 
-def test_a_copy_that_cannot_see_the_original_never_shares_a_run_with_it(shared, tmp_path):
+@pytest.mark.parametrize("by_a_release", [False, True])
+def test_a_copy_that_cannot_see_the_original_leaves_its_runs_and_files_alone(lab, shared, tmp_path, by_a_release):
+    grid = finished_grid(Location(str(tmp_path / "a")), 50)
+    uri = reported(grid)
+    if by_a_release:
+        unmark(lab)
+        (grid.storage / "identity").remove()
+    before = [run.to_dictionary() for run in shared.search_runs(["1"])]
+    copy = moved(grid, tmp_path / "copy", shutil.copytree)
+    moved(grid, tmp_path / "out of sight")
+    assert reported(copy) != uri
+    carry_out(plan_removal(copy.storage, "grid"))
+    assert [run.to_dictionary() for run in shared.search_runs(["1"])] == before and len(accuracies(shared)) == 1
+    assert weights(grid.storage, uri, tmp_path) == 50
+
+
+def test_another_machine_has_a_storages_ids_in_the_same_folder_but_not_in_a_copy_at_its_path(tmp_path, monkeypatch):
+    storage = Location(str(tmp_path / "a"))
+    key = Identity(storage).current
+    monkeypatch.setattr("socket.gethostname", lambda: "laptop")
+    assert Identity(storage).has(key)
+    shutil.copytree((tmp_path / "a").rename(tmp_path / "out of sight"), tmp_path / "a")
+    assert not Identity(storage).has(key)
+
+
+def test_reading_changes_no_run_and_remove_spares_a_trial_that_the_storage_never_had(lab, shared, tmp_path):
     grid = finished_grid(Location(str(tmp_path / "a")), 50)
     reported(grid)
-    copy, away = moved(grid, tmp_path / "copy", shutil.copytree), moved(grid, tmp_path / "away")
-    reported(copy)
-    (taken,) = accuracies(shared)
-    reported(moved(away, tmp_path / "a"))
+    owner = Owner(Store.of(grid.storage))
+    for trial in ("of a clone", grid.trials[0].id):
+        shared.create_run("1", tags={"sentlab.trial": trial, **owner.tags})
+    before = dump(lab)
+    Index(shared, "1", grid.storage, owner)
+    assert dump(lab) == before
     carry_out(plan_removal(grid.storage, "grid"))
-    assert list(accuracies(shared)) == [taken]
+    assert {run.data.tags.get("sentlab.trial") for run in shared.search_runs(["1"])} == {"of a clone", "parent", None}
+
+
+def test_a_users_own_artifacts_do_not_follow_the_storage(lab, tmp_path):
+    client = lab.mlflow()
+    run = client.create_run(client.create_experiment("own", (tmp_path / "data/mlflow-artifacts/own").as_uri()))
+    before = dump(lab)
+    follow_moves(client, Store.of(lab.location))
+    assert dump(lab) == before
+    for _ in range(2):  # a spec of that name logs there
+        lab.tracker(planned(lab.location, "own"))
+    assert client.get_run(run.info.run_id).info.artifact_uri == run.info.artifact_uri
 
 
 def test_remove_on_databricks_asks_for_each_models_versions_and_deletes_no_artifact(lab, tmp_path, monkeypatch):
