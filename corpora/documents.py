@@ -37,7 +37,7 @@ def read_as_given(source: str | Path, options: Options) -> Corpus[Document]:
 
 
 def as_documents(table: Table, options: Options) -> Corpus[Document]:
-    return _without_gaps(_as_given(table, options))
+    return _without_gaps(_as_given(replace(table, empty_records=frozenset()), options))
 
 
 def _without_gaps(corpus: Corpus[Document]) -> Corpus[Document]:
@@ -55,6 +55,8 @@ def _as_given(table: Table, options: Options, *, split: bool = True) -> Corpus[D
     options.refuse("documents or sentences", "label_column", "threshold", "label_map")
     table, id_column, contents, notes = find_sentences(table, options)
     language = options.language or guess_language(text for text in contents if isinstance(text, str))
+    table, filled = table.with_empty_records(), iter(contents)
+    contents = [() if row.line in table.empty_records else next(filled) for row in table.rows]
     documents, skipped = [], table.skipped.copy()
     for row, identifier, content in zip(table.rows, table.ids(id_column), contents, strict=True):
         if isinstance(content, str):

@@ -75,6 +75,8 @@ def as_pairs(table: Table, options: Options, *, labelled: bool = True) -> Corpus
         raise InputError(f"{table.path}: name the column that the threshold applies to with {option('label_column')}.")
     if layout.label is None and any(_is_mapped(table, column, options) for column in _unused(table, layout)):
         raise InputError(f"{table.path}: name the column that the label map applies to with {option('label_column')}.")
+    if not labelled:
+        table = table.with_empty_records()
     rows, unlabelled, skipped = [], [], table.skipped.copy()
     for row, identifier in zip(table.rows, table.ids(layout.id), strict=True):
         values = [row.cell(column) for column in layout.texts]

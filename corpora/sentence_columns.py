@@ -189,7 +189,7 @@ def _gathered(table: Table, id_column: int, column: int) -> Found:
             raise table.error(row, f"the document {identifier} has a second sentence at position {place:g}.")
     rows = [Row(min(row.line for row in own.values()), (identifier,)) for identifier, own in by_id.items()]
     contents = [[own[place].cell(column) for place in sorted(own)] for own in by_id.values()]
-    return Found(replace(table, header=("id",), rows=rows), 0, contents)
+    return Found(replace(table, header=("id",), rows=rows, empty_records=frozenset()), 0, contents)
 
 
 def _list(table: Table, row: Row, column: int) -> list[object]:

@@ -4,7 +4,7 @@ import math
 import reprlib
 import unicodedata
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from corpora import limits
 from corpora.errors import InputError
@@ -51,6 +51,15 @@ class Table:
     rows: list[Row]
     skipped: Counter[str]
     notes: tuple[str, ...] = ()
+    empty_records: frozenset[int] = frozenset()  # the lines of the blank rows that stand for a record
+
+    def with_empty_records(self) -> "Table":
+        """For answers that must line up with the input. Training leaves them out, and its ids don't count them."""
+        if not self.empty_records:
+            return self
+        cells = ("",) * self.width
+        rows = sorted([*self.rows, *(Row(line, cells) for line in self.empty_records)], key=lambda row: row.line)
+        return replace(self, rows=rows, skipped=self.skipped - Counter({"blank row": len(self.empty_records)}))
 
     @property
     def delimited(self) -> bool:

@@ -44,7 +44,7 @@ def parse_with_header(path: str, text: str, named: Sequence[str]) -> Table | Non
     records = split_records(path, "\n" * len(above) + body.rstrip("\n"), delimiter)[len(above) :]
     titles = sum(bool(line.strip(f" {delimiter}")) for line in above)
     advice = f"A text that holds {delimiter!r} must be in double quotes."
-    return _with_header(path, _form(delimiter), records, titles, advice)
+    return _with_header(path, _form(delimiter), records, titles, advice, text)
 
 
 def parse_sheet(path: str, records: list[Record], named: Sequence[str]) -> Table | None:
@@ -56,7 +56,9 @@ def parse_sheet(path: str, records: list[Record], named: Sequence[str]) -> Table
     return _with_header(path, "xlsx", records[header.line - 1 :], titles, "Name the last column, or clear it.")
 
 
-def _with_header(path: str, form: str, records: list[Record], titles: int, advice: str) -> Table:
+def _with_header(
+    path: str, form: str, records: list[Record], titles: int, advice: str, text: str | None = None
+) -> Table:
     """`records` start with the header. `advice` is for a row that is wider."""
     names = [normalise(cell) for cell in records[0].cells]
     while not names[-1]:
@@ -71,7 +73,7 @@ def _with_header(path: str, form: str, records: list[Record], titles: int, advic
             raise error_at(path, line, f"found {len(cells)} values under a header of {len(names)}. {advice}")
         else:
             rows.append(Row(line, tuple(cells)))
-    return Table(path, form, tuple(names), rows, +skipped)
+    return Table(path, form, tuple(names), rows, +skipped, empty_records=_empty_records(records[1:], text))
 
 
 def has_usual_header(text: str) -> bool:
@@ -93,7 +95,8 @@ def parse_one_column(path: str, text: str, named: Sequence[str]) -> Table | None
     # With a delimiter that no text holds, a comma that was left unquoted does no harm.
     records = split_records(path, "\n" * above + below.rstrip("\n"), "\0")[above:]
     rows = [Row(line, tuple(cells)) for line, cells in _filled(records)]
-    return Table(path, "csv", (name,), rows, +Counter({"blank row": len(records) - len(rows)}))
+    skipped = +Counter({"blank row": len(records) - len(rows)})
+    return Table(path, "csv", (name,), rows, skipped, empty_records=_empty_records(records, text))
 
 
 def _lone_name(filled: list[Record], named: Sequence[str]) -> Record | None:
@@ -116,10 +119,10 @@ def parse_without_header(path: str, text: str) -> Table | None:
     delimiter = _find_delimiter(text[:_SAMPLE_CHARACTERS])
     if delimiter is None:
         return None
-    return _without_header(path, _form(delimiter), split_records(path, text.rstrip("\n"), delimiter))
+    return _without_header(path, _form(delimiter), split_records(path, text.rstrip("\n"), delimiter), text)
 
 
-def _without_header(path: str, form: str, records: list[Record]) -> Table | None:
+def _without_header(path: str, form: str, records: list[Record], text: str | None = None) -> Table | None:
     filled = _filled(records)
     for line, cells in filled:
         if _is_header(cells) and sum(map(is_usual, cells)) > 1:
@@ -128,7 +131,12 @@ def _without_header(path: str, form: str, records: list[Record]) -> Table | None
     numbered = len(rows) > 1 and re.fullmatch(r",?0,1(,\d+)*", ",".join(filled[0].cells).strip())  # by pandas
     titles = 1 if numbered else count_titles(rows)
     skipped = +Counter({"title": titles, "blank row": len(records) - len(filled)})
-    return Table(path, form, None, rows[titles:], skipped) if rows else None
+    if not rows:
+        return None
+    # The blank rows below a title set it off, and so do those above the first row of a sheet.
+    first = rows[0].line + 1 if numbered else rows[titles].line if titles or text is None else 1
+    empty = _empty_records([record for record in records if record.line >= first], text)
+    return Table(path, form, None, rows[titles:], skipped, empty_records=empty)
 
 
 def count_titles(rows: Sequence[Row]) -> int:
@@ -152,6 +160,21 @@ def _form(delimiter: str) -> str:
 
 def _filled(records: list[Record]) -> list[Record]:
     return [record for record in records if any(cell.strip() for cell in record.cells)]
+
+
+def _empty_records(records: list[Record], text: str | None) -> frozenset[int]:
+    """The lines of those with only empty cells, as pandas writes `,` or `""`. `text` is None for a sheet.
+
+    A bare line has no cells. Rows of separators after the last filled one are a spreadsheet's padding.
+    """
+    blank = [record for record in records if not any(cell.strip() for cell in record.cells)]
+    if not blank:
+        return frozenset()
+    last = max((record.line for record in _filled(records)), default=0)
+    if text is None:
+        return frozenset(line for line, _ in blank if line < last)
+    lines = text.split("\n")
+    return frozenset(line for line, cells in blank if (line < last if len(cells) > 1 else '"' in lines[line - 1]))
 
 
 def _find_delimiter(sample: str) -> str | None:

@@ -54,3 +54,21 @@ def test_a_listed_sentences_id_has_its_place_in_the_list_as_given(tmp_path):
     corpus = read_sentences(file, Options())
     assert corpus.items == (Document("1.1", (A,)), Document("1.3", (B,)), Document("3.2", (C,)))
     assert corpus.skipped == {"empty sentence": 2, "empty document": 1}
+
+
+@pytest.mark.parametrize("header", ["text1,text2\n", "0,1\n", ""])
+def test_a_row_of_empty_cells_is_a_record_unless_it_pads_the_end(tmp_path, header):
+    (file := tmp_path / "file").write_text(f"{header},\n{A},{B}\n\n,\n{B},{C}\n,\n,\n")
+    corpus = read(file, Options(), as_unlabelled_pairs)
+    assert corpus.items == (Pair("1", "", ""), Pair("2", A, B), Pair("3", "", ""), Pair("4", B, C))
+    assert corpus.skipped["blank row"] == 3
+    assert read_pairs(file).items == (Pair("1", A, B), Pair("2", B, C))
+
+
+def test_a_lone_pair_of_quotes_is_a_record_and_a_gap_among_one_documents_rows_is_none(tmp_path):
+    (file := tmp_path / "file").write_text(f'text\n{A} {B}\n""\n\n{B} {C}\n""\n')
+    given = (Document("1", (A, B)), Document("2", ()), Document("3", (B, C)), Document("4", ()))
+    assert read_as_given(file, Options()).items == given
+    assert read_documents(file).items == (Document("1", (A, B)), Document("2", (B, C)))
+    file.write_text(f"id,sentence\na,{A}\na,{B}\n,\nb,{B}\nb,{C}\n")
+    assert read_as_given(file, Options()).items == (Document("a", (A, B)), Document("b", (B, C)))
