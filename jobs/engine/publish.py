@@ -31,7 +31,9 @@ class Published:
     files: dict[str, bytes]  # by their path in the experiment's folder
 
 
-def publish(experiment: Experiment, records: Sequence[TrialRecord]) -> Published:
+def publish(
+    experiment: Experiment, records: Sequence[TrialRecord], note: Callable[[str], None] = lambda _: None
+) -> Published:
     records = checked(experiment, records)
     save_results(experiment, records)
     forget_earlier_plan(experiment, records)
@@ -39,9 +41,7 @@ def publish(experiment: Experiment, records: Sequence[TrialRecord]) -> Published
     kind = task_named(experiment.task).spec_type()
     if issubclass(kind, SearchableSpec) and (spec := final_spec(experiment, records, kind.tunable)):
         files[FINAL_SPEC] = spec
-    else:
-        (experiment.folder / FINAL_SPEC).remove()
-    _replace(experiment.folder, files)
+    _replace(experiment.folder, files, note)
     files[RESULTS] = (experiment.folder / RESULTS).read_bytes()
     return Published(experiment, records, files)
 
@@ -52,7 +52,7 @@ def report_on(outcomes: Sequence[Outcome]) -> dict[str, bytes]:
     return report_files(outcomes, {name: task.reporter() for name, task in tasks().items()})
 
 
-def _replace(folder: Location, files: Mapping[str, bytes]) -> None:
+def _replace(folder: Location, files: Mapping[str, bytes], note: Callable[[str], None]) -> None:
     """Also removes the tables and figures that the report no longer has, which would be taken for current.
 
     Those are the files that are still as an earlier report wrote them. All others are the user's.
@@ -61,6 +61,11 @@ def _replace(folder: Location, files: Mapping[str, bytes]) -> None:
         earlier = (folder / _WRITTEN).read_json(_WRITTEN_FORMAT)["sha256"]
     except (FileNotFoundError, Damaged):
         earlier = {}
+    for name in dict.fromkeys([*files, FINAL_SPEC]) if earlier else ():
+        if kept := _keep_edit(folder, name, earlier.get(name), files.get(name)):
+            note(f"{folder / name} was edited, and the report replaces it. Your version is now {kept}.")
+    if FINAL_SPEC not in files:
+        (folder / FINAL_SPEC).remove()
     for name, content in files.items():
         (folder / name).write_bytes(content)
     for kind in ("tables", "figures"):
@@ -71,6 +76,23 @@ def _replace(folder: Location, files: Mapping[str, bytes]) -> None:
                         old.remove()
     digests = {name: sha256(content).hexdigest() for name, content in files.items()}
     (folder / _WRITTEN).write_json({"sha256": digests}, _WRITTEN_FORMAT)
+
+
+def _keep_edit(folder: Location, name: str, written: str | None, new: bytes | None) -> Location | None:
+    """Copies a file that lacks the hash it was `written` with. Returns the copy, which replaces no other."""
+    try:
+        content = (folder / name).read_bytes()
+    except FileNotFoundError:
+        return None
+    if content == new or (digest := sha256(content).hexdigest()) == written:
+        return None
+    stem, _, suffix = name.rpartition(".")
+    kept = folder / f"{stem}.edited-{digest[:8]}.{suffix}"
+    while kept.exists() and kept.read_bytes() != content:  # the copy was edited in its turn
+        digest = sha256(digest.encode()).hexdigest()
+        kept = folder / f"{stem}.edited-{digest[:8]}.{suffix}"
+    kept.write_bytes(content)
+    return kept
 
 
 def track(published: Published, tracker: Tracker) -> None:
@@ -86,7 +108,7 @@ def rebuild(storage: Location, names: Sequence[str], note: Callable[[str], None]
     experiments = [open_experiment(storage, name) for name in dict.fromkeys(names)]
     outcomes = []
     for experiment in experiments:
-        published = publish(experiment, experiment.records())
+        published = publish(experiment, experiment.records(), note)
         outcomes.append((experiment, published.records))
         for damage in dict.fromkeys(text for record in published.records for text in record.damage):
             note(damage)
@@ -99,5 +121,5 @@ def rebuild(storage: Location, names: Sequence[str], note: Callable[[str], None]
     if len(experiments) == 1:
         return experiments[0].folder / "report.html"
     joint = storage / "reports" / "+".join(experiment.name for experiment in experiments)[:200]
-    _replace(joint, report_on(outcomes))
+    _replace(joint, report_on(outcomes), note)
     return joint / "report.html"

@@ -131,7 +131,7 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> Ending:
         finally:  # an interrupted run reports what it has, too
             runtime.close()
             if is_saved:
-                published = publish(experiment, monitor.records(experiment))
+                published = publish(experiment, monitor.records(experiment), display.note)
                 track(published, tracker)
         display.result(summary_text(experiment, published.records, tracker.directions))
         if limit:

@@ -31,6 +31,19 @@ def test_a_report_deletes_only_what_it_wrote_and_nobody_has_edited(stored, monke
     assert report() == expected
 
 
+def test_a_report_keeps_each_edit_of_a_file_that_it_replaces_and_says_where(stored, monkeypatch):
+    lab, notes = stored("format-3"), []
+    experiment, tables = open_experiment(Location(str(lab.storage)), "tiny"), lab.storage / "experiments/tiny/tables"
+    for ours, edit in ((b"1", None), (b"2", "mine"), (b"2", "mine too"), (b"3", None), (b"4", None)):
+        monkeypatch.setattr("jobs.report.contents.report_files", lambda *_, ours=ours: {"tables/main.tex": ours})
+        publish(experiment, experiment.records(), notes.append)
+        assert (tables / "main.tex").read_bytes() == ours
+        if edit:
+            (tables / "main.tex").write_text(edit)
+    kept = {file.read_text(): str(file) for file in tables.glob("main.edited-*.tex")}
+    assert len(kept) == len(notes) == 2 and kept["mine"] in notes[0] and kept["mine too"] in notes[1]
+
+
 def test_a_notebooks_backend_does_not_keep_a_driver_from_drawing():
     script = "import jobs.entry; jobs.entry.prepare_driver(); import jobs.report.drawing"
     environment = os.environ | {"MPLBACKEND": "ipympl"}
