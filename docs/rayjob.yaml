@@ -6,17 +6,26 @@ metadata:
   name: sentlab-launch
 data:
   # KubeRay retries a job that fails, whatever its exit status, and each try has the whole budget. It does not retry a
-  # job that is stopped. So when sentlab itself ends the run, this stops the job. Only a killed driver fails it.
+  # job that is stopped. So when sentlab itself ends the run, this stops the job. A killed driver fails it.
   launch.sh: |
     "$@"
     status=$?
-    case $status in
-      1|2|3)
-        echo "sentlab ended with exit status $status, so this job is stopped and not tried again." >&2
-        ray job stop --address http://127.0.0.1:8265 sentlab
-        exit 0 ;;
-    esac
-    exit $status
+    case $status in 1|2|3) ;; *) exit $status ;; esac
+    echo "sentlab ended with exit status $status, so this job is stopped and not tried again." >&2
+    stop() { ray job stop --address http://127.0.0.1:8265 sentlab; }
+    for pause in 2 5 10 20; do
+      stop && exit 0
+      sleep $pause
+    done
+    if [ $status = 1 ]; then
+      echo "The job can't be stopped, so it fails, and KubeRay may try it again." >&2
+      exit 1
+    fi
+    # To fail would spend the budget again, and to exit with 0 would show SUCCEEDED.
+    until stop; do
+      echo "sentlab ended with exit status $status, but the job can't be stopped. Delete the RayJob." >&2
+      sleep 60
+    done
 ---
 apiVersion: ray.io/v1
 kind: RayJob
@@ -25,7 +34,7 @@ metadata:
 spec:
   jobId: sentlab  # launch.sh stops the job by this name
   # sentlab can't read KubeRay's node types, so the job says what a trial takes.
-  entrypoint: sh /etc/sentlab/launch.sh python -m jobs run quickstart resources.cpu=3 resources.gpu=1
+  entrypoint: sh /etc/sentlab/launch.sh sentlab run quickstart resources.cpu=3 resources.gpu=1
   runtimeEnvYAML: |
     env_vars:
       SENTLAB_STORAGE: s3://REPLACE-bucket/sentlab

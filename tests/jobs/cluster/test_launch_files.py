@@ -39,16 +39,19 @@ def test_the_rayjob_names_the_pinned_ray():
 
 
 @pytest.mark.parametrize(
-    ("ending", "outcome"),
+    ("ending", "failing_stops", "outcome"),
     [
-        ("exit 0", "succeeded"),
-        *((f"exit {status}", "stopped") for status in (1, 2, 3)),  # a budget stop has 1 if a trial has failed too
-        ("exit 130", "retried"),  # SIGTERM, as when a node is drained
-        ("kill -KILL $$", "retried"),
+        ("exit 0", 0, "succeeded"),
+        *((f"exit {status}", 0, "stopped") for status in (1, 2, 3)),  # a budget stop has 1 if a trial has failed too
+        ("exit 130", 0, "retried"),  # SIGTERM, as when a node is drained
+        ("kill -KILL $$", 0, "retried"),
+        ("exit 1", 3, "stopped"),
+        ("exit 1", 9, "retried"),
+        *((f"exit {status}", 9, "stopped") for status in (2, 3)),
     ],
 )
-def test_the_rayjob_retries_only_a_driver_that_was_killed(tmp_path, ending, outcome):
-    """The entrypoint runs with stand-ins for `python` and `ray`, and with the head's volumes in a folder."""
+def test_the_rayjob_never_passes_a_failure_for_a_success_nor_retries_a_budget(tmp_path, ending, failing_stops, outcome):
+    """The entrypoint runs with stand-ins for its programs, and with the head's volumes in a folder."""
     entrypoint, stop = JOB["entrypoint"], tmp_path / "stop"
     for volume in HEAD.get("volumes", ()):
         assert volume["configMap"]["name"] == RAYJOB["ConfigMap"]["metadata"]["name"]
@@ -56,7 +59,8 @@ def test_the_rayjob_retries_only_a_driver_that_was_killed(tmp_path, ending, outc
             (tmp_path / name).write_text(text)
         (mount,) = [own for own in HEAD["containers"][0]["volumeMounts"] if own["name"] == volume["name"]]
         entrypoint = entrypoint.replace(mount["mountPath"], ".")
-    for name, script in {"python": ending, "ray": 'echo "$@" > stop'}.items():
+    ray = f'echo >> tries; [ $(wc -l < tries) -gt {failing_stops} ] && echo "$@" > stop'
+    for name, script in {"sentlab": ending, "ray": ray, "sleep": ""}.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
         (tmp_path / name).chmod(0o755)
     status = subprocess.run(entrypoint, shell=True, cwd=tmp_path, env={"PATH": f"{tmp_path}:{os.defpath}"}).returncode
