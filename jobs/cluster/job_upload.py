@@ -22,6 +22,16 @@ def refuse_temporary_storage(storage: str, option: str = "storage=") -> None:
         )
 
 
+def refuse_temporary_model(role: str, name: str) -> None:
+    """For a pretrained model that a saved one refers to."""
+    if is_temporary(Path(name)):
+        raise InputError(
+            f"pretrained.{role} is {name}, in Ray's temporary copy of the working folder. A saved paraphrase model "
+            "refers to that folder, and would not load after the job. Move it out of the working folder and put it on "
+            "the cluster under SENTLAB_DATA, or give an absolute path there or a hub id."
+        )
+
+
 def why_not_uploaded(path: Path, places: Sequence[Path]) -> str:
     """A sentence on the ignore file that kept a missing relative path out of the upload, or nothing."""
     for wanted in (place / path for place in places):

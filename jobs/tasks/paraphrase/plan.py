@@ -12,6 +12,7 @@ from corpora.pairs import as_pairs
 from corpora.user_code import Code, is_code
 from jobs.cluster.attempt import Runner
 from jobs.cluster.capacity import Allocation, Capacity
+from jobs.cluster.job_upload import refuse_temporary_model
 from jobs.cluster.probing import Forecast
 from jobs.planning.datasets import load_splits
 from jobs.planning.paths import find_model, find_user_code
@@ -69,6 +70,8 @@ class ParaphrasePlan:
         in_fp32 = resolve_extractor(
             features, spec.pretrained, spec.translation, find, compute, self._engine_notes.append
         )
+        for role, pretrained in in_fp32.pretrained.items():
+            refuse_temporary_model(role, pretrained.name)
         in_fp32 = replace(in_fp32, own=own)
         for code in self._estimators.values():
             try_estimator(code, stack_width(in_fp32), weighted=any(splits.weights for splits in self.splits.values()))
