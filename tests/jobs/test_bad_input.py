@@ -45,6 +45,13 @@ def test_a_bad_ordering_spec_names_its_cause(refused, override, cause):
     assert cause in refused("run", "ordering.yaml", override)
 
 
+def test_a_model_that_a_saved_one_would_miss_after_a_job_is_refused(refused, lab):
+    (upload := lab.folder / "_ray_pkg_1f").mkdir()
+    (lab.folder / "models").rename(upload / "models")
+    (lab.folder / "models").symlink_to(upload / "models")
+    assert "would not load after the job" in refused("run", "paraphrase.yaml", "models=[es-cosine]")
+
+
 def test_half_precision_is_refused_on_a_cpu(refused):
     assert "needs a GPU" in refused("run", "ordering.yaml", "train.precision=fp16", "resources.gpu=0")
 

@@ -68,7 +68,8 @@ def test_a_submitted_ordering_job_can_be_stopped_and_resumed(cluster, add_worker
 def test_a_submitted_paraphrase_job_spreads_its_actors_over_the_nodes(cluster, add_worker, ray_job, lab, warm_python):
     nodes = {add_worker(num_cpus=1)["id"], add_worker(num_cpus=1)["id"]}
     write_lines(lab.folder / "pairs.jsonl", make_pairs(300))
-    storage = "s3://bucket/pairs"
+    storage, spec = "s3://bucket/pairs", lab.folder / "paraphrase.yaml"
+    spec.write_text(spec.read_text().replace(": models/", f": {lab.folder}/models/"))  # outside the upload
     command = ("python", "-m", "jobs", "run", "paraphrase.yaml", f"storage={storage}", "models=[es-cosine]")
     with ray_job("submit", "--working-dir", ".", "--", *command) as job:
         job.wait_for(lambda: {node for node, _ in cluster.workers("ray::MapWorker")} == nodes, "an actor on each node")
