@@ -40,7 +40,7 @@ def figure_table(task: Task, experiment: Experiment, record: TrialRecord) -> Tab
     for split in splits:
         scored = [own for own in seeds if own.metrics(split)]
         rows.append(_row(task, split, f"{own_seeds} (this model)", [record]))
-        if len(scored) > 1:
+        if len(scored) == len(seeds) > 1:  # the seeds whose models were kept are no fair sample
             rows.append(_row(task, split, ", ".join(str(own.trial.seed) for own in scored), scored))
     notes = [f"This model is {_standing(record, seeds)}."]
     if len(rows) > len(splits):
@@ -63,7 +63,7 @@ def named_figures(task: Task, experiment: Experiment, record: TrialRecord) -> It
         for measure in _measures(task):
             if not (own := _values([record], split, measure)):
                 continue
-            if len(values := _values(seeds, split, measure)) > 1:
+            if len(values := _values(seeds, split, measure)) == len(seeds) > 1:
                 name = f"{measure.heading}{start}, mean of {len(values)} seeds"
                 yield Figure(split, measure.metric, "mean-of-seeds", name, round(fmean(values), measure.digits))
             whose = "this model" if split in splits_of_the_model else "this model's method"
