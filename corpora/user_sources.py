@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from corpora.errors import InputError
 from corpora.pretrained import file_hash, visible_files
-from corpora.user_imports import Find, follow_imports, imported_by_call, parse, running_nodes, words_in
+from corpora.user_imports import Find, all_nodes, follow_imports, imported_by_call, running_code, words_in
 from corpora.user_modules import DataFile, Module
 
 OURS = ("sentlab", "corpora", "encoder_kit", "coherence", "paraphrase", "jobs")
@@ -44,21 +44,21 @@ def gather(first: str, places: Sequence[Path], data: Sequence[str]) -> Sources:
     """`places` come before the Python path."""
     places = [place for place in places if not is_installed(place)]
     anywhere = cache(partial(_find, places=places, packages=True))
-    running = follow_imports(first, anywhere, running_nodes)
+    running = follow_imports(first, anywhere, running_code)
     roots = [*places, *(location.parent for top in sorted(_tops(running)) for location in _own_locations(top))]
     files = _data_files(data, list(dict.fromkeys(roots)))
     local = _tops(name for name in running if name == first or in_folders(places)(name))
     staying = {top for top in _tops(running) - local if not _can_be_copied(top, running.values(), files)}
-    copied = follow_imports(first, lambda name: None if _top(name) in staying else anywhere(name), running_nodes)
+    copied = follow_imports(first, lambda name: None if _top(name) in staying else anywhere(name), running_code)
     # A helper counts wherever it is imported, though a package does only where that import can run.
-    helpers = follow_imports(first, partial(_find, places=places, packages=False), ast.walk)
+    helpers = follow_imports(first, partial(_find, places=places, packages=False), all_nodes)
     return _in_order(helpers | copied), files, _libraries(running, copied)
 
 
 def gather_stored(first: str, root: Path) -> Sources:
     """Of code that was saved. What its folder lacks is imported where it lies."""
-    running = follow_imports(first, partial(_find, places=[root], packages=True), running_nodes)
-    saved = follow_imports(first, in_folders([root]), ast.walk)
+    running = follow_imports(first, partial(_find, places=[root], packages=True), running_code)
+    saved = follow_imports(first, in_folders([root]), all_nodes)
     return _in_order(saved), stored_data(root), _libraries(running, saved)
 
 
@@ -147,7 +147,7 @@ def _can_be_copied(top: str, modules: Iterable[Module], data: Sequence[DataFile]
         return True
     if any(map(is_installed, locations)) or any(file.name.endswith(_COMPILED) for file in _code_files(top).values()):
         return False
-    nodes = [node for module in modules if _top(module.name) == top for node in running_nodes(parse(module))]
+    nodes = [node for module in modules if _top(module.name) == top for node in running_code(module)]
     words = {*words_in(nodes), *(node.module for node in nodes if isinstance(node, ast.ImportFrom))}
     reads_unnamed_files = "__file__" in words and not any(own.file.startswith(f"{top}/") for own in data)
     reads_resources = {"importlib", "resources"} <= words or not words.isdisjoint(_LOADING_MODULES)
@@ -158,7 +158,7 @@ def _libraries(running: dict[str, Module], copied: dict[str, Module]) -> tuple[L
     """The user's code that runs and is not copied."""
     imported = set(running)
     for module in running.values():
-        for node in running_nodes(parse(module)):  # a compiled module has no source, and so is not among `running`
+        for node in running_code(module):  # a compiled module has no source, and so is not among `running`
             if isinstance(node, ast.Import):
                 imported.update(alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom) and node.module and not node.level:

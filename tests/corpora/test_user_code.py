@@ -172,6 +172,9 @@ def test_a_mistake_in_code_files_is_named(folder, code_files, message):
         find_user_code("ideas:add", folder, code_files)
 
 
+MAIN = "def main():\n    import settings\n"
+
+
 @pytest.mark.parametrize(
     ("source", "is_needed"),
     [
@@ -183,10 +186,25 @@ def test_a_mistake_in_code_files_is_named(folder, code_files, message):
         ("def helper():\n    import settings\ndef head():\n    helper()\n", True),
         ("def load_a():\n    import settings\ndef head():\n    globals()['load_' + 'a']()\n", True),
         ("@print\ndef registered():\n    import settings\n", True),
+        (f"{MAIN}def head(x):\n    x.eval(), getattr(x, 'text1'), vars(x), x(revision='main')\n", False),
+        (f"import click\n@click.command()\n@click.option('-n')\n{MAIN}", False),
+        (f"import typer\napp = typer.Typer()\n@app.command()\n{MAIN}", False),
+        (f"import typer\napp = typer.Typer()\n@app.command()\n{MAIN}def head():\n    app()\n", True),
+        (f"import click\n{MAIN}@click.option('-n', default=main())\ndef other():\n    pass\n", True),
+        (f"import sys\n{MAIN}def head(x):\n    getattr(sys.modules[__name__], x)()\n", True),
+        (f"import tools\n{MAIN}def head(x):\n    getattr(tools, x)()\n", False),
+        (f"import tools\n{MAIN}def head(x):\n    tools.by_name(x)\n", False),
+        ("import lazy\ndef head(x):\n    lazy.other(getattr(x, 'main'))\n", False),
+        ("import lazy as m\ndef head(x):\n    getattr(m, x)()\n", True),
+        ("import lazy, tools\ndef head(x):\n    tools.call(lazy, x)\n", True),
+        ("import lazy\ndef head(x):\n    lazy.__dict__[x]()\n", True),
+        ("import lazy\ndef head(x):\n    eval(f'lazy.{x}()')\n", True),
+        ("from lazy import *\ndef head(x):\n    globals()[x]()\n", True),
     ],
 )
 def test_a_model_keeps_only_the_modules_that_it_can_import(folder, source, is_needed):
-    write(folder, {"heads.py": f"def head():\n    pass\n{source}", "settings.py": "KEY = 1\n"})
+    write(folder, {"heads.py": f"def head():\n    pass\n{source}", "settings.py": "KEY = 1\n", "lazy.py": MAIN})
+    write(folder, {"tools.py": "def by_name(x):\n    globals()[x]()\ndef call(m, x):\n    getattr(m, x)()\n"})
     assert ("settings.py" in saved_files(find_code("heads:head", [folder]), folder / "model")) == is_needed
 
 
