@@ -92,6 +92,11 @@ class Code:
             raise InputError(f"{file} has no {attribute}.{known}")
         return getattr(module, attribute)
 
+    def extend_path(self) -> None:
+        """Imports it where it lies, so that the folders that it adds to `sys.path` are the real ones."""
+        with self.calling():
+            import_module(f"{private_package(self.modules, (), in_place=True)}.{self.name.partition(':')[0]}")
+
     def unpickle(self, content: bytes) -> Any:
         """A value whose classes may be this code's. It runs whatever `content` says."""
         return unpickle(content, private_package(self.modules, self.data)) if self.modules else pickle.loads(content)

@@ -4,16 +4,19 @@ A worker serves one trial after another, and a notebook may have imported the sa
 the source becomes a package of its own, and imports between its modules stay within it.
 """
 
+import atexit
 import builtins
 import hashlib
 import io
 import json
 import linecache
 import pickle
+import shutil
 import sys
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
@@ -25,6 +28,13 @@ from typing import Any
 from corpora.atomic import replacing
 
 PREFIX = "_sentlab_code_"
+
+# What a child process, such as one of joblib's, finds on the path that it inherits when a pickle names the package.
+_STUB = b"""from corpora.user_modules import import_from_copy
+
+__path__ = []
+import_from_copy(__name__, __file__)
+"""
 
 
 @dataclass(frozen=True)
@@ -67,15 +77,26 @@ def write_files(folder: Path, files: Sequence[Module | DataFile]) -> None:
                 unfinished.write_bytes(own.content)
 
 
-def private_package(modules: Sequence[Module], data: Sequence[DataFile]) -> str:
-    """Makes the modules importable, and returns the package that they are in. It is the same in every process."""
+def private_package(modules: Sequence[Module], data: Sequence[DataFile], *, in_place: bool = False) -> str:
+    """Makes the modules importable, and returns the package that they are in. It is the same in every process.
+
+    They run from a copy, where they find only the files that a saved model has too. `in_place`, they see all.
+    """
     contents = [(module.name, module.source) for module in modules] + [(own.file, own.checksum) for own in data]
+    contents += [(module.name, module.path) for module in modules if in_place]
     version = hashlib.sha256(json.dumps(contents).encode()).hexdigest()[:16]
     if (package := PREFIX + version) not in sys.modules:
-        folder = _copy_in_the_cache(version, [*modules, *data]) if data else None
+        folder = None if in_place else _copy(version, [*modules, *data])
         sys.meta_path.insert(0, _Importer(package, modules, folder))
         import_module(package)
     return package
+
+
+def import_from_copy(package: str, stub: str) -> None:
+    folder = Path(stub).with_name(package.removeprefix(PREFIX))
+    names = {file: ".".join(file.relative_to(folder).with_suffix("").parts) for file in folder.rglob("*.py")}
+    modules = [Module(name.removesuffix(".__init__"), str(file), file.read_bytes()) for file, name in names.items()]
+    sys.meta_path.insert(0, _Importer(package, modules, folder))
 
 
 def unpickle(content: bytes, package: str) -> Any:
@@ -90,13 +111,28 @@ def unpickle(content: bytes, package: str) -> Any:
     return Unpickler(io.BytesIO(content)).load()
 
 
-def _copy_in_the_cache(version: str, files: Sequence[Module | DataFile]) -> Path:
+def _copy(version: str, files: Sequence[Module | DataFile]) -> Path:
     """Code finds its data beside `__file__`. The originals may be on another machine, or have changed."""
     from huggingface_hub import cached_assets_path
 
-    folder = cached_assets_path("sentlab", "code", version)
-    write_files(folder, files)
-    return folder
+    def write_under(root: Path) -> Path:
+        write_files(root / version, files)
+        write_files(root, [DataFile(f"{PREFIX}{version}.py", _STUB)])
+        if str(root) not in sys.path:
+            sys.path.append(str(root))
+        return root / version
+
+    try:
+        return write_under(cached_assets_path("sentlab", "code", version).parent)
+    except (OSError, ValueError):  # a server's home may be read-only, and any folder does as well
+        return write_under(_scratch_folder())
+
+
+@cache
+def _scratch_folder() -> Path:
+    folder = tempfile.mkdtemp(prefix="sentlab-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
 
 
 class _Importer(Loader):

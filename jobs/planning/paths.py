@@ -55,7 +55,7 @@ def find_user_code(name: str, spec_folder: Path, code_files: Mapping[str, Sequen
             raise InputError(f"code_files has {reader}, which no module of yours defines.")
     code = _find_code(name, spec_folder)
     if any("sys.path" in module.source for module in code.modules):
-        code.load()  # what it imports from a folder that it adds to the path can be found only afterwards
+        code.extend_path()  # what it imports from a folder that it adds can be found only afterwards
     elif name not in code_files:
         return code
     return _find_code(name, spec_folder, code_files.get(name, ()))

@@ -10,6 +10,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 import pytest
+from joblib.externals.loky import ProcessPoolExecutor
 
 import corpora
 from corpora import InputError
@@ -157,6 +158,39 @@ def test_a_named_data_file_counts_and_reaches_a_worker_and_a_saved_model(folder)
     assert saved_files(versions[0], folder / "model") == {"words.py", "lists/a.txt"}
     stored = stored_code("words:word", folder / "model", trust_code=True)
     assert (stored.load()(), stored.digest) == ("one", versions[0].digest)
+
+
+def test_a_data_file_that_is_not_named_fails_at_once_and_not_in_the_saved_model(folder):
+    write(folder, {"words.py": READER, "lists/a.txt": "one"})
+    code = find_user_code("words:word", folder, {})
+    with pytest.raises(InputError, match=r"words\.py, line 4.*a\.txt.*code_files"), code.calling():
+        code.load()()
+
+
+def test_a_folder_that_is_added_from_beside_the_file_is_found(folder, on_path):
+    source = "import sys, os\nsys.path.insert(0, os.path.dirname(__file__) + '/src')\nfrom kit import WIDTH\n"
+    write(folder, {"losses.py": source, "src/kit.py": "WIDTH = 7\n"})
+    code = find_user_code("losses:WIDTH", folder, {})
+    assert code.load() == 7 and saved_files(code, folder / "model") == {"losses.py", "kit.py"}
+
+
+def test_code_runs_where_the_cache_cannot_be_written(folder, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(folder / "unused.py"))
+    write(folder, {"words.py": READER, "lists/a.txt": "elsewhere"})
+    assert find_code("words:word", [folder], ["lists"]).load()() == "elsewhere"
+
+
+def test_its_classes_go_to_joblibs_processes_and_back(folder, on_path):
+    write(
+        on_path,
+        {"kit/__init__.py": "class C:\n    def fit(self):\n        from kit.base import N\n        return self, N\n"},
+    )
+    write(on_path, {"kit/base.py": "N = 3\n"})
+    write(folder, {"fits.py": "from kit import C\n"})
+    made = find_code("fits:C", [folder]).load()
+    with ProcessPoolExecutor(1) as pool:
+        fitted, number = pool.submit(made().fit).result()
+    assert (type(fitted), number) == (made, 3)
 
 
 @pytest.mark.parametrize(
