@@ -26,9 +26,11 @@ from corpora.user_sources import (
     in_folders,
     is_installed,
     locations_in,
+    needed_files,
     on_the_python_path,
     read_module,
     stored_data,
+    stored_record,
 )
 
 CODE_FOLDER = "code"
@@ -115,8 +117,7 @@ class Code:
 
     def save(self, folder: Path) -> None:
         """Writes the source that it needs and its data under `folder`/code, where `stored_code` finds them."""
-        needed = needed_modules(self.name, {module.name: module for module in self.modules}.get)
-        write_files(folder / CODE_FOLDER, [*needed.values(), *self.data])
+        write_files(folder / CODE_FOLDER, [*needed_files(self.name, self.modules, self.libraries), *self.data])
 
 
 def blame(error: BaseException) -> str | None:
@@ -174,7 +175,7 @@ def stored_code(name: str, folder: Path, *, trust_code: bool) -> Code:
     root, module = folder / CODE_FOLDER, name.partition(":")[0]
     if not in_folders([root])(module):
         return find_code(name, [root])
-    modules, files, libraries = gather_stored(module, root)
+    modules, files, libraries = gather_stored(name, root)
     return Code(name, modules, data=files, libraries=libraries)
 
 
@@ -182,7 +183,10 @@ def copy_needed_code(folder: Path, names: Iterable[str], target: Path) -> None:
     """From one model's folder to another, the code and data that these names need. A model may hold more."""
     root = folder / CODE_FOLDER
     for name in names:
-        write_files(target / CODE_FOLDER, list(needed_modules(name, in_folders([root])).values()))
+        if record := stored_record(name, root):
+            write_files(target / CODE_FOLDER, [*gather_stored(name, root)[0], record])
+        else:
+            write_files(target / CODE_FOLDER, list(needed_modules(name, in_folders([root])).values()))
     write_files(target / CODE_FOLDER, stored_data(root))
 
 

@@ -17,11 +17,20 @@ from typing import NamedTuple
 
 from corpora.errors import InputError
 from corpora.pretrained import file_hash, visible_files
-from corpora.user_imports import Find, all_nodes, follow_imports, imported_by_call, running_code, words_in
+from corpora.user_imports import (
+    Find,
+    all_nodes,
+    follow_imports,
+    imported_by_call,
+    needed_modules,
+    running_code,
+    words_in,
+)
 from corpora.user_modules import DataFile, Module
 
 OURS = ("sentlab", "corpora", "encoder_kit", "coherence", "paraphrase", "jobs")
 
+_RECORD = ".sentlab.json"
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 _COMPILED = tuple(EXTENSION_SUFFIXES)
 # With any of these, a package reaches parts of itself that no import statement names.
@@ -55,11 +64,40 @@ def gather(first: str, places: Sequence[Path], data: Sequence[str]) -> Sources:
     return _in_order(helpers | copied), files, _libraries(running, copied)
 
 
-def gather_stored(first: str, root: Path) -> Sources:
-    """Of code that was saved. What its folder lacks is imported where it lies."""
+def gather_stored(name: str, root: Path) -> Sources:
+    """Of the `module:name` that was saved. What its folder lacks is imported where it lies."""
+    first, find = name.partition(":")[0], in_folders([root])
+    if record := stored_record(name, root):
+        # The folder may hold a part of one of its libraries, which another name needs.
+        fields = json.loads(record.content)
+        modules = tuple(filter(None, map(find, fields["modules"])))
+        return modules, stored_data(root), tuple(Library(**own) for own in fields["libraries"])
     running = follow_imports(first, partial(_find, places=[root], packages=True), running_code)
-    saved = follow_imports(first, in_folders([root]), all_nodes)
+    saved = follow_imports(first, find, all_nodes)
     return _in_order(saved), stored_data(root), _libraries(running, saved)
+
+
+def needed_files(name: str, modules: Sequence[Module], libraries: Sequence[Library]) -> list[Module | DataFile]:
+    """The modules that `module:name` can import. With libraries, also a record of those modules and libraries."""
+    copied, by_top = {module.name: module for module in modules}, {own.name: own for own in libraries}
+    asked: set[str] = set()
+
+    def find(wanted: str) -> Module | None:
+        asked.add(top := _top(wanted))
+        return copied.get(wanted) or (read_module(wanted, on_the_python_path(top)) if top in by_top else None)
+
+    reached = needed_modules(name, find)
+    needed = sorted(reached.keys() & copied.keys())
+    asked -= _tops(needed)
+    asked |= _tops(called for module in reached.values() for called in imported_by_call(module))
+    record = {"modules": needed, "libraries": [own._asdict() for own in libraries if own.name in asked]}
+    records = [DataFile(_record_file(name), json.dumps(record, indent=2).encode())] if libraries else []
+    return [*(copied[own] for own in needed), *records]
+
+
+def stored_record(name: str, root: Path) -> DataFile | None:
+    path = root / _record_file(name)
+    return DataFile(path.name, path.read_bytes()) if path.is_file() else None
 
 
 def stored_data(root: Path) -> tuple[DataFile, ...]:
@@ -71,8 +109,8 @@ def check_library(library: Library) -> None:
     """Once in a process, which imports it only once. Each node may have compiled its own."""
     if _library(library.name).source_hash != library.source_hash:
         raise InputError(
-            f"The package {library.name} is missing on this machine, or is not as it was when the run began. "
-            "Give every node the same version, and run again."
+            f"The package {library.name} is missing on this machine, or is not as it was when the run began or the "
+            "model was trained. Put that version on the Python path of every node, or run the spec again."
         )
 
 
@@ -128,6 +166,10 @@ def _own_locations(top: str) -> list[Path]:
     return [location for location in on_the_python_path(top) if not is_installed(location)]
 
 
+def _record_file(name: str) -> str:
+    return name.replace(":", ".") + _RECORD
+
+
 def _top(name: str) -> str:
     return name.partition(".")[0]
 
@@ -165,7 +207,9 @@ def _libraries(running: dict[str, Module], copied: dict[str, Module]) -> tuple[L
                 imported.add(node.module)
     called = {name for module in running.values() for name in imported_by_call(module)}
     tops = (_tops(imported) - _tops(copied)) | _tops(called)
-    return tuple(_library(top) for top in sorted(tops) if _may_be_the_users(top) and _code_files(top))
+    return tuple(
+        _library(top) for top in sorted(tops) if _may_be_the_users(top) and _own_locations(top) and _code_files(top)
+    )
 
 
 def _library(top: str) -> Library:
@@ -176,9 +220,9 @@ def _library(top: str) -> Library:
 
 
 def _code_files(top: str) -> dict[str, Path]:
-    """All of a module or package on the Python path, by their names within it."""
+    """All of a module or package on the Python path, by their names within it. A server may have it installed."""
     found: dict[str, Path] = {}
-    for location in _own_locations(top):
+    for location in _own_locations(top) or on_the_python_path(top):
         if location.is_dir():
             found |= {name: location / name for name in visible_files(location) if name.endswith((".py", *_COMPILED))}
         elif archive := next((folder for folder in location.parents if folder.is_file()), None):
@@ -219,4 +263,5 @@ def _matches(pattern: str, root: Path) -> Iterator[str]:
 
 def _is_data(name: str) -> bool:
     parts = name.split("/")
-    return not name.endswith(".py") and "__pycache__" not in parts and not any(part.startswith(".") for part in parts)
+    is_hidden = "__pycache__" in parts or any(part.startswith(".") for part in parts)
+    return not name.endswith((".py", _RECORD)) and not is_hidden

@@ -14,9 +14,10 @@ from joblib.externals.loky import ProcessPoolExecutor
 
 import corpora
 from corpora import InputError
-from corpora.user_code import find_code, stored_code
+from corpora.user_code import copy_needed_code, find_code, stored_code
 from corpora.user_sources import check_library
 from jobs.planning.paths import find_user_code
+from jobs.secret_scan import refuse_secrets
 
 IDEAS = "import json\nfrom helpers.sums import BASE\n\n\ndef add(x):\n    return BASE + x\n"
 
@@ -112,12 +113,35 @@ def test_a_package_that_needs_more_than_its_imports_counts_whole_and_stays_in_pl
     write(folder, {"losses.py": "from kit import WIDTH\n"})
     write(on_path, {**files, "kit/base.py": "WIDTH = 1\n"})
     before = find_code("losses:WIDTH", [folder])
-    assert before.load() == 1 and saved_files(before, folder / "model") == {"losses.py"}
+    assert before.load() == 1 and saved_files(before, folder / "model") == {"losses.py", "losses.WIDTH.sentlab.json"}
     write(on_path, {"kit/base.py": "WIDTH = 50\n"})
     assert find_code("losses:WIDTH", [folder]).digest != before.digest
     check_library.cache_clear()  # as in a worker that starts now
     with pytest.raises(InputError, match=r"kit is .* not as it was when the run began"):
         before.load()
+    copy_needed_code(folder / "model", ["losses:WIDTH"], folder / "exported")
+    for model in ("model", "exported"):
+        with pytest.raises(InputError, match=r"package kit is .* the model was trained"):
+            stored_code("losses:WIDTH", folder / model, trust_code=True).load()
+
+
+def test_one_name_may_copy_a_part_of_a_package_that_stays_in_place_for_another(folder, on_path):
+    write(on_path, {"kit/__init__.py": "", "kit/text.py": "N = 1\n", "kit/lexicon.py": "N, HERE = 2, __file__\n"})
+    write(folder, {"a.py": "from kit.text import N\n", "b.py": "from kit import lexicon\nN = lexicon.N\n"})
+    for name in ("a:N", "b:N"):
+        find_code(name, [folder]).save(folder / "model")
+    copy_needed_code(folder / "model", ["a:N", "b:N"], folder / "exported")
+    for model in ("model", "exported"):
+        assert [stored_code(name, folder / model, trust_code=True).load() for name in ("a:N", "b:N")] == [1, 2]
+    refuse_secrets(folder / "exported")
+
+
+def test_a_saved_model_does_not_ask_for_a_package_that_only_a_script_imports(folder, on_path):
+    write(on_path, {"kit/__init__.py": "HERE = __file__\n"})
+    write(folder, {"a.py": "N = 1\ndef main():\n    import kit\n"})
+    find_code("a:N", [folder]).save(folder / "model")
+    (on_path / "kit/__init__.py").unlink()
+    assert stored_code("a:N", folder / "model", trust_code=True).load() == 1
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,7 @@ def test_an_export_has_the_data_that_a_feature_reads_and_no_module_that_only_a_s
     (lab.folder / "settings.py").write_text("")
     (lab.folder / "words.txt").write_text("el")
     with monkeypatch.context() as patch:  # as earlier releases saved it
-        patch.setattr("corpora.user_code.needed_modules", lambda _, find: {own: find(own) for own in BOTH})
+        patch.setattr("corpora.user_sources.needed_modules", lambda _, find: {own: find(own) for own in BOTH})
         (done,) = run_here("models=[ideas:Mine]", "features=[ideas:listed]", "code_files={'ideas:listed': words.txt}")
     for name in ("ideas.py", "settings.py", "words.txt"):
         (lab.folder / name).unlink()
