@@ -9,10 +9,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+_PACKAGES = ("corpora", "encoder_kit", "coherence", "paraphrase", "jobs")  # none may be imported before the check
+
 
 def _refuse_clashes() -> None:
     """The process is the user's, whose own imports of such a name must not get our package in silence."""
-    for name in ("corpora", "encoder_kit", "coherence", "paraphrase", "jobs"):
+    for name in _PACKAGES:
         spec = find_spec(name)
         place = next(iter(spec.submodule_search_locations or ()), spec.origin) if spec else None
         if place and Path(place).parent.resolve() != Path(__file__).parent.resolve():

@@ -9,6 +9,7 @@ import pytest
 
 from corpora.user_sources import OURS
 from jobs.own_packages import NAMES
+from sentlab import _PACKAGES
 from tests.jobs.lab import ROOT
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
@@ -25,6 +26,7 @@ def python(folder, files, *arguments):
 
 def test_all_our_top_level_names_are_known():
     assert set(NAMES) == set(OURS) == {"sentlab", *PROJECT["tool"]["importlinter"]["root_packages"]}
+    assert set(NAMES) == {"sentlab", *_PACKAGES}
 
 
 def test_the_command_finds_our_packages_first(tmp_path):
