@@ -192,6 +192,11 @@ class OrderingPlan:
         """All that goes into a trial's id, but for the seed."""
         # Under auto, all GPUs share their trials, and so do all CPUs.
         is_up_to_a_cpu = settings.train.precision == "auto" and self.allocation.device == "cpu"
+        code = self._code.of(settings)
+        # Earlier releases replayed such code with its Python state frozen, so their trials must not be reused.
+        records_code = (
+            self.allocation.device == "cuda" and self._spec.resources.cuda_graphs and (code.loss or code.head)
+        )
         return {
             "task": "ordering",
             "method": METHOD_VERSION,
@@ -199,6 +204,7 @@ class OrderingPlan:
             "encoder": revision,
             "data": self.splits[dataset].fingerprints,
             **({"device": "cpu"} if is_up_to_a_cpu else {}),
+            **({"recorded_code": 2} if records_code else {}),
             **self._where_used(model, dataset, settings),
         }
 

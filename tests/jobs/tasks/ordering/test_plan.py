@@ -32,6 +32,13 @@ def ids(plan):
     return {trial.id for trial in plan.trials}
 
 
+def test_only_a_gpu_trial_that_records_the_users_code_leaves_the_id_that_it_shared_with_an_eager_one(plan, lab):
+    (lab.folder / "mine.py").write_text("def loss(scores, mask):\n    return (scores * mask).sum(1)\n")
+    for loss, gpus, is_same in (("mine:loss", 1, False), ("mine:loss", 0, True), ("listmle", 1, True)):
+        graphs, eager = (plan(f"train.loss={loss}", f"resources.cuda_graphs={on}", gpus=gpus) for on in (True, False))
+        assert (ids(graphs) == ids(eager)) == is_same
+
+
 @pytest.mark.parametrize(
     "override",
     ["train.learning_rate=1e-3", "augment.remove=1", "network.readout=marker", "limit.test=10", "seeds=[2, 3]"],
