@@ -199,7 +199,7 @@ def read_model(
     classifier = _classifier(record, safetensors.numpy.load(arrays), folder, device)
     if record.code and record.code.estimator:
         assert isinstance(classifier, Cascade) and isinstance(classifier.first, Classifier)
-        estimator = read_estimator(folder, record.code.estimator, classifier.first, trust_code=trust_code)
+        estimator = read_estimator(folder, record.code.estimator, classifier.first, on_note, trust_code=trust_code)
         classifier = replace(classifier, first=estimator)
     # Whatever the record's extractor says of `own` is dropped: code comes only through the check of trust.
     own = read_features(folder, record.code, trust_code=trust_code) if record.code else ()

@@ -1,7 +1,7 @@
 """The part of a model's folder that can run: a user's source under `code/`, and a pickled estimator."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,9 +63,11 @@ def read_features(folder: Path, record: CodeRecord, *, trust_code: bool) -> tupl
     return tuple(OwnStep(stored_code(name, folder, trust_code=trust_code), width) for name, width in record.features)
 
 
-def read_estimator(folder: Path, name: str, scaling: Classifier, *, trust_code: bool) -> Estimator:
+def read_estimator(
+    folder: Path, name: str, scaling: Classifier, on_note: Callable[[str], object], *, trust_code: bool
+) -> Estimator:
     try:
         code = stored_code(name, folder, trust_code=trust_code)
     except Unreadable as refusal:
         raise Unreadable(f"{refusal} It also holds {_PICKLE}, and loading a pickle can run any code.") from None
-    return Estimator.unpickled(code, (folder / _PICKLE).read_bytes(), scaling)
+    return Estimator.unpickled(code, (folder / _PICKLE).read_bytes(), scaling, on_note)

@@ -2,7 +2,7 @@
 
 import pickle
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -67,10 +67,12 @@ class Estimator:
             return pickle.dumps(self.fitted)
 
     @classmethod
-    def unpickled(cls, code: Code, content: bytes, scaling: Classifier) -> "Estimator":
+    def unpickled(
+        cls, code: Code, content: bytes, scaling: Classifier, on_note: Callable[[str], object] = warnings.warn
+    ) -> "Estimator":
         """This runs whatever `content` says, so it must be trusted."""
         code.load()  # the pickle names its classes
-        with _blaming(code, "can't be unpickled"):
+        with _noting_another_version(code, on_note), _blaming(code, "can't be unpickled"):
             return cls(code, code.unpickle(content), scaling)
 
 
@@ -135,6 +137,30 @@ def _weight_arguments(estimator: Any) -> list[str]:
     if not _weight_arguments(estimator.steps[-1][1]):
         return []
     return [f"{name}__{argument}" for name, step in estimator.steps for argument in _weight_arguments(step)]
+
+
+@contextmanager
+def _noting_another_version(code: Code, on_note: Callable[[str], object]) -> Iterator[None]:
+    """scikit-learn warns at length for each part of an estimator. The note also comes ahead of a failure."""
+    from sklearn.exceptions import InconsistentVersionWarning
+
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", InconsistentVersionWarning)
+            yield
+    finally:
+        mismatch = None
+        for own in caught:
+            if isinstance(own.message, InconsistentVersionWarning):
+                mismatch = own.message
+            else:
+                warnings.warn_explicit(own.message, own.category, own.filename, own.lineno)
+        if mismatch:
+            saved, here = mismatch.original_sklearn_version, mismatch.current_sklearn_version
+            on_note(
+                f"{code.name} was saved with scikit-learn {saved}, and this is {here}, so its answers may differ. "
+                f"Install scikit-learn=={saved}, or train it again."
+            )
 
 
 @contextmanager

@@ -154,6 +154,15 @@ def test_a_model_with_code_runs_none_of_it_unless_trusted(
     assert not sentlab_here("mine", done.model, "list.txt", "--trust-code")[0]
 
 
+def test_another_version_of_scikit_learn_gets_one_line(run_here, sentlab_here, monkeypatch, recwarn):
+    with monkeypatch.context() as patch:
+        patch.setattr("sklearn.base.__version__", "1.0.2")
+        (done,) = run_here("models=[ideas:like_the_stack]")
+    status, _, notes = sentlab_here("predict", done.model, "dev pairs.jsonl", "--trust-code")
+    assert not status and notes.count("was saved with scikit-learn 1.0.2, and this is") == 1
+    assert not any("unpickle" in str(own.message) for own in recwarn)
+
+
 def test_checksums_cover_the_code_and_the_pickle(run_here):
     (done,) = run_here("models=[ideas:Mine]")
     for name in ("estimator.pickle", "code/ideas.py"):
