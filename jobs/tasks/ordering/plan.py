@@ -194,9 +194,7 @@ class OrderingPlan:
         is_up_to_a_cpu = settings.train.precision == "auto" and self.allocation.device == "cpu"
         code = self._code.of(settings)
         # Earlier releases replayed such code with its Python state frozen, so their trials must not be reused.
-        records_code = (
-            self.allocation.device == "cuda" and self._spec.resources.cuda_graphs and (code.loss or code.head)
-        )
+        records_code = self.allocation.device != "cpu" and self._spec.resources.cuda_graphs and (code.loss or code.head)
         return {
             "task": "ordering",
             "method": METHOD_VERSION,
