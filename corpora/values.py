@@ -1,5 +1,7 @@
 """What every reader returns and every task consumes."""
 
+import hashlib
+import json
 from dataclasses import dataclass
 
 
@@ -23,3 +25,14 @@ class Pair:
 
 def texts_of(item: Document | Pair) -> tuple[str, ...]:
     return item.sentences if isinstance(item, Document) else (item.text1, item.text2)
+
+
+def content_of(item: Document | Pair) -> tuple[str, ...]:
+    """The same for a pair and its mirror, and for a document in any order."""
+    return tuple(sorted(texts_of(item)))
+
+
+def draw(purpose: str, content: tuple[str, ...]) -> float:
+    """Uniform in [0, 1). The purpose keeps a sample from favouring one part of a split. Stored splits rely on it."""
+    digest = hashlib.sha256(json.dumps([purpose, content]).encode()).digest()
+    return int.from_bytes(digest[:6], "big") / 2**48

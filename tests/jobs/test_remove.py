@@ -306,8 +306,8 @@ def test_mlflow_loses_all_but_a_registered_model_and_the_name_starts_afresh(trac
     assert list(lab.storage.glob(f"mlflow-artifacts/pairs/models/{model.model_id}/artifacts/model.json"))
 
     shutil.copytree(before, lab.storage, dirs_exist_ok=True)
-    for spec, name, gone in (("ordering.yaml", "tiny", old), ("paraphrase.yaml", "pairs", theirs)):
-        assert "is in MLflow as" in command_line("run", spec)[2]
+    for command, name, gone in ((("run", "ordering.yaml"), "tiny", old), (("report", "pairs"), "pairs", theirs)):
+        assert command_line(*command)[0] == 0 and list(lab.storage.glob(f"mlflow-artifacts/{name}/models/*"))
         assert len(run_ids(lab, name)) == len(gone) and not run_ids(lab, name) & gone
     assert command_line("remove", "pairs", "--yes")[0] == 0
     assert [own.name for own in lab.storage.glob("mlflow-artifacts/pairs/*/*") if own.name != "artifacts"] == [
