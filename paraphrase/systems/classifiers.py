@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from corpora.table import normalise
 from corpora.values import Pair
+from paraphrase.copies import are_copies
 from paraphrase.systems.catalogue import ClassifierKind
 
 
@@ -51,5 +51,5 @@ class Classifier:
 
 
 def certain_of_copies(probabilities: np.ndarray, pairs: Iterable[Pair]) -> np.ndarray:
-    """1 where the texts differ only in white space or in how accents are encoded: training data seldom teaches that."""
-    return np.where([normalise(pair.text1) == normalise(pair.text2) for pair in pairs], 1.0, probabilities)
+    """1 where the texts are copies: training data seldom teaches that."""
+    return np.where([are_copies(pair.text1, pair.text2) for pair in pairs], 1.0, probabilities)
