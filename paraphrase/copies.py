@@ -53,8 +53,9 @@ def _bare(text: str) -> str:
 
 
 def _is_in_capitals(text: str) -> bool:
-    """To `str.isupper`, so is a Chinese sentence with an acronym in it."""
-    return text.isupper() and all(letter.isupper() or letter in "ªº" for letter in text if letter.isalpha())
+    """To `str.isupper` alone, a Chinese sentence with an acronym would be, and one with "2º" would not."""
+    text = text.replace("º", "").replace("ª", "")
+    return text.isupper() and all(map(str.isupper, filter(str.isalpha, text)))
 
 
 def _acronyms(text: str) -> list[int]:
