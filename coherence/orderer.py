@@ -1,5 +1,6 @@
 """What a model of any method answers about a text, and how it is saved."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from os import PathLike
@@ -13,12 +14,13 @@ from safetensors.torch import save_file
 from torch import nn
 
 from coherence.decoding.ranking import RankedOrder
-from coherence.decoding.scoring import Decoded, Scored
+from coherence.decoding.scoring import Decoded, Scored, in_windows
 from coherence.methods import METHODS, OURS, MethodName
 from coherence.model.saved import HEAD_FILE, RECORD_FILE, Calibration, Inference, Record, write_record
 from coherence.rating import Rating, rate
 from coherence.settings import NetworkSettings, RivalSettings
 from coherence.shuffle import evaluation_shuffle
+from coherence.unreadable import why_unreadable
 from corpora.errors import InputError
 from corpora.pretrained import match_file_modes
 from encoder_kit.encoding.tokens import TokenizedDocuments, Tokens, tokenize
@@ -99,7 +101,10 @@ class Orderer(nn.Module, ABC):
         return self.best_orders(sentences)[0].order
 
     def best_orders(self, sentences: Sequence[str], count: int = 1) -> list[RankedOrder]:
-        """The `count` likeliest orders, or all if they are fewer, each with its probability under the model."""
+        """The `count` likeliest orders, or all if they are fewer, each with its probability under the model.
+
+        That is None, with a warning, if the model can't read the sentences or tell them apart.
+        """
         if not isinstance(count, int | np.integer) or not 1 <= count <= _MOST_ORDERS:
             raise InputError(f"count must be a whole number from 1 to {_MOST_ORDERS}, not {count!r}.")
         if count > 1 and not METHODS[self.method].gives_runners_up:
@@ -109,13 +114,36 @@ class Orderer(nn.Module, ABC):
             found = [self.only_order(len(filled.places))]
         else:
             found = self.rank(self.show([filled.sentences]), int(count))[0]
+            if self._warns_of(filled.sentences):
+                found = [RankedOrder(order, None) for order, _ in found]
         empty = [place for place, sentence in enumerate(sentences) if not sentence.strip()]
         return [RankedOrder(filled.order_as_given(order) + empty, confidence) for order, confidence in found]
 
     def score(self, sentences: Sequence[str]) -> Rating:
-        """The `coherence` of the sentences as given, and the index of the one most `out_of_place`."""
+        """The `coherence` of the sentences as given, and the index of the one most `out_of_place`.
+
+        Both are None, with a warning, if the model can't read the sentences or tell them apart.
+        """
         filled = without_empty(sentences)
+        if self._warns_of(filled.sentences):
+            return Rating(None, None)
         return filled.rating_as_given(self.rate(self.show([filled.sentences]))[0])
+
+    def why_unreadable(self, documents: Sequence[Sequence[str]]) -> list[str | None]:
+        """For each document, why the model's figures would be guesses, or None."""
+        tokens, reasons = tokenize(self.tokenizer, documents), []
+        for document, sentences in enumerate(documents):
+            whole = as_read = tokens.sentences(document)
+            if self.method == OURS:  # each rival trims in its own way
+                as_read = [sentence for window in in_windows(whole, self.capacity) for sentence in window]
+            reasons.append(why_unreadable(self.tokenizer, sentences, whole, as_read))
+        return reasons
+
+    def _warns_of(self, sentences: Sequence[str]) -> bool:
+        (reason,) = self.why_unreadable([sentences])
+        if reason:
+            warnings.warn(f"The model can't read these sentences or tell them apart ({reason}).", stacklevel=3)
+        return reason is not None
 
     def only_order(self, sentences: int) -> RankedOrder:
         """Of one sentence or none."""

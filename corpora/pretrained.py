@@ -145,6 +145,12 @@ def read_config(model: Pretrained, file: str = "config.json") -> dict[str, Any]:
     return config
 
 
+def read_optional_config(model: Pretrained, file: str) -> dict[str, Any]:
+    """Empty if the model lacks the file."""
+    has_file = not known_to_lack(model, file) if model.folder else hub_has_file(model, file)
+    return read_config(model, file) if has_file else {}
+
+
 def known_to_lack(model: Pretrained, file: str) -> bool:
     """Asks no server: a hub model lacks a file once the hub has said so, which its cache remembers."""
     if model.folder:

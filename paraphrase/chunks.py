@@ -8,7 +8,7 @@ from corpora.values import Pair
 from paraphrase.features.extraction import Source, extract
 from paraphrase.features.steps import AnyStep, Output, Texts
 from paraphrase.features.suspects import SuspectTranslator
-from paraphrase.saved import Prediction, SavedModel
+from paraphrase.saved import Answer, SavedModel
 
 _LARGEST = 100_000  # pairs
 
@@ -31,17 +31,17 @@ def classify_in_chunks(
     on_note: Callable[[str], object],
     *,
     has_cache: bool,
-) -> Iterator[list[Prediction]]:
+) -> Iterator[list[Answer]]:
     """The predictions in order, as they become known. Unless `source` has a cache, its outputs are kept here."""
     features = partial(extract, source=source if has_cache else _remembering(source))
     for number, chunk in enumerate(chunks, 1):
         try:
-            predictions, notes = model.classify(pairs[chunk], features)
+            predictions, notes = model.answer(pairs[chunk], features)
         except SuspectTranslator:
             if len(chunks) == 1:
                 raise
             # The limit is a share of the whole input, whose hard texts may all stand in this chunk.
-            predictions, notes = model.classify(pairs, partial(extract, source=source))
+            predictions, notes = model.answer(pairs, partial(extract, source=source))
             for note in notes:
                 on_note(note)
             yield predictions[chunk.start :]

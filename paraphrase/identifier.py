@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from os import PathLike
 
@@ -10,19 +9,7 @@ from corpora.errors import InputError
 from corpora.table import normalise
 from corpora.values import Pair
 from paraphrase.features.extraction import InProcess, extract
-from paraphrase.saved import Prediction, read_model
-
-
-@dataclass(frozen=True, slots=True)
-class NoAnswer:
-    """Takes the place of a prediction, so that answers line up with their pairs."""
-
-    label: None = None
-    probability: None = None
-    reason: str = "empty text"
-
-
-Answer = Prediction | NoAnswer
+from paraphrase.saved import Answer, NoAnswer, read_model
 
 
 class Identifier:
@@ -38,13 +25,13 @@ class Identifier:
         return self._model.system
 
     def predict(self, pairs: Iterable[Pair | Sequence[str]]) -> list[Answer]:
-        """A `label` and a `probability` for each pair, in order. Both are None if a text is empty.
+        """A `label` and a `probability` for each pair, in order. Both are None where a `reason` says why.
 
-        Warns of empty and trimmed texts, and of suspect translations.
+        Warns of empty, unreadable and trimmed texts, and of suspect translations.
         """
         cleaned = [_as_pair(item, index) for index, item in enumerate(pairs)]
         whole, notes = answerable(cleaned)
-        predictions, mishaps = self._model.classify(whole, partial(extract, source=self._source))
+        predictions, mishaps = self._model.answer(whole, partial(extract, source=self._source))
         for note in notes + mishaps:
             warnings.warn(note, stacklevel=2)
         return list(one_for_each(cleaned, predictions))
@@ -57,7 +44,7 @@ def answerable(pairs: Sequence[Pair]) -> tuple[list[Pair], list[str]]:
     return whole, [f"{others} of {len(pairs)} pairs have an empty text, and so no answer."] if others else []
 
 
-def one_for_each(pairs: Iterable[Pair], predictions: Iterable[Prediction]) -> Iterator[Answer]:
+def one_for_each(pairs: Iterable[Pair], predictions: Iterable[Answer]) -> Iterator[Answer]:
     """`predictions` are those of the `answerable` pairs. Each is taken only when its turn has come."""
     remaining = iter(predictions)
     for pair in pairs:

@@ -1,7 +1,4 @@
-"""The paraphrase pairs among a list of sentences, and the clusters that they form.
-
-Texts are normalised, as the readers leave them, so copies are equal strings.
-"""
+"""The paraphrase pairs among a list of sentences, and the clusters that they form."""
 
 import math
 from collections import defaultdict
@@ -9,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from corpora.values import Pair
-from paraphrase.saved import Prediction
+from paraphrase.copies import are_copies, first_copies
+from paraphrase.saved import Answer
 
 Rows = tuple[int, int]  # two places in the list, the lower first
 
@@ -25,7 +23,7 @@ class Member(NamedTuple):
 
 def find_paraphrases(
     texts: Sequence[str],
-    classify: Callable[[list[Pair]], Sequence[Prediction]],
+    classify: Callable[[list[Pair]], Sequence[Answer]],
     min_probability: float | None,
     candidates: Sequence[Rows],
 ) -> dict[Rows, float]:
@@ -33,11 +31,13 @@ def find_paraphrases(
 
     `min_probability` takes the place of the model's threshold.
     """
-    found = {(a, b): 1.0 for a, b in candidates if texts[a] == texts[b]}
+    found = {(a, b): 1.0 for a, b in candidates if are_copies(texts[a], texts[b])}
     others = [rows for rows in candidates if rows not in found]
     for start in range(0, len(others), _AT_ONCE):
         some = others[start : start + _AT_ONCE]
         for rows, answer in zip(some, classify([Pair("", texts[a], texts[b]) for a, b in some]), strict=True):
+            if answer.probability is None:
+                continue
             probability = min(answer.probability, _BELOW_ONE)
             is_paraphrase = answer.label if min_probability is None else probability >= min_probability
             if is_paraphrase:
@@ -71,12 +71,12 @@ def _keep_the_first(texts: Sequence[str], found: Mapping[Rows, float]) -> list[M
     for (a, b), probability in sorted(found.items()):
         earlier[b].append(Member(a, probability))
     members: list[Member] = []
-    of_text: dict[str, Member] = {}  # so that a copy goes where its first copy went
-    for row, text in enumerate(texts):
-        if text not in of_text:
+    for row, first in enumerate(first_copies(texts)):
+        if first == row:
             choices = [one for one in earlier.get(row, ()) if members[one.kept].kept == one.kept]
-            of_text[text] = max(choices, key=lambda one: one.probability, default=Member(row, 1.0))
-        members.append(of_text[text])
+            members.append(max(choices, key=lambda one: one.probability, default=Member(row, 1.0)))
+        else:  # a copy goes where its first copy went
+            members.append(members[first])
     return members
 
 

@@ -11,6 +11,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
@@ -28,6 +29,7 @@ from encoder_kit.precision import InferencePrecision
 from paraphrase.features.extraction import Features, FeatureSource
 from paraphrase.features.extractor import Extractor
 from paraphrase.features.steps import Step
+from paraphrase.features.unreadable import Reader, readers_of, why_unreadable
 from paraphrase.saved_code import CodeRecord, check_code, copy_code, read_estimator, read_features, save_code
 from paraphrase.settings import Role
 from paraphrase.systems.cascade import Cascade, Cheap, as_scored
@@ -55,6 +57,18 @@ _NOT_SAVED: dict[str, Any] = {"extractor": {"steps": {"__all__": {"precision"}},
 class Prediction:
     label: int  # 1 for a paraphrase, 0 for none
     probability: float  # of a paraphrase, whatever the label
+
+
+@dataclass(frozen=True, slots=True)
+class NoAnswer:
+    """Takes the place of a prediction, so that answers line up with their pairs."""
+
+    label: None = None
+    probability: None = None
+    reason: str = "empty text"
+
+
+Answer = Prediction | NoAnswer
 
 
 @dataclass(frozen=True)
@@ -85,6 +99,29 @@ class SavedModel:
         if isinstance(self.classifier, FineTuned):
             return self.classifier.network
         return self.joined.network if self.joined else None
+
+    def answer(self, pairs: Sequence[Pair], source: FeatureSource) -> tuple[list[Answer], list[str]]:
+        """As `classify`, which scores every pair for a trial's figures, but with no answer where the model is blind."""
+        if not pairs:
+            return [], []
+        reasons = why_unreadable(pairs, self._readers, ordinary_case=self._reads_ordinary_case)
+        readable = [pair for pair, reason in zip(pairs, reasons, strict=True) if reason is None]
+        predictions, notes = self.classify(readable, source)
+        if others := len(pairs) - len(readable):
+            notes.append(
+                f"{others} of {len(pairs)} pairs have no answer, as the model can't see how their texts differ: "
+                "in characters that it doesn't know or tell apart, or past the length that it reads."
+            )
+        remaining = iter(predictions)
+        return [NoAnswer(reason=reason) if reason else next(remaining) for reason in reasons], notes
+
+    @cached_property
+    def _readers(self) -> list[Reader]:
+        return readers_of(self.extractor, None if self.network is None else self.network.tokenizer)
+
+    @property
+    def _reads_ordinary_case(self) -> bool:
+        return system_named(self.system).knows_copies and self.classifier.kind != "cascade"
 
     def classify(self, pairs: Sequence[Pair], source: FeatureSource) -> tuple[list[Prediction], list[str]]:
         """The predictions, and notes on what went wrong in the features. A cascade asks `source` twice."""

@@ -25,6 +25,9 @@ class PretrainedNames(_Settings):
     source_encoder: str = Field(default="sentence-transformers/paraphrase-multilingual-mpnet-base-v2", min_length=1)
     english_encoder: str = Field(default="sentence-transformers/all-mpnet-base-v2", min_length=1)
     cross_encoder: str = Field(default="cross-encoder/stsb-roberta-large", min_length=1)
+    # Before each text that the encoder reads. None: the prompt in its sentence-transformers config, if it has one
+    source_prefix: str | None = None
+    english_prefix: str | None = None
 
 
 class TranslationSettings(_Settings):

@@ -96,7 +96,7 @@ def evaluating(model: Any, within: Callable[[int], _Result]) -> _Result:
 
 
 def _score_documents(model: Network, shown: TokenizedDocuments, budget: int, pairs_on: torch.device) -> list[Scored]:
-    documents = [_windows(shown.sentences(document), model.capacity) for document in range(len(shown))]
+    documents = [in_windows(shown.sentences(document), model.capacity) for document in range(len(shown))]
     scored = iter(_score_windows(model, list(chain.from_iterable(documents)), budget, pairs_on))
     return [_joined(list(islice(scored, len(windows)))) for windows in documents]
 
@@ -106,7 +106,7 @@ def _joined(windows: list[Scored]) -> Scored:
     return windows[0] if len(windows) == 1 else ([score for scores, _ in windows for score in scores], None)
 
 
-def _windows(sentences: list[Tokens], capacity: int) -> list[list[Tokens]]:
+def in_windows(sentences: list[Tokens], capacity: int) -> list[list[Tokens]]:
     """The trimmed document. Only one that has no room for a marker and a token a sentence comes in several parts."""
     if not sentences:
         return []

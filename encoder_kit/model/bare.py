@@ -116,7 +116,7 @@ class _Embeddings(nn.Module):
 
 
 class BareTokenizer:
-    """It has what `tokenize` and `lay_out` use of a tokenizer of transformers."""
+    """It has what inference uses of a tokenizer of transformers."""
 
     def __init__(self, folder: Path) -> None:
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
@@ -131,6 +131,9 @@ class BareTokenizer:
 
         self.cls_token_id, self.sep_token_id, self.unk_token_id = number("cls"), number("sep"), number("unk")
         self.pad_token_id, self.mask_token_id = number("pad"), number("mask")
+
+    def convert_ids_to_tokens(self, tokens: list[int]) -> list[str]:
+        return [self._tokenizer.id_to_token(token) for token in tokens]
 
     def __call__(self, texts: list[str], **_: Any) -> dict[str, list[list[int]]]:
         return {"input_ids": [row.ids for row in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]}

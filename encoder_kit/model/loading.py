@@ -55,7 +55,20 @@ def load_sentence_model(kind: Any, source: str, revision: str | None = None, *, 
     load_config(source, revision)  # for its refusals
     options = {"dtype": dtype, **_BUILT_IN_CODE}
     with _without_hub_kernels():
-        return kind(source, revision=revision, device=device, trust_remote_code=False, model_kwargs=options)
+        model = kind(source, revision=revision, device=device, trust_remote_code=False, model_kwargs=options)
+    allow_padding(model.tokenizer, model.transformers_model.config, source)
+    return model
+
+
+def allow_padding(tokenizer: Any, config: Any, source: str) -> None:
+    """GPT-2 and its kin have no padding token. Padding is masked, so another special token serves as well."""
+    if tokenizer.pad_token is None:
+        if (token := tokenizer.eos_token or tokenizer.sep_token or tokenizer.unk_token) is None:
+            raise InputError(f"The tokenizer of {source} has no padding token, nor one to stand in. Use another model.")
+        tokenizer.pad_token = token
+        tokenizer.padding_side = "right"  # so that a token's position doesn't depend on the rest of its batch
+    if getattr(config, "pad_token_id", None) is None:  # by this a decoder's classifier finds a text's last token
+        config.pad_token_id = tokenizer.pad_token_id
 
 
 @contextmanager

@@ -66,7 +66,7 @@ def tokenised_groups(model: Any, batch: Sequence[Texts], prompt: str | None) -> 
 
 def groups_for_a_cpu(model: Any, batch: Sequence[Texts], prompt: str | None) -> Generator[Group, None, None]:
     """A batch is even in characters, but not in tokens. Small groups of like length waste less on padding."""
-    lengths = _count_tokens(model, batch)
+    lengths = _count_tokens(model, batch, prompt)
     count = np.clip(lengths.sum() // _CPU_TOKENS, 1, len(batch))
     for rows in np.array_split(np.argsort(lengths, kind="stable"), count):
         yield Group(rows, lengths[rows], _tokenise(model, batch, rows, prompt))
@@ -103,14 +103,15 @@ def _groups_within_budget(model: Any, batch: Sequence[Texts], prompt: str | None
     by_characters = np.argsort([-sum(map(len, texts)) for texts in batch], kind="stable")
     for start in range(0, len(batch), _COUNTED_AT_ONCE):
         counted = by_characters[start : start + _COUNTED_AT_ONCE]
-        lengths = _count_tokens(model, [batch[row] for row in counted])
+        lengths = _count_tokens(model, [batch[row] for row in counted], prompt)
         for places in within_budget(np.minimum(lengths, model.max_seq_length), _CARD_TOKENS):
             rows = counted[places]
             yield Group(rows, lengths[places], _tokenise(model, batch, rows, prompt))
 
 
-def _count_tokens(model: Any, batch: Sequence[Texts]) -> np.ndarray:
+def _count_tokens(model: Any, batch: Sequence[Texts], prompt: str | None) -> np.ndarray:
     columns = [list(column) for column in zip(*batch, strict=True)]
+    columns[0] = [(prompt or "") + text for text in columns[0]]
     return np.array(list(map(len, model.tokenizer(*columns, truncation=False, verbose=False)["input_ids"])))
 
 

@@ -59,8 +59,8 @@ class Encoder(LoadedEncoder):
     """Gives each text its embedding or, as a cross-encoder, each pair its score."""
 
     def __call__(self, batch: Sequence[Texts]) -> list[Output]:
-        prompt = self._model.prompts.get(self._model.default_prompt_name)  # as in its own `encode` or `predict`
-        return self._run(batch, self._read, prompt)
+        default = self._model.prompts.get(self._model.default_prompt_name)  # as in its own `encode` or `predict`
+        return self._run(batch, self._read, default if self._step.prefix is None else self._step.prefix)
 
     def _read(self, output: dict[str, Any]) -> np.ndarray:
         if self._step.kind == "embedding":
@@ -79,9 +79,12 @@ class TokenStates(LoadedEncoder):
         self._model.transformers_model.config.output_hidden_states = True
         tokenizer = self._model.tokenizer
         self._markers = torch.tensor(sorted(set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}), device=device)
+        # A space at the prefix's end goes into the text's first token.
+        prefix = tokenizer((step.prefix or "").rstrip(), add_special_tokens=False)["input_ids"]
+        self._prefix_length = len([token for token in prefix if token not in self._markers])
 
     def __call__(self, batch: Sequence[Texts]) -> list[Output]:
-        return self._run(batch, self._read)
+        return self._run(batch, self._read, self._step.prefix)
 
     def _read(self, output: dict[str, Any]) -> list[tuple[np.ndarray, np.ndarray]]:
         states = output.get("all_layer_embeddings")
@@ -90,6 +93,7 @@ class TokenStates(LoadedEncoder):
         state_BLTH = normalize(torch.stack([*inner, output["token_embeddings"]], dim=1).float(), dim=3).cpu()
         real_BT = output["attention_mask"].bool()
         word_BT = real_BT & ~torch.isin(output["input_ids"], self._markers)
+        word_BT &= word_BT.cumsum(dim=1) > self._prefix_length  # or the prefix would match itself in every pair
         kept_BT = torch.where(word_BT.any(dim=1, keepdim=True), word_BT, real_BT).cpu()  # a text may have no token
         return [
             (vector_H.numpy(), state_LTH[:, kept_T].numpy())

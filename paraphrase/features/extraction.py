@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from corpora.values import Pair
+from paraphrase.copies import in_ordinary_case
 from paraphrase.features.extractor import READS_ENGLISH, ROLE_OF, Extractor, Feature
 from paraphrase.features.loading import load_model
 from paraphrase.features.steps import AnyStep, Flag, Model, Output, Texts, batches_for
@@ -69,6 +70,7 @@ def extract(pairs: Sequence[Pair], extractor: Extractor, source: Source) -> Feat
     for step in extractor.steps:
         rows = english if step.role in READS_ENGLISH else original
         if step.aligns:
+            rows = [(in_ordinary_case(first), in_ordinary_case(second)) for first, second in rows]
             rows = [(min(row), max(row)) for row in rows]  # so that a pair and its mirror are one input
         in_pairs = step.kind in ("cross-encoding", "alignment")
         asked: Iterable[Texts] = rows if in_pairs else ((text,) for row in rows for text in row)

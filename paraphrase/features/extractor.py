@@ -7,6 +7,7 @@ from typing import Literal
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained, read_config, resolve
 from paraphrase.features.engines import encoder_obstacle, generation_config, translator_obstacle
+from paraphrase.features.prefixes import encoder_prefix
 from paraphrase.features.steps import OwnStep, Step
 from paraphrase.settings import PretrainedNames, Role, TranslationSettings
 
@@ -113,6 +114,9 @@ def resolve_extractor(
             step = translator_step(pretrained, translation, compute, on_note)
         elif step.int8 and (obstacle := encoder_obstacle(read_config(pretrained))):
             raise InputError(f"The {role} {pretrained.name} can't run in int8: {obstacle}.")
+        if role in ("source_encoder", "english_encoder"):
+            given = names.source_prefix if role == "source_encoder" else names.english_prefix
+            step = replace(step, prefix=encoder_prefix(pretrained, given))
         steps.append(step)
     return Extractor(wanted, tuple(steps))
 

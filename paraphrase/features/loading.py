@@ -1,5 +1,7 @@
 """Loads a step's model. Each library is imported only when a model needs it, as that takes seconds."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from corpora.errors import InputError, SentlabError
@@ -11,8 +13,14 @@ def load_model(step: AnyStep, device: str) -> Model:
     if isinstance(step, OwnStep):
         return partial(own_outputs, step)
     step.check_device(device)
-    try:
+    with loading(step, device):
         return _pretrained(step, device)
+
+
+@contextmanager
+def loading(step: Step, device: str) -> Iterator[None]:
+    try:
+        yield
     except (SentlabError, MemoryError):
         raise
     except Exception as error:  # the loaders have no common exception for a wrong or damaged model

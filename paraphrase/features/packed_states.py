@@ -5,6 +5,7 @@ It needs no padding and no sentence-transformers, whose import and loading take 
 
 import json
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -29,26 +30,38 @@ _FILES = ("config.json", "sentence_bert_config.json", "tokenizer.json", "model.s
 
 
 def packed_states(step: Step, device: str) -> "PackedStates | None":
-    """Returns None for any other encoder, and for this one until sentence-transformers has downloaded it.
+    if device != "cpu" or step.int8 or step.precision == "fp16":
+        return None
+    return PackedStates(step, folder) if (folder := packed_folder(step)) else None
+
+
+def packed_folder(step: Step) -> Path | None:
+    """Returns None for any other encoder, with a prefix, and until sentence-transformers has downloaded this one.
 
     Of this one we know that it pools by the mean, and that transformers takes its tokenizer.json as it is.
     """
-    is_known = step.pretrained.name == SMALL_ENCODER and step.kind in ("alignment", "embedding")
-    if not is_known or device != "cpu" or step.int8 or step.precision == "fp16":
+    if step.pretrained.name != SMALL_ENCODER or step.kind not in ("alignment", "embedding") or step.prefix:
         return None
     folder = config_path(step.pretrained).parent
-    return PackedStates(step, folder) if all((folder / name).is_file() for name in _FILES) else None
+    return folder if all((folder / name).is_file() for name in _FILES) else None
+
+
+@lru_cache(maxsize=1)  # the alignment, mining's embeddings and the check for unreadable pairs share its loading
+def packed_tokenizer(folder: Path) -> Tokenizer:
+    _, sentence_config, file, _ = (folder / name for name in _FILES)
+    tokenizer = Tokenizer.from_file(str(file))
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(json.loads(sentence_config.read_bytes())["max_seq_length"])
+    return tokenizer
 
 
 class PackedStates:
     """It answers as `encoders.TokenStates` does or, for a step that doesn't align, as `encoders.Encoder`."""
 
     def __init__(self, step: Step, folder: Path) -> None:
-        config, sentence_config, tokenizer, weights = (folder / name for name in _FILES)
+        config, _, _, weights = (folder / name for name in _FILES)
         self._encoder = BareEncoder(SimpleNamespace(**json.loads(config.read_bytes())), load_file(weights)).eval()
-        self._tokenizer = Tokenizer.from_file(str(tokenizer))
-        self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(json.loads(sentence_config.read_bytes())["max_seq_length"])
+        self._tokenizer = packed_tokenizer(folder)
         added, unknown = self._tokenizer.get_added_tokens_decoder(), ("<unk>", "[UNK]")
         self._markers = [number for number, token in added.items() if token.special and token.content not in unknown]
         self._arithmetic, self._halving = Arithmetic(step.precision, self._encoder), Halving(step.pretrained.name)

@@ -55,6 +55,8 @@ class Step:
     int8: bool = False  # through CTranslate2, in training and ever after
     aligns: bool = False  # an encoder's: it compares pairs token by token, and gives no embeddings
     precision: InferencePrecision = "fp32"  # in which torch computes it
+    # An encoder's, before each text. With None an embedding has the encoder's default prompt, and an alignment none.
+    prefix: str | None = None
 
     @property
     def kind(self) -> Kind:
@@ -82,6 +84,8 @@ class Step:
             identity["precision"] = self.precision
         if self.int8:
             identity["int8"] = "ctranslate2"
+        if self.prefix is not None:
+            identity["prefix"] = self.prefix
         return identity
 
     @property

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from corpora.values import Pair
+from paraphrase.copies import in_ordinary_case
 from paraphrase.features.agreement import agreement_matrix
 from paraphrase.features.extraction import Features
 from paraphrase.features.extractor import Extractor
@@ -103,4 +104,7 @@ def stack_width(extractor: Extractor) -> int:
 
 def as_scored(kind: ClassifierKind, pair: Pair) -> Pair:
     """The cross-encoder minds which text is first, so a stack shows it a pair and its mirror the same way round."""
-    return replace(pair, text1=pair.text2, text2=pair.text1) if kind == "stack" and pair.text1 > pair.text2 else pair
+    if kind != "stack":
+        return pair
+    first, second = sorted(map(in_ordinary_case, (pair.text1, pair.text2)))
+    return replace(pair, text1=first, text2=second)

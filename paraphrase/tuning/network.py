@@ -22,6 +22,7 @@ from encoder_kit.inference import Arithmetic
 from encoder_kit.model import attention, classifier_heads, forward
 from encoder_kit.model.loading import load_tokenizer, load_weights, quiet
 from encoder_kit.precision import InferencePrecision
+from paraphrase.copies import in_ordinary_case
 from paraphrase.features.batching import Halving
 from paraphrase.features.steps import Texts, in_batches, longest_first
 from paraphrase.tuning import encoding
@@ -72,7 +73,8 @@ class Network(nn.Module):
         return self.model.device
 
     def encode(self, pairs: Sequence[Texts]) -> list[Encoded]:
-        return encoding.encode(self.tokenizer, pairs, marks=self.marks is not None)
+        shown = [tuple(map(in_ordinary_case, texts)) for texts in pairs]
+        return encoding.encode(self.tokenizer, shown, marks=self.marks is not None)
 
     def lay_out(self, pairs: Sequence[Encoded], shape: Shape | None = None) -> Arrays:
         if self.forward_path == "packed":
@@ -119,7 +121,8 @@ class Network(nn.Module):
         return self(layout, layout.split(devices.send(layout.flat(), self.device))).tolist()
 
     def notes(self, pairs: Sequence[Pair]) -> list[str]:
-        tokens = self.tokenizer([pair.text1 for pair in pairs], [pair.text2 for pair in pairs], verbose=False)
+        firsts = [in_ordinary_case(pair.text1) for pair in pairs]
+        tokens = self.tokenizer(firsts, [in_ordinary_case(pair.text2) for pair in pairs], verbose=False)
         count = sum(len(row) > self.tokenizer.model_max_length for row in tokens["input_ids"])
         return [f"{count} of {len(pairs)} pairs were longer than the model reads, and were trimmed."] if count else []
 

@@ -45,13 +45,14 @@ def ordered(
     model: "Orderer", documents: Sequence[Document], note: Note, *, exact: bool = True
 ) -> Iterator[dict[str, Any]]:
     """A line for each document. Empty sentences are left out of the order, and count in its indices."""
-    for document, filled, orders in _answers(model, model.rank, documents, note, exact):
+    for document, filled, orders, unread in _answers(model, model.rank, documents, note, exact):
         if orders is None:
             yield {"id": document.id, "order": None, "sentences": None, "confidence": None, "reason": _EMPTY}
             continue
         order = filled.order_as_given(orders[0].order)
         sentences = [document.sentences[index] for index in order]
-        yield {"id": document.id, "order": order, "sentences": sentences, "confidence": orders[0].confidence}
+        figures = {"confidence": None, "reason": unread} if unread else {"confidence": orders[0].confidence}
+        yield {"id": document.id, "order": order, "sentences": sentences, **figures}
 
 
 def rated(
@@ -61,9 +62,9 @@ def rated(
     can_rate, no_rating = METHODS[model.method].gives_scores, f"the method {model.method} can't rate a text"
     if not can_rate:
         note(f"{no_rating}, so coherence and out_of_place are null")
-    for document, filled, rating in _answers(model, model.rate, documents, note, exact):
-        if rating is None or rating.coherence is None:
-            reason = _EMPTY if rating is None else "only one sentence" if can_rate else no_rating
+    for document, filled, rating, unread in _answers(model, model.rate, documents, note, exact):
+        if rating is None or rating.coherence is None or unread:
+            reason = _EMPTY if rating is None else (unread or "only one sentence") if can_rate else no_rating
             yield {"id": document.id, "coherence": None, "out_of_place": None, "reason": reason}
         else:
             yield {"id": document.id, **filled.rating_as_given(rating)._asdict()}
@@ -117,13 +118,16 @@ def _answers(
     documents: Sequence[Document],
     note: Note,
     exact: bool,
-) -> Iterator[tuple[Document, "FilledSentences", _Answer | None]]:
-    """Each document with what the model read of it, and the answer on that. An empty document has none."""
+) -> Iterator[tuple[Document, "FilledSentences", _Answer | None, str | None]]:
+    """Each document with what the model read of it, the answer on that, and why its figures are guesses, if they are.
+
+    An empty document has no answer.
+    """
     from coherence.bulk import Bulk
     from coherence.orderer import without_empty
 
     bulk = Bulk(model, "fp32" if exact else _precision(model, len(documents), note), note)
-    trimmed, lengths = 0, Counter[int]()
+    trimmed, unread, lengths = 0, 0, Counter[int]()
     for some in _with_progress(documents, _AT_ONCE[model.device.type]):
         filled = [without_empty(document.sentences) for document in some]
         texts = [own.sentences for own in filled if own.sentences]
@@ -132,8 +136,15 @@ def _answers(
         trimmed += sum(int(model.trimmed(own.tokens).sum()) for own in shown)
         lengths.update(len(own.sentences) for own in filled)
         answers = chain.from_iterable(bulk.map(answer, shown))
-        for document, own in zip(some, filled, strict=True):
-            yield document, own, next(answers) if own.sentences else None
+        reasons = model.why_unreadable([own.sentences for own in filled])
+        unread += len(list(filter(None, reasons)))
+        for document, own, reason in zip(some, filled, reasons, strict=True):
+            yield document, own, next(answers) if own.sentences else None, reason
+    if unread:
+        note(
+            f"{unread} of {len(documents)} documents have sentences that the model can't read or tell apart, "
+            "so their figures are null"
+        )
     if trimmed:
         limit = f"{model.capacity} tokens" if model.method == OURS else f"what {model.method} reads at once"
         note(f"{trimmed} of {len(documents)} documents are over {limit}, so the model read them trimmed")

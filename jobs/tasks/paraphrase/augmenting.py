@@ -13,6 +13,7 @@ from paraphrase.augmentation.augmenter import Augmentation
 from paraphrase.augmentation.round_trip import resolve_round_trip
 from paraphrase.features.extraction import Source
 from paraphrase.features.extractor import Compute, Extractor
+from paraphrase.features.prefixes import encoder_prefix
 from paraphrase.features.steps import Step
 from paraphrase.settings import AugmentSettings
 
@@ -57,7 +58,8 @@ class AugmentModels:
     @cached_property
     def _miner(self) -> Step:
         try:
-            return Step("source_encoder", self._find(self._spec.pretrained.source_encoder))
+            encoder = self._find(self._spec.pretrained.source_encoder)
+            return Step("source_encoder", encoder, prefix=encoder_prefix(encoder, self._spec.pretrained.source_prefix))
         except InputError as error:
             raise InputError(f"augment.hard_negatives needs pretrained.source_encoder: {error}") from error
 

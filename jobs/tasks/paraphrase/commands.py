@@ -64,6 +64,9 @@ def mine(
     file: File = "-",
     neighbours: Annotated[int, typer.Option(min=1, max=1000, help="Candidates for each sentence.")] = 5,
     encoder: Annotated[str | None, typer.Option(help="Finds the candidates. Default: the model's own.")] = None,
+    encoder_prefix: Annotated[
+        str | None, typer.Option(help="Goes before each text for --encoder. Default: the prompt in its config.")
+    ] = None,
     min_probability: Annotated[
         float | None, typer.Option(help="The lowest probability of a paraphrase. Default: the model's threshold.")
     ] = None,
@@ -83,6 +86,8 @@ def mine(
 
     if clusters and deduplicate:
         raise InputError("--clusters and --deduplicate print different things. Give one of them.")
+    if encoder_prefix is not None and not encoder:
+        raise InputError("--encoder-prefix is for --encoder. The model's own encoder keeps the prefix of its training.")
     if min_probability is not None and not 0 <= min_probability <= 1:  # typer's own range would let nan pass
         raise InputError(f"--min-probability must be from 0 to 1, not {min_probability:g}.")
     sentences = noted_items(read_sentences(file, Options(columns or (), id_column, sheet=sheet, encoding=encoding)))
@@ -95,6 +100,7 @@ def mine(
         device.value,
         trust_code=trust_code,
         exact=precision is Precision.fp32,
+        prefix=encoder_prefix,
         min_probability=min_probability,
         wanted="clusters" if clusters else "kept" if deduplicate else "pairs",
     )

@@ -26,11 +26,13 @@ from jobs.tasks.paraphrase.features.stage import computing
 from jobs.terminal.display import Display
 from paraphrase.bulk import in_bulk
 from paraphrase.chunks import classify_in_chunks, growing_chunks
+from paraphrase.copies import first_copies
 from paraphrase.features.extraction import InProcess, Source, extract
+from paraphrase.features.prefixes import encoder_prefix
 from paraphrase.features.steps import Step, Texts
-from paraphrase.identifier import Answer, answerable, one_for_each
+from paraphrase.identifier import answerable, one_for_each
 from paraphrase.mining import Member, Rows, cluster, find_paraphrases
-from paraphrase.saved import Prediction, SavedModel, read_model, read_record
+from paraphrase.saved import Answer, SavedModel, read_model, read_record
 from paraphrase.settings import SMALL_ENCODER
 
 LARGE = 5000  # pairs; below this, starting Ray and its actors costs more than it saves
@@ -51,7 +53,7 @@ def predict(
         yield from one_for_each(pairs, _predictions(saved, whole, source, display))
 
 
-def _predictions(saved: SavedModel, pairs: Sequence[Pair], source: Source, display: Display) -> Iterator[Prediction]:
+def _predictions(saved: SavedModel, pairs: Sequence[Pair], source: Source, display: Display) -> Iterator[Answer]:
     on_ray = not isinstance(source, InProcess)
     # On Ray each chunk starts its actors anew, so there are fewer.
     chunks = growing_chunks(len(pairs), LARGE, 4) if on_ray else growing_chunks(len(pairs), _FIRST_CHUNK, 2)
@@ -74,17 +76,18 @@ def mine(
     *,
     trust_code: bool,
     exact: bool = True,
+    prefix: str | None = None,
     min_probability: float | None = None,
     wanted: Literal["pairs", "clusters", "kept"] = "pairs",
 ) -> Iterator[dict[str, Any]]:
     texts = [sentence.sentences[0] for sentence in sentences]
-    distinct = len(set(texts))
+    distinct = len(set(first_copies(texts)))
     most = distinct * min(neighbours, distinct // 2)  # candidate pairs to classify
     with Display() as display, ExitStack() as session:
         saved, source = _open(model, most, Location.parse(storage), device, display, session, trust_code)
         if not exact:
             saved = in_bulk(saved, device, len(texts), display.note)
-        embedding = _embedding_step(saved, encoder)
+        embedding = _embedding_step(saved, encoder, prefix)
         if device == "cuda" and saved.inference and not exact:  # fp16 is measured only for alignments
             embedding = replace(embedding, precision="tf32")
         candidates = _candidates(texts, embedding, source, neighbours)
@@ -112,7 +115,7 @@ def _candidates(texts: Sequence[str], step: Step, source: Source, neighbours: in
 
     def embed(distinct: list[str]) -> np.ndarray:
         inputs: list[Texts] = [(text,) for text in distinct]
-        outputs = source(step, inputs)
+        outputs = source(step, list(dict.fromkeys(inputs)))
         return np.stack([outputs[one].value for one in inputs])
 
     return [(a, b) for a, b in candidate_pairs(texts, embed, neighbours).tolist()]
@@ -138,9 +141,10 @@ def _cluster_lines(sentences: Sequence[Document], members: Sequence[Member]) -> 
         yield {**_line(sentences[kept]), "paraphrases": paraphrases[kept]}
 
 
-def _embedding_step(saved: SavedModel, encoder: str | None) -> Step:
+def _embedding_step(saved: SavedModel, encoder: str | None, prefix: str | None) -> Step:
     if encoder:
-        return Step("source_encoder", find_model(encoder, Path.cwd()))
+        pretrained = find_model(encoder, Path.cwd())
+        return Step("source_encoder", pretrained, prefix=encoder_prefix(pretrained, prefix))
     for step in saved.extractor.steps:
         if step.role == "source_encoder":
             return replace(step, aligns=False)
@@ -150,8 +154,8 @@ def _embedding_step(saved: SavedModel, encoder: str | None) -> Step:
     )
 
 
-def _classify(saved: SavedModel, pairs: Sequence[Pair], source: Source, display: Display) -> list[Prediction]:
-    predictions, notes = saved.classify(pairs, partial(extract, source=source))
+def _classify(saved: SavedModel, pairs: Sequence[Pair], source: Source, display: Display) -> list[Answer]:
+    predictions, notes = saved.answer(pairs, partial(extract, source=source))
     for note in notes:
         display.note(note)
     return predictions

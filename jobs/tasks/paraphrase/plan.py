@@ -177,6 +177,8 @@ class ParaphrasePlan:
         settings: dict[str, Any] = {"pretrained": pretrained, "evaluate": spec.evaluate.model_dump()}
         if used.translation:
             settings["translation"] = used.translation.model_dump(exclude={"max_suspect_rate"})
+        if prefixes := {step.role: step.prefix for step in used.steps if step.prefix is not None}:
+            settings["prefix"] = prefixes
         if int8 := [step.role for step in used.steps if step.int8]:
             settings["int8"] = int8
         for precision in ON_GPUS:
