@@ -68,3 +68,13 @@ def test_a_fine_tuned_model_is_refused_a_missing_card_for_a_long_list_too(mine):
 def test_flags_that_make_no_sense_are_refused(command_line, flags):
     status, out, notes = command_line("mine", "model", *flags, stdin=CAT)
     assert (status, out) == (2, "") and flags[0] in notes
+
+
+def test_unreadable_texts_are_kept_and_a_copy_in_capitals_is_dropped(mine):
+    _, kept, notes = mine(["კატა", "ძაღლი", CAT, CAT.upper()], "--deduplicate", "--min-probability", 0)
+    assert [line["id"] for line in kept] == ["1", "2", "3"] and "3 of 3 pairs have no answer" in notes
+
+
+def test_a_prefix_needs_an_encoder(mine):
+    status, _, message = mine(TEXTS, "--encoder-prefix", "query: ")
+    assert status == 2 and "is for --encoder" in message
