@@ -133,7 +133,7 @@ class BareTokenizer:
         self.pad_token_id, self.mask_token_id = number("pad"), number("mask")
 
     def convert_ids_to_tokens(self, tokens: list[int]) -> list[str]:
-        return [self._tokenizer.id_to_token(token) for token in tokens]
+        return [self._tokenizer.id_to_token(token) or "" for token in tokens]
 
     def __call__(self, texts: list[str], **_: Any) -> dict[str, list[list[int]]]:
         return {"input_ids": [row.ids for row in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]}

@@ -117,9 +117,9 @@ def _reader(steps: Sequence[Step]) -> Reader:
     pretrained = steps[0].pretrained
     if all(map(packed_folder, steps)) and (folder := packed_folder(steps[0])):
         bare = packed_tokenizer(folder)
-        return Reader(
-            partial(_by_tokenizers, bare), bare.truncation["max_length"] - bare.num_special_tokens_to_add(False)
-        )
+        assert bare.truncation
+        limit = bare.truncation["max_length"] - bare.num_special_tokens_to_add(is_pair=False)
+        return Reader(partial(_by_tokenizers, bare), limit)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Recommended: pip install sacremoses")  # for a normaliser it never calls
         tokenizer = load_tokenizer(pretrained.name, **pretrained.load_arguments)
