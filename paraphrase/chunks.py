@@ -1,7 +1,7 @@
 """Classifies a long input in chunks, so that its first answers can be given while the rest are computed."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 from corpora.values import Pair
@@ -33,7 +33,7 @@ def classify_in_chunks(
     has_cache: bool,
 ) -> Iterator[list[Answer]]:
     """The predictions in order, as they become known. Unless `source` has a cache, its outputs are kept here."""
-    features = partial(extract, source=source if has_cache else _remembering(source))
+    features = partial(extract, source=source if has_cache else remembering(source))
     for number, chunk in enumerate(chunks, 1):
         try:
             predictions, notes = model.answer(pairs[chunk], features)
@@ -51,11 +51,13 @@ def classify_in_chunks(
         yield predictions
 
 
-def _remembering(source: Source) -> Source:
-    """So that a text which several chunks have is computed once."""
+def remembering(source: Source, *, pairs: bool = True) -> Source:
+    """So that an input which several calls have is computed once. Without `pairs`, only single texts are kept."""
     by_step: dict[str, dict[Texts, Output]] = defaultdict(dict)
 
-    def remembered(step: AnyStep, inputs: list[Texts]) -> dict[Texts, Output]:
+    def remembered(step: AnyStep, inputs: list[Texts]) -> Mapping[Texts, Output]:
+        if not pairs and inputs and len(inputs[0]) > 1:
+            return source(step, inputs)
         known = by_step[step.key]
         if missing := [texts for texts in inputs if texts not in known]:
             known.update(source(step, missing))

@@ -1,14 +1,17 @@
-"""A saved model at work on raw pairs, in this process."""
+"""A saved model at work on raw pairs and lists of sentences, in this process."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
 from functools import partial
-from os import PathLike
+from os import PathLike, fspath
 
 from corpora.errors import InputError
+from corpora.pretrained import resolve
 from corpora.table import normalise
 from corpora.values import Pair
-from paraphrase.features.extraction import InProcess, extract
+from paraphrase.features.extraction import InProcess, Progress, extract
+from paraphrase.mining import NEIGHBOURS, Cluster, Match, Miner, MiningSettings, embedding_step, judge_of
 from paraphrase.saved import Answer, NoAnswer, read_model
 
 
@@ -36,6 +39,78 @@ class Identifier:
             warnings.warn(note, stacklevel=2)
         return list(one_for_each(cleaned, predictions))
 
+    def mine(
+        self,
+        sentences: Iterable[str],
+        *,
+        against: Iterable[str] | None = None,
+        neighbours: int = NEIGHBOURS,
+        encoder: str | PathLike[str] | None = None,
+        encoder_prefix: str | None = None,
+        min_probability: float | None = None,
+        on_progress: Progress | None = None,
+    ) -> list[Match]:
+        """The pairs of paraphrases among `sentences`, or between them and those of `against`."""
+        settings = MiningSettings(neighbours, min_probability)
+        with self._mining(sentences, against, settings, encoder, encoder_prefix, on_progress) as miner:
+            return miner.pairs()
+
+    def clusters(
+        self,
+        sentences: Iterable[str],
+        *,
+        against: Iterable[str] | None = None,
+        neighbours: int = NEIGHBOURS,
+        encoder: str | PathLike[str] | None = None,
+        encoder_prefix: str | None = None,
+        min_probability: float | None = None,
+        on_progress: Progress | None = None,
+    ) -> list[Cluster]:
+        """Each kept sentence, or each one of `against`, that has paraphrases among `sentences`, with those."""
+        settings = MiningSettings(neighbours, min_probability)
+        with self._mining(sentences, against, settings, encoder, encoder_prefix, on_progress) as miner:
+            return miner.clusters()
+
+    def deduplicate(
+        self,
+        sentences: Iterable[str],
+        *,
+        against: Iterable[str] | None = None,
+        neighbours: int = NEIGHBOURS,
+        encoder: str | PathLike[str] | None = None,
+        encoder_prefix: str | None = None,
+        min_probability: float | None = None,
+        on_progress: Progress | None = None,
+    ) -> list[int]:
+        """The indices of the sentences that match no kept one before them, or nothing in `against`."""
+        settings = MiningSettings(neighbours, min_probability)
+        with self._mining(sentences, against, settings, encoder, encoder_prefix, on_progress) as miner:
+            return miner.kept()
+
+    @contextmanager
+    def _mining(
+        self,
+        sentences: Iterable[str],
+        against: Iterable[str] | None,
+        settings: MiningSettings,
+        encoder: str | PathLike[str] | None,
+        prefix: str | None,
+        on_progress: Progress | None,
+    ) -> Iterator[Miner]:
+        notes: list[str] = []
+        texts = _as_texts(sentences, "sentences", notes)
+        others = None if against is None else _as_texts(against, "against", notes)
+        if not isinstance(encoder, str | PathLike | None):
+            raise InputError(f"encoder takes a model's folder or hub id, not a {type(encoder).__name__}.")
+        if prefix is not None and not encoder:
+            raise InputError("encoder_prefix is for encoder. The model's own encoder keeps the prefix of its training.")
+        embedding = embedding_step(self._model, resolve(fspath(encoder)) if encoder else None, prefix)
+        on_progress = on_progress or (lambda *_: None)
+        judge = judge_of(self._model, embedding, self._source.reporting_to(on_progress), notes.append)
+        yield Miner(texts, others, judge, settings, on_progress)
+        for note in dict.fromkeys(notes):
+            warnings.warn(note, stacklevel=4)  # past contextlib and the public method
+
 
 def answerable(pairs: Sequence[Pair]) -> tuple[list[Pair], list[str]]:
     """The pairs that a model can judge, and a note if there are others."""
@@ -61,3 +136,18 @@ def _as_pair(item: Pair | Sequence[str], index: int) -> Pair:
         case (str(first), str(second)):
             return Pair(str(index), normalise(first), normalise(second))
     raise InputError(f"predict takes pairs of texts, such as [('uno', 'dos')], but item {index} is {item!r:.80}.")
+
+
+def _as_texts(given: Iterable[str], name: str, notes: list[str]) -> list[str]:
+    """Cleans the texts as the readers do. Going through a string or a DataFrame would give strings too."""
+    is_list = isinstance(given, Iterable) and not isinstance(given, str | Mapping | Set)
+    if not is_list or getattr(given, "ndim", 1) != 1:
+        raise InputError(f"{name} takes a list of texts, or one column of a table, not a {type(given).__name__}.")
+    texts = []
+    for index, text in enumerate(given):
+        if not isinstance(text, str):
+            raise InputError(f"{name} takes a list of texts, but item {index} is {text!r:.80}.")
+        texts.append(normalise(str(text)))
+    if empty := texts.count(""):
+        notes.append(f"{empty} of the {len(texts)} texts in `{name}` are empty, and were left out.")
+    return texts

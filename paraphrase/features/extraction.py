@@ -113,6 +113,12 @@ class InProcess:
         self._on_progress = on_progress or (lambda *_: None)
         self._models: dict[str, Model] = {}
 
+    def reporting_to(self, on_progress: Progress) -> "InProcess":
+        """Returns a source that shares this one's models."""
+        other = InProcess(self._device, on_progress)
+        other._models = self._models
+        return other
+
     def __call__(self, step: AnyStep, distinct: list[Texts]) -> dict[Texts, Output]:
         if step.key not in self._models:
             self._models[step.key] = load_model(step, self._device)

@@ -1,72 +1,145 @@
 import random
-from functools import partial
 from itertools import combinations
 
 import numpy as np
 import pytest
 
-from paraphrase.features.candidates import candidate_pairs
-from paraphrase.mining import cluster, find_paraphrases
-from paraphrase.saved import Prediction
+from paraphrase.features.steps import Output
+from paraphrase.mining import Judge, Miner, MiningSettings, embedding_step, judge_of
+from paraphrase.saved import NoAnswer, Prediction, SavedModel
+from paraphrase.systems.classifiers import Classifier
 
 
-def finder(texts, probability_of, min_probability=None):
+def miner(texts, probability_of, against=None, vectors=None, rounds=None, **settings):
+    """With `vectors`, a text is the number of its row there. `rounds` takes the pairs of each call of the model."""
+
+    def embed(some):
+        return np.eye(len(some)) if vectors is None else vectors[list(map(int, some))]
+
     def classify(pairs):
-        return [Prediction(int(one > 0.5), one) for one in (probability_of(pair.text1, pair.text2) for pair in pairs)]
+        if rounds is not None:
+            rounds.append([(pair.text1, pair.text2) for pair in pairs])
+        found = (probability_of(pair.text1, pair.text2) for pair in pairs)
+        return [NoAnswer() if one is None else Prediction(int(one > 0.5), one) for one in found]
 
-    return partial(find_paraphrases, texts, classify, min_probability)
-
-
-def clustered(texts, known):
-    """`known` has the probabilities of some pairs of letters, and every pair is a candidate."""
-    find = finder(texts, lambda first, second: known.get(first + second, 0))
-    return cluster(texts, list(combinations(range(len(texts)), 2)), find)
+    return Miner(list(texts), against, Judge(embed, classify), MiningSettings(**settings), lambda *_: None)
 
 
-def neighbours_of(texts, vectors, count):
-    return list(map(tuple, candidate_pairs(texts, lambda some: vectors[list(map(int, some))], count).tolist()))
+def among(known):
+    """`known` has the probabilities of some pairs of letters."""
+    return lambda first, second: known.get(first + second, 0)
 
 
-def test_a_copy_outranks_a_pair_that_the_model_is_sure_of_even_if_the_model_denies_copies():
-    def find(least):
-        return finder("aba", lambda first, second: float(first != second), least)([(0, 1), (0, 2)])
+def pairs_of(mined):
+    return [(match.index1, match.index2, match.probability) for match in mined.pairs()]
 
-    assert 0.999999 < find(None)[0, 1] < find(None)[0, 2] == 1
-    assert find(1) == {(0, 2): 1}
+
+def clusters_of(mined):
+    return {one.index: [(member.index, member.probability) for member in one.paraphrases] for one in mined.clusters()}
+
+
+def test_a_copy_outranks_a_pair_that_the_model_is_sure_of_and_is_never_classified():
+    rounds = []
+    other, copy = pairs_of(miner("abA", lambda *_: 1.0, rounds=rounds))
+    assert 0.999999 < other[2] < 1 and copy == (0, 2, 1)
+    assert pairs_of(miner("abA", lambda *_: 1.0, rounds=rounds, min_probability=1)) == [copy]
+    assert rounds == [[("a", "b")]]
 
 
 @pytest.mark.parametrize(("least", "rows"), [(None, [2, 3]), (0.25, [1, 2, 3]), (0.75, [2, 3]), (0.8, [3])])
 def test_a_least_probability_replaces_the_threshold(least, rows):
-    find = finder(["0", "0.25", "0.75", "0.9"], lambda _, second: float(second), least)
-    assert [row for _, row in find([(0, 1), (0, 2), (0, 3)])] == rows
+    mined = miner("abcd", among({"ab": 0.25, "ac": 0.75, "ad": 0.9}), min_probability=least)
+    assert [row for _, row, _ in pairs_of(mined)] == rows
+
+
+def test_a_pair_without_an_answer_is_no_match():
+    assert miner("aba", lambda *_: None, min_probability=0).kept() == [0, 1]
 
 
 def test_the_far_end_of_a_chain_is_kept_and_a_copy_follows_its_first():
-    assert clustered("abcbc", {"ab": 0.8, "bc": 0.9}) == [(0, 1), (0, 0.8), (2, 1), (0, 0.8), (2, 1)]
+    assert clusters_of(miner("abcbc", among({"ab": 0.8, "bc": 0.9}))) == {0: [(1, 0.8), (3, 0.8)], 2: [(4, 1)]}
 
 
-def test_a_text_joins_the_likeliest_of_the_kept():
-    assert clustered("abc", {"ac": 0.7, "bc": 0.9})[2] == (1, 0.9)
+def test_a_text_joins_the_likeliest_of_the_kept_though_another_is_nearer():
+    vectors = np.array([[1, 0.0], [0, 1], [1, 0.1], [0.1, 1]])
+    assert clusters_of(miner("0123", among({"02": 0.7, "12": 0.9}), vectors=vectors)) == {1: [(2, 0.9)]}
 
 
 def test_a_group_far_larger_than_the_neighbours_is_one_cluster():
-    texts, vectors = list(map(str, range(500))), np.random.default_rng(0).normal(size=(500, 8))
-    members = cluster(texts, neighbours_of(texts, vectors, 5), finder(texts, lambda *_: 0.9))
-    assert {member.kept for member in members} == {0}
+    vectors = np.random.default_rng(0).normal(size=(500, 8))
+    assert miner(map(str, range(500)), lambda *_: 0.9, vectors=vectors).kept() == [0]
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_every_dropped_text_is_a_paraphrase_of_its_kept_one_and_no_two_kept_were_found_alike(seed):
+def test_every_dropped_text_is_a_paraphrase_of_its_kept_one_and_no_kept_neighbours_are_alike(seed):
     vectors = np.random.default_rng(seed).normal(size=(60, 3))
     texts = random.Random(seed).choices(list(map(str, range(60))), k=100)
 
     def alike(first, second):
         return float(np.exp(-np.linalg.norm(vectors[int(first)] - vectors[int(second)]) / 2))
 
-    candidates = neighbours_of(texts, vectors, 3)
-    members = cluster(texts, candidates, finder(texts, alike))
-    kept = {row for row, member in enumerate(members) if member.kept == row}
+    def mined(**settings):
+        return miner(texts, alike, vectors=vectors, **{"neighbours": 3} | settings)
+
+    kept, clusters = mined().kept(), mined().clusters()
     assert 1 < len(kept) == len({texts[row] for row in kept}) < len(set(texts))
-    for row, member in enumerate(members):
-        assert member.kept in kept and member.probability == alike(texts[member.kept], texts[row]) > 0.5
-    assert all(alike(texts[a], texts[b]) <= 0.5 for a, b in candidates if {a, b} <= kept)
+    assert sorted(kept + [member.index for one in clusters for member in one.paraphrases]) == list(range(100))
+    for one in clusters:
+        assert one.index in kept
+        assert all(member.probability == alike(one.text, member.text) > 0.5 for member in one.paraphrases)
+    assert not [match for match in mined().pairs() if {match.index1, match.index2} <= set(kept)]
+
+    down_the_list = []
+    for row, text in enumerate(texts):
+        if all(alike(texts[earlier], text) <= 0.5 for earlier in down_the_list):
+            down_the_list.append(row)
+    assert mined(neighbours=60).kept() == down_the_list
+
+
+def test_deduplicating_asks_about_fewer_pairs_than_the_candidates_in_a_few_rounds_and_none_twice():
+    chance, rounds = np.random.default_rng(0), []
+    vectors = np.tile(chance.normal(size=(50, 8)), (4, 1)) + 0.01 * chance.normal(size=(200, 8))
+    texts, same = list(map(str, range(200))), lambda first, second: 0.9 * (int(first) % 50 == int(second) % 50)
+    assert miner(texts, same, vectors=vectors, rounds=rounds).kept() == list(range(50))
+    every = miner(texts, same, vectors=vectors)
+    assert {(a, b) for a, b, _ in pairs_of(every)} == {
+        (a, b) for a, b in combinations(range(200), 2) if (b - a) % 50 == 0
+    }
+    asked = [pair for pairs in rounds for pair in pairs]
+    assert len(set(asked)) == len(asked) < 0.5 * every.classified and len(rounds) <= 5
+
+
+def test_against_another_list_only_pairs_across_the_two_count():
+    def mined():
+        known = {"ax": 0.6, "ay": 0.9, "ab": 0.9, "xy": 0.9, "yx": 0.8}
+        return miner(["a", "b", "Y", "", "a", "b"], among(known), against=["x", "", "y", "y"])
+
+    assert pairs_of(mined()) == [(0, 0, 0.6), (0, 2, 0.9), (2, 0, 0.8), (2, 2, 1), (4, 0, 0.6), (4, 2, 0.9)]
+    assert clusters_of(mined()) == {2: [(0, 0.9), (2, 1), (4, 0.9)]}
+    assert mined().kept() == [1, 5]
+
+
+def test_against_another_list_the_nearest_match_settles_a_text():
+    rounds, vectors = [], np.array([[1, 0.0], [1, 1], [0, 1], [0.1, 1]])
+    assert miner("30", lambda *_: 0.9, against=list("012"), vectors=vectors, rounds=rounds).kept() == []
+    assert rounds == [[("3", "2")]]
+
+
+@pytest.mark.parametrize(("texts", "against", "kept"), [("", None, []), ("", ["a"], []), ("aa", [], [0, 1])])
+def test_an_empty_list_matches_nothing(texts, against, kept):
+    assert miner(texts, None, against).kept() == kept
+    assert miner(texts, None, against).pairs() == miner(texts, None, against).clusters() == []
+
+
+def test_the_embeddings_that_found_the_candidates_serve_the_model_too(extractor):
+    computed = []
+
+    def source(step, inputs):
+        computed.extend(inputs)
+        return {texts: Output(np.array([1, ord(texts[0]) % 3], np.float32)) for texts in inputs}
+
+    arrays = {"weights.0": np.array([[100.0]]), "bias.0": np.array([-99.0])}
+    model = SavedModel("es-cosine", extractor.only(["source_cosine"]), Classifier("logistic", arrays))
+    judge = judge_of(model, embedding_step(model, None, None), source, print)
+    assert Miner(list("abcd"), None, judge, MiningSettings(), lambda *_: None).kept() == [0, 1, 2]
+    assert computed == [("a",), ("b",), ("c",), ("d",)]

@@ -14,7 +14,6 @@ from paraphrase.evaluation.cascade_trial import CascadeTrial
 from paraphrase.evaluation.metrics import calibration, measure
 from paraphrase.features.agreement import agreement_matrix
 from paraphrase.features.alignment import align
-from paraphrase.features.candidates import candidate_pairs
 from paraphrase.features.extraction import InProcess, extract
 from paraphrase.features.extractor import Compute, resolve_extractor
 from paraphrase.saved import SavedModel
@@ -112,13 +111,3 @@ def test_copies_are_paraphrases_even_where_the_data_teaches_otherwise(tmp_path, 
         [(" el  caf\u00e9", "el cafe\u0301"), (copy.text1, f"{copy.text1} el")]
     )
     assert (same.label, same.probability, other.label) == (1, 1, 0)
-
-
-def test_candidates_are_the_nearest_by_cosine_and_copies():
-    vectors = np.random.default_rng(0).normal(size=(60, 5))
-    units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-    nearest = np.argsort(-units @ units.T)[:, 1:4]
-    expected = {(min(a, b), max(a, b)) for a, row in enumerate(nearest.tolist()) for b in row} | {(7, 60)}
-    found = candidate_pairs([*map(str, range(60)), "7"], lambda texts: vectors[list(map(int, texts))], 3)
-    assert list(map(tuple, found.tolist())) == sorted(expected)
-    assert len(candidate_pairs(["alone"], None, 3)) == 0

@@ -12,6 +12,7 @@ from corpora.documents import read_sentences
 from corpora.errors import InputError
 from corpora.options import Options
 from corpora.pairs import as_unlabelled_pairs
+from corpora.sources import STDIN
 from jobs.terminal.arguments import (
     Columns,
     Device,
@@ -62,6 +63,9 @@ def predict(
 def mine(
     model: Model,
     file: File = "-",
+    against: Annotated[
+        str | None, typer.Option(metavar="OTHER", help="Match each sentence with those of this list, and no others.")
+    ] = None,
     neighbours: Annotated[int, typer.Option(min=1, max=1000, help="Candidates for each sentence.")] = 5,
     encoder: Annotated[str | None, typer.Option(help="Finds the candidates. Default: the model's own.")] = None,
     encoder_prefix: Annotated[
@@ -81,8 +85,9 @@ def mine(
     sheet: Sheet = None,
     encoding: Encoding = None,
 ) -> None:
-    """Find the paraphrases among a list of sentences. A large list's features are cached in the storage."""
+    """Find the paraphrases in a list of sentences, or between two. A large list's features are cached."""
     from jobs.tasks.paraphrase import inference
+    from paraphrase.mining import MiningSettings
 
     if clusters and deduplicate:
         raise InputError("--clusters and --deduplicate print different things. Give one of them.")
@@ -90,18 +95,23 @@ def mine(
         raise InputError("--encoder-prefix is for --encoder. The model's own encoder keeps the prefix of its training.")
     if min_probability is not None and not 0 <= min_probability <= 1:  # typer's own range would let nan pass
         raise InputError(f"--min-probability must be from 0 to 1, not {min_probability:g}.")
-    sentences = noted_items(read_sentences(file, Options(columns or (), id_column, sheet=sheet, encoding=encoding)))
+    if file == against == STDIN:
+        raise InputError("Only one list can come from standard input. Name a file as FILE or after --against.")
+    if against == "":  # such as a variable that is not set, which would name the current folder
+        raise InputError("--against is empty. Name the other list's file.")
+    options = Options(columns or (), id_column, sheet=sheet, encoding=encoding)
+    sentences = noted_items(read_sentences(file, options))
     lines = inference.mine(
         model,
         sentences,
-        neighbours,
+        None if against is None else noted_items(read_sentences(against, options)),
+        MiningSettings(neighbours, min_probability),
         encoder,
         storage,
         device.value,
         trust_code=trust_code,
         exact=precision is Precision.fp32,
         prefix=encoder_prefix,
-        min_probability=min_probability,
         wanted="clusters" if clusters else "kept" if deduplicate else "pairs",
     )
     print_lines(lines)

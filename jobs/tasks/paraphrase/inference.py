@@ -2,15 +2,12 @@
 
 import csv
 import sys
-from collections import defaultdict
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
-
-import numpy as np
 
 from corpora import Document, InputError, Pair
 from jobs.cluster.cards import WITHOUT_CUDA, require_card
@@ -26,14 +23,10 @@ from jobs.tasks.paraphrase.features.stage import computing
 from jobs.terminal.display import Display
 from paraphrase.bulk import in_bulk
 from paraphrase.chunks import classify_in_chunks, growing_chunks
-from paraphrase.copies import first_copies
-from paraphrase.features.extraction import InProcess, Source, extract
-from paraphrase.features.prefixes import encoder_prefix
-from paraphrase.features.steps import Step, Texts
+from paraphrase.features.extraction import InProcess, Source
 from paraphrase.identifier import answerable, one_for_each
-from paraphrase.mining import Member, Rows, cluster, find_paraphrases
+from paraphrase.mining import Cluster, Match, Miner, MiningSettings, embedding_step, judge_of
 from paraphrase.saved import Answer, SavedModel, read_model, read_record
-from paraphrase.settings import SMALL_ENCODER
 
 LARGE = 5000  # pairs; below this, starting Ray and its actors costs more than it saves
 _FIRST_CHUNK = 256  # pairs, in this process
@@ -69,7 +62,8 @@ def _predictions(saved: SavedModel, pairs: Sequence[Pair], source: Source, displ
 def mine(
     model: str,
     sentences: Sequence[Document],
-    neighbours: int,
+    against: Sequence[Document] | None,
+    settings: MiningSettings,
     encoder: str | None,
     storage: str,
     device: str,
@@ -77,88 +71,59 @@ def mine(
     trust_code: bool,
     exact: bool = True,
     prefix: str | None = None,
-    min_probability: float | None = None,
     wanted: Literal["pairs", "clusters", "kept"] = "pairs",
 ) -> Iterator[dict[str, Any]]:
     texts = [sentence.sentences[0] for sentence in sentences]
-    distinct = len(set(first_copies(texts)))
-    most = distinct * min(neighbours, distinct // 2)  # candidate pairs to classify
+    others = None if against is None else [sentence.sentences[0] for sentence in against]
+    work = _work(texts, others, settings.neighbours)
     with Display() as display, ExitStack() as session:
-        saved, source = _open(model, most, Location.parse(storage), device, display, session, trust_code)
+        saved, source = _open(model, work, Location.parse(storage), device, display, session, trust_code)
         if not exact:
-            saved = in_bulk(saved, device, len(texts), display.note)
-        embedding = _embedding_step(saved, encoder, prefix)
+            saved = in_bulk(saved, device, len(texts) + len(others or ()), display.note)
+        embedding = embedding_step(saved, find_model(encoder, Path.cwd()) if encoder else None, prefix, "--encoder ")
         if device == "cuda" and saved.inference and not exact:  # fp16 is measured only for alignments
             embedding = replace(embedding, precision="tf32")
-        candidates = _candidates(texts, embedding, source, neighbours)
-        classify = partial(_classify, saved, source=source, display=display)
-        find = partial(find_paraphrases, texts, classify, min_probability)
+        miner = Miner(texts, others, judge_of(saved, embedding, source, display.note), settings, display.count)
+        given = f"{len(texts)} sentences" + ("" if others is None else f" against {len(others)}")
         if wanted == "pairs":
-            found = find(candidates)
-            display.note(f"{len(texts)} sentences, {len(candidates)} candidate pairs, {len(found)} paraphrases")
-            return _pair_lines(sentences, found)
-        members = cluster(texts, candidates, find)
-        kept = sorted({member.kept for member in members})
-        display.note(f"{len(texts)} sentences, {len(kept)} kept, {len(texts) - len(kept)} paraphrases of those")
-        if wanted == "kept" and (reworded := distinct - len(kept)):
+            matches = miner.pairs()
+            display.note(f"{given}, {len(matches)} paraphrases; {miner.classified} pairs classified")
+            return (_pair_line(match, sentences, against or sentences) for match in matches)
+        if wanted == "clusters":
+            clusters = miner.clusters()
+            dropped = sum(len(cluster.paraphrases) for cluster in clusters)
+            lines = (_cluster_line(cluster, sentences, against or sentences) for cluster in clusters)
+        else:
+            kept = miner.kept()
+            dropped = len(texts) - len(kept)
+            lines = ({"id": sentences[index].id, "text": texts[index]} for index in kept)
+        display.note(f"{given}, {len(texts) - dropped} kept, {dropped} dropped; {miner.classified} pairs classified")
+        if wanted == "kept" and (reworded := miner.reworded):
             display.note(
                 f"{reworded} of the dropped texts are no copies. A model can take a near miss, such as an opposite, "
                 "for a paraphrase: check them with --clusters."
             )
-    if wanted == "clusters":
-        return _cluster_lines(sentences, members)
-    return (_line(sentences[row]) for row in kept)
+    return lines
 
 
-def _candidates(texts: Sequence[str], step: Step, source: Source, neighbours: int) -> list[Rows]:
-    from paraphrase.features.candidates import candidate_pairs
-
-    def embed(distinct: list[str]) -> np.ndarray:
-        inputs: list[Texts] = [(text,) for text in distinct]
-        outputs = source(step, list(dict.fromkeys(inputs)))
-        return np.stack([outputs[one].value for one in inputs])
-
-    return [(a, b) for a, b in candidate_pairs(texts, embed, neighbours).tolist()]
+def _work(texts: Sequence[str], others: Sequence[str] | None, neighbours: int) -> int:
+    """The most pairs to classify, or the texts to embed if those are more."""
+    distinct = len(set(texts))
+    if others is None:
+        return distinct * min(neighbours, distinct // 2)
+    return max(distinct * min(neighbours, len(set(others))), len({*texts, *others}))
 
 
-def _line(sentence: Document) -> dict[str, Any]:
-    return {"id": sentence.id, "text": sentence.sentences[0]}
+def _pair_line(match: Match, firsts: Sequence[Document], seconds: Sequence[Document]) -> dict[str, Any]:
+    ids = {"id1": firsts[match.index1].id, "id2": seconds[match.index2].id}
+    return {**ids, "text1": match.text1, "text2": match.text2, "probability": match.probability}
 
 
-def _pair_lines(sentences: Sequence[Document], found: Mapping[Rows, float]) -> Iterator[dict[str, Any]]:
-    for (a, b), probability in sorted(found.items()):
-        ids = {"id1": sentences[a].id, "id2": sentences[b].id}
-        texts = {"text1": sentences[a].sentences[0], "text2": sentences[b].sentences[0]}
-        yield {**ids, **texts, "probability": probability}
-
-
-def _cluster_lines(sentences: Sequence[Document], members: Sequence[Member]) -> Iterator[dict[str, Any]]:
-    paraphrases = defaultdict(list)
-    for row, member in enumerate(members):
-        if member.kept != row:
-            paraphrases[member.kept].append({**_line(sentences[row]), "probability": member.probability})
-    for kept in sorted(paraphrases):
-        yield {**_line(sentences[kept]), "paraphrases": paraphrases[kept]}
-
-
-def _embedding_step(saved: SavedModel, encoder: str | None, prefix: str | None) -> Step:
-    if encoder:
-        pretrained = find_model(encoder, Path.cwd())
-        return Step("source_encoder", pretrained, prefix=encoder_prefix(pretrained, prefix))
-    for step in saved.extractor.steps:
-        if step.role == "source_encoder":
-            return replace(step, aligns=False)
-    raise InputError(
-        f"The system {saved.system} has no source encoder to find candidates with. "
-        f"Give one, such as --encoder {SMALL_ENCODER}"
-    )
-
-
-def _classify(saved: SavedModel, pairs: Sequence[Pair], source: Source, display: Display) -> list[Answer]:
-    predictions, notes = saved.answer(pairs, partial(extract, source=source))
-    for note in notes:
-        display.note(note)
-    return predictions
+def _cluster_line(cluster: Cluster, members: Sequence[Document], heads: Sequence[Document]) -> dict[str, Any]:
+    paraphrases = [
+        {"id": members[one.index].id, "text": one.text, "probability": one.probability} for one in cluster.paraphrases
+    ]
+    return {"id": heads[cluster.index].id, "text": cluster.text, "paraphrases": paraphrases}
 
 
 def _open(
