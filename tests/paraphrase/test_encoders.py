@@ -15,7 +15,6 @@ from corpora.errors import InputError
 from corpora.pretrained import resolve
 from corpora.values import Pair
 from paraphrase.features.agreement import agreement_matrix
-from paraphrase.features.candidates import candidate_pairs
 from paraphrase.features.encoders import TokenStates
 from paraphrase.features.extraction import InProcess, extract
 from paraphrase.features.extractor import Extractor, resolve_extractor
@@ -94,12 +93,6 @@ def test_our_systems_read_a_text_in_capitals_as_in_ordinary_case_and_the_papers_
         np.testing.assert_allclose(in_capitals, ordinary, atol=1e-6)
     assert as_scored("stack", pairs[0]) == as_scored("stack", pairs[1])
     assert abs(values["source_cosine"][0] - values["source_cosine"][1]) > 1e-3
-
-
-def test_mining_embeds_in_ordinary_case_and_pairs_a_copy_with_its_first_alone():
-    vectors = {"The cat": [1.0, 0.0], "A dog": [0.0, 1.0]}
-    found = candidate_pairs(["THE CAT", "A dog", "the cat."], lambda texts: np.array([vectors[t] for t in texts]), 5)
-    assert found.tolist() == [[0, 1], [0, 2]]
 
 
 def gpt2(folder, **special):

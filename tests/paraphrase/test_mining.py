@@ -52,6 +52,13 @@ def test_a_least_probability_replaces_the_threshold(least, rows):
     assert [row for _, row, _ in pairs_of(mined)] == rows
 
 
+def test_mining_embeds_in_ordinary_case_and_pairs_a_copy_with_its_first_alone():
+    vectors = {"The cat": [1.0, 0.0], "A dog": [0.0, 1.0]}
+    judge = Judge(lambda texts: np.array([vectors[text] for text in texts]), lambda _: [Prediction(1, 0.9)])
+    mined = Miner(["THE CAT", "A dog", "the cat."], None, judge, MiningSettings(), lambda *_: None)
+    assert pairs_of(mined) == [(0, 1, 0.9), (0, 2, 1)]
+
+
 def test_a_pair_without_an_answer_is_no_match():
     assert miner("aba", lambda *_: None, min_probability=0).kept() == [0, 1]
 

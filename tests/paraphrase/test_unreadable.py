@@ -14,7 +14,6 @@ from paraphrase.features.extraction import InProcess, extract
 from paraphrase.features.extractor import Extractor
 from paraphrase.features.steps import Step
 from paraphrase.features.unreadable import readers_of, why_unreadable
-from paraphrase.mining import find_paraphrases
 from paraphrase.saved import NoAnswer, SavedModel
 from paraphrase.settings import FineTuningSettings
 from paraphrase.systems.classifiers import Classifier
@@ -88,6 +87,7 @@ def test_a_model_that_is_sure_of_every_pair_neither_answers_nor_merges_an_unread
     assert any("1 of 2 pairs have no answer" in str(warning.message) for warning in caught)
 
     source, texts = partial(extract, source=InProcess()), ["კატა", "ძაღლი", "el gato", "EL GATO."]
-    found = find_paraphrases(texts, lambda pairs: model.answer(pairs, source)[0], 0, [(0, 1), (1, 2), (2, 3)])
-    assert found == {(2, 3): 1}
+    with pytest.warns(UserWarning, match="have no answer"):
+        found = paraphrase.load(tmp_path).mine(texts, min_probability=0)
+    assert [(match.index1, match.index2, match.probability) for match in found] == [(2, 3, 1)]
     assert model.classify([Pair("", *texts[:2])], source)[0][0].label == 1  # as a trial's figures have it
