@@ -41,6 +41,10 @@ def task_of_model(folder: Location) -> Task | None:
     return next((task for task in tasks().values() if (folder / task.model_record).exists()), None)
 
 
+def task_of_built_in(name: str) -> Task | None:
+    return next((task for task in tasks().values() if name.partition(":")[0] in task.built_in), None)
+
+
 def load_spec(path: Path, overrides: Sequence[str] = ()) -> Spec:
     from jobs.spec.loading import read_spec  # pydantic would slow the start of every command
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from corpora.errors import InputError
 from jobs.hub_models import NotOnTheHub, hub_folder, is_hub_id
-from jobs.registry import task_of_model
+from jobs.registry import task_of_built_in, task_of_model
 from jobs.results.best import best_by_dataset
 from jobs.results.damage import how_to_train_again, model_fault, with_damaged_model
 from jobs.results.plans import earlier_plan, open_experiment
@@ -17,19 +17,20 @@ from jobs.spec.messages import suggestion
 from jobs.store.experiment import PLAN, Experiment, experiment_names
 from jobs.store.location import Location
 from jobs.store.records import TrialRecord
+from jobs.task import Task
 from jobs.terminal.output import note
 
 
 @dataclass(frozen=True)
 class FoundModel:
     folder: Path  # on this machine
-    stored_at: Location | None = None  # None for a download from MLflow or the hub
+    stored_at: Location | None = None  # None for a built-in model, or a download from MLflow or the hub
     experiment: Experiment | None = None  # if it was named by one
 
 
 @contextmanager
 def found_model(name: str, storage: Location, *, trust_code: bool = False) -> Iterator[FoundModel]:
-    """`name` is a folder, a URI, EXPERIMENT[/DATASET][/VARIANT] or a hub id. A download lasts for the block."""
+    """`name` is a folder, a URI, EXPERIMENT[/DATASET][/VARIANT], built in or a hub id. It lasts for the block."""
     with _from_mlflow(name, storage) if name.startswith("models:/") else _locate(name, storage, trust_code) as found:
         yield found
 
@@ -73,6 +74,8 @@ def _locate(name: str, storage: Location, trust_code: bool) -> AbstractContextMa
     experiment, _, choice = name.partition("/")
     if experiment in (names := experiment_names(storage)):
         return _best(open_experiment(storage, experiment), choice)
+    if task := task_of_built_in(name):
+        return _built_in(task, name)
     if is_there:
         return _at(place)  # its loader says what it lacks
     missing = f"There is no model at {place}, and the storage {storage} has no experiment of that name."
@@ -103,6 +106,13 @@ def _is_for_the_hub(name: str, storage: Location) -> bool:
             if choice in _choices(open_experiment(storage, similar)):
                 return False
     return True
+
+
+@contextmanager
+def _built_in(task: Task, name: str) -> Iterator[FoundModel]:
+    with tempfile.TemporaryDirectory(prefix="sentlab-") as folder:
+        task.save_built_in(name, Path(folder))
+        yield FoundModel(Path(folder))
 
 
 @contextmanager

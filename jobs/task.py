@@ -39,6 +39,7 @@ class Task(Protocol):
     model_record: str  # the file that marks a folder as this task's model
     signature: Mapping[str, Mapping[str, Any]]  # MLflow's type for each column of a model's inputs and outputs
     commands: Sequence[Callable[..., None]]  # those that use its models
+    built_in: tuple[str, ...] = ()  # the names of its models that need no run
 
     def spec_type(self) -> type[Spec]: ...
 
@@ -51,6 +52,10 @@ class Task(Protocol):
 
     def restate(self, trial: Trial, result: Result) -> Result:
         """A stored result of the trial's, or of its model on further data, with its figures as they are defined now."""
+
+    def save_built_in(self, name: str, folder: Path) -> None:
+        """`name` is one of `built_in`, and may go on after a colon."""
+        raise NotImplementedError
 
     def check_model(self, folder: Path) -> None:
         """Raises an InputError if a saved model is not whole."""

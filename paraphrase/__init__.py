@@ -13,7 +13,7 @@ __all__ = ["load"]
 
 
 def load(path: str | PathLike[str], *, device: str = "cpu", trust_code: bool = False) -> "Identifier":
-    """Opens the folder of a saved model. Its pretrained models are loaded on `device` at the first prediction.
+    """Opens the folder of a saved model, or "entailment". Pretrained models are loaded on `device` at the first use.
 
     A model with a user's features or estimator runs code that came with it, and so opens only with `trust_code`.
     """

@@ -71,8 +71,12 @@ def check_inference(model: SavedModel, sample: Sample | None, source: FeatureSou
 def in_bulk(model: SavedModel, device: str, items: int, on_note: Callable[[str], object]) -> SavedModel:
     """Returns the model in the fastest precision that it may use here, and says which unless that is fp32."""
     checked = model.inference
-    if checked is None or (device == "cpu" and (items < _FEWEST_IN_BULK or checked.cpu == "fp32")):
+    if checked is None or (device == "cpu" and items < _FEWEST_IN_BULK):
         return model
+    if device == "cpu":
+        model = _with_nli_in_bf16(model, on_note)
+        if checked.cpu == "fp32":
+            return model
     import torch
 
     from encoder_kit.inference import bulk_precision
@@ -88,6 +92,14 @@ def in_bulk(model: SavedModel, device: str, items: int, on_note: Callable[[str],
         used = " and ".join(sorted(precisions)).replace("tf32", "TF32 if the GPU has it")
     if lowered != model:
         on_note(f"computing in {used}; --precision fp32 turns that off")
+    return lowered
+
+
+def _with_nli_in_bf16(model: SavedModel, on_note: Callable[[str], object]) -> SavedModel:
+    """As its trial had it."""
+    lowered = replace(model, extractor=in_precision(model.extractor, "auto", "cpu"))
+    if lowered.extractor != model.extractor:
+        on_note("computing entailment in bf16 if the CPU has it; --precision fp32 turns that off")
     return lowered
 
 

@@ -5,21 +5,26 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from functools import partial
 from os import PathLike, fspath
+from pathlib import Path
 
 from corpora.errors import InputError
 from corpora.pretrained import resolve
 from corpora.table import normalise
 from corpora.values import Pair
+from paraphrase.built_in import built_in_model, is_built_in
 from paraphrase.features.extraction import InProcess, Progress, extract
 from paraphrase.mining import NEIGHBOURS, Cluster, Match, Miner, MiningSettings, embedding_step, judge_of
-from paraphrase.saved import Answer, NoAnswer, read_model
+from paraphrase.saved import RECORD, Answer, NoAnswer, read_model
 
 
 class Identifier:
     """What `paraphrase.load` returns."""
 
     def __init__(self, path: str | PathLike[str], device: str, *, trust_code: bool = False) -> None:
-        self._model = read_model(path, device, warnings.warn, trust_code=trust_code)
+        if isinstance(path, str) and is_built_in(path) and not Path(path, RECORD).exists():
+            self._model = built_in_model(path)
+        else:
+            self._model = read_model(path, device, warnings.warn, trust_code=trust_code)
         self._source = InProcess(device)
 
     @property

@@ -3,7 +3,7 @@
 A fine-tuned model's weights are in `network/`. Format 1 lacks the threshold, which is 0.5, and the kinds that have one.
 Format 3 adds a user's code. Format 4 is that of an exported model which carries pretrained folders, and names each by
 its path within its own; any later format may do so too. Format 5 adds a network with marks, or one that follows a
-stack, and format 6 the precision of bulk inference.
+stack, format 6 the precision of bulk inference, and format 7 an encoder's prefix and an NLI model.
 """
 
 import hashlib
@@ -26,6 +26,7 @@ from corpora.pretrained import Pretrained, folder_hash, folder_revisions
 from corpora.user_code import is_code
 from corpora.values import Pair
 from encoder_kit.precision import InferencePrecision
+from paraphrase.features.entailment import vetoed, worth_checking
 from paraphrase.features.extraction import Features, FeatureSource
 from paraphrase.features.extractor import Extractor
 from paraphrase.features.steps import Step
@@ -41,7 +42,7 @@ from paraphrase.systems.fine_tuned import FineTuned, Joined
 if TYPE_CHECKING:
     from paraphrase.tuning.network import Network
 
-FORMAT = 6
+FORMAT = 7
 _FORMAT_THAT_CARRIES = 4
 
 RECORD = "model.json"
@@ -137,7 +138,7 @@ class SavedModel:
         classifier, wanted = self.classifier, self.extractor.features
         if isinstance(classifier, Cascade):
             kind = classifier.kind
-            cheap = Cheap(kind, pairs, features(pairs, self.for_every_pair))
+            cheap = Cheap(kind, pairs, features(pairs, self.for_every_pair.without_veto()))
             probabilities = classifier.probabilities(
                 cheap.matrix(classifier.frequencies),
                 lambda rows: features([as_scored(kind, pairs[row]) for row in rows], self.for_the_band).matrix(COSTLY),
@@ -146,8 +147,16 @@ class SavedModel:
             probabilities = classifier.probabilities(features(pairs, self.extractor).matrix(wanted))
         else:
             probabilities = classifier.probabilities(self._logits(classifier.network, pairs))
+        ceilings = None
+        if "veto" in wanted:  # a fine-tuned score may yet raise any pair
+            ceilings = np.ones(len(pairs))
+            rows = np.flatnonzero(worth_checking(probabilities) | bool(self.joined))
+            checked = features([pairs[row] for row in rows], self.extractor.only(["veto"], own=False))
+            ceilings[rows] = checked.ceilings
+        probabilities = vetoed(probabilities, ceilings)
         if self.joined:
-            probabilities = self.joined.probabilities(probabilities, self._logits(self.joined.network, pairs))
+            joined = self.joined.probabilities(probabilities, self._logits(self.joined.network, pairs))
+            probabilities = vetoed(joined, ceilings)
         if self.network is not None:
             notes += self.network.notes(pairs)
         if system_named(self.system).knows_copies:
@@ -174,7 +183,7 @@ class SavedModel:
         cascade = self.classifier
         if not isinstance(cascade, Cascade) or not cascade.second:
             return []
-        return cascade.pairs_in_band(pairs, source(pairs, self.for_every_pair))
+        return cascade.pairs_in_band(pairs, source(pairs, self.for_every_pair.without_veto()))
 
     def save(self, folder: Path) -> None:
         """Keeps the part of the extractor that the system uses. Pretrained weights are named, not copied."""

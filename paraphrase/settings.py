@@ -6,12 +6,13 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-Role = Literal["translator", "source_encoder", "english_encoder", "cross_encoder"]
+Role = Literal["translator", "source_encoder", "english_encoder", "cross_encoder", "nli"]
 Precision = Literal["auto", "fp32", "fp16"]  # of the features; auto: on a GPU, fp16 where it keeps F1, else TF32
 SMALL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 LARGE_ENCODER = "sentence-transformers/LaBSE"
+NLI_MODEL = "MoritzLaurer/mDeBERTa-v3-base-xnli-multilingual-nli-2mil7"
 # Raise this when fine-tuning gives other results. It is part of the ids and checkpoints of trials that fine-tune.
-TUNING_VERSION = 2
+TUNING_VERSION = 3
 
 
 class _Settings(BaseModel):
@@ -19,12 +20,13 @@ class _Settings(BaseModel):
 
 
 class PretrainedNames(_Settings):
-    """A hub id or a folder for each role. The defaults are the paper's."""
+    """A hub id or a folder for each role. The defaults are the paper's, which has no NLI model."""
 
     translator: str = Field(default="Helsinki-NLP/opus-mt-es-en", min_length=1)
     source_encoder: str = Field(default="sentence-transformers/paraphrase-multilingual-mpnet-base-v2", min_length=1)
     english_encoder: str = Field(default="sentence-transformers/all-mpnet-base-v2", min_length=1)
     cross_encoder: str = Field(default="cross-encoder/stsb-roberta-large", min_length=1)
+    nli: str = Field(default=NLI_MODEL, min_length=1)
     # Before each text that the encoder reads. None: the prompt in its sentence-transformers config, if it has one
     source_prefix: str | None = None
     english_prefix: str | None = None

@@ -52,6 +52,11 @@ def build_cross_encoder(folder: Path, seed: int = 0) -> Path:
     return _bert(folder, kind, seed, num_labels=1, sentence_transformers=activation)
 
 
+def build_nli(folder: Path) -> Path:
+    labels = {0: "contradiction", 1: "ENTAILMENT", 2: "neutral"}
+    return _bert(folder, transformers.BertForSequenceClassification, 0, id2label=labels)
+
+
 def build_marian(folder: Path, behaviour: str = "sound", beams: int = 1) -> Path:
     """A translator whose output is nonsense that depends on the source. `behaviour`: sound, empty, looping or plain."""
     spm = _sentencepiece(folder, "source.spm")

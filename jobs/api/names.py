@@ -7,7 +7,7 @@ from typing import Any
 
 from corpora.errors import InputError
 from jobs.hub_models import is_hub_id
-from jobs.registry import task_of_model
+from jobs.registry import task_of_built_in, task_of_model
 from jobs.results.plans import open_experiment
 from jobs.saved_models import FoundModel, trial_of
 from jobs.spec.loading import default_storage
@@ -34,7 +34,7 @@ def model_name(given: Any, storage: Location) -> str:
         return name
     if name.partition("/")[0] in experiment_names(storage):
         return name
-    if isinstance(given, str) and is_hub_id(name):  # a Path means a folder
+    if isinstance(given, str) and (is_hub_id(name) or task_of_built_in(name)):  # a Path means a folder
         return name
     raise _unknown("model or experiment", given, storage)
 

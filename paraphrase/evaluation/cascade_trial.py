@@ -18,6 +18,7 @@ from paraphrase.evaluation.fits import Fits, Part
 from paraphrase.evaluation.learning_curve import LearningCurve, learning_curve
 from paraphrase.evaluation.thresholds import aimed_on_folds, threshold_notes
 from paraphrase.evaluation.trial import Evaluation, judge_fits
+from paraphrase.features.entailment import vetoed
 from paraphrase.features.extraction import FeatureSource
 from paraphrase.features.extractor import Extractor
 from paraphrase.settings import DEFAULT_FITTING, EvaluationSettings, Fitting
@@ -98,6 +99,7 @@ class CascadeTrial:
                 cascade = self._aimed(cascade, fits, part, cheap, costly)
             cascades.append(cascade)
             probabilities = cascade.probabilities(cheap[held_out], costly[held_out].__getitem__)
+            probabilities = vetoed(probabilities, None if stages.ceilings is None else stages.ceilings[held_out])
             answers.append(certain_of_copies(probabilities, (pairs[row] for row in held_out)))
             shares.append(int(cascade.uncertain(cheap[held_out]).sum()) / given)
 
@@ -114,6 +116,7 @@ class CascadeTrial:
             notes=(*notes, *threshold_notes([cascade.first.missed_aim for cascade in cascades])),
             band=band if self.has_second_stage else None,
             added=fits.added_counts,
+            ceilings=None if stages.ceilings is None else tuple(stages.ceilings[:given].tolist()),
         )
         return evaluation, final
 
@@ -168,6 +171,7 @@ class _FirstStages:
         self.fits = fits = Fits(pairs, trial.evaluation, trial.seed, trial.weights, trial.augmenter, inner_folds=inner)
         features = source(fits.pairs, trial.extractor.only(trial.system.cheap))
         self.cheap, self.notes = Cheap(trial.system.classifier, fits.pairs, features), features.notes
+        self.ceilings = features.ceilings
         self.cascades: list[Cascade] = []
         self._margins = np.full(len(fits.pairs), np.inf)  # how far each pair is outside the nearest band
         for part, held_out in zip(fits.parts, fits.held_out, strict=True):

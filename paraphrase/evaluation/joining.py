@@ -15,6 +15,7 @@ from paraphrase.evaluation.calibration import fit_calibrated
 from paraphrase.evaluation.cross_validation import CrossValidation, Fold, Folds, grouped_folds, judge_folds
 from paraphrase.evaluation.metrics import measure
 from paraphrase.evaluation.trial import Evaluation
+from paraphrase.features.entailment import vetoed
 from paraphrase.features.extraction import Features
 from paraphrase.settings import DEFAULT_FITTING, Fitting
 from paraphrase.systems.cascade import Cheap
@@ -72,10 +73,11 @@ def join(
     def cross_validate(alone: CrossValidation, folds: Sequence[Fold]) -> CrossValidation:
         scores = both_scores(np.array(alone.probabilities), logits)
         fitted = [fit(alone, np.intersect1d(train, alone.rows)) for train, _ in folds]
-        answers = [
-            certain_of_copies(regression.probabilities(scores[held_out]), (pairs[row] for row in held_out.tolist()))
-            for regression, (_, held_out) in zip(fitted, folds, strict=True)
-        ]
+        answers = []
+        for regression, (_, held_out) in zip(fitted, folds, strict=True):
+            ceilings = None if stack.ceilings is None else np.take(stack.ceilings, held_out)
+            probabilities = vetoed(regression.probabilities(scores[held_out]), ceilings)
+            answers.append(certain_of_copies(probabilities, (pairs[row] for row in held_out.tolist())))
         return judge_folds(pairs, folds, answers, [regression.threshold for regression in fitted])
 
     grouped = stack.grouped and cross_validate(stack.grouped, folds.grouped)

@@ -1,4 +1,4 @@
-"""Pairs → the paper's five feature representations (its section 2.1), and our token alignment.
+"""Pairs → the paper's five feature representations (its section 2.1), our token alignment, and entailment.
 
 `extract` holds the joins and the arithmetic. Where a step's outputs come from is the caller's choice: models in this
 process, a cache, or a pool of actors.
@@ -7,11 +7,13 @@ process, a cache, or a pool of actors.
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from corpora.values import Pair
 from paraphrase.copies import in_ordinary_case
+from paraphrase.features.entailment import ceilings, paraphrase_scores
 from paraphrase.features.extractor import READS_ENGLISH, ROLE_OF, Extractor, Feature
 from paraphrase.features.loading import load_model
 from paraphrase.features.steps import AnyStep, Flag, Model, Output, Texts, batches_for
@@ -47,6 +49,11 @@ class Features:
         return np.hstack([*(self.values[feature] for feature in features), *self.own.values()])
 
     @property
+    def ceilings(self) -> np.ndarray | None:
+        """Those of a veto, if there is one."""
+        return self.values["veto"][:, 0] if "veto" in self.values else None
+
+    @property
     def notes(self) -> list[str]:
         """A sentence for each kind of mishap, to show to the user."""
         return [
@@ -67,7 +74,17 @@ def extract(pairs: Sequence[Pair], extractor: Extractor, source: Source) -> Feat
     original = english = [(pair.text1, pair.text2) for pair in pairs]
     values: dict[Feature, np.ndarray] = {}
     counts = []
+    cosines = np.zeros(len(pairs))  # of the source embeddings
     for step in extractor.steps:
+        if step.role == "nli":
+            flags: Counter[Flag] = Counter()
+            ask = partial(_entailment, source, step, flags)
+            if "entailment" in extractor.features:
+                values["entailment"] = paraphrase_scores(original, cosines, ask)[:, None]
+            if "veto" in extractor.features:
+                values["veto"] = ceilings(original, ask)[:, None]
+            counts.append(StepCount(step.role, step.pretrained.name, flags))
+            continue
         rows = english if step.role in READS_ENGLISH else original
         if step.aligns:
             rows = [(in_ordinary_case(first), in_ordinary_case(second)) for first, second in rows]
@@ -87,6 +104,8 @@ def extract(pairs: Sequence[Pair], extractor: Extractor, source: Source) -> Feat
             vectors = np.stack([outputs[texts].value for texts in distinct])  # (texts, width)
             position = {text: index for index, (text,) in enumerate(distinct)}
             sides = np.array([(position[first], position[second]) for first, second in rows])  # (pairs, 2)
+            if step.role == "source_encoder" and "entailment" in extractor.features:
+                cosines = _cosines_in_ordinary_case(rows, step, source, dict(zip(distinct, vectors, strict=True)))
             for feature in extractor.features:
                 if ROLE_OF[feature] == step.role and feature.endswith("_cosine"):
                     values[feature] = _cosines(vectors, sides)
@@ -97,6 +116,26 @@ def extract(pairs: Sequence[Pair], extractor: Extractor, source: Source) -> Feat
         outputs = source(own_step, list(dict.fromkeys(original)))
         own[own_step.code.short_name] = np.stack([outputs[row].value for row in original])
     return Features(values, tuple(counts), own)
+
+
+def _entailment(source: Source, step: AnyStep, flags: Counter[Flag], asked: list[Texts]) -> np.ndarray:
+    distinct = list(dict.fromkeys(asked))
+    outputs = source(step, distinct) if distinct else {}
+    flags.update(outputs[texts].flag for texts in distinct)
+    return np.array([outputs[texts].value for texts in asked], np.float32)
+
+
+def _cosines_in_ordinary_case(
+    rows: Sequence[Texts], step: AnyStep, source: Source, known: dict[Texts, np.ndarray]
+) -> np.ndarray:
+    shown: list[Texts] = [(in_ordinary_case(text),) for row in rows for text in row]
+    distinct = list(dict.fromkeys(shown))
+    if missing := [texts for texts in distinct if texts not in known]:
+        outputs = source(step, missing)
+        known |= {texts: outputs[texts].value for texts in missing}
+    position = {texts: index for index, texts in enumerate(distinct)}
+    sides = np.array([position[texts] for texts in shown]).reshape(-1, 2)
+    return _cosines(np.stack([known[texts] for texts in distinct]), sides)[:, 0]
 
 
 def _cosines(vectors: np.ndarray, sides: np.ndarray) -> np.ndarray:

@@ -7,11 +7,21 @@ from typing import Literal
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained, read_config, resolve
 from paraphrase.features.engines import encoder_obstacle, generation_config, translator_obstacle
+from paraphrase.features.entailment import entailment_label
 from paraphrase.features.prefixes import encoder_prefix
 from paraphrase.features.steps import OwnStep, Step
 from paraphrase.settings import PretrainedNames, Role, TranslationSettings
 
-Feature = Literal["english_concat", "source_concat", "english_cosine", "source_cosine", "cross_encoder", "alignment"]
+Feature = Literal[
+    "english_concat",
+    "source_concat",
+    "english_cosine",
+    "source_cosine",
+    "cross_encoder",
+    "alignment",
+    "entailment",
+    "veto",
+]
 
 ROLE_OF: dict[Feature, Role] = {
     "english_concat": "english_encoder",
@@ -20,10 +30,12 @@ ROLE_OF: dict[Feature, Role] = {
     "source_cosine": "source_encoder",
     "cross_encoder": "cross_encoder",
     "alignment": "source_encoder",
+    "entailment": "nli",
+    "veto": "nli",
 }
 READS_ENGLISH: tuple[Role, ...] = ("english_encoder", "cross_encoder")
 
-_ORDER: tuple[Role, ...] = ("source_encoder", "translator", "english_encoder", "cross_encoder")
+_ORDER: tuple[Role, ...] = ("source_encoder", "translator", "english_encoder", "cross_encoder", "nli")
 PROMPTED = ("t5", "mt5", "umt5")
 LANGUAGES = {
     "ca": "Catalan",
@@ -52,11 +64,16 @@ class Extractor:
     own: tuple[OwnStep, ...] = ()  # a user's features
 
     def only(self, features: Iterable[Feature], *, own: bool = True) -> "Extractor":
-        """The part that makes some of our features and, with `own`, all of the user's."""
+        """The part that makes some of our features and, with `own`, the user's and any veto on a stack's."""
         wanted = tuple(dict.fromkeys(features))
+        if own and "alignment" in wanted and "veto" in self.features and "veto" not in wanted:
+            wanted += ("veto",)
         assert set(wanted) <= set(self.features)
         steps = tuple(step for step in self.steps if (step.role, step.aligns) in _needs(wanted))
         return Extractor(wanted, steps, self.own if own else ())
+
+    def without_veto(self) -> "Extractor":
+        return replace(self.only((own for own in self.features if own != "veto"), own=False), own=self.own)
 
     def moved_to(self, device: str, on_note: Callable[[str], object]) -> "Extractor":
         """For a saved model: on a GPU, transformers takes over from CTranslate2, as it would have in training there."""
@@ -114,6 +131,8 @@ def resolve_extractor(
             step = translator_step(pretrained, translation, compute, on_note)
         elif step.int8 and (obstacle := encoder_obstacle(read_config(pretrained))):
             raise InputError(f"The {role} {pretrained.name} can't run in int8: {obstacle}.")
+        if role == "nli":
+            entailment_label(pretrained)  # another kind of model is refused now
         if role in ("source_encoder", "english_encoder"):
             given = names.source_prefix if role == "source_encoder" else names.english_prefix
             step = replace(step, prefix=encoder_prefix(pretrained, given))
@@ -131,11 +150,13 @@ def translator_step(
     return replace(step, translation=settings.model_copy(update={"prefix": prefix, "engine": engine}))
 
 
-def _needs(features: Iterable[Feature]) -> list[tuple[Role, bool]]:
+def _needs(features: Collection[Feature]) -> list[tuple[Role, bool]]:
     """Each step's role, and whether it aligns."""
     needs = {(ROLE_OF[feature], feature == "alignment") for feature in features}
     if any(role in READS_ENGLISH for role, _ in needs):
         needs.add(("translator", False))
+    if "entailment" in features:  # the cosine settles texts that are far apart
+        needs.add(("source_encoder", False))
     return sorted(needs, key=lambda need: (_ORDER.index(need[0]), need[1]))
 
 

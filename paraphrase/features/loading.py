@@ -34,6 +34,12 @@ def _pretrained(step: Step, device: str) -> Model:
     if packed := packed_states(step, device):
         return Aligner(step, packed) if step.aligns else packed
     from encoder_kit.model.loading import quiet
+
+    if step.role == "nli":
+        from paraphrase.features.nli import Nli
+
+        with quiet():
+            return Nli(step, device)
     from paraphrase.features.encoders import Encoder, TokenStates
     from paraphrase.features.translation import Translator
 

@@ -14,13 +14,16 @@ from paraphrase.settings import LARGE_ENCODER, SMALL_ENCODER, Precision
 # Their alignments in fp16 leave the stack's cross-validated F1 within 0.003: see benchmarks/half_features.py.
 _MEASURED = (SMALL_ENCODER, LARGE_ENCODER)
 ON_GPUS: tuple[InferencePrecision, ...] = ("fp16", "tf32")  # besides fp32, from the least exact
+IN_TRIALS: tuple[InferencePrecision, ...] = (*ON_GPUS, "bf16")
 
 
 def in_precision(extractor: Extractor, precision: Precision, device: str) -> Extractor:
     if precision == "fp16" and device == "cpu":
         raise InputError("precision=fp16 needs a GPU, and these features would run on a CPU. Set precision=auto.")
-    if precision == "fp32" or device == "cpu":
+    if precision == "fp32":
         return extractor
+    if device == "cpu":
+        return _with(extractor, lambda step: "bf16" if step.role == "nli" else step.precision)
     return _with(extractor, lambda step: "fp16" if _is_half(step, precision) else "tf32")
 
 
@@ -29,7 +32,7 @@ def without_tf32(extractor: Extractor) -> Extractor:
 
 
 def with_encoders_in(extractor: Extractor, precision: InferencePrecision) -> Extractor:
-    return _with(extractor, lambda step: step.precision if step.role == "translator" else precision)
+    return _with(extractor, lambda step: step.precision if step.role in ("translator", "nli") else precision)
 
 
 def check_finite(step: Step, values: np.ndarray) -> np.ndarray:
@@ -51,5 +54,6 @@ def _with(extractor: Extractor, precision_of: Callable[[Step], InferencePrecisio
 
 def _is_half(step: Step, precision: Precision) -> bool:
     if precision == "fp16":
-        return step.role != "translator"  # T5 overflows, and one changed token changes the rest of a translation
+        # T5 and mDeBERTa overflow, and one changed token changes the rest of a translation.
+        return step.role not in ("translator", "nli")
     return step.aligns and step.pretrained.name in _MEASURED

@@ -13,29 +13,44 @@ from corpora.user_code import Code
 from encoder_kit.precision import InferencePrecision
 from paraphrase.settings import Role, TranslationSettings
 
-Kind = Literal["translation", "embedding", "cross-encoding", "alignment"]
+Kind = Literal["translation", "embedding", "cross-encoding", "alignment", "entailment"]
 Flag = Literal["", "empty", "looping", "trimmed"]
-Texts = tuple[str, ...]  # one text, or two for the cross-encoder and for alignment
+Texts = tuple[str, ...]  # one text, or two for the cross-encoder, alignment and entailment
+SCORE_KINDS: tuple[Kind, ...] = ("cross-encoding", "entailment")  # these give one number
 _Item = TypeVar("_Item")
 
 # Raise a kind's number when its outputs change: its cached values are then left unused.
-_VERSIONS: dict[Kind, int] = {"translation": 1, "embedding": 1, "cross-encoding": 1, "alignment": 1}
+_VERSIONS: dict[Kind, int] = {"translation": 1, "embedding": 1, "cross-encoding": 1, "alignment": 1, "entailment": 1}
 _KINDS: dict[Role, Kind] = {
     "translator": "translation",
     "source_encoder": "embedding",
     "english_encoder": "embedding",
     "cross_encoder": "cross-encoding",
+    "nli": "entailment",
 }
 _TITLES: dict[Role, str] = {
     "translator": "translation",
     "source_encoder": "source embeddings",
     "english_encoder": "English embeddings",
     "cross_encoder": "cross-encoder scores",
+    "nli": "entailment",
 }
 # Inputs in a batch. On a CPU larger ones are no faster, and a killed run would lose more. A card's are divided again
 # by a budget of tokens; its alignments are few because every text's states wait in the host's memory.
-_CPU_BATCHES: dict[Kind, int] = {"translation": 32, "embedding": 64, "cross-encoding": 32, "alignment": 256}
-_CARD_BATCHES: dict[Kind, int] = {"translation": 256, "embedding": 4096, "cross-encoding": 2048, "alignment": 512}
+_CPU_BATCHES: dict[Kind, int] = {
+    "translation": 32,
+    "embedding": 64,
+    "cross-encoding": 32,
+    "alignment": 256,
+    "entailment": 64,
+}
+_CARD_BATCHES: dict[Kind, int] = {
+    "translation": 256,
+    "embedding": 4096,
+    "cross-encoding": 2048,
+    "alignment": 512,
+    "entailment": 2048,
+}
 _OWN_BATCH = 256
 
 
@@ -54,7 +69,7 @@ class Step:
     translation: TranslationSettings | None = None  # the translator's only
     int8: bool = False  # through CTranslate2, in training and ever after
     aligns: bool = False  # an encoder's: it compares pairs token by token, and gives no embeddings
-    precision: InferencePrecision = "fp32"  # in which torch computes it
+    precision: InferencePrecision = "fp32"  # in torch; TF32, and bf16 for NLI, only where the hardware has it
     # An encoder's, before each text. With None an embedding has the encoder's default prompt, and an alignment none.
     prefix: str | None = None
 

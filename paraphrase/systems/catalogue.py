@@ -11,7 +11,7 @@ from paraphrase.settings import CascadeSettings, EvaluationSettings, FineTuningS
 # Raise this when a classifier or the evaluation gives other results: stored trials are then run again.
 METHOD_VERSION = 2
 
-ClassifierKind = Literal["logistic", "forest", "mlp", "cascade", "stack", "fine-tuned"]
+ClassifierKind = Literal["logistic", "forest", "mlp", "cascade", "stack", "fine-tuned", "entailment"]
 
 SCORES: dict[Feature, str] = {
     "english_cosine": "English cosine",
@@ -99,6 +99,7 @@ SYSTEMS = PAPER_SYSTEMS | {
         System("stack", ("alignment",), "stack"),
         System("stack-cascade", ("alignment", *COSTLY), "stack"),
         System("fine-tuned", (), "fine-tuned"),
+        System("entailment", ("entailment",), "entailment"),
     )
 }
 

@@ -16,7 +16,8 @@ class Classifier:
 
     - "logistic" and "mlp": `weights.N` (inputs, outputs) and `bias.N` (outputs,) for each layer N;
     - "forest": the nodes of all trees in `left`, `right` (-1 at a leaf), `feature`, `threshold` and `probability`,
-      each (nodes,), and each tree's first node in `roots`.
+      each (nodes,), and each tree's first node in `roots`;
+    - "entailment": nothing, as its one feature is the probability.
     """
 
     kind: ClassifierKind
@@ -28,6 +29,8 @@ class Classifier:
         """matrix: (pairs, features). Returns the probability of a paraphrase, (pairs,)."""
         if self.kind == "forest":
             return self._vote(matrix)
+        if self.kind == "entailment":
+            return matrix[:, 0].astype(np.float64)
         return np.exp(-np.logaddexp(0, -self.logits(matrix)))  # a sigmoid that can't overflow
 
     def logits(self, matrix: np.ndarray) -> np.ndarray:

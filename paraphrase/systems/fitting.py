@@ -12,6 +12,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
+from paraphrase.features import entailment
 from paraphrase.settings import DEFAULT_FITTING, ClassifierSettings
 from paraphrase.systems.catalogue import ClassifierKind
 from paraphrase.systems.classifiers import Classifier
@@ -34,6 +35,8 @@ def fit_classifier(
     settings: ClassifierSettings = DEFAULT_FITTING.classifier,
 ) -> tuple[Classifier, bool]:
     """Returns the classifier, and whether it converged before scikit-learn's limit on iterations."""
+    if kind == "entailment":
+        return Classifier(kind, {}, entailment.THRESHOLD), True
     if kind == "forest":
         forest = RandomForestClassifier(
             settings.trees, max_depth=settings.max_depth, min_samples_leaf=settings.min_leaf, random_state=seed

@@ -30,6 +30,7 @@ def inputs(tmp_path_factory):
         "task": "paraphrase",
         "name": "pairs",
         "recipe": "paper",
+        "veto": False,  # also where a test changes the recipe
         "pretrained": {role: f"models/{path.rpartition('/')[2]}" for role, path in models.items()},
         "datasets": {"made-up": {"train": "pairs.jsonl", "dev": "dev pairs.jsonl", "test": "test pairs.jsonl"}},
         "evaluate": {"folds": 3, "curve_step": 30},

@@ -99,10 +99,7 @@ def mine(
             lines = ({"id": sentences[index].id, "text": texts[index]} for index in kept)
         display.note(f"{given}, {len(texts) - dropped} kept, {dropped} dropped; {miner.classified} pairs classified")
         if wanted == "kept" and (reworded := miner.reworded):
-            display.note(
-                f"{reworded} of the dropped texts are no copies. A model can take a near miss, such as an opposite, "
-                "for a paraphrase: check them with --clusters."
-            )
+            display.note(f"{reworded} of the dropped texts are no copies. --clusters shows what each was dropped for.")
     return lines
 
 

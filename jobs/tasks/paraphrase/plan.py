@@ -39,12 +39,20 @@ from paraphrase.bulk import sample_to_check
 from paraphrase.evaluation.labels import check_all_or_none, check_labels
 from paraphrase.features.extractor import Compute, Extractor, resolve_extractor
 from paraphrase.features.own import own_step
-from paraphrase.features.precision import ON_GPUS, in_precision, with_encoders_in, without_tf32
+from paraphrase.features.precision import IN_TRIALS, in_precision, with_encoders_in, without_tf32
 from paraphrase.systems.cascade import stack_width
 from paraphrase.systems.catalogue import COSTLY, METHOD_VERSION, System, features_of, identity, system_named
 from paraphrase.systems.estimator import try_estimator
 
-_COST = {"logistic": 1, "forest": 30, "mlp": 1000, "cascade": 10, "stack": 20, "fine-tuned": 10**5}  # of one pair
+_COST = {
+    "entailment": 1,
+    "logistic": 1,
+    "forest": 30,
+    "mlp": 1000,
+    "cascade": 10,
+    "stack": 20,
+    "fine-tuned": 10**5,
+}  # of one pair
 _DISK, _FINE_TUNED_DISK = 2 * 10**6, 5 * 10**8
 _CHECKPOINT_SIZE = 2  # four copies of the weights that are trained, and a word table is most of a model
 
@@ -62,6 +70,8 @@ class ParaphrasePlan:
         own = tuple(own_step(find_code(name)) for name in spec.features)
         self._estimators = {name: find_code(name) for name in spec.models if is_code(name)}
         features = features_of(system_named(name) for name in spec.models)
+        if spec.veto and "alignment" in features:
+            features += ("veto",)
         stored = partial(stored_revisions, Location.parse(spec.storage), spec.name)
         self._find = find = cache(partial(find_model, spec_folder=spec_folder, stored=stored))
         self._pool = feature_pool(capacity, spec.resources)
@@ -164,8 +174,8 @@ class ParaphrasePlan:
             decisive, listed = self._tuning.described(system, spec.fine_tuning)
             method |= decisive
             settings |= {**listed, "pretrained": settings["pretrained"] | listed["pretrained"]}
-        method |= system.in_use(spec.fitting)
-        settings |= system.in_use(spec.fitting)
+        method |= system.in_use(spec.fitting_of(system.name))
+        settings |= system.in_use(spec.fitting_of(system.name))
         if augmentation := self._augmenting.augmentation(spec.augment):
             method["augment"] = augmentation.identity
             settings = self._augmenting.listed(spec.augment, settings)
@@ -181,7 +191,7 @@ class ParaphrasePlan:
             settings["prefix"] = prefixes
         if int8 := [step.role for step in used.steps if step.int8]:
             settings["int8"] = int8
-        for precision in ON_GPUS:
+        for precision in IN_TRIALS:
             if roles := [step.role for step in used.steps if step.precision == precision]:
                 settings[precision] = roles
         if system.has_band:
@@ -227,12 +237,12 @@ class ParaphrasePlan:
             system,
             extractor,
             splits,
-            spec.evaluate,
+            spec.evaluate.model_copy(update={"curve_step": None}) if trial.model == "entailment" else spec.evaluate,
             spec.cascade,
             trial.own_seed,
             estimator,
             weights,
-            spec.fitting,
+            spec.fitting_of(trial.model),
             augmentation,
             exact=spec.is_exact or trial.id in self._stored.kept,
         )

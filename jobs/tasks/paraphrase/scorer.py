@@ -30,7 +30,7 @@ from paraphrase.evaluation.labels import check_all_or_none
 from paraphrase.evaluation.metrics import Metrics
 from paraphrase.features.extraction import InProcess, Source, extract
 from paraphrase.features.extractor import Extractor
-from paraphrase.features.precision import ON_GPUS
+from paraphrase.features.precision import IN_TRIALS
 from paraphrase.features.steps import AnyStep, Output, Step, Texts
 from paraphrase.saved import RECORD, SavedModel, check_pretrained, network_use, read_model
 
@@ -122,8 +122,8 @@ def _read_models(models: Sequence[Location], trusted: Sequence[Location]) -> tup
 def _cached_or_computed(
     model: Path, storage: Location, settings: Mapping[str, Any], compute: Source, step: AnyStep, inputs: list[Texts]
 ) -> Mapping[Texts, Output]:
-    """The trial's features from a GPU serve where they are complete, so that its test set gets its figures."""
-    for precision in ON_GPUS:
+    """The trial's features in its own precision serve if they are complete, so that its test set gets its figures."""
+    for precision in IN_TRIALS:
         if isinstance(step, Step) and step.role in settings.get(precision, ()):
             known = StepCache(storage, replace(step, precision=precision)).read(inputs)
             if len(known) == len(inputs):

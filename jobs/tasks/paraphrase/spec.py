@@ -54,6 +54,7 @@ class ParaphraseSpec(SearchableSpec):
     fine_tuning: FineTuningSettings = FineTuningSettings()
     checkpoint_seconds: float = Field(default=600, gt=0)  # of a trial that fine-tunes
     features: list[CodeName] = Field(default_factory=list)  # a user's, which join those of every system
+    veto: bool = False  # whether an NLI model checks a stack's near misses
     int8: list[Role] = Field(default_factory=list)
     precision: Precision = "auto"
     published: bool = True  # the paper's rows in the report, where the data is recognised as PAR-MEX
@@ -82,10 +83,12 @@ class ParaphraseSpec(SearchableSpec):
         """Whether inference stays in fp32, in the run and with its saved models."""
         return self.recipe == "paper" or self.precision == "fp32"
 
-    @property
-    def fitting(self) -> Fitting:
-        """The paper cuts at 0.5, where a system that ranks well may still call every pair a non-paraphrase."""
-        aims_at_f1 = self.recipe != "paper" and self.threshold == ThresholdSettings()
+    def fitting_of(self, model: str) -> Fitting:
+        """The paper cuts at 0.5, where a system that ranks well may still call every pair a non-paraphrase.
+
+        Unless the spec gives an aim, `entailment` reads no label, so that its figures hold for the built-in model.
+        """
+        aims_at_f1 = self.recipe != "paper" and model != "entailment" and self.threshold == ThresholdSettings()
         return Fitting(self.classifier, ThresholdSettings(aim="f1") if aims_at_f1 else self.threshold)
 
     def conflicts(self) -> Iterator[str]:
@@ -96,8 +99,11 @@ class ParaphraseSpec(SearchableSpec):
         for name, is_used in (("int8", self.int8), ("fp16", self.precision == "fp16")):
             if is_used and self.recipe == "paper":
                 yield f"{name} changes the features, so recipe paper never uses it. Use recipe fast, with models"
-        if self.features and "fine-tuned" in self.models:
-            yield "fine-tuned reads only the texts, and can't take features. Give it a variant or a spec without them"
+        if "nli" in self.int8:
+            yield "int8 can't hold nli, whose answers it changes too much"
+        for model in ("fine-tuned", "entailment") if self.features else ():
+            if model in self.models:
+                yield f"{model} reads only the texts, and can't take features. Give it a variant or a spec without them"
         for name, count in Counter(feature.partition(":")[2] for feature in self.features).items():
             if count > 1:
                 yield f"features has two that are called {name}"
@@ -121,6 +127,7 @@ class ParaphraseSpec(SearchableSpec):
             name: {
                 "models": list(recipe.systems),
                 "pretrained": recipe.pretrained.model_dump(),
+                "veto": recipe.veto,
                 "classifier": {"standardise": recipe.standardise},
                 "evaluate": {"grouped_curve": recipe.grouped_curve},
                 "fine_tuning": {"stack_below": recipe.stack_below},
@@ -153,7 +160,7 @@ class ParaphraseSpec(SearchableSpec):
 
 def _reads(system: System, setting: str, fine_tunes: bool) -> bool:
     by_section = {
-        "augment": True,
+        "augment": system.classifier != "entailment",
         "classifier": setting in system.classifier_settings,
         "cascade": system.has_band,
         "fine_tuning": fine_tunes and setting != ("refit" if system.classifier == "stack" else "stack_below"),

@@ -50,6 +50,7 @@ class Paraphrase(Task):
     model_record = "model.json"
     signature = _SIGNATURE
     commands = (predict, mine)
+    built_in = ("entailment",)
 
     def spec_type(self) -> type[Spec]:
         from jobs.tasks.paraphrase.spec import ParaphraseSpec
@@ -73,6 +74,11 @@ class Paraphrase(Task):
 
     def restate(self, trial: Trial, result: Result) -> Result:
         return result
+
+    def save_built_in(self, name: str, folder: Path) -> None:
+        from paraphrase.built_in import built_in_model
+
+        built_in_model(name).save(folder)
 
     def check_model(self, folder: Path) -> None:
         from paraphrase.saved import check_model

@@ -151,7 +151,9 @@ def test_outside_recipe_paper_a_cosine_that_ranks_well_classifies_well(lab):
     pairs = [Pair("", f"first {row}", f"second {row}", int(label)) for row, label in enumerate(labels)]
 
     def f1_under(recipe):
-        fitting = load_spec(lab.folder / "paraphrase.yaml", ["models=[es-cosine]", f"recipe={recipe}"]).fitting
+        fitting = load_spec(lab.folder / "paraphrase.yaml", ["models=[es-cosine]", f"recipe={recipe}"]).fitting_of(
+            "es-cosine"
+        )
         fits = Fits(pairs, EvaluationSettings(folds=5, curve_step=None), 0, inner_folds=True)
         return run_trial(SYSTEMS["es-cosine"], fits, cosines, fitting=fitting)[0].grouped.medians.f1
 

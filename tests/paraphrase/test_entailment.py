@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from corpora import InputError
+from corpora.pretrained import resolve
+from paraphrase.features.entailment import ceilings, entailment_label, numbers_conflict, paraphrase_scores, vetoed
+from paraphrase.features.loading import load_model
+from paraphrase.features.steps import Step
+from tests.tiny_paraphrase import build_cross_encoder, build_nli
+
+ROSE = "Shares of the bank rose sharply on Monday."
+FELL = "Shares of the bank fell sharply on Monday."
+CLIMBED = "On Monday the bank's shares climbed sharply."
+REWORDED = "That lender had a very good start to its trading week."
+
+
+class Oracle:
+    """An NLI model that knows the given answers, says 0.02 to all else, and lists what it was asked."""
+
+    def __init__(self, *entailed):
+        self.entailed, self.asked = set(entailed), []
+
+    def __call__(self, rows):
+        self.asked += rows
+        return np.array([0.9 if row in self.entailed else 0.02 for row in rows], np.float32)
+
+
+def test_the_score_is_the_mean_of_both_directions_whichever_text_is_first():
+    oracle = Oracle((CLIMBED, ROSE), (ROSE, CLIMBED), (REWORDED, ROSE))
+    rows = [(ROSE, CLIMBED), (CLIMBED, ROSE), (ROSE, REWORDED), (ROSE, FELL)]
+    assert paraphrase_scores(rows, np.ones(4), oracle) == pytest.approx([0.9, 0.9, 0.46, 0.01])
+    assert sum({*row} == {ROSE, FELL} for row in oracle.asked) == 1
+
+
+def test_copies_far_apart_texts_and_other_numbers_never_reach_the_model():
+    rows, oracle = [(ROSE, ROSE.upper()), (ROSE, REWORDED), ("It is -5 outside.", "It is 5 outside.")], Oracle()
+    assert paraphrase_scores(rows, np.array([0.2, 0.2, 1]), oracle).tolist() == [1, 0, 0] and not oracle.asked
+
+
+def test_the_model_reads_capitals_in_ordinary_case():
+    oracle = Oracle()
+    paraphrase_scores([("THE SOUP HAS GONE COLD.", "The soup is cold.")], np.ones(1), oracle)
+    assert oracle.asked == [("The soup has gone cold.", "The soup is cold.")]
+
+
+def test_a_near_miss_is_vetoed_and_a_rewording_is_left_to_the_stack():
+    oracle = Oracle((ROSE, CLIMBED))
+    rows = [(ROSE, FELL), (ROSE, CLIMBED), (ROSE, REWORDED), (ROSE, ROSE.lower())]
+    found = vetoed(np.full(4, 0.99), ceilings(rows, oracle))
+    assert found[0] < 0.01 and found[1:].tolist() == [0.99] * 3
+    assert not any(REWORDED in row or ROSE.lower() in row for row in oracle.asked)
+
+
+@pytest.mark.parametrize(("short", "other"), [("Thanks.", ROSE), ("Hello.", "Goodbye."), ("谢谢。", "火车八点出发。")])
+def test_a_short_text_must_entail_the_other_too(short, other):
+    assert ceilings([(short, other)], Oracle((other, short)))[0] < 0.01
+    assert ceilings([(short, other)], Oracle((other, short), (short, other)))[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "conflict"),
+    [
+        ("It is -5 degrees.", "It is 5 degrees.", True),
+        ("It is −5 degrees.", "It is -5 degrees.", False),
+        ("Order 48231", "Order #48213", True),
+        ("pages 10-15", "pages 10 to 15", False),
+        ("COVID-19 in 2020", "COVID 19 in 2020", False),
+        ("1,000.5 euros", "1.000,5 euros", False),
+        ("$49.00 on 05 May", "$49 on 5 May", False),
+        ("2.50 metres", "2.5 metres", False),
+        ("1,000 people", "1 person", True),
+        ("٣ كتب", "3 books", False),
+        ("3 books in 2020", "three books in 2020", False),
+    ],
+)
+def test_numbers_conflict_if_each_text_has_one_that_the_other_lacks(first, second, conflict):
+    assert numbers_conflict(first, second) == numbers_conflict(second, first) == conflict
+
+
+def test_the_step_gives_the_probability_of_entailment_that_transformers_does(tmp_path):
+    folder = build_nli(tmp_path)
+    rows = [("el gato come", "la sopa"), ("la sopa", "el gato come"), ("pan " * 80, "agua")]
+    outputs = load_model(Step("nli", resolve(str(folder)), precision="bf16"), "cpu")(rows)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+    with torch.no_grad():
+        expected = [
+            model(**tokenizer(*row, truncation=True, return_tensors="pt")).logits.softmax(1)[0, 1] for row in rows
+        ]
+    assert [output.value for output in outputs] == pytest.approx(expected, abs=1e-5)
+    assert [output.flag for output in outputs] == ["", "", "trimmed"]
+
+
+def test_a_model_without_the_label_is_refused(tmp_path):
+    with pytest.raises(InputError, match="is no NLI model: one label must be called entailment"):
+        entailment_label(resolve(str(build_cross_encoder(tmp_path))))
