@@ -265,7 +265,7 @@ def test_a_failed_trial_warns_and_keeps_its_row_and_columns(stored, monkeypatch)
 
 
 def test_a_notebook_runs_data_from_memory_as_the_same_trials_and_loads_from_mlflow(stored):
-    lab, out, err = stored(), io.StringIO(), io.StringIO()
+    lab, out, err = stored("format-8"), io.StringIO(), io.StringIO()
     spec = yaml.safe_load(Path("paraphrase.yaml").read_text())
     spec["datasets"]["made-up"]["train"] = pd.DataFrame(read_pairs("pairs.jsonl").items)
     known, before = [trial["id"] for trial in lab.results("pairs")["trials"]], process_state()

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import pytest
 import torch
-import yaml
 
 from encoder_kit.training.checkpoint import TrainingState
 from encoder_kit.training.checkpoint_step import checkpoint_step
@@ -25,7 +24,7 @@ from jobs.store.location import Location
 from jobs.store.trial_files import TrialFiles
 from tests.jobs.lab import Process, figures
 from tests.jobs.made_up import Planned
-from tests.jobs.test_toy_task import SPEC
+from tests.jobs.test_toy_task import write_toy
 
 
 def left_of(lab, spec, *overrides):
@@ -64,9 +63,7 @@ def test_a_budget_halts_at_a_checkpoint_and_the_run_goes_on_to_the_same_results(
 
 
 def test_an_estimate_adds_up_the_probes_rates_over_the_workers(lab, shared_ray):
-    (lab.folder / "three.txt").write_text('["One.", "Two.", "Three."]\n')
-    (lab.folder / "two.txt").write_text('["One.", "Two."]\n')
-    (lab.folder / "toy.yaml").write_text(yaml.safe_dump(SPEC))
+    write_toy(lab.folder)
     command = [sys.executable, "-m", "tests.jobs.toy_task", "run", "toy.yaml", "resources.price=0.5", "--estimate"]
     with Process(command, lab.folder, shared_ray) as process:
         answer = json.loads(process.finish().stdout)

@@ -102,10 +102,12 @@ def test_a_large_file_goes_through_ray_data_and_keeps_its_order(ran, shared_ray)
 
 def test_our_systems_compute_costly_features_for_a_band_alone_and_predict_as_they_were_scored(lab, shared_ray):
     noisy = [replace(pair, label=1 - pair.label) if row % 14 == 0 else pair for row, pair in enumerate(make_pairs(300))]
+    unseen = make_pairs(30, seed=3)
     write_lines(lab.folder / "pairs.jsonl", noisy)
+    write_lines(lab.folder / "unseen.jsonl", unseen)
     lab.sentlab(
         *("run", "paraphrase.yaml", "models=[cascade, stack, fine-tuned]", "fine_tuning.encoder=models/source"),
-        *("cascade.mistakes=0.75", "fine_tuning.stack_below=1", "datasets.made-up.test=pairs.jsonl"),
+        *("cascade.mistakes=0.75", "fine_tuning.stack_below=1", "datasets.made-up.test=unseen.jsonl"),
         environment=shared_ray,
     )
     trial, stack, tuned = lab.results("pairs")["trials"]
@@ -114,7 +116,7 @@ def test_our_systems_compute_costly_features_for_a_band_alone_and_predict_as_the
     assert trial["cascade"] == {"mistakes": 0.75} and trial["cv"]["f1"] > 0.8
     for one in (trial, stack, tuned):
         expected = [row["probability"] for row in predictions(one, "test")]
-        found = paraphrase.load(one["model_path"]).predict(noisy)
+        found = paraphrase.load(one["model_path"]).predict(unseen)
         assert [row.probability for row in found] == pytest.approx(expected, abs=1e-3)
         assert [row.label for row in found] == [row.probability > one["threshold"] for row in found]
 

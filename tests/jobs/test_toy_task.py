@@ -13,10 +13,17 @@ from tests.jobs.toy_task import STEPS, Toy
 SPEC = {
     "task": "toy",
     "models": ["guess"],
-    "datasets": {"day": {"train": "three.txt", "dev": "three.txt", "test": "two.txt"}},
+    "datasets": {"day": {"train": "three.txt", "dev": "other.txt", "test": "two.txt"}},
     "search": {"rate": [0.1, 0.2, 0.5, 0.3], "prune": {"steps": [2]}},
     "resources": {"cpu": 1},
 }
+
+
+def write_toy(folder):
+    (folder / "three.txt").write_text('["One.", "Two.", "Three."]\n')
+    (folder / "other.txt").write_text('["Four.", "Five.", "Six."]\n')
+    (folder / "two.txt").write_text('["Seven.", "Eight."]\n')
+    (folder / "toy.yaml").write_text(yaml.safe_dump(SPEC))
 
 
 def guess(rate):
@@ -30,9 +37,7 @@ def test_a_third_task_needs_no_change_under_jobs(lab, shared_ray, monkeypatch):
         with Process([sys.executable, "-m", "tests.jobs.toy_task", *arguments], lab.folder, shared_ray) as process:
             return process.finish()
 
-    (lab.folder / "three.txt").write_text('["One.", "Two.", "Three."]\n')
-    (lab.folder / "two.txt").write_text('["One.", "Two."]\n')
-    (lab.folder / "toy.yaml").write_text(yaml.safe_dump(SPEC))
+    write_toy(lab.folder)
     first = sentlab("run", "toy.yaml")
     assert first.stderr.count("going on from step 2") == 2
     assert "best point for guess is rate 0.5, with dev fit" in first.stdout

@@ -20,7 +20,7 @@ import yaml
 from paraphrase.saved import export_model
 from tests.jobs.lab import ORDERING, Lab, write_lines, write_ordering
 from tests.tiny_encoders import learnable_documents, tiny_encoder
-from tests.tiny_paraphrase import build_models, by_one_word, make_pairs
+from tests.tiny_paraphrase import build_models, build_nli, by_one_word, make_pairs
 
 IDEAS = """from torch import nn
 
@@ -46,10 +46,12 @@ PAIR_IDEAS = """def article(pairs):
 def run_paraphrase(lab, systems, checked):
     folder = lab.folder
     build_models(folder / "models")
+    build_nli(folder / "models" / "nli")
     noisy = [replace(pair, label=1 - pair.label) if row % 8 == 0 else pair for row, pair in enumerate(make_pairs(120))]
     write_lines(folder / "pairs.jsonl", noisy)
     write_lines(folder / "new-pairs.jsonl", make_pairs(30, seed=1))
     roles = {"translator": "marian", "source_encoder": "source", "english_encoder": "english", "cross_encoder": "cross"}
+    roles["nli"] = "nli"
     pairs = {
         "task": "paraphrase",
         "name": "pairs",
@@ -78,6 +80,7 @@ def run_joined(lab):
         "task": "paraphrase",
         "name": "pairs",
         "pretrained": {"source_encoder": "models/source"},
+        "veto": False,
         "variants": {"joined": {"fine_tuning": tuning}, "own": {"features": ["pair_ideas:article"]}},
         "datasets": {"made-up": {"train": "pairs.jsonl", "test": "new-pairs.jsonl"}},
         "evaluate": {"folds": 3, "curve_step": None},

@@ -123,7 +123,7 @@ def test_the_report_and_mlflow_set_the_methods_side_by_side(ran):
 
 def test_the_table_of_methods_names_the_row_with_extra_data(ran):
     text = (ran[0].storage / "experiments" / "tiny" / "tables" / "day-methods.md").read_text()
-    assert "pretraining on 8 further documents came first for sorted." in text
+    assert "| sorted (extra data) " in text
 
 
 def test_an_exported_rival_orders_and_gives_null_for_the_rest(ran, command_line, tmp_path):

@@ -43,7 +43,7 @@ def test_a_stack_keeps_a_fine_tuned_score_that_helps_and_its_model_carries_it(ru
     export_model(done.model, tmp_path / "exported")
     expected = pq.read_table(done.model.parent / "predictions-test.parquet")["probability"].to_pylist()
     for folder in (done.model, tmp_path / "exported"):
-        assert json.loads((folder / "model.json").read_text())["format"] == 6 and describe(folder).has_own_weights
+        assert json.loads((folder / "model.json").read_text())["format"] == 7 and describe(folder).has_own_weights
         assert [one.probability for one in paraphrase.load(folder).predict(UNSEEN)] == pytest.approx(expected, abs=1e-4)
     if not torch.cuda.is_available():  # the features of so many pairs go to Ray, but the network stays here
         with pytest.raises(InputError, match="leave out --device"):
@@ -146,7 +146,7 @@ def test_pretraining_pairs_teach_the_network_but_never_those_that_judge_it(run_h
     tuning = (TUNING, "fine_tuning={encoder: models/source, epochs: 1, learning_rate: 0.01, refit: false}", ONLY_TRAIN)
     more = ("datasets.made-up.pretrain=more.jsonl", "fine_tuning.pretrain_epochs=3")
     (done,) = run_here("models=[fine-tuned]", *tuning, *more, "seeds=[2]")  # a tiny network learns under only some
-    assert done.figures["test"]["accuracy"] > 0.9 and done.trial.settings["pretrain"]["items"] == 160
+    assert done.figures["test"]["accuracy"] > 0.9 and done.trial.settings["pretrain"]["items"] == 159  # one is in test
     (note,) = (note for note in done.figures["notes"] if "pretraining pairs were left out" in note)
     assert 12 <= int(note.split()[0]) < 25  # the held-out pairs, and the few that share a sentence with them
 
