@@ -11,11 +11,13 @@ import torch
 import transformers
 
 from corpora.values import Pair
+from paraphrase.features.extractor import ROLE_OF
 from paraphrase.settings import PretrainedNames
 
 _TEXT = "el la un gato perro casa sopa come bebe mira cocina grande rojo dulce hoy ayer agua pan queso mole taco fuego"
 WORDS = _TEXT.split()
 POSITIONS = 64
+FEATURES = [feature for feature, role in ROLE_OF.items() if role != "nli"]  # those of `build_models`
 
 
 def make_pairs(count: int = 60, seed: int = 0) -> list[Pair]:

@@ -22,7 +22,7 @@ def inputs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("inputs")
     tiny_encoder(folder / "encoder")
     write_ordering(folder)
-    models = build_models(folder / "models").model_dump(exclude_none=True)
+    models = build_models(folder / "models").model_dump(exclude_unset=True)
     write_lines(folder / "pairs.jsonl", make_pairs(90))
     write_lines(folder / "dev pairs.jsonl", make_pairs(12, seed=1))
     write_lines(folder / "test pairs.jsonl", [replace(pair, label=None) for pair in make_pairs(9, seed=2)])

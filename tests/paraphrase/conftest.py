@@ -1,8 +1,8 @@
 import pytest
 
-from paraphrase.features.extractor import ROLE_OF, resolve_extractor
+from paraphrase.features.extractor import resolve_extractor
 from paraphrase.settings import TranslationSettings
-from tests.tiny_paraphrase import build_models
+from tests.tiny_paraphrase import FEATURES, build_models
 
 
 @pytest.fixture(scope="session")
@@ -12,4 +12,4 @@ def names(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def extractor(names):
-    return resolve_extractor(ROLE_OF, names, TranslationSettings())
+    return resolve_extractor(FEATURES, names, TranslationSettings())

@@ -11,11 +11,11 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from corpora.errors import InputError
 from corpora.values import Pair
 from paraphrase.features.extraction import InProcess, extract
-from paraphrase.features.extractor import ROLE_OF, resolve_extractor
+from paraphrase.features.extractor import resolve_extractor
 from paraphrase.features.loading import load_model
 from paraphrase.settings import CascadeSettings, EvaluationSettings, PretrainedNames, TranslationSettings
 from paraphrase.systems.catalogue import SYSTEMS, identity
-from tests.tiny_paraphrase import WORDS, make_pairs
+from tests.tiny_paraphrase import FEATURES, WORDS, make_pairs
 
 PAIRS = make_pairs(9) * 2
 ENGLISH = TranslationSettings(source_language="en")
@@ -54,7 +54,7 @@ def test_only_the_models_that_features_need_are_looked_up(names):
     assert list(resolve_extractor(["source_cosine"], only_source, TranslationSettings()).pretrained) == [
         "source_encoder"
     ]
-    assert "translator" not in resolve_extractor(ROLE_OF, names, ENGLISH).pretrained
+    assert "translator" not in resolve_extractor(FEATURES, names, ENGLISH).pretrained
 
 
 def test_inputs_longer_than_an_encoder_reads_are_counted(names):
@@ -71,8 +71,8 @@ def test_an_encoder_without_a_head_is_refused_as_cross_encoder(names):
 
 
 def test_a_systems_identity_holds_only_what_decides_its_result(names, extractor):
-    other = resolve_extractor(ROLE_OF, names, TranslationSettings(beams=2))
-    lenient = resolve_extractor(ROLE_OF, names, TranslationSettings(max_suspect_rate=0.5))
+    other = resolve_extractor(FEATURES, names, TranslationSettings(beams=2))
+    lenient = resolve_extractor(FEATURES, names, TranslationSettings(max_suspect_rate=0.5))
 
     def of(system, extractor, **cascade):
         return identity(SYSTEMS[system], extractor, EvaluationSettings(), CascadeSettings(**cascade))

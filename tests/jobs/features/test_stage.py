@@ -18,10 +18,10 @@ from jobs.store.location import Location
 from jobs.tasks.paraphrase.features.cache import StepCache
 from jobs.tasks.paraphrase.features.stage import NotCached, Pool, ensure_features, load_features
 from paraphrase.features.extraction import InProcess, extract
-from paraphrase.features.extractor import ROLE_OF, Extractor, resolve_extractor
+from paraphrase.features.extractor import Extractor, resolve_extractor
 from paraphrase.features.steps import Output, Step
 from paraphrase.settings import TranslationSettings
-from tests.tiny_paraphrase import build_models, make_pairs
+from tests.tiny_paraphrase import FEATURES, build_models, make_pairs
 
 MODEL = Pretrained("stand-in", "1", folder=False)
 SCORER = Extractor(("cross_encoder",), (Step("cross_encoder", MODEL),))
@@ -73,7 +73,7 @@ def cached(storage):
 
 
 def test_features_equal_an_in_process_runs_and_a_second_run_loads_no_model(tmp_path, storage, monkeypatch):
-    extractor = resolve_extractor(ROLE_OF, build_models(tmp_path), TranslationSettings())
+    extractor = resolve_extractor(FEATURES, build_models(tmp_path), TranslationSettings())
     pairs = make_pairs(60) + make_pairs(60)[::-7]
     with pytest.raises(NotCached):
         load_features(pairs, extractor, storage)
@@ -84,7 +84,7 @@ def test_features_equal_an_in_process_runs_and_a_second_run_loads_no_model(tmp_p
     again = ensure_features(pairs, extractor, storage, Pool(2))
     for features in (computed, again, load_features(pairs, extractor, storage)):
         assert features.counts == expected.counts
-        for name in ROLE_OF:
+        for name in FEATURES:
             np.testing.assert_allclose(features.values[name], expected.values[name], atol=1e-5)
 
 
