@@ -12,7 +12,7 @@ from paraphrase.systems.classifiers import Classifier
 
 NAME: Final = "entailment"
 _PINNED = {
-    NLI_MODEL: "b5113eb38ab63efdd7f280f8c144ea8b13f978ce",
+    NLI_MODEL: "8adb042d524ecd5c26d3e3ba0e3fbcf7e2d0864c",
     SMALL_ENCODER: "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
 }
 

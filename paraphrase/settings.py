@@ -10,7 +10,7 @@ Role = Literal["translator", "source_encoder", "english_encoder", "cross_encoder
 Precision = Literal["auto", "fp32", "fp16"]  # of the features; auto: on a GPU, fp16 where it keeps F1, else TF32
 SMALL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 LARGE_ENCODER = "sentence-transformers/LaBSE"
-NLI_MODEL = "MoritzLaurer/mDeBERTa-v3-base-xnli-multilingual-nli-2mil7"
+NLI_MODEL = "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli"
 # Raise this when fine-tuning gives other results. It is part of the ids and checkpoints of trials that fine-tune.
 TUNING_VERSION = 3
 

@@ -16,14 +16,14 @@ from paraphrase.features.steps import Texts
 
 Ask = Callable[[list[Texts]], np.ndarray]  # (premise, hypothesis) for each → the probabilities of entailment
 
-THRESHOLD = 0.35  # of `paraphrase_scores`
+THRESHOLD = 0.25  # of `paraphrase_scores`
 _FAR_APART = 0.5  # a cosine under this is no paraphrase
-_HOPELESS = 0.05  # if the longer text entails the shorter less than this, the other way round is not asked
 
-_ALIKE = 0.35  # the share of two texts' distinct words that both have, from which a stack's answer is checked
-_SHORT = 4  # words; a stack has seldom learned from a text of so few, and is checked too
-_ENTAILS = 0.25  # a checked pair needs this much one way round, or with a short text both ways round
-_NEGLIGIBLE = 0.01  # a probability under this is not worth checking
+_ALIKE = 0.35  # the share of two texts' distinct words that both have, from which they may be a near miss
+_SURE = 0.95  # of such texts, one must entail the other by this much
+_SHORT = 4  # words; a stack has seldom learned from a text of so few
+_BOTH_WAYS = 0.5  # such a text must entail the other, and be entailed by it, by this much
+_NEGLIGIBLE = 0.01  # a vetoed pair has at most this probability
 
 _NUMBER = re.compile(r"(?:(?<![\w)%-])[-−])?\d+(?:[.,]\d+)*")
 # In a script without spaces, a character counts as a word.
@@ -42,29 +42,36 @@ def entailment_label(model: Pretrained) -> int:
 
 
 def paraphrase_scores(rows: Sequence[Texts], cosines: np.ndarray, ask: Ask) -> np.ndarray:
-    """Returns the mean probability that each text entails the other. Copies get 1, and clear cases 0, unasked."""
+    """Returns the mean probability that each text entails the other, or next to 0 for a near miss.
+
+    Copies get 1 and other clear cases 0, unasked.
+    """
     scores = np.array([are_copies(*row) for row in rows], np.float32)
     is_open = (scores == 0) & (cosines >= _FAR_APART)
-    asked = np.array([row for row in np.flatnonzero(is_open) if not numbers_conflict(*rows[row])], int)
-    forth = ask([_longer_first(rows[row]) for row in asked])
-    back = np.zeros_like(forth)
-    back[forth >= _HOPELESS] = ask([_longer_first(rows[row])[::-1] for row in asked[forth >= _HOPELESS]])
-    scores[asked] = (forth + back) / 2
+    places = [place for place in np.flatnonzero(is_open) if not numbers_conflict(*rows[place])]
+    asked = [_longer_first(rows[place]) for place in places]
+    forth, back = ask([*asked, *(row[::-1] for row in asked)]).reshape(2, -1)
+    scores[places] = np.minimum((forth + back) / 2, _ceilings(*_doubts(asked), forth, back))
     return scores
 
 
 def ceilings(rows: Sequence[Texts], ask: Ask) -> np.ndarray:
     """Returns the highest probability that a stack may give each pair: 1, or next to 0 for a near miss."""
-    is_short, is_alike = np.array([_doubts(*row) for row in rows], bool).reshape(-1, 2).T
+    is_short, is_alike = _doubts(rows)
     found = np.ones(len(rows), np.float32)
-    checked = [row for row in np.flatnonzero(is_short | is_alike) if not are_copies(*rows[row])]
-    found[[row for row in checked if numbers_conflict(*rows[row])]] = 0
-    asked = np.array([row for row in checked if found[row]], int)
-    support = ask([_longer_first(rows[row]) for row in asked])
-    is_open = (support >= _ENTAILS) == is_short[asked]
-    support[is_open] = ask([_longer_first(rows[row])[::-1] for row in asked[is_open]])
-    found[asked] = np.where(support >= _ENTAILS, 1, _NEGLIGIBLE * support / _ENTAILS)
+    checked = [place for place in np.flatnonzero(is_short | is_alike) if not are_copies(*rows[place])]
+    found[[place for place in checked if numbers_conflict(*rows[place])]] = 0
+    places = np.array([place for place in checked if found[place]], int)
+    forth = ask([_longer_first(rows[place]) for place in places])
+    back, is_open = np.zeros_like(forth), np.where(is_short[places], forth >= _BOTH_WAYS, forth < _SURE)
+    back[is_open] = ask([_longer_first(rows[place])[::-1] for place in places[is_open]])
+    found[places] = _ceilings(is_short[places], is_alike[places], forth, back)
     return found
+
+
+def _ceilings(is_short: np.ndarray, is_alike: np.ndarray, forth: np.ndarray, back: np.ndarray) -> np.ndarray:
+    is_vetoed = is_short & (np.minimum(forth, back) < _BOTH_WAYS) | is_alike & (np.maximum(forth, back) < _SURE)
+    return np.where(is_vetoed, _NEGLIGIBLE * (forth + back) / 2, 1)
 
 
 def worth_checking(probabilities: np.ndarray) -> np.ndarray:
@@ -89,10 +96,14 @@ def _plain(number: str) -> tuple[bool, str]:
     return number[0] in "-−", "".join(str(int(digit)) for digit in digits if digit.isdigit()).lstrip("0")
 
 
-def _doubts(first: str, second: str) -> tuple[bool, bool]:
-    """Returns whether a text is short, and whether the two are alike."""
-    ours, theirs = (_WORD.findall(_PUNCTUATION.sub(" ", text.casefold())) for text in (first, second))
-    return min(len(ours), len(theirs)) <= _SHORT, len({*ours} & {*theirs}) >= _ALIKE * len({*ours, *theirs})
+def _doubts(rows: Sequence[Texts]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns for each pair whether a text is short, and whether the two are alike."""
+    is_short, is_alike = np.zeros((2, len(rows)), bool)
+    for place, row in enumerate(rows):
+        ours, theirs = (_WORD.findall(_PUNCTUATION.sub(" ", text.casefold())) for text in row)
+        is_short[place] = min(len(ours), len(theirs)) <= _SHORT
+        is_alike[place] = len({*ours} & {*theirs}) >= _ALIKE * len({*ours, *theirs})
+    return is_short, is_alike
 
 
 def _longer_first(row: Texts) -> Texts:

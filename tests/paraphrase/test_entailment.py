@@ -24,14 +24,13 @@ class Oracle:
 
     def __call__(self, rows):
         self.asked += rows
-        return np.array([0.9 if row in self.entailed else 0.02 for row in rows], np.float32)
+        return np.array([0.98 if row in self.entailed else 0.02 for row in rows], np.float32)
 
 
 def test_the_score_is_the_mean_of_both_directions_whichever_text_is_first():
     oracle = Oracle((CLIMBED, ROSE), (ROSE, CLIMBED), (REWORDED, ROSE))
     rows = [(ROSE, CLIMBED), (CLIMBED, ROSE), (ROSE, REWORDED), (ROSE, FELL)]
-    assert paraphrase_scores(rows, np.ones(4), oracle) == pytest.approx([0.9, 0.9, 0.46, 0.01])
-    assert sum({*row} == {ROSE, FELL} for row in oracle.asked) == 1
+    assert paraphrase_scores(rows, np.ones(4), oracle) == pytest.approx([0.98, 0.98, 0.5, 0.0002])
 
 
 def test_copies_far_apart_texts_and_other_numbers_never_reach_the_model():
@@ -39,10 +38,19 @@ def test_copies_far_apart_texts_and_other_numbers_never_reach_the_model():
     assert paraphrase_scores(rows, np.array([0.2, 0.2, 1]), oracle).tolist() == [1, 0, 0] and not oracle.asked
 
 
+def test_texts_that_share_their_words_need_sure_entailment():
+    def hesitant(rows):
+        return np.full(len(rows), 0.8, np.float32)
+
+    rows = [(ROSE, FELL), (ROSE, REWORDED)]
+    assert paraphrase_scores(rows, np.ones(2), hesitant) == pytest.approx([0.008, 0.8])
+    assert ceilings(rows, hesitant) == pytest.approx([0.008, 1])
+
+
 def test_the_model_reads_capitals_in_ordinary_case():
     oracle = Oracle()
     paraphrase_scores([("THE SOUP HAS GONE COLD.", "The soup is cold.")], np.ones(1), oracle)
-    assert oracle.asked == [("The soup has gone cold.", "The soup is cold.")]
+    assert oracle.asked[0] == ("The soup has gone cold.", "The soup is cold.")
 
 
 def test_a_near_miss_is_vetoed_and_a_rewording_is_left_to_the_stack():

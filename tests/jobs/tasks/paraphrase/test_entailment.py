@@ -21,7 +21,7 @@ def nli(lab, monkeypatch):
 
     def entails(self, batch):
         words = [[set(text.strip(".").split()) for text in row] for row in batch]
-        return [Output(np.float32(0.9 if ours == theirs and "gato" not in ours else 0.01)) for ours, theirs in words]
+        return [Output(np.float32(0.99 if ours == theirs and "gato" not in ours else 0.01)) for ours, theirs in words]
 
     build_nli(lab.folder / "models" / "nli")
     monkeypatch.setattr(Nli, "__call__", entails)
