@@ -6,8 +6,10 @@ from collections.abc import Iterable
 
 from corpora.table import normalise
 
-_FINAL_STOP = re.compile(r"(?<=[^.。\s])\s?[.。]$")  # and not the last of an ellipsis
+_FINAL_STOP = re.compile(r"(?<=[^.。\s])[.。]$")  # and not the last of an ellipsis
 _WORD = re.compile(r"[^\W\d_]+(?:['’][^\W\d_]+)*")
+_FLAG_OR_UNIT = re.compile(r"(?:(?<!\w)[-+]|\d\s?)([^\W\d_]{1,4})\b")  # -d is not -D, nor 5 mV 5 MV
+_FEWEST_CAPITALS = 5  # fewer are an acronym or a unit, and no style
 _CAPITAL_PLACE = re.compile(r"(?:^|[.!?]\W*\s)\W*\w|\bi\b(?!\.\w)")  # a sentence's start, and the English "I"
 _SMALL_IN_TITLES = re.compile(r"a|an|and|as|at|but|by|for|in|of|on|or|the|to|de|del|el|en|la|las|los|y")
 
@@ -23,14 +25,15 @@ def are_copies(first: str, second: str) -> bool:
     """Whether they differ only in white space, the encoding of accents, a final full stop, or a style of capitals.
 
     The styles are all capitals, all lower case, title case, and either first letter. A word that stands out in capitals
-    belongs to none: "told us" and "told US" are no copies, though "TOLD US" is a copy of both.
+    belongs to none: "told us" and "told US" are no copies, though "TOLD US" is a copy of both. Nor does the case of a
+    flag, of a unit, or within a word.
     """
     first, second = _bare(first), _bare(second)
     if first == second:
         return True
     if _is_in_capitals(first) or _is_in_capitals(second):
         return first.upper() == second.upper()
-    if first.lower() != second.lower() or _acronyms(first) != _acronyms(second):
+    if first.lower() != second.lower() or _meant_case(first) != _meant_case(second):
         return False
     has_style = any(text.islower() or _is_title(text) for text in (first, second))
     return has_style or _after_first_letter(first) == _after_first_letter(second)
@@ -55,11 +58,13 @@ def _bare(text: str) -> str:
 def _is_in_capitals(text: str) -> bool:
     """To `str.isupper` alone, a Chinese sentence with an acronym would be, and one with "2º" would not."""
     text = text.replace("º", "").replace("ª", "")
-    return text.isupper() and all(map(str.isupper, filter(str.isalpha, text)))
+    letters = list(filter(str.isalpha, text))
+    return len(letters) >= _FEWEST_CAPITALS and all(map(str.isupper, letters))
 
 
-def _acronyms(text: str) -> list[int]:
-    return [word.start() for word in _WORD.finditer(text) if len(word[0]) > 1 and word[0].isupper()]
+def _meant_case(text: str) -> list[str]:
+    """Returns the letters whose case no style but all capitals changes."""
+    return [*(word[1:] for word in _WORD.findall(text)), *_FLAG_OR_UNIT.findall(text)]
 
 
 def _is_title(text: str) -> bool:

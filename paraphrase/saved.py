@@ -44,6 +44,7 @@ if TYPE_CHECKING:
 
 FORMAT = 7
 _FORMAT_THAT_CARRIES = 4
+_FORMAT_IN_ORDINARY_CASE = 7
 
 RECORD = "model.json"
 _ARRAYS = "classifier.safetensors"
@@ -51,7 +52,7 @@ _NETWORK = "network"
 _CARRIED = {role: f"pretrained/{role}" for role in get_args(Role)}
 # A model is loaded in fp32, whatever its features were in training, so that it serves on any device.
 # A user's features are in `code`.
-_NOT_SAVED: dict[str, Any] = {"extractor": {"steps": {"__all__": {"precision"}}, "own": True}}
+_NOT_SAVED: dict[str, Any] = {"extractor": {"steps": {"__all__": {"precision"}}, "own": True, "as_typed": True}}
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,7 +123,8 @@ class SavedModel:
 
     @property
     def _reads_ordinary_case(self) -> bool:
-        return system_named(self.system).knows_copies and self.classifier.kind != "cascade"
+        is_ours = system_named(self.system).knows_copies and self.classifier.kind != "cascade"
+        return is_ours and not self.extractor.as_typed
 
     def classify(self, pairs: Sequence[Pair], source: FeatureSource) -> tuple[list[Prediction], list[str]]:
         """The predictions, and notes on what went wrong in the features. A cascade asks `source` twice."""
@@ -139,10 +141,12 @@ class SavedModel:
         if isinstance(classifier, Cascade):
             kind = classifier.kind
             cheap = Cheap(kind, pairs, features(pairs, self.for_every_pair.without_veto()))
-            probabilities = classifier.probabilities(
-                cheap.matrix(classifier.frequencies),
-                lambda rows: features([as_scored(kind, pairs[row]) for row in rows], self.for_the_band).matrix(COSTLY),
-            )
+
+            def costly(rows: np.ndarray) -> np.ndarray:
+                shown = [as_scored(kind, pairs[row], self.extractor.as_typed) for row in rows]
+                return features(shown, self.for_the_band).matrix(COSTLY)
+
+            probabilities = classifier.probabilities(cheap.matrix(classifier.frequencies), costly)
         elif isinstance(classifier, Classifier):
             probabilities = classifier.probabilities(features(pairs, self.extractor).matrix(wanted))
         else:
@@ -160,7 +164,7 @@ class SavedModel:
         if self.network is not None:
             notes += self.network.notes(pairs)
         if system_named(self.system).knows_copies:
-            probabilities = certain_of_copies(probabilities, pairs)
+            probabilities = certain_of_copies(probabilities, pairs, self.extractor.as_typed)
         return [Prediction(int(one > self.threshold), one) for one in probabilities.tolist()], notes
 
     def _logits(self, network: "Network", pairs: Sequence[Pair]) -> np.ndarray:
@@ -257,7 +261,15 @@ def read_model(
     if joins and record.has_network and isinstance(classifier, Cascade):
         joined = Joined.from_arrays(_network(folder, device), safetensors.numpy.load(arrays), record.threshold)
     extractor = replace(record.extractor, own=own).moved_to(device, on_note)
-    return SavedModel(record.system, extractor, classifier, joined, record.inference)
+    model = SavedModel(record.system, extractor, classifier, joined, record.inference)
+    if model.network is not None:
+        model.network.as_typed = extractor.as_typed
+    if extractor.as_typed:
+        on_note(
+            "This model is from an earlier release, and leans on shared words: it may take an opposite, or another "
+            "name or number, for a paraphrase. Train it again under recipe fast or best, or use the model entailment."
+        )
+    return model
 
 
 def check_model(folder: Path) -> None:
@@ -312,9 +324,10 @@ def read_record(folder: Path) -> Record:
         fields = dict(json.loads((folder / RECORD).read_bytes()))
         if fields.get("task") != "paraphrase":
             raise InputError(f"{folder} is not a paraphrase model: its task is {fields.get('task')!r}.")
-        if (found := fields.get("format")) not in range(1, FORMAT + 1):
+        if (found := fields.get("format", 0)) not in range(1, FORMAT + 1):
             raise Unreadable(f"{folder} has format {found} and this sentlab reads up to {FORMAT}. Upgrade sentlab.")
         record = TypeAdapter(Record).validate_python(fields)
+    record = replace(record, extractor=replace(record.extractor, as_typed=found < _FORMAT_IN_ORDINARY_CASE))
     carries = any(
         step.pretrained.folder and step.pretrained.name in _CARRIED.values() for step in record.extractor.steps
     )

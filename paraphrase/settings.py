@@ -6,11 +6,13 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-Role = Literal["translator", "source_encoder", "english_encoder", "cross_encoder", "nli"]
+Role = Literal["translator", "source_encoder", "english_encoder", "cross_encoder", "nli", "second_nli"]
+NLI_ROLES: tuple[Role, ...] = ("nli", "second_nli")
 Precision = Literal["auto", "fp32", "fp16"]  # of the features; auto: on a GPU, fp16 where it keeps F1, else TF32
 SMALL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 LARGE_ENCODER = "sentence-transformers/LaBSE"
 NLI_MODEL = "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli"
+SECOND_NLI_MODEL = "MoritzLaurer/mDeBERTa-v3-base-xnli-multilingual-nli-2mil7"
 # Raise this when fine-tuning gives other results. It is part of the ids and checkpoints of trials that fine-tune.
 TUNING_VERSION = 3
 
@@ -27,6 +29,7 @@ class PretrainedNames(_Settings):
     english_encoder: str = Field(default="sentence-transformers/all-mpnet-base-v2", min_length=1)
     cross_encoder: str = Field(default="cross-encoder/stsb-roberta-large", min_length=1)
     nli: str = Field(default=NLI_MODEL, min_length=1)
+    second_nli: str | None = Field(default=SECOND_NLI_MODEL, min_length=1)  # checks the brief pairs of `entailment`
     # Before each text that the encoder reads. None: the prompt in its sentence-transformers config, if it has one
     source_prefix: str | None = None
     english_prefix: str | None = None

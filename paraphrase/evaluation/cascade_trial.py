@@ -74,7 +74,10 @@ class CascadeTrial:
     ) -> tuple[Evaluation, Cascade]:
         stages = _FirstStages(self, pairs, source, on_progress)
         fits, scored, given = stages.fits, stages.in_any_band(), len(pairs)
-        notes = [*stages.notes]
+        notes, ceilings = [*stages.notes], None
+        if "veto" in self.extractor.features:  # added pairs are never judged
+            checked = source(pairs, self.extractor.only(["veto"], own=False))
+            notes, ceilings = notes + checked.notes, checked.ceilings
         costly = np.full((len(fits.pairs), len(COSTLY)), np.nan)
         if self.has_second_stage:
             shown = [as_scored(self.system.classifier, fits.pairs[row]) for row in scored]
@@ -99,7 +102,7 @@ class CascadeTrial:
                 cascade = self._aimed(cascade, fits, part, cheap, costly)
             cascades.append(cascade)
             probabilities = cascade.probabilities(cheap[held_out], costly[held_out].__getitem__)
-            probabilities = vetoed(probabilities, None if stages.ceilings is None else stages.ceilings[held_out])
+            probabilities = vetoed(probabilities, None if ceilings is None else ceilings[held_out])
             answers.append(certain_of_copies(probabilities, (pairs[row] for row in held_out)))
             shares.append(int(cascade.uncertain(cheap[held_out]).sum()) / given)
 
@@ -116,7 +119,7 @@ class CascadeTrial:
             notes=(*notes, *threshold_notes([cascade.first.missed_aim for cascade in cascades])),
             band=band if self.has_second_stage else None,
             added=fits.added_counts,
-            ceilings=None if stages.ceilings is None else tuple(stages.ceilings[:given].tolist()),
+            ceilings=None if ceilings is None else tuple(ceilings.tolist()),
         )
         return evaluation, final
 
@@ -169,9 +172,8 @@ class _FirstStages:
     ) -> None:
         inner = trial.system.needs_inner_folds(trial.fitting.threshold)
         self.fits = fits = Fits(pairs, trial.evaluation, trial.seed, trial.weights, trial.augmenter, inner_folds=inner)
-        features = source(fits.pairs, trial.extractor.only(trial.system.cheap))
+        features = source(fits.pairs, trial.extractor.only(trial.system.cheap).without_veto())
         self.cheap, self.notes = Cheap(trial.system.classifier, fits.pairs, features), features.notes
-        self.ceilings = features.ceilings
         self.cascades: list[Cascade] = []
         self._margins = np.full(len(fits.pairs), np.inf)  # how far each pair is outside the nearest band
         for part, held_out in zip(fits.parts, fits.held_out, strict=True):

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from corpora.values import Pair
-from paraphrase.copies import in_ordinary_case
 
 # Saved models rely on these features, so the recipe never changes.
 _COLUMNS = {"numbers": 2, "names": 3, "negation": 1, "word order": 3, "length": 2}
@@ -37,7 +36,6 @@ def agreement_matrix(pairs: Sequence[Pair]) -> np.ndarray:
 
 
 def _analyse(text: str) -> _Text:
-    text = in_ordinary_case(text)  # or each of its words would be a name
     found = list(_WORD.finditer(text))
     # 1,000.5 and 1.000,5 are one number.
     words = tuple(re.sub("[.,]", "", word[0].lower()) for word in found)

@@ -1,7 +1,7 @@
 """Two uses of an NLI model: a paraphrase score that needs no training, and a veto on a stack's near misses.
 
 The model is slow, so each asks it as little as it can. The longer text is the premise first, so the order of a pair
-changes nothing. The constants were chosen with `benchmarks/entailment.py`.
+changes nothing. The constants were chosen with `benchmarks/entailment.py`. Saved models rely on them, so a change needs a new format.
 """
 
 import re
@@ -18,6 +18,9 @@ Ask = Callable[[list[Texts]], np.ndarray]  # (premise, hypothesis) for each → 
 
 THRESHOLD = 0.25  # of `paraphrase_scores`
 _FAR_APART = 0.5  # a cosine under this is no paraphrase
+_BRIEF = 12  # words. In a text of so few any detail counts, and the first model is often sure and wrong
+_RULED_OUT = 0.005  # such a pair is vetoed if either direction has less,
+_SECONDED = 0.2  # or if the second model's mean is under this
 
 _ALIKE = 0.35  # the share of two texts' distinct words that both have, from which they may be a near miss
 _SURE = 0.95  # of such texts, one must entail the other by this much
@@ -25,7 +28,9 @@ _SHORT = 4  # words; a stack has seldom learned from a text of so few
 _BOTH_WAYS = 0.5  # such a text must entail the other, and be entailed by it, by this much
 _NEGLIGIBLE = 0.01  # a vetoed pair has at most this probability
 
-_NUMBER = re.compile(r"(?:(?<![\w)%-])[-−])?\d+(?:[.,]\d+)*")
+# A dash after a Latin letter or a digit is a hyphen or a range. A currency sign may stand after a minus.
+_NUMBER = re.compile(r"((?<![A-Za-zÀ-ž\d)%-])[-−–－][$€£¥]?)?(\d+(?:[.,]\d+)*)")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*(?!\d)")
 # In a script without spaces, a character counts as a word.
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[^\s\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]+")
 _PUNCTUATION = re.compile(r"[.,;:!?¡¿\"“”«»()\[\]/。，、！？]")
@@ -41,7 +46,9 @@ def entailment_label(model: Pretrained) -> int:
     return found[0]
 
 
-def paraphrase_scores(rows: Sequence[Texts], cosines: np.ndarray, ask: Ask) -> np.ndarray:
+def paraphrase_scores(
+    rows: Sequence[Texts], cosines: np.ndarray, ask: Ask, ask_second: Ask | None = None
+) -> np.ndarray:
     """Returns the mean probability that each text entails the other, or next to 0 for a near miss.
 
     Copies get 1 and other clear cases 0, unasked.
@@ -50,14 +57,27 @@ def paraphrase_scores(rows: Sequence[Texts], cosines: np.ndarray, ask: Ask) -> n
     is_open = (scores == 0) & (cosines >= _FAR_APART)
     places = [place for place in np.flatnonzero(is_open) if not numbers_conflict(*rows[place])]
     asked = [_longer_first(rows[place]) for place in places]
-    forth, back = ask([*asked, *(row[::-1] for row in asked)]).reshape(2, -1)
-    scores[places] = np.minimum((forth + back) / 2, _ceilings(*_doubts(asked), forth, back))
+    forth, back = _both_ways(asked, ask)
+    fewest, is_alike = _measures(asked)
+    found = np.minimum((forth + back) / 2, _ceilings(fewest <= _SHORT, is_alike, forth, back))
+    found[(fewest <= _BRIEF) & (np.minimum(forth, back) < _RULED_OUT)] *= _NEGLIGIBLE
+    if ask_second:
+        doubted = np.flatnonzero((fewest <= _BRIEF) & worth_checking(found))
+        found[doubted[_both_ways([asked[place] for place in doubted], ask_second).mean(axis=0) < _SECONDED]] *= (
+            _NEGLIGIBLE
+        )
+    scores[places] = found
     return scores
+
+
+def _both_ways(rows: list[Texts], ask: Ask) -> np.ndarray:
+    return ask([*rows, *(row[::-1] for row in rows)]).reshape(2, -1)
 
 
 def ceilings(rows: Sequence[Texts], ask: Ask) -> np.ndarray:
     """Returns the highest probability that a stack may give each pair: 1, or next to 0 for a near miss."""
-    is_short, is_alike = _doubts(rows)
+    fewest, is_alike = _measures(rows)
+    is_short = fewest <= _SHORT
     found = np.ones(len(rows), np.float32)
     checked = [place for place in np.flatnonzero(is_short | is_alike) if not are_copies(*rows[place])]
     found[[place for place in checked if numbers_conflict(*rows[place])]] = 0
@@ -86,24 +106,27 @@ def vetoed(probabilities: np.ndarray, ceilings: np.ndarray | None) -> np.ndarray
 
 def numbers_conflict(first: str, second: str) -> bool:
     """Whether each has a number that the other lacks. A sign counts, but 1,000.5 and 1.000,5 are one number."""
-    ours, theirs = ({_plain(number) for number in _NUMBER.findall(text)} for text in (first, second))
+    ours, theirs = ({_plain(*number) for number in _NUMBER.findall(text)} for text in (first, second))
     return bool(ours - theirs and theirs - ours)
 
 
-def _plain(number: str) -> tuple[bool, str]:
-    """Returns its sign and its digits in ASCII, without the zeros that lead it or that end its decimals."""
-    digits = re.sub(r"[.,]0{1,2}$|(?<=[.,]\d)0$", "", number.lstrip("-−"))
-    return number[0] in "-−", "".join(str(int(digit)) for digit in digits if digit.isdigit()).lstrip("0")
+def _plain(sign: str, number: str) -> tuple[bool, str, str]:
+    """Returns whether it is negative, its whole part and its decimals, in ASCII digits and without idle zeros."""
+    number = "".join(str(int(digit)) if digit.isdigit() else digit for digit in number)
+    if thousands := _THOUSANDS.match(number):
+        number = re.sub("[.,]", "", thousands[0]) + number[thousands.end() :]
+    whole, _, decimals = number.replace(",", ".").partition(".")
+    return bool(sign), whole.lstrip("0"), decimals if "." in decimals else decimals.rstrip("0")
 
 
-def _doubts(rows: Sequence[Texts]) -> tuple[np.ndarray, np.ndarray]:
-    """Returns for each pair whether a text is short, and whether the two are alike."""
-    is_short, is_alike = np.zeros((2, len(rows)), bool)
+def _measures(rows: Sequence[Texts]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns for each pair the words of its shorter text, and whether the two are alike."""
+    fewest, is_alike = np.zeros(len(rows), int), np.zeros(len(rows), bool)
     for place, row in enumerate(rows):
         ours, theirs = (_WORD.findall(_PUNCTUATION.sub(" ", text.casefold())) for text in row)
-        is_short[place] = min(len(ours), len(theirs)) <= _SHORT
+        fewest[place] = min(len(ours), len(theirs))
         is_alike[place] = len({*ours} & {*theirs}) >= _ALIKE * len({*ours, *theirs})
-    return is_short, is_alike
+    return fewest, is_alike
 
 
 def _longer_first(row: Texts) -> Texts:

@@ -13,7 +13,7 @@ import numpy as np
 
 from corpora.values import Pair
 from paraphrase.copies import in_ordinary_case
-from paraphrase.features.entailment import ceilings, paraphrase_scores
+from paraphrase.features.entailment import Ask, ceilings, paraphrase_scores
 from paraphrase.features.extractor import READS_ENGLISH, ROLE_OF, Extractor, Feature
 from paraphrase.features.loading import load_model
 from paraphrase.features.steps import AnyStep, Flag, Model, Output, Texts, batches_for
@@ -43,6 +43,7 @@ class Features:
     values: dict[Feature, np.ndarray]  # float32, a row for each pair; a score has one column
     counts: tuple[StepCount, ...]
     own: dict[str, np.ndarray] = field(default_factory=dict)  # likewise, by the name of the user's function
+    as_typed: bool = False  # as the extractor's
 
     def matrix(self, features: Sequence[Feature]) -> np.ndarray:
         """These features, followed by the user's."""
@@ -75,19 +76,16 @@ def extract(pairs: Sequence[Pair], extractor: Extractor, source: Source) -> Feat
     values: dict[Feature, np.ndarray] = {}
     counts = []
     cosines = np.zeros(len(pairs))  # of the source embeddings
+    asks: dict[Role, Ask] = {}
     for step in extractor.steps:
-        if step.role == "nli":
-            flags: Counter[Flag] = Counter()
-            ask = partial(_entailment, source, step, flags)
-            if "entailment" in extractor.features:
-                values["entailment"] = paraphrase_scores(original, cosines, ask)[:, None]
-            if "veto" in extractor.features:
-                values["veto"] = ceilings(original, ask)[:, None]
-            counts.append(StepCount(step.role, step.pretrained.name, flags))
+        if step.kind == "entailment":
+            counts.append(StepCount(step.role, step.pretrained.name, Counter()))
+            asks[step.role] = partial(_entailment, source, step, counts[-1].flags)
             continue
         rows = english if step.role in READS_ENGLISH else original
         if step.aligns:
-            rows = [(in_ordinary_case(first), in_ordinary_case(second)) for first, second in rows]
+            if not extractor.as_typed:
+                rows = [(in_ordinary_case(first), in_ordinary_case(second)) for first, second in rows]
             rows = [(min(row), max(row)) for row in rows]  # so that a pair and its mirror are one input
         in_pairs = step.kind in ("cross-encoding", "alignment")
         asked: Iterable[Texts] = rows if in_pairs else ((text,) for row in rows for text in row)
@@ -111,11 +109,15 @@ def extract(pairs: Sequence[Pair], extractor: Extractor, source: Source) -> Feat
                     values[feature] = _cosines(vectors, sides)
                 elif ROLE_OF[feature] == step.role and feature.endswith("_concat"):
                     values[feature] = vectors[sides].reshape(len(sides), -1)
+    if "entailment" in extractor.features:
+        values["entailment"] = paraphrase_scores(original, cosines, asks["nli"], asks.get("second_nli"))[:, None]
+    if "veto" in extractor.features:
+        values["veto"] = ceilings(original, asks["nli"])[:, None]
     own = {}
     for own_step in extractor.own:
         outputs = source(own_step, list(dict.fromkeys(original)))
         own[own_step.code.short_name] = np.stack([outputs[row].value for row in original])
-    return Features(values, tuple(counts), own)
+    return Features(values, tuple(counts), own, extractor.as_typed)
 
 
 def _entailment(source: Source, step: AnyStep, flags: Counter[Flag], asked: list[Texts]) -> np.ndarray:

@@ -10,7 +10,7 @@ from paraphrase.features.engines import encoder_obstacle, generation_config, tra
 from paraphrase.features.entailment import entailment_label
 from paraphrase.features.prefixes import encoder_prefix
 from paraphrase.features.steps import OwnStep, Step
-from paraphrase.settings import PretrainedNames, Role, TranslationSettings
+from paraphrase.settings import NLI_ROLES, PretrainedNames, Role, TranslationSettings
 
 Feature = Literal[
     "english_concat",
@@ -35,7 +35,7 @@ ROLE_OF: dict[Feature, Role] = {
 }
 READS_ENGLISH: tuple[Role, ...] = ("english_encoder", "cross_encoder")
 
-_ORDER: tuple[Role, ...] = ("source_encoder", "translator", "english_encoder", "cross_encoder", "nli")
+_ORDER: tuple[Role, ...] = ("source_encoder", "translator", "english_encoder", "cross_encoder", *NLI_ROLES)
 PROMPTED = ("t5", "mt5", "umt5")
 LANGUAGES = {
     "ca": "Catalan",
@@ -62,6 +62,7 @@ class Extractor:
     features: tuple[Feature, ...]
     steps: tuple[Step, ...]
     own: tuple[OwnStep, ...] = ()  # a user's features
+    as_typed: bool = False  # for a model of format 6 or before, which reads capitals as they are
 
     def only(self, features: Iterable[Feature], *, own: bool = True) -> "Extractor":
         """The part that makes some of our features and, with `own`, the user's and any veto on a stack's."""
@@ -70,7 +71,7 @@ class Extractor:
             wanted += ("veto",)
         assert set(wanted) <= set(self.features)
         steps = tuple(step for step in self.steps if (step.role, step.aligns) in _needs(wanted))
-        return Extractor(wanted, steps, self.own if own else ())
+        return Extractor(wanted, steps, self.own if own else (), self.as_typed)
 
     def without_veto(self) -> "Extractor":
         return replace(self.only((own for own in self.features if own != "veto"), own=False), own=self.own)
@@ -119,7 +120,7 @@ def resolve_extractor(
     wanted = tuple(dict.fromkeys(features))
     steps = []
     for role, aligns in _needs(wanted):
-        if role == "translator" and translation.source_language == "en":
+        if (role == "translator" and translation.source_language == "en") or getattr(names, role) is None:
             continue
         try:
             pretrained = find(getattr(names, role))
@@ -131,7 +132,7 @@ def resolve_extractor(
             step = translator_step(pretrained, translation, compute, on_note)
         elif step.int8 and (obstacle := encoder_obstacle(read_config(pretrained))):
             raise InputError(f"The {role} {pretrained.name} can't run in int8: {obstacle}.")
-        if role == "nli":
+        if role in NLI_ROLES:
             entailment_label(pretrained)  # another kind of model is refused now
         if role in ("source_encoder", "english_encoder"):
             given = names.source_prefix if role == "source_encoder" else names.english_prefix
@@ -156,7 +157,7 @@ def _needs(features: Collection[Feature]) -> list[tuple[Role, bool]]:
     if any(role in READS_ENGLISH for role, _ in needs):
         needs.add(("translator", False))
     if "entailment" in features:  # the cosine settles texts that are far apart
-        needs.add(("source_encoder", False))
+        needs |= {("source_encoder", False), ("second_nli", False)}
     return sorted(needs, key=lambda need: (_ORDER.index(need[0]), need[1]))
 
 

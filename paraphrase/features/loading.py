@@ -35,7 +35,7 @@ def _pretrained(step: Step, device: str) -> Model:
         return Aligner(step, packed) if step.aligns else packed
     from encoder_kit.model.loading import quiet
 
-    if step.role == "nli":
+    if step.kind == "entailment":
         from paraphrase.features.nli import Nli
 
         with quiet():

@@ -13,6 +13,7 @@ from paraphrase.settings import LARGE_ENCODER, SMALL_ENCODER, Precision
 
 # Their alignments in fp16 leave the stack's cross-validated F1 within 0.003: see benchmarks/half_features.py.
 _MEASURED = (SMALL_ENCODER, LARGE_ENCODER)
+_NOT_LOWERED = ("translation", "entailment")  # to fp16 or int8
 ON_GPUS: tuple[InferencePrecision, ...] = ("fp16", "tf32")  # besides fp32, from the least exact
 IN_TRIALS: tuple[InferencePrecision, ...] = (*ON_GPUS, "bf16")
 
@@ -23,7 +24,7 @@ def in_precision(extractor: Extractor, precision: Precision, device: str) -> Ext
     if precision == "fp32":
         return extractor
     if device == "cpu":
-        return _with(extractor, lambda step: "bf16" if step.role == "nli" else step.precision)
+        return _with(extractor, lambda step: "bf16" if step.kind == "entailment" else step.precision)
     return _with(extractor, lambda step: "fp16" if _is_half(step, precision) else "tf32")
 
 
@@ -32,7 +33,7 @@ def without_tf32(extractor: Extractor) -> Extractor:
 
 
 def with_encoders_in(extractor: Extractor, precision: InferencePrecision) -> Extractor:
-    return _with(extractor, lambda step: step.precision if step.role in ("translator", "nli") else precision)
+    return _with(extractor, lambda step: step.precision if step.kind in _NOT_LOWERED else precision)
 
 
 def check_finite(step: Step, values: np.ndarray) -> np.ndarray:
@@ -55,5 +56,5 @@ def _with(extractor: Extractor, precision_of: Callable[[Step], InferencePrecisio
 def _is_half(step: Step, precision: Precision) -> bool:
     if precision == "fp16":
         # T5 and mDeBERTa overflow, and one changed token changes the rest of a translation.
-        return step.role not in ("translator", "nli")
+        return step.kind not in _NOT_LOWERED
     return step.aligns and step.pretrained.name in _MEASURED

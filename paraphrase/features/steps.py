@@ -27,6 +27,7 @@ _KINDS: dict[Role, Kind] = {
     "english_encoder": "embedding",
     "cross_encoder": "cross-encoding",
     "nli": "entailment",
+    "second_nli": "entailment",
 }
 _TITLES: dict[Role, str] = {
     "translator": "translation",
@@ -34,6 +35,7 @@ _TITLES: dict[Role, str] = {
     "english_encoder": "English embeddings",
     "cross_encoder": "cross-encoder scores",
     "nli": "entailment",
+    "second_nli": "second opinions",
 }
 # Inputs in a batch. On a CPU larger ones are no faster, and a killed run would lose more. A card's are divided again
 # by a budget of tokens; its alignments are few because every text's states wait in the host's memory.

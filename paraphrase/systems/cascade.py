@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from corpora.values import Pair
+from corpora.values import Pair, texts_of
 from paraphrase.copies import in_ordinary_case
 from paraphrase.features.agreement import agreement_matrix
 from paraphrase.features.extraction import Features
@@ -47,7 +47,7 @@ class Cascade:
     def pairs_in_band(self, pairs: Sequence[Pair], cheap: Features) -> list[Pair]:
         """With those just outside it, each as the second stage is shown it."""
         uncertain = self.uncertain(Cheap(self.kind, pairs, cheap).matrix(self.frequencies), SLACK)
-        return [as_scored(self.kind, pairs[row]) for row in np.flatnonzero(uncertain).tolist()]
+        return [as_scored(self.kind, pairs[row], cheap.as_typed) for row in np.flatnonzero(uncertain).tolist()]
 
     def second_features(self, cheap: np.ndarray, costly: np.ndarray) -> np.ndarray:
         """A stack's cheap features are too many for the few pairs of a band, so their verdict stands for them."""
@@ -85,7 +85,8 @@ class Cheap:
     def __init__(self, kind: ClassifierKind, pairs: Sequence[Pair], features: Features) -> None:
         self.lexical = Lexical(pairs)
         if kind == "stack":
-            self._fixed = np.hstack([features.values["alignment"], agreement_matrix(pairs)])
+            shown = pairs if features.as_typed else list(map(_in_ordinary_case, pairs))  # or all words would be names
+            self._fixed = np.hstack([features.values["alignment"], agreement_matrix(shown)])
         else:
             self._fixed = features.values["source_cosine"]
         self.cosines = self._fixed[:, 0]
@@ -97,14 +98,18 @@ class Cheap:
 
 def stack_width(extractor: Extractor) -> int:
     """How many numbers a stack's first stage gets for a pair."""
-    (step,) = extractor.only(["alignment"]).steps
+    (step,) = extractor.only(["alignment"], own=False).steps
     cheap = Cheap("stack", [Pair("", "a", "b")], Features({"alignment": np.zeros((1, alignment_width(step)))}, ()))
     return cheap.matrix(cheap.lexical.frequencies(np.arange(1))).shape[1] + sum(own.width for own in extractor.own)
 
 
-def as_scored(kind: ClassifierKind, pair: Pair) -> Pair:
+def as_scored(kind: ClassifierKind, pair: Pair, as_typed: bool = False) -> Pair:
     """The cross-encoder minds which text is first, so a stack shows it a pair and its mirror the same way round."""
     if kind != "stack":
         return pair
-    first, second = sorted(map(in_ordinary_case, (pair.text1, pair.text2)))
+    first, second = sorted(texts_of(pair if as_typed else _in_ordinary_case(pair)))
     return replace(pair, text1=first, text2=second)
+
+
+def _in_ordinary_case(pair: Pair) -> Pair:
+    return replace(pair, text1=in_ordinary_case(pair.text1), text2=in_ordinary_case(pair.text2))

@@ -9,7 +9,7 @@ from paraphrase.features.extractor import Extractor, Feature
 from paraphrase.settings import CascadeSettings, EvaluationSettings, FineTuningSettings, Fitting, ThresholdSettings
 
 # Raise this when a classifier or the evaluation gives other results: stored trials are then run again.
-METHOD_VERSION = 2
+METHOD_VERSION = 3
 
 ClassifierKind = Literal["logistic", "forest", "mlp", "cascade", "stack", "fine-tuned", "entailment"]
 

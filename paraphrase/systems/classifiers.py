@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from corpora.table import normalise
 from corpora.values import Pair
 from paraphrase.copies import are_copies
 from paraphrase.systems.catalogue import ClassifierKind
@@ -53,6 +54,8 @@ class Classifier:
         return total / len(self.arrays["roots"])
 
 
-def certain_of_copies(probabilities: np.ndarray, pairs: Iterable[Pair]) -> np.ndarray:
+def certain_of_copies(probabilities: np.ndarray, pairs: Iterable[Pair], as_typed: bool = False) -> np.ndarray:
     """1 where the texts are copies: training data seldom teaches that."""
+    if as_typed:
+        return np.where([normalise(pair.text1) == normalise(pair.text2) for pair in pairs], 1.0, probabilities)
     return np.where([are_copies(pair.text1, pair.text2) for pair in pairs], 1.0, probabilities)

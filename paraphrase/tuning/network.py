@@ -45,6 +45,7 @@ class Network(nn.Module):
         can_pack = (
             classifier_heads.reads_first_token(model) and is_enclosed and not getattr(model.config, "is_decoder", False)
         )
+        self.as_typed = False  # a model of format 6 or before reads capitals as they are
         self.forward_path = "packed" if can_pack else "stock"
 
     @classmethod
@@ -73,7 +74,7 @@ class Network(nn.Module):
         return self.model.device
 
     def encode(self, pairs: Sequence[Texts]) -> list[Encoded]:
-        shown = [tuple(map(in_ordinary_case, texts)) for texts in pairs]
+        shown = pairs if self.as_typed else [tuple(map(in_ordinary_case, texts)) for texts in pairs]
         return encoding.encode(self.tokenizer, shown, marks=self.marks is not None)
 
     def lay_out(self, pairs: Sequence[Encoded], shape: Shape | None = None) -> Arrays:

@@ -67,6 +67,16 @@ def test_the_results_and_predictions_are_the_same(stored, command_line, version,
         assert [line[figure] for line in lines] == pytest.approx([row[figure] for row in rows], abs=0.011)
 
 
+def test_a_stored_stack_reads_capitals_as_it_did_and_says_that_it_leans_on_shared_words(stored):
+    (path,) = [own["model_path"] for own in stored("format-2").results("pairs")["trials"] if own["model"] == "stack"]
+    with pytest.warns(UserWarning, match="leans on shared words"):
+        model = paraphrase.load(path)
+    pairs = [("EL GATO COME PAN.", "el gato come pan"), ("EL GATO COME PAN.", "LA SOPA COME PAN.")]
+    assert [own.probability for own in model.predict(pairs)] == pytest.approx(
+        [0.96365, 0.65259], abs=1e-4
+    )  # as release f7ccc94 has it
+
+
 def test_an_ordering_trial_with_checksums_is_done_and_its_model_gives_its_orders(stored):
     lab = stored("format-3")
     (record,) = Planned(lab.folder / "ordering.yaml").experiment.records()

@@ -14,7 +14,7 @@ from paraphrase.copies import are_copies, first_copies, in_ordinary_case
         ("Die Straße ist leer.", "DIE STRASSE IST LEER"),
         ("He told US", "HE TOLD US"),
         ("下雨了。", "下雨了"),
-        (" el  caf\u00e9 .", "el cafe\u0301"),
+        (" el  caf\u00e9.", "el cafe\u0301"),
     ],
 )
 def test_a_style_of_capitals_or_a_final_stop_leaves_a_copy(first, second):
@@ -25,6 +25,11 @@ def test_a_style_of_capitals_or_a_final_stop_leaves_a_copy(first, second):
     ("first", "second"),
     [
         ("told us", "told US"),
+        ("git branch -d main", "git branch -D main"),
+        ("5 Mb", "5 MB"),
+        ("limit is 5 Mbit", "limit is 5 mbit"),
+        ("password is abc1", "password is aBc1"),
+        ("git add .", "git add"),
         ("He Told Us", "He told US"),
         ("We saw Turkey", "We saw turkey"),
         ("in maßen", "in massen"),

@@ -5,7 +5,14 @@ import transformers
 
 from corpora import InputError
 from corpora.pretrained import resolve
-from paraphrase.features.entailment import ceilings, entailment_label, numbers_conflict, paraphrase_scores, vetoed
+from paraphrase.features.entailment import (
+    THRESHOLD,
+    ceilings,
+    entailment_label,
+    numbers_conflict,
+    paraphrase_scores,
+    vetoed,
+)
 from paraphrase.features.loading import load_model
 from paraphrase.features.steps import Step
 from tests.tiny_paraphrase import build_cross_encoder, build_nli
@@ -47,6 +54,24 @@ def test_texts_that_share_their_words_need_sure_entailment():
     assert ceilings(rows, hesitant) == pytest.approx([0.008, 1])
 
 
+def test_a_brief_text_is_no_paraphrase_of_one_that_says_more():
+    def one_way(rows):
+        return np.array([0.99 if len(premise) > len(hypothesis) else 0.001 for premise, hypothesis in rows])
+
+    brief, long = ROSE, f"{ROSE} {REWORDED}"
+    rows = [(text, f"{text} Then the market closed early.") for text in (brief, long)]
+    assert (paraphrase_scores(rows, np.ones(2), one_way) > THRESHOLD).tolist() == [False, True]
+
+
+def test_a_second_model_can_veto_brief_pairs_and_is_asked_only_about_those_that_the_first_accepts():
+    long = (f"{ROSE} {REWORDED}", f"{CLIMBED} {REWORDED}")
+    accepted = [(CLIMBED, ROSE), (REWORDED, ROSE), long]
+    first = Oracle(*accepted, *(row[::-1] for row in accepted))
+    second = Oracle((CLIMBED, ROSE))
+    found = paraphrase_scores([*accepted, (ROSE, FELL)], np.ones(4), first, second)
+    assert (found > THRESHOLD).tolist() == [True, False, True, False] and len(second.asked) == 4
+
+
 def test_the_model_reads_capitals_in_ordinary_case():
     oracle = Oracle()
     paraphrase_scores([("THE SOUP HAS GONE COLD.", "The soup is cold.")], np.ones(1), oracle)
@@ -72,6 +97,11 @@ def test_a_short_text_must_entail_the_other_too(short, other):
     [
         ("It is -5 degrees.", "It is 5 degrees.", True),
         ("It is −5 degrees.", "It is -5 degrees.", False),
+        ("a balance of -$5", "a balance of $5", True),
+        ("温度是–5度", "温度是5度", True),
+        ("0.5 mg", "5 mg", True),
+        ("$1.99", "$199", True),
+        ("0.050 g", "0,05 g", False),
         ("Order 48231", "Order #48213", True),
         ("pages 10-15", "pages 10 to 15", False),
         ("COVID-19 in 2020", "COVID 19 in 2020", False),

@@ -51,7 +51,7 @@ def run_paraphrase(lab, systems, checked):
     write_lines(folder / "pairs.jsonl", noisy)
     write_lines(folder / "new-pairs.jsonl", make_pairs(30, seed=1))
     roles = {"translator": "marian", "source_encoder": "source", "english_encoder": "english", "cross_encoder": "cross"}
-    roles["nli"] = "nli"
+    roles["nli"] = roles["second_nli"] = "nli"
     pairs = {
         "task": "paraphrase",
         "name": "pairs",

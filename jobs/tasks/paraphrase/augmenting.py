@@ -74,7 +74,7 @@ def added_pairs(
         key = (runner.augmentation, runner.seed, runner.system.needs_inner_folds(runner.fitting.threshold))
         if key not in known:
             known[key] = runner.fits(train, runner.augmenter(train, others, source)).pairs[len(train) :]
-        wanted[runner.for_every_pair] |= dict.fromkeys(known[key])
+        wanted[runner.for_every_pair.without_veto()] |= dict.fromkeys(known[key])
     return {extractor: list(pairs) for extractor, pairs in wanted.items()}
 
 

@@ -67,11 +67,13 @@ class MissingFeatures:
                     self._steps[step.key] = step
                     self._inputs.setdefault((step.key, occasion), set()).update(new)
                     counted |= new
+            else:
+                return known
             kind = step.kind if isinstance(step, Step) else None
             if kind == "translation":
                 return {texts: known.get(texts, Output(texts[0])) for texts in inputs}
-            # With these, entailment counts as asked of every pair that is no clear case, and mostly both ways round.
-            return dict.fromkeys(inputs, Output(0.2 if kind in SCORE_KINDS else np.ones(1, np.float32)))
+            # With these, entailment counts as asked both ways round, of every pair that is no clear case.
+            return dict.fromkeys(inputs, Output(0.7 if kind in SCORE_KINDS else np.ones(1, np.float32)))
 
         ask(source)
         return not lacking

@@ -125,7 +125,7 @@ class Forecaster:
                 (added,) = added_pairs([runner], train, others, reading(storage)).values()
             else:
                 added, is_cached = stand_ins(runner, train), False
-            is_cached &= missing.add(f"{occasion}, added", added, runner.for_every_pair)
+            is_cached &= missing.add(f"{occasion}, added", added, runner.for_every_pair.without_veto())
         for runner in with_own_band(runners):
             if is_known := is_cached and bool(train):
                 began = time.monotonic()

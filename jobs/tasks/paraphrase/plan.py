@@ -115,8 +115,8 @@ class ParaphrasePlan:
     @property
     def notes(self) -> list[str]:
         note = (
-            f"Reusing {len(self._reused)} finished on fp32 features, where a new trial would have fp16 or TF32 "
-            "ones. Set precision=fp32 to have all trials alike."
+            f"Reusing {len(self._reused)} finished on fp32 features, where a new trial would have a lower "
+            "precision. Set precision=fp32 to have all trials alike."
         )
         return [note] if self._reused else []
 

@@ -14,6 +14,7 @@ from jobs.spec.search import SearchableSpec, SearchSpec
 from paraphrase.features.extractor import Feature
 from paraphrase.recipes import RECIPES
 from paraphrase.settings import (
+    NLI_ROLES,
     AugmentSettings,
     BackTranslationSettings,
     CascadeSettings,
@@ -99,8 +100,10 @@ class ParaphraseSpec(SearchableSpec):
         for name, is_used in (("int8", self.int8), ("fp16", self.precision == "fp16")):
             if is_used and self.recipe == "paper":
                 yield f"{name} changes the features, so recipe paper never uses it. Use recipe fast, with models"
-        if "nli" in self.int8:
-            yield "int8 can't hold nli, whose answers it changes too much"
+        if "entailment" in self.models and any(self.at("entailment", point).augment.in_use for point in self.corners):
+            yield "entailment learns nothing, so augment can't change it. Give it a variant or a spec without that"
+        if set(NLI_ROLES) & set(self.int8):
+            yield "int8 can't hold an NLI model, whose answers it changes too much"
         for model in ("fine-tuned", "entailment") if self.features else ():
             if model in self.models:
                 yield f"{model} reads only the texts, and can't take features. Give it a variant or a spec without them"

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -47,6 +48,19 @@ def test_a_stacks_veto_holds_in_its_folds_its_test_figures_and_its_model(run_her
     assert not np.array([one.label for one in found[12:]])[is_vetoed].any()
 
 
+def test_an_estimator_and_augmentation_go_with_the_veto_which_reads_no_added_pair(run_here, storage):
+    (done,) = run_here(
+        "models=[sklearn.svm:SVC]", "veto=true", "pretrained.nli=models/nli", "augment.hard_negatives=100"
+    )
+    given = {frozenset((pair.text1, pair.text2)) for pair in read_pairs("*pairs.jsonl").items}
+    asked = {
+        frozenset(texts)
+        for file in Path(storage.path).glob("features/entailment-*/*")
+        for texts in pq.read_table(file)["texts"].to_pylist()
+    }
+    assert done.figures["added"]["hard_negatives"] and asked and asked <= given
+
+
 @pytest.mark.parametrize(("recipe", "has_veto"), [("fast", True), ("best", True), ("paper", False)])
 def test_recipes_fast_and_best_have_the_veto(lab, recipe, has_veto):
     from jobs.registry import load_spec
@@ -56,7 +70,7 @@ def test_recipes_fast_and_best_have_the_veto(lab, recipe, has_veto):
 
 
 def test_the_built_in_model_and_the_system_give_the_same_answers_and_read_no_label(run_here, command_line):
-    (done,) = run_here("models=[entailment]", "pretrained.nli=models/nli")
+    (done,) = run_here("models=[entailment]", "pretrained.nli=models/nli", "pretrained.second_nli=models/nli")
     expected = [int(pair.label == 1 and "gato" not in pair.text1) for pair in read_pairs("pairs.jsonl").items]
     assert pq.read_table(done.model.parent / "predictions-cv.parquet")["label"].to_pylist() == expected
     lines = command_line("predict", BUILT_IN, "pairs.jsonl")[1].splitlines()
