@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
+from corpora.errors import InputError
+
 if TYPE_CHECKING:
     import pyarrow as pa
 
@@ -55,7 +57,7 @@ class Task(Protocol):
 
     def save_built_in(self, name: str, folder: Path) -> None:
         """`name` is one of `built_in`, and may go on after a colon."""
-        raise NotImplementedError
+        raise InputError(f"The task {self.name} has no model {name}.")
 
     def check_model(self, folder: Path) -> None:
         """Raises an InputError if a saved model is not whole."""

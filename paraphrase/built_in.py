@@ -23,7 +23,7 @@ def is_built_in(name: str) -> bool:
 
 
 def built_in_model(name: str) -> SavedModel:
-    """`name` is entailment, entailment:NLI or entailment:NLI,ENCODER. Either may be empty. A user's NLI stands alone."""
+    """`name` is entailment, entailment:NLI or entailment:NLI,ENCODER. Either may be empty. A given NLI works alone."""
     nli, _, encoder = (part.strip() for part in name.partition(":")[2].partition(","))
     if "," in encoder:
         raise InputError(f"{name} names more than two models. Write {NAME}:NLI or {NAME}:NLI,ENCODER.")

@@ -151,16 +151,15 @@ class SavedModel:
             probabilities = classifier.probabilities(features(pairs, self.extractor).matrix(wanted))
         else:
             probabilities = classifier.probabilities(self._logits(classifier.network, pairs))
-        ceilings = None
+        doubts, level = np.zeros(len(pairs)), classifier.veto_level if isinstance(classifier, Cascade) else 1.0
         if "veto" in wanted:  # a fine-tuned score may yet raise any pair
-            ceilings = np.ones(len(pairs))
             rows = np.flatnonzero(worth_checking(probabilities) | bool(self.joined))
-            checked = features([pairs[row] for row in rows], self.extractor.only(["veto"], own=False))
-            ceilings[rows] = checked.ceilings
-        probabilities = vetoed(probabilities, ceilings)
+            checked = features([pairs[row] for row in rows.tolist()], self.extractor.only(["veto"], own=False))
+            doubts[rows] = checked.values["veto"][:, 0]
+        probabilities = vetoed(probabilities, doubts, level)
         if self.joined:
             joined = self.joined.probabilities(probabilities, self._logits(self.joined.network, pairs))
-            probabilities = vetoed(joined, ceilings)
+            probabilities = vetoed(joined, doubts, level)
         if self.network is not None:
             notes += self.network.notes(pairs)
         if system_named(self.system).knows_copies:

@@ -18,7 +18,7 @@ from paraphrase.evaluation.fits import Fits, Part
 from paraphrase.evaluation.learning_curve import LearningCurve, learning_curve
 from paraphrase.evaluation.thresholds import aimed_on_folds, threshold_notes
 from paraphrase.evaluation.trial import Evaluation, judge_fits
-from paraphrase.features.entailment import vetoed
+from paraphrase.features.entailment import veto_level, vetoed
 from paraphrase.features.extraction import FeatureSource
 from paraphrase.features.extractor import Extractor
 from paraphrase.settings import DEFAULT_FITTING, EvaluationSettings, Fitting
@@ -74,10 +74,10 @@ class CascadeTrial:
     ) -> tuple[Evaluation, Cascade]:
         stages = _FirstStages(self, pairs, source, on_progress)
         fits, scored, given = stages.fits, stages.in_any_band(), len(pairs)
-        notes, ceilings = [*stages.notes], None
+        notes, doubts = [*stages.notes], np.zeros(given)
         if "veto" in self.extractor.features:  # added pairs are never judged
             checked = source(pairs, self.extractor.only(["veto"], own=False))
-            notes, ceilings = notes + checked.notes, checked.ceilings
+            notes, doubts = notes + checked.notes, checked.values["veto"][:, 0]
         costly = np.full((len(fits.pairs), len(COSTLY)), np.nan)
         if self.has_second_stage:
             shown = [as_scored(self.system.classifier, fits.pairs[row]) for row in scored]
@@ -100,9 +100,10 @@ class CascadeTrial:
                 cascade = replace(cascade, second=second)
             if self.has_second_stage and self.system.has_other_aim(self.fitting.threshold):
                 cascade = self._aimed(cascade, fits, part, cheap, costly)
+            cascade = replace(cascade, veto_level=veto_level(doubts[part.given], fits.labels[part.given]))
             cascades.append(cascade)
             probabilities = cascade.probabilities(cheap[held_out], costly[held_out].__getitem__)
-            probabilities = vetoed(probabilities, None if ceilings is None else ceilings[held_out])
+            probabilities = vetoed(probabilities, doubts[held_out], cascade.veto_level)
             answers.append(certain_of_copies(probabilities, (pairs[row] for row in held_out)))
             shares.append(int(cascade.uncertain(cheap[held_out]).sum()) / given)
 
@@ -119,7 +120,7 @@ class CascadeTrial:
             notes=(*notes, *threshold_notes([cascade.first.missed_aim for cascade in cascades])),
             band=band if self.has_second_stage else None,
             added=fits.added_counts,
-            ceilings=None if ceilings is None else tuple(ceilings.tolist()),
+            doubts=tuple(doubts.tolist()),
         )
         return evaluation, final
 

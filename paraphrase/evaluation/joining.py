@@ -15,7 +15,7 @@ from paraphrase.evaluation.calibration import fit_calibrated
 from paraphrase.evaluation.cross_validation import CrossValidation, Fold, Folds, grouped_folds, judge_folds
 from paraphrase.evaluation.metrics import measure
 from paraphrase.evaluation.trial import Evaluation
-from paraphrase.features.entailment import vetoed
+from paraphrase.features.entailment import veto_level, vetoed
 from paraphrase.features.extraction import Features
 from paraphrase.settings import DEFAULT_FITTING, Fitting
 from paraphrase.systems.cascade import Cheap
@@ -64,6 +64,7 @@ def join(
 ) -> Verdict:
     """`logits` has each pair's calibrated log-odds from the network of the other half. `folds` are the stack's."""
     labels = np.array([pair.label for pair in pairs])
+    doubts = np.array(stack.doubts)
     aim_only = replace(DEFAULT_FITTING, threshold=fitting.threshold)  # the penalty is meant for the stack's features
 
     def fit(alone: CrossValidation, rows: np.ndarray) -> Classifier:
@@ -74,9 +75,9 @@ def join(
         scores = both_scores(np.array(alone.probabilities), logits)
         fitted = [fit(alone, np.intersect1d(train, alone.rows)) for train, _ in folds]
         answers = []
-        for regression, (_, held_out) in zip(fitted, folds, strict=True):
-            ceilings = None if stack.ceilings is None else np.take(stack.ceilings, held_out)
-            probabilities = vetoed(regression.probabilities(scores[held_out]), ceilings)
+        for regression, (train, held_out) in zip(fitted, folds, strict=True):
+            level = veto_level(doubts[train], labels[train])
+            probabilities = vetoed(regression.probabilities(scores[held_out]), doubts[held_out], level)
             answers.append(certain_of_copies(probabilities, (pairs[row] for row in held_out.tolist())))
         return judge_folds(pairs, folds, answers, [regression.threshold for regression in fitted])
 

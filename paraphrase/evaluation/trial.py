@@ -30,7 +30,7 @@ class Evaluation:
     notes: tuple[str, ...]
     band: dict[str, float] | None = None  # a cascade's: its edges, and the shares of pairs in it
     added: dict[str, int] | None = None  # by kind, the pairs that augmentation adds to the saved model's
-    ceilings: tuple[float, ...] | None = None  # of a stack's veto, for each pair
+    doubts: tuple[float, ...] = ()  # of a stack's veto, for each pair
 
 
 def run_trial(

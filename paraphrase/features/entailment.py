@@ -1,7 +1,8 @@
 """Two uses of an NLI model: a paraphrase score that needs no training, and a veto on a stack's near misses.
 
 The model is slow, so each asks it as little as it can. The longer text is the premise first, so the order of a pair
-changes nothing. The constants were chosen with `benchmarks/entailment.py`. Saved models rely on them, so a change needs a new format.
+changes nothing. `benchmarks/entailment.py` measures both. Saved models rely on the constants, so a change to them needs
+a new format.
 """
 
 import re
@@ -14,19 +15,26 @@ from corpora.pretrained import Pretrained, read_config
 from paraphrase.copies import are_copies, in_ordinary_case
 from paraphrase.features.steps import Texts
 
-Ask = Callable[[list[Texts]], np.ndarray]  # (premise, hypothesis) for each → the probabilities of entailment
+# From (premise, hypothesis) for each to [inputs, 2]: the probabilities of entailment and of contradiction.
+Ask = Callable[[list[Texts]], np.ndarray]
 
-THRESHOLD = 0.25  # of `paraphrase_scores`
+_ALIKE = 0.35  # the share of two texts' distinct words that both have, from which they may be a near miss
+_SURE = 0.95  # entailment by this much settles such a pair
+_SHORT = 4  # words; a stack has seldom learned from a text of so few
+_BOTH_WAYS = 0.5  # such a text must entail the other, and be entailed by it, by this much
+_NEGLIGIBLE = 0.01  # a vetoed pair has at most this probability
+
+# The score
+THRESHOLD = 0.25
 _FAR_APART = 0.5  # a cosine under this is no paraphrase
 _BRIEF = 12  # words. In a text of so few any detail counts, and the first model is often sure and wrong
 _RULED_OUT = 0.005  # such a pair is vetoed if either direction has less,
 _SECONDED = 0.2  # or if the second model's mean is under this
 
-_ALIKE = 0.35  # the share of two texts' distinct words that both have, from which they may be a near miss
-_SURE = 0.95  # of such texts, one must entail the other by this much
-_SHORT = 4  # words; a stack has seldom learned from a text of so few
-_BOTH_WAYS = 0.5  # such a text must entail the other, and be entailed by it, by this much
-_NEGLIGIBLE = 0.01  # a vetoed pair has at most this probability
+# The stack's veto
+_LEVELS = 0.1, 0.999  # the least and the most doubt that it may tolerate
+_SPARED = 0.95  # of the training paraphrases, which raise the level if their labels are looser than NLI
+_OF_OTHER_NUMBERS = 0.95  # the doubt where numbers conflict
 
 # A dash after a Latin letter or a digit is a hyphen or a range. A currency sign may stand after a minus.
 _NUMBER = re.compile(r"((?<![A-Za-zÀ-ž\d)%-])[-−–－][$€£¥]?)?(\d+(?:[.,]\d+)*)")
@@ -36,14 +44,18 @@ _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[^\s\u0e00-\u0eff
 _PUNCTUATION = re.compile(r"[.,;:!?¡¿\"“”«»()\[\]/。，、！？]")
 
 
-def entailment_label(model: Pretrained) -> int:
-    """Returns which of the model's outputs means entailment."""
-    names = read_config(model).get("id2label") or {}
-    found = [int(place) for place, name in names.items() if name.lower().startswith("entail")]
-    if len(found) != 1:
+def nli_labels(model: Pretrained) -> list[int]:
+    """Returns the outputs that mean entailment and contradiction. Of two, the other stands for contradiction."""
+    names = {int(place): name for place, name in (read_config(model).get("id2label") or {}).items()}
+    entails, contradicts = (
+        [own for own in names if names[own].lower().startswith(kind)] for kind in ("entail", "contra")
+    )
+    if len(names) == 2:
+        contradicts = [place for place in names if place not in entails]
+    if len(entails) != 1 or len(contradicts) != 1:
         labels = f"its labels are {', '.join(names.values())}" if names else "it has no labels"
-        raise InputError(f"{model.name} is no NLI model: one label must be called entailment, and {labels}.")
-    return found[0]
+        raise InputError(f"{model.name} is no NLI model, with labels for entailment and contradiction: {labels}.")
+    return entails + contradicts
 
 
 def paraphrase_scores(
@@ -55,53 +67,56 @@ def paraphrase_scores(
     """
     scores = np.array([are_copies(*row) for row in rows], np.float32)
     is_open = (scores == 0) & (cosines >= _FAR_APART)
-    places = [place for place in np.flatnonzero(is_open) if not numbers_conflict(*rows[place])]
+    places = [place for place in np.flatnonzero(is_open).tolist() if not numbers_conflict(*rows[place])]
     asked = [_longer_first(rows[place]) for place in places]
-    forth, back = _both_ways(asked, ask)
-    fewest, is_alike = _measures(asked)
-    found = np.minimum((forth + back) / 2, _ceilings(fewest <= _SHORT, is_alike, forth, back))
-    found[(fewest <= _BRIEF) & (np.minimum(forth, back) < _RULED_OUT)] *= _NEGLIGIBLE
+    entails, (fewest, is_alike) = _entailment_both_ways(asked, ask), _measures(asked)
+    least = np.select([fewest <= _SHORT, fewest <= _BRIEF], [_BOTH_WAYS, _RULED_OUT])
+    is_vetoed = (entails.min(axis=0) < least) | (is_alike & (entails.max(axis=0) < _SURE))
+    found = entails.mean(axis=0) * np.where(is_vetoed, _NEGLIGIBLE, 1)
     if ask_second:
-        doubted = np.flatnonzero((fewest <= _BRIEF) & worth_checking(found))
-        found[doubted[_both_ways([asked[place] for place in doubted], ask_second).mean(axis=0) < _SECONDED]] *= (
-            _NEGLIGIBLE
-        )
+        brief = np.flatnonzero((fewest <= _BRIEF) & worth_checking(found))
+        second = _entailment_both_ways([asked[place] for place in brief.tolist()], ask_second).mean(axis=0)
+        found[brief[second < _SECONDED]] *= _NEGLIGIBLE
     scores[places] = found
     return scores
 
 
-def _both_ways(rows: list[Texts], ask: Ask) -> np.ndarray:
-    return ask([*rows, *(row[::-1] for row in rows)]).reshape(2, -1)
+def _entailment_both_ways(rows: list[Texts], ask: Ask) -> np.ndarray:
+    return ask([*rows, *(row[::-1] for row in rows)])[:, 0].reshape(2, -1)
 
 
-def ceilings(rows: Sequence[Texts], ask: Ask) -> np.ndarray:
-    """Returns the highest probability that a stack may give each pair: 1, or next to 0 for a near miss."""
+def doubts(rows: Sequence[Texts], ask: Ask) -> np.ndarray:
+    """Returns how likely each pair is to be a near miss, or 0 if it is not checked.
+
+    That is the probability of a contradiction, or 1 if a short text and the other don't entail each other.
+    """
     fewest, is_alike = _measures(rows)
-    is_short = fewest <= _SHORT
-    found = np.ones(len(rows), np.float32)
-    checked = [place for place in np.flatnonzero(is_short | is_alike) if not are_copies(*rows[place])]
-    found[[place for place in checked if numbers_conflict(*rows[place])]] = 0
-    places = np.array([place for place in checked if found[place]], int)
-    forth = ask([_longer_first(rows[place]) for place in places])
-    back, is_open = np.zeros_like(forth), np.where(is_short[places], forth >= _BOTH_WAYS, forth < _SURE)
-    back[is_open] = ask([_longer_first(rows[place])[::-1] for place in places[is_open]])
-    found[places] = _ceilings(is_short[places], is_alike[places], forth, back)
+    found = np.zeros(len(rows), np.float32)
+    checked = [
+        place for place in np.flatnonzero((fewest <= _SHORT) | is_alike).tolist() if not are_copies(*rows[place])
+    ]
+    found[[place for place in checked if numbers_conflict(*rows[place])]] = _OF_OTHER_NUMBERS
+    places = np.array([place for place in checked if not found[place]], int)
+    is_short, forth = fewest[places] <= _SHORT, ask([_longer_first(rows[place]) for place in places.tolist()])
+    back, is_open = forth.copy(), np.where(is_short, forth[:, 0] >= _BOTH_WAYS, forth[:, 0] < _SURE)
+    back[is_open] = ask([_longer_first(rows[place])[::-1] for place in places[is_open].tolist()])
+    fails = is_short & (np.minimum(forth, back)[:, 0] < _BOTH_WAYS)
+    found[places] = np.where(fails, 1, np.maximum(forth, back)[:, 1])
     return found
 
 
-def _ceilings(is_short: np.ndarray, is_alike: np.ndarray, forth: np.ndarray, back: np.ndarray) -> np.ndarray:
-    is_vetoed = is_short & (np.minimum(forth, back) < _BOTH_WAYS) | is_alike & (np.maximum(forth, back) < _SURE)
-    return np.where(is_vetoed, _NEGLIGIBLE * (forth + back) / 2, 1)
+def veto_level(doubts: np.ndarray, labels: np.ndarray) -> float:
+    """Returns the doubt that a stack tolerates, given its training pairs. Short texts that fail have no say."""
+    of_paraphrases = doubts[(labels == 1) & (doubts < 1)]
+    return float(np.clip(np.quantile(of_paraphrases, _SPARED, method="lower") if len(of_paraphrases) else 0, *_LEVELS))
 
 
 def worth_checking(probabilities: np.ndarray) -> np.ndarray:
     return probabilities > _NEGLIGIBLE
 
 
-def vetoed(probabilities: np.ndarray, ceilings: np.ndarray | None) -> np.ndarray:
-    if ceilings is None:
-        return probabilities
-    return np.where(worth_checking(probabilities), np.minimum(probabilities, ceilings), probabilities)
+def vetoed(probabilities: np.ndarray, doubts: np.ndarray, level: float) -> np.ndarray:
+    return np.where(worth_checking(probabilities) & (doubts > level), _NEGLIGIBLE * probabilities, probabilities)
 
 
 def numbers_conflict(first: str, second: str) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 
 from corpora.values import Pair
 from paraphrase.copies import in_ordinary_case
-from paraphrase.features.entailment import Ask, ceilings, paraphrase_scores
+from paraphrase.features.entailment import Ask, doubts, paraphrase_scores
 from paraphrase.features.extractor import READS_ENGLISH, ROLE_OF, Extractor, Feature
 from paraphrase.features.loading import load_model
 from paraphrase.features.steps import AnyStep, Flag, Model, Output, Texts, batches_for
@@ -48,11 +48,6 @@ class Features:
     def matrix(self, features: Sequence[Feature]) -> np.ndarray:
         """These features, followed by the user's."""
         return np.hstack([*(self.values[feature] for feature in features), *self.own.values()])
-
-    @property
-    def ceilings(self) -> np.ndarray | None:
-        """Those of a veto, if there is one."""
-        return self.values["veto"][:, 0] if "veto" in self.values else None
 
     @property
     def notes(self) -> list[str]:
@@ -112,7 +107,7 @@ def extract(pairs: Sequence[Pair], extractor: Extractor, source: Source) -> Feat
     if "entailment" in extractor.features:
         values["entailment"] = paraphrase_scores(original, cosines, asks["nli"], asks.get("second_nli"))[:, None]
     if "veto" in extractor.features:
-        values["veto"] = ceilings(original, asks["nli"])[:, None]
+        values["veto"] = doubts(original, asks["nli"])[:, None]
     own = {}
     for own_step in extractor.own:
         outputs = source(own_step, list(dict.fromkeys(original)))
@@ -124,7 +119,7 @@ def _entailment(source: Source, step: AnyStep, flags: Counter[Flag], asked: list
     distinct = list(dict.fromkeys(asked))
     outputs = source(step, distinct) if distinct else {}
     flags.update(outputs[texts].flag for texts in distinct)
-    return np.array([outputs[texts].value for texts in asked], np.float32)
+    return np.array([outputs[texts].value for texts in asked], np.float32).reshape(-1, 2)
 
 
 def _cosines_in_ordinary_case(

@@ -7,7 +7,7 @@ from typing import Literal
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained, read_config, resolve
 from paraphrase.features.engines import encoder_obstacle, generation_config, translator_obstacle
-from paraphrase.features.entailment import entailment_label
+from paraphrase.features.entailment import nli_labels
 from paraphrase.features.prefixes import encoder_prefix
 from paraphrase.features.steps import OwnStep, Step
 from paraphrase.settings import NLI_ROLES, PretrainedNames, Role, TranslationSettings
@@ -133,7 +133,7 @@ def resolve_extractor(
         elif step.int8 and (obstacle := encoder_obstacle(read_config(pretrained))):
             raise InputError(f"The {role} {pretrained.name} can't run in int8: {obstacle}.")
         if role in NLI_ROLES:
-            entailment_label(pretrained)  # another kind of model is refused now
+            nli_labels(pretrained)  # another kind of model is refused now
         if role in ("source_encoder", "english_encoder"):
             given = names.source_prefix if role == "source_encoder" else names.english_prefix
             step = replace(step, prefix=encoder_prefix(pretrained, given))

@@ -12,7 +12,7 @@ from encoder_kit import devices
 from encoder_kit.inference import Arithmetic
 from encoder_kit.model.loading import allow_padding, load_config, load_tokenizer, load_weights
 from paraphrase.features.batching import Halving, within_budget
-from paraphrase.features.entailment import entailment_label
+from paraphrase.features.entailment import nli_labels
 from paraphrase.features.precision import check_finite
 from paraphrase.features.steps import Output, Step, Texts
 
@@ -21,12 +21,12 @@ _TOKENS = {"cpu": 2048, "cuda": 16384}
 
 
 class Nli:
-    """Gives each (premise, hypothesis) the probability of entailment."""
+    """Gives each (premise, hypothesis) the probabilities of entailment and of contradiction."""
 
     def __init__(self, step: Step, device: str) -> None:
         name, where = step.pretrained.name, step.pretrained.load_arguments
         config = load_config(name, **where)
-        self._step, self._label = step, entailment_label(step.pretrained)
+        self._step, self._labels = step, nli_labels(step.pretrained)
         self._tokenizer = load_tokenizer(name, **where)
         allow_padding(self._tokenizer, config, name)
         kind = AutoModelForSequenceClassification
@@ -42,7 +42,7 @@ class Nli:
 
     def __call__(self, batch: Sequence[Texts]) -> list[Output]:
         lengths = np.array(list(map(len, self._tokenise(batch, truncation=False, verbose=False)["input_ids"])))
-        values = np.zeros(len(batch), np.float32)
+        values = np.zeros((len(batch), 2), np.float32)
         with torch.inference_mode(), self._arithmetic.in_force():
             for rows in within_budget(np.minimum(lengths, self._limit), _TOKENS[self._model.device.type]):
                 values[rows] = self._halving.run(self._probabilities, [batch[row] for row in rows])
@@ -51,11 +51,11 @@ class Nli:
             for value, length in zip(values, lengths, strict=True)
         ]
 
-    def _probabilities(self, group: Sequence[Texts]) -> list[float]:
+    def _probabilities(self, group: Sequence[Texts]) -> list[np.ndarray]:
         tokens = self._tokenise(group, truncation=True, max_length=self._limit, padding=True, return_tensors="pt")
         logit_BL = self._model(**tokens.to(self._model.device)).logits.float().cpu()
         check_finite(self._step, logit_BL.numpy())
-        return list(logit_BL.softmax(dim=1)[:, self._label].tolist())
+        return list(logit_BL.softmax(dim=1)[:, self._labels].numpy())
 
     def _tokenise(self, batch: Sequence[Texts], **options: Any) -> Any:
         premises, hypotheses = map(list, zip(*batch, strict=True))

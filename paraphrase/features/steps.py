@@ -16,7 +16,6 @@ from paraphrase.settings import Role, TranslationSettings
 Kind = Literal["translation", "embedding", "cross-encoding", "alignment", "entailment"]
 Flag = Literal["", "empty", "looping", "trimmed"]
 Texts = tuple[str, ...]  # one text, or two for the cross-encoder, alignment and entailment
-SCORE_KINDS: tuple[Kind, ...] = ("cross-encoding", "entailment")  # these give one number
 _Item = TypeVar("_Item")
 
 # Raise a kind's number when its outputs change: its cached values are then left unused.

@@ -33,6 +33,7 @@ class Cascade:
     first: Classifier | Estimator
     band: float  # the first stage's log-odds are nearer to 0 than this
     second: Classifier | None = None  # None where the band is empty
+    veto_level: float = 1.0  # a pair with more doubt is vetoed
 
     @property
     def threshold(self) -> float:
@@ -67,7 +68,7 @@ class Cascade:
             "second": self.second.arrays if self.second else {},
         }
         named = {f"{part}.{name}": array for part, arrays in parts.items() for name, array in arrays.items()}
-        return {**named, "band": np.array([self.band])}
+        return {**named, "band": np.array([self.band]), "veto_level": np.array([self.veto_level])}
 
     @classmethod
     def from_arrays(cls, kind: ClassifierKind, arrays: Mapping[str, np.ndarray], threshold: float) -> "Cascade":
@@ -76,7 +77,8 @@ class Cascade:
             for part in ("lexical.", "first.", "second.")
         )
         later = Classifier("logistic", second) if second else None
-        return cls(kind, lexical, Classifier("logistic", first, threshold), float(arrays["band"][0]), later)
+        level = float(arrays["veto_level"][0]) if "veto_level" in arrays else 1.0
+        return cls(kind, lexical, Classifier("logistic", first, threshold), float(arrays["band"][0]), later, level)
 
 
 class Cheap:

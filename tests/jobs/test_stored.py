@@ -265,6 +265,18 @@ def test_a_joined_stack_and_a_users_feature_are_done_and_open_as_saved_and_as_ex
         assert [one.probability for one in found] == pytest.approx(expected, abs=1e-3)
 
 
+def test_a_stack_with_a_veto_entailment_and_a_users_resampled_metric_are_done_and_open(stored):
+    lab = stored("format-8")
+    (ordering,) = Planned(lab.folder / "ordering.yaml").experiment.records()
+    assert ordering.status == "finished" and ordering.metrics("test")["count"] == 40
+    records = stored_records(lab, "paraphrase.yaml")
+    assert [record.trial.model for record in records] == ["stack", "entailment"]
+    for record in records:
+        expected = pq.read_table(record.predictions("test").path)["probability"].to_pylist()
+        found = paraphrase.load(record.model_path).predict(read_pairs("new-pairs.jsonl").items)
+        assert [one.probability for one in found] == pytest.approx(expected, abs=1e-3)
+
+
 @pytest.mark.parametrize(
     ("spec", "command", "file", "figure"),
     [

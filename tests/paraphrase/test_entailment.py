@@ -7,10 +7,11 @@ from corpora import InputError
 from corpora.pretrained import resolve
 from paraphrase.features.entailment import (
     THRESHOLD,
-    ceilings,
-    entailment_label,
+    doubts,
+    nli_labels,
     numbers_conflict,
     paraphrase_scores,
+    veto_level,
     vetoed,
 )
 from paraphrase.features.loading import load_model
@@ -23,15 +24,19 @@ CLIMBED = "On Monday the bank's shares climbed sharply."
 REWORDED = "That lender had a very good start to its trading week."
 
 
+def answers(entailment):
+    return np.column_stack([entailment, 1 - np.array(entailment)]).astype(np.float32)
+
+
 class Oracle:
-    """An NLI model that knows the given answers, says 0.02 to all else, and lists what it was asked."""
+    """An NLI model that knows the given answers, sees a contradiction in all else, and lists what it was asked."""
 
     def __init__(self, *entailed):
         self.entailed, self.asked = set(entailed), []
 
     def __call__(self, rows):
         self.asked += rows
-        return np.array([0.98 if row in self.entailed else 0.02 for row in rows], np.float32)
+        return answers([0.98 if row in self.entailed else 0.02 for row in rows])
 
 
 def test_the_score_is_the_mean_of_both_directions_whichever_text_is_first():
@@ -47,16 +52,15 @@ def test_copies_far_apart_texts_and_other_numbers_never_reach_the_model():
 
 def test_texts_that_share_their_words_need_sure_entailment():
     def hesitant(rows):
-        return np.full(len(rows), 0.8, np.float32)
+        return answers([0.8] * len(rows))
 
     rows = [(ROSE, FELL), (ROSE, REWORDED)]
     assert paraphrase_scores(rows, np.ones(2), hesitant) == pytest.approx([0.008, 0.8])
-    assert ceilings(rows, hesitant) == pytest.approx([0.008, 1])
 
 
 def test_a_brief_text_is_no_paraphrase_of_one_that_says_more():
     def one_way(rows):
-        return np.array([0.99 if len(premise) > len(hypothesis) else 0.001 for premise, hypothesis in rows])
+        return answers([0.99 if len(premise) > len(hypothesis) else 0.001 for premise, hypothesis in rows])
 
     brief, long = ROSE, f"{ROSE} {REWORDED}"
     rows = [(text, f"{text} Then the market closed early.") for text in (brief, long)]
@@ -79,17 +83,24 @@ def test_the_model_reads_capitals_in_ordinary_case():
 
 
 def test_a_near_miss_is_vetoed_and_a_rewording_is_left_to_the_stack():
-    oracle = Oracle((ROSE, CLIMBED))
+    oracle = Oracle((CLIMBED, ROSE))
     rows = [(ROSE, FELL), (ROSE, CLIMBED), (ROSE, REWORDED), (ROSE, ROSE.lower())]
-    found = vetoed(np.full(4, 0.99), ceilings(rows, oracle))
+    found = vetoed(np.full(4, 0.99), doubts(rows, oracle), level=0.1)
     assert found[0] < 0.01 and found[1:].tolist() == [0.99] * 3
     assert not any(REWORDED in row or ROSE.lower() in row for row in oracle.asked)
 
 
+def test_the_veto_tolerates_as_much_doubt_as_the_training_paraphrases_show():
+    labels, of_others = np.repeat([1, 0], 100), np.full(100, 0.99)
+    assert veto_level(np.r_[np.zeros(97), [0.9] * 3, of_others], labels) == 0.1
+    assert veto_level(np.r_[np.zeros(80), [0.9] * 20, of_others], labels) == 0.9
+    assert veto_level(np.r_[np.zeros(80), [1] * 20, of_others], labels) == 0.1
+
+
 @pytest.mark.parametrize(("short", "other"), [("Thanks.", ROSE), ("Hello.", "Goodbye."), ("谢谢。", "火车八点出发。")])
 def test_a_short_text_must_entail_the_other_too(short, other):
-    assert ceilings([(short, other)], Oracle((other, short)))[0] < 0.01
-    assert ceilings([(short, other)], Oracle((other, short), (short, other)))[0] == 1
+    assert doubts([(short, other)], Oracle((other, short)))[0] == 1
+    assert doubts([(short, other)], Oracle((other, short), (short, other)))[0] < 0.1
 
 
 @pytest.mark.parametrize(
@@ -125,12 +136,12 @@ def test_the_step_gives_the_probability_of_entailment_that_transformers_does(tmp
     model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
     with torch.no_grad():
         expected = [
-            model(**tokenizer(*row, truncation=True, return_tensors="pt")).logits.softmax(1)[0, 1] for row in rows
+            model(**tokenizer(*row, truncation=True, return_tensors="pt")).logits.softmax(1)[0, [1, 0]] for row in rows
         ]
-    assert [output.value for output in outputs] == pytest.approx(expected, abs=1e-5)
+    assert np.stack([output.value for output in outputs]) == pytest.approx(np.stack(expected), abs=1e-5)
     assert [output.flag for output in outputs] == ["", "", "trimmed"]
 
 
 def test_a_model_without_the_label_is_refused(tmp_path):
-    with pytest.raises(InputError, match="is no NLI model: one label must be called entailment"):
-        entailment_label(resolve(str(build_cross_encoder(tmp_path))))
+    with pytest.raises(InputError, match="is no NLI model"):
+        nli_labels(resolve(str(build_cross_encoder(tmp_path))))

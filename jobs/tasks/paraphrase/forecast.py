@@ -27,7 +27,7 @@ from jobs.tasks.paraphrase.probes import (
 from jobs.tasks.paraphrase.trial import FeatureRunner
 from paraphrase.features.extraction import Source, extract
 from paraphrase.features.extractor import READS_ENGLISH, Extractor
-from paraphrase.features.steps import SCORE_KINDS, AnyStep, Output, Step, Texts, batches_for
+from paraphrase.features.steps import AnyStep, Output, Step, Texts, batches_for
 
 UNKNOWN_BAND = "a cascade's band is unknown until its first features are there, so all pairs count as in it"
 EARLY_STOPPING = "fine-tuning may stop early, and counts with all of its epochs"
@@ -73,7 +73,7 @@ class MissingFeatures:
             if kind == "translation":
                 return {texts: known.get(texts, Output(texts[0])) for texts in inputs}
             # With these, entailment counts as asked both ways round, of every pair that is no clear case.
-            return dict.fromkeys(inputs, Output(0.7 if kind in SCORE_KINDS else np.ones(1, np.float32)))
+            return dict.fromkeys(inputs, Output(0.0 if kind == "cross-encoding" else np.full(2, 0.7, np.float32)))
 
         ask(source)
         return not lacking

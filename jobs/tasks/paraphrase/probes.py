@@ -19,7 +19,7 @@ from jobs.tasks.paraphrase.trial import FeatureRunner
 from paraphrase.features.extraction import Features, extract
 from paraphrase.features.extractor import Extractor
 from paraphrase.features.loading import load_model
-from paraphrase.features.steps import SCORE_KINDS, AnyStep, Model, Output, OwnStep, Step, Texts, alignment_width
+from paraphrase.features.steps import AnyStep, Model, Output, OwnStep, Step, Texts, alignment_width
 from paraphrase.settings import FineTuningSettings
 
 SharedStep = tuple[AnyStep, SharedModel | None]
@@ -141,7 +141,7 @@ class ClassifierProbe:
             if isinstance(step, Step) and step.kind == "translation":
                 return {texts: Output(texts[0]) for texts in inputs}
             values = chance.standard_normal((len(inputs), self.widths[step.key]), np.float32)
-            is_score = isinstance(step, Step) and step.kind in SCORE_KINDS
+            is_score = isinstance(step, Step) and step.kind == "cross-encoding"
             return {texts: Output(row[0] if is_score else row) for texts, row in zip(inputs, values, strict=True)}
 
         found, labels = extract(pairs, extractor, noise), np.array([pair.label or 0 for pair in pairs], np.float32)
@@ -156,7 +156,7 @@ def output_width(step: AnyStep) -> int:
     if step.aligns:
         return alignment_width(step)
     if step.kind != "embedding":
-        return 1
+        return 2 if step.kind == "entailment" else 1
     config = read_config(step.pretrained)
     return int(config.get("hidden_size") or config.get("dim") or config["d_model"])
 

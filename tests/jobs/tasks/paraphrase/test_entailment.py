@@ -22,7 +22,8 @@ def nli(lab, monkeypatch):
 
     def entails(self, batch):
         words = [[set(text.strip(".").split()) for text in row] for row in batch]
-        return [Output(np.float32(0.99 if ours == theirs and "gato" not in ours else 0.01)) for ours, theirs in words]
+        entailed = [ours == theirs and "gato" not in ours for ours, theirs in words]
+        return [Output(np.float32([0.99, 0.01] if is_so else [0, 1])) for is_so in entailed]
 
     build_nli(lab.folder / "models" / "nli")
     monkeypatch.setattr(Nli, "__call__", entails)
