@@ -10,8 +10,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from corpora.errors import InputError
-from corpora.pretrained import Pretrained, read_config
 from paraphrase.copies import are_copies, in_ordinary_case
 from paraphrase.features.steps import Texts
 
@@ -42,20 +40,6 @@ _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*(?!\d)")
 # In a script without spaces, a character counts as a word.
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[^\s\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]+")
 _PUNCTUATION = re.compile(r"[.,;:!?¡¿\"“”«»()\[\]/。，、！？]")
-
-
-def nli_labels(model: Pretrained) -> list[int]:
-    """Returns the outputs that mean entailment and contradiction. Of two, the other stands for contradiction."""
-    names = {int(place): name for place, name in (read_config(model).get("id2label") or {}).items()}
-    entails, contradicts = (
-        [own for own in names if names[own].lower().startswith(kind)] for kind in ("entail", "contra")
-    )
-    if len(names) == 2:
-        contradicts = [place for place in names if place not in entails]
-    if len(entails) != 1 or len(contradicts) != 1:
-        labels = f"its labels are {', '.join(names.values())}" if names else "it has no labels"
-        raise InputError(f"{model.name} is no NLI model, with labels for entailment and contradiction: {labels}.")
-    return entails + contradicts
 
 
 def paraphrase_scores(

@@ -7,7 +7,6 @@ from typing import Literal
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained, read_config, resolve
 from paraphrase.features.engines import encoder_obstacle, generation_config, translator_obstacle
-from paraphrase.features.entailment import nli_labels
 from paraphrase.features.prefixes import encoder_prefix
 from paraphrase.features.steps import OwnStep, Step
 from paraphrase.settings import NLI_ROLES, PretrainedNames, Role, TranslationSettings
@@ -149,6 +148,20 @@ def translator_step(
     step.check_device(compute.device)
     prefix, engine = _prefix(translator, settings), _engine(translator, settings, compute, on_note)
     return replace(step, translation=settings.model_copy(update={"prefix": prefix, "engine": engine}))
+
+
+def nli_labels(model: Pretrained) -> list[int]:
+    """Returns the outputs that mean entailment and contradiction. Of two, the other stands for contradiction."""
+    names = {int(place): name for place, name in (read_config(model).get("id2label") or {}).items()}
+    entails, contradicts = (
+        [own for own in names if names[own].lower().startswith(kind)] for kind in ("entail", "contra")
+    )
+    if len(names) == 2:
+        contradicts = [place for place in names if place not in entails]
+    if len(entails) != 1 or len(contradicts) != 1:
+        labels = f"its labels are {', '.join(names.values())}" if names else "it has no labels"
+        raise InputError(f"{model.name} is no NLI model, with labels for entailment and contradiction: {labels}.")
+    return entails + contradicts
 
 
 def _needs(features: Collection[Feature]) -> list[tuple[Role, bool]]:

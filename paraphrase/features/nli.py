@@ -12,7 +12,7 @@ from encoder_kit import devices
 from encoder_kit.inference import Arithmetic
 from encoder_kit.model.loading import allow_padding, load_config, load_tokenizer, load_weights
 from paraphrase.features.batching import Halving, within_budget
-from paraphrase.features.entailment import nli_labels
+from paraphrase.features.extractor import nli_labels
 from paraphrase.features.precision import check_finite
 from paraphrase.features.steps import Output, Step, Texts
 

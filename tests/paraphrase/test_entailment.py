@@ -8,12 +8,12 @@ from corpora.pretrained import resolve
 from paraphrase.features.entailment import (
     THRESHOLD,
     doubts,
-    nli_labels,
     numbers_conflict,
     paraphrase_scores,
     veto_level,
     vetoed,
 )
+from paraphrase.features.extractor import nli_labels
 from paraphrase.features.loading import load_model
 from paraphrase.features.steps import Step
 from tests.tiny_paraphrase import build_cross_encoder, build_nli
