@@ -20,6 +20,7 @@ _ALIKE = 0.35  # the share of two texts' distinct words that both have, from whi
 _SURE = 0.95  # entailment by this much settles such a pair
 _SHORT = 4  # words; a stack has seldom learned from a text of so few
 _BOTH_WAYS = 0.5  # such a text must entail the other, and be entailed by it, by this much
+_FRAGMENT = 2  # words. So few seldom state anything, and NLI takes "Thanks." for "Please."
 _NEGLIGIBLE = 0.01  # a vetoed pair has at most this probability
 
 # The score
@@ -50,10 +51,11 @@ def paraphrase_scores(
     Copies get 1 and other clear cases 0, unasked.
     """
     scores = np.array([are_copies(*row) for row in rows], np.float32)
-    is_open = (scores == 0) & (cosines >= _FAR_APART)
+    fewest, is_alike, is_unrelated = _measures(rows)
+    is_open = (scores == 0) & (cosines >= _FAR_APART) & ~is_unrelated
     places = [place for place in np.flatnonzero(is_open).tolist() if not numbers_conflict(*rows[place])]
     asked = [_longer_first(rows[place]) for place in places]
-    entails, (fewest, is_alike) = _entailment_both_ways(asked, ask), _measures(asked)
+    entails, fewest, is_alike = _entailment_both_ways(asked, ask), fewest[places], is_alike[places]
     least = np.select([fewest <= _SHORT, fewest <= _BRIEF], [_BOTH_WAYS, _RULED_OUT])
     is_vetoed = (entails.min(axis=0) < least) | (is_alike & (entails.max(axis=0) < _SURE))
     found = entails.mean(axis=0) * np.where(is_vetoed, _NEGLIGIBLE, 1)
@@ -74,12 +76,13 @@ def doubts(rows: Sequence[Texts], ask: Ask) -> np.ndarray:
 
     That is the probability of a contradiction, or 1 if a short text and the other don't entail each other.
     """
-    fewest, is_alike = _measures(rows)
+    fewest, is_alike, is_unrelated = _measures(rows)
     found = np.zeros(len(rows), np.float32)
     checked = [
         place for place in np.flatnonzero((fewest <= _SHORT) | is_alike).tolist() if not are_copies(*rows[place])
     ]
     found[[place for place in checked if numbers_conflict(*rows[place])]] = _OF_OTHER_NUMBERS
+    found[[place for place in checked if is_unrelated[place]]] = 1
     places = np.array([place for place in checked if not found[place]], int)
     is_short, forth = fewest[places] <= _SHORT, ask([_longer_first(rows[place]) for place in places.tolist()])
     back, is_open = forth.copy(), np.where(is_short, forth[:, 0] >= _BOTH_WAYS, forth[:, 0] < _SURE)
@@ -118,14 +121,14 @@ def _plain(sign: str, number: str) -> tuple[bool, str, str]:
     return bool(sign), whole.lstrip("0"), decimals if "." in decimals else decimals.rstrip("0")
 
 
-def _measures(rows: Sequence[Texts]) -> tuple[np.ndarray, np.ndarray]:
-    """Returns for each pair the words of its shorter text, and whether the two are alike."""
-    fewest, is_alike = np.zeros(len(rows), int), np.zeros(len(rows), bool)
+def _measures(rows: Sequence[Texts]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the words of each pair's shorter text, whether the two are alike, and whether a fragment shares none."""
+    fewest, shared, distinct = np.zeros((3, len(rows)), int)
     for place, row in enumerate(rows):
         ours, theirs = (_WORD.findall(_PUNCTUATION.sub(" ", text.casefold())) for text in row)
         fewest[place] = min(len(ours), len(theirs))
-        is_alike[place] = len({*ours} & {*theirs}) >= _ALIKE * len({*ours, *theirs})
-    return fewest, is_alike
+        shared[place], distinct[place] = len({*ours} & {*theirs}), len({*ours, *theirs})
+    return fewest, shared >= _ALIKE * distinct, (fewest <= _FRAGMENT) & (shared == 0)
 
 
 def _longer_first(row: Texts) -> Texts:

@@ -14,7 +14,6 @@ from tokenizers.pre_tokenizers import ByteLevel
 from corpora.errors import InputError
 from corpora.pretrained import resolve
 from corpora.values import Pair
-from paraphrase.features.agreement import agreement_matrix
 from paraphrase.features.encoders import TokenStates
 from paraphrase.features.extraction import InProcess, extract
 from paraphrase.features.extractor import Extractor, resolve_extractor
@@ -22,7 +21,7 @@ from paraphrase.features.loading import load_model
 from paraphrase.features.steps import Step
 from paraphrase.saved import SavedModel, read_model
 from paraphrase.settings import FineTuningSettings, PretrainedNames, TranslationSettings
-from paraphrase.systems.cascade import as_scored
+from paraphrase.systems.cascade import Cheap, as_scored
 from paraphrase.systems.classifiers import Classifier
 from paraphrase.tuning.starting_point import start_from
 from tests.tiny_encoders import tiny_encoder
@@ -87,9 +86,10 @@ def test_our_systems_read_a_text_in_capitals_as_in_ordinary_case_and_the_papers_
     pairs = [Pair("", text, "At noon the cat eats.") for text in ("The cat eats at noon.", "THE CAT EATS AT NOON.")]
     step = Step("source_encoder", cased)
     extractor = Extractor(("source_cosine", "alignment"), (step, replace(step, aligns=True)))
-    values = extract(pairs, extractor, InProcess()).values
+    features = extract(pairs, extractor, InProcess())
+    values, cheap = features.values, Cheap("stack", pairs, features)
     logits = start_from(cased, FineTuningSettings(), 0, "cpu").logits(pairs)
-    for ordinary, in_capitals in (values["alignment"], agreement_matrix(pairs), logits):
+    for ordinary, in_capitals in (cheap.matrix(cheap.lexical.frequencies(np.arange(2))), logits):
         np.testing.assert_allclose(in_capitals, ordinary, atol=1e-6)
     assert as_scored("stack", pairs[0]) == as_scored("stack", pairs[1])
     assert abs(values["source_cosine"][0] - values["source_cosine"][1]) > 1e-3

@@ -90,6 +90,13 @@ def test_a_near_miss_is_vetoed_and_a_rewording_is_left_to_the_stack():
     assert not any(REWORDED in row or ROSE.lower() in row for row in oracle.asked)
 
 
+def test_a_line_of_a_word_or_two_matches_only_a_text_that_has_one_of_them():
+    rows = [("Thanks.", "Good morning."), ("Thanks.", "Many thanks.")]
+    oracle = Oracle(*rows, *(row[::-1] for row in rows))
+    assert paraphrase_scores(rows, np.ones(2), oracle) == pytest.approx([0, 0.98])
+    assert doubts(rows, oracle) == pytest.approx([1, 0.02])
+
+
 def test_the_veto_tolerates_as_much_doubt_as_the_training_paraphrases_show():
     labels, of_others = np.repeat([1, 0], 100), np.full(100, 0.99)
     assert veto_level(np.r_[np.zeros(97), [0.9] * 3, of_others], labels) == 0.1
@@ -97,7 +104,9 @@ def test_the_veto_tolerates_as_much_doubt_as_the_training_paraphrases_show():
     assert veto_level(np.r_[np.zeros(80), [1] * 20, of_others], labels) == 0.1
 
 
-@pytest.mark.parametrize(("short", "other"), [("Thanks.", ROSE), ("Hello.", "Goodbye."), ("谢谢。", "火车八点出发。")])
+@pytest.mark.parametrize(
+    ("short", "other"), [("Shares.", ROSE), ("It is cold.", "The soup was warm."), ("天气很好。", "火车八点出发。")]
+)
 def test_a_short_text_must_entail_the_other_too(short, other):
     assert doubts([(short, other)], Oracle((other, short)))[0] == 1
     assert doubts([(short, other)], Oracle((other, short), (short, other)))[0] < 0.1

@@ -69,6 +69,6 @@ def test_a_wrong_damaged_or_newer_folder_is_reported(folder):
     with pytest.raises(InputError, match="damaged"):
         paraphrase.load(folder)
     record = json.loads((folder / "model.json").read_text())
-    (folder / "model.json").write_text(json.dumps(record | {"format": 7}))
-    with pytest.raises(InputError, match="format 7"):
+    (folder / "model.json").write_text(json.dumps(record | {"format": 8}))
+    with pytest.raises(InputError, match="format 8"):
         paraphrase.load(folder)
