@@ -41,6 +41,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.engine
 	$(BIN)/python -m benchmarks.status 200
 	$(BIN)/python -m benchmarks.comparisons
+	$(BIN)/python -m benchmarks.related_items
 	$(BIN)/python -m benchmarks.ordering
 	$(STAND_IN) $(BIN)/python -m benchmarks.step
 	$(BIN)/python -m benchmarks.against_release
@@ -49,6 +50,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.pair_head
 	$(BIN)/python -m benchmarks.growth
 	$(BIN)/python -m benchmarks.mining
+	$(BIN)/python -m benchmarks.entailment tickets entailment benchmarks/tickets/held-out.jsonl
 	$(BIN)/python -m benchmarks.actors
 	$(BIN)/python -m benchmarks.paraphrase
 
