@@ -72,7 +72,8 @@ def parmex_seconds(scratch: Path, tree: Path) -> float:
     """Leaves the storage in `scratch`."""
     shutil.rmtree(scratch / "runs", ignore_errors=True)
     with chdir(tree):
-        return timed_run("parmex-fast", f"storage={scratch / 'runs'}", environment=importing(tree)).seconds
+        same_work = ["veto=false"] if tree == _HERE else []  # the release has no veto
+        return timed_run("parmex-fast", f"storage={scratch / 'runs'}", *same_work, environment=importing(tree)).seconds
 
 
 def for_both(model: Path, record_name: str, release: Path, folder: Path) -> dict[Path, Path]:
