@@ -58,7 +58,7 @@ bench: $(INSTALLED)
 # One part's failure doesn't keep the others from a GPU that may be hard to get again.
 GPU_PYTHON ?= $(BIN)/python
 gpu-check: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),$(INSTALLED))
-	@$(GPU_PYTHON) -c 'import sys; from jobs.cluster.cards import first_fault; sys.exit(first_fault())'
+	@$(GPU_PYTHON) -c 'import sys; from jobs.cluster.gpus import first_fault; sys.exit(first_fault())'
 	@export HF_HUB_OFFLINE=1 PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}"; status=0; \
 	$(GPU_PYTHON) -m pytest -m gpu -q || status=1; \
 	$(GPU_PYTHON) -m benchmarks.step --profile || status=1; \

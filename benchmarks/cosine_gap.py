@@ -14,9 +14,9 @@ from sklearn.metrics import precision_recall_curve
 from sklearn.model_selection import KFold, StratifiedKFold
 
 from corpora import read_pairs
-from jobs.planning.paths import find_files, find_model
 from jobs.registry import load_spec
 from jobs.spec.loading import BUNDLED, default_storage
+from jobs.spec.paths import find_files, find_model
 from jobs.store.location import Location
 from jobs.tasks.paraphrase.features.stage import load_features
 from jobs.tasks.paraphrase.spec import ParaphraseSpec

@@ -15,9 +15,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from corpora import read_pairs
-from jobs.planning.paths import find_files, find_model
 from jobs.registry import load_spec
 from jobs.spec.loading import BUNDLED, default_storage
+from jobs.spec.paths import find_files, find_model
 from jobs.store.location import Location
 from jobs.tasks.paraphrase.features.stage import load_features
 from paraphrase.evaluation.cross_validation import stratified_folds

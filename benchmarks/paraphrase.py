@@ -20,9 +20,9 @@ from benchmarks.data import public_file
 from benchmarks.paraphrase_baselines import encoding_seconds, translation_seconds
 from benchmarks.timing import timed_run
 from corpora import read_pairs
-from jobs.planning.paths import find_files
 from jobs.registry import load_spec
 from jobs.spec.loading import BUNDLED
+from jobs.spec.paths import find_files
 from jobs.store.location import Location
 from jobs.tasks.paraphrase.features.cache import StepCache
 from paraphrase.features.extractor import resolve_extractor

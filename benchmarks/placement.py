@@ -11,7 +11,7 @@ from itertools import product
 from statistics import fmean
 from typing import cast
 
-from jobs.cluster.placement import Placement
+from jobs.cluster.sharing import Placement
 
 GPUS, ON_A_GPU, LONGEST_HOURS, MOVE_HOURS, DRAWS = 16, 4, 16.0, 2 / 60, 20
 LAYERS = {"roberta": 12, "bert": 12, "distilbert": 6, "xlm-r": 12, "mbert": 12, "mdistilbert": 6}

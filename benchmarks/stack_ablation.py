@@ -12,9 +12,9 @@ import numpy as np
 from benchmarks.data import public_file
 from benchmarks.timing import seconds
 from corpora import Pair, read_pairs
-from jobs.planning.paths import find_model
 from jobs.registry import load_spec
 from jobs.spec.loading import BUNDLED, default_storage, find_spec
+from jobs.spec.paths import find_model
 from jobs.store.location import Location
 from jobs.tasks.paraphrase.features.stage import load_features
 from jobs.tasks.paraphrase.spec import ParaphraseSpec

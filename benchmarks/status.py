@@ -12,9 +12,9 @@ import tempfile
 import time
 from statistics import median
 
-from jobs.engine.heartbeat import Heartbeat
+from jobs.run.heartbeat import Heartbeat
+from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
-from jobs.store.trial_files import TrialFiles
 from jobs.store.trials import Trial, trial_id
 from jobs.terminal.display import Display
 from tests.jobs.made_up import finish, made_up_experiment
@@ -41,7 +41,7 @@ def measure(count: int, folder: str) -> list[str]:
     experiment = made_up_experiment(storage, "grid", {"task": "ordering"}, {}, trials)
     experiment.write("plan.json")
     for trial in trials[: count // 2]:
-        finish(TrialFiles(storage, trial.id), {"dev": {"acc": 60.0}, "curve": CURVE})
+        finish(JobFiles(storage, trial.id), {"dev": {"acc": 60.0}, "curve": CURVE})
     with Heartbeat(storage, "grid", Display()) as heartbeat:
         heartbeat.begin(experiment, trials[count // 2 :])
         figures = [seconds(*command, "--storage", folder) for command in (["list"], ["status", "grid"])]

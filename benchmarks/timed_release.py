@@ -20,12 +20,11 @@ from corpora import read_documents
 # Not by ImportError: an editable install would supply the modules that the release lacks.
 IS_RELEASE = Path(coherence.__file__).with_name("optimizer.py").exists()
 if IS_RELEASE:
-    from coherence.augment import EpochExamples
-    from coherence.encoding import tokenize
-    from coherence.optimizer import Optimizer
-
-    from coherence.decoding import score_documents
-    from coherence.model import build
+    from coherence.decoding.scoring import score_documents
+    from coherence.ordering_model import build
+    from coherence.training.augment import EpochExamples
+    from coherence.training.optimizer import Optimizer
+    from encoder_kit.encoding.tokens import tokenize
 else:
     from coherence.bulk import Bulk
     from coherence.decoding.scoring import score_documents

@@ -13,7 +13,7 @@ from jobs.registry import task_of_built_in, task_of_model
 from jobs.results.best import best_by_dataset
 from jobs.results.damage import how_to_train_again, model_fault, with_damaged_model
 from jobs.results.plans import earlier_plan, open_experiment
-from jobs.spec.messages import suggestion
+from jobs.spec.schema import suggestion
 from jobs.store.experiment import PLAN, Experiment, experiment_names
 from jobs.store.location import Location
 from jobs.store.records import TrialRecord

@@ -15,17 +15,16 @@ if TYPE_CHECKING:
     from corpora.options import Options
     from corpora.pretrained import Pretrained
     from corpora.table import Table
-    from jobs.cluster.attempt import Runner
-    from jobs.cluster.capacity import Allocation, Capacity
+    from jobs.cluster.job import Runner
     from jobs.cluster.probing import Forecast
+    from jobs.cluster.resources import Allocation, Capacity
     from jobs.report.reporter import Reporter
-    from jobs.spec.points import Point
     from jobs.spec.schema import Resources, Spec
-    from jobs.store.headline import Headline
+    from jobs.spec.search import Point
+    from jobs.store.job_files import Result
     from jobs.store.location import Location
-    from jobs.store.splits import Splits
-    from jobs.store.trial_files import Result
-    from jobs.store.trials import Trial
+    from jobs.store.tables import Splits
+    from jobs.store.trials import PrimaryMetric, Trial
     from jobs.terminal.display import Display
     from jobs.terminal.findings import Finding
 
@@ -36,7 +35,7 @@ class Task(Protocol):
     """Every command loads every task, so each method imports what it needs when it is called."""
 
     name: str  # the spec's `task`
-    headline: Headline
+    primary_metric: PrimaryMetric
     logged: tuple[str, ...]  # the keys of a result whose numbers go to MLflow
     model_record: str  # the file that marks a folder as this task's model
     signature: Mapping[str, Mapping[str, Any]]  # MLflow's type for each column of a model's inputs and outputs

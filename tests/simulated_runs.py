@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from jobs.engine.own_metrics import resampled
 from jobs.report.bootstrap import Scores, difference, resample
 from jobs.report.differences import stored_draws
 from jobs.report.resampling import Groups
+from jobs.results.custom_metrics import resampled
 
 
 def compare(first, second, rng):

@@ -30,7 +30,7 @@ def test_outside_its_folder_only_the_registry_names_a_task():
     [
         ("jobs.cli, jobs.spec.loading", {"torch", "ray", "mlflow", "pyarrow", "sklearn"}),
         # Ray reads its loopback setting at import, so nothing may import it before a session has made that.
-        ("jobs.engine.run, jobs.tasks.paraphrase.inference, jobs.tasks.ordering.inference", {"torch", "ray", "mlflow"}),
+        ("jobs.run.driver, jobs.tasks.paraphrase.inference, jobs.tasks.ordering.inference", {"torch", "ray", "mlflow"}),
     ],
 )
 def test_the_driver_starts_light(modules, absent):

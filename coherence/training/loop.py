@@ -80,14 +80,14 @@ def train(
     rewritten = RewrittenDocuments(code.augment, texts, model.tokenizer) if code.augment else None
     validated_in = "fp32" if exact or not devices.is_card(model.device) else precision
     bulk = Bulk(model, cast(InferencePrecision, validated_in), on_note)
-    course = _Course(model, corpus, dev, bulk, settings, seed, precision, code, rewritten, weights)
+    course = _JobPace(model, corpus, dev, bulk, settings, seed, precision, code, rewritten, weights)
     progress, best_dev = loop.train(
         optimizer, course, checkpoints, seed=seed, on_progress=on_progress, on_epoch=on_epoch, on_step=on_step
     )
     notes += loop.notes(optimizer, progress, advice_at_chance(model.network.readout))
     return Outcome(
         history=tuple(progress.history),
-        best_epoch=schedule.best_epoch([epoch.dev[course.headline] for epoch in progress.history]),
+        best_epoch=schedule.best_epoch([epoch.dev[course.primary_metric] for epoch in progress.history]),
         steps=progress.step,
         train_seconds=progress.seconds,
         forward_path=optimizer.forward_path,
@@ -99,7 +99,7 @@ def train(
 
 
 @dataclass
-class _Course:
+class _JobPace:
     """The epochs of an ordering trial, as a `loop.Course`."""
 
     model: Orderer
@@ -112,7 +112,7 @@ class _Course:
     code: OwnCode
     rewritten: RewrittenDocuments | None
     weights: schedule.Weights
-    headline: str = "acc"
+    primary_metric: str = "acc"
 
     def __post_init__(self) -> None:
         self._documents = schedule.documents_per_epoch(len(self.corpus), self.weights)

@@ -47,7 +47,7 @@ class Course(Protocol[Judged]):
     """What a task trains on, and how it judges the result. Epochs count from 1, and steps from 0."""
 
     total_steps: int  # early stopping may end training before
-    headline: str  # the validation metric that chooses the best epoch. Higher is better
+    primary_metric: str  # the validation metric that chooses the best epoch. Higher is better
 
     def epoch_size(self, epoch: int) -> int:
         """Its examples."""
@@ -60,7 +60,7 @@ class Course(Protocol[Judged]):
     def validate(self) -> Judged: ...
 
     def should_stop(self, scores: Sequence[float]) -> bool:
-        """After epochs with these values of the headline metric."""
+        """After epochs with these values of the primary metric."""
 
     def fingerprint(self) -> str:
         """Of all that a checkpoint has to share with the run that takes it up."""
@@ -162,7 +162,7 @@ class _Run(Generic[Judged]):
 
     @property
     def scores(self) -> list[float]:
-        return [epoch.dev[self.course.headline] for epoch in self.progress.history]
+        return [epoch.dev[self.course.primary_metric] for epoch in self.progress.history]
 
     @property
     def epoch(self) -> int:
@@ -276,7 +276,7 @@ class _Run(Generic[Judged]):
         self.save()
         progress, scores = self.progress, self.scores
         if progress.step > self.start_of_epoch:
-            scores.append(self._evaluate().metrics[self.course.headline] or 0.0)
+            scores.append(self._evaluate().metrics[self.course.primary_metric] or 0.0)
         return Paused(progress.step, max(scores), progress.seconds, tuple(progress.history))
 
     def halt(self) -> Halted:

@@ -16,8 +16,8 @@ from jobs.api.apart import call_apart
 from jobs.api.memory import InMemory, naming_origins, sources_of
 from jobs.api.names import find_storage, model_name
 from jobs.api.values import plain
-from jobs.engine import evaluate as engine
 from jobs.entry import explaining_os_errors
+from jobs.run import evaluate as engine
 
 _DEVICES = ("cpu", "cuda")
 

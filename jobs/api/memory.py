@@ -17,7 +17,7 @@ from corpora.atomic import replacing
 from corpora.columns import SENTENCES, fold
 from jobs.api.frames import frame_records, series_records
 from jobs.api.values import is_sequence, plain
-from jobs.planning.paths import find_files
+from jobs.spec.paths import find_files
 
 _FORMS = "Give a path, a DataFrame, a Corpus, or a list of documents or pairs, each a list, a tuple or a dict."
 _FILE_ENDING = re.compile(r"\.[A-Za-z]\w{0,7}$|[/*]$")

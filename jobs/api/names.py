@@ -11,7 +11,7 @@ from jobs.registry import task_of_built_in, task_of_model
 from jobs.results.plans import open_experiment
 from jobs.saved_models import FoundModel, trial_of
 from jobs.spec.loading import default_storage
-from jobs.spec.messages import suggestion
+from jobs.spec.schema import suggestion
 from jobs.store.experiment import PLAN, Experiment, experiment_names
 from jobs.store.location import Location
 from jobs.store.trials import Trial

@@ -8,12 +8,11 @@ import pandas as pd
 
 from corpora.errors import InputError
 from jobs.results.damage import how_to_train_again
-from jobs.spec.messages import suggestion
+from jobs.spec.schema import suggestion
 from jobs.store.experiment import Experiment
 from jobs.store.location import Location
-from jobs.store.parquet import UnreadableTable, read_table
 from jobs.store.records import TESTS, TrialRecord
-from jobs.store.splits import split_file
+from jobs.store.tables import UnreadableTable, read_table, split_file
 
 _Row = dict[str, Any]
 _USERS_LINE = 3  # calls up the stack from `predictions_with_texts`

@@ -13,7 +13,7 @@ from jobs.api.trial_table import trial_table
 from jobs.entry import explaining_os_errors
 from jobs.results.best import best_by_dataset
 from jobs.results.damage import with_checked_models
-from jobs.spec.messages import suggestion
+from jobs.spec.schema import suggestion
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord
 

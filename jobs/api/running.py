@@ -12,10 +12,10 @@ from jobs.api.apart import call_apart
 from jobs.api.dict_spec import spec_of
 from jobs.api.memory import naming_origins
 from jobs.api.results import Results
-from jobs.engine import run as engine
 from jobs.entry import explaining_os_errors
 from jobs.registry import load_spec
 from jobs.results.plans import open_experiment
+from jobs.run import driver as engine
 from jobs.spec.loading import find_spec
 from jobs.store.location import Location
 

@@ -43,9 +43,9 @@ def _figures(record: TrialRecord) -> dict[str, Any]:
 
 def _expected_columns(experiment: Experiment, records: Sequence[TrialRecord]) -> list[str]:
     """These are there even if no trial has finished, so that code which reads them goes on working."""
-    preferred = task_named(experiment.task).headline.preferred
+    preferred = task_named(experiment.task).primary_metric.preferred
     splits = [preferred] if preferred and any(record.metrics(preferred) for record in records) else []
-    splits.append(experiment.headline.splits[0])
+    splits.append(experiment.primary_metric.splits[0])
     splits += [split for data in experiment.datasets.values() for split in data.sizes if split != "train"]
     splits += [TESTS + name for data in experiment.tests.values() for name in data.sizes]
     metrics = task_named(experiment.task).scorer().metric_names

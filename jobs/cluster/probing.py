@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 from corpora.errors import InputError, SentlabError
 from corpora.user_code import blame
-from jobs.cluster.capacity import Allocation, Capacity
-from jobs.cluster.deaths import cause_of_death
+from jobs.cluster.nodes import cause_of_death
+from jobs.cluster.resources import Allocation, Capacity
 from jobs.startup import prepare_process
 from jobs.store.location import Location
 

@@ -4,10 +4,9 @@ import math
 from contextlib import ExitStack
 from typing import Self
 
-from jobs.cluster.capacity import Capacity
-from jobs.cluster.checks import check_nodes_cards
+from jobs.cluster.nodes import check_nodes_gpus
+from jobs.cluster.resources import Capacity, cluster_capacity, machine_capacity
 from jobs.cluster.session import cluster_address, ray_session
-from jobs.cluster.survey import cluster_capacity, machine_capacity
 from jobs.spec.schema import Resources
 
 
@@ -29,11 +28,11 @@ class Runtime(ExitStack):
             self.push(joined.pop_all())
         return self
 
-    def check_cards(self) -> float:
+    def check_gpus(self) -> float:
         """Of a cluster that is to use them; a machine's were checked on entering. Returns the smallest one's memory."""
         cards = self.capacity.cards
         if self.is_cluster and self._request.may_use_cuda and any(nodes.gpu for nodes in self.capacity.nodes):
-            cards = tuple(check_nodes_cards())
+            cards = tuple(check_nodes_gpus())
         return min((card.memory for card in cards if card.memory and not card.fault), default=math.inf)
 
     def start(self) -> None:

@@ -1,17 +1,52 @@
-"""Brings a model folder that only the driver can see to the workers, by way of the storage."""
+"""Makes sure that every worker can load a pretrained model.
 
+A folder that only the driver can see is copied to the storage. Nodes load hub models themselves, and the driver's token
+is never sent to them: Ray would show it in its dashboard and its logs.
+"""
+
+import socket
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 
-from corpora.pretrained import Pretrained, folder_hash
-from jobs.cluster.hub_access import check_nodes_get_model, check_this_node_gets_model
+from corpora.errors import InputError, first_line
+from corpora.pretrained import Pretrained, config_path, folder_hash
+from jobs.cluster.nodes import ask_nodes, running_nodes
 from jobs.cluster.session import cluster_address
 from jobs.store.location import Damaged, Location
 
 _FORMAT = 1
+
+
+@cache
+def check_nodes_get_model(model: Pretrained) -> None:
+    """Asks every running node that can take work. Use it inside a Ray session."""
+    for _, refusal in ask_nodes(running_nodes("CPU"), partial(_refusal, model)):
+        if refusal:
+            raise refusal
+
+
+def check_this_node_gets_model(model: Pretrained) -> None:
+    try:
+        config_path(model)
+    except InputError as error:
+        raise InputError(
+            f"The node {socket.gethostname()} can't get {model.name} from the model hub "
+            f"({first_line(error.__cause__ or error)}). A private or gated model needs HF_TOKEN or `hf auth login` on "
+            "every node, as the driver's token is not passed on. Or download the model, and name its folder."
+        ) from error
+
+
+def _refusal(model: Pretrained) -> InputError | None:
+    """As data, since Ray would wrap it in tracebacks."""
+    try:
+        check_this_node_gets_model(model)
+    except InputError as error:
+        return error
+    return None
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,7 @@ def fetch(
 ) -> None:
     """Download a public data set to where the bundled specs look for it, and print its files' paths."""
     from corpora.download import download, is_present
-    from jobs.spec.messages import suggestion
+    from jobs.spec.schema import suggestion
     from jobs.terminal.display import Display
 
     name = name.lower().replace("-", "")

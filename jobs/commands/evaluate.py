@@ -38,7 +38,7 @@ def evaluate(
     label_map: LabelNames = None,
 ) -> None:
     """Print a model's figures on a file as one JSON object, with the keys of a trial's `test`."""
-    from jobs.engine.evaluate import MetricsFailed, evaluate
+    from jobs.run.evaluate import MetricsFailed, evaluate
     from jobs.store.location import Location
 
     options = Options(

@@ -28,12 +28,12 @@ def run(
     path = find_spec(spec)
     settings = load_spec(path, overrides or ())
     if estimate:
-        from jobs.engine.estimate import estimate as print_estimate
+        from jobs.run.estimate import estimate as print_estimate
 
         print_estimate(settings, path.parent)
         return
 
-    from jobs.engine import run as engine
+    from jobs.run import driver as engine
 
     if ending := engine.run(settings, path.parent, dry_run=dry_run):
         sys.exit(int(ending))
@@ -44,7 +44,7 @@ def report(
     storage: Storage = "runs",
 ) -> None:
     """Rebuild results.json, the report and MLflow from the storage. Several names give one report over all."""
-    from jobs.engine.publish import rebuild
+    from jobs.run.publish import rebuild
     from jobs.store.location import Location
 
     print(printable(str(rebuild(Location.parse(storage), names, note))))

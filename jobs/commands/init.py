@@ -34,7 +34,7 @@ def init(
 
 def _bundled_spec(name: str) -> Path:
     from jobs.spec.loading import BUNDLED
-    from jobs.spec.messages import suggestion
+    from jobs.spec.schema import suggestion
 
     specs = {file.stem: file for file in sorted(BUNDLED.glob("*.yaml"))}
     if name not in specs:

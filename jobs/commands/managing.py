@@ -18,8 +18,8 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 def list_experiments(storage: Storage = "runs", as_json: AsJson = False) -> None:
     """List the experiments in the storage, and where each stands."""
-    from jobs.engine.status_text import list_text
     from jobs.results.status import statuses
+    from jobs.run.status_text import list_text
     from jobs.store.location import Location
 
     location = Location.parse(storage)
@@ -35,8 +35,8 @@ def list_experiments(storage: Storage = "runs", as_json: AsJson = False) -> None
 
 def status(name: Name, storage: Storage = "runs", as_json: AsJson = False) -> None:
     """Show an experiment's trials, its progress and its time left."""
-    from jobs.engine.status_text import status_text
     from jobs.results.status import status_of
+    from jobs.run.status_text import status_text
     from jobs.store.location import Location
 
     found = status_of(Location.parse(storage), name)
@@ -52,8 +52,8 @@ def remove(
     yes: Annotated[bool, typer.Option("--yes", help="Remove without asking.")] = False,
 ) -> None:
     """Remove an experiment, with the trials, inputs and MLflow runs that no other uses. It lists them and asks."""
-    from jobs.engine.removal_plan import plan_removal
-    from jobs.engine.remove import carry_out, removal_text
+    from jobs.run.removal_plan import plan_removal
+    from jobs.run.remove import carry_out, removal_text
     from jobs.store.location import Location
 
     removal = plan_removal(Location.parse(storage), name)

@@ -1,6 +1,6 @@
 """The checks of one node's driver, cards and training step."""
 
-from jobs.cluster.cards import Card, hiding_variable, inspect_cards, listed_by_driver, torch_build
+from jobs.cluster.gpus import Gpu, hiding_variable, inspect_gpus, listed_by_driver, torch_build
 from jobs.provenance import hardware
 from jobs.registry import tasks
 from jobs.terminal.findings import Finding
@@ -14,7 +14,7 @@ def check_computing(declared_gpus: float | None, threads: int) -> tuple[list[Fin
     import torch
 
     torch.set_num_threads(max(1, threads))
-    cards = inspect_cards()
+    cards = inspect_gpus()
     findings = [_driver(), *map(_card, cards)]
     sound = {f"cuda:{index}": card.name for index, card in enumerate(cards) if not card.fault}
     offered = len(sound) if declared_gpus is None else int(declared_gpus)
@@ -48,7 +48,7 @@ def _driver() -> Finding:
     return Finding("driver", "ok", f"NVIDIA {', '.join(versions)}")
 
 
-def _card(card: Card) -> Finding:
+def _card(card: Gpu) -> Finding:
     figures = {"name": card.name, "memory": card.memory}
     if card.fault:
         return Finding("card", "failed", card.fault, figures)

@@ -4,13 +4,12 @@ from contextlib import ExitStack
 from functools import partial
 
 from corpora.errors import InputError, SentlabError
-from jobs.cluster.checks import STORAGE_ADVICE, problem_with_storage, storage_marker
-from jobs.cluster.job_upload import refuse_temporary_storage
-from jobs.cluster.nodes import ask_nodes, node_name, running_nodes
+from jobs.cluster.nodes import STORAGE_ADVICE, ask_nodes, node_name, problem_with_storage, running_nodes, storage_marker
+from jobs.cluster.resources import launcher_nodes, nodes_offering
 from jobs.cluster.session import cluster_address, ray_session
-from jobs.cluster.survey import launcher_nodes, nodes_offering
 from jobs.doctor.computing import check_computing
 from jobs.doctor.services import check_hub, check_mlflow, check_mlflow_from_a_node
+from jobs.spec.paths import refuse_temporary_storage
 from jobs.startup import prepare_process
 from jobs.store.location import Location
 from jobs.terminal.findings import Finding, NodeReport

@@ -94,8 +94,8 @@ def _row(task: Task, split: str, seeds: str, records: Sequence[TrialRecord]) -> 
 
 
 def _measures(task: Task) -> tuple[Measure, ...]:
-    headline = task.headline
-    return task.reporter().measures or (Measure(headline.metric, headline.heading, headline.digits),)
+    primary_metric = task.primary_metric
+    return task.reporter().measures or (Measure(primary_metric.metric, primary_metric.heading, primary_metric.digits),)
 
 
 def _splits(record: TrialRecord) -> list[str]:

@@ -10,7 +10,7 @@ from jobs.report.remarks import remarks
 from jobs.report.reporter import Reporter
 from jobs.report.search import search_parts
 from jobs.report.study import Outcome, Study, file_stem
-from jobs.spec.yaml_text import as_yaml
+from jobs.spec.loading import as_yaml
 
 _INCOMPLETE = (
     "This report is incomplete. What needs the files that can't be read is left out: comparisons, mistakes, "

@@ -16,7 +16,7 @@ from jobs.report.reporter import Reporter
 from jobs.report.resampling import Groups
 from jobs.report.study import Study, runs_name, split_heading
 from jobs.report.table import Measure, Table
-from jobs.store.own_metrics import OwnMetric
+from jobs.store.job_files import CustomMetric
 
 Draws = Mapping[tuple[str, str], Resampled]  # by row and metric
 
@@ -42,8 +42,8 @@ class Differences:
             for metric, scores in self.reporter.item_scores(self.study, seeds, split).items():
                 built_in[row, metric] = scores
             runs = runs_name(seeds, on_folds=split in self.reporter.folds)
-            for name in seeds[0].own_metrics(split):
-                stored = [record.own_metrics(split).get(name) for record in seeds]
+            for name in seeds[0].custom_metrics(split):
+                stored = [record.custom_metrics(split).get(name) for record in seeds]
                 if found := stored_draws(runs, stored, groups, fingerprint):
                     own[row, name] = found
         return resampled(built_in, groups, fingerprint) | own
@@ -121,7 +121,7 @@ class Differences:
         return [comparison for measure in measures for comparison in self.comparisons(dataset, split, measure)]
 
 
-def stored_draws(runs: str, seeds: Sequence[OwnMetric | None], groups: Groups, fingerprint: str) -> Resampled | None:
+def stored_draws(runs: str, seeds: Sequence[CustomMetric | None], groups: Groups, fingerprint: str) -> Resampled | None:
     """A user's metric as the run resampled it. None unless every seed's is from these groups, and nearly whole."""
     digest = groups.digest(fingerprint)
     stored = [own for own in seeds if own and own.draws == digest and own.has_interval]

@@ -6,16 +6,16 @@ from jobs.report.reporter import Reporter
 from jobs.report.seed_tables import seed_cell
 from jobs.report.study import Study
 from jobs.report.table import Cell, Measure, Table, figure_cell
-from jobs.store.headline import Headline
 from jobs.store.records import TESTS
+from jobs.store.trials import PrimaryMetric
 
 OWN_DIGITS = 4
 
 
-def further_tables(study: Study, headline: Headline) -> Iterator[Table]:
+def further_tables(study: Study, primary_metric: PrimaryMetric) -> Iterator[Table]:
     """Those for the terminal, which need no predictions."""
     if study.tests and study.scored:
-        yield transfer_matrix(study, Measure(headline.metric, headline.heading, headline.digits))
+        yield transfer_matrix(study, Measure(primary_metric.metric, primary_metric.heading, primary_metric.digits))
     yield from own_metric_tables(study)
 
 
@@ -37,7 +37,7 @@ def own_metric_tables(study: Study) -> Iterator[Table]:
 
 def own_measures(study: Study) -> list[Measure]:
     splits = ((record, split) for record in study.records for split in record.scored_splits)
-    names = dict.fromkeys(name for record, split in splits for name in record.own_metrics(split))
+    names = dict.fromkeys(name for record, split in splits for name in record.custom_metrics(split))
     return [Measure(name, name, OWN_DIGITS, is_own=True) for name in names]
 
 

@@ -7,29 +7,28 @@ import numpy as np
 from matplotlib.patches import Rectangle
 
 from jobs.report.drawing import Drawing, drawing, panels
-from jobs.search.standings import Standing
-from jobs.spec.points import value_text
+from jobs.results.standings import Standing
+from jobs.spec.search import value_text
 
 
 def heat_map(name: str, model: str, points: Sequence[Standing], best: Standing, spec: dict[str, Any]) -> Drawing:
     """`spec` is the spec's `search` section."""
     varied = [key for key in best.point if len({standing.point[key] for standing in points}) > 1] or [*best.point]
-    keys, headline = varied[:2], best.records[0].headline
+    keys, primary_metric = varied[:2], best.records[0].primary_metric
     figure, (axes,) = panels(1, height=3.2 if len(keys) == 2 else 1.6)
     axes.set_title(model)
     if all(isinstance(spec[key], list) for key in keys):
         colours = _cells(axes, keys, points, best)
-        caption = f"Mean validation {headline.noun} at each point. The best one has a frame."
+        caption = f"Mean validation {primary_metric.noun} at each point. The best one has a frame."
         hidden = " A cell shows its best value over {}."
     else:
         colours = _dots(axes, keys, points, best, spec)
-        caption = (
-            f"Mean validation {headline.noun} at each point tried. The best has a ring; a cross has no final score."
-        )
+        caption = f"Mean validation {primary_metric.noun} at each point tried. "
+        caption += "The best has a ring; a cross has no final score."
         hidden = " The points also differ in {}."
     caption += hidden.format(", ".join(varied[2:])) if varied[2:] else ""
     axes.set(xlabel=keys[0], ylabel=keys[1] if len(keys) == 2 else "")
-    if scale := figure.colorbar(colours, ax=axes, label=f"{headline.heading} on {best.judged_on}").solids:
+    if scale := figure.colorbar(colours, ax=axes, label=f"{primary_metric.heading} on {best.judged_on}").solids:
         scale.set(rasterized=False, edgecolor="face")
     return drawing(name, caption, figure)
 
@@ -45,7 +44,7 @@ def _cells(axes: Any, keys: Sequence[str], points: Sequence[Standing], best: Sta
     def place(standing: Standing) -> tuple[int, int]:
         return across.index(standing.point[keys[0]]), up.index(standing.point[keys[1]]) if len(keys) == 2 else 0
 
-    digits = best.records[0].headline.digits - 1
+    digits = best.records[0].primary_metric.digits - 1
     cells = {place(standing): standing for standing in sorted(points, key=lambda standing: standing.score or -1)}
     grid = np.full((len(up), len(across)), np.nan)
     for (x, y), standing in cells.items():

@@ -9,7 +9,7 @@ from jobs.report.differences import Differences
 from jobs.report.seed_tables import seed_cell, seed_counts
 from jobs.report.study import split_heading
 from jobs.report.table import MARK, Cell, Measure, Number, Table, figure_cell
-from jobs.store.own_metrics import OWN_REPLICATES
+from jobs.store.job_files import CUSTOM_REPLICATES
 
 
 class _Column(NamedTuple):
@@ -108,7 +108,7 @@ def _test_notes(differences: Differences, columns: Sequence[_Column], references
     )
     own = [column for column in columns if column.measure.is_own and differences.draws(column.dataset, column.split)]
     if headings := dict.fromkeys(column.measure.heading for column in own):
-        yield f"For {', '.join(headings)}, the groups are drawn {OWN_REPLICATES} times."
+        yield f"For {', '.join(headings)}, the groups are drawn {CUSTOM_REPLICATES} times."
     for dataset, split, measure in own:
         rows = [
             row for row, seeds in study.scored_on(dataset, split).items() if measure.metric in seeds[0].metrics(split)

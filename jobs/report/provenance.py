@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from jobs.report.table import Table
-from jobs.search.standings import chosen
-from jobs.spec.points import point_label
+from jobs.results.standings import chosen
+from jobs.spec.search import point_label
 from jobs.store.experiment import Experiment
 from jobs.store.records import TESTS, TrialRecord, finished
 from jobs.store.trials import Trial, dotted, head_start

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from jobs.report.reporter import Reporter
 from jobs.report.study import head_starts, split_heading
-from jobs.search.standings import chosen, standings, step_counts, winners
-from jobs.spec.points import point_label
+from jobs.results.standings import chosen, standings, step_counts, winners
+from jobs.spec.search import point_label
 from jobs.store.experiment import Experiment
 from jobs.store.records import TESTS, TrialRecord, finished
 
@@ -43,7 +43,7 @@ def remarks(experiment: Experiment, records: Sequence[TrialRecord], reporter: Re
 
 
 def _about_the_points(experiment: Experiment, records: Sequence[TrialRecord]) -> Iterator[str]:
-    best, budget, headline = winners(records), experiment.search["points"], experiment.headline
+    best, budget, primary_metric = winners(records), experiment.search["points"], experiment.primary_metric
     endings = head_starts(records)
     for row, points in standings(records).items():
         name = points[0].records[0].trial.short_row + endings[row]
@@ -52,7 +52,7 @@ def _about_the_points(experiment: Experiment, records: Sequence[TrialRecord]) ->
             continue
         score = best[row].score or 0.0
         so_far = " so far" if any(standing.status == "unfinished" for standing in points) else ""
-        figure = f"{best[row].judged_on} {headline.metric} {score:.{headline.digits}f}"
+        figure = f"{best[row].judged_on} {primary_metric.metric} {score:.{primary_metric.digits}f}"
         yield f"The best point for {name}{so_far} is {point_label(best[row].point)}, with {figure}."
         if budget and len(points) < budget:
             yield f"{name} has had {len(points)} of its {budget} points."
@@ -60,7 +60,7 @@ def _about_the_points(experiment: Experiment, records: Sequence[TrialRecord]) ->
             if standing.status == "failed":
                 text = f"{name} at {point_label(standing.point)} can't win, as a trial of it failed."
                 if (partial := standing.partial_score or 0) > score:
-                    text += f" Its other trials average {partial:.{headline.digits}f}, above the best point."
+                    text += f" Its other trials average {partial:.{primary_metric.digits}f}, above the best point."
                 yield text
     if len(experiment.spec["seeds"]) == 1:
         yield "With one seed, the best point may be just the luckiest."
@@ -81,7 +81,7 @@ def _about_own_metrics(experiment: Experiment, records: Sequence[TrialRecord], r
     for record in finished(chosen(records)):
         tested = [*reporter.folds, *experiment.datasets[record.trial.dataset].sizes]
         for split in (*tested, *(TESTS + name for name in record.tests)):
-            for name, own in record.own_metrics(split).items():
+            for name, own in record.custom_metrics(split).items():
                 if not own.draws:
                     said[
                         f"{name} is yet to be resampled for its tests. Run the experiment again, which trains nothing."

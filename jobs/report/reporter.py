@@ -22,7 +22,7 @@ class Reporter:
     title: str  # of the task
     items: str  # what its data sets are made of, in the plural
     drawn: str = "items"  # what the bootstrap draws
-    measures: tuple[Measure, ...] = ()  # those of the main table, the headline first
+    measures: tuple[Measure, ...] = ()  # those of the main table, the primary metric first
     folds: tuple[str, ...] = ()  # the splits whose predictions are about the training items, in folds that a seed makes
     baseline_note: str = ""  # says what the baselines are
 

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from corpora import Document, Pair
-from jobs.store.splits import items_of
+from jobs.store.tables import items_of
 
 _WEIGHTS_AT_ONCE = 2_000_000
 

@@ -11,8 +11,8 @@ from jobs.report.heat_map import heat_map
 from jobs.report.reporter import Reporter
 from jobs.report.study import Study, file_stem, row_labels, row_names
 from jobs.report.table import Cell, Number, Table, over_seeds
-from jobs.search.standings import Standing, standings, winners
-from jobs.spec.points import point_label, value_text
+from jobs.results.standings import Standing, standings, winners
+from jobs.spec.search import point_label, value_text
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord, finished
 
@@ -38,7 +38,7 @@ def _by_seed(scores: Sequence[tuple[int, float]]) -> list[float]:
 
 
 def _points(name: str, model: str, points: Sequence[Standing], best: Standing | None) -> Table:
-    headline = points[0].records[0].headline
+    primary_metric = points[0].records[0].primary_metric
 
     def row(standing: Standing) -> tuple[Cell, ...]:
         records = standing.records
@@ -48,8 +48,8 @@ def _points(name: str, model: str, points: Sequence[Standing], best: Standing | 
         return (
             *map(value_text, standing.point.values()),
             "best" if standing == best else standing.status,
-            over_seeds(_by_seed(at_the_end), headline.digits),
-            over_seeds(_by_seed(when_pruned), headline.digits) if len(when_pruned) == len(records) else "",
+            over_seeds(_by_seed(at_the_end), primary_metric.digits),
+            over_seeds(_by_seed(when_pruned), primary_metric.digits) if len(when_pruned) == len(records) else "",
             Number(fmean(steps), 0) if steps else "",
         )
 
@@ -58,7 +58,7 @@ def _points(name: str, model: str, points: Sequence[Standing], best: Standing | 
         (
             *points[0].point,
             "status",
-            f"{(best or points[0]).judged_on} {headline.heading}",
+            f"{(best or points[0]).judged_on} {primary_metric.heading}",
             "when pruned",
             "steps a trial",
         ),
@@ -72,7 +72,7 @@ def _points(name: str, model: str, points: Sequence[Standing], best: Standing | 
 def _test_split(experiment: Experiment, points: Sequence[Standing]) -> str | None:
     """One that every finished trial has figures on, and whose items had no part in choosing the best point."""
     records = finished(record for standing in points for record in standing.records)
-    choosing = {data.fingerprint_of(experiment.headline.splits[0]) for data in experiment.datasets.values()}
+    choosing = {data.fingerprint_of(experiment.primary_metric.splits[0]) for data in experiment.datasets.values()}
     for split in ("test", "dev"):
         is_apart = all(data.fingerprint_of(split) not in choosing for data in experiment.datasets.values())
         if is_apart and all(record.metrics(split) for record in records):
@@ -86,14 +86,14 @@ def _against_the_best(
     scored = sorted((standing for standing in points if standing.score is not None), key=lambda s: -(s.score or 0))
     if len(scored) < 2:
         return
-    headline, experiment = scored[0].records[0].headline, scored[0].records[0].experiment
+    primary_metric, experiment = scored[0].records[0].primary_metric, scored[0].records[0].experiment
     draws: list[dict[int, Resampled]] = []
     for own_name, dataset in study.dataset_names[experiment].items():
         scores = {}
         for place, standing in enumerate(scored):
             own = (record for record in standing.records if record.trial.dataset == own_name)
             seeds = [replace(record, trial=replace(record.trial, dataset=dataset)) for record in own]
-            if not (found := reporter.item_scores(study, seeds, split).get(headline.metric)):
+            if not (found := reporter.item_scores(study, seeds, split).get(primary_metric.metric)):
                 return
             scores[place] = found
         if not (groups := study.groups(dataset, split)):
@@ -105,10 +105,10 @@ def _against_the_best(
             point_label(scored[0].point),
             point_label(scored[other].point),
             difference([(drawn[0], drawn[other]) for drawn in draws]),
-            headline.digits,
+            primary_metric.digits,
         )
         for other in range(1, len(scored))
     ]
-    title = f"The best point of {label} against the others, by {split} {headline.heading}"
+    title = f"The best point of {label} against the others, by {split} {primary_metric.heading}"
     note = f"The choice of the best point never read the {split} data. Choosing again by this table would spoil them."
     yield comparison_table(name, title, comparisons, items=reporter.drawn, notes=(note,))

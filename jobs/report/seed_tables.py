@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jobs.report.table import Cell, Table, over_seeds
-from jobs.spec.points import point_label
+from jobs.spec.search import point_label
 from jobs.store.records import TrialRecord, by_row_and_dataset, finished
 from jobs.store.trials import dotted
 

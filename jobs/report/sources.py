@@ -8,10 +8,8 @@ import pyarrow as pa
 from jobs.report.reporter import Reporter
 from jobs.report.study import Study
 from jobs.report.table import Cell, Table, over_seeds
-from jobs.store.parquet import UnreadableTable, read_table
-from jobs.store.predictions import item_rows
 from jobs.store.records import TrialRecord
-from jobs.store.splits import DataRecord
+from jobs.store.tables import DataRecord, UnreadableTable, item_rows, read_table
 
 BySource = dict[str, dict[str, Any]]
 

@@ -11,12 +11,11 @@ import pyarrow as pa
 
 from jobs.report.resampling import Groups
 from jobs.report.seed_tables import has_failed, seed_count
-from jobs.search.standings import chosen, standings, winners
+from jobs.results.standings import chosen, standings, winners
 from jobs.store.experiment import Experiment
 from jobs.store.location import Location
-from jobs.store.parquet import UnreadableTable, read_table
 from jobs.store.records import TESTS, TrialRecord, by_row_and_dataset, finished, judged_alike, merit
-from jobs.store.splits import DataRecord, split_file
+from jobs.store.tables import DataRecord, UnreadableTable, read_table, split_file
 from jobs.store.trials import Trial, head_start, short_name
 
 Outcome = tuple[Experiment, Sequence[TrialRecord]]
@@ -204,7 +203,7 @@ class Study:
 
 def _choosing_data(experiment: Experiment, records: Sequence[TrialRecord]) -> Iterator[tuple[str, str]]:
     """Each row that is the best of several points or epochs, with the fingerprint of the data on which it is."""
-    validation = experiment.headline.splits[0]
+    validation = experiment.primary_metric.splits[0]
     searched = {
         row for row, points in standings(records).items() if len({own.records[0].trial.id for own in points}) > 1
     }

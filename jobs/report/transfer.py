@@ -1,4 +1,4 @@
-"""The train × test matrix: a table for each metric, and a heat map of the headline."""
+"""The train × test matrix: a table for each metric, and a heat map of the primary metric."""
 
 from collections.abc import Iterator
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jobs.search.standings import chosen
+from jobs.results.standings import chosen
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord, best_seed, by_row_and_dataset, finished, judged_alike, mean_score, merit
 
@@ -33,7 +33,7 @@ def best_by_dataset(experiment: Experiment, records: Sequence[TrialRecord]) -> d
             best[dataset] = Best(
                 model=winner.trial.model,
                 variant=winner.trial.variant,
-                chosen_on=f"{winner.judged_on} {winner.headline.metric}",
+                chosen_on=f"{winner.judged_on} {winner.primary_metric.metric}",
                 score=mean_score(finished(seeds)),
                 seeds=[trial.seed for trial in winner.trial.members or (own.trial for own in finished(seeds))],
                 missing_seeds=[record.trial.seed for record in seeds if not record.result],

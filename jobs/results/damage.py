@@ -10,9 +10,8 @@ from jobs.registry import task_named
 from jobs.results.best import best_by_dataset
 from jobs.store.experiment import Experiment
 from jobs.store.location import Location
-from jobs.store.parquet import parquet_fault
 from jobs.store.records import TrialRecord
-from jobs.store.splits import DataRecord, split_file
+from jobs.store.tables import DataRecord, parquet_fault, split_file
 
 Records = Sequence[TrialRecord]
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from corpora.errors import InputError
 from jobs.registry import task_named
 from jobs.results.best import best_by_dataset
-from jobs.spec.messages import suggestion
+from jobs.spec.schema import suggestion
 from jobs.store.drivers import Driver
 from jobs.store.experiment import PLAN, RESULTS, Experiment, experiment_names
 from jobs.store.location import Damaged, Location
@@ -119,5 +119,5 @@ def _has_every_best(experiment: Experiment, records: Sequence[TrialRecord]) -> b
 
 
 def _read(storage: Location, name: str, file: str) -> Experiment:
-    experiment = Experiment.read(storage, name, file, lambda task: task_named(task).headline)
+    experiment = Experiment.read(storage, name, file, lambda task: task_named(task).primary_metric)
     return replace(experiment, restate=task_named(experiment.task).restate)

@@ -6,8 +6,8 @@ from typing import Any
 
 from jobs.registry import task_named
 from jobs.report.sources import source_figures
+from jobs.results import standings
 from jobs.results.best import best_by_dataset
-from jobs.search import standings
 from jobs.store.experiment import RESULTS, Experiment
 from jobs.store.records import TrialRecord
 from jobs.store.uses import add_to_history, best_models, last_best_models

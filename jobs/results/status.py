@@ -11,9 +11,9 @@ from jobs.results.best import untested
 from jobs.results.plans import is_partly_removed, known_name, known_names, stored_plan
 from jobs.store.drivers import Beat, Driver, Running, read_drivers, share_to_stop
 from jobs.store.experiment import Experiment
+from jobs.store.job_files import JobFiles
 from jobs.store.location import Damaged, Location
 from jobs.store.records import TrialRecord
-from jobs.store.trial_files import TrialFiles
 from jobs.store.trials import Trial
 
 _FORMAT = 1
@@ -128,7 +128,7 @@ def _status(storage: Location, name: str, all_drivers: Sequence[Driver]) -> Expe
 
     def read(trial: Trial) -> TrialStatus:
         try:
-            stored = _as_stored(trial, TrialFiles(storage, trial.id), plan)
+            stored = _as_stored(trial, JobFiles(storage, trial.id), plan)
         except _FAULTS as error:
             return TrialStatus(trial, "unreadable", error=_cause(error))
         return _with_drivers(stored, running.get(trial.id), trial.id in wanted, trial.id in failed)
@@ -140,11 +140,11 @@ def _status(storage: Location, name: str, all_drivers: Sequence[Driver]) -> Expe
     return ExperimentStatus(name, drivers, plan, found, is_partly_removed(storage, name), lacks_scorings=lacks_scorings)
 
 
-def _as_stored(trial: Trial, files: TrialFiles, plan: Experiment | None) -> TrialStatus:
+def _as_stored(trial: Trial, files: JobFiles, plan: Experiment | None) -> TrialStatus:
     if result := files.result():
-        score = TrialRecord(trial, plan.name, plan.headline, result).score if plan else None
+        score = TrialRecord(trial, plan.name, plan.primary_metric, result).score if plan else None
         return TrialStatus(trial, "finished", 1.0, result.figures.get("steps"), score=score)
-    if plan and trial.stop and (pause := files.pause(trial.stop, plan.headline)):
+    if plan and trial.stop and (pause := files.pause(trial.stop, plan.primary_metric)):
         if trial.pruned:
             return TrialStatus(trial, "pruned", 1.0, pause.steps, score=pause.score)
         return TrialStatus(trial, "paused", share_to_stop(trial), pause.steps, score=pause.score)

@@ -5,12 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
-from jobs.store.headline import Headline
+from jobs.store.job_files import JobFiles, Result
 from jobs.store.location import Damaged, Location
 from jobs.store.records import TrialRecord
-from jobs.store.splits import DataRecord
-from jobs.store.trial_files import Result, TrialFiles
-from jobs.store.trials import Trial, trial_id
+from jobs.store.tables import DataRecord
+from jobs.store.trials import PrimaryMetric, Trial, trial_id
 
 # 1 has no variants, further test sets, sources or metrics. 2 has no stages or ensembles, and is written without them.
 _FORMAT = 3
@@ -25,7 +24,7 @@ class Experiment:
     spec: dict[str, Any]  # as JSON, and never validated again: it may be that of an earlier release
     datasets: dict[str, DataRecord]
     trials: list[Trial]
-    headline: Headline
+    primary_metric: PrimaryMetric
     located: dict[str, Any] = field(default_factory=dict)  # a search's models and data sets, for its final spec
     variants: dict[str, dict[str, Any]] = field(default_factory=dict)  # each as a whole spec
     tests: dict[str, DataRecord] = field(default_factory=dict)  # by data set; each further test set is a split
@@ -35,8 +34,8 @@ class Experiment:
     restate: Callable[[Trial, Result], Result] = field(default=lambda _, result: result, compare=False)  # its task's
 
     @classmethod
-    def read(cls, storage: Location, name: str, file: str, headline_of: Callable[[str], Headline]) -> Self:
-        """`headline_of` takes a task's name."""
+    def read(cls, storage: Location, name: str, file: str, primary_metric_of: Callable[[str], PrimaryMetric]) -> Self:
+        """`primary_metric_of` takes a task's name."""
         plan = storage / "experiments" / name / file
         stored = plan.read_json(_FORMAT)
         try:
@@ -48,13 +47,13 @@ class Experiment:
             raise Damaged(plan, repr(error)) from error
         optional = ("located", "variants", "metrics_digest", "kept_recipes")
         others = {key: stored[key] for key in optional if key in stored}
-        headline = headline_of(task)
+        primary_metric = primary_metric_of(task)
         if others.get("kept_recipes") is None:  # until it runs again, its name means the model that it always did
-            headline = replace(headline, preferred=None)
-        return cls(storage, name, spec, datasets, trials, headline, tests=tests, **others)
+            primary_metric = replace(primary_metric, preferred=None)
+        return cls(storage, name, spec, datasets, trials, primary_metric, tests=tests, **others)
 
     def write(self, file: str) -> None:
-        not_stored = ("storage", "name", "headline", "restate")
+        not_stored = ("storage", "name", "primary_metric", "restate")
         stored = {key: value for key, value in asdict(self).items() if key not in not_stored}
         stored["trials"] = [trial.as_json() for trial in self.trials]
         needs_newest = any(trial.stage or trial.members for trial in self.trials)
@@ -102,22 +101,22 @@ class Experiment:
 
     def record(self, trial: Trial) -> TrialRecord:
         """The trial as the storage has it now."""
-        files, record = TrialFiles(self.storage, trial.id), TrialRecord(trial, self.name, self.headline)
+        files, record = JobFiles(self.storage, trial.id), TrialRecord(trial, self.name, self.primary_metric)
         if result := files.result():
             result = self.restate(trial, result)
             has_model = result.model_kept and result.model.exists()
             tests = {name: self._tested(trial, result, own) for name, own in self.test_sets(trial.dataset).items()}
             model_path = str(result.model) if has_model else None
             return replace(
-                record, result=result.with_own_metrics(self.metrics_digest), model_path=model_path, tests=tests
+                record, result=result.with_custom_metrics(self.metrics_digest), model_path=model_path, tests=tests
             )
-        if trial.stop and (pause := files.pause(trial.stop, self.headline)):
+        if trial.stop and (pause := files.pause(trial.stop, self.primary_metric)):
             return replace(record, pause=pause)
         return replace(record, failure=files.failure())
 
     def _tested(self, trial: Trial, result: Result, fingerprint: str) -> Result | None:
-        found = TrialFiles(self.storage, evaluation_id(trial, result, fingerprint)).result()
-        return found and self.restate(trial, found).with_own_metrics(self.metrics_digest)
+        found = JobFiles(self.storage, evaluation_id(trial, result, fingerprint)).result()
+        return found and self.restate(trial, found).with_custom_metrics(self.metrics_digest)
 
     def records(self, trials: Iterable[Trial] | None = None) -> list[TrialRecord]:
         with ThreadPoolExecutor(16) as readers:  # a bucket answers slowly, but many at once
@@ -132,7 +131,7 @@ class Experiment:
         """In the order in which they can run: the unfinished stages of `trials`, those that train, the ensembles."""
         stages = {trial.stage.id: replace(trial.stage, variant=trial.variant) for trial in trials if trial.stage}
         waves = [
-            [stage for stage in stages.values() if not TrialFiles(self.storage, stage.id).result()],
+            [stage for stage in stages.values() if not JobFiles(self.storage, stage.id).result()],
             [trial for trial in trials if not trial.members],
             [trial for trial in trials if trial.members],
         ]

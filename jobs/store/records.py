@@ -6,13 +6,10 @@ from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean
 from typing import Any, Literal
 
-from jobs.store.cost import Cost
-from jobs.store.headline import Headline
+from jobs.store.job_files import Cost, CurvePoint, CustomMetric, Environment, Failure, Pause, Result
 from jobs.store.location import Location
-from jobs.store.own_metrics import OwnMetric
-from jobs.store.predictions import predictions_name
-from jobs.store.trial_files import CurvePoint, Environment, Failure, Pause, Result
-from jobs.store.trials import Trial
+from jobs.store.tables import predictions_name
+from jobs.store.trials import PrimaryMetric, Trial
 
 Status = Literal["finished", "failed", "pruned", "unfinished"]
 TESTS = "tests."  # before the name of a further test set, where a split is expected
@@ -22,7 +19,7 @@ TESTS = "tests."  # before the name of a further test set, where a split is expe
 class TrialRecord:
     trial: Trial
     experiment: str
-    headline: Headline
+    primary_metric: PrimaryMetric
     result: Result | None = None
     model_path: str | None = None  # None unless the saved model is still there
     pause: Pause | None = None  # at the trial's stop
@@ -56,36 +53,41 @@ class TrialRecord:
         if not self.pause:
             return {}
         so_far = {key: value for key, value in asdict(self.pause).items() if key not in ("score", "cost")}
-        return {**so_far, f"{self.headline.key}_at_stop": self.pause.score, self.headline.splits[0]: None, "test": None}
+        return {
+            **so_far,
+            f"{self.primary_metric.key}_at_stop": self.pause.score,
+            self.primary_metric.splits[0]: None,
+            "test": None,
+        }
 
     def metrics(self, split: str) -> Mapping[str, Any]:
         """Empty if the trial was not scored on that split."""
         result, split = self._scored_on(split)
         return (result.figures.get(split) if result else None) or {}
 
-    def own_metrics(self, split: str) -> Mapping[str, OwnMetric]:
+    def custom_metrics(self, split: str) -> Mapping[str, CustomMetric]:
         result, split = self._scored_on(split)
-        return result.own_metrics.get(split, {}) if result else {}
+        return result.custom_metrics.get(split, {}) if result else {}
 
     def _scored_on(self, split: str) -> tuple[Result | None, str]:
         return (self.tests.get(split.removeprefix(TESTS)), "test") if split.startswith(TESTS) else (self.result, split)
 
     @property
     def scored_splits(self) -> list[str]:
-        """Those that have the headline metric, and so predictions, the preferred first. Folds count too."""
+        """Those that have the primary metric, and so predictions, the preferred first. Folds count too."""
         sections = {name: section for name, section in self.figures.items() if isinstance(section, dict)}
-        scored = [name for name in sections if isinstance(sections[name].get(self.headline.metric), int | float)]
-        return sorted(scored, key=lambda name: name != self.headline.preferred)
+        scored = [name for name in sections if isinstance(sections[name].get(self.primary_metric.metric), int | float)]
+        return sorted(scored, key=lambda name: name != self.primary_metric.preferred)
 
     @property
     def judged_on(self) -> str:
-        splits = (self.headline.preferred, *self.headline.splits)
+        splits = (self.primary_metric.preferred, *self.primary_metric.splits)
         return next(split for split in splits if split and self.metrics(split))
 
     @property
     def score(self) -> float:
-        """The headline figure of a finished trial."""
-        return float(self.metrics(self.judged_on)[self.headline.metric])
+        """The primary metric of a finished trial."""
+        return float(self.metrics(self.judged_on)[self.primary_metric.metric])
 
     @property
     def steps(self) -> int:
@@ -161,13 +163,13 @@ def judged_alike(records: Iterable[TrialRecord]) -> list[TrialRecord]:
     """For comparing trials on one data set: the preferred split counts only if all that could have it do."""
 
     def lacks_it(record: TrialRecord) -> bool:
-        preferred, usual = record.headline.preferred, record.headline.splits[0]
+        preferred, usual = record.primary_metric.preferred, record.primary_metric.splits[0]
         return bool(preferred and record.metrics(usual) and not record.metrics(preferred))
 
     records = list(records)
     if not any(map(lacks_it, records)):
         return records
-    return [replace(record, headline=replace(record.headline, preferred=None)) for record in records]
+    return [replace(record, primary_metric=replace(record.primary_metric, preferred=None)) for record in records]
 
 
 def best_seed(records: Iterable[TrialRecord]) -> TrialRecord | None:
@@ -181,5 +183,5 @@ def mean_score(seeds: Iterable[TrialRecord]) -> float:
 
 def merit(seeds: Sequence[TrialRecord]) -> tuple[int, float]:
     """Ranks a model by its finished seeds. Scores on different splits can't be set against each other."""
-    headline = seeds[0].headline
-    return -(headline.preferred, *headline.splits).index(seeds[0].judged_on), mean_score(seeds)
+    primary_metric = seeds[0].primary_metric
+    return -(primary_metric.preferred, *primary_metric.splits).index(seeds[0].judged_on), mean_score(seeds)

@@ -1,4 +1,4 @@
-"""A trial as it is planned, and its id."""
+"""A trial as it is planned, its id, and the metric by which it is judged."""
 
 import hashlib
 import json
@@ -6,12 +6,33 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
-from jobs.spec.points import Point, point_label
+from jobs.spec.search import Point, point_label
 
 # Among a trial's settings, if it starts from a model that sentlab trained, and if that one had extra data.
 EXTRA_TRAIN = "extra_train"  # among the settings of a variant that adds files to the spec's `train`
 TRAINED_START = {"start": "trained model"}
 START_HAD_EXTRA_DATA = {"start_had_extra_data": True}
+
+
+@dataclass(frozen=True)
+class PrimaryMetric:
+    """It picks the best model, seed and point, so it never comes from test data. Higher is better."""
+
+    metric: str
+    splits: tuple[str, ...]  # a trial is judged on the first that it has. A later one always ranks below an earlier
+    heading: str  # the metric in a table
+    noun: str  # and in a sentence
+    digits: int
+    preferred: str | None = None  # a stricter split, which takes the place of the first where a trial has it
+
+    @property
+    def key(self) -> str:
+        """Its name in stored files and in MLflow, such as dev_acc."""
+        return f"{self.splits[0]}_{self.metric}"
+
+    @property
+    def label(self) -> str:
+        return f"{'validation' if self.preferred else self.splits[0]} {self.metric}"
 
 
 class Revision(NamedTuple):

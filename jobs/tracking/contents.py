@@ -32,7 +32,7 @@ def params_of(experiment: Experiment, trial: Trial) -> dict[str, str]:
 
 
 def metrics_of(task: Task, record: TrialRecord) -> dict[str, float]:
-    keys = (*task.logged, f"{record.headline.key}_at_stop")
+    keys = (*task.logged, f"{record.primary_metric.key}_at_stop")
     figures = dotted({key: record.figures.get(key) for key in keys}, "_")
     for test in record.tests:
         figures |= dotted({further_test_name(test): record.metrics(TESTS + test)}, "_")
@@ -58,14 +58,14 @@ def further_test_name(test: str) -> str:
 
 def point_score_name(task: Task) -> str:
     """It names the split, unless that depends on the data."""
-    return f"point_{task.headline.metric if task.headline.preferred else task.headline.key}"
+    return f"point_{task.primary_metric.metric if task.primary_metric.preferred else task.primary_metric.key}"
 
 
 def outcome_of(record: TrialRecord) -> str:
     """A text that changes whenever the trial's run has to."""
     if record.result:
         mark: object = record.model_path or record.result.outputs
-        if record.result.own_metrics or record.tests:  # these can come after the result
+        if record.result.custom_metrics or record.tests:  # these can come after the result
             splits = (*record.scored_splits, *(TESTS + test for test in record.tests))
             later = {split: record.metrics(split) for split in splits}
             mark = f"{trial_id(later)} {mark}"

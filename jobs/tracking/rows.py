@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
-from jobs.spec.points import point_label, value_text
+from jobs.spec.search import point_label, value_text
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord, finished
 from jobs.store.trials import Trial, head_start, trial_id

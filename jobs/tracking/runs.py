@@ -12,12 +12,12 @@ from pathlib import Path
 
 from jobs.registry import task_named
 from jobs.results.best import best_by_dataset
-from jobs.search.standings import all_standings
+from jobs.results.standings import all_standings
 from jobs.secret_scan import LikelySecret
 from jobs.store.experiment import Experiment
+from jobs.store.job_files import CurvePoint
 from jobs.store.location import Location
 from jobs.store.records import TrialRecord
-from jobs.store.trial_files import CurvePoint
 from jobs.store.trials import Trial
 from jobs.tracking.contents import metrics_of, note_of, outcome_of, point_score_name, run_name, tags_of
 from jobs.tracking.experiments import open_experiment
@@ -42,7 +42,9 @@ class Runs:
         self.experiment_id = str(found.experiment_id)
         self._created: int = found.creation_time or 0
         self._experiment_tags: dict[str, str] = dict(found.tags)
-        self.plan(experiment, [TrialRecord(trial, experiment.name, experiment.headline) for trial in experiment.trials])
+        self.plan(
+            experiment, [TrialRecord(trial, experiment.name, experiment.primary_metric) for trial in experiment.trials]
+        )
         self._found: Index | None = None
         self._last_steps: dict[str, int] = {}  # by the run's id
         if not self.view:

@@ -15,7 +15,7 @@ from urllib.request import url2pathname
 from filelock import FileLock
 
 from corpora.errors import InputError
-from jobs.cluster.job_upload import is_temporary
+from jobs.spec.paths import is_temporary
 from jobs.store.location import Location
 from jobs.tracking.faults import kind_of, root_cause
 

@@ -30,12 +30,12 @@ def opening_view(tags: Mapping[str, str]) -> str | None:
 
 def view_tags(task: Task, experiment: Experiment, records: Sequence[TrialRecord], created: int) -> dict[str, str]:
     layout = _layout(task, experiment, records)
-    headline = task.headline
-    score = point_score_name(task) if experiment.has_search else headline.key
+    primary_metric = task.primary_metric
+    score = point_score_name(task) if experiment.has_search else primary_metric.key
     if not experiment.has_search and any(
-        own.judged_on == headline.preferred for own in judged_alike(finished(records))
+        own.judged_on == primary_metric.preferred for own in judged_alike(finished(records))
     ):
-        score = f"{headline.preferred}_{headline.metric}"
+        score = f"{primary_metric.preferred}_{primary_metric.metric}"
     # Seeds are nested under their rows in this order alone.
     nested = {"searchFilter": _IS_CURRENT, "orderByKey": "attributes.start_time", "orderByAsc": True}
     ranked = {"searchFilter": f"{_IS_CURRENT} and tags.`{ROW}` != ''", "orderByKey": _metric(score)}
@@ -66,18 +66,18 @@ def _layout(task: Task, experiment: Experiment, records: Sequence[TrialRecord]) 
 
 
 def _figures(task: Task, experiment: Experiment, records: Sequence[TrialRecord]) -> list[str]:
-    """The headline on every split, and on the last of them the report's other measures and the user's own."""
-    headline = task.headline
+    """The primary metric on every split, and on the last of them the report's other measures and the user's own."""
+    primary_metric = task.primary_metric
     given = [split for split in ("dev", "test") if any(split in data.sizes for data in experiment.datasets.values())]
-    splits, done = list(dict.fromkeys([*headline.splits, *given])), finished(records)
-    if headline.preferred and (not done or any(record.metrics(headline.preferred) for record in done)):
-        splits.insert(0, headline.preferred)
+    splits, done = list(dict.fromkeys([*primary_metric.splits, *given])), finished(records)
+    if primary_metric.preferred and (not done or any(record.metrics(primary_metric.preferred) for record in done)):
+        splits.insert(0, primary_metric.preferred)
     measures = [measure.metric for measure in task.reporter().measures]
     measures += [name.partition(":")[2] for name in experiment.spec.get("metrics", ())]
-    names = [f"{split}_{headline.metric}" for split in splits]
+    names = [f"{split}_{primary_metric.metric}" for split in splits]
     names += [f"{given[-1] if given else splits[0]}_{measure}" for measure in measures]
     tests = [test for dataset in experiment.datasets for test in experiment.test_sets(dataset)]
-    names += [f"{further_test_name(test)}_{headline.metric}" for test in tests]
+    names += [f"{further_test_name(test)}_{primary_metric.metric}" for test in tests]
     return list(dict.fromkeys(names))[:_MOST_FIGURES]
 
 

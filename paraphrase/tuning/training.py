@@ -97,7 +97,7 @@ def fine_tune(
     on_gpu = network.device.type == "cuda"
     precision = devices.precision_on(network.device, "fp32" if exact and not on_gpu else settings.precision)
     validates_in = cast(InferencePrecision, precision) if on_gpu and not exact else "fp32"
-    course = _Course(network, lessons, settings, seed, precision, validates_in)
+    course = _JobPace(network, lessons, settings, seed, precision, validates_in)
     step = _StepSettings(settings.batch_size, settings.learning_rate)
     optimizer = Optimizer(PairObjective(network, course.longest), step, precision, graphs=graphs, on_note=note)
     progress, best = loop.train(
@@ -109,7 +109,7 @@ def fine_tune(
         on_epoch=listener.on_epoch,
         on_step=listener.on_step,
     )
-    best_epoch = schedule.best_epoch([epoch.dev[course.headline] for epoch in progress.history])
+    best_epoch = schedule.best_epoch([epoch.dev[course.primary_metric] for epoch in progress.history])
     if lessons.pretrain and best_epoch <= settings.pretrain_epochs:
         note(_ONLY_PRETRAINED)
     return Outcome(
@@ -124,10 +124,10 @@ def fine_tune(
     )
 
 
-class _Course:
+class _JobPace:
     """A `loop.Course`. An epoch shows each pair once, one way round or the other."""
 
-    headline = "auc"  # it needs no threshold, which is fitted afterwards, and on few pairs it is steadier than F1
+    primary_metric = "auc"  # it needs no threshold, which is fitted afterwards, and on few pairs it is steadier than F1
 
     def __init__(
         self,

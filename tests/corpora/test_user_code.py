@@ -16,8 +16,8 @@ import corpora
 from corpora import InputError
 from corpora.user_code import copy_needed_code, find_code, stored_code
 from corpora.user_sources import check_library
-from jobs.planning.paths import find_user_code
 from jobs.secret_scan import refuse_secrets
+from jobs.spec.paths import find_user_code
 
 IDEAS = "import json\nfrom helpers.sums import BASE\n\n\ndef add(x):\n    return BASE + x\n"
 

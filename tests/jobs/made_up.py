@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from jobs.cluster.capacity import Capacity, Nodes
-from jobs.engine.grid import Grid
+from jobs.cluster.resources import Capacity, Nodes
+from jobs.plan.plan import Grid
 from jobs.registry import load_spec, task_named
 from jobs.store.experiment import Experiment
-from jobs.store.trial_files import Environment, Result
+from jobs.store.job_files import Environment, Result
 
 
 def made_up_experiment(storage, name, spec, datasets, trials):
-    return Experiment(storage, name, spec, datasets, trials, task_named(spec["task"]).headline)
+    return Experiment(storage, name, spec, datasets, trials, task_named(spec["task"]).primary_metric)
 
 
 def finish(files, figures, outputs="outputs"):

@@ -6,8 +6,8 @@ from itertools import product
 from jobs.registry import task_named
 from jobs.results.plans import save_plan
 from jobs.store.experiment import Experiment
-from jobs.store.splits import DataRecord
-from jobs.store.trial_files import Environment, Result, TrialFiles
+from jobs.store.job_files import Environment, JobFiles, Result
+from jobs.store.tables import DataRecord
 from jobs.store.trials import Trial, trial_id
 
 BEGAN = time.time() - 86400
@@ -25,15 +25,15 @@ def planned(storage, name, models=("bert",), variants=None, datasets=("day",), s
         key = trial_id({"trial": [variant, model, dataset, seed, settings]})
         trials.append(Trial(key, model, dataset, seed, settings, 1, 1, point=point, variant=variant))
     specs = {variant: {**spec, "recipe": recipe} for variant, recipe in (variants or {}).items()}
-    headline = task_named("ordering").headline
-    experiment = Experiment(storage, name, spec, dict.fromkeys(datasets, data), trials, headline, variants=specs)
+    primary_metric = task_named("ordering").primary_metric
+    experiment = Experiment(storage, name, spec, dict.fromkeys(datasets, data), trials, primary_metric, variants=specs)
     save_plan(experiment)
     return experiment
 
 
 def finish_with(experiment, trial, acc, *, model=False, **figures):
     """Its test accuracy is one lower, and it took a minute."""
-    files = TrialFiles(experiment.storage, trial.id)
+    files = JobFiles(experiment.storage, trial.id)
     scores = {"dev": {"acc": acc}, "test": {"acc": acc - 1, "tau": acc / 100}}
     curve = [{"epoch": epoch, "metrics": {"dev_acc": acc * epoch / 2}} for epoch in (1, 2)]
     environment = Environment(started=BEGAN + trial.seed, ended=BEGAN + trial.seed + 60)

@@ -27,12 +27,11 @@ from jobs.api.apart import call_apart
 from jobs.api.dict_spec import spec_of
 from jobs.api.memory import sources_of
 from jobs.cluster.session import private_environment
-from jobs.engine.run import Ending
 from jobs.results.plans import open_experiment
+from jobs.run.driver import Ending
+from jobs.store.job_files import Failure, JobFiles
 from jobs.store.location import Location
-from jobs.store.predictions import write_predictions
-from jobs.store.splits import Splits, share_splits
-from jobs.store.trial_files import Failure, TrialFiles
+from jobs.store.tables import Splits, share_splits, write_predictions
 from tests.jobs.bare_bucket import BareBucket
 from tests.jobs.lab import ROOT, Process, is_running, wait_until
 
@@ -250,7 +249,7 @@ def test_repeated_ids_in_the_training_data_are_never_misjoined(stored):
 
 def test_a_failed_trial_warns_and_keeps_its_row_and_columns(stored, monkeypatch):
     lab = stored()
-    files = TrialFiles(Location(str(lab.storage)), lab.results()["trials"][0]["id"])
+    files = JobFiles(Location(str(lab.storage)), lab.results()["trials"][0]["id"])
     files.folder.remove()
     files.fail(Failure("The loss became non-finite.", ""))
     monkeypatch.setattr("jobs.api.running.call_apart", lambda call: Ending.INCOMPLETE)

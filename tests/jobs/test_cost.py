@@ -11,17 +11,14 @@ import torch
 
 from encoder_kit.training.checkpoint import TrainingState
 from encoder_kit.training.checkpoint_step import checkpoint_step
-from jobs.cluster.budget import Budget, BudgetSpent
-from jobs.cluster.capacity import Allocation
-from jobs.cluster.step_meter import StepMeter
-from jobs.engine.estimate import wall_seconds
-from jobs.engine.metered_display import MeteredDisplay
-from jobs.engine.remaining import remaining
+from jobs.cluster.job import StepMeter
+from jobs.cluster.resources import Allocation, Budget, BudgetSpent
 from jobs.results.status import status_of
+from jobs.run.driver import MeteredDisplay
+from jobs.run.estimate import remaining, wall_seconds
 from jobs.spec.schema import Resources
-from jobs.store.cost import Cost
+from jobs.store.job_files import Cost, JobFiles
 from jobs.store.location import Location
-from jobs.store.trial_files import TrialFiles
 from tests.jobs.lab import Process, figures
 from tests.jobs.made_up import Planned
 from tests.jobs.test_toy_task import write_toy
@@ -42,7 +39,7 @@ def test_a_budget_halts_at_a_checkpoint_and_the_run_goes_on_to_the_same_results(
     assert steps and all(f"saved at step {step}" in stopped.stderr for step in steps.values())
     shown = status_of(Location(str(lab.storage)), "tiny")
     assert shown.state == "stopped" and {own.trial.id: own.step for own in shown.trials if own.step} == steps
-    earlier = {key: TrialFiles(Location(str(lab.storage)), key).cost_so_far() for key in steps}
+    earlier = {key: JobFiles(Location(str(lab.storage)), key).cost_so_far() for key in steps}
     assert all(0 < cost.money == pytest.approx(2 * cost.seconds / 3600) for cost in earlier.values())
 
     whole = figures(first_run[0].results())

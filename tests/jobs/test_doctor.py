@@ -7,7 +7,7 @@ import torch
 
 from corpora import InputError
 from encoder_kit.devices import has_bf16
-from jobs.cluster.cards import Card
+from jobs.cluster.gpus import Gpu
 from jobs.doctor import computing, examination
 from jobs.doctor.services import check_hub, check_mlflow
 from jobs.store.location import Location
@@ -81,7 +81,7 @@ def test_a_bad_storage_and_a_ray_that_fails_are_findings(command_line, monkeypat
 
 @pytest.mark.parametrize(("declared", "usable", "warnings"), [(0, 0, 1), (1, 1, 1), (2, 2, 0), (None, 2, 0)])
 def test_a_gpu_that_a_clusters_ray_does_not_offer_is_a_warning(monkeypatch, declared, usable, warnings):
-    monkeypatch.setattr(computing, "inspect_cards", lambda: [Card("a"), Card("b")])
+    monkeypatch.setattr(computing, "inspect_cards", lambda: [Gpu("a"), Gpu("b")])
     monkeypatch.setattr(computing, "tasks", dict)
     monkeypatch.setattr("torch.set_num_threads", lambda count: None)
     findings, gpus = computing.check_computing(declared, 1)

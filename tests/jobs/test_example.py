@@ -8,9 +8,9 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from jobs.engine.further_tests import remove_damaged
 from jobs.results.best import untested
 from jobs.results.plans import open_experiment
+from jobs.run.driver import remove_damaged
 from jobs.store.location import Location
 from tests.jobs.lab import ROOT, write_lines
 from tests.tiny_encoders import learnable_documents

@@ -17,8 +17,8 @@ from corpora.pretrained import folder_hash
 from jobs import registry
 from jobs.results.plans import open_experiment
 from jobs.store.experiment import PLAN
+from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
-from jobs.store.trial_files import TrialFiles
 from tests.jobs.lab import ROOT
 from tests.jobs.made_up import Planned, finish
 from tests.jobs.mock_hub import mock_hub
@@ -102,7 +102,7 @@ def test_the_card_gives_the_trial_and_keeps_a_users_names_as_text(stored, export
     experiment = open_experiment(Location(str(lab.storage)), "tiny")
     first = replace(experiment.trials[0], dataset=name, variant=name)
     second = replace(first, id="second", seed=7)
-    finish(TrialFiles(experiment.storage, "second"), {"dev": {"acc": 80.0, "tau": 0.5, "pmr": 40.0}, "test": None})
+    finish(JobFiles(experiment.storage, "second"), {"dev": {"acc": 80.0, "tau": 0.5, "pmr": 40.0}, "test": None})
     replace(experiment, datasets={name: experiment.datasets["day"]}, trials=[first, second]).write(PLAN)
 
     card = card_of(export("tiny"))

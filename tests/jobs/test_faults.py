@@ -172,8 +172,8 @@ _DYING = """
 import os, sys
 from dataclasses import dataclass
 from pathlib import Path
-from jobs.cluster.attempt import Checkpointed, Failure
-from jobs.cluster.capacity import Allocation
+from jobs.cluster.job import Checkpointed, Failure
+from jobs.cluster.resources import Allocation
 from jobs.cluster.session import ray_session
 from jobs.store.location import Location
 
@@ -183,9 +183,9 @@ class Dying:
     deaths: int
 
     def run(self, attempt):
-        import corpora, jobs.cluster.attempt, paraphrase
+        import corpora, jobs.cluster.job, paraphrase
         assert corpora.Pair and paraphrase.load
-        jobs.cluster.attempt._RETRY_SECONDS = 0
+        jobs.cluster.job._RETRY_SECONDS = 0
         with self.log.open("a") as log:
             log.write("x")
         assert os.environ["DISABLE_SAFETENSORS_CONVERSION"] == "1"  # though this driver has not set it
@@ -204,7 +204,7 @@ Path("corpora").mkdir()
 for name in ("jobs.py", "paraphrase.py", "corpora/__init__.py"):  # Ray puts this folder first on its workers' path
     Path(name).write_text("raise ValueError")
 with ray_session(2):
-    from jobs.cluster.tuning import run_trials
+    from jobs.cluster.scheduler import run_trials
 
     fates = {"advancing": 4, "always": 99, "unplugged": 1, "cut off": 99}
     works = {name: Dying(Path(name).resolve(), deaths) for name, deaths in fates.items()}

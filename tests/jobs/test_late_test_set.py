@@ -7,9 +7,9 @@ from jobs.registry import task_named
 from jobs.report.further import further_tables
 from jobs.report.study import Study
 from jobs.store.experiment import scoring_id
+from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
-from jobs.store.splits import DataRecord
-from jobs.store.trial_files import TrialFiles
+from jobs.store.tables import DataRecord
 from jobs.tracking.rows import row_metrics
 from tests.jobs.made_up import finish
 from tests.jobs.made_up_grid import finish_with, planned
@@ -21,10 +21,12 @@ def test_the_figures_of_the_kept_seeds_are_never_given_as_the_rows_mean(tmp_path
     for trial in grid.trials:
         finish_with(grid, trial, 50 + trial.seed, model=trial.seed > 0)
     for trial in grid.trials[1:]:
-        finish(TrialFiles(grid.storage, scoring_id(trial.id, "outputs", "a" * 64)), {"test": {"acc": 90}}, "outputs")
+        finish(JobFiles(grid.storage, scoring_id(trial.id, "outputs", "a" * 64)), {"test": {"acc": 90}}, "outputs")
     records = grid.records()
     study = Study([(grid, records)])
-    assert next(further_tables(study, grid.headline)).rows[0][-1] == "" and not study.scored_on("day", "tests/late")
+    assert next(further_tables(study, grid.primary_metric)).rows[0][-1] == "" and not study.scored_on(
+        "day", "tests/late"
+    )
     assert "tests/late_acc" not in row_metrics(task, records, ())
     (row,) = [row for row in figure_table(task, grid, records[2]).rows if "late" in str(row[0])]
     (figure,) = [own for own in named_figures(task, grid, records[2]) if "late" in own.split]

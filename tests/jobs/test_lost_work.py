@@ -13,19 +13,19 @@ from corpora import Document
 from corpora.errors import InputError, SentlabError
 from corpora.pretrained import resolve
 from jobs.cluster import shared_models
-from jobs.cluster.attempt import Attempt, attempt_trial
-from jobs.cluster.capacity import Allocation
+from jobs.cluster.job import Context, run_job
+from jobs.cluster.resources import Allocation
 from jobs.cluster.runtime import Runtime
-from jobs.engine import run as engine
-from jobs.engine.reruns import rerun_notes
-from jobs.engine.retention import remove_unwanted_models
+from jobs.plan.reruns import rerun_notes
 from jobs.results.best import best_by_dataset
 from jobs.results.damage import checked
 from jobs.results.plans import earlier_plan, forget_earlier_plan, open_experiment, save_plan
+from jobs.run import driver as engine
+from jobs.run.retention import remove_unwanted_models
 from jobs.saved_models import model_folder
+from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
-from jobs.store.splits import SharedSplit, split_file
-from jobs.store.trial_files import TrialFiles
+from jobs.store.tables import SharedSplit, split_file
 
 
 @pytest.fixture
@@ -62,8 +62,8 @@ def with_a_worse_seed(lab):
 
 
 class Saving:
-    def run(self, attempt):
-        with attempt.writing_outputs() as folder:
+    def run(self, context):
+        with context.writing_outputs() as folder:
             (folder / "model").mkdir()
             (folder / "model" / "config").write_bytes(b"1")
             (folder / "model" / "weights").write_bytes(b"123")
@@ -72,14 +72,14 @@ class Saving:
 
 @pytest.mark.parametrize("fault", ["refused", "dropped", "interrupted"])
 def test_a_trial_whose_upload_fails_is_not_finished_and_keeps_its_checkpoint(bare_bucket, monkeypatch, fault):
-    monkeypatch.setattr("jobs.cluster.attempt._RETRY_SECONDS", 0)
-    files = TrialFiles(Location("gs://bucket/runs"), "a")
+    monkeypatch.setattr("jobs.cluster.job._RETRY_SECONDS", 0)
+    files = JobFiles(Location("gs://bucket/runs"), "a")
     for file in (files.storage / "experiments/tiny/plan.json", files.checkpoint):
         file.write_bytes(b"1")
     before = dict(bare_bucket.objects)
     setattr(bare_bucket, fault, ("weights",))
     with pytest.raises(OSError):  # which has Tune try again
-        attempt_trial(Saving(), Attempt(files, Allocation(1, 0, "cpu"), print), {})
+        run_job(Saving(), Context(files, Allocation(1, 0, "cpu"), print), {})
     assert files.cost_so_far().seconds > 0
     files.forget_cost()
     assert bare_bucket.objects == before

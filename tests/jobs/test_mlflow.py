@@ -15,12 +15,12 @@ from unittest.mock import patch
 
 import pytest
 
-from jobs.engine.removal_plan import plan_removal
-from jobs.engine.remove import carry_out
-from jobs.engine.retention import remove_unwanted_models
+from jobs.run.removal_plan import plan_removal
+from jobs.run.remove import carry_out
+from jobs.run.retention import remove_unwanted_models
 from jobs.store.identity import Identity
+from jobs.store.job_files import Failure, JobFiles
 from jobs.store.location import Location
-from jobs.store.trial_files import Failure, TrialFiles
 from jobs.tracking.experiments import follow_moves
 from jobs.tracking.index import Index
 from jobs.tracking.models import download
@@ -94,7 +94,7 @@ def test_the_link_opens_on_rows_with_means_and_deviations_and_their_seeds_beneat
     grid = planned(lab.location, "grid", variants={"ours": "best", odd: "paper"}, seeds=(0, 1, 2))
     for trial, acc in zip(grid.trials, (50, 52, 57, 70, 74), strict=False):
         finish_with(grid, trial, acc)
-    TrialFiles(lab.location, grid.trials[-1].id).fail(Failure("out of memory", ""))
+    JobFiles(lab.location, grid.trials[-1].id).fail(Failure("out of memory", ""))
     lab.track(grid)
 
     rows, trials = lab.rows("grid"), lab.runs("grid")[1]
@@ -218,7 +218,7 @@ def test_steps_wait_for_a_stalled_server_in_little_room_and_outlast_its_failure(
 def test_our_note_follows_the_trial_and_a_users_note_stays(lab):
     grid = planned(lab.location, "grid")
     for trial in grid.trials:
-        TrialFiles(lab.location, trial.id).fail(Failure("out of memory", ""))
+        JobFiles(lab.location, trial.id).fail(Failure("out of memory", ""))
     lab.track(grid)
     tracker = lab.tracker(grid)
     tracker.later(Runs.show_plan)
@@ -236,7 +236,7 @@ def finished_grid(storage, acc, rate=0.1, seeds=(0,)):
     """Its trials have the same ids in every storage. Each model's weights are its accuracy."""
     grid = planned(storage, "grid", seeds=seeds, rate=rate)
     for trial in grid.pending():
-        files = TrialFiles(storage, trial.id)
+        files = JobFiles(storage, trial.id)
         outputs = files.new_outputs()
         (outputs / "model" / "model.json").write_bytes(str(acc - trial.seed).encode())
         finish(files, {"dev": {"acc": acc - trial.seed}}, outputs.name)

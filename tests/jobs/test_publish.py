@@ -7,8 +7,8 @@ import sys
 import tomllib
 
 from jobs import provenance
-from jobs.engine.publish import publish
 from jobs.results.plans import open_experiment
+from jobs.run.publish import publish
 from jobs.store.location import Location
 from tests.jobs.lab import ROOT
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from corpora.pairs import as_pairs
-from jobs.planning.datasets import load_splits
+from jobs.plan.datasets import load_splits
 from jobs.spec.schema import Dataset, Limit
 
 CSV = "text1,text2,label\nInés culpó a Ana.,Ana pagó.,igual\nLlueve hoy.,Hace sol.,otro\n"

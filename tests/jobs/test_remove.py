@@ -12,16 +12,16 @@ from pathlib import Path
 import pytest
 
 from corpora.errors import InputError
-from jobs.engine.removal_plan import plan_removal
-from jobs.engine.remove import carry_out
-from jobs.engine.retention import remove_unwanted_models
 from jobs.results.plans import save_plan
 from jobs.results.status import statuses
+from jobs.run.removal_plan import plan_removal
+from jobs.run.remove import carry_out
+from jobs.run.retention import remove_unwanted_models
 from jobs.store.drivers import Beat, new_heartbeat_file
 from jobs.store.experiment import scoring_id
+from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
-from jobs.store.splits import DataRecord, split_file
-from jobs.store.trial_files import TrialFiles
+from jobs.store.tables import DataRecord, split_file
 from jobs.store.trials import Trial
 from jobs.store.uses import Uses
 from jobs.tracking.store import Store
@@ -29,7 +29,7 @@ from tests.jobs.made_up import finish, made_up_experiment
 
 
 def finished(storage, key, **figures):
-    files = TrialFiles(storage, key)
+    files = JobFiles(storage, key)
     if not files.result():
         (files.folder / "outputs-1/model/weights").write_bytes(b"w" * 2000)
         finish(files, {"dev": {"acc": len(key)}, **figures}, "outputs-1")

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from jobs.engine.retention import remove_unwanted_models
 from jobs.report.remarks import remarks
 from jobs.results.plans import save_plan
 from jobs.results.results_file import save_results
+from jobs.run.retention import remove_unwanted_models
+from jobs.store.job_files import Failure, JobFiles
 from jobs.store.location import Location
-from jobs.store.splits import DataRecord
-from jobs.store.trial_files import Failure, TrialFiles
+from jobs.store.tables import DataRecord
 from jobs.store.trials import Trial
 from jobs.tasks.ordering.report.reporter import OrderingReporter
 from tests.jobs.made_up import finish, made_up_experiment
@@ -39,7 +39,7 @@ def storage(request, tmp_path, bare_bucket, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/none.db")
     storage = Location(str(tmp_path) if request.param == "folder" else "gs://bucket/runs")
     for (model, seed), (dev, test) in SCORES.items():
-        files = TrialFiles(storage, f"{model}{seed}")
+        files = JobFiles(storage, f"{model}{seed}")
         (files.folder / "outputs-1" / "model" / "weights").write_bytes(b"1")
         result = {"dev": {"acc": dev}, "test": {"acc": test}}
         finish(files, result, "outputs-1")
@@ -58,7 +58,7 @@ def test_the_best_model_has_the_best_mean_on_dev(storage):
 
 
 def test_a_win_without_a_failed_seed_says_so(storage):
-    files = TrialFiles(storage, "lucky1")
+    files = JobFiles(storage, "lucky1")
     files.folder.remove()
     files.fail(Failure("it broke", ""))
     study = experiment(storage)
@@ -138,7 +138,7 @@ def test_a_removed_model_leaves_its_figures_and_is_not_named_as_the_best(storage
 
 
 def test_a_later_attempt_never_replaces_a_finished_trial(storage):
-    files = TrialFiles(storage, "lucky0")
+    files = JobFiles(storage, "lucky0")
     (files.folder / "outputs-2" / "model" / "weights").write_bytes(b"2")
     finish(files, {"dev": {"acc": 0}}, "outputs-2")
     assert files.result().figures["dev"] == {"acc": 70}

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from corpora.pretrained import folder_hash, folder_revisions, resolve
-from jobs.planning.revisions import stored_revisions
+from jobs.plan.revisions import stored_revisions
 from jobs.store.location import Location
 
 

@@ -9,7 +9,8 @@ import pytest
 from tests.jobs.lab import ROOT
 
 WORKERS_MODULES = (
-    "jobs.cluster.tuning, jobs.tasks.ordering.trial, jobs.tasks.paraphrase.trial, jobs.tasks.paraphrase.features.pool"
+    "jobs.cluster.scheduler, jobs.tasks.ordering.trial, jobs.tasks.paraphrase.trial, "
+    "jobs.tasks.paraphrase.features.pool"
 )
 
 

@@ -8,12 +8,11 @@ from dataclasses import replace
 
 import pytest
 
-from jobs.cluster.attempt import Progress
-from jobs.engine.heartbeat import Heartbeat
-from jobs.engine.pace import Pace
+from jobs.cluster.job import Progress
+from jobs.run.heartbeat import Heartbeat, Pace
 from jobs.store.drivers import Beat, Running, new_heartbeat_file, read_drivers
+from jobs.store.job_files import Failure, JobFiles, Pause
 from jobs.store.location import Location
-from jobs.store.trial_files import Failure, Pause, TrialFiles
 from jobs.store.trials import Trial
 from jobs.store.uses import Uses
 from jobs.terminal.display import Display
@@ -66,11 +65,11 @@ def test_each_state_of_a_trial_is_told_apart_with_a_live_driver_and_without(stor
     names = ["finished", "queued", "failed", "retried"]
     trials = [*map(trial, names), trial("running", 4), trial("paused", stop=25), trial("pruned", stop=25, pruned=True)]
     study = saved(storage, trials)
-    finish(TrialFiles(storage, "finished"), {"dev": {"acc": 61.5}})
+    finish(JobFiles(storage, "finished"), {"dev": {"acc": 61.5}})
     for name in ("failed", "retried"):
-        TrialFiles(storage, name).fail(Failure("it broke\x1b[2J", ""))
+        JobFiles(storage, name).fail(Failure("it broke\x1b[2J", ""))
     for name in ("paused", "pruned"):
-        TrialFiles(storage, name).record_pause(Pause(25, 40.0, 1.0, []), study.headline)
+        JobFiles(storage, name).record_pause(Pause(25, 40.0, 1.0, []), study.primary_metric)
     running = {"running": Running(0.5, 50, 1.25, 600.0), "finished": Running(0.9)}
     file = beat(study, running=running, failed=["failed"], seconds_left=1200.0)
 
@@ -122,7 +121,7 @@ def test_a_driver_shows_before_its_plan_is_stored_and_two_drivers_show_together(
 
 
 def test_damage_and_newer_files_break_no_list(storage, ask, command_line):
-    finish(TrialFiles(storage, "a"), {"dev": {"acc": 1}})
+    finish(JobFiles(storage, "a"), {"dev": {"acc": 1}})
     saved(storage, [trial("a")], "whole")
     (saved(storage, [trial("b")], "trial").storage / "trials/b/result.json").write_bytes(b'{"format": 1, "dev": 3}')
     plans = {"cut": b"{", "newer": b'{"format": 99}', "hollow": b'{"format": 1}'}
@@ -159,7 +158,7 @@ def test_time_left_follows_the_pace_and_not_where_a_trial_resumed():
 
 
 def test_a_heartbeat_tells_its_stage_and_at_its_end_clears_the_dead(folder, monkeypatch):
-    monkeypatch.setattr("jobs.engine.heartbeat._SOONEST_SECONDS", 0.01)
+    monkeypatch.setattr("jobs.run.heartbeat._SOONEST_SECONDS", 0.01)
     study, display = saved(folder, [trial("a")]), Display()
     os.utime(beat(study).path, (1, 1))
     with Heartbeat(folder, "study", display) as heartbeat:
@@ -182,7 +181,7 @@ def test_a_storage_that_hangs_or_fails_holds_up_no_run(folder, monkeypatch, caps
         raise OSError("no route")
 
     monkeypatch.setattr(Beat, "write", write)
-    monkeypatch.setattr("jobs.engine.heartbeat._PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr("jobs.run.heartbeat._PATIENCE_SECONDS", 0.01)
     with Heartbeat(folder, "study", Display()) as heartbeat:
         heartbeat.begin(study, study.trials)
         heartbeat.on_progress("a", Progress(0.5))

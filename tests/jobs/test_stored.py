@@ -14,7 +14,7 @@ import paraphrase
 from corpora import read_documents, read_pairs
 from jobs.results.plans import open_experiment, save_plan
 from jobs.store.location import Location
-from jobs.store.predictions import write_predictions
+from jobs.store.tables import write_predictions
 from jobs.tasks.paraphrase.features.stage import load_features
 from paraphrase.saved import read_model
 from tests.jobs.lab import ROOT
@@ -162,11 +162,11 @@ def test_stored_long_figures_follow_the_papers_table_without_training_again(stor
 
 
 def test_a_run_resamples_an_old_metric_and_outlasts_one_that_raises(stored, command_line, blank_report, monkeypatch):
-    monkeypatch.setattr("jobs.engine.run.Tracker", Mock())  # its database takes seconds
+    monkeypatch.setattr("jobs.run.driver.Tracker", Mock())  # its database takes seconds
     lab = stored("format-4")
 
     def count():
-        return open_experiment(Location(str(lab.storage)), "tiny").records()[0].own_metrics("tests.again")["count"]
+        return open_experiment(Location(str(lab.storage)), "tiny").records()[0].custom_metrics("tests.again")["count"]
 
     assert count().value == 30 and not count().has_interval
     status, _, notes = command_line("run", "ordering.yaml")

@@ -6,11 +6,11 @@ from unittest.mock import Mock
 import pytest
 
 from corpora import InputError
-from jobs.engine.monitor import Monitor
 from jobs.report.study import Study
+from jobs.results.final_spec import final_spec
 from jobs.results.plans import save_plan
-from jobs.search.final_spec import final_spec
-from jobs.store.trial_files import Result, TrialFiles
+from jobs.run.monitor import Monitor
+from jobs.store.job_files import JobFiles, Result
 from jobs.store.trials import head_start
 from jobs.tasks.ordering.spec import TUNABLE
 from tests.jobs.lab import write_lines
@@ -168,7 +168,7 @@ def test_a_point_that_loses_a_search_keeps_its_model_for_the_variant_that_shares
     experiment = plan(variants, "seeds=[0]", "keep_models=best").experiment
     save_plan(experiment)
     for trial in experiment.distinct_trials:
-        files = TrialFiles(experiment.storage, trial.id)
+        files = JobFiles(experiment.storage, trial.id)
         (files.folder / "outputs" / "model" / "weights").write_bytes(b"1")
         finish(files, {"dev": {"acc": trial.point.get("remove", 0)}})
     monitor = Monitor(experiment, Mock(), Mock(), Mock())

@@ -12,18 +12,15 @@ from typing import ClassVar
 
 from corpora.documents import as_documents
 from jobs import cli, registry
-from jobs.cluster.attempt import Note
+from jobs.cluster.job import Note
 from jobs.cluster.probing import Forecast, Job
-from jobs.planning.datasets import load_splits
+from jobs.plan.datasets import load_splits
 from jobs.report.reporter import Reporter
 from jobs.report.seed_tables import Column, seed_table
-from jobs.spec.points import Tunable
-from jobs.spec.search import SearchableSpec, SearchSpec
-from jobs.store.headline import Headline
-from jobs.store.predictions import write_predictions
-from jobs.store.splits import share_splits
-from jobs.store.trial_files import CurvePoint, Pause
-from jobs.store.trials import Trial, trial_id
+from jobs.spec.search import SearchableSpec, SearchSpec, Tunable
+from jobs.store.job_files import CurvePoint, Pause
+from jobs.store.tables import share_splits, write_predictions
+from jobs.store.trials import PrimaryMetric, Trial, trial_id
 from jobs.task import Description
 
 STEPS = 8
@@ -53,19 +50,19 @@ class ToyRunner:
     rate: float
     stop: int | None
 
-    def run(self, attempt):
+    def run(self, context):
         lengths = {name: [len(one.sentences) for one in split.read()] for name, split in self.splits.items()}
-        done, guess = json.loads(attempt.files.checkpoint.read_bytes()) if attempt.files.checkpoint.exists() else (0, 0)
+        done, guess = json.loads(context.files.checkpoint.read_bytes()) if context.files.checkpoint.exists() else (0, 0)
         if done:
-            attempt.send(Note(f"going on from step {done}"))
+            context.send(Note(f"going on from step {done}"))
         for _ in range(done, self.stop or STEPS):
             guess += self.rate * (fmean(lengths["train"]) - guess)
         fits = {name: {"fit": 1 / (1 + abs(fmean(own) - guess))} for name, own in lengths.items() if name != "train"}
         curve = [CurvePoint(1, {"guess": guess})]
         if self.stop:
-            attempt.files.checkpoint.write_bytes(json.dumps([self.stop, guess]).encode())
+            context.files.checkpoint.write_bytes(json.dumps([self.stop, guess]).encode())
             return Pause(self.stop, fits["dev"]["fit"], 0.0, curve)
-        with attempt.writing_outputs() as outputs:
+        with context.writing_outputs() as outputs:
             (outputs / "model").mkdir()
             (outputs / "model" / "guess.json").write_text(json.dumps(guess))
             for name in fits:
@@ -121,7 +118,7 @@ class ToyReporter(Reporter):
 
 class Toy:
     name, model_record, logged, commands = "toy", "guess.json", ("dev", "test"), ()
-    headline = Headline("fit", ("dev",), heading="Fit", noun="fit", digits=3)
+    primary_metric = PrimaryMetric("fit", ("dev",), heading="Fit", noun="fit", digits=3)
     signature: ClassVar = {"inputs": {"text": {"type": "string"}}, "outputs": {"length": {"type": "double"}}}
     plan, reporter = ToyPlan, ToyReporter
 

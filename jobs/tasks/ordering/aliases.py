@@ -5,9 +5,9 @@ from pathlib import Path
 
 from coherence.settings import ENCODERS, TUNED_ENCODERS
 from corpora.pretrained import Pretrained
-from jobs.planning.paths import find_model, model_folder
-from jobs.planning.revisions import stored_revisions
+from jobs.plan.revisions import stored_revisions
 from jobs.results.plans import last_plan
+from jobs.spec.paths import find_model, model_folder
 from jobs.store.location import Location
 from jobs.tasks.ordering.spec import OrderingSpec
 

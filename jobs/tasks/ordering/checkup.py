@@ -18,13 +18,12 @@ from corpora.errors import first_line
 from corpora.pretrained import resolve
 from corpora.splits import fingerprint
 from encoder_kit.devices import has_bf16
-from jobs.cluster.attempt import Attempt
-from jobs.cluster.capacity import Allocation
+from jobs.cluster.job import Context
+from jobs.cluster.resources import Allocation
 from jobs.cluster.shared_models import SharedModel
+from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
-from jobs.store.predictions import predictions_name
-from jobs.store.splits import Splits, share_splits
-from jobs.store.trial_files import TrialFiles
+from jobs.store.tables import Splits, predictions_name, share_splits
 from jobs.tasks.ordering.trial import OrderingRunner
 from jobs.terminal.findings import Finding
 
@@ -59,11 +58,11 @@ def _trial(device: str) -> list[Finding]:
         runner = OrderingRunner(shared, splits, settings, 0, math.inf, pause_at=_PAUSE_AT, cuda_graphs=True)
         allocation = Allocation(torch.get_num_threads(), int(device != "cpu"), device)
         for part in (runner, replace(runner, pause_at=None)):
-            attempt = Attempt(TrialFiles(storage, "tiny"), allocation, lambda event: None)
-            result = part.run(attempt)
+            context = Context(JobFiles(storage, "tiny"), allocation, lambda event: None)
+            result = part.run(context)
         assert isinstance(result, dict), "only the first part pauses"
 
-        outputs = Path(str(attempt.outputs))
+        outputs = Path(str(context.outputs))
         model = load(outputs / "model", device)
         again = evaluate_shuffled(model, shuffle_documents(model, items["dev"]), settings.evaluate)
         scores = np.array([own.scores for own in again.predictions])

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from coherence.model.saved import check_model
 from corpora.errors import InputError, SentlabError, Unreadable
-from jobs.store.trial_files import Result, TrialFiles
+from jobs.store.job_files import JobFiles, Result
 
 
 @contextmanager
-def earlier_model(files: TrialFiles, what: str) -> Iterator[tuple[Result, Path]]:
+def earlier_model(files: JobFiles, what: str) -> Iterator[tuple[Result, Path]]:
     """The result and, on this machine, the whole model. `what` names it in a message, as in "Its pretraining"."""
     if not (result := files.result()):
         failure = files.failure()

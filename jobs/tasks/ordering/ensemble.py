@@ -7,9 +7,9 @@ from typing import Any
 from coherence.own_code import OwnCode
 from coherence.settings import Settings
 from corpora import Document
-from jobs.cluster.attempt import Attempt
-from jobs.store.splits import SharedSplit
-from jobs.store.trial_files import TrialFiles
+from jobs.cluster.job import Context
+from jobs.store.job_files import JobFiles
+from jobs.store.tables import SharedSplit
 from jobs.store.trials import Trial, trial_id
 from jobs.tasks.ordering.earlier_models import earlier_model
 from jobs.tasks.ordering.outputs import judge_and_save
@@ -43,21 +43,21 @@ class EnsembleRunner:
     code: OwnCode
     exact: bool
 
-    def run(self, attempt: Attempt) -> dict[str, Any]:
+    def run(self, context: Context) -> dict[str, Any]:
         from coherence.ordering_model import OrderingModel, build
         from jobs.tasks.ordering.tokens import TokenCache
 
-        device, storage = attempt.allocation.claim(), attempt.files.storage
+        device, storage = context.allocation.claim(), context.files.storage
         results, models = [], []
         for member, seed in self.members.items():
-            with earlier_model(TrialFiles(storage, member), f"Its seed {seed}") as (result, folder):
+            with earlier_model(JobFiles(storage, member), f"Its seed {seed}") as (result, folder):
                 models.append(build(str(folder), self.settings.network, seed=0, head=self.code.head))
             results.append(result)
-            attempt.count_in(result)
+            context.count_in(result)
         assert isinstance(models[0], OrderingModel), "the spec refuses an ensemble of a rival"
         model = models[0].joined_by(models[1:]).to(device)
         tokens = TokenCache(storage, model, self.revision)
-        figures = judge_and_save(model, tokens, self.splits, self.settings, self.code, attempt, exact=self.exact)
+        figures = judge_and_save(model, tokens, self.splits, self.settings, self.code, context, exact=self.exact)
         count = len(models)
         note = (
             f"An ensemble averages the scores of {count} seeds' models, so ordering with it takes {count} encoder "

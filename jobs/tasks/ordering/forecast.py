@@ -9,10 +9,10 @@ from coherence.training import schedule
 from corpora import Document
 from encoder_kit.training.checkpoint_step import checkpoint_step
 from jobs.cluster.probing import Job
+from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
 from jobs.store.records import TESTS
-from jobs.store.splits import SharedSplit, Splits, split_file
-from jobs.store.trial_files import TrialFiles
+from jobs.store.tables import SharedSplit, Splits, split_file
 from jobs.store.trials import Trial
 from jobs.tasks.ordering.probe import OrderingProbe, Sample, sample_of
 
@@ -36,7 +36,7 @@ def trial_job(
         return scoring_job(trial, probe, ["save", *(name for name in splits.items if name != "train")])
     documents = _documents(splits)
     epoch_steps = schedule.steps_per_epoch(documents, settings)
-    done = min(trial.steps, _steps_done(TrialFiles(storage, trial.id).checkpoint))
+    done = min(trial.steps, _steps_done(JobFiles(storage, trial.id).checkpoint))
     steps, epochs = trial.steps - done, math.ceil(trial.steps / epoch_steps) - done // epoch_steps
     # A probe's batches are full, and an epoch's last is not.
     examples = schedule.examples_per_epoch(documents, settings.augment)

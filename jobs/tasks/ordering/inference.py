@@ -14,7 +14,7 @@ from coherence.methods import METHODS, OURS
 from corpora import Document
 from corpora.running_text import clean_sentence
 from encoder_kit.precision import InferencePrecision
-from jobs.cluster.cards import WITHOUT_CUDA, require_card
+from jobs.cluster.gpus import WITHOUT_CUDA, require_gpu
 from jobs.saved_models import model_folder
 from jobs.store.location import Location
 from jobs.task import Rows
@@ -34,7 +34,7 @@ _Answer = TypeVar("_Answer")
 
 def load(name: str, storage: str, device: str, *, trust_code: bool = False) -> "Orderer":
     if device == "cuda":
-        require_card(WITHOUT_CUDA)
+        require_gpu(WITHOUT_CUDA)
     with model_folder(name, Location.parse(storage), "ordering", trust_code=trust_code) as folder:
         from coherence import ordering_model
 

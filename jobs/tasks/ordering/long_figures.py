@@ -7,10 +7,9 @@ from typing import Any
 import pyarrow.compute as pc
 
 from coherence.metrics import summarize_long
+from jobs.store.job_files import Result
 from jobs.store.location import Location
-from jobs.store.parquet import UnreadableTable, read_table
-from jobs.store.predictions import predictions_name
-from jobs.store.trial_files import Result
+from jobs.store.tables import UnreadableTable, predictions_name, read_table
 from jobs.store.trials import Trial
 
 

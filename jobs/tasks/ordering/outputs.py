@@ -8,9 +8,8 @@ from coherence.methods import METHODS
 from coherence.own_code import OwnCode
 from coherence.settings import Settings
 from corpora import Document
-from jobs.cluster.attempt import Attempt
-from jobs.store.predictions import write_predictions
-from jobs.store.splits import SharedSplit
+from jobs.cluster.job import Context
+from jobs.store.tables import SharedSplit, write_predictions
 
 if TYPE_CHECKING:
     from coherence.evaluation import Evaluation
@@ -24,7 +23,7 @@ def judge_and_save(
     splits: Mapping[str, SharedSplit[Document]],
     settings: Settings,
     code: OwnCode,
-    attempt: Attempt,
+    context: Context,
     dev: "Evaluation | None" = None,
     *,
     exact: bool,
@@ -44,7 +43,7 @@ def judge_and_save(
     scored = {"dev": with_confidences(dev, model.calibration) if model.calibration else dev}
     if "test" in splits:
         scored["test"] = evaluate_shuffled(model, tokens.for_evaluation(splits["test"]), settings.evaluate)
-    with attempt.writing_outputs() as outputs:
+    with context.writing_outputs() as outputs:
         model.save(outputs / "model")
         code.save(outputs)
         for name, evaluation in scored.items():

@@ -14,18 +14,18 @@ from coherence.training.schedule import documents_per_epoch, planned_steps, weig
 from corpora import Document
 from corpora.pretrained import Pretrained, folder_revisions, has_other_files
 from encoder_kit.precision import resolve_precision, without_bf16
-from jobs.cluster.attempt import Runner
-from jobs.cluster.capacity import Allocation, Capacity
+from jobs.cluster.job import Runner
 from jobs.cluster.probing import Forecast
+from jobs.cluster.resources import Allocation, Capacity
 from jobs.cluster.session import cluster_address
 from jobs.cluster.shared_models import share
-from jobs.planning.datasets import load_splits
-from jobs.planning.stored_precision import StoredPrecision
-from jobs.spec.points import Point
+from jobs.plan.datasets import load_splits
+from jobs.plan.stored_precision import StoredPrecision
+from jobs.spec.search import Point
+from jobs.store.job_files import stored_job_ids
 from jobs.store.location import Location
 from jobs.store.records import TESTS
-from jobs.store.splits import SharedSplit, Splits, share_splits
-from jobs.store.trial_files import stored_trial_ids
+from jobs.store.tables import SharedSplit, Splits, share_splits
 from jobs.store.trials import TRAINED_START, Trial, trial_id
 from jobs.tasks.ordering.aliases import pin_encoder
 from jobs.tasks.ordering.encoder_size import encoder_size
@@ -105,7 +105,7 @@ class OrderingPlan:
         pinned = self._encoders[model]
         if not pinned.folder or not has_other_files(Path(pinned.name)):
             return pinned
-        stored = stored_trial_ids(storage)
+        stored = stored_job_ids(storage)
         settings = [self._settings(model, corner) for corner in corners[:_TRIED]]
         settings += [
             TUNABLE.at(one, {"precision": self._twin_precision}) for one in settings if one.train.precision == "auto"

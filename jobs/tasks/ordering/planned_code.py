@@ -6,7 +6,7 @@ from pathlib import Path
 
 from coherence.own_code import NO_CODE, OwnCode
 from coherence.settings import Settings
-from jobs.planning.paths import find_user_code
+from jobs.spec.paths import find_user_code
 
 
 class PlannedCode:

@@ -6,7 +6,7 @@ from typing import Any
 
 from coherence.settings import AugmentSettings, Settings
 from corpora import Document
-from jobs.store.splits import Splits
+from jobs.store.tables import Splits
 
 
 def stage_settings(settings: Settings) -> Settings:

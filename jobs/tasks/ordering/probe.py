@@ -12,12 +12,12 @@ from coherence.own_code import OwnCode
 from coherence.settings import Settings
 from coherence.training.schedule import Weights, weighted
 from corpora import Document
-from jobs.cluster.capacity import Allocation
 from jobs.cluster.probing import ONCE, START, Rates, Stopwatch, spread, time_saving
+from jobs.cluster.resources import Allocation
 from jobs.cluster.shared_models import SharedModel
 from jobs.cluster.sharing import Footprint
 from jobs.store.location import Location
-from jobs.store.splits import SharedSplit
+from jobs.store.tables import SharedSplit
 from jobs.tasks.ordering.trial import footprint
 
 if TYPE_CHECKING:

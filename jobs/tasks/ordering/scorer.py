@@ -15,7 +15,7 @@ from coherence.settings import EvaluateSettings
 from corpora import Corpus, Document
 from corpora.options import Options
 from corpora.table import Table
-from jobs.cluster.capacity import Allocation, Capacity
+from jobs.cluster.resources import Allocation, Capacity
 from jobs.spec.schema import Resources
 from jobs.store.location import Location
 from jobs.task import Scored, Scorer

@@ -18,9 +18,8 @@ from coherence.settings import (
     TrainSettings,
     of_the_method,
 )
-from jobs.spec.messages import raise_all, suggestion
-from jobs.spec.points import Tunable
-from jobs.spec.search import SearchableSpec, SearchSpec
+from jobs.spec.schema import raise_all, suggestion
+from jobs.spec.search import SearchableSpec, SearchSpec, Tunable
 
 PaperData = Literal["nips", "aan", "nsf", "roc", "sind"]
 TUNABLE = Tunable(augment=AugmentSettings, train=TrainSettings, network=NetworkSettings, rival=RivalSettings)

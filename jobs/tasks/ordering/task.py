@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import coherence
-from jobs.store.headline import Headline
+from jobs.store.trials import PrimaryMetric
 from jobs.task import Description, Plan, Rows, Scorer, Task
 from jobs.tasks.ordering.commands import order, score
 
 if TYPE_CHECKING:
-    from jobs.cluster.capacity import Capacity
+    from jobs.cluster.resources import Capacity
     from jobs.report.reporter import Reporter
     from jobs.spec.schema import Spec
-    from jobs.store.trial_files import Result
+    from jobs.store.job_files import Result
     from jobs.store.trials import Trial
     from jobs.terminal.findings import Finding
 
@@ -35,7 +35,7 @@ _SIGNATURE: dict[str, dict[str, Any]] = {
 
 class Ordering(Task):
     name = "ordering"
-    headline = Headline("acc", ("dev",), heading="Acc", noun="accuracy", digits=2)
+    primary_metric = PrimaryMetric("acc", ("dev",), heading="Acc", noun="accuracy", digits=2)
     logged = ("dev", "test", "train_seconds", "documents_per_second", "steps", "best_epoch")
     model_record = "ordering.json"
     signature = _SIGNATURE

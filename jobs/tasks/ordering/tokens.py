@@ -20,7 +20,7 @@ from coherence.settings import METHOD_VERSION
 from corpora import Document
 from encoder_kit.encoding.tokens import TokenizedDocuments, tokenize
 from jobs.store.location import Damaged, Location
-from jobs.store.splits import SharedSplit
+from jobs.store.tables import SharedSplit
 
 _FORMAT = 1
 _CHECKSUM = b"crc32"

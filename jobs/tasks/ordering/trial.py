@@ -10,13 +10,12 @@ from coherence.settings import Settings
 from coherence.training.schedule import Weights
 from corpora import Document
 from corpora.pretrained import Pretrained
-from jobs.cluster.attempt import Attempt, Halt, Note
-from jobs.cluster.checkpoint_writer import CheckpointWriter
+from jobs.cluster.job import CheckpointWriter, Context, Halt, Note
 from jobs.cluster.shared_models import SharedModel
 from jobs.cluster.sharing import Footprint
+from jobs.store.job_files import CurvePoint, JobFiles, Pause, Result
 from jobs.store.location import Location
-from jobs.store.splits import SharedSplit
-from jobs.store.trial_files import CurvePoint, Pause, Result, TrialFiles
+from jobs.store.tables import SharedSplit
 from jobs.tasks.ordering.earlier_models import earlier_model
 from jobs.tasks.ordering.outputs import judge_and_save
 
@@ -62,25 +61,25 @@ class OrderingRunner:
             corpus, dev = tokens.for_training(self.splits["train"]), tokens.for_evaluation(self.splits["dev"])
             return footprint(model, corpus, dev.shown, self.settings, self.cuda_graphs, self.code)
 
-    def run(self, attempt: Attempt) -> dict[str, Any] | Pause | Halt:
+    def run(self, context: Context) -> dict[str, Any] | Pause | Halt:
         from coherence.ordering_model import build_for
         from encoder_kit.training.checkpoint import Halted, Paused
         from jobs.tasks.ordering.tokens import TokenCache
 
-        attempt.allocation.claim()
-        with self._start(attempt) as (encoder, stage):
+        context.allocation.claim()
+        with self._start(context) as (encoder, stage):
             model = build_for(self.settings, encoder, seed=self.seed, head=self.code.head)
             model.had_extra_data |= stage is not None
-            tokens = TokenCache(attempt.files.storage, model, self.encoder.model.revision)
+            tokens = TokenCache(context.files.storage, model, self.encoder.model.revision)
             try:
-                outcome = self._train(model, tokens, attempt)
+                outcome = self._train(model, tokens, context)
             except Paused as paused:
                 seconds = paused.seconds + (stage.figures["train_seconds"] if stage else 0.0)
                 return Pause(paused.step, paused.accuracy, seconds, list(map(_curve_point, paused.history)))
             except Halted as halted:
                 return Halt(halted.step)
             figures = judge_and_save(
-                model, tokens, self.splits, self.settings, self.code, attempt, outcome.dev, exact=self.exact
+                model, tokens, self.splits, self.settings, self.code, context, outcome.dev, exact=self.exact
             )
         figures |= {
             "train_seconds": outcome.train_seconds,
@@ -100,37 +99,37 @@ class OrderingRunner:
         return figures
 
     @contextmanager
-    def _start(self, attempt: Attempt) -> Iterator[tuple[Pretrained, Result | None]]:
+    def _start(self, context: Context) -> Iterator[tuple[Pretrained, Result | None]]:
         """The weights to start from, with the result of the pretraining if they are its."""
         if self.stage is None:
             with self.encoder.local() as encoder:
                 yield encoder, None
             return
-        with earlier_model(TrialFiles(attempt.files.storage, self.stage), "Its pretraining") as (result, folder):
-            attempt.count_in(result)
+        with earlier_model(JobFiles(context.files.storage, self.stage), "Its pretraining") as (result, folder):
+            context.count_in(result)
             yield replace(self.encoder.model, name=str(folder), folder=True), result
 
-    def _train(self, model: "Orderer", tokens: "TokenCache", attempt: Attempt) -> "Outcome":
+    def _train(self, model: "Orderer", tokens: "TokenCache", context: Context) -> "Outcome":
         from coherence.training.loop import advice_at_chance, train
         from encoder_kit.training.checkpoint import Checkpoints, DamagedCheckpoint, TrainingState
 
-        file = attempt.files.checkpoint
+        file = context.files.checkpoint
         corpus, dev = tokens.for_training(self.splits["train"]), tokens.for_evaluation(self.splits["dev"])
         texts = [document.sentences for document in self.splits["train"].read()] if self.code.augment else []
 
         def on_epoch(epoch: "Epoch") -> None:
-            attempt.meter.stop_clock()
-            attempt.send(_curve_point(epoch))
+            context.meter.stop_clock()
+            context.send(_curve_point(epoch))
             if epoch.at_chance:
                 advice = advice_at_chance(self.settings.network.readout)
-                attempt.send(Note(f"the loss stayed at chance in epoch {epoch.epoch}. {advice}"))
+                context.send(Note(f"the loss stayed at chance in epoch {epoch.epoch}. {advice}"))
 
         def train_from(state: TrainingState | None) -> "Outcome":
-            with CheckpointWriter(file, attempt.checkpointed) as writer:
+            with CheckpointWriter(file, context.checkpointed) as writer:
 
                 def on_progress(done: int, total: int) -> None:
                     writer.poll()
-                    attempt.progress(done, total, in_steps=True)
+                    context.progress(done, total, in_steps=True)
 
                 return train(
                     model,
@@ -138,18 +137,18 @@ class OrderingRunner:
                     dev,
                     self.settings,
                     seed=self.seed,
-                    device=attempt.allocation.device,
+                    device=context.allocation.device,
                     on_progress=on_progress,
-                    on_step=attempt.meter.add,
+                    on_step=context.meter.add,
                     on_epoch=on_epoch,
-                    on_note=lambda text: attempt.send(Note(text)),
+                    on_note=lambda text: context.send(Note(text)),
                     graphs=self.cuda_graphs,
                     exact=self.exact,
                     code=self.code,
                     texts=texts,
                     weights=self.weights,
                     checkpoints=Checkpoints(
-                        self.checkpoint_seconds, writer.save, state, self.pause_at, lambda: attempt.should_halt
+                        self.checkpoint_seconds, writer.save, state, self.pause_at, lambda: context.should_halt
                     ),
                 )
 
@@ -157,10 +156,10 @@ class OrderingRunner:
             try:
                 with file.reading() as path:
                     state = TrainingState.read(path)
-                attempt.send(Note("resuming from its checkpoint"))
+                context.send(Note("resuming from its checkpoint"))
                 return train_from(state)
             except DamagedCheckpoint as error:
-                attempt.send(Note(f"starting over. {error}"))
+                context.send(Note(f"starting over. {error}"))
         return train_from(None)
 
 

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from corpora import Pair
-from jobs.cluster.attempt import Attempt, Halt
-from jobs.store.predictions import write_predictions
-from jobs.store.splits import SharedSplit
+from jobs.cluster.job import Context, Halt
+from jobs.store.tables import SharedSplit, write_predictions
 from jobs.tasks.paraphrase.trainings import Trained, Trainings, Tuning
 from jobs.tasks.paraphrase.trial import WeightRuns, pair_weights, save_and_score, stored_augmenter, with_inference
 from paraphrase.augmentation.augmenter import Augmentation
@@ -29,8 +28,8 @@ class FineTuningRunner:
     aim: ThresholdSettings = DEFAULT_FITTING.threshold
     augmentation: Augmentation | None = None
 
-    def run(self, attempt: Attempt) -> dict[str, Any] | Halt:
-        attempt.allocation.claim()
+    def run(self, context: Context) -> dict[str, Any] | Halt:
+        context.allocation.claim()
         from encoder_kit.training.checkpoint import Halted
         from paraphrase.evaluation.cross_validation import left_out_notes, sentence_overlap
         from paraphrase.evaluation.holdout import make_holdout
@@ -40,8 +39,8 @@ class FineTuningRunner:
         pairs, refits = self.splits["train"].read(), self.tuning.settings.refit
         parts, refitted = make_holdout(pairs, self.seed)
         planned = {_JUDGED: parts, _KEPT: refitted} if refits else {_KEPT: parts}
-        augmenter = stored_augmenter(self.augmentation, pairs, self.splits, self.seed, attempt)
-        trainings = Trainings(self.tuning, planned, pairs, pair_weights(self.weights), augmenter, self.seed, attempt)
+        augmenter = stored_augmenter(self.augmentation, pairs, self.splits, self.seed, context)
+        trainings = Trainings(self.tuning, planned, pairs, pair_weights(self.weights), augmenter, self.seed, context)
         try:
             network, kept = trainings.to_keep(_KEPT)
         except Halted as halted:
@@ -50,12 +49,12 @@ class FineTuningRunner:
         scaling = trainings.scaling(kept, self.aim)
         model = SavedModel("fine-tuned", Extractor((), ()), FineTuned(network, scaling))
         if not self.tuning.exact:
-            model = with_inference(model, self.splits, pairs, attempt, [pairs[row] for row in parts.calibration])
+            model = with_inference(model, self.splits, pairs, context, [pairs[row] for row in parts.calibration])
         judged = _JUDGED if refits else _KEPT
         rows = _predictions(pairs, parts.judged.tolist(), trainings.scores(judged), trainings.scaling(judged, self.aim))
-        with attempt.writing_outputs() as outputs:
+        with context.writing_outputs() as outputs:
             write_predictions(outputs, "holdout", rows)
-            result = save_and_score(model, self.splits, attempt, outputs)
+            result = save_and_score(model, self.splits, context, outputs)
         notes = [
             f"Judged on one grouped hold-out of {len(rows)} pairs, and not by cross-validation.",
             *left_out_notes("The parts of the hold-out", len(pairs) - sum(map(len, parts)), len(pairs)),

@@ -9,8 +9,8 @@ from itertools import islice
 import numpy as np
 
 from corpora import Pair
-from jobs.cluster.capacity import Allocation
 from jobs.cluster.probing import Job, Stage, spread
+from jobs.cluster.resources import Allocation
 from jobs.cluster.shared_models import share
 from jobs.store.location import Location
 from jobs.tasks.paraphrase.features.cache import StepCache

@@ -7,9 +7,9 @@ from functools import partial
 
 from corpora import Pair
 from jobs.cluster.probing import Forecast, Job
-from jobs.spec.points import point_label
+from jobs.spec.search import point_label
 from jobs.store.location import Location
-from jobs.store.splits import SharedSplit, Splits
+from jobs.store.tables import SharedSplit, Splits
 from jobs.store.trials import Trial
 from jobs.tasks.paraphrase.augmenting import added_pairs, stand_ins
 from jobs.tasks.paraphrase.bands import in_band, needed_of_every_pair, with_own_band

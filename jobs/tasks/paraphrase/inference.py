@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from corpora import Document, InputError, Pair
-from jobs.cluster.cards import WITHOUT_CUDA, require_card
-from jobs.cluster.job_upload import refuse_temporary_storage
+from jobs.cluster.gpus import WITHOUT_CUDA, require_gpu
 from jobs.cluster.runtime import Runtime
 from jobs.cluster.session import cluster_address
-from jobs.planning.paths import find_model
 from jobs.saved_models import model_folder
+from jobs.spec.paths import find_model, refuse_temporary_storage
 from jobs.spec.schema import Resources
 from jobs.store.location import Location
 from jobs.tasks.paraphrase.features.pool_size import Pool, feature_pool
@@ -127,10 +126,10 @@ def _open(
     model: str, pairs: int, storage: Location, device: str, display: Display, session: ExitStack, trust_code: bool
 ) -> tuple[SavedModel, Source]:
     if device == "cuda" and pairs < LARGE:  # more go to Ray's actors, whose cards are checked as Ray starts
-        require_card(WITHOUT_CUDA)
+        require_gpu(WITHOUT_CUDA)
     folder = session.enter_context(model_folder(model, storage, "paraphrase", trust_code=trust_code))
     if device == "cuda" and read_record(folder).has_network:  # a fine-tuned network always runs here
-        require_card(WITHOUT_CUDA)
+        require_gpu(WITHOUT_CUDA)
     saved = read_model(folder, device, display.note, trust_code=trust_code)
     if pairs < LARGE or not saved.extractor.steps:
         return saved, InProcess(device, display.count)
@@ -147,7 +146,7 @@ def through_ray(storage: Location, device: str, display: Display, session: ExitS
         request = Resources(cpu=1 if cluster_address() else None, gpu=int(device == "cuda"))
         runtime = session.enter_context(Runtime(request))
         if request.gpu and not any(nodes.gpu for nodes in runtime.capacity.nodes):
-            cause = runtime.capacity.card_fault or ""
+            cause = runtime.capacity.gpu_fault or ""
             raise InputError(f"--device cuda needs a GPU, and {runtime.capacity.owner} has none. {cause}".strip())
         actors = feature_pool(runtime.capacity, request)
         runtime.start()

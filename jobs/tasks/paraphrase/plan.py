@@ -10,18 +10,17 @@ from typing import Any
 from corpora import InputError, Pair
 from corpora.pairs import as_pairs
 from corpora.user_code import Code, is_code
-from jobs.cluster.attempt import Runner
-from jobs.cluster.capacity import Allocation, Capacity
-from jobs.cluster.job_upload import refuse_temporary_model
+from jobs.cluster.job import Runner
 from jobs.cluster.probing import Forecast
-from jobs.planning.datasets import load_splits
-from jobs.planning.paths import find_model, find_user_code
-from jobs.planning.revisions import stored_revisions
-from jobs.planning.stored_precision import StoredPrecision
-from jobs.spec.points import Point
+from jobs.cluster.resources import Allocation, Capacity
+from jobs.plan.datasets import load_splits
+from jobs.plan.revisions import stored_revisions
+from jobs.plan.stored_precision import StoredPrecision
+from jobs.spec.paths import find_model, find_user_code, refuse_temporary_model
+from jobs.spec.search import Point
+from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
-from jobs.store.splits import SharedSplit, Splits, share_splits
-from jobs.store.trial_files import TrialFiles
+from jobs.store.tables import SharedSplit, Splits, share_splits
 from jobs.store.trials import Trial, trial_id
 from jobs.tasks.paraphrase.augmenting import AugmentModels, added_pairs
 from jobs.tasks.paraphrase.bands import in_band, needed_of_every_pair, with_own_band
@@ -136,7 +135,7 @@ class ParaphrasePlan:
 
         def reuse(twins: list[Trial]) -> None:
             for place, twin in enumerate(twins):
-                if not TrialFiles(storage, trials[place].id).result() and TrialFiles(storage, twin.id).result():
+                if not JobFiles(storage, trials[place].id).result() and JobFiles(storage, twin.id).result():
                     trials[place] = twin
                     self._reused.add(twin.id)
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from corpora import Pair
 from corpora.pretrained import read_config
-from jobs.cluster.capacity import Allocation
 from jobs.cluster.probing import BYTES, START, Rates, Stopwatch, time_saving
+from jobs.cluster.resources import Allocation
 from jobs.cluster.shared_models import SharedModel
 from jobs.store.location import Location
 from jobs.tasks.paraphrase.features.cache import to_table

@@ -15,7 +15,7 @@ from corpora import Corpus, InputError, Pair
 from corpora.options import Options
 from corpora.pairs import as_pairs
 from corpora.table import Table
-from jobs.cluster.capacity import Allocation, Capacity
+from jobs.cluster.resources import Allocation, Capacity
 from jobs.cluster.session import cluster_address
 from jobs.spec.schema import Resources
 from jobs.store.location import Location

@@ -7,10 +7,8 @@ from typing import Any, ClassVar, Literal, Self, get_args
 from pydantic import Field, field_validator
 
 from corpora.user_code import is_code
-from jobs.spec.messages import raise_all, suggestion
-from jobs.spec.points import Point, Tunable
-from jobs.spec.schema import CodeName
-from jobs.spec.search import SearchableSpec, SearchSpec
+from jobs.spec.schema import CodeName, raise_all, suggestion
+from jobs.spec.search import Point, SearchableSpec, SearchSpec, Tunable
 from paraphrase.features.extractor import Feature
 from paraphrase.recipes import RECIPES
 from paraphrase.settings import (

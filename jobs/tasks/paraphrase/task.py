@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import paraphrase
-from jobs.store.headline import Headline
+from jobs.store.trials import PrimaryMetric
 from jobs.task import Description, Plan, Rows, Scorer, Task
 from jobs.tasks.paraphrase.commands import mine, predict
 
 if TYPE_CHECKING:
-    from jobs.cluster.capacity import Capacity
+    from jobs.cluster.resources import Capacity
     from jobs.report.reporter import Reporter
     from jobs.spec.schema import Spec
-    from jobs.store.trial_files import Result
+    from jobs.store.job_files import Result
     from jobs.store.trials import Trial
     from jobs.terminal.findings import Finding
 
@@ -32,7 +32,7 @@ _SIGNATURE: dict[str, dict[str, Any]] = {
 
 class Paraphrase(Task):
     name = "paraphrase"
-    headline = Headline("f1", ("cv", "holdout"), heading="F1", noun="F1", digits=3, preferred="cv_grouped")
+    primary_metric = PrimaryMetric("f1", ("cv", "holdout"), heading="F1", noun="F1", digits=3, preferred="cv_grouped")
     logged = (
         "cv",
         "cv_grouped",

@@ -10,11 +10,10 @@ import numpy as np
 from corpora import Pair
 from corpora.near_copies import text_numbers
 from corpora.values import texts_of
-from jobs.cluster.attempt import Attempt, Note
-from jobs.cluster.checkpoint_writer import CheckpointWriter
+from jobs.cluster.job import CheckpointWriter, Context, Note
 from jobs.cluster.shared_models import SharedModel
-from jobs.store.splits import SharedSplit
-from jobs.store.trial_files import CurvePoint
+from jobs.store.job_files import CurvePoint
+from jobs.store.tables import SharedSplit
 from paraphrase.augmentation.augmenter import Augmenter
 from paraphrase.settings import DEFAULT_FITTING, FineTuningSettings, ThresholdSettings
 from paraphrase.systems.classifiers import Classifier
@@ -66,11 +65,11 @@ class Trainings:
         weights: np.ndarray | None,
         augmenter: Augmenter | None,
         seed: int,
-        attempt: Attempt,
+        context: Context,
     ) -> None:
         self._tuning, self._parts, self._pairs, self._weights = tuning, dict(parts), pairs, weights
-        self._augmenter, self._seed, self._attempt = augmenter, seed, attempt
-        self._device = attempt.allocation.claim()
+        self._augmenter, self._seed, self._context = augmenter, seed, context
+        self._device = context.allocation.claim()
         self._pretrain = tuning.pretrain.read() if tuning.pretrain else []
         texts = [text for pair in (*pairs, *self._pretrain) for text in texts_of(pair)]
         self._families = text_numbers(texts).family.reshape(-1, 2)  # of the pairs, and then of the pretraining pairs
@@ -182,16 +181,16 @@ class Trainings:
     def _read_checkpoint(self) -> "TrainingState | None":
         from encoder_kit.training.checkpoint import DamagedCheckpoint, TrainingState
 
-        file = self._attempt.files.checkpoint
+        file = self._context.files.checkpoint
         if not file.exists():
             return None
         try:
             with file.reading() as path:
                 state = TrainingState.read(path)
         except DamagedCheckpoint as error:
-            self._attempt.send(Note(f"starting over. {error}"))
+            self._context.send(Note(f"starting over. {error}"))
             return None
-        self._attempt.send(Note("resuming from its checkpoint"))
+        self._context.send(Note("resuming from its checkpoint"))
         return state
 
     def _resumed_or_new(self, network: "Network", lessons: "Lessons", name: str) -> "Outcome":
@@ -201,37 +200,37 @@ class Trainings:
         try:
             return self._train(network, lessons, name, state)
         except DamagedCheckpoint as error:
-            self._attempt.send(Note(f"this network starts over. {error}"))
+            self._context.send(Note(f"this network starts over. {error}"))
         return self._train(network, lessons, name, None)
 
     def _train(self, network: "Network", lessons: "Lessons", name: str, state: "TrainingState | None") -> "Outcome":
         from encoder_kit.training.checkpoint import Checkpoints, Halted
         from paraphrase.tuning.training import Listener, fine_tune
 
-        attempt, tuning = self._attempt, self._tuning
+        context, tuning = self._context, self._tuning
         earlier = [own._asdict() for own in self._finished]
         steps_before = sum(own.figures["steps"] for own in self._finished)
 
         def on_epoch(epoch: "Epoch") -> None:
-            attempt.meter.stop_clock()
-            attempt.send(_curve_point(name, epoch))
+            context.meter.stop_clock()
+            context.send(_curve_point(name, epoch))
 
-        with CheckpointWriter(attempt.files.checkpoint, attempt.checkpointed) as writer:
+        with CheckpointWriter(context.files.checkpoint, context.checkpointed) as writer:
 
             def on_progress(done: int, _: int) -> None:
                 writer.poll()
-                attempt.progress(steps_before + done, self._total_steps, in_steps=True)
+                context.progress(steps_before + done, self._total_steps, in_steps=True)
 
             def save(new: "TrainingState") -> None:
                 writer.save(replace(new, earlier=earlier))
                 self._saved_at = time.monotonic()
 
-            listener = Listener(on_progress, attempt.meter.add, on_epoch, lambda text: attempt.send(Note(text)))
+            listener = Listener(on_progress, context.meter.add, on_epoch, lambda text: context.send(Note(text)))
             checkpoints = Checkpoints(
                 tuning.checkpoint_seconds,
                 save,
                 state,
-                should_halt=lambda: attempt.should_halt,
+                should_halt=lambda: context.should_halt,
                 unsaved_seconds=time.monotonic() - self._saved_at,
             )
             try:

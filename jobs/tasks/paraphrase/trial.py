@@ -10,9 +10,8 @@ import numpy as np
 
 from corpora import Pair
 from corpora.user_code import Code
-from jobs.cluster.attempt import Attempt
-from jobs.store.predictions import write_predictions
-from jobs.store.splits import SharedSplit
+from jobs.cluster.job import Context
+from jobs.store.tables import SharedSplit, write_predictions
 from jobs.task import Scored
 from jobs.tasks.paraphrase.features.stage import load_features, reading
 from paraphrase.augmentation.augmenter import Augmentation, Augmenter
@@ -78,40 +77,40 @@ class FeatureRunner:
             augmenter,
         )
 
-    def run(self, attempt: Attempt) -> dict[str, Any]:
+    def run(self, context: Context) -> dict[str, Any]:
         from paraphrase.saved import SavedModel
 
         train = self.splits["train"].read()
-        augmenter = stored_augmenter(self.augmentation, train, self.splits, self.seed, attempt)
-        found, classifier = self.evaluate(train, augmenter, attempt, attempt.progress)
-        return self.result(train, found, SavedModel(self.system.name, self.extractor, classifier), attempt)
+        augmenter = stored_augmenter(self.augmentation, train, self.splits, self.seed, context)
+        found, classifier = self.evaluate(train, augmenter, context, context.progress)
+        return self.result(train, found, SavedModel(self.system.name, self.extractor, classifier), context)
 
     def evaluate(
         self,
         train: Sequence[Pair],
         augmenter: Augmenter | None,
-        attempt: Attempt,
+        context: Context,
         on_progress: Callable[[int, int], None] | None,
     ) -> tuple["Evaluation", "Classifier | Cascade"]:
         from threadpoolctl import threadpool_limits
 
         from paraphrase.evaluation.trial import run_trial
 
-        cached = partial(load_features, storage=attempt.files.storage)
-        with threadpool_limits(attempt.allocation.threads):
+        cached = partial(load_features, storage=context.files.storage)
+        with threadpool_limits(context.allocation.threads):
             if self.system.classifier in ("cascade", "stack"):
                 return self.cascade(augmenter).run(train, cached, on_progress)
             fits = self.fits(train, augmenter)
             return run_trial(self.system, fits, cached(fits.pairs, self.extractor), on_progress, self.fitting)
 
     def result(
-        self, train: Sequence[Pair], found: "Evaluation", model: "SavedModel", attempt: Attempt
+        self, train: Sequence[Pair], found: "Evaluation", model: "SavedModel", context: Context
     ) -> dict[str, Any]:
         """Writes the outputs too."""
         if not self.exact:
-            model = with_inference(model, self.splits, train, attempt)
-        with attempt.writing_outputs() as outputs:
-            result = save_and_score(model, self.splits, attempt, outputs)
+            model = with_inference(model, self.splits, train, context)
+        with context.writing_outputs() as outputs:
+            result = save_and_score(model, self.splits, context, outputs)
             for name, validation in (("cv", found.cv), ("cv_grouped", found.grouped)):
                 if validation:
                     write_predictions(outputs, name, _out_of_fold(train, validation))
@@ -135,7 +134,7 @@ def stored_augmenter(
     train: Sequence[Pair],
     splits: Mapping[str, SharedSplit[Pair]],
     seed: int,
-    attempt: Attempt,
+    context: Context,
 ) -> Augmenter | None:
     """From the translations and embeddings that the plan has cached."""
     from threadpoolctl import threadpool_limits
@@ -143,8 +142,8 @@ def stored_augmenter(
     if augmentation is None:
         return None
     others = (pair for name, split in splits.items() if name != "train" for pair in split.read())
-    with threadpool_limits(attempt.allocation.threads):
-        return Augmenter(augmentation, train, seed, reading(attempt.files.storage), others)
+    with threadpool_limits(context.allocation.threads):
+        return Augmenter(augmentation, train, seed, reading(context.files.storage), others)
 
 
 def pair_weights(runs: WeightRuns) -> np.ndarray | None:
@@ -156,19 +155,19 @@ def with_inference(
     model: "SavedModel",
     splits: Mapping[str, SharedSplit[Pair]],
     train: Sequence[Pair],
-    attempt: Attempt,
+    context: Context,
     held_out: Sequence[Pair] = (),
 ) -> "SavedModel":
     """Adds what bulk inference may use. The plan has cached the features that the check needs."""
     from paraphrase.bulk import check_inference, sample_to_check
 
     sample = sample_to_check(train, splits["dev"].read() if "dev" in splits else (), held_out)
-    cached = partial(load_features, storage=attempt.files.storage)
+    cached = partial(load_features, storage=context.files.storage)
     return replace(model, inference=check_inference(model, sample, cached))
 
 
 def save_and_score(
-    model: "SavedModel", splits: Mapping[str, SharedSplit[Pair]], attempt: Attempt, outputs: Path
+    model: "SavedModel", splits: Mapping[str, SharedSplit[Pair]], context: Context, outputs: Path
 ) -> dict[str, Any]:
     """A result with every key, of which those for dev and test are filled in."""
     model.save(outputs / "model")
@@ -176,17 +175,17 @@ def save_and_score(
     result |= {"threshold": model.threshold, "folds": {}, "overlap": {}, "densities": {}, "notes": []}
     for name, split in splits.items():
         if name != "train":
-            metrics, notes = predict_split(model, name, split.read(), attempt, outputs)
+            metrics, notes = predict_split(model, name, split.read(), context, outputs)
             result[name] = metrics
             result["notes"] += notes
     return result
 
 
 def predict_split(
-    model: "SavedModel", name: str, pairs: Sequence[Pair], attempt: Attempt, outputs: Path
+    model: "SavedModel", name: str, pairs: Sequence[Pair], context: Context, outputs: Path
 ) -> tuple[dict[str, float] | None, list[str]]:
     """Writes the predictions. Returns their figures if the pairs have labels, and notes."""
-    scored = score_pairs(model, pairs, partial(load_features, storage=attempt.files.storage))
+    scored = score_pairs(model, pairs, partial(load_features, storage=context.files.storage))
     write_predictions(outputs, name, scored.predictions)
     return scored.metrics, [f"In {name}: {note}" for note in scored.notes]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jobs.cluster.attempt import Attempt, Halt
+from jobs.cluster.job import Context, Halt
 from jobs.tasks.paraphrase.trainings import Trainings, Tuning
 from jobs.tasks.paraphrase.trial import FeatureRunner, pair_weights, stored_augmenter
 
@@ -17,8 +17,8 @@ class TunedStackRunner:
     stack: FeatureRunner
     tuning: Tuning
 
-    def run(self, attempt: Attempt) -> dict[str, Any] | Halt:
-        attempt.allocation.claim()
+    def run(self, context: Context) -> dict[str, Any] | Halt:
+        context.allocation.claim()
         from encoder_kit.training.checkpoint import Halted
         from paraphrase.evaluation.holdout import make_halves
         from paraphrase.evaluation.joining import join
@@ -27,10 +27,10 @@ class TunedStackRunner:
 
         stack, weights = self.stack, pair_weights(self.stack.weights)
         pairs = stack.splits["train"].read()
-        augmenter = stored_augmenter(stack.augmentation, pairs, stack.splits, stack.seed, attempt)
-        found, classifier = stack.evaluate(pairs, augmenter, attempt, on_progress=None)
+        augmenter = stored_augmenter(stack.augmentation, pairs, stack.splits, stack.seed, context)
+        found, classifier = stack.evaluate(pairs, augmenter, context, on_progress=None)
         parts = dict(zip((_FIRST, _SECOND, _KEPT), make_halves(pairs, stack.seed), strict=True))
-        trainings = Trainings(self.tuning, parts, pairs, weights, augmenter, stack.seed, attempt)
+        trainings = Trainings(self.tuning, parts, pairs, weights, augmenter, stack.seed, context)
         logits, joined = np.zeros(len(pairs)), None
         try:
             for half in (_FIRST, _SECOND):
@@ -49,4 +49,4 @@ class TunedStackRunner:
         model = SavedModel(stack.system.name, stack.extractor, classifier, joined)
         found = replace(found, notes=(verdict.note, *found.notes, *trainings.notes()))
         joining = {**verdict.figures, "kept": int(verdict.helps)}
-        return {**stack.result(pairs, found, model, attempt), **trainings.summary(), "joining": joining}
+        return {**stack.result(pairs, found, model, context), **trainings.summary(), "joining": joining}

@@ -8,7 +8,7 @@ from corpora import Pair
 from corpora.pretrained import Pretrained
 from jobs.cluster.shared_models import SharedModel, share
 from jobs.store.location import Location
-from jobs.store.splits import Splits, share_splits
+from jobs.store.tables import Splits, share_splits
 from jobs.store.trials import Trial
 from jobs.tasks.paraphrase.features.stage import NotCached, load_features
 from jobs.tasks.paraphrase.spec import ParaphraseSpec

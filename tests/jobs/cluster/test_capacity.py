@@ -1,7 +1,7 @@
 import pytest
 
 from corpora import InputError
-from jobs.cluster.capacity import Allocation, Capacity, Nodes
+from jobs.cluster.resources import Allocation, Capacity, Nodes
 from jobs.spec.schema import Resources
 
 HEAD = Nodes(cpu=0, gpu=0)

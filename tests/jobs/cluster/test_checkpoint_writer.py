@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from jobs.cluster.checkpoint_writer import CheckpointWriter
+from jobs.cluster.job import CheckpointWriter
 from jobs.store.location import Location
 
 

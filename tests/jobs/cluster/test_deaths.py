@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobs.cluster.deaths import cause_of_death
+from jobs.cluster.nodes import cause_of_death
 
 DIED = "The actor died unexpectedly before finishing this task.\n\tclass_name: ImplicitFunc\n"
 

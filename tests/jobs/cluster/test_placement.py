@@ -6,9 +6,9 @@ from itertools import product
 
 import pytest
 
-from jobs.cluster.placement import Placement
+from jobs.cluster.sharing import Placement
+from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
-from jobs.store.trial_files import TrialFiles
 from tests.jobs.lab import Process
 from tests.jobs.ray_cluster import RayCluster
 
@@ -78,14 +78,14 @@ _DRIVER = """
 import json, os, time
 from dataclasses import dataclass
 from pathlib import Path
-from jobs.cluster.attempt import Halt
-from jobs.cluster.budget import Budget
-from jobs.cluster.capacity import Capacity, Nodes, Allocation
-from jobs.cluster.placement import placement_for
+from jobs.cluster.job import Halt
+from jobs.cluster.resources import Budget
+from jobs.cluster.resources import Capacity, Nodes, Allocation
+from jobs.cluster.sharing import placement_for
 from jobs.cluster.session import ray_session
 from jobs.spec.schema import Resources
 from jobs.store.location import Location
-from jobs.store.trial_files import Failure
+from jobs.store.job_files import Failure
 
 HERE = Path.cwd()
 
@@ -110,7 +110,7 @@ class Work:
         return {}
 
 def run(works, costs, nodes, budget=None, on_start=bool):
-    from jobs.cluster.tuning import run_trials
+    from jobs.cluster.scheduler import run_trials
     capacity, half, seen = Capacity((Nodes(4, 2), Nodes(2, 1, count=nodes)), ""), Allocation(1, 0.5, "cpu"), []
     for work in works:
         (HERE / work.name).touch()
@@ -152,7 +152,7 @@ def test_on_ray_trials_spread_over_gpus_and_nodes_and_retries_and_budgets_hold(t
     assert len({gpus[name][0] for name in "ABC"}) == 3 and set(gpus["d"]) == {gpus["C"][0]}
     assert gpus["C"][1:] == gpus["B"]
     assert spread == ["Halt C", "end A", "end B", "end C", "end d", "retry d"]
-    costs = {name: TrialFiles(Location(str(folder / "runs")), name).result().cost for name in "Ad"}
+    costs = {name: JobFiles(Location(str(folder / "runs")), name).result().cost for name in "Ad"}
     shares = {name: cost.gpu_hours * 3600 / cost.seconds for name, cost in costs.items()}
     assert shares["A"] == pytest.approx(1) and shares["d"] < 1  # each reserved half a GPU, and A had it alone
     assert len({gpus[name][0] for name in "EFG"}) == 3 and not still_charged

@@ -14,7 +14,7 @@ ONE_TASK = """
 import resource, sys
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained
-from jobs.cluster.hub_access import check_nodes_get_model
+from jobs.cluster.shared_models import check_nodes_get_model
 from jobs.cluster.session import ray_session
 resource.setrlimit(resource.RLIMIT_FSIZE, (300 * 10**6,) * 2)
 with ray_session(1):

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from jobs.cluster import cards, sharing
-from jobs.cluster.capacity import Allocation, Capacity, Nodes
-from jobs.cluster.sharing import CardSharing, Footprint
+from jobs.cluster import gpus, sharing
+from jobs.cluster.resources import Allocation, Capacity, Nodes
+from jobs.cluster.sharing import Footprint, GpuSharing
 from jobs.spec.schema import Resources
 
 GB = 10**9
@@ -31,16 +31,16 @@ def measured(monkeypatch):
         works.extend(some)
         return sharing._measure(whole, some, storage)
 
-    monkeypatch.setattr(sharing, "measure_on_cards", measure_here)
+    monkeypatch.setattr(sharing, "measure_on_gpus", measure_here)
     monkeypatch.setattr(Allocation, "claim", lambda allocation: allocation.device)
-    monkeypatch.setattr(cards, "_ask_driver", lambda fields: "Default")
+    monkeypatch.setattr(gpus, "_ask_driver", lambda fields: "Default")
     return works
 
 
 def on_a_card(works, nodes=None, smallest=math.inf, notes=None, rounds=1, **request):
     nodes, request = nodes or Nodes(16, 1), Resources(**request)
     capacity = Capacity((nodes,), "this machine")
-    shared = CardSharing(capacity, request, smallest, None, ([] if notes is None else notes).append)
+    shared = GpuSharing(capacity, request, smallest, None, ([] if notes is None else notes).append)
     for _ in range(rounds):
         allocation = shared.allocate(capacity.allocate(request, workers=len(works), memory=1), works)
     return nodes.slots(allocation) / nodes.gpu / nodes.count
@@ -80,7 +80,7 @@ def test_what_cannot_be_measured_takes_a_whole_card(measured):
 
 
 def test_a_card_that_takes_one_process_is_not_shared(measured, monkeypatch):
-    monkeypatch.setattr(cards, "_ask_driver", lambda fields: {"compute_mode": "Exclusive_Process"}[fields])
+    monkeypatch.setattr(gpus, "_ask_driver", lambda fields: {"compute_mode": "Exclusive_Process"}[fields])
     notes = []
     assert on_a_card([Work(1)] * 8, notes=notes) == 1 and "one process at a time" in notes[-1]
 
@@ -90,5 +90,5 @@ def test_a_share_for_which_the_cpus_run_out_before_the_last_gpu_is_widened_with_
     notes = []
     capacity, request = Capacity((Nodes(cpus, 4),), "this machine"), Resources(cpu=1, gpu=0.25)
     asked = capacity.allocate(request, workers=8, memory=1)
-    allocation = CardSharing(capacity, request, math.inf, None, notes.append).allocate(asked, [Work(1)] * 8)
+    allocation = GpuSharing(capacity, request, math.inf, None, notes.append).allocate(asked, [Work(1)] * 8)
     assert allocation.on_a_gpu == count and len(notes) == (count < 4)

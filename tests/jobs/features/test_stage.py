@@ -16,7 +16,8 @@ from corpora.values import Pair
 from jobs.cluster.session import ray_session
 from jobs.store.location import Location
 from jobs.tasks.paraphrase.features.cache import StepCache
-from jobs.tasks.paraphrase.features.stage import NotCached, Pool, ensure_features, load_features
+from jobs.tasks.paraphrase.features.pool_size import Pool
+from jobs.tasks.paraphrase.features.stage import NotCached, ensure_features, load_features
 from paraphrase.features.extraction import InProcess, extract
 from paraphrase.features.extractor import Extractor, resolve_extractor
 from paraphrase.features.steps import Output, Step

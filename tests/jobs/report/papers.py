@@ -11,10 +11,8 @@ from coherence.settings import ENCODERS
 from corpora import Document, Pair
 from corpora.splits import fingerprint
 from jobs.store.experiment import Experiment, evaluation_id
-from jobs.store.own_metrics import OwnMetric, write_own_metrics
-from jobs.store.predictions import write_predictions
-from jobs.store.splits import Splits, share_splits
-from jobs.store.trial_files import TrialFiles
+from jobs.store.job_files import CustomMetric, JobFiles, write_custom_metrics
+from jobs.store.tables import Splits, share_splits, write_predictions
 from jobs.store.trials import Trial
 from jobs.tasks.ordering.task import TASK as ORDERING
 from jobs.tasks.paraphrase.task import TASK as PARAPHRASE
@@ -40,21 +38,21 @@ def _store(files, figures, answers):
     with (files.folder / "outputs").filling() as folder:
         for split, (_, predictions, _) in answers.items():
             write_predictions(folder, split, predictions)
-    own = {split: {"my_metric": OwnMetric(fmean(values))} for split, (_, _, values) in answers.items()}
-    write_own_metrics(files.folder / "outputs", "digest", own)
+    own = {split: {"my_metric": CustomMetric(fmean(values))} for split, (_, _, values) in answers.items()}
+    write_custom_metrics(files.folder / "outputs", "digest", own)
     finish(files, {**figures, **{split: found[0] for split, found in answers.items()}, "notes": []})
 
 
 def _experiment(storage, name, task, data, far, trials, reference, outcome):
     tests = _splits(storage, {FAR: far}, {})
     for trial in trials:
-        files, (figures, answers, further) = TrialFiles(storage, trial.id), outcome(trial)
+        files, (figures, answers, further) = JobFiles(storage, trial.id), outcome(trial)
         _store(files, figures, answers)
         evaluation = evaluation_id(trial, files.result(), tests.fingerprints[FAR])
-        _store(TrialFiles(storage, evaluation), {}, {"test": further})
+        _store(JobFiles(storage, evaluation), {}, {"test": further})
     spec = {"task": task.name, "keep_models": "best", "reference": reference}
     more = {"tests": {"near": tests}, "metrics_digest": "digest"}
-    experiment = Experiment(storage, name, spec, {"near": data}, trials, task.headline, **more)
+    experiment = Experiment(storage, name, spec, {"near": data}, trials, task.primary_metric, **more)
     return experiment, experiment.records()
 
 

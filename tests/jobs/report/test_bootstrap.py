@@ -89,7 +89,7 @@ def test_crossing_pairs_that_share_nothing_have_the_variance_of_unrelated_ones()
 
 @pytest.mark.parametrize("metric", ["sum(margin > 0 for margin in margins) / len(gold)", "median(margins)"])
 def test_so_are_they_by_a_users_metric(few_replicates, monkeypatch, tmp_path, metric):
-    monkeypatch.setattr("jobs.engine.own_metrics.OWN_REPLICATES", 40)
+    monkeypatch.setattr("jobs.results.custom_metrics.CUSTOM_REPLICATES", 40)
     (tmp_path / "mine.py").write_text(f"from statistics import median\ndef own(margins, gold): return {metric}")
     code, rng = find_code("mine:own", [tmp_path]), np.random.default_rng(0)
     found = [compare_own_metric(code, *related_items(rng, 20, 80, 0, sharing=2), rng).p for _ in range(100)]

@@ -9,7 +9,6 @@ import pytest
 from sklearn.metrics import accuracy_score, f1_score
 
 from jobs.api.trial_table import trial_table
-from jobs.engine.summary import summary_text
 from jobs.report.bootstrap import difference
 from jobs.report.differences import Differences
 from jobs.report.formats import markdown, table_files
@@ -18,8 +17,9 @@ from jobs.report.search import search_parts
 from jobs.report.sources import source_figures
 from jobs.report.study import Study
 from jobs.report.table import Table
+from jobs.run.summary import summary_text
+from jobs.store.job_files import Failure
 from jobs.store.location import Location
-from jobs.store.trial_files import Failure
 from jobs.tasks.ordering.report.questions import question_tables
 from jobs.tasks.ordering.report.reporter import OrderingReporter
 from jobs.tasks.ordering.report.tables import paper_tables

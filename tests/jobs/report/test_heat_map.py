@@ -3,15 +3,17 @@ from dataclasses import replace
 
 from jobs.report.drawing import styled
 from jobs.report.heat_map import heat_map
-from jobs.search.standings import Standing
+from jobs.results.standings import Standing
+from jobs.store.job_files import Pause, Result
 from jobs.store.records import TrialRecord
-from jobs.store.trial_files import Pause, Result
 from jobs.store.trials import Trial
 from jobs.tasks.ordering.task import TASK
 
 
 def record(acc):
-    pruned = TrialRecord(Trial("", "m", "", 0, {}, 1, 1, pruned=True), "", TASK.headline, pause=Pause(1, 1, 1, []))
+    pruned = TrialRecord(
+        Trial("", "m", "", 0, {}, 1, 1, pruned=True), "", TASK.primary_metric, pause=Pause(1, 1, 1, [])
+    )
     return replace(pruned, result=Result({"dev": {"acc": acc}}, None, None)) if acc else pruned
 
 

@@ -12,14 +12,14 @@ from scipy import stats
 from sklearn import metrics
 
 from coherence.metrics import summarize
-from jobs.engine.own_metrics import Metrics
-from jobs.engine.publish import report_on
 from jobs.report.differences import Differences
 from jobs.report.formats import markdown, table_files
 from jobs.report.main_table import main_tables
 from jobs.report.remarks import remarks
 from jobs.report.sources import source_figures
 from jobs.report.study import Study
+from jobs.results.custom_metrics import CustomMetrics
+from jobs.run.publish import report_on
 from jobs.store.location import Location
 from jobs.tasks.ordering.report.questions import question_tables
 from jobs.tasks.ordering.report.reporter import OrderingReporter
@@ -114,7 +114,7 @@ def test_a_users_metric_has_the_interval_of_a_paired_t_test_once_a_run_has_resam
     assert "my_metric is yet to be resampled" in " ".join(remarks(experiment, records, OrderingReporter()))
 
     (tmp_path / "mine.py").write_text("def opens(orders, gold): return sum(o[0] == 0 for o in orders) / len(gold)")
-    metrics = Metrics(["mine:opens"], tmp_path, ORDERING, {})
+    metrics = CustomMetrics(["mine:opens"], tmp_path, ORDERING, {})
     experiment = replace(experiment, metrics_digest=metrics.digest)
     metrics.compute_missing(experiment, experiment.records(), pytest.fail)
     (table,) = Differences(Study([(experiment, experiment.records())]), OrderingReporter()).own_tables("near", "test")

@@ -19,17 +19,16 @@ from coherence import metrics
 from coherence.settings import ENCODERS
 from corpora import Document, Pair
 from corpora.splits import fingerprint
-from jobs.engine.publish import report_on
-from jobs.engine.summary import summary_text
 from jobs.report import recognition
 from jobs.report.differences import Differences
 from jobs.report.formats import table_files
 from jobs.report.remarks import remarks
 from jobs.report.study import Study
+from jobs.run.publish import report_on
+from jobs.run.summary import summary_text
+from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
-from jobs.store.predictions import write_predictions
-from jobs.store.splits import Splits, share_splits
-from jobs.store.trial_files import TrialFiles
+from jobs.store.tables import Splits, share_splits, write_predictions
 from jobs.store.trials import Trial
 from jobs.tasks.ordering.report.chance import chance
 from jobs.tasks.ordering.report.questions import question_tables
@@ -54,7 +53,7 @@ def stored(storage, name, task, dataset, items, trials):
         settings = {"pretrained": pretrained, "evaluate": {"long_document": 12}}
         planned.append(Trial(f"{name}{len(planned)}", model, dataset, seed, settings, 1, 1))
         if outcome:
-            files = TrialFiles(storage, planned[-1].id)
+            files = JobFiles(storage, planned[-1].id)
             with (files.folder / "outputs").filling() as folder:
                 for split, answers in outcome[1].items():
                     write_predictions(folder, split, answers)

@@ -8,9 +8,9 @@ from jobs.report.by_cost import cost_figure
 from jobs.report.drawing import styled
 from jobs.report.formats import table_files
 from jobs.report.study import Study
+from jobs.store.job_files import Environment, JobFiles, Result
 from jobs.store.location import Location
-from jobs.store.splits import DataRecord
-from jobs.store.trial_files import Environment, Result, TrialFiles
+from jobs.store.tables import DataRecord
 from jobs.store.trials import Trial
 from jobs.tasks.ordering.report.methods import method_tables
 from tests.jobs.made_up import made_up_experiment
@@ -24,7 +24,7 @@ def study_of(folder, device, paths, precision):
     storage, scores, trials = Location(str(folder)), {"acc": 50.0, "tau": 0.5, "pmr": 10.0}, []
 
     def add(trial, **figures):
-        files = TrialFiles(storage, trial.id)
+        files = JobFiles(storage, trial.id)
         figures |= {"dev": scores, "test": scores, "train_seconds": 60}
         files.finish(Result(figures, Environment(device=device), files.folder / "outputs"))
         trials.append(trial)

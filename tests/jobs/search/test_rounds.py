@@ -6,13 +6,13 @@ from statistics import median
 
 import pytest
 
-from jobs.engine.retention import remove_pruned_checkpoints, remove_unwanted_models
+from jobs.plan.search import Search
 from jobs.results.plans import save_plan
 from jobs.results.results_file import save_results
-from jobs.search.rounds import Search
+from jobs.run.retention import remove_pruned_checkpoints, remove_unwanted_models
+from jobs.store.job_files import Failure, JobFiles, Pause
 from jobs.store.location import Location
-from jobs.store.splits import DataRecord
-from jobs.store.trial_files import Failure, Pause, TrialFiles
+from jobs.store.tables import DataRecord
 from jobs.store.trials import Trial, trial_id
 from jobs.tasks.ordering.spec import OrderingSearch
 from tests.jobs.made_up import finish, made_up_experiment
@@ -80,7 +80,7 @@ class Bench:
                 self.attempt(trial, failed)
 
     def attempt(self, trial, failed):
-        files = TrialFiles(self.storage, trial.id)
+        files = JobFiles(self.storage, trial.id)
         self.ran.append((trial.id, trial.stop))
         if self.fails(trial):
             files.fail(Failure("it broke", ""))
@@ -88,7 +88,7 @@ class Bench:
         elif trial.stop:
             files.checkpoint.write_bytes(b"")
             score = measured(trial, trial.stop)
-            files.record_pause(Pause(trial.stop, score, 1, []), self.experiment.headline)
+            files.record_pause(Pause(trial.stop, score, 1, []), self.experiment.primary_metric)
         else:
             (files.folder / "outputs" / "model" / "weights").write_bytes(b"")
             # Test data would pick the worst point.

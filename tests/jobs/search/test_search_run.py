@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from jobs.search.final_spec import final_spec
-from jobs.store.trial_files import Result
+from jobs.results.final_spec import final_spec
+from jobs.store.job_files import Result
 from jobs.tasks.ordering.spec import TUNABLE
 from tests.jobs.lab import figures
 from tests.jobs.made_up import Planned

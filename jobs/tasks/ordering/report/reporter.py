@@ -14,7 +14,7 @@ from jobs.report.seed_tables import Column, seed_table
 from jobs.report.sources import source_tables
 from jobs.report.study import Study
 from jobs.report.table import Measure, Table
-from jobs.search.standings import chosen
+from jobs.results.standings import chosen
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord, finished
 from jobs.tasks.ordering.report.baselines import baselines

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from jobs.report.seed_tables import seed_counts
 from jobs.report.study import Study
 from jobs.report.table import Cell, Number, Table, figure_cell, over_seeds
-from jobs.spec.points import point_label
+from jobs.spec.search import point_label
 from jobs.store.records import TrialRecord, finished
 from jobs.tasks.ordering.report import published
 from jobs.tasks.ordering.report.baselines import AS_SHOWN, CHANCE, baselines

@@ -12,8 +12,8 @@ import ray.data
 from ray.data.exceptions import ExecutionTimeoutError
 
 from corpora.errors import InputError, SentlabError
-from jobs.cluster.capacity import Allocation
-from jobs.cluster.deaths import cause_of_death
+from jobs.cluster.nodes import cause_of_death
+from jobs.cluster.resources import Allocation
 from jobs.cluster.shared_models import SharedModel
 from jobs.startup import prepare_process
 from jobs.tasks.paraphrase.features.cache import from_table, texts_of, to_table

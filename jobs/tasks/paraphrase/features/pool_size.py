@@ -3,7 +3,7 @@
 import sys
 from dataclasses import dataclass
 
-from jobs.cluster.capacity import Allocation, Capacity
+from jobs.cluster.resources import Allocation, Capacity
 from jobs.spec.schema import Resources
 
 _ACTOR_MEMORY = 3e9  # bytes; the paper's cross-encoder takes about this on a CPU

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from jobs.store.parquet import UnreadableTable, read_table
 from jobs.store.records import TESTS, TrialRecord
+from jobs.store.tables import UnreadableTable, read_table
 from jobs.tasks.paraphrase.report.baselines import better_answer
 from jobs.tasks.paraphrase.report.splits import has_leaky_groups
 from paraphrase.evaluation.metrics import measure

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jobs.report.study import Study
-from jobs.store.predictions import item_rows
+from jobs.store.tables import item_rows
 
 FOLDS = {"cv_grouped": "grouped", "cv": "stratified"}
 PARTIAL = ("cv_grouped", "holdout")  # these may have only some of the training pairs, and others for each seed

@@ -12,8 +12,8 @@ from corpora import Document, InputError
 from corpora.pretrained import folder_hash
 from jobs.report.remarks import remarks
 from jobs.results.plans import open_experiment, save_plan
+from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
-from jobs.store.trial_files import TrialFiles
 from jobs.tasks.ordering.report.reporter import OrderingReporter
 from tests.jobs.lab import write_lines
 from tests.jobs.made_up import Planned, finish
@@ -60,7 +60,7 @@ def precisions(plan):
 
 
 def store(lab, trial, name):
-    (TrialFiles(Location(str(lab.storage)), trial.id).folder / name).write_bytes(b"")
+    (JobFiles(Location(str(lab.storage)), trial.id).folder / name).write_bytes(b"")
 
 
 def test_on_a_gpu_the_card_chooses_the_precision_except_under_recipe_paper(plan):
@@ -154,7 +154,7 @@ def test_a_row_says_that_it_starts_from_a_trained_model_and_that_this_had_extra_
     write_lines(lab.folder / "more.jsonl", learnable_documents(20, 7))
     earlier = plan("datasets.day.pretrain=more.jsonl", "name=earlier").experiment
     save_plan(earlier)
-    files = TrialFiles(earlier.storage, earlier.trials[0].id)
+    files = JobFiles(earlier.storage, earlier.trials[0].id)
     model = build(str(lab.folder / "encoder"), NetworkSettings(), seed=0)
     model.save(lab.folder / "trained")
     model.save(Path(files.folder.path, "outputs", "model"))

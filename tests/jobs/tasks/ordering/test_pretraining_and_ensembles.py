@@ -13,14 +13,14 @@ import sentlab
 from corpora import InputError
 from corpora.errors import SentlabError
 from corpora.pretrained import resolve
-from jobs.cluster.attempt import Attempt
-from jobs.cluster.capacity import Allocation, Capacity, Nodes
-from jobs.engine.remaining import remaining
-from jobs.engine.removal_plan import plan_removal
+from jobs.cluster.job import Context
+from jobs.cluster.resources import Allocation, Capacity, Nodes
 from jobs.registry import load_spec
-from jobs.search.final_spec import final_spec
+from jobs.results.final_spec import final_spec
+from jobs.run.estimate import remaining
+from jobs.run.removal_plan import plan_removal
+from jobs.store.job_files import Failure, JobFiles
 from jobs.store.location import Location
-from jobs.store.trial_files import Failure, TrialFiles
 from jobs.tasks.ordering.encoder_size import encoder_size
 from jobs.tasks.ordering.plan import OrderingPlan
 from jobs.tasks.ordering.spec import TUNABLE
@@ -71,10 +71,10 @@ def test_test_documents_among_the_pretraining_data_are_left_out(plan):
 def test_a_trial_fails_with_the_cause_that_its_stage_had(plan, lab):
     planned, storage = plan(PRETRAIN), Location(str(lab.storage))
     trial = planned.trials[0]
-    TrialFiles(storage, trial.stage.id).fail(Failure("The loss became non-finite.", ""))
+    JobFiles(storage, trial.stage.id).fail(Failure("The loss became non-finite.", ""))
     runner = planned.prepare([trial], storage, None)[trial.id]
     with pytest.raises(SentlabError, match="Its pretraining failed: The loss became non-finite"):
-        runner._start(Attempt(TrialFiles(storage, trial.id), Allocation(1, 0, "cpu"), print)).__enter__()
+        runner._start(Context(JobFiles(storage, trial.id), Allocation(1, 0, "cpu"), print)).__enter__()
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_an_estimate_counts_the_pretraining_of_points_to_come_only_if_they_have_
 def test_a_search_beside_an_ensemble_has_a_final_spec(plan, lab):
     planned = plan("variants={searched: {search: {remove: [0, 5]}}, joined: {ensemble: true}}")
     for trial in planned.trials:
-        finish(TrialFiles(planned.experiment.storage, trial.id), {"dev": {"acc": 50.0}})
+        finish(JobFiles(planned.experiment.storage, trial.id), {"dev": {"acc": 50.0}})
     (lab.folder / "final.yaml").write_bytes(final_spec(planned.experiment, planned.experiment.records(), TUNABLE))
     final = Planned(lab.folder / "final.yaml")
     assert [bool(trial.members) for trial in final.trials] == [False] * 4 + [True] and not final.experiment.pending()

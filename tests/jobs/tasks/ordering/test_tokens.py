@@ -5,9 +5,9 @@ from coherence.evaluation import shuffle_documents
 from coherence.ordering_model import build
 from coherence.settings import NetworkSettings
 from encoder_kit.encoding.tokens import tokenize
-from jobs.planning.datasets import Splits
-from jobs.store import splits as inputs
+from jobs.store import tables as inputs
 from jobs.store.location import Location
+from jobs.store.tables import Splits
 from jobs.tasks.ordering.tokens import TokenCache
 from tests.tiny_encoders import learnable_documents, tiny_encoder
 

@@ -14,15 +14,15 @@ import coherence
 from coherence.ordering_model import build
 from coherence.settings import NetworkSettings
 from corpora import InputError, read_documents
-from jobs.cluster.attempt import Attempt
-from jobs.cluster.capacity import Allocation, Capacity, Nodes
-from jobs.engine.publish import publish
-from jobs.engine.reruns import rerun_notes
+from jobs.cluster.job import Context
+from jobs.cluster.resources import Allocation, Capacity, Nodes
+from jobs.plan.reruns import rerun_notes
 from jobs.results.plans import save_plan
+from jobs.run.publish import publish
 from jobs.spec.schema import Resources
+from jobs.store.job_files import Environment, JobFiles, Result
 from jobs.store.location import Location
-from jobs.store.parquet import read_table
-from jobs.store.trial_files import Environment, Result, TrialFiles
+from jobs.store.tables import read_table
 from jobs.tasks.ordering.scorer import OrderingScorer
 from jobs.tasks.ordering.task import TASK
 from tests.jobs.lab import ROOT, Lab, write_lines, write_ordering
@@ -52,10 +52,10 @@ def run(planned):
     """The figures and the outputs of its one trial."""
     (trial,), storage = planned.trials, planned.experiment.storage
     runner = pickle.loads(pickle.dumps(planned.prepare([trial], storage, None)[trial.id]))
-    attempt = Attempt(TrialFiles(storage, trial.id), Allocation(1, 0, "cpu"), lambda event: None)
-    figures = runner.run(attempt)
-    attempt.files.finish(Result(figures, Environment(), attempt.outputs))
-    return figures, Path(attempt.outputs.path)
+    context = Context(JobFiles(storage, trial.id), Allocation(1, 0, "cpu"), lambda event: None)
+    figures = runner.run(context)
+    context.files.finish(Result(figures, Environment(), context.outputs))
+    return figures, Path(context.outputs.path)
 
 
 def test_the_scorer_gives_a_trials_own_test_figures_and_predictions(plan, lab):

@@ -3,10 +3,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from jobs.cluster.attempt import Attempt
-from jobs.cluster.capacity import Allocation
+from jobs.cluster.job import Context
+from jobs.cluster.resources import Allocation
+from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
-from jobs.store.trial_files import TrialFiles
 from jobs.terminal.display import Display
 from paraphrase.features.loading import load_model
 from tests.jobs.made_up import Planned
@@ -47,9 +47,9 @@ def run_here(planned, storage, computed, monkeypatch):
         with Display() as display:
             runners = plan.prepare(plan.trials, storage, display)
         for trial in plan.trials:
-            attempt = Attempt(TrialFiles(storage, trial.id), Allocation(1, 0, "cpu"), lambda event: None)
-            figures = runners[trial.id].run(attempt)
-            with (attempt.outputs / "model").reading() as model:
+            context = Context(JobFiles(storage, trial.id), Allocation(1, 0, "cpu"), lambda event: None)
+            figures = runners[trial.id].run(context)
+            with (context.outputs / "model").reading() as model:
                 finished.append(SimpleNamespace(trial=trial, figures=figures, model=model))
         return finished
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from corpora import InputError
-from jobs.store.trial_files import Failure, TrialFiles
+from jobs.store.job_files import Failure, JobFiles
 from jobs.tasks.paraphrase import plan as planning
 from jobs.tasks.paraphrase.features.stage import NotCached, load_features
 from jobs.terminal.display import Display
@@ -84,8 +84,8 @@ def test_a_trial_that_finished_in_fp32_is_reused_and_one_in_fp16_never_serves_fo
     seeds = "seeds=[0, 1, 2, 3]"
     full, half = plan(seeds, gpus=0), plan(seeds)
     for trial in (full.trials[0], half.trials[1], full.trials[2], half.trials[2]):
-        finish(TrialFiles(storage, trial.id), {})
-    TrialFiles(storage, full.trials[3].id).fail(Failure("no good", ""))
+        finish(JobFiles(storage, trial.id), {})
+    JobFiles(storage, full.trials[3].id).fail(Failure("no good", ""))
 
     again = plan(seeds)
     assert again.trials == [full.trials[0], *half.trials[1:]]
@@ -101,7 +101,7 @@ def test_a_trial_that_finished_in_fp16_and_fp32_serves_for_one_in_fp16_and_tf32(
         patch.setattr(planning, "in_precision", lambda *given: planning.without_tf32(in_precision(*given)))
         (earlier,) = plan(*overrides).trials
     assert earlier.settings["fp16"] and ids(plan(*overrides)) != [earlier.id]
-    finish(TrialFiles(storage, earlier.id), {})
+    finish(JobFiles(storage, earlier.id), {})
     assert plan(*overrides).trials == [earlier]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from encoder_kit import devices
 from encoder_kit.model import int8
-from jobs.store.trial_files import TrialFiles
+from jobs.store.job_files import JobFiles
 from jobs.tasks.paraphrase.features.cache import StepCache
 from jobs.tasks.paraphrase.scorer import ParaphraseScorer
 from paraphrase.features.steps import Output, Step
@@ -98,5 +98,5 @@ def test_an_exact_run_takes_no_lowered_trial_and_a_default_run_goes_on_with_exac
 
     assert len(ids() | ids(override)) == 4
     for trial_id in ids(override):
-        TrialFiles(storage, trial_id).checkpoint.write_bytes(b"begun")
+        JobFiles(storage, trial_id).checkpoint.write_bytes(b"begun")
     assert ids("seeds=[0, 1]") == ids(override, "seeds=[0, 1]") > ids(override)

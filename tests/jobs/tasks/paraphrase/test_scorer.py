@@ -8,7 +8,7 @@ import pytest
 
 from corpora import InputError, reading
 from corpora.options import Options
-from jobs.cluster.capacity import Allocation, Capacity, Nodes
+from jobs.cluster.resources import Allocation, Capacity, Nodes
 from jobs.spec.schema import Resources
 from jobs.store.location import Location
 from jobs.tasks.paraphrase.scorer import ParaphraseScorer

@@ -9,7 +9,7 @@ import pytest
 from corpora import InputError, Pair
 from jobs.registry import load_spec
 from jobs.results.best import best_by_dataset
-from jobs.store.trial_files import TrialFiles
+from jobs.store.job_files import JobFiles
 from jobs.tasks.paraphrase.task import TASK
 from jobs.tracking.views import view_tags
 from paraphrase.evaluation.fits import Fits
@@ -123,7 +123,7 @@ def test_the_best_is_chosen_on_grouped_folds_if_all_rivals_have_them(planned, st
         {"cv": None, "holdout": {"f1": 1.0}},
     ]
     for trial, own in zip(plan.trials, figures, strict=True):
-        finish(TrialFiles(storage, trial.id), own)
+        finish(JobFiles(storage, trial.id), own)
     found = best_by_dataset(plan.experiment, plan.experiment.records())["made-up"]
     assert (found.model, found.chosen_on) == best
     views = view_tags(TASK, plan.experiment, plan.experiment.records(), 0).values()

@@ -9,9 +9,9 @@ import torch
 
 import paraphrase
 from corpora import InputError
-from jobs.cluster.attempt import Attempt, Halt
-from jobs.cluster.capacity import Allocation
-from jobs.store.trial_files import CurvePoint, TrialFiles
+from jobs.cluster.job import Context, Halt
+from jobs.cluster.resources import Allocation
+from jobs.store.job_files import CurvePoint, JobFiles
 from jobs.tasks.paraphrase import inference
 from jobs.tasks.paraphrase.description import describe
 from jobs.terminal.display import Display
@@ -123,19 +123,19 @@ def test_a_halted_trial_goes_on_without_training_a_finished_network_again(run_he
     (whole,), plan = run_here(*overrides), planned(*overrides)
     with Display() as display:
         (runner,) = plan.prepare(plan.trials, storage, display).values()
-    files, curves = TrialFiles(storage, "halted"), []
+    files, curves = JobFiles(storage, "halted"), []
 
     def hear(event):
         if isinstance(event, CurvePoint):
             curves.append(next(iter(event.metrics)))
 
-    def attempt():
-        return Attempt(files, Allocation(1, 0, "cpu"), hear)
+    def context():
+        return Context(files, Allocation(1, 0, "cpu"), hear)
 
-    halting = attempt()
+    halting = context()
     halting.progress = lambda *_, **__: setattr(halting, "should_halt", "train_loss" in curves)
     assert isinstance(runner.run(halting), Halt)
-    figures = runner.run(attempt())
+    figures = runner.run(context())
     assert curves == ["holdout_train_loss"] * 2 + ["train_loss"] * 2 and figures["added"]["swap"] > 0
     assert {**figures, "train_seconds": 0} == {**whole.figures, "train_seconds": 0}
 

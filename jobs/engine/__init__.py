@@ -1,1 +1,0 @@
-"""The steps of `sentlab run`, for any task."""

@@ -1,1 +1,0 @@
-"""What every task's plan needs: the spec's files, splits and pretrained models."""

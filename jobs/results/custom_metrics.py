@@ -1,0 +1,139 @@
+"""Computes a user's metrics from stored predictions, so that adding or editing one trains nothing."""
+
+import math
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from functools import cache
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from corpora.errors import InputError
+from corpora.user_code import Code
+from jobs.report.resampling import Groups, seeded_by
+from jobs.results.standings import chosen
+from jobs.spec.paths import find_user_code
+from jobs.store.experiment import Experiment
+from jobs.store.job_files import CUSTOM_REPLICATES, CustomMetric, Result, SplitMetrics, write_custom_metrics
+from jobs.store.location import Location
+from jobs.store.records import TrialRecord, finished
+from jobs.store.tables import UnreadableTable, item_rows, predictions_name, read_table, split_file
+from jobs.store.trials import trial_id
+from jobs.task import Task
+
+
+class CustomMetrics:
+    def __init__(self, names: Sequence[str], folder: Path, task: Task, code_files: Mapping[str, list[str]]) -> None:
+        """Calls each on made-up answers, so that a mistake shows before any trial."""
+        self._task, self._codes = task, [find_user_code(name, folder, code_files) for name in names]
+        self.digest = trial_id({"metrics": [code.digest for code in self._codes]}) if names else ""
+        for code in self._codes:
+            if code.short_name in task.scorer().metric_names:
+                raise InputError(f"evaluate.metrics has {code.name}, but {code.short_name} is built in. Rename it.")
+            measure(code, *task.scorer().example_answers())
+
+    def store(self, storage: Location) -> None:
+        """Keeps the source, for `evaluate`."""
+        with tempfile.TemporaryDirectory(prefix="sentlab-") as scratch:
+            for code in self._codes:
+                code.save(Path(scratch))
+            for name in Location(scratch).files():
+                (metrics_folder(storage, self.digest) / name).write_bytes(Path(scratch, name).read_bytes())
+
+    def compute_missing(
+        self, experiment: Experiment, records: Sequence[TrialRecord], note: Callable[[str], None]
+    ) -> None:
+        """A metric that fails is recorded so, and is tried again by the next run. The others are not held up."""
+        if not self._codes:
+            return
+        groups_of = cache(lambda data: Groups.of_split(read_table(split_file(experiment.storage, data))))
+        compared, seen = {record.trial.id for record in chosen(records)}, set()
+        for record in finished(records):
+            for result, splits in self._results(experiment, record):
+                if result.outputs in seen:
+                    continue
+                seen.add(result.outputs)
+                wanted = splits if record.trial.id in compared else dict.fromkeys(splits)
+                try:
+                    self._compute(
+                        result, {split: (groups_of(own), own) if own else None for split, own in wanted.items()}
+                    )
+                except UnreadableTable as error:
+                    note(f"{record.trial.label} lacks your metrics: {error}")
+
+    def _results(self, experiment: Experiment, record: TrialRecord) -> Iterator[tuple[Result, dict[str, str | None]]]:
+        """Each with its labelled splits, and the fingerprint of their items if differences are tested there."""
+        assert record.result
+        data = experiment.datasets[record.trial.dataset]
+        tested = (*data.sizes, *self._task.reporter().folds)
+        yield record.result, {own: data.fingerprint_of(own) if own in tested else None for own in record.scored_splits}
+        for name, fingerprint in experiment.test_sets(record.trial.dataset).items():
+            if (result := record.tests.get(name)) and result.figures["test"]:
+                yield result, {"test": fingerprint}
+
+    def _compute(self, result: Result, splits: Mapping[str, tuple[Groups, str] | None]) -> None:
+        found: SplitMetrics = {split: dict(result.custom_metrics.get(split, {})) for split in splits}
+        failed_on = defaultdict(list)
+        for split, drawn in splits.items():
+            digest = drawn[0].digest(drawn[1]) if drawn else None
+            known = {name for name, own in found[split].items() if digest in (None, own.draws)}
+            if not (codes := [code for code in self._codes if code.short_name not in known]):
+                continue
+            table = read_table(result.outputs / predictions_name(split))
+            answers = self._task.scorer().answers(table)
+            for code in codes:
+                try:
+                    own = (
+                        resampled(code, *answers, item_rows(table), *drawn)
+                        if drawn
+                        else CustomMetric(measure(code, *answers))
+                    )
+                    found[split][code.short_name] = own
+                except InputError as error:
+                    failed_on[code.name, str(error)].append(split)
+        faults = tuple(f"The metric {name} failed on {', '.join(own)}: {why}" for (name, why), own in failed_on.items())
+        if (found, faults) != (result.custom_metrics, result.metric_faults):
+            write_custom_metrics(result.outputs, self.digest, found, faults)
+
+
+def metrics_folder(storage: Location, digest: str) -> Location:
+    return storage / "inputs" / "metrics" / digest
+
+
+def measure(code: Code, predictions: Sequence[Any], gold: Sequence[Any]) -> float:
+    return _call(code, code.load(), predictions, gold)
+
+
+def _call(code: Code, function: Callable[..., Any], predictions: Iterable[Any], gold: Iterable[Any]) -> float:
+    with code.calling():
+        value = function(list(map(copy, predictions)), list(map(copy, gold)))  # it may sort or pop them
+        value = value.item() if hasattr(value, "item") else value  # of numpy or torch
+    if not isinstance(value, Real) or not math.isfinite(value):
+        raise InputError(f"The metric {code.name} must return one finite number, and gave {value!r:.80}.")
+    return float(value)
+
+
+def resampled(
+    code: Code, predictions: Sequence[Any], gold: Sequence[Any], rows: np.ndarray, groups: Groups, fingerprint: str
+) -> CustomMetric:
+    """A metric may be any function of all items, such as a median, so it is called on each resample itself.
+
+    `rows` has each prediction's place among the items of `groups`. All trials on these items get the same draws.
+    """
+    function, rng, cells = code.load(), seeded_by(fingerprint), groups.cell_of[rows]
+    value = _call(code, function, predictions, gold)
+
+    def on(weights: np.ndarray) -> float | None:
+        drawn = np.repeat(np.arange(len(cells)), weights[cells].astype(int)).tolist()
+        try:
+            return _call(code, function, [predictions[index] for index in drawn], [gold[index] for index in drawn])
+        except InputError:  # a resample may lack what the metric needs, such as one of the classes
+            return None
+
+    replicates = [on(weights) for batch in groups.draws(rng, CUSTOM_REPLICATES) for weights in batch]
+    crossing = [on(weights) for batch in groups.crossing_draws(rng, CUSTOM_REPLICATES) for weights in batch]
+    return CustomMetric(value, groups.digest(fingerprint), replicates, crossing)
