@@ -48,7 +48,7 @@ def run(spec: Mapping[str, Any] | _Name, *overrides: str) -> Results:
 
     Each override is such as "train.max_epochs=1". A failed trial gives a warning, and shows in `trials.status`.
     """
-    from jobs.api.running import run
+    from jobs.api.run import run
 
     return run(spec, overrides)
 
@@ -62,7 +62,7 @@ def results(name: _Name, storage: _Name | None = None) -> Results:
 
 def load(name: _Name, *, storage: _Name | None = None, device: str = "cpu", trust_code: bool = False) -> Any:
     """A saved model, as `coherence.load` or `paraphrase.load` gives it. `name` may be an experiment or a hub id."""
-    from jobs.api.loading import load
+    from jobs.api.models import load
 
     return load(name, storage, device, trust_code=trust_code)
 
@@ -85,7 +85,7 @@ def evaluate(
     label_map: LabelMap | None = None,
 ) -> dict[str, Any]:
     """A saved model's figures on a file or on data in memory, with the keys of a trial's `test`."""
-    from jobs.api.evaluating import evaluate
+    from jobs.api.models import evaluate
 
     options = {
         "columns": columns,

@@ -19,7 +19,7 @@ from sklearn.metrics import precision_recall_curve, roc_auc_score
 
 from corpora import read_pairs
 from corpora.pretrained import resolve
-from jobs.saved_models import model_folder
+from jobs.models.lookup import model_folder
 from jobs.spec.loading import default_storage
 from jobs.store.location import Location
 from paraphrase.bulk import in_bulk

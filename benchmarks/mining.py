@@ -23,7 +23,7 @@ from benchmarks.timing import timed_command
 from corpora.documents import read_sentences
 from corpora.options import Options
 from corpora.pretrained import resolve
-from jobs.terminal.display import Display
+from jobs.terminal import Display
 from paraphrase.evaluation.cascade_trial import CascadeTrial
 from paraphrase.features.candidates import approximately, exactly
 from paraphrase.features.extraction import InProcess, extract

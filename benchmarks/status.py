@@ -16,7 +16,7 @@ from jobs.run.heartbeat import Heartbeat
 from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
 from jobs.store.trials import Trial, trial_id
-from jobs.terminal.display import Display
+from jobs.terminal import Display
 from tests.jobs.made_up import finish, made_up_experiment
 
 REPEATS = 5

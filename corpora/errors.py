@@ -1,5 +1,7 @@
 """The exceptions that sentlab raises on purpose."""
 
+import errno
+
 
 class SentlabError(Exception):
     """A failure whose message is complete: the command line prints it without a traceback."""
@@ -16,3 +18,7 @@ class Unreadable(InputError):
 def first_line(error: BaseException) -> str:
     """The part of a library's error that fits into a message of ours."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)

@@ -11,15 +11,21 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from corpora.near_copies import TextNumbers, components, text_numbers
-from corpora.values import Document, Pair, texts_of
-
-Items = Sequence[Document] | Sequence[Pair]
+from corpora.values import Document, Pair, content_of, draw, texts_of
 
 MOST = 0.5  # a component with more of the pairs leaves too few to learn from while it is held out
 LARGE = 0.1  # of the items
 _FEW = 4  # items, which may always be one group
 _VERSION = 3  # sentences that versions of a document share at least, as fewer may be a greeting and a close
 _STOCK = 100  # a sentence of more documents than this, or than a large share, makes none a copy of another
+
+# Tried in turn until every part has half of its share: the largest group that stays whole, and the power of the
+# shares that the groups are dealt by. Where nearly all pairs cross, a part keeps the square of its share of sentences.
+_ATTEMPTS = ((MOST, 1.0), (LARGE, 1.0), (LARGE, 0.5))
+_SMALL, _FEW_ITEMS = 0.01, 4  # a group up to this share of the items, or of this many, is placed by its hash alone
+
+
+Items = Sequence[Document] | Sequence[Pair]
 
 
 def group_numbers(items: Items, largest: float = MOST, piece: float = LARGE / 4) -> np.ndarray:
@@ -176,3 +182,53 @@ def _versions(documents: Sequence[Any], numbers: TextNumbers) -> np.ndarray:
     return np.column_stack([first, second])[
         (shared >= _VERSION) & (2 * shared > np.maximum(sizes[first], sizes[second]))
     ]
+
+
+def divide(items: Sequence[Any], shares: Sequence[float]) -> list[np.ndarray]:
+    """Returns the rows of each part."""
+    tried = []
+    for largest, power in _ATTEMPTS:
+        parts = _parts(items, group_numbers(items, largest), shares, power)
+        kept = max(1, sum(map(len, parts)))
+        fullness = min(len(rows) / kept / share for rows, share in zip(parts, shares, strict=True) if share)
+        tried.append((fullness, parts))
+        if fullness >= 0.5:
+            break
+    return max(tried, key=lambda attempt: attempt[0])[1]
+
+
+def _parts(items: Sequence[Any], groups: np.ndarray, shares: Sequence[float], power: float) -> list[np.ndarray]:
+    least: dict[int, tuple[str, ...]] = {}
+    for item, ends in zip(items, groups.tolist(), strict=True):
+        content = content_of(item)
+        for group in ends:
+            least[group] = min(content, least.get(group, content))
+    draws = np.array([draw("split", least[group]) for group in range(len(least))])
+    part_of = np.searchsorted(np.cumsum(shares)[:-1], draws, side="right")
+    sizes = np.bincount(groups.ravel()) / 2
+    large = np.flatnonzero(sizes > max(_FEW_ITEMS, _SMALL * len(items)))
+    large = large[np.lexsort((sizes[large], draws[large]))]
+    part_of[large] = _first_fit(sizes[large].tolist(), [share**power for share in shares])
+
+    first, second = part_of[groups].T
+    parts = [np.flatnonzero((first == part) & (second == part)) for part in range(len(shares))]
+    labels = [getattr(item, "label", None) for item in items]
+    if (first == second).all() or None in labels:
+        return parts
+
+    def thinned(rows: np.ndarray) -> np.ndarray:
+        shuffled = rows[np.argsort([draw("thin", content_of(items[row])) for row in rows], kind="stable")]
+        return in_proportion(shuffled, np.array(labels))
+
+    return list(map(thinned, parts))
+
+
+def _first_fit(sizes: Sequence[float], shares: Sequence[float]) -> np.ndarray:
+    """Returns a part for each of the sizes: the smallest that has room for half of it, or else the emptiest."""
+    room, parts = np.array(shares) / sum(shares) * sum(sizes), []
+    smallest_first = np.argsort(shares, kind="stable")
+    for size in sizes:
+        part = next((part for part in smallest_first if room[part] >= size / 2), np.argmax(room))
+        room[part] -= size
+        parts.append(part)
+    return np.array(parts, np.int64)

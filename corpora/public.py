@@ -1,9 +1,23 @@
 """The papers' public data sets: where each is, who made it, and on what terms."""
 
+import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import PurePath
+from pathlib import Path, PurePath
+
+from corpora.atomic import replacing
+from corpora.errors import InputError
 
 HOST = "https://raw.githubusercontent.com"
+_ON_REQUEST = (
+    "Its makers give it out on request: write to the authors of Logeswaran, Lee and Radev (AAAI 2018), 'Sentence "
+    "Ordering and Coherence Modeling using Recurrent Neural Networks'. Unpack it so that {0}/split/train and "
+    "{0}/txt_tokenized/ lie in the current folder or under SENTLAB_DATA."
+)
+_NO_LICENCE = "We know of no licence to pass it on, so keep it for your own research, and cite its makers."
+
+_CHUNK = 2**16
+_SILENCE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -13,13 +27,6 @@ class PublicData:
     folder: str = ""  # REPOSITORY/COMMIT/PATH; empty if the data is given out on request only
     files: dict[str, str | None] = field(default_factory=dict)  # each one's SHA-256, where we know it
 
-
-_ON_REQUEST = (
-    "Its makers give it out on request: write to the authors of Logeswaran, Lee and Radev (AAAI 2018), 'Sentence "
-    "Ordering and Coherence Modeling using Recurrent Neural Networks'. Unpack it so that {0}/split/train and "
-    "{0}/txt_tokenized/ lie in the current folder or under SENTLAB_DATA."
-)
-_NO_LICENCE = "We know of no licence to pass it on, so keep it for your own research, and cite its makers."
 
 PUBLIC = {
     "nips": PublicData(
@@ -74,3 +81,35 @@ def how_to_get(path: str) -> str:
     if (data := PUBLIC.get(name)) and "/".join(rest) in data.files:
         return f" Run `sentlab fetch {name}` to download it."
     return f" `sentlab fetch {name}` says how to get it." if data and not data.files and "split" in rest else ""
+
+
+def is_present(target: Path, sha256: str | None) -> bool:
+    """Raises if another file has that name, as it may be the user's own."""
+    if target.exists() and sha256 and hashlib.sha256(target.read_bytes()).hexdigest() != sha256:
+        raise InputError(f"{target} exists, and is not the published file. Move it away, or choose another folder.")
+    return target.exists()
+
+
+def download(url: str, target: Path, sha256: str | None, on_progress: Callable[[int, int], None]) -> None:
+    """`on_progress` gets the bytes so far and in all, if the server says."""
+    from http.client import HTTPException  # these would slow the start of every command
+    from urllib.request import urlopen
+
+    try:
+        content = bytearray()
+        with urlopen(url, timeout=_SILENCE_SECONDS) as response:
+            total = int(response.headers.get("Content-Length") or 0)
+            if response.headers.get_content_type() == "text/html":
+                raise ValueError("the answer is a web page")
+            while chunk := response.read(_CHUNK):
+                content += chunk
+                if total:
+                    on_progress(len(content), total)
+        if not content or len(content) < total:
+            raise ValueError(f"it broke off after {len(content):,} bytes")
+        if sha256 and (found := hashlib.sha256(content).hexdigest()) != sha256:
+            raise InputError(f"{url} is not the published file: its SHA-256 is {found}, not {sha256}.")
+        with replacing(target) as unfinished:
+            unfinished.write_bytes(content)
+    except (OSError, HTTPException, ValueError) as error:
+        raise InputError(f"Cannot download {url}: {error}. The same command takes up from this file.") from error

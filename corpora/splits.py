@@ -20,7 +20,7 @@ def split(items: Iterable[Item], shares: Sequence[float]) -> list[tuple[Item, ..
     """
     if any(share < 0 for share in shares) or not math.isclose(sum(shares), 1):
         raise InputError(f"The shares of a split must not be negative and must add up to 1, unlike {list(shares)}.")
-    from corpora.division import divide  # the rest of this module needs only the standard library
+    from corpora.groups import divide  # the rest of this module needs only the standard library
 
     given = list(items)
     parts = divide(given, shares) if given else [()] * len(shares)

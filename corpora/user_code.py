@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 from corpora.errors import InputError, SentlabError, Unreadable, first_line
-from corpora.user_imports import needed_modules, running_nodes
 from corpora.user_modules import PREFIX, DataFile, Module, private_package, unpickle, write_files
 from corpora.user_sources import (
     OURS,
@@ -27,8 +26,10 @@ from corpora.user_sources import (
     is_installed,
     locations_in,
     needed_files,
+    needed_modules,
     on_the_python_path,
     read_module,
+    running_nodes,
     stored_data,
     stored_record,
 )

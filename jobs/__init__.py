@@ -1,5 +1,5 @@
 """Experiments: specs, storage, Ray, MLflow, reports and the command line."""
 
-from jobs.own_packages import put_ours_first
+from jobs.packages import put_ours_first
 
 put_ours_first()

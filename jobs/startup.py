@@ -1,9 +1,18 @@
-"""What the driver and each worker do first."""
+"""Sets up a process of sentlab's: the driver, the Python API's subprocess or a worker."""
 
+import atexit
 import ctypes
+import errno
 import gc
 import os
 import platform
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+from corpora.errors import InputError, SentlabError, is_disk_full
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 _LIBRARY_DEFAULTS = {
@@ -19,6 +28,8 @@ _LIBRARY_DEFAULTS = {
 }
 # By their numbers in glibc's malloc.h: M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD, which can't be higher.
 _MALLOC_OPTIONS = {-1: 2**30, -2: 2**27, -3: 2**25}
+
+_QUIET_LIBRARIES = {"HF_HUB_VERBOSITY": "error", "TRANSFORMERS_VERBOSITY": "error"}
 
 
 def prepare_process() -> None:
@@ -38,3 +49,35 @@ def keep_freed_memory() -> None:
 def collect_garbage_less_often() -> None:
     """At Python's default pace, a quarter of the time that importing torch and transformers takes is collection."""
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+
+
+def prepare_driver() -> None:
+    """Only for a process of our own, as it changes the variables, the streams and a signal's handler."""
+    prepare_process()
+    keep_freed_memory()
+    for name, value in _QUIET_LIBRARIES.items():
+        os.environ.setdefault(name, value)
+    os.environ.pop("MPLBACKEND", None)  # matplotlib fails to import if it lacks a notebook's, and we only write files
+    atexit.register(gc.freeze)  # or the exit would spend a second in collecting all that torch has made
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    signal.signal(signal.SIGTERM, _interrupt)  # `ray job stop` then ends a run as Ctrl-C does
+
+
+def _interrupt(*_: object) -> NoReturn:
+    raise KeyboardInterrupt
+
+
+@contextmanager
+def explaining_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if is_disk_full(error):
+            raise SentlabError(
+                f"The disk is full ({error}). Finished trials are whole: make room and run the command again."
+            ) from error
+        if error.errno == errno.EFBIG:
+            raise SentlabError(
+                f"A file is over the limit on size ({error}). Raise it with `ulimit -f`, and run again."
+            ) from error
+        raise InputError(str(error)) from error

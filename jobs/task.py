@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from corpora.errors import InputError
 
@@ -25,8 +26,7 @@ if TYPE_CHECKING:
     from jobs.store.location import Location
     from jobs.store.tables import Splits
     from jobs.store.trials import PrimaryMetric, Trial
-    from jobs.terminal.display import Display
-    from jobs.terminal.findings import Finding
+    from jobs.terminal import Display
 
 Rows = list[dict[str, Any]]
 
@@ -76,8 +76,8 @@ class Task(Protocol):
     def serve(self, folder: Path, *, trust_code: bool) -> Callable[[Rows], Rows]:
         """Loads a saved model, as a function from the signature's inputs to its outputs."""
 
-    def check_training(self, cards: Mapping[str, str]) -> list[Finding]:
-        """For `doctor`. `cards` has the name of each sound card of this node, by device."""
+    def check_training(self, gpus: Mapping[str, str]) -> list[Finding]:
+        """For `doctor`. `gpus` has the name of each working GPU of this node, by device."""
 
 
 class Description(NamedTuple):
@@ -178,3 +178,11 @@ class Scorer(Protocol):
 
     def example_answers(self) -> tuple[list[Any], list[Any]]:
         """Made-up ones, some right and some wrong, to try a user's metric on."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: Literal["ok", "warning", "failed", "skipped"]
+    detail: str
+    figures: dict[str, Any] = field(default_factory=dict)

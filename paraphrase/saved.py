@@ -21,8 +21,8 @@ import safetensors.numpy
 from pydantic import TypeAdapter
 
 from corpora.errors import InputError, Unreadable
-from corpora.portable import copy_files, copy_licences, copy_model_files
 from corpora.pretrained import Pretrained, folder_hash, folder_revisions
+from corpora.saved_model import copy_files, copy_licences, copy_model_files
 from corpora.user_code import is_code
 from corpora.values import Pair
 from encoder_kit.precision import InferencePrecision

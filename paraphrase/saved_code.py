@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from corpora.errors import InputError, Unreadable
-from corpora.portable import copy_files
 from corpora.pretrained import folder_hash
+from corpora.saved_model import copy_files
 from corpora.user_code import CODE_FOLDER, copy_needed_code, stored_code
 from paraphrase.features.steps import OwnStep
 from paraphrase.systems.classifiers import Classifier

@@ -22,7 +22,7 @@ def test_outside_its_folder_only_the_registry_names_a_task():
     naming = {
         path.relative_to(ROOT / "jobs") for path in ROOT.glob("jobs/**/*.py") if names_one.search(path.read_text())
     }
-    assert {path.parts[0] for path in naming} == {"tasks", "registry.py", "own_packages.py"}  # which lists packages
+    assert {path.parts[0] for path in naming} == {"tasks", "registry.py", "packages.py"}  # which lists packages
 
 
 @pytest.mark.parametrize(

@@ -19,8 +19,8 @@ from safetensors import SafetensorError, safe_open
 from coherence.methods import OURS, MethodName
 from coherence.settings import METHOD_VERSION, NetworkSettings, RivalSettings, of_the_method
 from corpora.errors import InputError, Unreadable, first_line
-from corpora.portable import copy_model_files
 from corpora.pretrained import file_hash, model_files, visible_files
+from corpora.saved_model import copy_model_files
 from corpora.user_code import CODE_FOLDER, copy_needed_code, is_code
 from encoder_kit.precision import InferencePrecision
 

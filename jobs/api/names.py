@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from corpora.errors import InputError
-from jobs.hub_models import is_hub_id
+from jobs.models.lookup import FoundModel, is_hub_id, trial_of
 from jobs.registry import task_of_built_in, task_of_model
 from jobs.results.plans import open_experiment
-from jobs.saved_models import FoundModel, trial_of
 from jobs.spec.loading import default_storage
 from jobs.spec.schema import suggestion
 from jobs.store.experiment import PLAN, Experiment, experiment_names

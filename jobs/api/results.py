@@ -10,10 +10,10 @@ from corpora.errors import InputError
 from jobs.api.names import find_experiment, find_storage
 from jobs.api.predictions import predictions_with_texts
 from jobs.api.trial_table import trial_table
-from jobs.entry import explaining_os_errors
 from jobs.results.best import best_by_dataset
 from jobs.results.damage import with_checked_models
 from jobs.spec.schema import suggestion
+from jobs.startup import explaining_os_errors
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord
 

@@ -15,12 +15,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
-from corpora.errors import SentlabError
+from corpora.errors import SentlabError, is_disk_full
 from corpora.user_code import blame
 from jobs.cluster.resources import Allocation
 from jobs.provenance import hardware
 from jobs.store.job_files import Cost, CurvePoint, Environment, Failure, JobFiles, Pause, Result
-from jobs.store.location import Damaged, Location, is_disk_full
+from jobs.store.location import Damaged, Location
 
 if TYPE_CHECKING:
     import torch

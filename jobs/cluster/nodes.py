@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from corpora.errors import InputError
+from corpora.errors import InputError, is_disk_full
 from jobs.cluster.gpus import WITHOUT_GPU, Gpu, inspect_gpus
-from jobs.store.location import Location, is_disk_full
+from jobs.store.location import Location
 
 _ANSWER_SECONDS = 120  # a node may first have to fetch the job's files
 

@@ -20,7 +20,7 @@ from typing import Any
 import psutil
 
 from corpora.errors import InputError, SentlabError
-from jobs import own_packages
+from jobs import packages as packages
 from jobs.cluster.gpus import agree_on_visible_gpus
 from jobs.cluster.watchdog import watch
 
@@ -138,7 +138,7 @@ def _join(address: str) -> None:
 
 def _against_clashes() -> dict[str, Any]:
     """Ray puts the working folder first on its workers' path. Returns what their runtime environment then needs."""
-    if not (clashing := own_packages.clashes([str(Path.cwd()), *sys.path])):
+    if not (clashing := packages.clashes([str(Path.cwd()), *sys.path])):
         return {}
     from ray import cloudpickle
 
@@ -147,8 +147,8 @@ def _against_clashes() -> dict[str, Any]:
             f"{clashing[0]} would hide a package of sentlab's from the workers. "
             f"Rename it, or take {_SETUP_HOOK} out of the job's runtime environment, as Ray allows only one."
         )
-    cloudpickle.register_pickle_by_value(own_packages)
-    return {_SETUP_HOOK: own_packages.put_ours_first}
+    cloudpickle.register_pickle_by_value(packages)
+    return {_SETUP_HOOK: packages.put_ours_first}
 
 
 def _start_patiently(home: Path, cpus: int | None, gpus: int, folder: str | None = None) -> set[psutil.Process]:

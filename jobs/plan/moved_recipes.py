@@ -11,8 +11,8 @@ from jobs.spec.schema import Spec
 from jobs.spec.search import value_text
 from jobs.store.experiment import Experiment, experiment_names
 from jobs.store.location import Location
+from jobs.store.references import HISTORY
 from jobs.store.trials import dotted
-from jobs.store.uses import HISTORY
 
 
 class KeptRecipes:

@@ -11,12 +11,12 @@ from corpora.errors import InputError
 from jobs.cluster.job import Runner
 from jobs.cluster.probing import Forecast
 from jobs.cluster.resources import Allocation, Capacity
+from jobs.models.lookup import FoundModel, trial_of
 from jobs.plan.datasets import load_tests, reading_once
 from jobs.plan.moved_recipes import KeptRecipes
 from jobs.plan.search import Search
 from jobs.registry import task_named, task_of_model
 from jobs.results.custom_metrics import CustomMetrics
-from jobs.saved_models import FoundModel, trial_of
 from jobs.spec.paths import located
 from jobs.spec.schema import Spec
 from jobs.spec.search import Point, SearchableSpec, SearchSpec
@@ -25,7 +25,7 @@ from jobs.store.location import Location
 from jobs.store.tables import DataRecord, Splits
 from jobs.store.trials import EXTRA_TRAIN, START_HAD_EXTRA_DATA, TRAINED_START, Trial
 from jobs.task import Description, MixedPlan, Plan
-from jobs.terminal.display import Display
+from jobs.terminal import Display
 
 
 class Grid:

@@ -12,7 +12,7 @@ from jobs.store.drivers import Driver
 from jobs.store.experiment import PLAN, RESULTS, Experiment, experiment_names
 from jobs.store.location import Damaged, Location
 from jobs.store.records import TrialRecord
-from jobs.store.uses import Uses, add_to_history, together
+from jobs.store.references import References, add_to_history, references_of, together
 
 EARLIER_PLAN = "earlier-plan.json"
 REMOVING = "removing.json"
@@ -58,12 +58,12 @@ def stored_plan(storage: Location, name: str) -> Experiment | None:
         return None
 
 
-def stored_uses(storage: Location, name: str) -> Uses:
+def stored_references(storage: Location, name: str) -> References:
     """Of the plan and the earlier one."""
     plans = [stored_plan(storage, name)]
     if (storage / "experiments" / name / EARLIER_PLAN).exists():
         plans.append(_read(storage, name, EARLIER_PLAN))
-    return together(Uses.of(plan) for plan in plans if plan)
+    return together(references_of(plan) for plan in plans if plan)
 
 
 def mark_as_partly_removed(folder: Location) -> None:
@@ -96,7 +96,7 @@ def earlier_plan(experiment: Experiment) -> Experiment | None:
 
 def save_plan(experiment: Experiment) -> None:
     if last := as_last_run(experiment):
-        add_to_history(experiment.folder, Uses.of(last) - Uses.of(experiment))  # for `remove`
+        add_to_history(experiment.folder, references_of(last) - references_of(experiment))  # for `remove`
         ids = {trial.id for trial in experiment.trials}
         dropped = last.records(trial for trial in last.trials if trial.id not in ids)
         # One that got only part of the way doesn't displace the plan before it.

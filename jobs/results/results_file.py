@@ -10,7 +10,7 @@ from jobs.results import standings
 from jobs.results.best import best_by_dataset
 from jobs.store.experiment import RESULTS, Experiment
 from jobs.store.records import TrialRecord
-from jobs.store.uses import add_to_history, best_models, last_best_models
+from jobs.store.references import add_to_history, best_models, last_best_models
 
 _FORMAT = 1
 

@@ -21,10 +21,10 @@ from jobs.registry import task_named
 from jobs.results.best import untested
 from jobs.results.damage import damaged_splits
 from jobs.results.plans import as_last_run, save_plan
+from jobs.run.garbage import remove_pruned_checkpoints, remove_unwanted_models
 from jobs.run.heartbeat import Heartbeat
 from jobs.run.monitor import Monitor
 from jobs.run.publish import publish, track
-from jobs.run.retention import remove_pruned_checkpoints, remove_unwanted_models
 from jobs.run.summary import budget_text, plan_text, summary_text
 from jobs.spec.paths import refuse_temporary_storage
 from jobs.spec.schema import Resources, Spec
@@ -36,7 +36,7 @@ from jobs.store.records import TESTS, TrialRecord
 from jobs.store.tables import DataRecord, SharedSplit, Splits, parquet_fault, share_splits, write_predictions
 from jobs.store.trials import Trial, dotted
 from jobs.task import Scorer
-from jobs.terminal.display import Display
+from jobs.terminal import Display
 from jobs.tracking.store import Store
 from jobs.tracking.tracker import Tracker
 

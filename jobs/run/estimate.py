@@ -27,7 +27,7 @@ from jobs.store.job_files import HOUR, Cost
 from jobs.store.location import Location
 from jobs.store.tables import split_file
 from jobs.store.trials import Trial
-from jobs.terminal.display import Display
+from jobs.terminal import Display
 
 _RUNGS = 2  # where the spec names no steps to prune at
 

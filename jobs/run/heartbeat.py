@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from typing import Self
 
 from jobs.cluster.job import Progress
-from jobs.store.drivers import BEAT_SECONDS, Beat, Running, Stage, new_heartbeat_file, read_drivers, share_to_stop
+from jobs.store.drivers import BEAT_SECONDS, Beat, Phase, Running, new_heartbeat_file, read_drivers, share_to_stop
 from jobs.store.experiment import Experiment, experiment_names
 from jobs.store.location import Location
+from jobs.store.references import References, references_of
 from jobs.store.trials import Trial
-from jobs.store.uses import Uses
-from jobs.terminal.display import Display
+from jobs.terminal import Display
 
 _PATIENCE_SECONDS = 5.0  # for the first beat, and for the file's removal
 _SOONEST_SECONDS = 1.0  # between two beats; a bucket may take no more writes of one object
@@ -98,12 +98,12 @@ class Pace:
 
 
 class Heartbeat:
-    def __init__(self, storage: Location, name: str, display: Display, stage: Stage | None = "planning") -> None:
+    def __init__(self, storage: Location, name: str, display: Display, phase: Phase | None = "planning") -> None:
         """With no `stage`, as for a dry run, it writes nothing."""
         self.file = new_heartbeat_file(storage, name)
-        self._storage, self._name, self._display, self._stage = storage, name, display, stage
+        self._storage, self._name, self._display, self._phase = storage, name, display, phase
         self._started = time.monotonic()
-        self._uses: Uses | None = None
+        self._references: References | None = None
         self._trials: list[Trial] = []
         self._failed: set[str] = set()
         self._pace = Pace(())
@@ -113,12 +113,12 @@ class Heartbeat:
         self._is_written = self._has_complained = False
 
     def __enter__(self) -> Self:
-        if not self._stage:
+        if not self._phase:
             return self
         self._thread.start()
         try:
-            self._tried.wait(None if self._stage == "removing" else _PATIENCE_SECONDS)
-            if self._is_written and self._stage != "removing":
+            self._tried.wait(None if self._phase == "removing" else _PATIENCE_SECONDS)
+            if self._is_written and self._phase != "removing":
                 self._wait_for_removals()
         except BaseException:
             self.__exit__()
@@ -126,17 +126,17 @@ class Heartbeat:
         return self
 
     def __exit__(self, *error: object) -> None:
-        if self._stage:
+        if self._phase:
             self._closed.set()
             self._changed.set()
             self._thread.join(_PATIENCE_SECONDS)
 
     def claim(self, experiment: Experiment) -> None:
         """Says what the run needs, which a stored plan does only once the trials start."""
-        self._enter_stage("preparing", experiment, ())
+        self._enter_phase("preparing", experiment, ())
 
     def begin(self, experiment: Experiment, pending: Sequence[Trial]) -> None:
-        self._enter_stage("training", experiment, pending)
+        self._enter_phase("training", experiment, pending)
 
     def on_progress(self, trial_id: str, progress: Progress) -> None:
         with self._lock:
@@ -153,17 +153,17 @@ class Heartbeat:
             self._pace.end(trial_id, failed=failed)
             if failed:
                 self._failed.add(trial_id)
-            if self._stage and self._pace.has_ended:
-                self._stage = "finishing"
+            if self._phase and self._pace.has_ended:
+                self._phase = "finishing"
         self._changed.set()
 
-    def _enter_stage(self, stage: Stage, experiment: Experiment, pending: Sequence[Trial]) -> None:
-        if self._stage:
-            uses = Uses.of(experiment)
+    def _enter_phase(self, phase: Phase, experiment: Experiment, pending: Sequence[Trial]) -> None:
+        if self._phase:
+            references = references_of(experiment)
             listed = {trial.id for trial in experiment.trials}
             trials = [*(trial for trial in pending if trial.id not in listed), *experiment.trials]  # pretraining first
             with self._lock:
-                self._stage, self._uses, self._trials, self._pace = stage, uses, trials, Pace(pending)
+                self._phase, self._references, self._trials, self._pace = phase, references, trials, Pace(pending)
             self._changed.set()
 
     def _wait_for_removals(self) -> None:
@@ -181,11 +181,11 @@ class Heartbeat:
             self._changed.clear()
             try:
                 # A spec that is then refused must not have made a storage. An empty one has nothing to protect.
-                if self._is_written or self._uses or self._stage == "removing" or experiment_names(self._storage):
+                if self._is_written or self._references or self._phase == "removing" or experiment_names(self._storage):
                     self._beat().write(self.file)
                     self._is_written = True
             except Exception as error:
-                if self._uses and not self._has_complained:
+                if self._references and not self._has_complained:
                     self._display.note(f"The heartbeat can't be written, so this run may look dead to others: {error}")
                     self._has_complained = True
             self._tried.set()
@@ -198,14 +198,14 @@ class Heartbeat:
     def _beat(self) -> Beat:
         now, bars = time.monotonic(), self._display.bar_texts()
         with self._lock:
-            assert self._stage
+            assert self._phase
             return Beat(
-                self._stage,
+                self._phase,
                 socket.gethostname(),
                 written=time.time(),
                 seconds=now - self._started,
-                activity="" if self._stage == "training" else "; ".join(bars),
-                uses=self._uses,
+                activity="" if self._phase == "training" else "; ".join(bars),
+                references=self._references,
                 trials=self._trials,
                 running=self._pace.running(),
                 failed=sorted(self._failed),
@@ -215,6 +215,6 @@ class Heartbeat:
     def _clear(self) -> None:
         """Also the files of this experiment's dead drivers, once this one has taken up their work."""
         self.file.remove()
-        for driver in read_drivers(self._storage) if self._uses else ():
+        for driver in read_drivers(self._storage) if self._references else ():
             if driver.experiment == self._name and not driver.is_alive:
                 driver.file.remove()

@@ -8,13 +8,13 @@ from typing import Any
 
 from corpora.errors import InputError
 from jobs.cluster.job import Event, Halt, Note, Progress
+from jobs.run.garbage import remove_unwanted_models
 from jobs.run.heartbeat import Heartbeat
-from jobs.run.retention import remove_unwanted_models
 from jobs.store.experiment import Experiment
 from jobs.store.job_files import CurvePoint, Failure, JobFiles, Pause
 from jobs.store.records import TrialRecord
 from jobs.store.trials import Trial
-from jobs.terminal.display import Display
+from jobs.terminal import Display
 from jobs.tracking.tracker import Tracker
 
 _ALL = "all trials"

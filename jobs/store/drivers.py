@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 from corpora.errors import InputError
 from jobs.store.location import Location
+from jobs.store.references import References
 from jobs.store.trials import Trial
-from jobs.store.uses import Uses
 
 BEAT_SECONDS = 5.0
 DEAD_SECONDS = 30.0  # of silence
@@ -18,7 +18,7 @@ _FORMAT = 1
 _FILE = re.compile(r"[0-9a-f]{8}-(.+)\.json")
 _OF_A_TRIAL = ("id", "model", "dataset", "seed", "cost", "steps", "point", "stop", "pruned", "variant")
 
-Stage = Literal["planning", "preparing", "training", "finishing", "removing"]
+Phase = Literal["planning", "preparing", "training", "finishing", "removing"]
 
 
 @dataclass(frozen=True)
@@ -31,20 +31,21 @@ class Running:
 
 @dataclass(frozen=True)
 class Beat:
-    stage: Stage
+    phase: Phase
     host: str
     written: float  # by the driver's clock, which counts only where the storage keeps no times
     seconds: float  # since the driver started
     activity: str = ""
-    uses: Uses | None = None  # None while it plans
+    references: References | None = None  # None while it plans
     trials: list[Trial] = field(default_factory=list)  # without their settings. The stored plan may be another's
     running: dict[str, Running] = field(default_factory=dict)
     failed: list[str] = field(default_factory=list)  # in this run. Earlier failures are tried again
     seconds_left: float | None = None  # of this round
 
     def write(self, file: Location) -> None:
-        stored = vars(self) | {
-            "uses": self.uses.as_json() if self.uses else None,
+        stored = {key: value for key, value in vars(self).items() if key not in ("phase", "references")} | {
+            "stage": self.phase,
+            "uses": self.references.as_json() if self.references else None,
             "trials": [{key: getattr(trial, key) for key in _OF_A_TRIAL} for trial in self.trials],
             "running": {key: asdict(running) for key, running in self.running.items()},
         }
@@ -54,7 +55,8 @@ class Beat:
     def read(cls, file: Location) -> "Beat":
         stored: dict[str, Any] = file.read_json(_FORMAT)
         del stored["format"]
-        stored["uses"] = stored["uses"] and Uses.from_json(stored["uses"])
+        stored["phase"], references = stored.pop("stage"), stored.pop("uses")
+        stored["references"] = references and References.from_json(references)
         stored["trials"] = [Trial(**trial, settings={}, disk=0) for trial in stored["trials"]]
         stored["running"] = {key: Running(**running) for key, running in stored["running"].items()}
         return cls(**stored)
@@ -74,7 +76,7 @@ class Driver:
 
     @property
     def is_removing(self) -> bool:
-        return bool(self.beat and self.beat.stage == "removing")
+        return bool(self.beat and self.beat.phase == "removing")
 
 
 def share_to_stop(trial: Trial) -> float:

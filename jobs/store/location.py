@@ -43,10 +43,6 @@ class Damaged(InputError):
         return f"{self.finding} Delete it, and the next run makes it again."
 
 
-def is_disk_full(error: OSError) -> bool:
-    return error.errno in (errno.ENOSPC, errno.EDQUOT)
-
-
 @dataclass(frozen=True)
 class Location:
     """A file or folder, by absolute path or `s3://` or `gs://` URI. It pickles, so workers can be handed one."""

@@ -1,21 +1,25 @@
 """An experiment's runs, logged models and artifacts in MLflow, less what is registered or is someone else's."""
 
+import os
 from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from jobs.store.location import Location
-from jobs.store.uses import Uses
+from jobs.store.references import References
 from jobs.tracking.index import EXPERIMENT, PARENT_RUN, TRIAL
 from jobs.tracking.owner import OWNER, Owner
 from jobs.tracking.pages import any_stage, every, is_active
-from jobs.tracking.registered import registered_versions
 from jobs.tracking.store import ARTIFACTS, Store, artifact_folder
 
 _VERSIONS = "mlflow.modelVersions"  # registering sets it, also where the registry is another server
 _OF_DATABRICKS = "dbfs:"  # MLflow can't delete artifacts there
+
+_NEED_A_NAME = ("databricks", "uc:")  # these registries list the versions of one model at a time
+_PAGE = 1000  # versions; MLflow's default is ten times that
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class Tracked:
     `others` is what all other experiments of the storage use, and `trials` are all that the storage has or had.
     """
 
-    def __init__(self, store: Store, name: str, others: Uses, trials: Collection[str]) -> None:
+    def __init__(self, store: Store, name: str, others: References, trials: Collection[str]) -> None:
         self.store, self._others, self._owner = store, others, Owner(store)
         self._known = {*trials, EXPERIMENT}
         self._names = [name, *self._owner.second_names(name)]
@@ -210,3 +214,25 @@ def _removed_name(name: str, experiment: Any) -> str:
 def _size(repository: Any, folder: str | None = None) -> int:
     entries = repository.list_artifacts(folder)
     return sum(_size(repository, own.path) if own.is_dir else own.file_size or 0 for own in entries)
+
+
+def registered_versions(store: Store) -> list[Any]:
+    client = store.client()
+    if not (os.environ.get("MLFLOW_REGISTRY_URI") or store.uri).startswith(_NEED_A_NAME):
+        return list(every(client.search_model_versions))
+
+    def versions(model: Any) -> list[Any]:
+        quote = '"' if "'" in model.name else "'"  # a filter has no escapes
+        return list(every(partial(client.search_model_versions, max_results=_PAGE), f"name={quote}{model.name}{quote}"))
+
+    with ThreadPoolExecutor(8) as askers:
+        return [version for found in askers.map(versions, every(client.search_registered_models)) for version in found]
+
+
+def registered_references(storage: Location) -> References:
+    """A model may be registered straight from a trial's folder. Raises an InputError if MLflow can't be asked."""
+    sources: set[str] = set()
+    for store in Store.all_of(storage):
+        with store.answering():
+            sources |= {version.source for version in registered_versions(store) if version.source}
+    return References(paths=frozenset(sources))

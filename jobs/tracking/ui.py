@@ -5,7 +5,7 @@ import socket
 import sys
 
 from corpora.errors import InputError
-from jobs.terminal.printable import printable
+from jobs import terminal as printable
 from jobs.tracking.experiments import follow_moves
 from jobs.tracking.pages import every
 from jobs.tracking.store import Store

@@ -14,7 +14,7 @@ import coherence
 import paraphrase
 from corpora import Pair, read_pairs
 from jobs.tasks.paraphrase import inference
-from jobs.terminal.output import print_lines
+from jobs.terminal import print_lines
 from paraphrase.chunks import classify_in_chunks, growing_chunks
 from paraphrase.features.extraction import InProcess
 from paraphrase.features.suspects import SuspectTranslator

@@ -23,9 +23,9 @@ from pyarrow.fs import PyFileSystem
 
 import sentlab
 from corpora import Corpus, Document, InputError, Pair, SentlabError, read_documents, read_pairs
-from jobs.api.apart import call_apart
-from jobs.api.dict_spec import spec_of
-from jobs.api.memory import sources_of
+from jobs.api.in_memory import sources_of
+from jobs.api.run import spec_of
+from jobs.api.subprocess import call_in_subprocess
 from jobs.cluster.session import private_environment
 from jobs.results.plans import open_experiment
 from jobs.run.driver import Ending
@@ -252,7 +252,7 @@ def test_a_failed_trial_warns_and_keeps_its_row_and_columns(stored, monkeypatch)
     files = JobFiles(Location(str(lab.storage)), lab.results()["trials"][0]["id"])
     files.folder.remove()
     files.fail(Failure("The loss became non-finite.", ""))
-    monkeypatch.setattr("jobs.api.running.call_apart", lambda call: Ending.INCOMPLETE)
+    monkeypatch.setattr("jobs.api.run.call_in_subprocess", lambda call: Ending.INCOMPLETE)
     with pytest.warns(UserWarning, match="1 of the 1 trials of tiny failed.*non-finite") as caught:
         results = sentlab.run("ordering.yaml")
     assert caught[0].filename == __file__
@@ -335,10 +335,10 @@ def calls(tmp_path, monkeypatch):
 
 def test_a_child_that_fails_or_dies_gives_a_sentlab_error(calls, capsys):
     with pytest.raises(SentlabError, match="KeyError: 'gone'") as caught:
-        call_apart(calls.crash)
+        call_in_subprocess(calls.crash)
     assert not isinstance(caught.value, InputError) and "in crash" in capsys.readouterr().err
     with pytest.raises(SentlabError, match="signal 9"):
-        call_apart(calls.die)
+        call_in_subprocess(calls.die)
     assert capsys.readouterr().out == "half a line\n"
 
 
@@ -348,12 +348,12 @@ def test_an_interruption_lets_the_child_tidy_up(calls):
             raise KeyboardInterrupt
 
     with redirect_stdout(Impatient()) as out, pytest.raises(KeyboardInterrupt):
-        call_apart(calls.linger)
+        call_in_subprocess(calls.linger)
     assert Path("tidied").exists() and not psutil.pid_exists(int(out.getvalue()))
 
 
 def test_the_child_ends_with_a_caller_that_is_killed(calls, tmp_path):
-    script = "import my_calls; from jobs.api.apart import call_apart; call_apart(my_calls.linger)"
+    script = "import my_calls; from jobs.api.subprocess import call_in_subprocess; call_in_subprocess(my_calls.linger)"
     environment = {"PYTHONPATH": str(ROOT), "TMPDIR": str(tmp_path)}
     with Process([sys.executable, "-c", script], tmp_path / "code", environment) as caller:
         child = psutil.Process(int(caller.wait_for(lambda: caller.stdout, "the child's start")))

@@ -7,12 +7,12 @@ import torch
 
 from corpora import InputError
 from encoder_kit.devices import has_bf16
+from jobs.cli import doctor as checks
+from jobs.cli.doctor import NodeReport, as_text, check_hub, check_mlflow, is_healthy
 from jobs.cluster.gpus import Gpu
-from jobs.doctor import computing, examination
-from jobs.doctor.services import check_hub, check_mlflow
 from jobs.store.location import Location
-from jobs.tasks.ordering import checkup
-from jobs.terminal.findings import Finding, NodeReport, as_text, is_healthy
+from jobs.task import Finding
+from jobs.tasks.ordering import self_test
 from tests.jobs.lab import ROOT, free_port
 
 
@@ -62,9 +62,9 @@ def test_a_hub_that_does_not_answer_is_only_a_warning(monkeypatch):
 def test_a_cluster_whose_gpu_workers_are_down_is_not_called_cpu_only(monkeypatch, tmp_path, offers):
     shutil.copy(ROOT / "cluster.yaml", tmp_path / "ray_bootstrap_config.yaml")  # as `ray up` leaves it on the head
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setattr(examination, "cluster_address", lambda: "the head")
-    monkeypatch.setattr(examination, "running_nodes", lambda offering=None: [{}] * (offering in (None, *offers)))
-    text = as_text([NodeReport("The driver", [examination._check_coverage()])], "cluster")
+    monkeypatch.setattr(checks, "cluster_address", lambda: "the head")
+    monkeypatch.setattr(checks, "running_nodes", lambda offering=None: [{}] * (offering in (None, *offers)))
+    text = as_text([NodeReport("The driver", [checks._check_coverage()])], "cluster")
     assert "No node with a GPU is up" in text and text.endswith("the workers are unchecked.")
 
 
@@ -72,7 +72,7 @@ def test_a_bad_storage_and_a_ray_that_fails_are_findings(command_line, monkeypat
     def refuse():
         raise InputError("Cannot join")
 
-    monkeypatch.setattr(examination, "ray_session", refuse)
+    monkeypatch.setattr(checks, "ray_session", refuse)
     status, out, _ = command_line("doctor", "--json", "--storage", tmp_path / "_ray_pkg_1f" / "runs")
     (driver,) = map(by_check, json.loads(out)["nodes"])
     assert status == 1 and "Add --storage s3://" in driver["storage"]["detail"]
@@ -81,10 +81,10 @@ def test_a_bad_storage_and_a_ray_that_fails_are_findings(command_line, monkeypat
 
 @pytest.mark.parametrize(("declared", "usable", "warnings"), [(0, 0, 1), (1, 1, 1), (2, 2, 0), (None, 2, 0)])
 def test_a_gpu_that_a_clusters_ray_does_not_offer_is_a_warning(monkeypatch, declared, usable, warnings):
-    monkeypatch.setattr(computing, "inspect_cards", lambda: [Gpu("a"), Gpu("b")])
-    monkeypatch.setattr(computing, "tasks", dict)
+    monkeypatch.setattr(checks, "inspect_cards", lambda: [Gpu("a"), Gpu("b")])
+    monkeypatch.setattr(checks, "tasks", dict)
     monkeypatch.setattr("torch.set_num_threads", lambda count: None)
-    findings, gpus = computing.check_computing(declared, 1)
+    findings, gpus = checks.check_computing(declared, 1)
     advice = [finding.status for finding in findings if "--num-gpus=2" in finding.detail]
     assert (gpus, advice) == (usable, ["warning"] * warnings)
 
@@ -92,18 +92,18 @@ def test_a_gpu_that_a_clusters_ray_does_not_offer_is_a_warning(monkeypatch, decl
 @pytest.fixture
 def checks_on(monkeypatch):
     """Runs the checks of training but for the speed, which takes long, and returns them by check and precision."""
-    monkeypatch.setattr(checkup, "_speed", lambda device: [])
+    monkeypatch.setattr(self_test, "_speed", lambda device: [])
     monkeypatch.setattr(os, "environ", os.environ.copy())  # a trial on the CPU hides the GPUs
 
     def run(*gpus):
-        findings = checkup.check_training(dict.fromkeys(gpus, "a GPU"))
+        findings = self_test.check_training(dict.fromkeys(gpus, "a GPU"))
         return {(finding.check, finding.figures.get("precision")): finding for finding in findings}
 
     return run
 
 
 def test_a_tiny_trial_on_a_gpu_replays_its_step_and_its_saved_model_agrees(gpu, checks_on, monkeypatch):
-    monkeypatch.setattr(checkup, "_steps", lambda device: [])
+    monkeypatch.setattr(self_test, "_steps", lambda device: [])
     (trial,) = checks_on(f"{gpu}:0").values()
     assert (trial.check, trial.status, trial.figures["forward_path"]) == ("trial", "ok", "graphed"), trial
 
@@ -121,14 +121,14 @@ def test_what_fails_every_trial_fails_doctor_on_a_cpu_too(checks_on, monkeypatch
         raise RuntimeError("the hub is out of reach")
 
     monkeypatch.setattr(part, fail)
-    monkeypatch.setattr(checkup, "_steps", lambda device: [])
+    monkeypatch.setattr(self_test, "_steps", lambda device: [])
     (trial,) = checks_on().values()
     assert trial.status == "failed" and "the hub is out of reach" in trial.detail
 
 
 @pytest.mark.parametrize("is_native", [True, False])
 def test_a_cpu_has_its_bf16_compared_with_fp32_only_if_it_has_it(checks_on, monkeypatch, is_native):
-    monkeypatch.setattr(checkup, "has_bf16", lambda device: is_native)
-    monkeypatch.setattr(checkup, "_trial", lambda device: [])
+    monkeypatch.setattr(self_test, "has_bf16", lambda device: is_native)
+    monkeypatch.setattr(self_test, "_trial", lambda device: [])
     monkeypatch.setattr("coherence.training.checkup._COMPARED_STEPS", 2)  # this CPU may emulate it
     assert {key: own.status for key, own in checks_on().items()} == ({("step", "bf16"): "ok"} if is_native else {})

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from jobs.export.figures import figure_table, named_figures
+from jobs.models.card import figure_table, named_figures
 from jobs.registry import task_named
 from jobs.report.further import further_tables
 from jobs.report.study import Study

@@ -16,13 +16,13 @@ from jobs.cluster import shared_models
 from jobs.cluster.job import Context, run_job
 from jobs.cluster.resources import Allocation
 from jobs.cluster.runtime import Runtime
+from jobs.models.lookup import model_folder
 from jobs.plan.reruns import rerun_notes
 from jobs.results.best import best_by_dataset
 from jobs.results.damage import checked
 from jobs.results.plans import earlier_plan, forget_earlier_plan, open_experiment, save_plan
 from jobs.run import driver as engine
-from jobs.run.retention import remove_unwanted_models
-from jobs.saved_models import model_folder
+from jobs.run.garbage import remove_unwanted_models
 from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
 from jobs.store.tables import SharedSplit, split_file

@@ -12,8 +12,7 @@ from corpora.errors import InputError
 from corpora.pretrained import Pretrained
 from jobs.cluster.shared_models import SharedModel
 from jobs.store.location import Location
-from jobs.terminal.display import Display
-from jobs.terminal.output import print_lines
+from jobs.terminal import Display, print_lines
 from jobs.tracking.store import Store
 
 

@@ -15,9 +15,8 @@ from unittest.mock import patch
 
 import pytest
 
-from jobs.run.removal_plan import plan_removal
-from jobs.run.remove import carry_out
-from jobs.run.retention import remove_unwanted_models
+from jobs.run.garbage import remove_unwanted_models
+from jobs.run.remove import carry_out, plan_removal
 from jobs.store.identity import Identity
 from jobs.store.job_files import Failure, JobFiles
 from jobs.store.location import Location

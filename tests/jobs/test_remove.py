@@ -14,16 +14,15 @@ import pytest
 from corpora.errors import InputError
 from jobs.results.plans import save_plan
 from jobs.results.status import statuses
-from jobs.run.removal_plan import plan_removal
-from jobs.run.remove import carry_out
-from jobs.run.retention import remove_unwanted_models
+from jobs.run.garbage import remove_unwanted_models
+from jobs.run.remove import carry_out, plan_removal
 from jobs.store.drivers import Beat, new_heartbeat_file
 from jobs.store.experiment import scoring_id
 from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
+from jobs.store.references import references_of
 from jobs.store.tables import DataRecord, split_file
 from jobs.store.trials import Trial
-from jobs.store.uses import Uses
 from jobs.tracking.store import Store
 from tests.jobs.made_up import finish, made_up_experiment
 
@@ -66,9 +65,9 @@ def ran(storage, name, trials, data, model="encoder", tests=()):
     return experiment
 
 
-def beat(experiment, uses):
+def beat(experiment, references):
     file = new_heartbeat_file(experiment.storage, experiment.name)
-    Beat("preparing" if uses else "planning", "far-away", time.time(), 1.0, uses=uses).write(file)
+    Beat("preparing" if references else "planning", "far-away", time.time(), 1.0, references=references).write(file)
     return file
 
 
@@ -161,7 +160,7 @@ def test_an_earlier_plan_a_trained_start_and_a_driver_each_keep_a_trial(storage,
     planned(storage, "changed", ["new"], "b").write("plan.json")
     ran(storage, "tuned", ["tuned"], "c", model="/another/mount/trials/base/outputs-1/model")
     starting = planned(storage, "starting", ["claimed"], "a")
-    beat(starting, Uses.of(starting))
+    beat(starting, references_of(starting))
     remove_unwanted_models(mine, mine.records())
     assert [record.trial.id for record in mine.records() if not record.model_path] == ["own"]
 
@@ -189,7 +188,7 @@ def test_an_earlier_plan_a_trained_start_and_a_driver_each_keep_a_trial(storage,
 def test_nothing_goes_while_it_runs_or_anything_is_unknown(storage, remove, monkeypatch, fault, cause):
     mine, other, listed = ran(storage, "mine", ["own"], "a"), ran(storage, "other", ["theirs"], "b"), Location.children
     if fault == "running":
-        beat(mine, Uses.of(mine))
+        beat(mine, references_of(mine))
     elif fault == "starting":
         beat(other, None)
     elif fault == "lost plan":

@@ -7,7 +7,7 @@ import pytest
 from jobs.report.remarks import remarks
 from jobs.results.plans import save_plan
 from jobs.results.results_file import save_results
-from jobs.run.retention import remove_unwanted_models
+from jobs.run.garbage import remove_unwanted_models
 from jobs.store.job_files import Failure, JobFiles
 from jobs.store.location import Location
 from jobs.store.tables import DataRecord

@@ -13,9 +13,9 @@ from jobs.run.heartbeat import Heartbeat, Pace
 from jobs.store.drivers import Beat, Running, new_heartbeat_file, read_drivers
 from jobs.store.job_files import Failure, JobFiles, Pause
 from jobs.store.location import Location
+from jobs.store.references import references_of
 from jobs.store.trials import Trial
-from jobs.store.uses import Uses
-from jobs.terminal.display import Display
+from jobs.terminal import Display
 from tests.jobs.lab import wait_until
 from tests.jobs.made_up import finish, made_up_experiment
 
@@ -30,10 +30,10 @@ def saved(storage, trials, name="study"):
     return experiment
 
 
-def beat(experiment, stage="training", written=None, **more):
+def beat(experiment, phase="training", written=None, **more):
     file = new_heartbeat_file(experiment.storage, experiment.name)
-    said = {"uses": Uses.of(experiment), "trials": experiment.trials, **more}
-    Beat(stage, "far-away", written or time.time(), 60.0, **said).write(file)
+    said = {"references": references_of(experiment), "trials": experiment.trials, **more}
+    Beat(phase, "far-away", written or time.time(), 60.0, **said).write(file)
     return file
 
 
@@ -109,7 +109,7 @@ def test_a_storage_without_times_says_that_this_machines_clock_decides(bare_buck
 
 def test_a_driver_shows_before_its_plan_is_stored_and_two_drivers_show_together(storage, ask):
     old = saved(storage, [trial("old")])
-    beat(replace(old, name="new"), "planning", uses=None, trials=[])
+    beat(replace(old, name="new"), "planning", references=None, trials=[])
     beat(replace(old, trials=[trial("a"), trial("b")]), "preparing", activity="translation: 40%")
     assert states(ask(storage, "status", "study")) == {"a": "queued", "b": "queued"}
     beat(replace(old, trials=[trial("b"), trial("c")]), running={"b": Running(0.1)})
@@ -162,11 +162,11 @@ def test_a_heartbeat_tells_its_stage_and_at_its_end_clears_the_dead(folder, monk
     study, display = saved(folder, [trial("a")]), Display()
     os.utime(beat(study).path, (1, 1))
     with Heartbeat(folder, "study", display) as heartbeat:
-        assert Beat.read(heartbeat.file).stage == "planning"
+        assert Beat.read(heartbeat.file).phase == "planning"
         display.count("translation", 2, 5)
         heartbeat.claim(study)
-        wait_until(lambda: Beat.read(heartbeat.file).stage == "preparing", "the claim")
-        assert (Beat.read(heartbeat.file).activity, Beat.read(heartbeat.file).uses.trials) == (
+        wait_until(lambda: Beat.read(heartbeat.file).phase == "preparing", "the claim")
+        assert (Beat.read(heartbeat.file).activity, Beat.read(heartbeat.file).references.trials) == (
             "translation: 40%",
             {"a"},
         )

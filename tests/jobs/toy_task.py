@@ -140,7 +140,7 @@ class Toy:
     def serve(self, folder, *, trust_code):
         return lambda rows: [{"length": json.loads((folder / "guess.json").read_text())} for _ in rows]
 
-    def check_training(self, cards):
+    def check_training(self, gpus):
         return []
 
 

@@ -2,7 +2,7 @@
 
 from corpora.documents import read_as_given
 from corpora.options import Options
-from jobs.terminal.arguments import (
+from jobs.arguments import (
     Columns,
     Device,
     Encoding,
@@ -17,7 +17,7 @@ from jobs.terminal.arguments import (
     TextLayout,
     TrustCode,
 )
-from jobs.terminal.output import note, noted_items, print_lines
+from jobs.terminal import note, noted_items, print_lines
 
 
 def order(

@@ -11,14 +11,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import coherence
 from coherence.methods import METHODS, OURS
+from coherence.model.saved import read_record
 from corpora import Document
 from corpora.running_text import clean_sentence
+from corpora.user_code import is_code
 from encoder_kit.precision import InferencePrecision
 from jobs.cluster.gpus import WITHOUT_CUDA, require_gpu
-from jobs.saved_models import model_folder
+from jobs.models.lookup import model_folder
 from jobs.store.location import Location
-from jobs.task import Rows
-from jobs.terminal.display import Display
+from jobs.task import Description, Rows
+from jobs.terminal import Display
 
 if TYPE_CHECKING:
     from coherence.orderer import FilledSentences, Orderer, ShownDocuments
@@ -27,6 +29,14 @@ _AT_ONCE = {"cpu": 128, "cuda": 512}  # documents; a CPU takes fewer, so that it
 _LONG_INPUT = 256  # documents
 _FEWEST_IN_BULK = 100  # documents; for fewer, a CPU would gain little
 _EMPTY = "empty document"
+
+_LIMITS = (
+    "Figures on `dev` flatter, since the best epoch was chosen on those documents.",
+    "It rates only the order, and does not notice a false or pointless sentence.",
+    "The sentences of a document that is too long for the encoder are trimmed, and its order is then poorer.",
+    "`transformers` alone loads only the encoder. The head that orders needs sentlab.",
+)
+
 
 Note = Callable[[str], object]
 _Answer = TypeVar("_Answer")
@@ -152,3 +162,31 @@ def _answers(
         note(f"{empty} of {len(documents)} documents are empty, so their answers are null")
     if single := lengths[1]:
         note(f"{single} of {len(documents)} documents have one sentence only; `sentlab read` shows how they were read")
+
+
+def describe(folder: Path) -> Description:
+    record = read_record(folder)
+    network, limits = record.network, list(_LIMITS)
+    method = METHODS[record.method]
+    if not method.gives_scores:
+        limits.append(f"Its method, {record.method}, can't rate a text: `score` gives null.")
+    if not method.gives_confidence:
+        limits.append("It gives no confidence.")
+    elif record.calibration:
+        limits.append(
+            f"Its confidence holds for text like the {record.calibration.documents} documents it was fitted on."
+        )
+    else:
+        limits.append("Its confidence is uncalibrated.")
+    if record.members > 1:
+        limits.append(f"It is an ensemble of {record.members} models, and takes the time and memory of all of them.")
+    rates = ", and rates the order that they are in" if method.gives_scores else ""
+    return Description(
+        purpose=f"This model puts the sentences of a document in order{rates}.",
+        example='print(model.order(["She left.", "Ana went in."]))',
+        limits=limits,
+        settings=record.settings,
+        pretrained={},
+        runs_code=is_code(network.head),
+        had_extra_data=record.had_extra_data,
+    )

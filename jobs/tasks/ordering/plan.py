@@ -38,7 +38,7 @@ from jobs.tasks.ordering.probe import OrderingProbe, Sample
 from jobs.tasks.ordering.spec import TUNABLE, OrderingSpec
 from jobs.tasks.ordering.trained_start import shorter_context_notes, starts_trained
 from jobs.tasks.ordering.trial import OrderingRunner
-from jobs.terminal.display import Display
+from jobs.terminal import Display
 
 _TRIED = 32  # points and revisions, in looking for a folder's stored trials
 

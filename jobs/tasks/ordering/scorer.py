@@ -21,7 +21,7 @@ from jobs.store.location import Location
 from jobs.task import Scored, Scorer
 from jobs.tasks.ordering.encoder_size import size_of_config
 from jobs.tasks.ordering.orderable import as_orderable
-from jobs.terminal.display import Display
+from jobs.terminal import Display
 
 
 class OrderingScorer(Scorer):

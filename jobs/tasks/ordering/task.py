@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from jobs.spec.schema import Spec
     from jobs.store.job_files import Result
     from jobs.store.trials import Trial
-    from jobs.terminal.findings import Finding
+    from jobs.task import Finding
 
 _TEXTS = {"type": "array", "items": {"type": "string"}}
 _SIGNATURE: dict[str, dict[str, Any]] = {
@@ -72,7 +72,7 @@ class Ordering(Task):
         check_model(folder)
 
     def describe(self, folder: Path) -> Description:
-        from jobs.tasks.ordering.description import describe
+        from jobs.tasks.ordering.inference import describe
 
         return describe(folder)
 
@@ -89,10 +89,10 @@ class Ordering(Task):
 
         return served(folder, trust_code=trust_code)
 
-    def check_training(self, cards: Mapping[str, str]) -> list[Finding]:
-        from jobs.tasks.ordering.checkup import check_training
+    def check_training(self, gpus: Mapping[str, str]) -> list[Finding]:
+        from jobs.tasks.ordering.self_test import check_training
 
-        return check_training(cards)
+        return check_training(gpus)
 
 
 TASK = Ordering()

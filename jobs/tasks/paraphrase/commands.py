@@ -13,7 +13,7 @@ from corpora.errors import InputError
 from corpora.options import Options
 from corpora.pairs import as_unlabelled_pairs
 from corpora.sources import STDIN
-from jobs.terminal.arguments import (
+from jobs.arguments import (
     Columns,
     Device,
     Encoding,
@@ -26,7 +26,7 @@ from jobs.terminal.arguments import (
     Storage,
     TrustCode,
 )
-from jobs.terminal.output import noted_items, print_lines
+from jobs.terminal import noted_items, print_lines
 
 
 class Form(StrEnum):

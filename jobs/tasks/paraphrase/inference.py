@@ -13,13 +13,14 @@ from corpora import Document, InputError, Pair
 from jobs.cluster.gpus import WITHOUT_CUDA, require_gpu
 from jobs.cluster.runtime import Runtime
 from jobs.cluster.session import cluster_address
-from jobs.saved_models import model_folder
+from jobs.models.lookup import model_folder
 from jobs.spec.paths import find_model, refuse_temporary_storage
 from jobs.spec.schema import Resources
 from jobs.store.location import Location
+from jobs.task import Description
 from jobs.tasks.paraphrase.features.pool_size import Pool, feature_pool
 from jobs.tasks.paraphrase.features.stage import computing
-from jobs.terminal.display import Display
+from jobs.terminal import Display
 from paraphrase.bulk import in_bulk
 from paraphrase.chunks import classify_in_chunks, growing_chunks
 from paraphrase.features.extraction import InProcess, Source
@@ -29,6 +30,15 @@ from paraphrase.saved import Answer, SavedModel, read_model, read_record
 
 LARGE = 5000  # pairs; below this, starting Ray and its actors costs more than it saves
 _FIRST_CHUNK = 256  # pairs, in this process
+
+_LIMITS = (
+    "Figures under `cv`, `cv_grouped` or `holdout` come from fits of the same system to parts of the training data. "
+    "The first two are medians over folds.",
+    "Its threshold and probabilities suit the share of paraphrases in its training data. Among the nearest "
+    "neighbours that `mine` compares, expect lower precision.",
+    "Texts that are too long for an encoder are trimmed.",
+)
+_TRANSLATES = "It translates its texts into English, so they must be in the language of `translation.source_language`."
 
 
 def predict(
@@ -162,3 +172,19 @@ def print_submission(pairs: Sequence[Pair], answers: Iterable[Answer]) -> None:
     for pair, answer in zip(pairs, answers, strict=True):
         writer.writerow(("ParaphraseIdentification", pair.id, {1: "P", 0: "NP", None: ""}[answer.label]))
         out.flush()
+
+
+def describe(folder: Path) -> Description:
+    record = read_record(folder)
+    settings: dict[str, Any] = {"system": record.system, "threshold": record.threshold}
+    if translation := record.extractor.translation:
+        settings["translation"] = translation.model_dump(exclude={"max_suspect_rate"})
+    return Description(
+        purpose="This model says whether two sentences are paraphrases, with a probability.",
+        example='print(model.predict([("Ana se fue.", "Ana se marchó.")]))',
+        limits=(*_LIMITS, _TRANSLATES) if translation else _LIMITS,
+        settings=settings,
+        pretrained={step.role: step.pretrained for step in record.extractor.steps},
+        runs_code=record.code is not None,
+        has_own_weights=record.has_network,
+    )

@@ -32,7 +32,7 @@ from jobs.tasks.paraphrase.spec import ParaphraseSpec
 from jobs.tasks.paraphrase.trial import FeatureRunner
 from jobs.tasks.paraphrase.tuned_stack import TunedStackRunner
 from jobs.tasks.paraphrase.tuning_plan import Described, TuningPlan
-from jobs.terminal.display import Display
+from jobs.terminal import Display
 from paraphrase.augmentation.transitive import check_chains
 from paraphrase.bulk import sample_to_check
 from paraphrase.evaluation.labels import check_all_or_none, check_labels

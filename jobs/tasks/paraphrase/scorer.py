@@ -25,7 +25,7 @@ from jobs.tasks.paraphrase.features.cache import StepCache
 from jobs.tasks.paraphrase.features.pool_size import feature_pool, trial_allocation
 from jobs.tasks.paraphrase.features.stage import computing
 from jobs.tasks.paraphrase.trial import score_pairs
-from jobs.terminal.display import Display
+from jobs.terminal import Display
 from paraphrase.evaluation.labels import check_all_or_none
 from paraphrase.evaluation.metrics import Metrics
 from paraphrase.features.extraction import InProcess, Source, extract

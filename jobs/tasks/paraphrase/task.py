@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from jobs.spec.schema import Spec
     from jobs.store.job_files import Result
     from jobs.store.trials import Trial
-    from jobs.terminal.findings import Finding
+    from jobs.task import Finding
 
 _SIGNATURE: dict[str, dict[str, Any]] = {
     "inputs": {"text1": {"type": "string"}, "text2": {"type": "string"}},
@@ -86,7 +86,7 @@ class Paraphrase(Task):
         check_model(folder)
 
     def describe(self, folder: Path) -> Description:
-        from jobs.tasks.paraphrase.description import describe
+        from jobs.tasks.paraphrase.inference import describe
 
         return describe(folder)
 
@@ -107,7 +107,7 @@ class Paraphrase(Task):
 
         return answer
 
-    def check_training(self, cards: Mapping[str, str]) -> list[Finding]:
+    def check_training(self, gpus: Mapping[str, str]) -> list[Finding]:
         return []
 
 

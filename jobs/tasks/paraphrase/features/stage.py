@@ -9,7 +9,7 @@ from jobs.cluster.shared_models import share
 from jobs.store.location import Location
 from jobs.tasks.paraphrase.features.cache import StepCache
 from jobs.tasks.paraphrase.features.pool_size import Pool
-from jobs.terminal.output import note
+from jobs.terminal import note
 from paraphrase.features.extraction import Features, Progress, Source, extract
 from paraphrase.features.extractor import Extractor
 from paraphrase.features.steps import AnyStep, Output, Step, Texts

@@ -18,7 +18,7 @@ from jobs.cluster.resources import Allocation, Capacity, Nodes
 from jobs.registry import load_spec
 from jobs.results.final_spec import final_spec
 from jobs.run.estimate import remaining
-from jobs.run.removal_plan import plan_removal
+from jobs.run.remove import plan_removal
 from jobs.store.job_files import Failure, JobFiles
 from jobs.store.location import Location
 from jobs.tasks.ordering.encoder_size import encoder_size

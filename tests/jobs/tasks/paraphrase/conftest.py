@@ -7,7 +7,7 @@ from jobs.cluster.job import Context
 from jobs.cluster.resources import Allocation
 from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
-from jobs.terminal.display import Display
+from jobs.terminal import Display
 from paraphrase.features.loading import load_model
 from tests.jobs.made_up import Planned
 

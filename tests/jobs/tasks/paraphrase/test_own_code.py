@@ -14,7 +14,7 @@ from corpora import InputError
 from corpora.errors import Unreadable
 from corpora.user_modules import PREFIX
 from jobs.tasks.paraphrase.task import TASK
-from jobs.terminal.display import Display
+from jobs.terminal import Display
 from paraphrase.saved import read_model
 from paraphrase.systems.cascade import stack_width
 from tests.jobs.lab import write_lines

@@ -10,7 +10,7 @@ from corpora import InputError
 from jobs.store.job_files import Failure, JobFiles
 from jobs.tasks.paraphrase import plan as planning
 from jobs.tasks.paraphrase.features.stage import NotCached, load_features
-from jobs.terminal.display import Display
+from jobs.terminal import Display
 from paraphrase.features.loading import load_model
 from paraphrase.settings import SMALL_ENCODER
 from tests.jobs.made_up import Planned, finish

@@ -12,7 +12,7 @@ from jobs.cluster.resources import Allocation, Capacity, Nodes
 from jobs.spec.schema import Resources
 from jobs.store.location import Location
 from jobs.tasks.paraphrase.scorer import ParaphraseScorer
-from jobs.terminal.display import Display
+from jobs.terminal import Display
 from tests.jobs.lab import write_lines
 from tests.tiny_paraphrase import make_pairs
 

@@ -13,8 +13,8 @@ from jobs.cluster.job import Context, Halt
 from jobs.cluster.resources import Allocation
 from jobs.store.job_files import CurvePoint, JobFiles
 from jobs.tasks.paraphrase import inference
-from jobs.tasks.paraphrase.description import describe
-from jobs.terminal.display import Display
+from jobs.tasks.paraphrase.inference import describe
+from jobs.terminal import Display
 from paraphrase.saved import export_model
 from paraphrase.tuning import training
 from tests.jobs.lab import write_lines

@@ -1,0 +1,248 @@
+"""The commands. Each imports what it needs when it runs, so that help and spec errors come at once."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from corpora.errors import InputError
+from corpora.options import Options
+from jobs import terminal as printable
+from jobs.arguments import (
+    Columns,
+    Device,
+    Encoding,
+    File,
+    IdColumn,
+    LabelColumn,
+    LabelNames,
+    Language,
+    Model,
+    Sheet,
+    Storage,
+    TextLayout,
+    Threshold,
+    TrustCode,
+    label_map_of,
+)
+from jobs.terminal import note, print_lines
+
+_FORMAT = 1
+
+
+def run(
+    spec: Annotated[str, typer.Argument(help="A YAML file, or the name of a bundled spec.")],
+    overrides: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Dotted spec keys.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the trials and their disk use; run none.")] = False,
+    estimate: Annotated[
+        bool, typer.Option("--estimate", help="Time a few steps, and print the run's time, cost and disk use as JSON.")
+    ] = False,
+) -> None:
+    """Run the trials of an experiment that have no result yet, and report on all."""
+    from jobs.registry import load_spec
+    from jobs.spec.loading import find_spec
+
+    if dry_run and estimate:
+        raise InputError("Give either --dry-run or --estimate.")
+    path = find_spec(spec)
+    settings = load_spec(path, overrides or ())
+    if estimate:
+        from jobs.run.estimate import estimate as print_estimate
+
+        print_estimate(settings, path.parent)
+        return
+
+    from jobs.run import driver as engine
+
+    if ending := engine.run(settings, path.parent, dry_run=dry_run):
+        sys.exit(int(ending))
+
+
+def report(
+    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="Experiments.")],
+    storage: Storage = "runs",
+) -> None:
+    """Rebuild results.json, the report and MLflow from the storage. Several names give one report over all."""
+    from jobs.run.publish import rebuild
+    from jobs.store.location import Location
+
+    print(printable(str(rebuild(Location.parse(storage), names, note))))
+
+
+def ui(storage: Storage = "runs", port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
+    """Open MLflow on the storage."""
+    from jobs.store.location import Location
+    from jobs.tracking.store import Store
+    from jobs.tracking.ui import serve
+
+    serve(Store.of(Location.parse(storage)), port)
+
+
+Name = Annotated[str, typer.Argument(help="An experiment.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+def list_experiments(storage: Storage = "runs", as_json: AsJson = False) -> None:
+    """List the experiments in the storage, and where each stands."""
+    from jobs.results.status import list_text, statuses
+    from jobs.store.location import Location
+
+    location = Location.parse(storage)
+    found = statuses(location)
+    if as_json:
+        experiments = [own.as_json(with_trials=False) for own in found]
+        print_lines([{"format": _FORMAT, "storage": str(location), "experiments": experiments}])
+    elif found:
+        print(printable(list_text(found)))
+    if not found:
+        note(f"The storage {location} has no experiments. Run one, or set --storage.")
+
+
+def status(name: Name, storage: Storage = "runs", as_json: AsJson = False) -> None:
+    """Show an experiment's trials, its progress and its time left."""
+    from jobs.results.status import status_of, status_text
+    from jobs.store.location import Location
+
+    found = status_of(Location.parse(storage), name)
+    if as_json:
+        print_lines([found.as_json(with_trials=True)])
+    else:
+        print(printable(status_text(found)))
+
+
+def remove(
+    name: Name,
+    storage: Storage = "runs",
+    yes: Annotated[bool, typer.Option("--yes", help="Remove without asking.")] = False,
+) -> None:
+    """Remove an experiment, with the trials, inputs and MLflow runs that no other uses. It lists them and asks."""
+    from jobs.run.remove import carry_out, plan_removal, removal_text
+    from jobs.store.location import Location
+
+    removal = plan_removal(Location.parse(storage), name)
+    print(printable(removal_text(removal)), flush=True)
+    if not yes and not (sys.stdin and sys.stdin.isatty()):
+        raise InputError("Nothing is removed, as there is no terminal to ask on. Add --yes.")
+    if not yes and not typer.confirm("Remove these for good?", err=True):
+        note("Nothing is removed.")
+        sys.exit(1)
+    carry_out(removal)
+    print(printable(f"Removed {removal.name}."))
+
+
+def init(
+    bundled: Annotated[str, typer.Argument(help="The name of a bundled spec. Without one, lists them.")] = "",
+) -> None:
+    """Write a bundled spec, and the bundled data that it names, into the current folder."""
+    from corpora.public import how_to_get
+    from jobs.registry import load_spec
+
+    spec = _bundled_spec(bundled)
+    datasets = load_spec(spec).datasets.values()
+    named = [name for own in datasets for files in (*own.parts.values(), *own.tests.values()) for name in files]
+    data = [spec.parent / name for name in dict.fromkeys(named) if (spec.parent / name).is_file()]
+    files = [spec, *(file for file in data if not _is_here(file))]
+    if taken := [file.name for file in files if os.path.lexists(file.name)]:
+        raise InputError(f"This folder already has {' and '.join(taken)}, and init overwrites nothing. Use another.")
+    _copy_here(files)
+    print(*(file.name for file in files), sep="\n")
+    if advice := "".join(dict.fromkeys(map(how_to_get, named))):
+        note(f"Its data is not bundled.{advice}")
+    note(f"Edit it, and start it with: sentlab run {spec.name}")
+
+
+def _bundled_spec(name: str) -> Path:
+    from jobs.spec.loading import BUNDLED
+    from jobs.spec.schema import suggestion
+
+    specs = {file.stem: file for file in sorted(BUNDLED.glob("*.yaml"))}
+    if name not in specs:
+        problem = f"There is no bundled spec {name}.{suggestion(name, specs)}" if name else "Name a bundled spec."
+        raise InputError(f"{problem} Choose from {', '.join(specs)}.")
+    return specs[name]
+
+
+def _is_here(file: Path) -> bool:
+    here = Path(file.name)
+    return here.is_file() and here.read_bytes() == file.read_bytes()
+
+
+def _copy_here(files: Sequence[Path]) -> None:
+    """All or none, so that the command can be given again."""
+    written = []
+    try:
+        for file in files:
+            with Path(file.name).open("xb") as copy:
+                written.append(Path(file.name))
+                copy.write(file.read_bytes())
+    except BaseException:
+        for path in written:
+            path.unlink()
+        raise
+
+
+def evaluate(
+    model: Model,
+    file: File = "-",
+    device: Device = Device.cpu,
+    storage: Storage = "runs",
+    trust_code: TrustCode = False,
+    columns: Columns = None,
+    id_column: IdColumn = None,
+    label_column: LabelColumn = None,
+    threshold: Threshold = None,
+    layout: TextLayout = None,
+    language: Language = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    label_map: LabelNames = None,
+) -> None:
+    """Print a model's figures on a file as one JSON object, with the keys of a trial's `test`."""
+    from jobs.models.evaluate import MetricsFailed, evaluate
+    from jobs.store.location import Location
+
+    options = Options(
+        columns or (), id_column, label_column, threshold, layout, language, sheet, encoding, label_map_of(label_map)
+    )
+    try:
+        print_lines([evaluate(model, file, options, Location.parse(storage), device.value, trust_code=trust_code)])
+    except MetricsFailed as error:
+        print_lines([error.figures])
+        raise
+
+
+def export(
+    model: Model,
+    folder: Annotated[str, typer.Argument(help="A new or empty folder on this machine.")],
+    storage: Storage = "runs",
+    not_secret: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PLACE", help="A place that export took for a secret and that holds none. Repeatable."),
+    ] = None,
+) -> None:
+    """Write a model to a folder that needs no storage, with a model card, in the hub's layout."""
+    from jobs.models.export import export
+    from jobs.store.location import Location
+
+    print(printable(str(export(model, folder, Location.parse(storage), not_secret or ()))))
+
+
+def doctor(
+    storage: Storage = "runs",
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Check this machine or cluster: driver, cards, storage, MLflow, the hub, and the training step."""
+    from jobs.cli import doctor as findings
+    from jobs.cluster.session import cluster_address
+    from jobs.store.location import Location
+
+    location, owner = Location.parse(storage), "cluster" if cluster_address() else "machine"
+    note(f"Checking this {owner}. That takes about a minute.")
+    reports = findings.examine(location)
+    print(json.dumps(findings.as_json(reports, owner)) if as_json else printable(findings.as_text(reports, owner)))
+    if not findings.is_healthy(reports):
+        sys.exit(1)

@@ -1,1 +1,0 @@
-"""`sentlab doctor`: whether this machine or cluster is fit for a run."""
