@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from jobs.report.bootstrap import Scores, difference, resample
 from jobs.report.differences import stored_draws
-from jobs.report.resampling import Groups
+from jobs.results.bootstrap import Groups, Scores, difference, resample
 from jobs.results.custom_metrics import resampled
 
 

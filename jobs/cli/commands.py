@@ -76,10 +76,10 @@ def report(
 def ui(storage: Storage = "runs", port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     """Open MLflow on the storage."""
     from jobs.store.location import Location
-    from jobs.tracking.store import Store
+    from jobs.tracking.backend import TrackingBackend
     from jobs.tracking.ui import serve
 
-    serve(Store.of(Location.parse(storage)), port)
+    serve(TrackingBackend.of(Location.parse(storage)), port)
 
 
 Name = Annotated[str, typer.Argument(help="An experiment.")]

@@ -17,7 +17,7 @@ from jobs.spec.paths import refuse_temporary_storage
 from jobs.startup import prepare_process
 from jobs.store.location import Location
 from jobs.task import Finding
-from jobs.tracking.store import Store
+from jobs.tracking.backend import TrackingBackend
 
 _FORMAT = 1
 
@@ -84,8 +84,8 @@ def examine(storage: Location) -> list[NodeReport]:
             return [NodeReport("The driver", [*driver, Finding("ray", "failed", str(error))])]
 
         reports = [NodeReport("The driver", [*driver, _check_coverage()])]
-        store = Store.of(storage) if tracked.status == "ok" else None
-        question = partial(_examine_node, marker, store, is_cluster=cluster_address() is not None)
+        backend = TrackingBackend.of(storage) if tracked.status == "ok" else None
+        question = partial(_examine_node, marker, backend, is_cluster=cluster_address() is not None)
         for node, answer in ask_nodes(running_nodes(), question, _NODE_SECONDS):
             if isinstance(answer, InputError):
                 answer = [Finding("ray", "failed", str(answer))], 0
@@ -103,7 +103,9 @@ def _check_coverage() -> Finding:
     return Finding("ray", "ok", f"running nodes: {len(running_nodes())}")
 
 
-def _examine_node(marker: Location | None, store: Store | None, is_cluster: bool) -> tuple[list[Finding], int]:
+def _examine_node(
+    marker: Location | None, backend: TrackingBackend | None, is_cluster: bool
+) -> tuple[list[Finding], int]:
     import ray
 
     prepare_process()
@@ -113,7 +115,7 @@ def _examine_node(marker: Location | None, store: Store | None, is_cluster: bool
         return [Finding("ray", "ok", "it has no CPU to offer, and so takes no trials")], 0
     declared_gpus = nodes_offering(offer, 1).gpu if is_cluster else None
     findings, gpus = check_computing(declared_gpus, min(int(offer["CPU"]), _MOST_THREADS))
-    return [*findings, _check_storage(marker), check_mlflow_from_a_node(store), check_hub()], gpus
+    return [*findings, _check_storage(marker), check_mlflow_from_a_node(backend), check_hub()], gpus
 
 
 def _check_storage(marker: Location | None) -> Finding:
@@ -176,32 +178,32 @@ def _card(card: Gpu) -> Finding:
 def check_mlflow(storage: Location, storage_serves: bool = True) -> Finding:
     """From the driver, which alone has to reach it."""
     try:
-        store = Store.of(storage)
+        backend = TrackingBackend.of(storage)
     except InputError as error:
         return Finding("mlflow", "failed", str(error))
-    if store.is_in_storage and not storage_serves:
+    if backend.is_in_storage and not storage_serves:
         return Finding("mlflow", "skipped", "its database would be in the storage")
-    if store.is_in_storage and store.database and not store.database.exists():
-        return Finding("mlflow", "ok", f"the first run will make {store.database}")
-    problem = _mlflow_problem(store)
-    return Finding("mlflow", "failed" if problem else "ok", problem or f"{store} answers")
+    if backend.is_in_storage and backend.database and not backend.database.exists():
+        return Finding("mlflow", "ok", f"the first run will make {backend.database}")
+    problem = _mlflow_problem(backend)
+    return Finding("mlflow", "failed" if problem else "ok", problem or f"{backend} answers")
 
 
-def check_mlflow_from_a_node(store: Store | None) -> Finding:
-    """`store` is None if the driver has none that works."""
-    if store is None:
+def check_mlflow_from_a_node(backend: TrackingBackend | None) -> Finding:
+    """`backend` is None if the driver has none that works."""
+    if backend is None:
         return Finding("mlflow", "skipped", "the driver can't use it")
-    if not store.is_server:
+    if not backend.is_server:
         return Finding("mlflow", "skipped", "it is no server, and only the driver writes to it")
-    if problem := _mlflow_problem(store):
+    if problem := _mlflow_problem(backend):
         return Finding("mlflow", "warning", f"{problem} That matters only for a driver on this node.")
-    return Finding("mlflow", "ok", f"{store} answers")
+    return Finding("mlflow", "ok", f"{backend} answers")
 
 
-def _mlflow_problem(store: Store) -> str | None:
+def _mlflow_problem(backend: TrackingBackend) -> str | None:
     try:
-        with store.answering():
-            store.client().search_experiments(max_results=1)
+        with backend.answering():
+            backend.client().search_experiments(max_results=1)
     except (InputError, OSError) as error:
         return str(error)
     return None

@@ -78,7 +78,7 @@ class Progress:
     fraction: float
     step: int | None = None  # of a trial that trains in steps
     # Since the last message, as far as the task has them: loss, learning_rate, items_a_second, gpu_memory (bytes)
-    figures: dict[str, float] = field(default_factory=dict)
+    metrics: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,7 @@ from huggingface_hub import EvalResult, ModelCardData
 from corpora.errors import first_line
 from corpora.pretrained import Pretrained, folder_revisions
 from jobs.provenance import release
-from jobs.report.formats import markdown, markdown_text
-from jobs.report.table import Cell, Measure, Table, figure_cell, over_seeds
-from jobs.report.visible import visible_line
+from jobs.report.table import Cell, Measure, Table, figure_cell, markdown, markdown_text, over_seeds, visible_line
 from jobs.store.experiment import Experiment
 from jobs.store.records import TESTS, TrialRecord, finished, judged_alike
 from jobs.store.trials import Trial, dotted, head_start, short_name
@@ -145,7 +143,7 @@ def figure_table(task: Task, experiment: Experiment, record: TrialRecord) -> Tab
     own_seeds = ", ".join(map(str, sorted(trial.own_seed for trial in record.trial.members or [record.trial])))
     rows: list[tuple[Cell, ...]] = []
     for split in splits:
-        scored = [own for own in seeds if own.metrics(split)]
+        scored = [own for own in seeds if own.metrics_on(split)]
         rows.append(_row(task, split, f"{own_seeds} (this model)", [record]))
         if len(scored) == len(seeds) > 1:  # the seeds whose models were kept are no fair sample
             rows.append(_row(task, split, ", ".join(str(own.trial.seed) for own in scored), scored))
@@ -192,7 +190,7 @@ def _standing(record: TrialRecord, seeds: Sequence[TrialRecord]) -> str:
 
 
 def _values(records: Sequence[TrialRecord], split: str, measure: Measure) -> list[float]:
-    return [value for record in records if (value := record.metrics(split).get(measure.metric)) is not None]
+    return [value for record in records if (value := record.metrics_on(split).get(measure.metric)) is not None]
 
 
 def _row(task: Task, split: str, seeds: str, records: Sequence[TrialRecord]) -> tuple[Cell, ...]:
@@ -206,7 +204,7 @@ def _measures(task: Task) -> tuple[Measure, ...]:
 
 
 def _splits(record: TrialRecord) -> list[str]:
-    return [*record.scored_splits, *(TESTS + name for name in record.tests if record.metrics(TESTS + name))]
+    return [*record.scored_splits, *(TESTS + name for name in record.tests if record.metrics_on(TESTS + name))]
 
 
 def _seeds(experiment: Experiment, record: TrialRecord) -> list[TrialRecord]:

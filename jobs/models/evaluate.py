@@ -79,7 +79,7 @@ def _cached(
     if result := JobFiles(experiment.storage, record.trial.id).result() if is_its_test else files.result():
         try:
             predictions = read_table(result.outputs / predictions_name("test")).to_pylist()
-            figures = experiment.restate(record.trial, result).figures
+            figures = experiment.restate(record.trial, result).metrics
             return Scored(figures["test"], predictions, [] if is_its_test else figures["notes"])
         except UnreadableTable:
             return score()

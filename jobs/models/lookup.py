@@ -179,11 +179,11 @@ def _last_with_results(experiment: Experiment, choice: str) -> Experiment:
 
 @contextmanager
 def _from_mlflow(uri: str, storage: Location) -> Iterator[FoundModel]:
+    from jobs.tracking.backend import TrackingBackend
     from jobs.tracking.models import download
-    from jobs.tracking.store import Store
 
     with tempfile.TemporaryDirectory(prefix="sentlab-") as scratch:
-        yield FoundModel(download(Store.of(storage), uri, scratch))
+        yield FoundModel(download(TrackingBackend.of(storage), uri, scratch))
 
 
 class NotOnTheHub(InputError):

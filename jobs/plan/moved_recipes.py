@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from jobs.results.final_spec import final_name
+from jobs.results.files import final_name
 from jobs.results.plans import EARLIER_PLAN, last_plan
 from jobs.spec.loading import with_values
 from jobs.spec.schema import Spec

@@ -5,21 +5,21 @@ from statistics import fmean
 
 from jobs.report.drawing import Drawing, drawing, legend, panels
 from jobs.report.lengths import plot_series
-from jobs.report.study import Study
 from jobs.report.training_paths import GRAPHS, GRAPHS_NOTE, path_columns, path_label
+from jobs.results.results import Results
 from jobs.store.records import TrialRecord
 
 Amount = Callable[[TrialRecord], float | None]
 
 
 def cost_figure(
-    study: Study, splits: Mapping[str, str], metric: tuple[str, str], older: tuple[str, Amount], remark: str = ""
+    results: Results, splits: Mapping[str, str], metric: tuple[str, str], older: tuple[str, Amount], remark: str = ""
 ) -> Iterator[Drawing]:
     """`splits` is by data set. `metric` is a key and its heading.
 
     `older` is a label and the amount to plot where some trial has no recorded cost. Without that there is no figure.
     """
-    rows = {dataset: study.scored_on(dataset, split) for dataset, split in splits.items()}
+    rows = {dataset: results.scored_on(dataset, split) for dataset, split in splits.items()}
     records = [record for own in rows.values() for seeds in own.values() for record in seeds]
     label, amount = _axis(records) or older
     if not records or any(amount(record) is None for record in records):
@@ -30,13 +30,13 @@ def cost_figure(
         most = 0.0
         for row, seeds in rows[dataset].items():
             mean = fmean(amount(record) or 0.0 for record in seeds)
-            scores = [record.metrics(split)[metric[0]] for record in seeds]
-            handles[row] = plot_series(axes, {mean: scores}, study.models.index(row))
+            scores = [record.metrics_on(split)[metric[0]] for record in seeds]
+            handles[row] = plot_series(axes, {mean: scores}, results.models.index(row))
             most = max(most, mean)
         axes.set(title=dataset, xlabel=label, ylabel=f"{metric[1]} on {split}", xlim=(0, 1.1 * most or 1))
         axes.locator_params(axis="x", nbins=5)
         axes.grid(alpha=0.25)
-    columns = path_columns(study, records)
+    columns = path_columns(results, records)
     trials = {row: [record for own in rows.values() for record in own.get(row, ())] for row in handles}
     legend(figure, {path_label(row, trials[row], columns): handle for row, handle in handles.items()})
     caption = "Accuracy against what one trial cost, on the hardware listed under Provenance: mean ± sd over seeds."

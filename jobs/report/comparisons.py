@@ -5,10 +5,9 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from jobs.report.bootstrap import ALPHA, Difference, Resampled, Scores, holm, resample
-from jobs.report.resampling import Groups, seeded_by
 from jobs.report.seeds_needed import SEEDS_NOTE, seeds_cell
 from jobs.report.table import Cell, Number, Table
+from jobs.results.bootstrap import ALPHA, Difference, Groups, Resampled, Scores, holm, resample, seeded_by
 
 Key = TypeVar("Key", bound=Hashable)
 _CHOSEN = "not tested: chosen on these data"

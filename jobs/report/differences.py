@@ -9,22 +9,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from jobs.report.bootstrap import ALPHA, Resampled, difference
 from jobs.report.comparisons import Comparison, comparison_table, corrected, resampled
 from jobs.report.further import own_measures
 from jobs.report.reporter import Reporter
-from jobs.report.resampling import Groups
-from jobs.report.study import Study, runs_name, split_heading
 from jobs.report.table import Measure, Table
+from jobs.results.bootstrap import ALPHA, Groups, Resampled, difference
+from jobs.results.results import Results, runs_name, split_heading
 from jobs.store.job_files import CustomMetric
 
 Draws = Mapping[tuple[str, str], Resampled]  # by row and metric
 
 
 class Differences:
-    def __init__(self, study: Study, reporter: Reporter) -> None:
-        self.study, self.reporter = study, reporter
-        self.own_measures = own_measures(study)
+    def __init__(self, results: Results, reporter: Reporter) -> None:
+        self.results, self.reporter = results, reporter
+        self.own_measures = own_measures(results)
         self._draws: dict[tuple[str, str], Draws] = {}
 
     def draws(self, dataset: str, split: str) -> Draws:
@@ -33,13 +32,13 @@ class Differences:
         return self._draws[dataset, split]
 
     def _draw(self, dataset: str, split: str) -> Draws:
-        rows = self.study.scored_on(dataset, split)
+        rows = self.results.scored_on(dataset, split)
         if len(rows) < 2 or not (groups := self.groups(dataset, split)):
             return {}
-        fingerprint = self.study.fingerprint(dataset, split)
+        fingerprint = self.results.fingerprint(dataset, split)
         built_in, own = {}, {}
         for row, seeds in rows.items():
-            for metric, scores in self.reporter.item_scores(self.study, seeds, split).items():
+            for metric, scores in self.reporter.item_scores(self.results, seeds, split).items():
                 built_in[row, metric] = scores
             runs = runs_name(seeds, on_folds=split in self.reporter.folds)
             for name in seeds[0].custom_metrics(split):
@@ -50,13 +49,17 @@ class Differences:
 
     def groups(self, dataset: str, split: str) -> Groups | None:
         """None for a hold-out, which is too small a part, and another for each seed, for anything to be paired."""
-        is_paired = split in [*self.reporter.folds, *self.study.datasets[dataset].sizes, *self.study.further(dataset)]
-        return self.study.groups(dataset, split) if is_paired else None
+        is_paired = split in [
+            *self.reporter.folds,
+            *self.results.datasets[dataset].sizes,
+            *self.results.extra_splits(dataset),
+        ]
+        return self.results.groups(dataset, split) if is_paired else None
 
     def comparisons(self, dataset: str, split: str, measure: Measure) -> list[Comparison]:
-        draws, seeds = self.draws(dataset, split), self.study.seeds(dataset)
+        draws, seeds = self.draws(dataset, split), self.results.seeds(dataset)
         trials = {row: {record.trial.id for record in seeds[row]} for row in seeds}
-        has_reference, chosen = bool(self.study.references), self.study.chosen_on(dataset, split)
+        has_reference, chosen = bool(self.results.references), self.results.chosen_on(dataset, split)
         return [
             Comparison(
                 (measure.heading,),
@@ -69,12 +72,12 @@ class Differences:
                 same_trials=has_reference and trials[first] == trials[second],
                 chosen_here=first in chosen or second in chosen,
             )
-            for first, second in self.study.pairs([row for row, metric in draws if metric == measure.metric])
+            for first, second in self.results.pairs([row for row, metric in draws if metric == measure.metric])
         ]
 
     def supported(self, dataset: str, split: str, measure: Measure) -> set[str]:
         """The rows that differ from the reference: from each, where they meet several."""
-        comparisons = self.comparisons(dataset, split, measure) if self.study.references else []
+        comparisons = self.comparisons(dataset, split, measure) if self.results.references else []
         verdicts = zip(comparisons, corrected(comparisons), strict=True)
         in_doubt = {comparison.first for comparison, verdict in verdicts if verdict.p >= ALPHA}
         return {comparison.first for comparison in comparisons} - in_doubt
@@ -82,18 +85,18 @@ class Differences:
     @property
     def covers(self) -> str:
         """Completes "p is corrected for 3 comparisons"."""
-        return "with the reference, for each metric and set of items on its own" if self.study.references else ""
+        return "with the reference, for each metric and set of items on its own" if self.results.references else ""
 
     def tables(self, dataset: str, split: str, name: str = "") -> Iterator[Table]:
         """One for the task's metrics, and one for the user's."""
         if comparisons := self._on(dataset, split, self.reporter.measures):
             yield comparison_table(
-                name or f"{self.study.split_stem(dataset, split)}-comparisons",
+                name or f"{self.results.split_stem(dataset, split)}-comparisons",
                 f"Differences between models on {split_heading(dataset, split)}",
                 comparisons,
                 items=self.reporter.drawn,
                 labels=("metric",),
-                notes=tuple(self.study.left_out(dataset, [split])),
+                notes=tuple(self.results.left_out(dataset, [split])),
                 covers=self.covers,
             )
         yield from self.own_tables(dataset, split)
@@ -101,7 +104,7 @@ class Differences:
     def own_tables(self, dataset: str, split: str) -> Iterator[Table]:
         if comparisons := self._on(dataset, split, self.own_measures):
             yield comparison_table(
-                f"{self.study.split_stem(dataset, split)}-own-comparisons",
+                f"{self.results.split_stem(dataset, split)}-own-comparisons",
                 f"Differences in your metrics on {split_heading(dataset, split)}",
                 comparisons,
                 items=self.reporter.drawn,

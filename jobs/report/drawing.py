@@ -11,7 +11,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from jobs.report.visible import visible
+from jobs.report.table import visible
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. The markers do the same in print.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000")

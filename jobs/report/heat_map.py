@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.patches import Rectangle
 
 from jobs.report.drawing import Drawing, drawing, panels
-from jobs.results.standings import Standing
+from jobs.results.best import Standing
 from jobs.spec.search import value_text
 
 

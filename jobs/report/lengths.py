@@ -5,8 +5,8 @@ from statistics import fmean, stdev
 from typing import Any
 
 from jobs.report.drawing import look
-from jobs.report.study import Study, split_heading
 from jobs.report.table import Number, Table, over_seeds
+from jobs.results.results import Results, split_heading
 
 Series = dict[float, list[float]]  # at each x, a value for each seed
 
@@ -22,7 +22,7 @@ def plot_series(axes: Any, series: Series, index: int) -> Any:
 
 
 def length_table(
-    study: Study,
+    results: Results,
     dataset: str,
     split: str,
     *,
@@ -41,6 +41,6 @@ def length_table(
         (*headings, *(name for name, _ in columns)),
         rows,
         labels=1,
-        name=f"{study.split_stem(dataset, split)}-by-length",
-        notes=("Mean ± sample standard deviation over seeds.", *study.left_out(dataset, [split])),
+        name=f"{results.split_stem(dataset, split)}-by-length",
+        notes=("Mean ± sample standard deviation over seeds.", *results.left_out(dataset, [split])),
     )

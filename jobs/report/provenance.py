@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from jobs.report.table import Table
-from jobs.results.standings import chosen
+from jobs.results.best import chosen
 from jobs.spec.search import point_label
 from jobs.store.experiment import Experiment
 from jobs.store.records import TESTS, TrialRecord, finished
@@ -47,7 +47,7 @@ def provenance_tables(experiment: Experiment, records: Sequence[TrialRecord], pr
 
 def precision_of(record: TrialRecord) -> str | None:
     """That of training. A result that does not record it has the spec's, if any."""
-    return record.figures.get("precision") or _asked_precision(record.trial)
+    return record.metrics.get("precision") or _asked_precision(record.trial)
 
 
 def _settings_text(trial: Trial) -> str:

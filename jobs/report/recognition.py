@@ -13,20 +13,20 @@ import pyarrow as pa
 from corpora import Document, Pair
 from corpora.corpus import Item
 from corpora.splits import sample
-from jobs.report.study import Study
+from jobs.results.results import Results
 
 _KNOWN = 32  # marks of each kind that a known data set has
 _PROBED = 16  # fewer, so that they are all known even if half of the data is gone
 
 
-def published_data(study: Study, dataset: str, split: str, known: Path) -> str | None:
+def published_data(results: Results, dataset: str, split: str, known: Path) -> str | None:
     """Which of a paper's data sets this is, by the spec or else by the split that the paper's figures are from."""
-    if split not in study.datasets[dataset].sizes:
+    if split not in results.datasets[dataset].sizes:
         return None
-    if dataset not in study.published:
-        texts = study.texts(dataset, split)
-        study.published[dataset] = texts is not None and (recognise(texts, known) or False)
-    return str(study.published[dataset]) if study.published[dataset] else None
+    if dataset not in results.published:
+        texts = results.texts(dataset, split)
+        results.published[dataset] = texts is not None and (recognise(texts, known) or False)
+    return str(results.published[dataset]) if results.published[dataset] else None
 
 
 def recognise(texts: pa.Table, known: Path) -> str | None:

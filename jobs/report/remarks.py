@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from jobs.report.reporter import Reporter
-from jobs.report.study import head_starts, split_heading
-from jobs.results.standings import chosen, standings, step_counts, winners
+from jobs.results.best import chosen, standings, step_counts, winners
+from jobs.results.results import head_starts, split_heading
 from jobs.spec.search import point_label
 from jobs.store.experiment import Experiment
 from jobs.store.records import TESTS, TrialRecord, finished
@@ -30,7 +30,7 @@ def remarks(experiment: Experiment, records: Sequence[TrialRecord], reporter: Re
             lines += [text for text in said if text not in lines]
     lines += _about_pruning(records)
     lines += _about_own_metrics(experiment, records, reporter)
-    lines += _about_further_tests(experiment, records)
+    lines += _about_extra_tests(experiment, records)
     if unfinished := sum(record.status == "unfinished" for record in records):
         lines.append(f"{unfinished} of {len(records)} trials are unfinished. Run the same command to go on.")
     lost = [record.trial.id for record in finished(records) if not record.model_path]
@@ -94,7 +94,7 @@ def _about_own_metrics(experiment: Experiment, records: Sequence[TrialRecord], r
     yield from said
 
 
-def _about_further_tests(experiment: Experiment, records: Sequence[TrialRecord]) -> Iterator[str]:
+def _about_extra_tests(experiment: Experiment, records: Sequence[TrialRecord]) -> Iterator[str]:
     yield from (f"{name}: {note}" for name, data in experiment.tests.items() for note in data.notes)
     lacking = [record for record in chosen(records) if not all(record.tests.values())]
     if gone := [record.trial.label for record in lacking if not record.has_model]:

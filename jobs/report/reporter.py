@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from jobs.report.bootstrap import Scores
     from jobs.report.drawing import Drawing
-    from jobs.report.study import Study
     from jobs.report.table import Measure, Table
+    from jobs.results.bootstrap import Scores
+    from jobs.results.results import Results
     from jobs.store.experiment import Experiment
     from jobs.store.records import TrialRecord
 
@@ -30,31 +30,31 @@ class Reporter:
         """The table that ends a run. In a search, `records` has each model's best point alone."""
         raise NotImplementedError
 
-    def sections(self, study: Study) -> Iterator[tuple[str, Iterator[Table | Drawing]]]:
+    def sections(self, results: Results) -> Iterator[tuple[str, Iterator[Table | Drawing]]]:
         """Each heading, with what stands under it."""
         raise NotImplementedError
 
-    def main_splits(self, study: Study, dataset: str) -> list[str]:
+    def main_splits(self, results: Results, dataset: str) -> list[str]:
         """Those of a data set's own splits that the main table shows."""
-        return [study.split(dataset)]
+        return [results.split(dataset)]
 
     def split_notes(self, splits: Sequence[str]) -> Iterator[str]:
         """What a reader of figures on these splits must be told."""
         yield from ()
 
-    def cautions(self, study: Study, dataset: str, split: str) -> Iterator[str]:
+    def cautions(self, results: Results, dataset: str, split: str) -> Iterator[str]:
         """What is wrong with some rows' figures on a split."""
         yield from ()
 
-    def baselines(self, study: Study, dataset: str, split: str) -> Mapping[str, Mapping[str, float | None]]:
+    def baselines(self, results: Results, dataset: str, split: str) -> Mapping[str, Mapping[str, float | None]]:
         """By name, the figures of what needs no training."""
         return {}
 
-    def item_scores(self, study: Study, seeds: Sequence[TrialRecord], split: str) -> Mapping[str, Scores]:
-        """Each of `measures`, for every item of `Study.texts`. Empty if the files can't be read."""
+    def item_scores(self, results: Results, seeds: Sequence[TrialRecord], split: str) -> Mapping[str, Scores]:
+        """Each of `measures`, for every item of `Results.texts`. Empty if the files can't be read."""
         return {}
 
-    def figures_of(self, predictions: pa.Table) -> Mapping[str, float | None]:
+    def metrics_of(self, predictions: pa.Table) -> Mapping[str, float | None]:
         """The metrics of any part of a split's predictions. Empty if they can't be judged."""
         return {}
 

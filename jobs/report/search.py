@@ -4,21 +4,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from jobs.report.bootstrap import Resampled, difference
 from jobs.report.comparisons import Comparison, comparison_table, resampled
 from jobs.report.drawing import Drawing
 from jobs.report.heat_map import heat_map
 from jobs.report.reporter import Reporter
-from jobs.report.study import Study, file_stem, row_labels, row_names
 from jobs.report.table import Cell, Number, Table, over_seeds
-from jobs.results.standings import Standing, standings, winners
+from jobs.results.best import Standing, standings, winners
+from jobs.results.bootstrap import Resampled, difference
+from jobs.results.results import Results, file_stem, row_labels, row_names
 from jobs.spec.search import point_label, value_text
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord, finished
 
 
 def search_parts(
-    experiment: Experiment, records: Sequence[TrialRecord], study: Study, reporter: Reporter, prefix: str
+    experiment: Experiment, records: Sequence[TrialRecord], results: Results, reporter: Reporter, prefix: str
 ) -> Iterator[Table | Drawing]:
     """`prefix` starts each file's name. Outside a search there are none."""
     best, names, labels = winners(records), row_names(records), row_labels(records)
@@ -29,7 +29,7 @@ def search_parts(
             yield heat_map(f"{name}-heat-map", labels[row], points, best[row], search)
         yield _points(name, labels[row], points, best.get(row))
         if split := _test_split(experiment, points):
-            yield from _against_the_best(f"{name}-comparisons", labels[row], study, reporter, points, split)
+            yield from _against_the_best(f"{name}-comparisons", labels[row], results, reporter, points, split)
 
 
 def _by_seed(scores: Sequence[tuple[int, float]]) -> list[float]:
@@ -75,30 +75,30 @@ def _test_split(experiment: Experiment, points: Sequence[Standing]) -> str | Non
     choosing = {data.fingerprint_of(experiment.primary_metric.splits[0]) for data in experiment.datasets.values()}
     for split in ("test", "dev"):
         is_apart = all(data.fingerprint_of(split) not in choosing for data in experiment.datasets.values())
-        if is_apart and all(record.metrics(split) for record in records):
+        if is_apart and all(record.metrics_on(split) for record in records):
             return split
     return None
 
 
 def _against_the_best(
-    name: str, label: str, study: Study, reporter: Reporter, points: Sequence[Standing], split: str
+    name: str, label: str, results: Results, reporter: Reporter, points: Sequence[Standing], split: str
 ) -> Iterator[Table]:
     scored = sorted((standing for standing in points if standing.score is not None), key=lambda s: -(s.score or 0))
     if len(scored) < 2:
         return
     primary_metric, experiment = scored[0].records[0].primary_metric, scored[0].records[0].experiment
     draws: list[dict[int, Resampled]] = []
-    for own_name, dataset in study.dataset_names[experiment].items():
+    for own_name, dataset in results.dataset_names[experiment].items():
         scores = {}
         for place, standing in enumerate(scored):
             own = (record for record in standing.records if record.trial.dataset == own_name)
             seeds = [replace(record, trial=replace(record.trial, dataset=dataset)) for record in own]
-            if not (found := reporter.item_scores(study, seeds, split).get(primary_metric.metric)):
+            if not (found := reporter.item_scores(results, seeds, split).get(primary_metric.metric)):
                 return
             scores[place] = found
-        if not (groups := study.groups(dataset, split)):
+        if not (groups := results.groups(dataset, split)):
             return
-        draws.append(resampled(scores, groups, study.fingerprint(dataset, split)))
+        draws.append(resampled(scores, groups, results.fingerprint(dataset, split)))
     comparisons = [
         Comparison(
             (),

@@ -54,10 +54,10 @@ def seed_counts(records: Sequence[TrialRecord], row: str, datasets: Sequence[str
 
 def seed_cell(seeds: Sequence[TrialRecord], split: str, metric: str, digits: int) -> Cell:
     """Empty unless every seed has the figure."""
-    values = [record.metrics(split).get(metric) for record in seeds]
+    values = [record.metrics_on(split).get(metric) for record in seeds]
     return "" if None in values else over_seeds([value for value in values if value is not None], digits)
 
 
 def _values(column: Column, records: Sequence[TrialRecord]) -> list[float]:
-    found = (dotted(record.metrics(column.section)).get(column.metric) for record in records)
+    found = (dotted(record.metrics_on(column.section)).get(column.metric) for record in records)
     return [value for value in found if value is not None]

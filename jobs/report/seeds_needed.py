@@ -8,8 +8,8 @@ draws items, and between the seeds on the items drawn.
 import numpy as np
 from scipy.special import stdtrit
 
-from jobs.report.bootstrap import Difference
 from jobs.report.table import Cell, Number
+from jobs.results.bootstrap import Difference
 
 _POWER = 0.8
 _MOST = 100

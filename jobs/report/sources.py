@@ -6,22 +6,22 @@ from typing import Any
 import pyarrow as pa
 
 from jobs.report.reporter import Reporter
-from jobs.report.study import Study
 from jobs.report.table import Cell, Table, over_seeds
+from jobs.results.results import Results
 from jobs.store.records import TrialRecord
 from jobs.store.tables import DataRecord, UnreadableTable, item_rows, read_table
 
 BySource = dict[str, dict[str, Any]]
 
 
-def source_figures(record: TrialRecord, data: DataRecord, reporter: Reporter) -> dict[str, BySource]:
+def source_metrics(record: TrialRecord, data: DataRecord, reporter: Reporter) -> dict[str, BySource]:
     """By split and then by source: the task's metrics, and the count of `items`. `data` is the trial's data set.
 
     A split that is not a list, or has no labels or unreadable predictions is left out.
     """
     found = {}
     for split, counts in _mixed_splits(data, reporter).items():
-        if record.metrics(split):
+        if record.metrics_on(split):
             try:
                 found[split] = _by_source(read_table(record.predictions(split)), counts, reporter)
             except UnreadableTable:
@@ -29,16 +29,16 @@ def source_figures(record: TrialRecord, data: DataRecord, reporter: Reporter) ->
     return found
 
 
-def source_tables(study: Study, reporter: Reporter) -> Iterator[Table]:
-    for dataset in study.scored:
+def source_tables(results: Results, reporter: Reporter) -> Iterator[Table]:
+    for dataset in results.scored:
         rows: list[tuple[Cell, ...]] = []
         breaks = []
-        mixed = _mixed_splits(study.datasets[dataset], reporter)
+        mixed = _mixed_splits(results.datasets[dataset], reporter)
         for split, counts in mixed.items():
             figures = {
                 model: [_by_source(table, counts, reporter) for table in tables]
-                for model, seeds in study.scored_on(dataset, split).items()
-                if (tables := study.predictions(seeds, split))
+                for model, seeds in results.scored_on(dataset, split).items()
+                if (tables := results.predictions(seeds, split))
             }
             for source in counts:
                 breaks.append(len(rows))
@@ -46,8 +46,8 @@ def source_tables(study: Study, reporter: Reporter) -> Iterator[Table]:
                     cells = [_cell(by_seed, source, measure.metric, measure.digits) for measure in reporter.measures]
                     rows.append((split, source, model, _cell(by_seed, source, "items", 0), *cells))
         if rows:
-            rows += [("", "", label, "", *("" for _ in reporter.measures)) for label in study.failed_labels(dataset)]
-            notes = ["Mean ± sample standard deviation over seeds.", *study.unread(dataset, list(mixed))]
+            rows += [("", "", label, "", *("" for _ in reporter.measures)) for label in results.failed_labels(dataset)]
+            notes = ["Mean ± sample standard deviation over seeds.", *results.unread(dataset, list(mixed))]
             if any(split in reporter.folds for split in mixed):
                 notes.append("A figure on folds is over all of the source's out-of-fold predictions together.")
             yield Table(
@@ -55,7 +55,7 @@ def source_tables(study: Study, reporter: Reporter) -> Iterator[Table]:
                 ("split", "source", "model", reporter.items, *(measure.heading for measure in reporter.measures)),
                 tuple(rows),
                 labels=3,
-                name=f"{study.stem(dataset)}-sources",
+                name=f"{results.stem(dataset)}-sources",
                 breaks=tuple(breaks),
                 notes=tuple(notes),
             )
@@ -71,7 +71,7 @@ def _by_source(predictions: pa.Table, counts: Mapping[str, int], reporter: Repor
     found, first, rows = {}, 0, item_rows(predictions)
     for source, count in counts.items():
         own = predictions.filter((first <= rows) & (rows < first + count))
-        found[source] = {**(reporter.figures_of(own) if len(own) else {}), "items": len(own)}
+        found[source] = {**(reporter.metrics_of(own) if len(own) else {}), "items": len(own)}
         first += count
     return found
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from jobs.report.provenance import precision_of
-from jobs.report.study import Study
+from jobs.results.results import Results
 from jobs.store.records import TrialRecord
 
 Column = Callable[[Sequence[TrialRecord]], str]  # gives the cell of a row's trials
@@ -12,16 +12,16 @@ GRAPHS, PRECISION = "CUDA graphs", "training precision"
 GRAPHS_NOTE = "CUDA graphs shorten a training step on a GPU, so rows with and without them differ by more than method."
 
 
-def path_columns(study: Study, records: Sequence[TrialRecord]) -> dict[str, Column]:
+def path_columns(results: Results, records: Sequence[TrialRecord]) -> dict[str, Column]:
     """By heading, those that a table of these trials' times needs: none for fp32 on CPUs."""
-    by_id = {record.trial.id: record for record in study.records if record.result}
+    by_id = {record.trial.id: record for record in results.records if record.result}
 
     def trained(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
         """An ensemble's time is that of its seeds."""
         return [by_id.get(own.id, record) for record in trials for own in record.trial.members or [record.trial]]
 
     def graphs(trials: Sequence[TrialRecord]) -> str:
-        had = [record.figures.get("forward_path") == "graphed" for record in trained(trials)]
+        had = [record.metrics.get("forward_path") == "graphed" for record in trained(trials)]
         return "yes" if all(had) else f"{sum(had)} of {len(had)} trials" if any(had) else "no"
 
     def precisions(trials: Sequence[TrialRecord]) -> str:

@@ -7,14 +7,14 @@ import numpy as np
 from jobs.report.drawing import Drawing, drawing, panels
 from jobs.report.further import transfer_matrix
 from jobs.report.reporter import Reporter
-from jobs.report.study import Study
 from jobs.report.table import Measure, Number, Table
+from jobs.results.results import Results
 
 
-def transfer_parts(study: Study, reporter: Reporter) -> Iterator[Table | Drawing]:
-    if not study.tests or not study.scored:
+def transfer_parts(results: Results, reporter: Reporter) -> Iterator[Table | Drawing]:
+    if not results.tests or not results.scored:
         return
-    tables = [transfer_matrix(study, measure, reporter) for measure in reporter.measures]
+    tables = [transfer_matrix(results, measure, reporter) for measure in reporter.measures]
     if any(any(row[2:]) for row in tables[0].rows):
         yield _heat_map(tables[0], reporter.measures[0])
         yield from tables

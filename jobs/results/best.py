@@ -1,11 +1,110 @@
-"""The best model on each data set, by validation."""
+"""Chooses the best point of a search, and the best row and seed on each data set. It reads no test metric."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
 
-from jobs.results.standings import chosen
+from jobs.spec.search import Point
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord, best_seed, by_row_and_dataset, finished, judged_alike, mean_score, merit
+
+
+@dataclass(frozen=True)
+class Standing:
+    """One row, which is a model in one variant, at one point."""
+
+    row: str
+    point: Point
+    records: tuple[TrialRecord, ...]
+
+    @property
+    def status(self) -> str:
+        statuses = {record.status for record in self.records}
+        return next(status for status in ("failed", "unfinished", "pruned", "finished") if status in statuses)
+
+    @property
+    def score(self) -> float | None:
+        """The mean over all data sets and seeds. There is none while one of them is missing."""
+        return self.partial_score if self.status == "finished" else None
+
+    @property
+    def judged_on(self) -> str:
+        """The split that its score is from. Data sets may differ in that, but the points of a row don't."""
+        splits = dict.fromkeys(record.judged_on for record in finished(self.records))
+        return " and ".join(splits) or self.records[0].primary_metric.splits[0]
+
+    @property
+    def partial_score(self) -> float | None:
+        """The same over the trials that have finished."""
+        return mean_score(finished(self.records)) if finished(self.records) else None
+
+
+@dataclass(frozen=True)
+class StepCounts:
+    taken: int  # the optimiser steps that the trials stand at
+    pruned: int  # those that pruning cut from their schedules
+
+
+def standings(records: Iterable[TrialRecord]) -> dict[str, list[Standing]]:
+    """By row, in the order tried. Outside a search there are none."""
+    groups = defaultdict(list)
+    for record in records:
+        if record.trial.point:
+            groups[record.trial.row, tuple(record.trial.point.items())].append(record)
+    by_row = defaultdict(list)
+    for (row, point), own in groups.items():
+        by_row[row].append(Standing(row, dict(point), tuple(own)))
+    return dict(by_row)
+
+
+def all_standings(records: Iterable[TrialRecord]) -> list[Standing]:
+    return [standing for points in standings(records).values() for standing in points]
+
+
+def winners(records: Iterable[TrialRecord]) -> dict[str, Standing]:
+    """Each row's finished point with the best score; of equal ones, the first."""
+    return {
+        row: max(scored, key=lambda standing: standing.score or 0.0)
+        for row, points in standings(records).items()
+        if (scored := [standing for standing in points if standing.score is not None])
+    }
+
+
+def chosen(records: Sequence[TrialRecord]) -> list[TrialRecord]:
+    """The trials that stand for their row: in a search those of its best point, and otherwise all."""
+    best = {row: standing.point for row, standing in winners(records).items()}
+    return [record for record in records if record.trial.point == best.get(record.trial.row, {})]
+
+
+def step_counts(records: Iterable[TrialRecord]) -> StepCounts:
+    """Points with a failed trial are left out: those were not pruned for their score."""
+    sound = [standing for standing in all_standings(records) if standing.status != "failed"]
+    distinct = {record.trial.id: record for standing in sound for record in standing.records}.values()
+    cut = [record.trial.steps - record.steps for record in distinct if record.status == "pruned"]
+    return StepCounts(sum(record.steps for record in distinct), sum(cut))
+
+
+def search_summary(records: Sequence[TrialRecord]) -> dict[str, Any]:
+    """The `search` key of results.json."""
+    best = winners(records)
+    models = {
+        row: {
+            "best": best[row].point if row in best else None,
+            "score": best[row].score if row in best else None,
+            "points": [
+                {
+                    "point": standing.point,
+                    "status": standing.status,
+                    "score": standing.score,
+                    "trials": [record.trial.id for record in standing.records],
+                }
+                for standing in points
+            ],
+        }
+        for row, points in standings(records).items()
+    }
+    return {"models": models, "steps": asdict(step_counts(records))}
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ import numpy as np
 
 from corpora.errors import InputError
 from corpora.user_code import Code
-from jobs.report.resampling import Groups, seeded_by
-from jobs.results.standings import chosen
+from jobs.results.best import chosen
+from jobs.results.bootstrap import Groups, seeded_by
 from jobs.spec.paths import find_user_code
 from jobs.store.experiment import Experiment
 from jobs.store.job_files import CUSTOM_REPLICATES, CustomMetric, Result, SplitMetrics, write_custom_metrics
@@ -72,7 +72,7 @@ class CustomMetrics:
         tested = (*data.sizes, *self._task.reporter().folds)
         yield record.result, {own: data.fingerprint_of(own) if own in tested else None for own in record.scored_splits}
         for name, fingerprint in experiment.test_sets(record.trial.dataset).items():
-            if (result := record.tests.get(name)) and result.figures["test"]:
+            if (result := record.tests.get(name)) and result.metrics["test"]:
                 yield result, {"test": fingerprint}
 
     def _compute(self, result: Result, splits: Mapping[str, tuple[Groups, str] | None]) -> None:

@@ -154,7 +154,7 @@ def _status(storage: Location, name: str, all_drivers: Sequence[Driver]) -> Expe
 def _as_stored(trial: Trial, files: JobFiles, plan: Experiment | None) -> TrialStatus:
     if result := files.result():
         score = TrialRecord(trial, plan.name, plan.primary_metric, result).score if plan else None
-        return TrialStatus(trial, "finished", 1.0, result.figures.get("steps"), score=score)
+        return TrialStatus(trial, "finished", 1.0, result.metrics.get("steps"), score=score)
     if plan and trial.stop and (pause := files.pause(trial.stop, plan.primary_metric)):
         if trial.pruned:
             return TrialStatus(trial, "pruned", 1.0, pause.steps, score=pause.score)

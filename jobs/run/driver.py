@@ -37,7 +37,7 @@ from jobs.store.tables import DataRecord, SharedSplit, Splits, parquet_fault, sh
 from jobs.store.trials import Trial, dotted
 from jobs.task import Scorer
 from jobs.terminal import Display
-from jobs.tracking.store import Store
+from jobs.tracking.backend import TrackingBackend
 from jobs.tracking.tracker import Tracker
 
 _WAITING = "No node that can take a trial is up yet. Waiting for the autoscaler; `ray status` shows its work."
@@ -87,7 +87,7 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> Ending:
     budget = Budget(spec.resources)
     storage = Location.parse(spec.storage)
     refuse_temporary_storage(storage.uri)
-    store = Store.of(storage)
+    backend = TrackingBackend.of(storage)
     with (
         MeteredDisplay(budget) as display,
         Heartbeat(storage, spec.name, display, None if dry_run else "planning") as heartbeat,
@@ -114,7 +114,7 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> Ending:
             check_file_size_limit()
         gpu_memory = runtime.check_gpus() if needs_ray else 0
         sharing = GpuSharing(runtime.capacity, spec.resources, gpu_memory, storage, display.note)
-        tracker = Tracker(store, experiment, display.note)
+        tracker = Tracker(backend, experiment, display.note)
         _store_inputs(experiment, grid, display)
         # A run that fails before its trials start leaves the experiment as it was last run.
         is_saved = not pending or not as_last_run(experiment)

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from corpora.errors import InputError
+from jobs.results.best import all_standings, chosen, winners
 from jobs.results.damage import with_checked_models
 from jobs.results.plans import earlier_plan, known_names, stored_plan, stored_references
-from jobs.results.standings import all_standings, chosen, winners
 from jobs.store.drivers import read_drivers
 from jobs.store.experiment import Experiment, experiment_names
 from jobs.store.job_files import JobFiles

@@ -66,7 +66,7 @@ class Pace:
         course.fraction, course.last_time = progress.fraction, now
         if progress.step is not None:
             course.step = progress.step
-        if (loss := progress.figures.get("loss")) is not None:
+        if (loss := progress.metrics.get("loss")) is not None:
             course.loss = loss if math.isfinite(loss) else None
 
     def retry(self, trial_id: str) -> None:

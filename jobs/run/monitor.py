@@ -60,8 +60,8 @@ class Monitor:
                 self._display.advance(trial_id, fraction, trial.label)
                 self._advance(trial_id, fraction)
                 self._heartbeat.on_progress(trial_id, event)
-                if event.figures and event.step is not None and trial_id not in self._stages:
-                    self._tracker.add_step(trial, event.step, event.figures)
+                if event.metrics and event.step is not None and trial_id not in self._stages:
+                    self._tracker.add_step(trial, event.step, event.metrics)
             case CurvePoint(epoch, metrics):
                 figures = ", ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in metrics.items())
                 self._display.note(f"{trial.label}: epoch {epoch}, {figures}")

@@ -9,16 +9,15 @@ from pathlib import Path
 
 from corpora.errors import InputError
 from jobs.registry import task_named, tasks
-from jobs.report.study import Outcome
 from jobs.results.damage import checked, damaged_splits
-from jobs.results.final_spec import FINAL_SPEC, final_spec
+from jobs.results.files import FINAL_SPEC, final_spec, save_results
 from jobs.results.plans import forget_earlier_plan, open_experiment
-from jobs.results.results_file import save_results
+from jobs.results.results import Outcome
 from jobs.spec.search import SearchableSpec
 from jobs.store.experiment import RESULTS, Experiment
 from jobs.store.location import Damaged, Location
 from jobs.store.records import TrialRecord
-from jobs.tracking.store import Store
+from jobs.tracking.backend import TrackingBackend
 from jobs.tracking.tracker import Tracker
 
 _WRITTEN, _WRITTEN_FORMAT = "report-files.json", 1
@@ -47,7 +46,7 @@ def publish(
 
 
 def report_on(outcomes: Sequence[Outcome]) -> dict[str, bytes]:
-    from jobs.report.contents import report_files  # matplotlib takes a second, which a refused spec shouldn't wait
+    from jobs.report.page import report_files  # matplotlib takes a second, which a refused spec shouldn't wait
 
     return report_files(outcomes, {name: task.reporter() for name, task in tasks().items()})
 
@@ -115,7 +114,7 @@ def rebuild(storage: Location, names: Sequence[str], note: Callable[[str], None]
         for _, fault in damaged_splits(storage, [*experiment.datasets.values(), *experiment.tests.values()]):
             note(f"{fault} `sentlab run` writes it again.")
         try:
-            track(published, Tracker(Store.of(storage), experiment, note))
+            track(published, Tracker(TrackingBackend.of(storage), experiment, note))
         except InputError as error:
             note(f"{error} The report on {experiment.name} is written all the same.")
     if len(experiments) == 1:

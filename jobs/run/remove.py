@@ -12,7 +12,7 @@ from rich.filesize import decimal
 
 from corpora.errors import InputError
 from jobs import terminal as columns
-from jobs.results.final_spec import FINAL_SPEC, final_name
+from jobs.results.files import FINAL_SPEC, final_name
 from jobs.results.plans import (
     EARLIER_PLAN,
     REMOVING,
@@ -28,8 +28,8 @@ from jobs.store.job_files import SCORED_TRIAL, JobFiles, stored_job_ids
 from jobs.store.location import Damaged, Location
 from jobs.store.references import HISTORY, References, add_to_history, read_history, together
 from jobs.terminal import Display
+from jobs.tracking.backend import TrackingBackend
 from jobs.tracking.removal import Tracked
-from jobs.tracking.store import Store
 
 _OF_A_FINGERPRINT = 32  # characters that start the name of each file made from a split
 _LONGEST_REPORT_NAME = 200
@@ -73,7 +73,7 @@ def plan_removal(storage: Location, name: str) -> Removal:
     _refuse_if_named(storage / "experiments" / name, by_name)
 
     stored = stored_job_ids(storage)
-    tracked = [Tracked(store, name, others, stored | own.trials | others.trials) for store in _stores(storage)]
+    tracked = [Tracked(backend, name, others, stored | own.trials | others.trials) for backend in _stores(storage)]
     own |= together(References(trials=one.trials) for one in tracked)
     registered = together(References(paths=one.registered_paths) for one in tracked)
     others |= registered
@@ -152,10 +152,10 @@ def _refuse_if_named(folder: Location, others: Mapping[str, References]) -> None
                 raise InputError(f"Nothing is removed, as {other} uses {path}.")
 
 
-def _stores(storage: Location) -> list[Store]:
+def _stores(storage: Location) -> list[TrackingBackend]:
     if storage.is_remote and not os.environ.get("MLFLOW_TRACKING_URI"):
         raise InputError(f"Nothing is removed. Set MLFLOW_TRACKING_URI as it was for the runs in {storage}.")
-    return Store.all_of(storage)
+    return TrackingBackend.all_of(storage)
 
 
 def _needed(trials: Collection[str], references: References) -> frozenset[str]:
@@ -178,7 +178,7 @@ def _scorings(
             result = JobFiles(storage, key).result()
         except (InputError, OSError, KeyError):
             return None
-        return result.figures.get(SCORED_TRIAL) if result else None
+        return result.metrics.get(SCORED_TRIAL) if result else None
 
     found, known, only_ours = {}, own.trials | others.trials, own.data - others.data
     splits = {file.name.partition(".")[0] for file in (storage / "inputs" / "data").children()}
@@ -240,7 +240,7 @@ def removal_text(removal: Removal) -> str:
                 rows.append((kind, place.uri.removeprefix(f"{removal.storage}/"), size))
     for own in removal.tracked:
         if own.run_count or own.model_count or own.size:
-            rows.append(("MLflow", f"runs: {own.run_count}, models: {own.model_count}, in {own.store}", own.size))
+            rows.append(("MLflow", f"runs: {own.run_count}, models: {own.model_count}, in {own.backend}", own.size))
     table = columns(("kind", "size", "place"), [(kind, decimal(size), place) for kind, place, size in rows])
     lines = [f"Removing {removal.name} from {removal.storage} frees {decimal(sum(size for *_, size in rows))}."]
     lines += removal.notes

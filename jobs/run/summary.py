@@ -6,15 +6,12 @@ from collections.abc import Sequence
 
 from jobs.cluster.resources import Budget
 from jobs.registry import task_named
-from jobs.report.formats import plain_text
-from jobs.report.further import further_tables
+from jobs.report.further import extra_tables
 from jobs.report.remarks import remarks
-from jobs.report.study import Study, with_short_names
-from jobs.report.table import Table
-from jobs.report.visible import visible
-from jobs.results.best import best_by_dataset, untested
-from jobs.results.final_spec import FINAL_SPEC
-from jobs.results.standings import winners
+from jobs.report.table import Table, plain_text, visible
+from jobs.results.best import best_by_dataset, untested, winners
+from jobs.results.files import FINAL_SPEC
+from jobs.results.results import Results, with_short_names
 from jobs.spec.search import point_label
 from jobs.store.experiment import RESULTS, Experiment
 from jobs.store.records import TrialRecord
@@ -35,7 +32,7 @@ def summary_text(experiment: Experiment, records: Sequence[TrialRecord], mlflow:
     if experiment.has_search and winners(records):
         places.append(f"Final sweep: {experiment.folder / FINAL_SPEC}")
     places.append(f"MLflow:  {mlflow}")
-    tables = [table, *further_tables(Study([(experiment, records)]), experiment.primary_metric)]
+    tables = [table, *extra_tables(Results([(experiment, records)]), experiment.primary_metric)]
     blocks = [
         *(plain_text(own) for own in tables if own),
         "\n".join(remarks(experiment, records, reporter)),

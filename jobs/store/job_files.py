@@ -100,7 +100,7 @@ class Environment:
 class Result:
     """result.json."""
 
-    figures: dict[str, Any]  # the task's own, as JSON values
+    metrics: dict[str, Any]  # the task's own, as JSON values
     environment: Environment
     outputs: Location  # the folder of its model and predictions
     model_kept: bool = True
@@ -115,10 +115,10 @@ class Result:
     def with_custom_metrics(self, digest: str) -> "Result":
         """With the user's metrics of that digest among each split's figures."""
         found, faults = read_custom_metrics(self.outputs, digest) if digest else ({}, [])
-        figures = dict(self.figures)
+        figures = dict(self.metrics)
         for split, metrics in found.items():
             figures[split] = figures[split] | {name: metric.value for name, metric in metrics.items()}
-        return replace(self, figures=figures, custom_metrics=found, metric_faults=tuple(faults))
+        return replace(self, metrics=figures, custom_metrics=found, metric_faults=tuple(faults))
 
 
 @dataclass(frozen=True)
@@ -245,7 +245,7 @@ class JobFiles:
         ours = {"environment": asdict(result.environment), "outputs": result.outputs.name}
         if result.cost:
             ours["cost"] = asdict(result.cost)
-        (self.folder / "result.json").write_json({**result.figures, **ours, "model_kept": result.model_kept}, _FORMAT)
+        (self.folder / "result.json").write_json({**result.metrics, **ours, "model_kept": result.model_kept}, _FORMAT)
 
     def _read(self, name: str) -> dict[str, Any] | None:
         try:

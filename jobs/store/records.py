@@ -46,10 +46,10 @@ class TrialRecord:
         return bool(self.model_path) and not self.model_damaged
 
     @property
-    def figures(self) -> Mapping[str, Any]:
+    def metrics(self) -> Mapping[str, Any]:
         """What the task found, by its own keys. Of a paused trial, what is known so far."""
         if self.result:
-            return self.result.figures
+            return self.result.metrics
         if not self.pause:
             return {}
         so_far = {key: value for key, value in asdict(self.pause).items() if key not in ("score", "cost")}
@@ -60,10 +60,10 @@ class TrialRecord:
             "test": None,
         }
 
-    def metrics(self, split: str) -> Mapping[str, Any]:
+    def metrics_on(self, split: str) -> Mapping[str, Any]:
         """Empty if the trial was not scored on that split."""
         result, split = self._scored_on(split)
-        return (result.figures.get(split) if result else None) or {}
+        return (result.metrics.get(split) if result else None) or {}
 
     def custom_metrics(self, split: str) -> Mapping[str, CustomMetric]:
         result, split = self._scored_on(split)
@@ -75,32 +75,32 @@ class TrialRecord:
     @property
     def scored_splits(self) -> list[str]:
         """Those that have the primary metric, and so predictions, the preferred first. Folds count too."""
-        sections = {name: section for name, section in self.figures.items() if isinstance(section, dict)}
+        sections = {name: section for name, section in self.metrics.items() if isinstance(section, dict)}
         scored = [name for name in sections if isinstance(sections[name].get(self.primary_metric.metric), int | float)]
         return sorted(scored, key=lambda name: name != self.primary_metric.preferred)
 
     @property
     def judged_on(self) -> str:
         splits = (self.primary_metric.preferred, *self.primary_metric.splits)
-        return next(split for split in splits if split and self.metrics(split))
+        return next(split for split in splits if split and self.metrics_on(split))
 
     @property
     def score(self) -> float:
         """The primary metric of a finished trial."""
-        return float(self.metrics(self.judged_on)[self.primary_metric.metric])
+        return float(self.metrics_on(self.judged_on)[self.primary_metric.metric])
 
     @property
     def steps(self) -> int:
-        return int(self.figures.get("steps", 0))
+        return int(self.metrics.get("steps", 0))
 
     @property
     def curve(self) -> list[CurvePoint]:
-        return [CurvePoint(**point) for point in self.figures.get("curve", ())]
+        return [CurvePoint(**point) for point in self.metrics.get("curve", ())]
 
     @property
     def notes(self) -> list[str]:
-        tested = [f"On {name}: {note}" for name, own in self.tests.items() if own for note in own.figures["notes"]]
-        return [*self.figures.get("notes", ()), *tested, *self.metric_faults, *self.damage]
+        tested = [f"On {name}: {note}" for name, own in self.tests.items() if own for note in own.metrics["notes"]]
+        return [*self.metrics.get("notes", ()), *tested, *self.metric_faults, *self.damage]
 
     @property
     def metric_faults(self) -> list[str]:
@@ -131,9 +131,9 @@ class TrialRecord:
         listed |= {"status": self.status, "model_path": self.model_path, **trial.settings}
         if trial.point:
             listed |= {"point": trial.point, "planned_steps": trial.steps}
-        listed |= self.figures
+        listed |= self.metrics
         listed["cost"] = asdict(self.cost) if self.cost else None
-        listed["tests"] = {name: self.metrics(TESTS + name) or None for name in self.tests}
+        listed["tests"] = {name: self.metrics_on(TESTS + name) or None for name in self.tests}
         if self.result:
             listed |= {"environment": asdict(self.environment), "outputs": str(self.result.outputs)}
         elif self.failure:
@@ -164,7 +164,7 @@ def judged_alike(records: Iterable[TrialRecord]) -> list[TrialRecord]:
 
     def lacks_it(record: TrialRecord) -> bool:
         preferred, usual = record.primary_metric.preferred, record.primary_metric.splits[0]
-        return bool(preferred and record.metrics(usual) and not record.metrics(preferred))
+        return bool(preferred and record.metrics_on(usual) and not record.metrics_on(preferred))
 
     records = list(records)
     if not any(map(lacks_it, records)):

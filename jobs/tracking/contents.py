@@ -1,16 +1,40 @@
-"""What a trial's run is called and holds: its params, metrics and tags."""
+"""Says what MLflow is to show: each run's name, params, metrics and tags, and the UI's saved views."""
 
+import json
+import math
 import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev
 from typing import Any
 
+from jobs.spec.search import point_label, value_text
 from jobs.store.experiment import Experiment
-from jobs.store.records import TESTS, TrialRecord
-from jobs.store.trials import Trial, dotted, trial_id
+from jobs.store.records import TESTS, TrialRecord, finished, judged_alike
+from jobs.store.trials import Trial, dotted, head_start, short_name, trial_id
 from jobs.task import Task
 
+TRIAL = "sentlab.trial"  # a trial's id, or EXPERIMENT
+EXPERIMENT = "parent"
+VARIANT = "sentlab.variant"  # variants that share a trial each have a run
+ROW = "sentlab.row"  # a row's id
+CURRENT = "sentlab.current"  # whether the spec as last run has the trial or row
+PARENT_RUN = "mlflow.parentRunId"
 RECIPE = "recipe"
-FURTHER_TESTS = "tests/"
+EXTRA_TESTS = "tests/"
 _SETTING = "_long_from"  # it stands among a split's figures, to say what they cover
+
+SEEDS = "seeds"  # the metric that counts the finished ones
+DEVIATION = "_sd"
+POINT = "point."
+
+_TAG = "mlflow.sharedViewState."
+_COMPARISON = "sentlab"
+_RANKING = "sentlab-ranking"
+_IS_CURRENT = f"tags.`{CURRENT}` = 'True'"
+_NAME_COLUMN = "attributes.`Run Name`"
+_MOST_FIGURES = 12  # a tag's length is limited
 
 
 def run_name(experiment: Experiment, label: str) -> str:
@@ -33,9 +57,9 @@ def params_of(experiment: Experiment, trial: Trial) -> dict[str, str]:
 
 def metrics_of(task: Task, record: TrialRecord) -> dict[str, float]:
     keys = (*task.logged, f"{record.primary_metric.key}_at_stop")
-    figures = dotted({key: record.figures.get(key) for key in keys}, "_")
+    figures = dotted({key: record.metrics.get(key) for key in keys}, "_")
     for test in record.tests:
-        figures |= dotted({further_test_name(test): record.metrics(TESTS + test)}, "_")
+        figures |= dotted({extra_test_name(test): record.metrics_on(TESTS + test)}, "_")
     figures = {name: value for name, value in figures.items() if not name.endswith(_SETTING)}
     return {name: float(value) for name, value in figures.items() if isinstance(value, int | float)}
 
@@ -44,16 +68,16 @@ def tags_of(record: TrialRecord) -> dict[str, Any]:
     tags = {name: getattr(record.environment, name) for name in ("device", "threads", "host", "commit")}
     tags |= {"status": record.status, "model_path": record.model_path}
     tags["error"] = record.failure.error if record.failure else None
-    return tags | {name: value for name, value in record.figures.items() if isinstance(value, str)}
+    return tags | {name: value for name, value in record.metrics.items() if isinstance(value, str)}
 
 
 def note_of(record: TrialRecord) -> str:
     return record.failure.error if record.failure else "\n\n".join(record.notes)
 
 
-def further_test_name(test: str) -> str:
+def extra_test_name(test: str) -> str:
     """MLflow refuses other characters."""
-    return FURTHER_TESTS + re.sub(r"[^\w -]", "-", test)[:100]
+    return EXTRA_TESTS + re.sub(r"[^\w -]", "-", test)[:100]
 
 
 def point_score_name(task: Task) -> str:
@@ -67,8 +91,153 @@ def outcome_of(record: TrialRecord) -> str:
         mark: object = record.model_path or record.result.outputs
         if record.result.custom_metrics or record.tests:  # these can come after the result
             splits = (*record.scored_splits, *(TESTS + test for test in record.tests))
-            later = {split: record.metrics(split) for split in splits}
+            later = {split: record.metrics_on(split) for split in splits}
             mark = f"{trial_id(later)} {mark}"
     else:
         mark = record.failure.error if record.failure else record.steps
     return f"{record.status} {mark}"
+
+
+Place = tuple[str, str | None, str, str]
+
+
+@dataclass(frozen=True)
+class Row:
+    id: str  # other settings make another row, so that the earlier one keeps its figures and its seeds
+    name: str
+    head_start: str  # the part of the name that says so, if any
+    params: dict[str, str]
+
+
+def place_of(trial: Trial) -> Place:
+    """What the seeds of a row have in common."""
+    return trial.model, trial.variant, trial.dataset, point_label(trial.point)
+
+
+def by_place(records: Iterable[TrialRecord]) -> dict[Place, list[TrialRecord]]:
+    seeds = defaultdict(list)
+    for record in records:
+        seeds[place_of(record.trial)].append(record)
+    return dict(seeds)
+
+
+def rows_of(experiment: Experiment, records: Iterable[TrialRecord]) -> dict[Place, Row]:
+    """Those of one data set stand together."""
+    datasets = list(experiment.datasets)
+    in_order = sorted(records, key=lambda record: datasets.index(record.trial.dataset))
+    return {place: _row(experiment, [own.trial for own in seeds]) for place, seeds in by_place(in_order).items()}
+
+
+def _row(experiment: Experiment, seeds: Sequence[Trial]) -> Row:
+    first, *others = (params_of(experiment, trial) for trial in seeds)
+    params = {name: value for name, value in first.items() if all(own.get(name) == value for own in others)}
+    params.pop("seed", None)
+    # A searched setting gets a param of its own, as a trial lists no setting that has its neutral value.
+    params |= {POINT + name: value_text(value) for name, value in seeds[0].point.items()}
+    return Row(trial_id(params), run_name(experiment, seeds[0].label_of_seeds), head_start(seeds), params)
+
+
+def row_metrics(task: Task, seeds: Sequence[TrialRecord], earlier: Iterable[str]) -> dict[str, float]:
+    """The mean and sample deviation of each figure that all finished seeds have, and NaN for `earlier` ones besides.
+
+    A mean has the name of the seeds' figure, so that they stand in one column.
+    """
+    metrics = {name: math.nan for name in earlier if name.startswith((*task.logged, EXTRA_TESTS))}
+    figures = [metrics_of(task, record) for record in finished(seeds)]
+    for name in figures[0] if figures else ():
+        values = [own.get(name, math.nan) for own in figures]
+        if all(map(math.isfinite, values)):
+            metrics[name] = fmean(values)
+            if len(values) > 1:
+                metrics[name + DEVIATION] = stdev(values)
+    return metrics | {SEEDS: len(figures)}
+
+
+def row_seconds(seeds: Sequence[TrialRecord]) -> float:
+    """What its seeds took together."""
+    environments = [record.environment for record in seeds]
+    return sum(own.ended - own.started for own in environments if own.started and own.ended)
+
+
+def opening_view(tags: Mapping[str, str]) -> str | None:
+    """The key of the view that a link should name, given the experiment's tags. An earlier release saved none."""
+    return _COMPARISON if _TAG + _COMPARISON in tags else None
+
+
+def view_tags(task: Task, experiment: Experiment, records: Sequence[TrialRecord], created: int) -> dict[str, str]:
+    layout = _layout(task, experiment, records)
+    primary_metric = task.primary_metric
+    score = point_score_name(task) if experiment.has_search else primary_metric.key
+    if not experiment.has_search and any(
+        own.judged_on == primary_metric.preferred for own in judged_alike(finished(records))
+    ):
+        score = f"{primary_metric.preferred}_{primary_metric.metric}"
+    # Seeds are nested under their rows in this order alone.
+    nested = {"searchFilter": _IS_CURRENT, "orderByKey": "attributes.start_time", "orderByAsc": True}
+    ranked = {"searchFilter": f"{_IS_CURRENT} and tags.`{ROW}` != ''", "orderByKey": _metric(score)}
+    views = {
+        _COMPARISON: ("Rows and their seeds", layout | nested),
+        _RANKING: ("Rows, best first", layout | ranked | {"orderByAsc": False}),
+    }
+    return {
+        _TAG + key: json.dumps({"name": name, "createdAt": created, "state": json.dumps(state)})
+        for key, (name, state) in views.items()
+    }
+
+
+def _layout(task: Task, experiment: Experiment, records: Sequence[TrialRecord]) -> dict[str, Any]:
+    metrics = [point_score_name(task)] if experiment.has_search else []
+    metrics += [name + suffix for name in _figures(task, experiment, records) for suffix in ("", DEVIATION)]
+    params = [RECIPE, *(POINT + name for name in _searched(experiment))]
+    models = {trial.model for trial in experiment.trials}
+    if len(set(map(short_name, models))) < len(models):
+        params.insert(0, "model")
+    columns = {_metric(name): _width(name) for name in [*metrics, SEEDS]}
+    columns |= {f"params.`{name}`": _width(name) for name in params}
+    longest = max((len(run_name(experiment, trial.label)) for trial in experiment.trials), default=0)
+    widths = {_NAME_COLUMN: min(90 + 6 * longest, 560), **columns}
+    layout = {"selectedColumns": list(columns), "columnOrder": list(widths), "columnWidths": widths}
+    layout["runsHiddenMode"] = "SHOW_ALL"  # or charts show the first ten rows
+    return layout | (_parallel_coordinates(task, experiment) if experiment.has_search else {})
+
+
+def _figures(task: Task, experiment: Experiment, records: Sequence[TrialRecord]) -> list[str]:
+    """The primary metric on every split, and on the last of them the report's other measures and the user's own."""
+    primary_metric = task.primary_metric
+    given = [split for split in ("dev", "test") if any(split in data.sizes for data in experiment.datasets.values())]
+    splits, done = list(dict.fromkeys([*primary_metric.splits, *given])), finished(records)
+    if primary_metric.preferred and (not done or any(record.metrics_on(primary_metric.preferred) for record in done)):
+        splits.insert(0, primary_metric.preferred)
+    measures = [measure.metric for measure in task.reporter().measures]
+    measures += [name.partition(":")[2] for name in experiment.spec.get("metrics", ())]
+    names = [f"{split}_{primary_metric.metric}" for split in splits]
+    names += [f"{given[-1] if given else splits[0]}_{measure}" for measure in measures]
+    tests = [test for dataset in experiment.datasets for test in experiment.test_sets(dataset)]
+    names += [f"{extra_test_name(test)}_{primary_metric.metric}" for test in tests]
+    return list(dict.fromkeys(names))[:_MOST_FIGURES]
+
+
+def _searched(experiment: Experiment) -> list[str]:
+    return list(dict.fromkeys(name for trial in experiment.trials for name in trial.point))
+
+
+def _parallel_coordinates(task: Task, experiment: Experiment) -> dict[str, Any]:
+    """A chart leaves out the runs that lack one of its axes, so variants that search other settings get their own."""
+    charts: list[dict[str, Any]] = []
+    for settings in dict.fromkeys(tuple(trial.point) for trial in experiment.trials if trial.point):
+        trials = [trial for trial in experiment.trials if tuple(trial.point) == settings]
+        axes = [name for name in ("model", "variant") if len({getattr(trial, name) for trial in trials}) > 1]
+        chart = {"uuid": f"search-{len(charts)}", "type": "PARALLEL", "metricSectionId": "search"}
+        axes += [POINT + name for name in settings]
+        charts.append({**chart, "selectedParams": axes, "selectedMetrics": [point_score_name(task)]})
+    section = {"uuid": "search", "name": "Search", "display": True, "isReordered": True, "columns": 1}
+    return {"compareRunCharts": charts, "compareRunSections": [section], "isAccordionReordered": True}
+
+
+def _metric(name: str) -> str:
+    return f"metrics.`{name}`"
+
+
+def _width(heading: str) -> int:
+    """In pixels."""
+    return max(80, 30 + 7 * len(heading))

@@ -15,9 +15,9 @@ from corpora.errors import InputError
 from jobs.secret_scan import refuse_secrets, users_files
 from jobs.store.location import Location
 from jobs.task import Task
+from jobs.tracking.backend import TrackingBackend
+from jobs.tracking.contents import TRIAL
 from jobs.tracking.experiments import follow_moves
-from jobs.tracking.index import TRIAL
-from jobs.tracking.store import Store
 
 _OUTPUTS = "sentlab.outputs"  # a trial that is trained again has the same id, and other weights in another folder
 
@@ -87,15 +87,15 @@ def _description(task: Task, model_id: str, run_id: str) -> str:
     return yaml.safe_dump({"flavors": flavors, "signature": signature, "model_id": model_id, "run_id": run_id})
 
 
-def download(store: Store, uri: str, folder: str) -> Path:
-    if store.database and not store.database.exists():
-        raise InputError(f"There is no MLflow at {store} to have {uri}. Set --storage or MLFLOW_TRACKING_URI.")
-    client = store.client()
-    os.environ["MLFLOW_TRACKING_URI"] = store.uri  # MLflow looks a logged model up there, whatever it is passed
+def download(backend: TrackingBackend, uri: str, folder: str) -> Path:
+    if backend.database and not backend.database.exists():
+        raise InputError(f"There is no MLflow at {backend} to have {uri}. Set --storage or MLFLOW_TRACKING_URI.")
+    client = backend.client()
+    os.environ["MLFLOW_TRACKING_URI"] = backend.uri  # MLflow looks a logged model up there, whatever it is passed
     from mlflow.artifacts import download_artifacts
 
     try:
-        follow_moves(client, store)
+        follow_moves(client, backend)
         return Path(download_artifacts(uri, dst_path=folder))
     except Exception as error:  # MLflow passes on whatever its database or HTTP client raises
-        raise InputError(f"MLflow at {store} does not give {uri}: {store.cause(error)}") from error
+        raise InputError(f"MLflow at {backend} does not give {uri}: {backend.cause(error)}") from error

@@ -10,10 +10,9 @@ from typing import Any
 
 from jobs.store.location import Location
 from jobs.store.references import References
-from jobs.tracking.index import EXPERIMENT, PARENT_RUN, TRIAL
-from jobs.tracking.owner import OWNER, Owner
-from jobs.tracking.pages import any_stage, every, is_active
-from jobs.tracking.store import ARTIFACTS, Store, artifact_folder
+from jobs.tracking.backend import ARTIFACTS, TrackingBackend, any_stage, artifact_folder, every, is_active
+from jobs.tracking.contents import EXPERIMENT, PARENT_RUN, TRIAL
+from jobs.tracking.experiments import OWNER, Owner
 
 _VERSIONS = "mlflow.modelVersions"  # registering sets it, also where the registry is another server
 _OF_DATABRICKS = "dbfs:"  # MLflow can't delete artifacts there
@@ -41,13 +40,13 @@ class Tracked:
     `others` is what all other experiments of the storage use, and `trials` are all that the storage has or had.
     """
 
-    def __init__(self, store: Store, name: str, others: References, trials: Collection[str]) -> None:
-        self.store, self._others, self._owner = store, others, Owner(store)
+    def __init__(self, backend: TrackingBackend, name: str, others: References, trials: Collection[str]) -> None:
+        self.backend, self._others, self._owner = backend, others, Owner(backend)
         self._known = {*trials, EXPERIMENT}
         self._names = [name, *self._owner.second_names(name)]
-        with store.answering():
-            self._client = store.client()
-            self._versions = registered_versions(store)
+        with backend.answering():
+            self._client = backend.client()
+            self._versions = registered_versions(backend)
             experiments = list(every(partial(self._client.search_experiments, view_type=any_stage())))
             self._shares = [share for found in experiments if (share := self._share(found))]
             self._folders = [folder for own in self._names for folder in self._artifact_folders(own, experiments)]
@@ -86,14 +85,14 @@ class Tracked:
 
     def remove(self) -> None:
         """After any step a new run finds nothing half removed, and a new `Tracked` finds all that is left."""
-        with self.store.answering():
+        with self.backend.answering():
             for share in self._shares:
                 self._hide(share)
             for repository in self._repositories():
                 repository.delete_artifacts()
         for folder in self._folders:
             folder.remove()
-        with self.store.answering():
+        with self.backend.answering():
             for share in self._shares:
                 self._close(share)
 
@@ -125,7 +124,7 @@ class Tracked:
 
     def _first_name(self, experiment: Any) -> str | None:
         """None unless it has one of this experiment's names, or had one and still holds a model."""
-        for name in map(self.store.experiment_name, self._names):
+        for name in map(self.backend.experiment_name, self._names):
             if experiment.name == name or (
                 experiment.name == _removed_name(name, experiment) and is_active(experiment)
             ):
@@ -164,7 +163,7 @@ class Tracked:
         """A clone of the disk has the same ids. A trial that is unknown here betrays it, and it has the rows too."""
         own = self._owner.own_runs(runs)
         trials = {run.data.tags[TRIAL] for run in own if TRIAL in run.data.tags and is_active(run.info)}
-        if self.store.is_in_storage or trials <= self._known:
+        if self.backend.is_in_storage or trials <= self._known:
             return own
         return [run for run in own if run.data.tags.get(TRIAL) in self._known - {EXPERIMENT}]
 
@@ -176,7 +175,7 @@ class Tracked:
 
     def _artifact_folders(self, name: str, experiments: list[Any]) -> list[Location]:
         """Never those that the database names: in a copied storage, they are the original's."""
-        if not (uri := self.store.artifact_location(name)):
+        if not (uri := self.backend.artifact_location(name)):
             return []
         root = artifact_folder(uri)
         folders = {own.name: own for own in root.children() if own.name != "models"}
@@ -188,7 +187,7 @@ class Tracked:
             Path(own.artifact_location).name == Path(uri).name and is_active(own) and own.experiment_id not in ours
             for own in experiments
         )
-        if self.store.is_in_storage and not is_shared:  # also what a deleted database has left behind
+        if self.backend.is_in_storage and not is_shared:  # also what a deleted database has left behind
             kept = {run.info.run_id for share in self._shares for run in share.kept_runs}
             kept |= {model.model_id for share in self._shares for model in share.kept_models}
             going = {own.name for place, own in folders.items() if not self._is_needed(own.name, place)} - kept
@@ -199,10 +198,10 @@ class Tracked:
         """Of a server, which keeps artifacts in a place of its own."""
         from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-        for share in () if self.store.artifact_location(self._names[0]) else self._shares:
+        for share in () if self.backend.artifact_location(self._names[0]) else self._shares:
             uris = [*(run.info.artifact_uri for run in share.runs), *(own.artifact_location for own in share.models)]
             for uri in (own for own in uris if not own.startswith(_OF_DATABRICKS)):
-                repository = get_artifact_repository(uri, tracking_uri=self.store.uri)
+                repository = get_artifact_repository(uri, tracking_uri=self.backend.uri)
                 if repository.list_artifacts():
                     yield repository
 
@@ -216,9 +215,9 @@ def _size(repository: Any, folder: str | None = None) -> int:
     return sum(_size(repository, own.path) if own.is_dir else own.file_size or 0 for own in entries)
 
 
-def registered_versions(store: Store) -> list[Any]:
-    client = store.client()
-    if not (os.environ.get("MLFLOW_REGISTRY_URI") or store.uri).startswith(_NEED_A_NAME):
+def registered_versions(backend: TrackingBackend) -> list[Any]:
+    client = backend.client()
+    if not (os.environ.get("MLFLOW_REGISTRY_URI") or backend.uri).startswith(_NEED_A_NAME):
         return list(every(client.search_model_versions))
 
     def versions(model: Any) -> list[Any]:
@@ -232,7 +231,7 @@ def registered_versions(store: Store) -> list[Any]:
 def registered_references(storage: Location) -> References:
     """A model may be registered straight from a trial's folder. Raises an InputError if MLflow can't be asked."""
     sources: set[str] = set()
-    for store in Store.all_of(storage):
-        with store.answering():
-            sources |= {version.source for version in registered_versions(store) if version.source}
+    for backend in TrackingBackend.all_of(storage):
+        with backend.answering():
+            sources |= {version.source for version in registered_versions(backend) if version.source}
     return References(paths=frozenset(sources))

@@ -5,40 +5,261 @@ of the report's run, as a link can't tell the UI to unfold a parent.
 """
 
 import math
+import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from jobs.registry import task_named
-from jobs.results.best import best_by_dataset
-from jobs.results.standings import all_standings
+from jobs.results.best import all_standings, best_by_dataset
 from jobs.secret_scan import LikelySecret
 from jobs.store.experiment import Experiment
 from jobs.store.job_files import CurvePoint
 from jobs.store.location import Location
 from jobs.store.records import TrialRecord
-from jobs.store.trials import Trial
-from jobs.tracking.contents import metrics_of, note_of, outcome_of, point_score_name, run_name, tags_of
-from jobs.tracking.experiments import open_experiment
-from jobs.tracking.index import CURRENT, Index, trial_key
+from jobs.store.trials import Trial, head_start
+from jobs.tracking.backend import TrackingBackend, every
+from jobs.tracking.contents import (
+    CURRENT,
+    EXPERIMENT,
+    PARENT_RUN,
+    RECIPE,
+    ROW,
+    TRIAL,
+    VARIANT,
+    Row,
+    by_place,
+    metrics_of,
+    note_of,
+    opening_view,
+    outcome_of,
+    params_of,
+    place_of,
+    point_score_name,
+    row_metrics,
+    row_seconds,
+    rows_of,
+    run_name,
+    tags_of,
+    view_tags,
+)
+from jobs.tracking.experiments import OWNER, PLACE, RECORDED, Owner, is_from_sentlab, open_experiment
 from jobs.tracking.models import log_model
-from jobs.tracking.owner import RECORDED, Owner
-from jobs.tracking.rows import by_place, place_of, row_metrics, row_seconds, rows_of
-from jobs.tracking.run import Run, Value, milliseconds, tag_text
 from jobs.tracking.steps import Step
-from jobs.tracking.store import Store
-from jobs.tracking.views import opening_view, view_tags
+
+_NOTE = "mlflow.note.content"
+_OUR_NOTE = "sentlab.note"  # the note as we wrote it, which tells it from one that a user has written or edited
+_BATCH = 900
+_PARAM_BATCH = 100
+_LONGEST_TAG = 5000
+_LONGEST_NAME = 250
+
+_ROWS_LEAD = 60_000  # milliseconds
 
 _STATUS = {"finished": "FINISHED", "failed": "FAILED", "pruned": "KILLED"}  # MLflow has no status for pruned
 
 
+class Value(NamedTuple):
+    name: str
+    value: float
+    step: int = 0
+    seconds: float | None = None  # when it was measured, if not just now
+
+
+class Run:
+    def __init__(self, client: Any, found: Any) -> None:
+        self._client = client
+        self.id: str = found.info.run_id
+        self.name: str = found.info.run_name
+        self.status: str = found.info.status
+        self.start: int = found.info.start_time  # in milliseconds, as is the end
+        self._end: int | None = found.info.end_time
+        self.params: dict[str, str] = dict(found.data.params)
+        self.metrics: dict[str, float] = dict(found.data.metrics)
+        self.tags: dict[str, str] = dict(found.data.tags)
+
+    def rename(self, name: str) -> None:
+        if fitted_name(name) != self.name:
+            self._client.update_run(self.id, name=fitted_name(name))
+            self.name = fitted_name(name)
+
+    def set_status(self, status: str, end: int | None = None) -> None:
+        """Without `end`, a run that ends does so now."""
+        if status == self.status and end in (None, self._end):
+            return
+        if status in ("RUNNING", "SCHEDULED"):
+            self._client.update_run(self.id, status=status)
+        else:
+            self._client.set_terminated(self.id, status, end)
+        self.status, self._end = status, end
+
+    def add_params(self, params: Mapping[str, str]) -> None:
+        """Those that it lacks. MLflow lets none change."""
+        from mlflow.entities import Param
+
+        new = [Param(name, value) for name, value in params.items() if name not in self.params]
+        for start in range(0, len(new), _PARAM_BATCH):
+            self._client.log_batch(self.id, params=new[start : start + _PARAM_BATCH])
+        self.params = {**params, **self.params}
+
+    def set_tags(self, tags: Mapping[str, Any]) -> None:
+        from mlflow.entities import RunTag
+
+        texts = {name: tag_text(value) for name, value in tags.items()}
+        changed = {name: text for name, text in texts.items() if text != self.tags.get(name, "")}
+        if changed:
+            self._client.log_batch(self.id, tags=[RunTag(name, text) for name, text in changed.items()])
+            self.tags |= changed
+
+    def set_note(self, text: str) -> None:
+        """A user's own note stays."""
+        if tag_text(text) == self.tags.get(_OUR_NOTE, self.tags.get(_NOTE, "")):
+            return
+        note = self._client.get_run(self.id).data.tags.get(_NOTE, "")  # it may have been written a moment ago
+        self.tags[_NOTE] = note
+        # Earlier releases did not mark their notes, which were a trial's error or the first of its notes.
+        is_ours = note in ("", self.tags.get(_OUR_NOTE), self.tags.get("error")) or text.startswith(note)
+        if is_ours:
+            self.set_tags({_OUR_NOTE: text, _NOTE: text})
+
+    def set_metrics(self, metrics: Mapping[str, float]) -> None:
+        """A metric can't be removed, so NaN stands for one that is gone."""
+        self.log(Value(name, value) for name, value in metrics.items() if not self._has(name, value))
+
+    def log(self, values: Iterable[Value]) -> None:
+        from mlflow.entities import Metric
+
+        metrics = [Metric(own.name, float(own.value), milliseconds(own.seconds), own.step) for own in values]
+        for start in range(0, len(metrics), _BATCH):
+            self._client.log_batch(self.id, metrics=metrics[start : start + _BATCH])
+        self.metrics |= {metric.key: metric.value for metric in metrics}
+
+    def steps_of(self, name: str) -> set[int]:
+        return {metric.step for metric in self._client.get_metric_history(self.id, name)}
+
+    def _has(self, name: str, value: float) -> bool:
+        known = self.metrics.get(name, math.nan)
+        if math.isinf(value):  # a database keeps the largest number in its place
+            return known in (value, math.copysign(sys.float_info.max, value))
+        return known == value or (math.isnan(known) and math.isnan(value))
+
+
+def tag_text(value: Any) -> str:
+    return "" if value is None else str(value)[:_LONGEST_TAG]
+
+
+def fitted_name(name: str) -> str:
+    """Too long a name loses its middle, as its end has the seed."""
+    half = _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
+
+
+def milliseconds(seconds: float | None = None) -> int:
+    return int(1000 * (seconds or time.time()))
+
+
+def trial_key(trial: str, variant: str | None) -> str:
+    return f"{trial} {variant}" if variant else trial
+
+
+class Index:
+    """The storage's own runs as they were when it was made, with all that has been written through it."""
+
+    def __init__(self, client: Any, experiment_id: str, storage: Location, owner: Owner) -> None:
+        self._client, self._experiment_id = client, experiment_id
+        self._tags = {CURRENT: "True", PLACE: str(storage), **owner.tags}
+        self.rows: dict[str, Run] = {}  # by the row's id
+        self.trials: dict[str, Run] = {}  # by `trial_key`
+        found = list(every(client.search_runs, [experiment_id]))
+        runs = [Run(client, own) for own in owner.own_runs(found)]
+        self.of_other_storages = {own.info.run_id for own in found if is_from_sentlab(own)} - {run.id for run in runs}
+        self._unmarked = [run for run in runs if OWNER not in run.tags]
+        self._spare: list[Run] = []
+        # Two drivers can each make a run for one trial. Both then keep the same one.
+        for run in sorted(runs, key=lambda run: (run.start, run.id)):
+            if TRIAL in run.tags:
+                kept = self.trials.setdefault(trial_key(run.tags[TRIAL], run.tags.get(VARIANT)), run)
+            elif ROW in run.tags:
+                kept = self.rows.setdefault(run.tags[ROW], run)
+            else:
+                continue  # it stays for its model or its notes
+            if kept is not run:
+                self._spare.append(run)
+        self._experiment_run = self.trials.pop(EXPERIMENT, None)
+
+    def tidy(self) -> None:
+        """Marks the runs of an earlier release, and deletes a second run of a trial or row if it was made here."""
+        mark = self._tags.get(OWNER)
+        while mark and self._unmarked:
+            self._unmarked.pop().set_tags({OWNER: mark})
+        while self._spare:
+            if (run := self._spare.pop()).tags.get(OWNER) == mark or not mark:
+                self._client.delete_run(run.id)
+
+    def experiment_run(self, experiment: Experiment) -> Run:
+        if not self._experiment_run:
+            tags = {TRIAL: EXPERIMENT, "task": experiment.task}
+            self._experiment_run = self._create(experiment.name, tags, milliseconds())
+        return self._experiment_run
+
+    def row(self, row: Row, first_start: float) -> Run:
+        """`first_start` is the time at which the experiment's first trial began."""
+        if row.id not in self.rows:
+            self.rows[row.id] = self._create(row.name, {ROW: row.id}, self._next_row_start(first_start))
+        self.rows[row.id].add_params(row.params)
+        _complete_name(self.rows[row.id], row.name, row.head_start)
+        return self.rows[row.id]
+
+    def trial(self, experiment: Experiment, trial: Trial, row: Run, started: float | None = None) -> Run:
+        key, params = trial_key(trial.id, trial.variant), params_of(experiment, trial)
+        if key in self.trials and _contradicts(self.trials[key], params):
+            # The spec now calls the trial's model or data set otherwise, and a run's params can't change.
+            # The earlier run stays, as it has the steps' curves, any notes of the user's, and perhaps a model.
+            self.trials[key].set_tags({CURRENT: False})
+            self._client.delete_tag(self.trials.pop(key).id, TRIAL)
+        if key not in self.trials:
+            tags = {TRIAL: trial.id, PARENT_RUN: row.id}
+            if trial.variant:
+                tags[VARIANT] = trial.variant
+            self.trials[key] = self._create(run_name(experiment, trial.label), tags, milliseconds(started))
+        self.trials[key].add_params(params)
+        _complete_name(self.trials[key], run_name(experiment, trial.label), head_start([trial]))
+        self.trials[key].set_tags({PARENT_RUN: row.id})
+        return self.trials[key]
+
+    def _next_row_start(self, first_start: float) -> int:
+        """The UI nests runs only in the order of their starts, and loads a hundred at a time. So the rows go first."""
+        if self.rows:
+            return max(row.start for row in self.rows.values()) + 1
+        runs = filter(None, [self._experiment_run, *self.trials.values()])
+        return min([milliseconds(first_start), *(run.start for run in runs)]) - _ROWS_LEAD
+
+    def _create(self, name: str, tags: dict[str, str], start: int) -> Run:
+        created = self._client.create_run(self._experiment_id, start, tags | self._tags, fitted_name(name))
+        return Run(self._client, created)
+
+
+def _complete_name(run: Run, name: str, ending: str) -> None:
+    """An earlier release did not name a run's head start. A name that a user gave it stays."""
+    if ending and run.name == name.replace(ending, ""):
+        run.rename(name)
+
+
+def _contradicts(run: Run, params: dict[str, str]) -> bool:
+    """Two recipes may come to the same trial, whose run then names the first."""
+    return any(run.params.get(name, value) != value for name, value in params.items() if name != RECIPE)
+
+
 class Runs:
-    def __init__(self, store: Store, experiment: Experiment, note: Callable[[str], None] = lambda _: None) -> None:
-        self._client = store.client()
+    def __init__(
+        self, backend: TrackingBackend, experiment: Experiment, note: Callable[[str], None] = lambda _: None
+    ) -> None:
+        self._client = backend.client()
         self._experiment, self._task = experiment, task_named(experiment.task)
-        self._owner = Owner(store)
-        found = open_experiment(self._client, store, self._owner, experiment.name, note)
+        self._owner = Owner(backend)
+        found = open_experiment(self._client, backend, self._owner, experiment.name, note)
         self.experiment_id = str(found.experiment_id)
         self._created: int = found.creation_time or 0
         self._experiment_tags: dict[str, str] = dict(found.tags)
@@ -105,7 +326,7 @@ class Runs:
             for own in steps:
                 if own.step > last:
                     last = own.step
-                    values += [Value(f"step/{name}", value, last, own.seconds) for name, value in own.figures.items()]
+                    values += [Value(f"step/{name}", value, last, own.seconds) for name, value in own.metrics.items()]
             run.log(values)
             self._last_steps[run.id] = last
 

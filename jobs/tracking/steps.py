@@ -11,7 +11,7 @@ _MOST_WAITING = 200  # for each trial
 
 class Step(NamedTuple):
     step: int
-    figures: Mapping[str, float]
+    metrics: Mapping[str, float]
     seconds: float  # the time of day
 
 
@@ -40,9 +40,9 @@ class WaitingSteps:
         self._lock = threading.Lock()
         self._by_trial: dict[str, _Curve] = {}
 
-    def add(self, trial: str, step: int, figures: Mapping[str, float]) -> None:
+    def add(self, trial: str, step: int, metrics: Mapping[str, float]) -> None:
         with self._lock:
-            self._by_trial.setdefault(trial, _Curve()).add(Step(step, figures, time.time()))
+            self._by_trial.setdefault(trial, _Curve()).add(Step(step, metrics, time.time()))
 
     def all(self) -> dict[str, list[Step]]:
         """By the trial's id. They stay until they are dropped, as logging them may fail."""

@@ -8,18 +8,18 @@ from pathlib import Path
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord
 from jobs.store.trials import Trial
+from jobs.tracking.backend import TrackingBackend
 from jobs.tracking.runs import Runs
 from jobs.tracking.steps import WaitingSteps
-from jobs.tracking.store import Store
 
 _PAUSE_SECONDS = 30  # after a failure; the live updates of that time are dropped, and `close` makes up for them
 
 
 class Tracker:
-    def __init__(self, store: Store, experiment: Experiment, note: Callable[[str], None]) -> None:
-        with store.answering():
-            self._runs = Runs(store, experiment, note)
-        self._store, self._note = store, note
+    def __init__(self, backend: TrackingBackend, experiment: Experiment, note: Callable[[str], None]) -> None:
+        with backend.answering():
+            self._runs = Runs(backend, experiment, note)
+        self._backend, self._note = backend, note
         self._thread = ThreadPoolExecutor(1)
         self._paused_until = 0.0
         self._steps = WaitingSteps()
@@ -27,7 +27,7 @@ class Tracker:
 
     @property
     def directions(self) -> str:
-        return self._store.directions(self._runs.experiment_id, self._runs.view)
+        return self._backend.directions(self._runs.experiment_id, self._runs.view)
 
     def begin(self, experiment: Experiment) -> None:
         """Before each round of trials."""
@@ -38,8 +38,8 @@ class Tracker:
     def later(self, update: Callable[[Runs], None]) -> None:
         self._thread.submit(self._live, update)
 
-    def add_step(self, trial: Trial, step: int, figures: Mapping[str, float]) -> None:
-        self._steps.add(trial.id, step, figures)
+    def add_step(self, trial: Trial, step: int, metrics: Mapping[str, float]) -> None:
+        self._steps.add(trial.id, step, metrics)
         job = self._steps_job
         if not job or job.running() or job.done():  # one that has yet to start takes this step along
             self._steps_job = self._thread.submit(self._live, self._log_steps)
@@ -55,8 +55,8 @@ class Tracker:
             best = self._runs.log_best_models(self._note)
         except Exception as error:
             self._note(
-                f"MLflow at {self._store} is not up to date ({self._store.cause(error)}). The results are safe in the "
-                "storage, and the next `sentlab run` or `sentlab report` fills MLflow in."
+                f"MLflow at {self._backend} is not up to date ({self._backend.cause(error)}). The results are safe "
+                "in the storage, and the next `sentlab run` or `sentlab report` fills MLflow in."
             )
             return
         for dataset, model_id in best.items():
@@ -74,6 +74,8 @@ class Tracker:
             update(self._runs)
         except Exception as error:
             if not self._paused_until:
-                self._note(f"Logging to MLflow failed ({self._store.cause(error)}). It is filled in after the trials.")
+                self._note(
+                    f"Logging to MLflow failed ({self._backend.cause(error)}). It is filled in after the trials."
+                )
             self._paused_until = time.monotonic() + _PAUSE_SECONDS
             self._runs.forget()

@@ -124,7 +124,7 @@ def bare_bucket(monkeypatch):
 @pytest.fixture
 def blank_report(monkeypatch):
     """Saves the seconds that drawing takes."""
-    monkeypatch.setattr("jobs.report.contents.report_files", lambda *_: {"report.html": b""})
+    monkeypatch.setattr("jobs.report.page.report_files", lambda *_: {"report.html": b""})
 
 
 @pytest.fixture

@@ -134,7 +134,7 @@ def test_the_card_calls_a_seed_the_best_only_if_it_is(stored, export):
     records = Planned(lab.folder / "ordering.yaml").experiment.records()
     (ensemble,) = [record for record in records if record.trial.members]
     worse = next(record for record in records if record.trial.id == ensemble.trial.members[1].id)
-    edit(lab.storage / "trials" / worse.trial.id / "result.json", dev=worse.metrics("dev") | {"acc": 1.0})
+    edit(lab.storage / "trials" / worse.trial.id / "result.json", dev=worse.metrics_on("dev") | {"acc": 1.0})
     for record, said in ((worse, f"seed {worse.trial.seed}, one of 2 seeds"), (ensemble, "an ensemble of 2 seeds")):
         card = card_of(export(record.model_path, record.trial.id))
         assert said in card.data.eval_results[-1].metric_name and f"This model is {said}." in card.text

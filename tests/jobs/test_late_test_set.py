@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from jobs.models.card import figure_table, named_figures
 from jobs.registry import task_named
-from jobs.report.further import further_tables
-from jobs.report.study import Study
+from jobs.report.further import extra_tables
+from jobs.results.results import Results
 from jobs.store.experiment import scoring_id
 from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
 from jobs.store.tables import DataRecord
-from jobs.tracking.rows import row_metrics
+from jobs.tracking.contents import row_metrics
 from tests.jobs.made_up import finish
 from tests.jobs.made_up_grid import finish_with, planned
 
@@ -23,8 +23,8 @@ def test_the_figures_of_the_kept_seeds_are_never_given_as_the_rows_mean(tmp_path
     for trial in grid.trials[1:]:
         finish(JobFiles(grid.storage, scoring_id(trial.id, "outputs", "a" * 64)), {"test": {"acc": 90}}, "outputs")
     records = grid.records()
-    study = Study([(grid, records)])
-    assert next(further_tables(study, grid.primary_metric)).rows[0][-1] == "" and not study.scored_on(
+    results = Results([(grid, records)])
+    assert next(extra_tables(results, grid.primary_metric)).rows[0][-1] == "" and not results.scored_on(
         "day", "tests/late"
     )
     assert "tests/late_acc" not in row_metrics(task, records, ())

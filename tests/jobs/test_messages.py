@@ -13,7 +13,7 @@ from corpora.pretrained import Pretrained
 from jobs.cluster.shared_models import SharedModel
 from jobs.store.location import Location
 from jobs.terminal import Display, print_lines
-from jobs.tracking.store import Store
+from jobs.tracking.backend import TrackingBackend
 
 
 @pytest.fixture
@@ -42,9 +42,9 @@ def refusing():
 
 
 def complaint(uri, tmp_path):
-    store = Store(uri, Location(str(tmp_path)))
-    with pytest.raises(InputError) as refusal, store.answering():
-        store.client().search_experiments()
+    backend = TrackingBackend(uri, Location(str(tmp_path)))
+    with pytest.raises(InputError) as refusal, backend.answering():
+        backend.client().search_experiments()
     assert "does not answer" not in str(refusal.value)
     return str(refusal.value)
 
@@ -82,23 +82,26 @@ def test_mlflow_stays_inside_a_storage_of_any_name_and_an_old_schema_keeps_its_a
 
 def test_artifacts_of_a_database_server_go_to_the_storage():
     uri = "postgresql+psycopg://me@127.0.0.1/mlflow"
-    assert Store(uri, Location("s3://bucket/runs")).artifact_location("a") == "s3://bucket/runs/mlflow-artifacts/a"
-    assert Store(uri, Location("/my runs")).artifact_location("a") == "file:///my%20runs/mlflow-artifacts/a"
-    assert Store("http://127.0.0.1:5000", Location("/runs")).artifact_location("a") is None
+    assert (
+        TrackingBackend(uri, Location("s3://bucket/runs")).artifact_location("a")
+        == "s3://bucket/runs/mlflow-artifacts/a"
+    )
+    assert TrackingBackend(uri, Location("/my runs")).artifact_location("a") == "file:///my%20runs/mlflow-artifacts/a"
+    assert TrackingBackend("http://127.0.0.1:5000", Location("/runs")).artifact_location("a") is None
 
 
 def test_a_database_in_a_submitted_jobs_temporary_folder_is_refused(monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:////tmp/ray/_ray_pkg_1f/mlflow.db")
     with pytest.raises(InputError, match="Ray's temporary copy"):
-        Store.of(Location("/runs"))
+        TrackingBackend.of(Location("/runs"))
 
 
 def test_databricks_gets_a_path_for_the_experiment(monkeypatch):
-    store = Store("databricks://profile", Location("/runs"))
+    backend = TrackingBackend("databricks://profile", Location("/runs"))
     with pytest.raises(InputError, match="Set SENTLAB_MLFLOW_FOLDER"):
-        store.experiment_name("nips")
+        backend.experiment_name("nips")
     monkeypatch.setenv("SENTLAB_MLFLOW_FOLDER", "/Users/me/")
-    assert store.experiment_name("nips") == "/Users/me/nips"
+    assert backend.experiment_name("nips") == "/Users/me/nips"
 
 
 def test_a_node_that_cannot_get_a_hub_model_says_where_the_token_belongs():

@@ -17,15 +17,12 @@ import pytest
 
 from jobs.run.garbage import remove_unwanted_models
 from jobs.run.remove import carry_out, plan_removal
-from jobs.store.identity import Identity
 from jobs.store.job_files import Failure, JobFiles
 from jobs.store.location import Location
-from jobs.tracking.experiments import follow_moves
-from jobs.tracking.index import Index
+from jobs.tracking.backend import TrackingBackend
+from jobs.tracking.experiments import Identity, Owner, follow_moves
 from jobs.tracking.models import download
-from jobs.tracking.owner import Owner
-from jobs.tracking.runs import Runs
-from jobs.tracking.store import Store
+from jobs.tracking.runs import Index, Runs
 from jobs.tracking.tracker import Tracker
 from tests.jobs.lab import ROOT, Lab, free_port
 from tests.jobs.made_up import finish
@@ -36,9 +33,9 @@ NOTE = "mlflow.note.content"
 
 @pytest.fixture(scope="module")
 def empty_database(tmp_path_factory):
-    store = Store.of(Location(str(tmp_path_factory.mktemp("mlflow"))))
-    store.client()
-    return store.database
+    backend = TrackingBackend.of(Location(str(tmp_path_factory.mktemp("mlflow"))))
+    backend.client()
+    return backend.database
 
 
 class Tracked(Lab):
@@ -47,7 +44,7 @@ class Tracked(Lab):
         self.location, self.notes = Location(str(self.storage)), []
 
     def tracker(self, experiment):
-        return Tracker(Store.of(self.location), experiment, self.notes.append)
+        return Tracker(TrackingBackend.of(self.location), experiment, self.notes.append)
 
     def track(self, experiment, tracker=None):
         """As the end of a run does, and `report`."""
@@ -247,14 +244,16 @@ def reported(grid):
     notes = []
     (attachments := Path(grid.folder.path, "attached")).mkdir(exist_ok=True)
     (attachments / "report.html").write_text(str(grid.records()[0].score))
-    Tracker(Store.of(grid.storage), grid, notes.append).close(grid, grid.records(), attachments)
+    Tracker(TrackingBackend.of(grid.storage), grid, notes.append).close(grid, grid.records(), attachments)
     assert all("may be another storage's" in note for note in notes[:-1])
     return notes[-1].partition("is in MLflow as ")[2]
 
 
 def weights(storage, uri, tmp_path):
     with patch.dict(os.environ):
-        return int((download(Store.of(storage), uri, tempfile.mkdtemp(dir=tmp_path)) / "model.json").read_text())
+        return int(
+            (download(TrackingBackend.of(storage), uri, tempfile.mkdtemp(dir=tmp_path)) / "model.json").read_text()
+        )
 
 
 def moved(grid, folder, move=shutil.move):
@@ -394,7 +393,7 @@ def test_another_machine_has_a_storages_ids_in_the_same_folder_but_not_in_a_copy
 def test_reading_changes_no_run_and_remove_spares_a_trial_that_the_storage_never_had(lab, shared, tmp_path):
     grid = finished_grid(Location(str(tmp_path / "a")), 50)
     reported(grid)
-    owner = Owner(Store.of(grid.storage))
+    owner = Owner(TrackingBackend.of(grid.storage))
     for trial in ("of a clone", grid.trials[0].id):
         shared.create_run("1", tags={"sentlab.trial": trial, **owner.tags})
     before = dump(lab)
@@ -408,7 +407,7 @@ def test_a_users_own_artifacts_do_not_follow_the_storage(lab, tmp_path):
     client = lab.mlflow()
     run = client.create_run(client.create_experiment("own", (tmp_path / "data/mlflow-artifacts/own").as_uri()))
     before = dump(lab)
-    follow_moves(client, Store.of(lab.location))
+    follow_moves(client, TrackingBackend.of(lab.location))
     assert dump(lab) == before
     for _ in range(2):  # a spec of that name logs there
         lab.tracker(planned(lab.location, "own"))
@@ -429,7 +428,7 @@ def test_remove_on_databricks_asks_for_each_models_versions_and_deletes_no_artif
         raise NotImplementedError(uri)
 
     client = Workspace(f"sqlite:///{lab.storage / 'mlflow.db'}")
-    monkeypatch.setattr(Store, "client", lambda _: client)
+    monkeypatch.setattr(TrackingBackend, "client", lambda _: client)
     monkeypatch.setattr("mlflow.store.artifact.artifact_repository_registry.get_artifact_repository", refuse)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "databricks")
     monkeypatch.setenv("SENTLAB_MLFLOW_FOLDER", "/Users/me")

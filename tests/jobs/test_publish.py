@@ -18,7 +18,7 @@ def test_a_report_deletes_only_what_it_wrote_and_nobody_has_edited(stored, monke
     experiment, folder = open_experiment(Location(str(lab.storage)), "tiny"), lab.storage / "experiments" / "tiny"
 
     def report(*names):
-        monkeypatch.setattr("jobs.report.contents.report_files", lambda *_: dict.fromkeys(names, b"ours"))
+        monkeypatch.setattr("jobs.report.page.report_files", lambda *_: dict.fromkeys(names, b"ours"))
         publish(experiment, experiment.records())
         return {file.name: file.read_text() for kind in ("tables", "figures") for file in folder.glob(f"{kind}/*")}
 
@@ -35,7 +35,7 @@ def test_a_report_keeps_each_edit_of_a_file_that_it_replaces_and_says_where(stor
     lab, notes = stored("format-3"), []
     experiment, tables = open_experiment(Location(str(lab.storage)), "tiny"), lab.storage / "experiments/tiny/tables"
     for ours, edit in ((b"1", None), (b"2", "mine"), (b"2", "mine too"), (b"3", None), (b"4", None)):
-        monkeypatch.setattr("jobs.report.contents.report_files", lambda *_, ours=ours: {"tables/main.tex": ours})
+        monkeypatch.setattr("jobs.report.page.report_files", lambda *_, ours=ours: {"tables/main.tex": ours})
         publish(experiment, experiment.records(), notes.append)
         assert (tables / "main.tex").read_bytes() == ours
         if edit:

@@ -23,7 +23,7 @@ from jobs.store.location import Location
 from jobs.store.references import references_of
 from jobs.store.tables import DataRecord, split_file
 from jobs.store.trials import Trial
-from jobs.tracking.store import Store
+from jobs.tracking.backend import TrackingBackend
 from tests.jobs.made_up import finish, made_up_experiment
 
 
@@ -264,9 +264,9 @@ def test_after_a_kill_at_any_deletion_the_storage_opens_and_the_command_finishes
 @pytest.fixture(scope="module")
 def empty_database(tmp_path_factory):
     """Making one takes seconds."""
-    store = Store.inside(Location(str(tmp_path_factory.mktemp("mlflow"))))
-    store.client()
-    return store.database
+    backend = TrackingBackend.inside(Location(str(tmp_path_factory.mktemp("mlflow"))))
+    backend.client()
+    return backend.database
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from jobs.report.remarks import remarks
+from jobs.results.files import save_results
 from jobs.results.plans import save_plan
-from jobs.results.results_file import save_results
 from jobs.run.garbage import remove_unwanted_models
 from jobs.store.job_files import Failure, JobFiles
 from jobs.store.location import Location
@@ -141,5 +141,5 @@ def test_a_later_attempt_never_replaces_a_finished_trial(storage):
     files = JobFiles(storage, "lucky0")
     (files.folder / "outputs-2" / "model" / "weights").write_bytes(b"2")
     finish(files, {"dev": {"acc": 0}}, "outputs-2")
-    assert files.result().figures["dev"] == {"acc": 70}
+    assert files.result().metrics["dev"] == {"acc": 70}
     assert [child.name for child in files.folder.children()] == ["outputs-1", "result.json"]

@@ -156,9 +156,9 @@ def test_stored_long_figures_follow_the_papers_table_without_training_again(stor
     for experiment in (planned, open_experiment(planned.storage, "tiny")):
         (record,) = experiment.records()
         evaluated = json.loads(command_line("evaluate", "tiny", "test.jsonl", "--trust-code")[1])
-        for found in (record.metrics("test"), record.metrics("tests.again"), evaluated):
+        for found in (record.metrics_on("test"), record.metrics_on("tests.again"), evaluated):
             assert [found[f"long_{name}"] for name in ("from", "documents", "acc", "pmr")] == [10, 2, 92, 50]
-        assert record.metrics("dev")["long_documents"] is None and record.metrics("dev")["acc"] > 0
+        assert record.metrics_on("dev")["long_documents"] is None and record.metrics_on("dev")["acc"] > 0
 
 
 def test_a_run_resamples_an_old_metric_and_outlasts_one_that_raises(stored, command_line, blank_report, monkeypatch):
@@ -268,7 +268,7 @@ def test_a_joined_stack_and_a_users_feature_are_done_and_open_as_saved_and_as_ex
 def test_a_stack_with_a_veto_entailment_and_a_users_resampled_metric_are_done_and_open(stored):
     lab = stored("format-8")
     (ordering,) = Planned(lab.folder / "ordering.yaml").experiment.records()
-    assert ordering.status == "finished" and ordering.metrics("test")["count"] == 40
+    assert ordering.status == "finished" and ordering.metrics_on("test")["count"] == 40
     records = stored_records(lab, "paraphrase.yaml")
     assert [record.trial.model for record in records] == ["stack", "entailment"]
     for record in records:

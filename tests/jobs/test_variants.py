@@ -6,9 +6,9 @@ from unittest.mock import Mock
 import pytest
 
 from corpora import InputError
-from jobs.report.study import Study
-from jobs.results.final_spec import final_spec
+from jobs.results.files import final_spec
 from jobs.results.plans import save_plan
+from jobs.results.results import Results
 from jobs.run.monitor import Monitor
 from jobs.store.job_files import JobFiles, Result
 from jobs.store.trials import head_start
@@ -106,8 +106,8 @@ def test_rows_meet_only_the_reference_in_their_own_model(plan, lab):
 
     def pairs(*overrides):
         experiment = plan(variants, *overrides).experiment
-        study = Study([(experiment, finished(experiment))])
-        return study.pairs(study.models)
+        results = Results([(experiment, finished(experiment))])
+        return results.pairs(results.models)
 
     assert pairs() == [("a", "b"), ("a", "c"), ("b", "c")]
     assert pairs("reference=b") == [("a", "b"), ("c", "b")]

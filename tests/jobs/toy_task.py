@@ -112,8 +112,8 @@ class ToyReporter(Reporter):
     def summary(self, records):
         return seed_table(self.title, [Column("test fit", "test", "fit", 3)], records, name="fits")
 
-    def sections(self, study):
-        yield "Results", filter(None, [self.summary(study.records)])
+    def sections(self, results):
+        yield "Results", filter(None, [self.summary(results.records)])
 
 
 class Toy:

@@ -63,5 +63,5 @@ class EnsembleRunner:
             f"An ensemble averages the scores of {count} seeds' models, so ordering with it takes {count} encoder "
             f"passes and {count} times the memory. Its training time and cost are those of all {count}."
         )
-        sums = {key: sum(result.figures[key] for result in results) for key in ("train_seconds", "steps")}
+        sums = {key: sum(result.metrics[key] for result in results) for key in ("train_seconds", "steps")}
         return {**figures, **sums, "notes": [note]}

@@ -15,7 +15,7 @@ from jobs.store.trials import Trial
 
 def with_current_long_figures(trial: Trial, result: Result) -> Result:
     """They follow from the stored predictions, so nothing is trained or scored again, and no file changes."""
-    figures = dict(result.figures)
+    figures = dict(result.metrics)
     for split in ("dev", "test"):
         metrics = figures.get(split) or {}
         if "long_documents" in metrics and "long_from" not in metrics:
@@ -24,7 +24,7 @@ def with_current_long_figures(trial: Trial, result: Result) -> Result:
                 figures[split] = metrics | _long_figures(result.outputs / predictions_name(split), fewest)
             except UnreadableTable:  # the report names the file; the stored figures would pass for current ones
                 figures[split] = metrics | dict.fromkeys(summarize_long([], fewest)) | {"long_from": fewest}
-    return replace(result, figures=figures)
+    return replace(result, metrics=figures)
 
 
 @lru_cache(maxsize=4096)  # a run reads its records many times, and a result's predictions never change

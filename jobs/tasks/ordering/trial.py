@@ -74,7 +74,7 @@ class OrderingRunner:
             try:
                 outcome = self._train(model, tokens, context)
             except Paused as paused:
-                seconds = paused.seconds + (stage.figures["train_seconds"] if stage else 0.0)
+                seconds = paused.seconds + (stage.metrics["train_seconds"] if stage else 0.0)
                 return Pause(paused.step, paused.accuracy, seconds, list(map(_curve_point, paused.history)))
             except Halted as halted:
                 return Halt(halted.step)
@@ -92,7 +92,7 @@ class OrderingRunner:
             "notes": list(outcome.notes),
         }
         if stage:
-            earlier = stage.figures
+            earlier = stage.metrics
             figures |= {"pretrain_steps": earlier["steps"], "pretrain_seconds": earlier["train_seconds"]}
             figures["train_seconds"] += earlier["train_seconds"]
             figures["notes"] += [f"In pretraining: {note}" for note in earlier["notes"]]

@@ -6,9 +6,8 @@ import pytest
 from scipy import stats
 
 from corpora.user_code import find_code
-from jobs.report import bootstrap
-from jobs.report.bootstrap import difference, holm
-from jobs.report.resampling import Groups
+from jobs.results import bootstrap
+from jobs.results.bootstrap import Groups, difference, holm
 from tests.connected import topics
 from tests.simulated_runs import compare, compare_accuracy, compare_own_metric, paired, related_items, simulate
 

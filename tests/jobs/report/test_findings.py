@@ -8,15 +8,14 @@ import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import accuracy_score, f1_score
 
-from jobs.api.trial_table import trial_table
-from jobs.report.bootstrap import difference
+from jobs.api.results import trial_table
 from jobs.report.differences import Differences
-from jobs.report.formats import markdown, table_files
 from jobs.report.main_table import main_tables
 from jobs.report.search import search_parts
-from jobs.report.sources import source_figures
-from jobs.report.study import Study
-from jobs.report.table import Table
+from jobs.report.sources import source_metrics
+from jobs.report.table import Table, markdown, table_files
+from jobs.results.bootstrap import difference
+from jobs.results.results import Results
 from jobs.run.summary import summary_text
 from jobs.store.job_files import Failure
 from jobs.store.location import Location
@@ -28,8 +27,7 @@ from jobs.tasks.paraphrase.report.mistakes import mistake_tables, worst_cases
 from jobs.tasks.paraphrase.report.reporter import ParaphraseReporter
 from jobs.tasks.paraphrase.report.tables import paraphrase_tables
 from jobs.tasks.paraphrase.task import TASK
-from jobs.tracking.rows import rows_of
-from jobs.tracking.views import view_tags
+from jobs.tracking.contents import rows_of, view_tags
 from tests.jobs.report.papers import FAR, ordering_paper, paraphrase_paper, rows
 
 
@@ -50,7 +48,7 @@ def listed(table):
 
 def differences_of(experiment, records):
     reporter = OrderingReporter() if experiment.task == "ordering" else ParaphraseReporter()
-    return Differences(Study([(experiment, records)]), reporter)
+    return Differences(Results([(experiment, records)]), reporter)
 
 
 def changed(records, row, **changes):
@@ -72,12 +70,12 @@ def answers(records, model, split):
 
 def test_grouped_folds_lead_everywhere_and_stratified_ones_are_the_papers_table_1(pairs):
     experiment, records = pairs
-    grouped = fmean(own.metrics("cv_grouped")["f1"] for own in records[:3])
+    grouped = fmean(own.metrics_on("cv_grouped")["f1"] for own in records[:3])
     summary = ParaphraseReporter().summary(records)
     assert "grouped folds" in summary.title and summary.rows[0][3].value == grouped
     (main,) = main_tables(differences_of(*pairs))
     assert main.rows[0][2].value == grouped and "near cv" not in main.groups
-    first, second, *_ = paraphrase_tables(Study([pairs]))
+    first, second, *_ = paraphrase_tables(Results([pairs]))
     assert first.name == "grouped-folds" and second.title.startswith("The paper's Table 1")
     assert trial_table(experiment, records).columns[6] == "cv_grouped_f1"
     for view in view_tags(TASK, experiment, records, 0).values():
@@ -88,9 +86,9 @@ def test_folds_that_leave_out_pairs_are_joined_to_the_texts_by_row(pairs):
     experiment, records = pairs
     own = answers(records, "es-cosine", "cv_grouped")[0]
     count = sum(row < 50 for row in own["row"])
-    found = source_figures(records[0], experiment.datasets["near"], ParaphraseReporter())["cv_grouped"]["a.csv"]
+    found = source_metrics(records[0], experiment.datasets["near"], ParaphraseReporter())["cv_grouped"]["a.csv"]
     assert (found["items"], found["f1"]) == (37, pytest.approx(f1_score(own["gold"][:count], own["label"][:count])))
-    tables = [*mistake_tables(Study([pairs])), next(worst_cases(Study([pairs])))]
+    tables = [*mistake_tables(Results([pairs])), next(worst_cases(Results([pairs])))]
     assert [table.name for table in tables] == ["near-mistakes", "near-cv_grouped-worst-cases"]
     for row in (row for table in tables for row in listed(table)):
         assert (int(row["pair"].removeprefix("train")) % 3 == 0) == (row["labelled"] == "paraphrase")
@@ -123,20 +121,20 @@ def test_a_row_with_extra_data_says_so_in_its_label(pairs):
     label, differences = "fine-tuned (extra data)", differences_of(experiment, records)
     (main,) = main_tables(differences)
     assert all(label.encode() in content for content in table_files(main).values())
-    assert label in differences.study.models and label in summary_text(experiment, records, "")
+    assert label in differences.results.models and label in summary_text(experiment, records, "")
     assert f"pairs: {label} / near" in [row.name for row in rows_of(experiment, records).values()]
 
 
 def test_a_row_whose_seeds_all_failed_stays(pairs, documents):
     experiment, records = pairs[0], failing(pairs[1], "en-cosine")
     differences = differences_of(experiment, records)
-    for table in (*main_tables(differences), *paraphrase_tables(differences.study)):
+    for table in (*main_tables(differences), *paraphrase_tables(differences.results)):
         assert "| en-cosine | failed, 0 of 3 |" in markdown(table)
     assert summary_text(experiment, records, "").count("failed, 0 of 3") == 3  # with transfer and the user's metric
 
     experiment, records = documents[0], failing(documents[1], "bert / weak")
     assert "| bert / weak | ours, failed, 0 of 2 seeds |" in markdown(
-        next(paper_tables(Study([(experiment, records)])))
+        next(paper_tables(Results([(experiment, records)])))
     )
     search = as_a_search(failing(records, "bert / ours"), "bert / ours", "bert / weak", variant="ours")[4:]
     assert "| ours | failed, 0 of 2 points |" in markdown(*main_tables(differences_of(experiment, search)))
@@ -172,7 +170,7 @@ def test_dev_that_chose_a_point_or_an_epoch_gives_no_mark(documents, chose):
         records = [*as_a_search(records, "bert / ours", "bert / weak", variant="ours"), *records[6:]]
     else:
         records = [
-            replace(own, result=replace(own.result, figures={**own.figures, "curve": [1, 2]})) for own in records
+            replace(own, result=replace(own.result, metrics={**own.metrics, "curve": [1, 2]})) for own in records
         ]
     differences = differences_of(experiment, records)
     assert listed(*question_tables(differences))[0]["Holm p"] == ""
@@ -186,10 +184,10 @@ def test_a_searchs_best_point_meets_the_others_on_test_data_or_not_at_all(docume
     records = as_a_search(documents[1][4:], "bert / ours", "bert / weak", variant=None)
 
     def tables(experiment):
-        parts = search_parts(experiment, records, Study([(experiment, records)]), OrderingReporter(), "")
+        parts = search_parts(experiment, records, Results([(experiment, records)]), OrderingReporter(), "")
         return [part for part in parts if isinstance(part, Table)]
 
-    accuracies = [own.metrics("test")["acc"] for own in records]
+    accuracies = [own.metrics_on("test")["acc"] for own in records]
     (row,) = listed(tables(documents[0])[1])
     assert float(row["A − B"]) == pytest.approx(fmean(accuracies[:2]) - fmean(accuracies[2:]))
     data = documents[0].datasets["near"]

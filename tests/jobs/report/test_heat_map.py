@@ -3,7 +3,7 @@ from dataclasses import replace
 
 from jobs.report.drawing import styled
 from jobs.report.heat_map import heat_map
-from jobs.results.standings import Standing
+from jobs.results.best import Standing
 from jobs.store.job_files import Pause, Result
 from jobs.store.records import TrialRecord
 from jobs.store.trials import Trial

@@ -13,12 +13,12 @@ from sklearn import metrics
 
 from coherence.metrics import summarize
 from jobs.report.differences import Differences
-from jobs.report.formats import markdown, table_files
 from jobs.report.main_table import main_tables
 from jobs.report.remarks import remarks
-from jobs.report.sources import source_figures
-from jobs.report.study import Study
+from jobs.report.sources import source_metrics
+from jobs.report.table import markdown, table_files
 from jobs.results.custom_metrics import CustomMetrics
+from jobs.results.results import Results
 from jobs.run.publish import report_on
 from jobs.store.location import Location
 from jobs.tasks.ordering.report.questions import question_tables
@@ -61,7 +61,7 @@ def test_the_main_table_has_each_variant_on_each_test_set_above_the_baselines(or
     _, records, files = ordering
     table = by_model(files, "main")
     assert list(table) == ["ours", "close", "weak", "untrained", "order as shown", "chance"]
-    taus = [record.metrics(f"tests.{FAR}")["tau"] for record in seeds_of(records, "weak")]
+    taus = [record.metrics_on(f"tests.{FAR}")["tau"] for record in seeds_of(records, "weak")]
     assert float(table["weak"][f"near → {FAR} Tau"]) == fmean(taus)
     assert float(table["weak"][f"near → {FAR} Tau sd"]) == stdev(taus)
     # Shown as 021, 0321, 04321 and 054321, which have 1, 2, 1 and 2 of their 18 sentences in place.
@@ -86,8 +86,8 @@ def test_marks_are_the_supported_comparisons_and_stay_out_of_csv(ordering):
 def test_figures_that_read_the_same_are_all_bold(storage):
     outcome = ordering_paper(storage, seeds=1)
     for record, acc in zip(outcome[1], (90.004, 89.996, 89.994, 20), strict=True):
-        record.figures["test"]["acc"] = acc
-    (table,) = main_tables(Differences(Study([outcome]), OrderingReporter()))
+        record.metrics["test"]["acc"] = acc
+    (table,) = main_tables(Differences(Results([outcome]), OrderingReporter()))
     assert [row[2].bold for row in table.rows] == [True, True, False, False, False, False]
     assert "| ours | 1 | **90.00** |" in markdown(table)
 
@@ -103,21 +103,21 @@ def test_holm_covers_one_metric_on_one_test_set_against_the_reference(ordering):
 def test_a_row_with_the_references_own_trials_is_not_tested(storage):
     experiment, records = ordering_paper(storage, variants={"ours": 0.5, "weak": 2})
     twins = [replace(record, trial=replace(record.trial, variant="twin")) for record in seeds_of(records, "ours")]
-    table = next(Differences(Study([(experiment, records + twins)]), OrderingReporter()).tables("near", "test"))
+    table = next(Differences(Results([(experiment, records + twins)]), OrderingReporter()).tables("near", "test"))
     assert [row[7] for row in table.rows[:2]] == ["B is better", "the same trials"]
     assert "corrected for 1 comparison with" in table.notes[-1]
 
 
 def test_a_users_metric_has_the_interval_of_a_paired_t_test_once_a_run_has_resampled_it(storage, tmp_path):
     experiment, records = ordering_paper(storage, variants={"ours": 0.5, "weak": 2}, seeds=1)
-    assert not list(Differences(Study([(experiment, records)]), OrderingReporter()).own_tables("near", "test"))
+    assert not list(Differences(Results([(experiment, records)]), OrderingReporter()).own_tables("near", "test"))
     assert "my_metric is yet to be resampled" in " ".join(remarks(experiment, records, OrderingReporter()))
 
     (tmp_path / "mine.py").write_text("def opens(orders, gold): return sum(o[0] == 0 for o in orders) / len(gold)")
     metrics = CustomMetrics(["mine:opens"], tmp_path, ORDERING, {})
     experiment = replace(experiment, metrics_digest=metrics.digest)
     metrics.compute_missing(experiment, experiment.records(), pytest.fail)
-    (table,) = Differences(Study([(experiment, experiment.records())]), OrderingReporter()).own_tables("near", "test")
+    (table,) = Differences(Results([(experiment, experiment.records())]), OrderingReporter()).own_tables("near", "test")
     (row,) = rows(table_files(table), "near-test-own-comparisons")
     ours, weak = ([float(order[0] == 0) for order in answers(record, "test")["order"]] for record in records)
     expected = stats.ttest_rel(weak, ours).confidence_interval()
@@ -127,29 +127,29 @@ def test_a_users_metric_has_the_interval_of_a_paired_t_test_once_a_run_has_resam
 
 def test_models_meet_their_own_reference_and_the_questions_keep_variants_apart(storage):
     outcome = ordering_paper(storage, models=("roberta", "bert"), variants={"ours": 0.5, "weak": 2}, seeds=2)
-    study = Study([outcome])
-    assert study.pairs(study.models) == [("roberta / weak", "roberta / ours"), ("bert / weak", "bert / ours")]
-    assert study.pairs(["roberta / weak", "bert / ours"]) == []
-    (table,) = question_tables(Differences(study, OrderingReporter()))
+    results = Results([outcome])
+    assert results.pairs(results.models) == [("roberta / weak", "roberta / ours"), ("bert / weak", "bert / ours")]
+    assert results.pairs(["roberta / weak", "bert / ours"]) == []
+    (table,) = question_tables(Differences(results, OrderingReporter()))
     found = {row["variant"]: float(row["A − B"]) for row in rows(table_files(table), "questions")}
     for variant in ("ours", "weak"):
-        accuracies = [record.metrics("test")["acc"] for record in seeds_of(outcome[1], variant)]
+        accuracies = [record.metrics_on("test")["acc"] for record in seeds_of(outcome[1], variant)]
         assert found[variant] == pytest.approx(fmean(accuracies[:2]) - fmean(accuracies[2:]))
 
 
 def test_two_experiments_test_sets_of_one_name_stay_apart(storage):
     first = ordering_paper(storage, "first", variants={"ours": 0.5}, seeds=1)
     second = ordering_paper(storage, "second", variants={"weak": 2}, seeds=1, reference=None, far_size=12)
-    (table,) = main_tables(Differences(Study([first, second]), OrderingReporter()))
+    (table,) = main_tables(Differences(Results([first, second]), OrderingReporter()))
     found = by_model(table_files(table), "main")["second: weak"]
     assert found[f"near → {FAR} Acc"] == ""
-    assert float(found[f"near → {FAR} (second) Acc"]) == second[1][0].metrics(f"tests.{FAR}")["acc"]
+    assert float(found[f"near → {FAR} (second) Acc"]) == second[1][0].metrics_on(f"tests.{FAR}")["acc"]
 
 
 def test_the_transfer_matrix_is_tabled_and_drawn(ordering):
     _, records, files = ordering
     for metric in ("acc", "tau", "pmr"):
-        expected = fmean(record.metrics(f"tests.{FAR}")[metric] for record in seeds_of(records, "ours"))
+        expected = fmean(record.metrics_on(f"tests.{FAR}")[metric] for record in seeds_of(records, "ours"))
         assert float(by_model(files, f"transfer-{metric}")["ours"][f"tested on {FAR}"]) == expected
     cell = float(by_model(files, "transfer-acc")["weak"][f"tested on {FAR}"])
     assert f">{cell:.2f}<".encode() in files["figures/transfer-acc.svg"]
@@ -158,7 +158,7 @@ def test_the_transfer_matrix_is_tabled_and_drawn(ordering):
 def test_each_source_has_the_figures_of_its_own_items(ordering, paraphrase):
     experiment, records, files = ordering
     expected = [100 * fmean(answers(record, "test")["exact"][30:]) for record in seeds_of(records, "ours")]
-    found = source_figures(records[0], experiment.datasets["near"], OrderingReporter())
+    found = source_metrics(records[0], experiment.datasets["near"], OrderingReporter())
     assert list(found) == ["test"] and found["test"]["b.txt"]["items"] == 50
     whole = summarize(answers(records[0], "test")["order"][:30])
     assert found["test"]["a.txt"] == pytest.approx({"items": 30, **{key: whole[key] for key in ("acc", "tau", "pmr")}})
@@ -166,7 +166,7 @@ def test_each_source_has_the_figures_of_its_own_items(ordering, paraphrase):
     assert float(table["b.txt", "ours"]["PMR"]) == pytest.approx(fmean(expected))
 
     experiment, records, _ = paraphrase
-    found = source_figures(records[0], experiment.datasets["near"], ParaphraseReporter())
+    found = source_metrics(records[0], experiment.datasets["near"], ParaphraseReporter())
     own = answers(records[0], "cv")
     assert found["cv"]["a.csv"]["f1"] == pytest.approx(metrics.f1_score(own["gold"][:50], own["label"][:50]))
 

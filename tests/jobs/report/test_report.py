@@ -21,9 +21,9 @@ from corpora import Document, Pair
 from corpora.splits import fingerprint
 from jobs.report import recognition
 from jobs.report.differences import Differences
-from jobs.report.formats import table_files
 from jobs.report.remarks import remarks
-from jobs.report.study import Study
+from jobs.report.table import table_files
+from jobs.results.results import Results
 from jobs.run.publish import report_on
 from jobs.run.summary import summary_text
 from jobs.store.job_files import JobFiles
@@ -115,7 +115,7 @@ def grid(tmp_path_factory):
 def test_our_rows_are_means_over_seeds_above_the_published_ones(grid):
     records, files = grid
     table = {(row["model"], row["source"]): row for row in rows(files, "table6-baselines")}
-    accuracies = [record.metrics("test")["acc"] for record in records if record.trial.model == "bert"]
+    accuracies = [record.metrics_on("test")["acc"] for record in records if record.trial.model == "bert"]
     ours = table["bert", "ours, 3 seeds"]
     assert (float(ours["nips test Acc"]), float(ours["nips test Acc sd"])) == (fmean(accuracies), stdev(accuracies))
     assert table["BERSON", "published"]["nips test PMR"] == "48.01"
@@ -157,11 +157,11 @@ def test_published_rows_follow_the_content_or_the_spec_and_never_the_name(
     experiment.spec["published"] = said
     if said is None:
         del experiment.spec["published"]
-    study = Study([(experiment, records)])
+    results = Results([(experiment, records)])
     if recognised:
         monkeypatch.setattr(recognition, "_known_marks", lambda _: {recognised: set(marks)})
-        marks = recognition.marks_of(study.texts(name, "test"))
-    theirs = {row[0]: row[2].value for row in next(paper_tables(study)).rows if row[1] == "published"}
+        marks = recognition.marks_of(results.texts(name, "test"))
+    theirs = {row[0]: row[2].value for row in next(paper_tables(results)).rows if row[1] == "published"}
     assert theirs.get("RoBERTa") == acc
 
 
@@ -181,7 +181,8 @@ def test_differences_equal_those_of_the_reported_figures_and_are_judged(grid):
     assert len(table) == 3 * 10
     for metric in ("Acc", "Tau", "PMR"):
         first, second = (
-            fmean(e.metrics("test")[metric.lower()] for e in records if e.trial.model == m) for m in ("roberta", "bert")
+            fmean(e.metrics_on("test")[metric.lower()] for e in records if e.trial.model == m)
+            for m in ("roberta", "bert")
         )
         assert float(table[metric, "roberta", "bert"]["A − B"]) == pytest.approx(first - second)
     assert table["Acc", "roberta", "bert"]["finding"] == "A is better"
@@ -207,7 +208,7 @@ def test_the_papers_differences_do_not_stand_beside_a_rivals(tmp_path):
     outcome = ordering(Location(str(tmp_path)), "rival", NOISE, range(2))
     for record in outcome[1]:
         record.trial.settings["method"] = "berson"
-    (table,) = question_tables(Differences(Study([outcome]), OrderingReporter()))
+    (table,) = question_tables(Differences(Results([outcome]), OrderingReporter()))
     assert {row["published A − B"] for row in rows(table_files(table), "questions")} == {""}
 
 
@@ -261,7 +262,7 @@ def test_a_joint_report_compares_across_experiments_unfinished_ones_too(storage)
 def test_published_test_figures_never_stand_under_a_dev_heading(storage):
     experiment, records = ordering(storage, "untested", ["bert"], [0])
     del experiment.datasets["nips"].sizes["test"]
-    records[0].figures["test"] = None
+    records[0].metrics["test"] = None
     table = rows(report_on([(experiment, records)]), "table2-results")
     assert [row["source"] for row in table] == ["ours, 1 seed", "expected"] and "nips dev Acc" in table[0]
 
@@ -313,7 +314,7 @@ def test_one_class_and_no_better_than_the_majority_are_flagged(storage, gold, an
     trials = {("es-cosine", 0): ({"cv": cv}, {"cv": answered})}
     experiment, records = stored(storage, "flags", "paraphrase", "mine", {"train": pairs}, trials)
     lines = summary_text(experiment, records, "").splitlines()
-    notes = next(paraphrase_tables(Study([(experiment, records)]))).notes
+    notes = next(paraphrase_tables(Results([(experiment, records)]))).notes
     for said in (lines, notes):
         warnings = [text for text in said if text.lower().startswith("warning")]
         assert len(warnings) == len(flags) and all(flag in text for flag, text in zip(flags, warnings, strict=True))
@@ -322,6 +323,6 @@ def test_one_class_and_no_better_than_the_majority_are_flagged(storage, gold, an
 def test_a_system_that_fails_on_grouped_folds_is_named(storage):
     experiment, records = paraphrase(storage)
     for record, drop in zip(records, (0.3, 0.02), strict=True):
-        record.figures["cv_grouped"] = {"f1": record.score - drop}
+        record.metrics["cv_grouped"] = {"f1": record.score - drop}
     (remark,) = (text for text in remarks(experiment, records, ParaphraseReporter()) if "can't be read" not in text)
     assert remark.startswith("F1 falls steeply") and remark.endswith("[es-cosine / parmex / seed 0]")

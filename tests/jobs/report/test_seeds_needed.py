@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from jobs.report import bootstrap
 from jobs.report.seeds_needed import seeds_cell
+from jobs.results import bootstrap
 from tests.simulated_runs import compare
 
 DOCUMENTS = 100

@@ -6,8 +6,8 @@ import pytest
 
 from jobs.report.by_cost import cost_figure
 from jobs.report.drawing import styled
-from jobs.report.formats import table_files
-from jobs.report.study import Study
+from jobs.report.table import table_files
+from jobs.results.results import Results
 from jobs.store.job_files import Environment, JobFiles, Result
 from jobs.store.location import Location
 from jobs.store.tables import DataRecord
@@ -38,31 +38,31 @@ def study_of(folder, device, paths, precision):
     add(replace(trials[0], id="joined", model="ours ensemble", members=trials[:2]))
     data = DataRecord({"train": 9, "dev": 3, "test": 3}, dict.fromkeys(("train", "dev", "test"), "f" * 64), [])
     experiment = made_up_experiment(storage, "paths", {"task": "ordering", "keep_models": "all"}, {"day": data}, trials)
-    return Study([(experiment, experiment.records())])
+    return Results([(experiment, experiment.records())])
 
 
-def plot(study):
+def plot(results):
     with styled():
-        (figure,) = cost_figure(study, {"day": "test"}, ("acc", "Acc"), ("Minutes", lambda record: 1.0))
+        (figure,) = cost_figure(results, {"day": "test"}, ("acc", "Acc"), ("Minutes", lambda record: 1.0))
     return figure.svg.decode(), figure.caption
 
 
 def test_on_a_gpu_each_row_says_whether_it_had_graphs_in_every_format(tmp_path):
-    study = study_of(tmp_path, "cuda", ON_A_GPU, "bf16")
-    (table,) = method_tables(study)
+    results = study_of(tmp_path, "cuda", ON_A_GPU, "bf16")
+    (table,) = method_tables(results)
     assert table.header[-2:] == ("CUDA graphs", "training precision")
     expected = [("yes", "bf16"), ("1 of 2 trials", "bf16"), ("no", "fp32"), ("yes", "bf16")]
     assert [row[-2:] for row in table.rows] == expected
     assert all(b"1 of 2 trials" in content for content in table_files(table).values())
-    svg, caption = plot(study)
+    svg, caption = plot(results)
     labels = "ours (CUDA graphs, bf16)", "mixed (CUDA graphs in 1 of 2 trials, bf16)", "rival (no CUDA graphs, fp32)"
     assert all(label in svg for label in labels) and "CUDA graphs" in caption
 
 
 @pytest.mark.parametrize(("precision", "last"), [("fp32", "documents a second"), ("bf16", "training precision")])
 def test_on_cpus_only_a_precision_other_than_fp32_is_added(tmp_path, precision, last):
-    study = study_of(tmp_path, "cpu", ON_A_CPU, precision)
-    (table,) = method_tables(study)
-    svg, caption = plot(study)
+    results = study_of(tmp_path, "cpu", ON_A_CPU, precision)
+    (table,) = method_tables(results)
+    svg, caption = plot(results)
     assert table.header[-1] == last and ("ours (bf16)" in svg) == (precision == "bf16")
     assert "CUDA" not in " ".join([*table.header, *table.notes, svg, caption])

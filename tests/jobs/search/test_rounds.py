@@ -7,8 +7,8 @@ from statistics import median
 import pytest
 
 from jobs.plan.search import Search
+from jobs.results.files import save_results
 from jobs.results.plans import save_plan
-from jobs.results.results_file import save_results
 from jobs.run.garbage import remove_pruned_checkpoints, remove_unwanted_models
 from jobs.store.job_files import Failure, JobFiles, Pause
 from jobs.store.location import Location

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from jobs.results.final_spec import final_spec
+from jobs.results.files import final_spec
 from jobs.store.job_files import Result
 from jobs.tasks.ordering.spec import TUNABLE
 from tests.jobs.lab import figures

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jobs.report.bootstrap import Scores
-from jobs.report.study import Study, runs_name
+from jobs.results.bootstrap import Scores
+from jobs.results.results import Results, runs_name
 from jobs.store.records import TrialRecord
 
 
@@ -41,13 +41,13 @@ def main_figures(predictions: pa.Table) -> dict[str, float]:
     return {"acc": float(pooled), "tau": float(tau.mean()), "pmr": float(100 * exact.mean())}
 
 
-def judged(study: Study, seeds: Sequence[TrialRecord], split: str) -> Judged | None:
-    if not (tables := study.predictions(seeds, split)):
+def judged(results: Results, seeds: Sequence[TrialRecord], split: str) -> Judged | None:
+    if not (tables := results.predictions(seeds, split)):
         return None
     columns = (np.array([table[name].to_numpy() for table in tables], float) for name in ("acc", "tau", "exact"))
     return Judged(runs_name(seeds), pc.list_value_length(tables[0]["order"]).to_numpy(), *columns)
 
 
-def judged_models(study: Study, dataset: str, split: str) -> dict[str, Judged]:
-    found = {model: judged(study, seeds, split) for model, seeds in study.scored_on(dataset, split).items()}
+def judged_models(results: Results, dataset: str, split: str) -> dict[str, Judged]:
+    found = {model: judged(results, seeds, split) for model, seeds in results.scored_on(dataset, split).items()}
     return {model: documents for model, documents in found.items() if documents}

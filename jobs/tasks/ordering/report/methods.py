@@ -5,9 +5,9 @@ from statistics import fmean
 
 from coherence.methods import OURS
 from jobs.report.seed_tables import seed_cell, seed_count
-from jobs.report.study import Study
 from jobs.report.table import Cell, Number, Table
 from jobs.report.training_paths import GRAPHS, GRAPHS_NOTE, path_columns
+from jobs.results.results import Results
 from jobs.store.records import TrialRecord, finished
 from jobs.store.trials import short_name
 
@@ -19,11 +19,11 @@ _NOTES = (
 )
 
 
-def method_tables(study: Study) -> Iterator[Table]:
-    for dataset in study.scored:
-        rows, split = study.seeds(dataset) | study.failed(dataset), study.split(dataset)
+def method_tables(results: Results) -> Iterator[Table]:
+    for dataset in results.scored:
+        rows, split = results.seeds(dataset) | results.failed(dataset), results.split(dataset)
         if any(method_of(seeds[0]) != OURS for seeds in rows.values()):
-            paths = path_columns(study, [record for seeds in rows.values() for record in finished(seeds)])
+            paths = path_columns(results, [record for seeds in rows.values() for record in finished(seeds)])
             yield Table(
                 f"Methods on {dataset} {split}",
                 (*_HEADER, *paths),
@@ -32,7 +32,7 @@ def method_tables(study: Study) -> Iterator[Table]:
                     for name, own in rows.items()
                 ),
                 labels=4,
-                name=f"{study.stem(dataset)}-methods",
+                name=f"{results.stem(dataset)}-methods",
                 notes=(*_NOTES, *([GRAPHS_NOTE] if GRAPHS in paths else [])),
             )
 
@@ -50,6 +50,6 @@ def _row(name: str, seeds: Sequence[TrialRecord], split: str) -> tuple[Cell, ...
 
 def _mean(seeds: Sequence[TrialRecord], key: str) -> Cell:
     """Empty if an earlier release ran a seed, and didn't record the figure."""
-    if any(key not in record.figures for record in seeds):
+    if any(key not in record.metrics for record in seeds):
         return ""
-    return Number(fmean(record.figures[key] for record in seeds), 1)
+    return Number(fmean(record.metrics[key] for record in seeds), 1)

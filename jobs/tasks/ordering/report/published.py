@@ -7,7 +7,7 @@ from pathlib import Path
 
 from coherence.settings import ENCODERS
 from jobs.report.recognition import published_data
-from jobs.report.study import Study
+from jobs.results.results import Results
 from jobs.store.records import TrialRecord
 from jobs.store.trials import short_name
 
@@ -39,9 +39,9 @@ def _figures() -> dict[tuple[str, str], dict[str, str]]:
         return {(row["model"], row["dataset"]): row for row in csv.DictReader(file)}
 
 
-def paper_data(study: Study, dataset: str) -> str | None:
+def paper_data(results: Results, dataset: str) -> str | None:
     """The paper's name for the data set, if it is one of the five."""
-    return published_data(study, dataset, "test", KNOWN_DATA)
+    return published_data(results, dataset, "test", KNOWN_DATA)
 
 
 def figure(model: str, dataset: str | None, metric: str) -> float | None:

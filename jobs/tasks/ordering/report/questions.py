@@ -5,11 +5,11 @@ from dataclasses import replace
 from statistics import fmean
 
 from coherence.methods import OURS
-from jobs.report.bootstrap import difference
 from jobs.report.comparisons import Comparison, comparison_table
 from jobs.report.differences import Differences, Draws
-from jobs.report.study import Study
 from jobs.report.table import Number, Table
+from jobs.results.bootstrap import difference
+from jobs.results.results import Results
 from jobs.store.records import TrialRecord, finished
 from jobs.store.trials import head_start
 from jobs.tasks.ordering.report import published
@@ -23,19 +23,19 @@ _QUESTIONS = {
 
 
 def question_tables(differences: Differences) -> Iterator[Table]:
-    study = differences.study
-    draws = {dataset: differences.draws(dataset, study.split(dataset)) for dataset in study.scored}
-    left_out = [note for dataset in study.scored for note in study.left_out(dataset, [study.split(dataset)])]
-    several = len(study.experiments) > 1
-    for number, experiment in enumerate(study.experiments, 1):
+    results = differences.results
+    draws = {dataset: differences.draws(dataset, results.split(dataset)) for dataset in results.scored}
+    left_out = [note for dataset in results.scored for note in results.left_out(dataset, [results.split(dataset)])]
+    several = len(results.experiments) > 1
+    for number, experiment in enumerate(results.experiments, 1):
         by_variant: dict[str | None, list[TrialRecord]] = {}
-        for record in finished(study.records):
+        for record in finished(results.records):
             if record.experiment == experiment and not record.trial.members:
-                by_variant.setdefault(study.variants[record.trial.model], []).append(record)
+                by_variant.setdefault(results.variants[record.trial.model], []).append(record)
         answers = [
             replace(answer, labels=(variant, *answer.labels), family=variant) if variant else answer
             for variant, records in by_variant.items()
-            for answer in _answers(study, records, draws)
+            for answer in _answers(results, records, draws)
         ]
         if answers:
             has_variants = any(by_variant)
@@ -51,7 +51,7 @@ def question_tables(differences: Differences) -> Iterator[Table]:
             )
 
 
-def _answers(study: Study, records: Sequence[TrialRecord], draws: Mapping[str, Draws]) -> list[Comparison]:
+def _answers(results: Results, records: Sequence[TrialRecord], draws: Mapping[str, Draws]) -> list[Comparison]:
     """`records` are of one experiment and one variant, so that the encoders are all that differs."""
     labels: dict[str | None, str] = {}
     for record in records:
@@ -63,17 +63,17 @@ def _answers(study: Study, records: Sequence[TrialRecord], draws: Mapping[str, D
         theirs = [
             first - second
             for dataset, a, b in cases
-            if (first := published.figure(a, paper := published.paper_data(study, dataset), "acc"))
+            if (first := published.figure(a, paper := published.paper_data(results, dataset), "acc"))
             and (second := published.figure(b, paper, "acc"))
         ]
         beside = Number(fmean(theirs), 2, signed=True) if is_the_papers_method and len(theirs) == len(cases) else ""
         over = ", ".join(dict.fromkeys(dataset for dataset, _, _ in cases))
         first_name, second_name = (
-            name + head_start([study.seeds(dataset)[labels[both[side]]][0].trial for dataset, *both in cases])
+            name + head_start([results.seeds(dataset)[labels[both[side]]][0].trial for dataset, *both in cases])
             for side, name in enumerate(names)
         )
         chosen = any(
-            labels[model] in study.chosen_on(dataset, study.split(dataset))
+            labels[model] in results.chosen_on(dataset, results.split(dataset))
             for dataset, *both in cases
             for model in both
         )

@@ -12,18 +12,18 @@ from jobs.report.further import own_metric_tables
 from jobs.report.reporter import Reporter
 from jobs.report.seed_tables import Column, seed_table
 from jobs.report.sources import source_tables
-from jobs.report.study import Study
 from jobs.report.table import Measure, Table
-from jobs.results.standings import chosen
+from jobs.results.best import chosen
+from jobs.results.results import Results
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord, finished
 from jobs.tasks.ordering.report.baselines import baselines
 from jobs.tasks.ordering.trained_start import lost_its_heads
 
 if TYPE_CHECKING:
-    from jobs.report.bootstrap import Scores
     from jobs.report.differences import Differences
     from jobs.report.drawing import Drawing
+    from jobs.results.bootstrap import Scores
 
 
 class OrderingReporter(Reporter):
@@ -35,7 +35,7 @@ class OrderingReporter(Reporter):
 
     def summary(self, records: Sequence[TrialRecord]) -> Table | None:
         columns = [Column("dev acc", "dev", "acc", 2)]
-        shown = {"test" if record.metrics("test") else "dev" for record in finished(records)}
+        shown = {"test" if record.metrics_on("test") else "dev" for record in finished(records)}
         for split in sorted(shown, reverse=True):
             columns += [Column(f"{split} {own.metric}", split, own.metric, own.digits) for own in self.measures]
             columns.append(Column(f"{split} long docs", split, "long_documents", 0))
@@ -43,7 +43,7 @@ class OrderingReporter(Reporter):
         title = f"{self.title}, at each model's best point" if is_search else self.title
         return seed_table(title, list(dict.fromkeys(columns)), records)
 
-    def sections(self, study: Study) -> Iterator[tuple[str, Iterator[Table | Drawing]]]:
+    def sections(self, results: Results) -> Iterator[tuple[str, Iterator[Table | Drawing]]]:
         from jobs.report.differences import Differences
         from jobs.report.main_table import main_tables
         from jobs.report.transfer import transfer_parts
@@ -54,24 +54,24 @@ class OrderingReporter(Reporter):
         from jobs.tasks.ordering.report.tables import paper_tables
         from jobs.tasks.ordering.report.worst import worst_cases, worst_documents
 
-        differences = Differences(study, self)
-        details = chain(own_metric_tables(study), source_tables(study, self))
-        yield "Results", chain(main_tables(differences), method_tables(study), paper_tables(study), details)
-        yield "Transfer", transfer_parts(study, self)
+        differences = Differences(results, self)
+        details = chain(own_metric_tables(results), source_tables(results, self))
+        yield "Results", chain(main_tables(differences), method_tables(results), paper_tables(results), details)
+        yield "Transfer", transfer_parts(results, self)
         yield "Comparisons", chain(question_tables(differences), _difference_tables(differences))
-        yield "Figures", ordering_figures(study)
-        yield "Mistakes", chain(length_tables(study), worst_documents(study), worst_cases(study))
+        yield "Figures", ordering_figures(results)
+        yield "Mistakes", chain(length_tables(results), worst_documents(results), worst_cases(results))
 
-    def baselines(self, study: Study, dataset: str, split: str) -> Mapping[str, Mapping[str, float | None]]:
-        return baselines(study, dataset, split)
+    def baselines(self, results: Results, dataset: str, split: str) -> Mapping[str, Mapping[str, float | None]]:
+        return baselines(results, dataset, split)
 
-    def item_scores(self, study: Study, seeds: Sequence[TrialRecord], split: str) -> Mapping[str, Scores]:
+    def item_scores(self, results: Results, seeds: Sequence[TrialRecord], split: str) -> Mapping[str, Scores]:
         from jobs.tasks.ordering.report.documents import judged
 
-        documents = judged(study, seeds, split)
+        documents = judged(results, seeds, split)
         return {measure.metric: documents.scores(measure.metric) for measure in self.measures} if documents else {}
 
-    def figures_of(self, predictions: pa.Table) -> Mapping[str, float | None]:
+    def metrics_of(self, predictions: pa.Table) -> Mapping[str, float | None]:
         from jobs.tasks.ordering.report.documents import main_figures
 
         return main_figures(predictions)
@@ -83,7 +83,7 @@ class OrderingReporter(Reporter):
                 "Run the experiment again to start from all of its weights."
             )
         for split in ("dev", "test"):
-            metrics = record.metrics(split)
+            metrics = record.metrics_on(split)
             if trimmed := metrics.get("trimmed_documents"):
                 yield f"{trimmed} of {metrics['documents']} {split} documents were trimmed to fit the encoder."
 
@@ -103,8 +103,8 @@ class OrderingReporter(Reporter):
 
 
 def _difference_tables(differences: Differences) -> Iterator[Table]:
-    study = differences.study
-    for dataset in study.scored:
-        yield from differences.tables(dataset, study.split(dataset), f"{study.stem(dataset)}-comparisons")
-        for split in study.further(dataset):
+    results = differences.results
+    for dataset in results.scored:
+        yield from differences.tables(dataset, results.split(dataset), f"{results.stem(dataset)}-comparisons")
+        for split in results.extra_splits(dataset):
             yield from differences.tables(dataset, split)

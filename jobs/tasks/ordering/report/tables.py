@@ -7,8 +7,8 @@ from typing import Literal
 import pyarrow.compute as pc
 
 from jobs.report.seed_tables import seed_counts
-from jobs.report.study import Study
 from jobs.report.table import Cell, Number, Table, figure_cell, over_seeds
+from jobs.results.results import Results
 from jobs.spec.search import point_label
 from jobs.store.records import TrialRecord, finished
 from jobs.tasks.ordering.report import published
@@ -43,53 +43,57 @@ _LAYOUTS = (
 )
 
 
-def paper_tables(study: Study) -> Iterator[Table]:
+def paper_tables(results: Results) -> Iterator[Table]:
     for layout in _LAYOUTS:
-        datasets = [name for name in study.scored if _has_documents(study, layout, name)]
-        known = any(published.paper_data(study, dataset) for dataset in datasets)
+        datasets = [name for name in results.scored if _has_documents(results, layout, name)]
+        known = any(published.paper_data(results, dataset) for dataset in datasets)
         if datasets and (known or layout.name != "table6-baselines"):
-            yield _table(study, layout, datasets)
+            yield _table(results, layout, datasets)
 
 
-def _has_documents(study: Study, layout: _Layout, dataset: str) -> bool:
+def _has_documents(results: Results, layout: _Layout, dataset: str) -> bool:
     if layout.long == "paper":
-        return _paper_long_count(study, dataset) != 0
+        return _paper_long_count(results, dataset) != 0
     if layout.long == "spec":  # under the paper's limit it would repeat Table 5
-        return _long_limits(study, dataset) != {FEWEST_SENTENCES} and any(_long_counts(study, dataset))
+        return _long_limits(results, dataset) != {FEWEST_SENTENCES} and any(_long_counts(results, dataset))
     return True
 
 
-def _lengths(study: Study, dataset: str, split: str) -> list[int] | None:
+def _lengths(results: Results, dataset: str, split: str) -> list[int] | None:
     """From the first predictions that can be read."""
-    records = (record for seeds in study.seeds(dataset).values() for record in seeds)
-    found = (judged(study, [record], split) for record in records)
+    records = (record for seeds in results.seeds(dataset).values() for record in seeds)
+    found = (judged(results, [record], split) for record in records)
     return next((documents.lengths.tolist() for documents in found if documents), None)
 
 
-def _paper_long_count(study: Study, dataset: str) -> int | None:
-    lengths = _lengths(study, dataset, study.split(dataset))
+def _paper_long_count(results: Results, dataset: str) -> int | None:
+    lengths = _lengths(results, dataset, results.split(dataset))
     return None if lengths is None else sum(length >= FEWEST_SENTENCES for length in lengths)
 
 
-def _long_counts(study: Study, dataset: str) -> set[int]:
-    split = study.split(dataset)
-    counts = (record.metrics(split)["long_documents"] for seeds in study.seeds(dataset).values() for record in seeds)
+def _long_counts(results: Results, dataset: str) -> set[int]:
+    split = results.split(dataset)
+    counts = (
+        record.metrics_on(split)["long_documents"] for seeds in results.seeds(dataset).values() for record in seeds
+    )
     return {count for count in counts if count is not None}
 
 
-def _long_limits(study: Study, dataset: str) -> set[int]:
-    return {own.trial.settings["evaluate"]["long_document"] for seeds in study.seeds(dataset).values() for own in seeds}
+def _long_limits(results: Results, dataset: str) -> set[int]:
+    return {
+        own.trial.settings["evaluate"]["long_document"] for seeds in results.seeds(dataset).values() for own in seeds
+    }
 
 
-def _table(study: Study, layout: _Layout, datasets: Sequence[str]) -> Table:
+def _table(results: Results, layout: _Layout, datasets: Sequence[str]) -> Table:
     columns = [(dataset, metric) for dataset in datasets for metric in layout.metrics]
-    splits = {dataset: layout.split or study.split(dataset) for dataset in datasets}
+    splits = {dataset: layout.split or results.split(dataset) for dataset in datasets}
     prefix = "long_" if layout.long else ""
-    papers = {dataset: published.paper_data(study, dataset) for dataset in datasets}
+    papers = {dataset: published.paper_data(results, dataset) for dataset in datasets}
     scores = {
-        (model, dataset): _scores(study, layout, own, splits[dataset])
+        (model, dataset): _scores(results, layout, own, splits[dataset])
         for dataset in datasets
-        for model, own in study.seeds(dataset).items()
+        for model, own in results.seeds(dataset).items()
     }
 
     def digits(metric: str, published: bool = False) -> int:
@@ -103,33 +107,33 @@ def _table(study: Study, layout: _Layout, datasets: Sequence[str]) -> Table:
         value = published.figure(model, papers.get(dataset), prefix + metric)
         return "" if value is None else Number(value, digits(metric, published=True))
 
-    guessed = {dataset: _baselines(study, dataset, splits[dataset], layout) for dataset in datasets}
+    guessed = {dataset: _baselines(results, dataset, splits[dataset], layout) for dataset in datasets}
 
     def baseline(name: str, dataset: str, metric: str) -> Cell:
         return figure_cell(guessed[dataset].get(name, {}).get(metric), digits(metric))
 
     blocks: list[list[tuple[Cell, ...]]] = [
-        [(model, _seeds(study, model, datasets), *(ours(model, *c) for c in columns)) for model in study.rows],
+        [(model, _seeds(results, model, datasets), *(ours(model, *c) for c in columns)) for model in results.rows],
         [(model, "published", *(theirs(model, *c) for c in columns)) for model in layout.published],
         [(name, source, *(baseline(name, *c) for c in columns)) for name, source in _BASELINES.items()],
     ]
-    failed = {model for dataset in datasets for model in study.failed(dataset)}
+    failed = {model for dataset in datasets for model in results.failed(dataset)}
     blocks[0] = [row for row in blocks[0] if any(row[2:]) or row[0] in failed]
     blocks[1:] = [[row for row in block if any(row[2:])] for block in blocks[1:]]
     notes = ["Mean ± sample standard deviation over seeds."]
-    if points := {record.trial.model: record.trial.point for record in finished(study.records) if record.trial.point}:
+    if points := {record.trial.model: record.trial.point for record in finished(results.records) if record.trial.point}:
         best = "; ".join(f"{model} at {point_label(point)}" for model, point in points.items())
         notes.append(f"Settings were searched on validation data: {best}.")
     if "dev" in splits.values():
         notes.append("Dev figures flatter, since the best epoch was chosen on the same documents.")
     if layout.long:
-        notes += [note for dataset in datasets for note in _long_notes(study, layout, dataset)]
+        notes += [note for dataset in datasets for note in _long_notes(results, layout, dataset)]
     if blocks[1]:
         notes.append(f"Published rows are from the paper {published.SOURCE}, not from our runs.")
         if "BERSON" in layout.published:
             notes.append("Our Acc is over all sentences. BERSON's is a mean over documents, like our Acc by document.")
         notes += [
-            note for dataset in datasets if (paper := papers.get(dataset)) for note in _gaps(study, dataset, paper)
+            note for dataset in datasets if (paper := papers.get(dataset)) for note in _gaps(results, dataset, paper)
         ]
     return Table(
         layout.title,
@@ -143,41 +147,41 @@ def _table(study: Study, layout: _Layout, datasets: Sequence[str]) -> Table:
 
 
 def _scores(
-    study: Study, layout: _Layout, seeds: Sequence[TrialRecord], split: str
+    results: Results, layout: _Layout, seeds: Sequence[TrialRecord], split: str
 ) -> list[Mapping[str, float | None]]:
     """Each seed's, named as in a result. There are none if any seed's can't be had, as the row says it has all."""
     if layout.long != "paper":
-        return [record.metrics(split) for record in seeds]
-    return [long_scores(table) for table in study.predictions(seeds, split) or ()]
+        return [record.metrics_on(split) for record in seeds]
+    return [long_scores(table) for table in results.predictions(seeds, split) or ()]
 
 
-def _seeds(study: Study, model: str, datasets: Sequence[str]) -> str:
-    text = seed_counts(study.records, model, datasets)
+def _seeds(results: Results, model: str, datasets: Sequence[str]) -> str:
+    text = seed_counts(results.records, model, datasets)
     if text.endswith("points"):
         return f"ours, {text}"
     return "ours, 1 seed" if text == "1" else f"ours, {text} seeds"
 
 
-def _baselines(study: Study, dataset: str, split: str, layout: _Layout) -> Mapping[str, Mapping[str, float | None]]:
-    limits = {None: {2}, "paper": {FEWEST_SENTENCES}, "spec": _long_limits(study, dataset)}[layout.long]
+def _baselines(results: Results, dataset: str, split: str, layout: _Layout) -> Mapping[str, Mapping[str, float | None]]:
+    limits = {None: {2}, "paper": {FEWEST_SENTENCES}, "spec": _long_limits(results, dataset)}[layout.long]
     if len(limits) > 1:
         return {}
-    return baselines(study, dataset, split, longer_than=min(limits) - 1)
+    return baselines(results, dataset, split, longer_than=min(limits) - 1)
 
 
-def _long_notes(study: Study, layout: _Layout, dataset: str) -> Iterator[str]:
+def _long_notes(results: Results, layout: _Layout, dataset: str) -> Iterator[str]:
     if layout.long == "spec":
-        counts, limits = (" or ".join(map(str, sorted(of(study, dataset)))) for of in (_long_counts, _long_limits))
+        counts, limits = (" or ".join(map(str, sorted(of(results, dataset)))) for of in (_long_counts, _long_limits))
         yield f"{dataset} has {counts} documents of {limits} sentences or more."
         return
-    if count := _paper_long_count(study, dataset):
+    if count := _paper_long_count(results, dataset):
         yield f"{dataset} has {count} documents of {FEWEST_SENTENCES} sentences or more."
-    yield from study.unread(dataset, [study.split(dataset)])
+    yield from results.unread(dataset, [results.split(dataset)])
 
 
-def _gaps(study: Study, dataset: str, paper: str) -> Iterator[str]:
-    yield published.split_note(dataset, paper, study.datasets[dataset].sizes)
-    if (texts := study.texts(dataset, study.split(dataset))) is not None:
+def _gaps(results: Results, dataset: str, paper: str) -> Iterator[str]:
+    yield published.split_note(dataset, paper, results.datasets[dataset].sizes)
+    if (texts := results.texts(dataset, results.split(dataset))) is not None:
         sentences = pc.list_flatten(texts["sentences"])
         if not pc.any(pc.match_substring_regex(sentences, r"\p{Lu}")).as_py():
             yield f"Our copy of {dataset} is lower-cased, and the paper's encoders are cased."

@@ -5,19 +5,19 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from jobs.report.study import Study
 from jobs.report.table import Cell, Number, Table
 from jobs.report.worst_cases import worst_case_tables
+from jobs.results.results import Results
 from jobs.tasks.ordering.report.documents import judged
 
 _DOCUMENTS = 3
 
 
-def worst_cases(study: Study) -> Iterator[Table]:
+def worst_cases(results: Results) -> Iterator[Table]:
     header = ("document", "its order", "tau", "sentences in gold order")
-    for dataset in study.scored:
-        for split in (study.split(dataset), *study.further(dataset)):
-            yield from worst_case_tables(study, dataset, split, study.texts(dataset, split), header, _cases)
+    for dataset in results.scored:
+        for split in (results.split(dataset), *results.extra_splits(dataset)):
+            yield from worst_case_tables(results, dataset, split, results.texts(dataset, split), header, _cases)
 
 
 def _cases(wrong: pa.Table, right: pa.Table, texts: pa.Table, most: int) -> tuple[int, list[tuple[Cell, ...]]]:
@@ -31,11 +31,11 @@ def _cases(wrong: pa.Table, right: pa.Table, texts: pa.Table, most: int) -> tupl
     return len(found), rows
 
 
-def worst_documents(study: Study) -> Iterator[Table]:
-    for dataset in study.scored:
-        record, split = study.leader(dataset), study.split(dataset)
-        documents, texts = judged(study, [record], split), study.texts(dataset, split)
-        if not documents or texts is None or not (predictions := study.predictions([record], split)):
+def worst_documents(results: Results) -> Iterator[Table]:
+    for dataset in results.scored:
+        record, split = results.leader(dataset), results.split(dataset)
+        documents, texts = judged(results, [record], split), results.texts(dataset, split)
+        if not documents or texts is None or not (predictions := results.predictions([record], split)):
             continue
         tau, lengths = documents.tau[0], documents.lengths
         # Of equally bad ones the longer, since two sentences can only be right or wholly wrong.
@@ -55,7 +55,7 @@ def worst_documents(study: Study) -> Iterator[Table]:
                 ("document", "predicted order", "gold order"),
                 tuple(rows),
                 labels=3,
-                name=f"{study.stem(dataset)}-worst-documents",
+                name=f"{results.stem(dataset)}-worst-documents",
                 breaks=tuple(breaks),
                 notes=(f"As ordered by {record.trial.model}{seed}, the best on validation data.",),
             )

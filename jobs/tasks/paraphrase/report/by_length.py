@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from jobs.report.drawing import Drawing, drawing, legend, panels
 from jobs.report.lengths import Series, length_table, plot_series
-from jobs.report.study import Study, split_heading
 from jobs.report.table import Table
+from jobs.results.results import Results, split_heading
 from jobs.tasks.paraphrase.report.baselines import constant_answers
 from jobs.tasks.paraphrase.report.splits import PARTIAL, analysed_splits, text_rows
 
@@ -17,17 +17,17 @@ _BANDS = 5
 _WORDS = "words in both texts"
 
 
-def length_parts(study: Study) -> Iterator[Table | Drawing]:
-    for dataset in study.scored:
-        for split in analysed_splits(study, dataset):
-            rows = study.scored_on(dataset, split).items()
-            systems = {system: tables for system, seeds in rows if (tables := study.predictions(seeds, split))}
-            if systems and (texts := study.texts(dataset, split)) is not None:
-                yield from _parts(study, dataset, split, systems, texts)
+def length_parts(results: Results) -> Iterator[Table | Drawing]:
+    for dataset in results.scored:
+        for split in analysed_splits(results, dataset):
+            rows = results.scored_on(dataset, split).items()
+            systems = {system: tables for system, seeds in rows if (tables := results.predictions(seeds, split))}
+            if systems and (texts := results.texts(dataset, split)) is not None:
+                yield from _parts(results, dataset, split, systems, texts)
 
 
 def _parts(
-    study: Study, dataset: str, split: str, systems: Mapping[str, Sequence[pa.Table]], texts: pa.Table
+    results: Results, dataset: str, split: str, systems: Mapping[str, Sequence[pa.Table]], texts: pa.Table
 ) -> Iterator[Table | Drawing]:
     pairs = zip(texts["text1"].to_pylist(), texts["text2"].to_pylist(), strict=True)
     words = np.array([len(first.split()) + len(second.split()) for first, second in pairs])
@@ -51,12 +51,14 @@ def _parts(
     counts = np.mean([np.bincount(bands_of(table), minlength=len(longest)) for table in distinct], axis=0)
     lengths = {float(band): (_span(words[bands == band]), float(count)) for band, count in enumerate(counts)}
     ours = {system: accuracies(tables) for system, tables in systems.items()}
-    baseline = {name: accuracies(distinct, answer) for name, answer in constant_answers(study, dataset).items()}
+    baseline = {name: accuracies(distinct, answer) for name, answer in constant_answers(results, dataset).items()}
     columns = [*ours.items(), *baseline.items()]
-    table = length_table(study, dataset, split, headings=(_WORDS, "pairs"), lengths=lengths, columns=columns, digits=3)
+    table = length_table(
+        results, dataset, split, headings=(_WORDS, "pairs"), lengths=lengths, columns=columns, digits=3
+    )
 
     figure, (axes,) = panels(1, width=6.5, height=3.4)
-    handles = {system: plot_series(axes, series, study.models.index(system)) for system, series in ours.items()}
+    handles = {system: plot_series(axes, series, results.models.index(system)) for system, series in ours.items()}
     for (name, series), marker in zip(baseline.items(), "_+x", strict=False):
         places = sorted(series)
         (line,) = axes.plot(places, [np.mean(series[x]) for x in places], ":", color="grey", marker=marker)

@@ -7,36 +7,36 @@ import pyarrow as pa
 from sklearn.metrics import matthews_corrcoef, roc_auc_score
 
 from jobs.report.further import judged_splits
-from jobs.report.study import Study
 from jobs.report.table import Cell, Table, over_seeds
+from jobs.results.results import Results
 from jobs.store.records import TESTS
 
 _COUNTS = ("true positives", "false negatives", "false positives", "true negatives")
 _GOLD, _ANSWERED = np.array([1, 1, 0, 0]), np.array([1, 0, 1, 0])  # of each count
 
 
-def confusion_tables(study: Study) -> Iterator[Table]:
-    for dataset in study.scored:
+def confusion_tables(results: Results) -> Iterator[Table]:
+    for dataset in results.scored:
         rows: list[tuple[Cell, ...]] = []
-        breaks, splits = [], judged_splits(study, dataset)
+        breaks, splits = [], judged_splits(results, dataset)
         for split in splits:
             breaks.append(len(rows))
-            for system, seeds in study.scored_on(dataset, split).items():
-                if tables := study.predictions(seeds, split):
+            for system, seeds in results.scored_on(dataset, split).items():
+                if tables := results.predictions(seeds, split):
                     rows.append((split.removeprefix(TESTS), system, *_cells(tables)))
         if rows:
-            rows += [("", label, *("" for _ in _COUNTS), "", "") for label in study.failed_labels(dataset)]
+            rows += [("", label, *("" for _ in _COUNTS), "", "") for label in results.failed_labels(dataset)]
             yield Table(
                 f"Confusion matrices, AUC and MCC on {dataset}",
                 ("split", "model", *_COUNTS, "AUC", "MCC"),
                 tuple(rows),
-                name=f"{study.stem(dataset)}-confusion",
+                name=f"{results.stem(dataset)}-confusion",
                 breaks=tuple(breaks),
                 notes=(
                     "A positive is a paraphrase. Counts are means over seeds, and AUC and MCC have their sample "
                     "standard deviation. On folds, all out-of-fold predictions count together. "
                     "A constant answer has an AUC of 0.5 and an MCC of 0. Pairs of one class have neither.",
-                    *study.unread(dataset, splits),
+                    *results.unread(dataset, splits),
                 ),
             )
 

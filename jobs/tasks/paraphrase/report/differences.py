@@ -4,40 +4,40 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from jobs.report.bootstrap import Scores, difference
 from jobs.report.comparisons import Comparison, comparison_table, resampled
 from jobs.report.differences import Differences
-from jobs.report.study import Study, runs_name, split_heading
 from jobs.report.table import Table
+from jobs.results.bootstrap import Scores, difference
+from jobs.results.results import Results, runs_name, split_heading
 from jobs.store.records import TrialRecord
 from jobs.tasks.paraphrase.report.baselines import ALWAYS, better_answer
 from jobs.tasks.paraphrase.report.splits import FOLDS, analysed_splits, has_leaky_groups, text_rows
 
 
 def difference_tables(differences: Differences) -> Iterator[Table]:
-    study = differences.study
-    for dataset in study.scored:
-        for split in ("test", *study.further(dataset), "dev"):
+    results = differences.results
+    for dataset in results.scored:
+        for split in ("test", *results.extra_splits(dataset), "dev"):
             yield from differences.tables(dataset, split)
         yield from _fold_tables(differences, dataset)
-        for split in analysed_splits(study, dataset):
+        for split in analysed_splits(results, dataset):
             yield from _against_constant_answers(differences, dataset, split)
 
 
 def _fold_tables(differences: Differences, dataset: str) -> Iterator[Table]:
-    study = differences.study
+    results = differences.results
     for measure in differences.reporter.measures:
         if comparisons := differences.labelled(dataset, FOLDS, measure):
             yield comparison_table(
-                f"{study.stem(dataset)}-{measure.metric}-comparisons",
+                f"{results.stem(dataset)}-{measure.metric}-comparisons",
                 f"Differences in {measure.heading} between systems on {dataset}",
                 comparisons,
-                items=f"the {len(study.groups(dataset, 'train') or ()):,} {differences.reporter.drawn}",
+                items=f"the {len(results.groups(dataset, 'train') or ()):,} {differences.reporter.drawn}",
                 labels=("folds",),
                 notes=(
                     f"{measure.heading} is over all out-of-fold predictions together, "
                     "so it differs a little from the median.",
-                    *study.left_out(dataset, list(FOLDS)),
+                    *results.left_out(dataset, list(FOLDS)),
                 ),
                 covers=differences.covers,
             )
@@ -46,18 +46,18 @@ def _fold_tables(differences: Differences, dataset: str) -> Iterator[Table]:
 
 
 def _against_constant_answers(differences: Differences, dataset: str, split: str) -> Iterator[Table]:
-    study, measures = differences.study, differences.reporter.measures
+    results, measures = differences.results, differences.reporter.measures
     if not (groups := differences.groups(dataset, split)):
         return
     scores, rivals = {}, {}
-    for row, seeds in study.scored_on(dataset, split).items():
-        if ours := pair_scores(study, seeds, split):
-            gold = np.concatenate([table["gold"].to_numpy() for table in study.predictions(seeds, split) or ()])
+    for row, seeds in results.scored_on(dataset, split).items():
+        if ours := pair_scores(results, seeds, split):
+            gold = np.concatenate([table["gold"].to_numpy() for table in results.predictions(seeds, split) or ()])
             for metric in ours:
                 rivals[row, metric] = answer = better_answer(gold, metric)
                 scores[row, metric, "ours"] = ours[metric]
-                scores[row, metric, "constant"] = pair_scores(study, seeds, split, always=answer)[metric]
-    draws, chosen = resampled(scores, groups, study.fingerprint(dataset, split)), study.chosen_on(dataset, split)
+                scores[row, metric, "constant"] = pair_scores(results, seeds, split, always=answer)[metric]
+    draws, chosen = resampled(scores, groups, results.fingerprint(dataset, split)), results.chosen_on(dataset, split)
     comparisons = [
         Comparison(
             (measure.heading,),
@@ -74,19 +74,21 @@ def _against_constant_answers(differences: Differences, dataset: str, split: str
     ]
     if comparisons:
         yield comparison_table(
-            f"{study.split_stem(dataset, split)}-baseline-comparisons",
+            f"{results.split_stem(dataset, split)}-baseline-comparisons",
             f"Each system against the better constant answer on {split_heading(dataset, split)}",
             comparisons,
             items=differences.reporter.drawn,
             labels=("metric",),
-            notes=tuple(study.left_out(dataset, [split])),
+            notes=tuple(results.left_out(dataset, [split])),
             covers="for each metric on its own",
         )
 
 
-def pair_scores(study: Study, seeds: Sequence[TrialRecord], split: str, always: int | None = None) -> dict[str, Scores]:
+def pair_scores(
+    results: Results, seeds: Sequence[TrialRecord], split: str, always: int | None = None
+) -> dict[str, Scores]:
     """A pair that a seed's folds leave out adds nothing to its sums. `always` stands in for the system's answers."""
-    tables, texts = study.predictions(seeds, split), study.texts(seeds[0].trial.dataset, split)
+    tables, texts = results.predictions(seeds, split), results.texts(seeds[0].trial.dataset, split)
     if not tables or texts is None or any(has_leaky_groups(table, split) for table in tables):
         return {}
     gold, label, is_judged = np.zeros((3, len(tables), len(texts)), int)

@@ -8,7 +8,7 @@ import numpy as np
 
 from jobs.report.by_cost import cost_figure
 from jobs.report.drawing import Drawing, drawing, legend, look, panels
-from jobs.report.study import Study, file_stem
+from jobs.results.results import Results, file_stem
 from jobs.store.records import TrialRecord, finished
 from jobs.tasks.paraphrase.report.splits import FOLDS, leading_folds, main_splits
 from paraphrase.evaluation.figures import density_figure
@@ -16,38 +16,38 @@ from paraphrase.evaluation.figures import density_figure
 _MOST_CORNERS = 1000  # of a precision-recall curve; more can't be seen
 
 
-def paraphrase_figures(study: Study) -> Iterator[Drawing]:
-    for dataset in study.scored:
-        stem = study.stem(dataset)
-        yield from _densities(study, dataset)
-        systems = study.seeds(dataset)
+def paraphrase_figures(results: Results) -> Iterator[Drawing]:
+    for dataset in results.scored:
+        stem = results.stem(dataset)
+        yield from _densities(results, dataset)
+        systems = results.seeds(dataset)
         curves = {
-            system: _mean_curve([record.figures["learning_curve"] for record in seeds])
+            system: _mean_curve([record.metrics["learning_curve"] for record in seeds])
             for system, seeds in systems.items()
-            if all(record.figures["learning_curve"] for record in seeds)
+            if all(record.metrics["learning_curve"] for record in seeds)
         }
         if curves:
             caption = f"F1 on a held-out fifth of {dataset}, trained on growing parts of the rest; mean over seeds."
-            if stratified := [own for own in curves if not systems[own][0].figures["learning_curve"].get("grouped")]:
+            if stratified := [own for own in curves if not systems[own][0].metrics["learning_curve"].get("grouped")]:
                 caption += (
                     f" For {', '.join(stratified)} it is a stratified fifth, which may share sentences with the rest."
                 )
-            yield drawing(f"{stem}-learning-curves", caption, _lines(study, curves, "Training pairs", "F1"))
-        folds = leading_folds(study, dataset)
+            yield drawing(f"{stem}-learning-curves", caption, _lines(results, curves, "Training pairs", "F1"))
+        folds = leading_folds(results, dataset)
         curves = {
             system: _precision_by_recall(
                 *(np.concatenate([table[name].to_numpy() for table in tables]) for name in ("gold", "probability"))
             )
             for system, seeds in systems.items()
-            if (tables := study.predictions(seeds, folds))
+            if (tables := results.predictions(seeds, folds))
         }
         if curves:
             caption = f"Precision against recall on {dataset}, over all seeds' predictions on {FOLDS[folds]} folds."
-            caption = " ".join([caption, *study.left_out(dataset, [folds])])
-            yield drawing(f"{stem}-precision-recall", caption, _lines(study, curves, "Recall", "Precision"))
-    splits = {dataset: shown[0] for dataset in study.scored if (shown := main_splits(study, dataset))}
+            caption = " ".join([caption, *results.left_out(dataset, [folds])])
+            yield drawing(f"{stem}-precision-recall", caption, _lines(results, curves, "Recall", "Precision"))
+    splits = {dataset: shown[0] for dataset in results.scored if (shown := main_splits(results, dataset))}
     remark = "Features are computed once for all trials, and are not in a trial's cost."
-    yield from cost_figure(study, splits, ("accuracy", "Accuracy"), ("Minutes of a trial", _minutes), remark)
+    yield from cost_figure(results, splits, ("accuracy", "Accuracy"), ("Minutes of a trial", _minutes), remark)
 
 
 def _minutes(record: TrialRecord) -> float | None:
@@ -56,16 +56,18 @@ def _minutes(record: TrialRecord) -> float | None:
     return (ended - started) / 60 if started and ended else None
 
 
-def _densities(study: Study, dataset: str) -> Iterator[Drawing]:
+def _densities(results: Results, dataset: str) -> Iterator[Drawing]:
     """Each experiment and each variant may have pretrained models of its own. Variants that agree share a figure."""
-    for number, experiment in enumerate(study.experiments, 1):
-        name, where = f"{study.stem(dataset)}-score-densities", dataset
-        if len(study.experiments) > 1:
+    for number, experiment in enumerate(results.experiments, 1):
+        name, where = f"{results.stem(dataset)}-score-densities", dataset
+        if len(results.experiments) > 1:
             name, where = f"{name}-{number}", f"{dataset}, in {experiment}"
         by_variant: dict[str, dict[str, Any]] = {}
-        for record in finished(study.records):
-            if (record.trial.dataset, record.experiment) == (dataset, experiment) and record.figures["densities"]:
-                by_variant.setdefault(study.variants[record.trial.model] or "", {}).update(record.figures["densities"])
+        for record in finished(results.records):
+            if (record.trial.dataset, record.experiment) == (dataset, experiment) and record.metrics["densities"]:
+                by_variant.setdefault(results.variants[record.trial.model] or "", {}).update(
+                    record.metrics["densities"]
+                )
         variants = list(by_variant)
         for variant, densities in by_variant.items():
             alike = [other for other in variants if by_variant[other] == densities]
@@ -76,11 +78,11 @@ def _densities(study: Study, dataset: str) -> Iterator[Drawing]:
                 yield drawing(name + suffix, caption, density_figure(densities))
 
 
-def _lines(study: Study, curves: dict[str, tuple[list[float], list[float]]], across: str, up: str) -> Any:
+def _lines(results: Results, curves: dict[str, tuple[list[float], list[float]]], across: str, up: str) -> Any:
     figure, (axes,) = panels(1, width=6.5, height=3.8)
     handles = {}
     for system, (xs, ys) in curves.items():
-        index = study.models.index(system)
+        index = results.models.index(system)
         spacing = 1 if len(xs) < 15 else (0.015 * index, 0.12)
         (handles[system],) = axes.plot(xs, ys, linewidth=1.2, markevery=spacing, **look(index))
     bottom, top = axes.get_ylim()

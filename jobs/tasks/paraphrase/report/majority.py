@@ -21,7 +21,7 @@ def majority_flags(record: TrialRecord, splits: list[str]) -> Iterator[str]:
     """For a finished trial, whose data set has these splits. Unlabelled ones can still get one class only."""
     sections = defaultdict(list)
     for section in (*_SECTIONS, *(TESTS + name for name in record.tests)):
-        if record.metrics(section) or section in splits:
+        if record.metrics_on(section) or section in splits:
             try:
                 faults = list(answer_faults(read_table(record.predictions(section)), section))
             except UnreadableTable:

@@ -5,20 +5,20 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from jobs.report.study import Study
 from jobs.report.table import Cell, Number, Table
 from jobs.report.worst_cases import worst_case_tables
+from jobs.results.results import Results
 from jobs.tasks.paraphrase.report.splits import FOLDS, analysed_splits, text_rows
 
 _MISTAKES = 5  # of each kind
 _HEADER = ("pair", "first text", "second text", "labelled", "probability")
 
 
-def worst_cases(study: Study) -> Iterator[Table]:
-    for dataset in study.scored:
-        for split in analysed_splits(study, dataset):
+def worst_cases(results: Results) -> Iterator[Table]:
+    for dataset in results.scored:
+        for split in analysed_splits(results, dataset):
             if split != "holdout":  # it has other pairs for each seed
-                yield from worst_case_tables(study, dataset, split, study.texts(dataset, split), _HEADER, _cases)
+                yield from worst_case_tables(results, dataset, split, results.texts(dataset, split), _HEADER, _cases)
 
 
 def _cases(wrong: pa.Table, right: pa.Table, texts: pa.Table, most: int) -> tuple[int, list[tuple[Cell, ...]]]:
@@ -38,11 +38,11 @@ def _cells(texts: pa.Table, row: int, gold: int, probability: float) -> tuple[Ce
     return (*pair, "paraphrase" if gold else "not one", Number(float(probability), 3))
 
 
-def mistake_tables(study: Study) -> Iterator[Table]:
-    for dataset in study.scored:
-        record = study.leader(dataset)
-        folds = "cv_grouped" if record.metrics("cv_grouped") else "cv"
-        predictions, texts = study.predictions([record], folds), study.texts(dataset, "train")
+def mistake_tables(results: Results) -> Iterator[Table]:
+    for dataset in results.scored:
+        record = results.leader(dataset)
+        folds = "cv_grouped" if record.metrics_on("cv_grouped") else "cv"
+        predictions, texts = results.predictions([record], folds), results.texts(dataset, "train")
         if not predictions or texts is None:
             continue
         gold, label, probability = (predictions[0][name].to_numpy() for name in ("gold", "label", "probability"))
@@ -57,7 +57,7 @@ def mistake_tables(study: Study) -> Iterator[Table]:
                 _HEADER,
                 rows,
                 labels=4,
-                name=f"{study.stem(dataset)}-mistakes",
+                name=f"{results.stem(dataset)}-mistakes",
                 breaks=(len(kinds[0]),),
                 notes=(f"{source} The label may be what is wrong.",),
             )

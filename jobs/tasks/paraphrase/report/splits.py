@@ -4,30 +4,30 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jobs.report.study import Study
+from jobs.results.results import Results
 from jobs.store.tables import item_rows
 
 FOLDS = {"cv_grouped": "grouped", "cv": "stratified"}
 PARTIAL = ("cv_grouped", "holdout")  # these may have only some of the training pairs, and others for each seed
 
 
-def main_splits(study: Study, dataset: str) -> list[str]:
+def main_splits(results: Results, dataset: str) -> list[str]:
     """Test, or else dev, if it has labels. Otherwise the parts of the training data on which systems were judged."""
     for split in ("test", "dev"):
-        if study.scored_on(dataset, split):
+        if results.scored_on(dataset, split):
             return [split]
-    grouped, stratified, held_out = (study.scored_on(dataset, split).keys() for split in (*FOLDS, "holdout"))
+    grouped, stratified, held_out = (results.scored_on(dataset, split).keys() for split in (*FOLDS, "holdout"))
     return [
         split for split, rows in (("cv_grouped", grouped), ("cv", stratified - grouped), ("holdout", held_out)) if rows
     ]
 
 
-def leading_folds(study: Study, dataset: str) -> str:
-    return "cv_grouped" if study.scored_on(dataset, "cv_grouped") else "cv"
+def leading_folds(results: Results, dataset: str) -> str:
+    return "cv_grouped" if results.scored_on(dataset, "cv_grouped") else "cv"
 
 
-def analysed_splits(study: Study, dataset: str) -> list[str]:
-    return [*main_splits(study, dataset), *study.further(dataset)]
+def analysed_splits(results: Results, dataset: str) -> list[str]:
+    return [*main_splits(results, dataset), *results.extra_splits(dataset)]
 
 
 def has_leaky_groups(predictions: pa.Table, split: str) -> bool:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from jobs.report.recognition import published_data
 from jobs.report.seed_tables import Column, seed_table
-from jobs.report.study import Study
 from jobs.report.table import Cell, Number, Table
+from jobs.results.results import Results
 from jobs.tasks.paraphrase.report.baselines import BASELINE_NOTE, baselines
 from jobs.tasks.paraphrase.report.majority import answer_faults
 from paraphrase.settings import AugmentSettings
@@ -33,8 +33,8 @@ def metric_columns(split: str) -> list[Column]:
     return [Column(metric, split, metric, 3) for metric in _METRICS]
 
 
-def paraphrase_tables(study: Study) -> Iterator[Table]:
-    weights = dict.fromkeys(name for record in study.records for name in record.metrics("weights"))
+def paraphrase_tables(results: Results) -> Iterator[Table]:
+    weights = dict.fromkeys(name for record in results.records for name in record.metrics_on("weights"))
     overlaps = [
         Column(f"{kind}: {side}", "overlap", f"{section}.{side}", 3)
         for kind, section in (("grouped", "cv_grouped"), ("stratified", "cv"), ("hold-out", "holdout"))
@@ -64,40 +64,40 @@ def paraphrase_tables(study: Study) -> Iterator[Table]:
         ("paraphrase-test", "Test", metric_columns("test"), {}),
     ]
     for name, title, columns, published in layouts:
-        if (table := seed_table(title, columns, study.records, name)) and any(any(row[3:]) for row in table.rows):
+        if (table := seed_table(title, columns, results.records, name)) and any(any(row[3:]) for row in table.rows):
             notes: tuple[str, ...] = ("Where there are several seeds: mean ± sample standard deviation over them.",)
-            table = _with_published(replace(table, notes=notes), published, study)
+            table = _with_published(replace(table, notes=notes), published, results)
             if [column.metric for column in columns] == list(_METRICS):
-                table = _with_baselines(table, columns[0].section, study)
+                table = _with_baselines(table, columns[0].section, results)
             if name == "grouped-folds":
                 table = replace(table, notes=(*table.notes, _CHOICE))
             yield table
 
 
-def _with_baselines(table: Table, section: str, study: Study) -> Table:
+def _with_baselines(table: Table, section: str, results: Results) -> Table:
     rows: tuple[tuple[Cell, ...], ...] = tuple(
         (dataset, name, "baseline", *(Number(figures[metric], 3) for metric in table.header[3:]))
-        for dataset in study.scored
-        for name, figures in baselines(study, dataset, section).items()
+        for dataset in results.scored
+        for name, figures in baselines(results, dataset, section).items()
     )
     if rows:
         breaks = (*table.breaks, len(table.rows))
         table = replace(table, rows=table.rows + rows, breaks=breaks, notes=(*table.notes, BASELINE_NOTE))
-    return replace(table, notes=(*table.notes, *_warnings(study, section)))
+    return replace(table, notes=(*table.notes, *_warnings(results, section)))
 
 
-def _warnings(study: Study, section: str) -> Iterator[str]:
+def _warnings(results: Results, section: str) -> Iterator[str]:
     """A table travels without the report's notes, so it carries its own."""
-    for dataset in study.scored:
-        for system, seeds in study.seeds(dataset).items():
-            tables = study.predictions(seeds, section) or []
+    for dataset in results.scored:
+        for system, seeds in results.seeds(dataset).items():
+            tables = results.predictions(seeds, section) or []
             for fault, count in Counter(fault for table in tables for fault in answer_faults(table, section)).items():
                 some = f", with {count} of {len(tables)} seeds," if count < len(tables) else ""
                 yield f"Warning: {system} on {dataset}{some} {fault}."
 
 
-def _with_published(table: Table, published: Mapping[str, Mapping[str, float]], study: Study) -> Table:
-    ours = [name for name in study.scored if published_data(study, name, "train", KNOWN_DATA) == "parmex"]
+def _with_published(table: Table, published: Mapping[str, Mapping[str, float]], results: Results) -> Table:
+    ours = [name for name in results.scored if published_data(results, name, "train", KNOWN_DATA) == "parmex"]
     rows: tuple[tuple[Cell, ...], ...] = tuple(
         ("PAR-MEX", system, "published", *(Number(figures[key], 2) for key in table.header[3:]))
         for system, figures in published.items()
@@ -109,6 +109,6 @@ def _with_published(table: Table, published: Mapping[str, Mapping[str, float]], 
     notes += [
         f"{name} is not the paper's data: it has {size:,} training pairs, and the paper {_PAPER_PAIRS:,}."
         for name in ours
-        if (size := study.datasets[name].sizes["train"]) != _PAPER_PAIRS
+        if (size := results.datasets[name].sizes["train"]) != _PAPER_PAIRS
     ]
     return replace(table, rows=table.rows + rows, breaks=(len(table.rows),), notes=(*table.notes, *notes))

@@ -8,7 +8,7 @@ import pytest
 from coherence.methods import METHODS, lacks
 from corpora import InputError
 from jobs.cluster.resources import Allocation
-from jobs.results.final_spec import final_spec
+from jobs.results.files import final_spec
 from jobs.store.location import Location
 from jobs.store.trials import dotted
 from jobs.tasks.ordering.inference import served

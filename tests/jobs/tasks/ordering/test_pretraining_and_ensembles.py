@@ -16,7 +16,7 @@ from corpora.pretrained import resolve
 from jobs.cluster.job import Context
 from jobs.cluster.resources import Allocation, Capacity, Nodes
 from jobs.registry import load_spec
-from jobs.results.final_spec import final_spec
+from jobs.results.files import final_spec
 from jobs.run.estimate import remaining
 from jobs.run.remove import plan_removal
 from jobs.store.job_files import Failure, JobFiles

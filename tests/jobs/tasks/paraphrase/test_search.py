@@ -11,7 +11,7 @@ from jobs.registry import load_spec
 from jobs.results.best import best_by_dataset
 from jobs.store.job_files import JobFiles
 from jobs.tasks.paraphrase.task import TASK
-from jobs.tracking.views import view_tags
+from jobs.tracking.contents import view_tags
 from paraphrase.evaluation.fits import Fits
 from paraphrase.evaluation.trial import run_trial
 from paraphrase.features.extraction import Features

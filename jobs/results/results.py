@@ -9,9 +9,9 @@ from itertools import combinations
 
 import pyarrow as pa
 
-from jobs.report.resampling import Groups
 from jobs.report.seed_tables import has_failed, seed_count
-from jobs.results.standings import chosen, standings, winners
+from jobs.results.best import chosen, standings, winners
+from jobs.results.bootstrap import Groups
 from jobs.store.experiment import Experiment
 from jobs.store.location import Location
 from jobs.store.records import TESTS, TrialRecord, by_row_and_dataset, finished, judged_alike, merit
@@ -21,7 +21,7 @@ from jobs.store.trials import Trial, head_start, short_name
 Outcome = tuple[Experiment, Sequence[TrialRecord]]
 
 
-class Study:
+class Results:
     """Records here have the report's names: `model` is the row's, whatever its variant.
 
     A search is present by its best points alone.
@@ -144,14 +144,14 @@ class Study:
         """The held-out split to show: dev stands in where there is no test."""
         return "test" if "test" in self.datasets[dataset].sizes else "dev"
 
-    def further(self, dataset: str) -> list[str]:
+    def extra_splits(self, dataset: str) -> list[str]:
         """The further test sets, as splits."""
         return [TESTS + name for name in self.tests.get(dataset, ())]
 
     def scored_on(self, dataset: str, split: str) -> dict[str, list[TrialRecord]]:
         """The rows of which every finished seed has figures on the split."""
         rows = self.seeds(dataset).items()
-        return {row: seeds for row, seeds in rows if all(record.metrics(split) for record in seeds)}
+        return {row: seeds for row, seeds in rows if all(record.metrics_on(split) for record in seeds)}
 
     def left_out(self, dataset: str, splits: Sequence[str]) -> list[str]:
         """Notes for a figure, or a table without a row for each model: whom it lacks, and why."""
@@ -181,7 +181,7 @@ class Study:
 
     def predictions(self, records: Sequence[TrialRecord], split: str) -> list[pa.Table] | None:
         """Of those that were scored on the split. None if a file is gone or damaged."""
-        files = [record.predictions(split) for record in records if record.metrics(split)]
+        files = [record.predictions(split) for record in records if record.metrics_on(split)]
         with ThreadPoolExecutor(16) as readers:
             list(readers.map(self._read, [file for file in files if file not in self._tables]))
         tables = [self._tables[file] for file in files]
@@ -207,7 +207,7 @@ def _choosing_data(experiment: Experiment, records: Sequence[TrialRecord]) -> It
     searched = {
         row for row, points in standings(records).items() if len({own.records[0].trial.id for own in points}) > 1
     }
-    with_epochs = {record.trial.id for record in records if len(record.figures.get("curve", ())) > 1}
+    with_epochs = {record.trial.id for record in records if len(record.metrics.get("curve", ())) > 1}
     for trial in (record.trial for record in finished(chosen(records))):
         data = experiment.datasets[trial.dataset]
         chose_the_epoch = validation in data.sizes and any(own.id in with_epochs for own in trial.members or [trial])

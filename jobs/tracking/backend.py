@@ -1,14 +1,15 @@
-"""Where MLflow keeps an experiment, and how a person gets to see it."""
+"""Connects to the MLflow database or server that a storage logs to, and explains its failures."""
 
 import errno
 import logging
 import os
 import shlex
-from collections.abc import Iterator
+import socket
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -17,7 +18,6 @@ from filelock import FileLock
 from corpora.errors import InputError
 from jobs.spec.paths import is_temporary
 from jobs.store.location import Location
-from jobs.tracking.faults import kind_of, root_cause
 
 ARTIFACTS = "mlflow-artifacts"
 _UI_PORT = 5000
@@ -33,17 +33,20 @@ _CLIENT_DEFAULTS = {
 }
 
 
+_LONGEST_CAUSE = 1000  # characters; a proxy may answer with a whole page
+
+
 @dataclass(frozen=True)
-class Store:
+class TrackingBackend:
     uri: str
     storage: Location
 
     @classmethod
-    def of(cls, storage: Location) -> "Store":
+    def of(cls, storage: Location) -> "TrackingBackend":
         if uri := os.environ.get("MLFLOW_TRACKING_URI"):
-            store = cls(uri, storage)
-            store._check_uri()
-            return store
+            backend = cls(uri, storage)
+            backend._check_uri()
+            return backend
         if storage.is_remote:
             raise InputError(
                 f"MLflow's database can't live in {storage}. Set MLFLOW_TRACKING_URI to a tracking server, "
@@ -52,16 +55,16 @@ class Store:
         return cls.inside(storage)
 
     @classmethod
-    def inside(cls, storage: Location) -> "Store":
+    def inside(cls, storage: Location) -> "TrackingBackend":
         return cls(_sqlite_uri(Path(storage.path, "mlflow.db")), storage)
 
     @classmethod
-    def all_of(cls, storage: Location) -> list["Store"]:
+    def all_of(cls, storage: Location) -> list["TrackingBackend"]:
         """Those that may know of its models. Its own database counts even while MLFLOW_TRACKING_URI names another."""
-        stores = [cls.of(storage)]
-        if not storage.is_remote and not stores[0].is_in_storage:
-            stores.append(cls.inside(storage))
-        return [store for store in stores if not store.database or store.database.exists()]
+        backends = [cls.of(storage)]
+        if not storage.is_remote and not backends[0].is_in_storage:
+            backends.append(cls.inside(storage))
+        return [backend for backend in backends if not backend.database or backend.database.exists()]
 
     def _check_uri(self) -> None:
         if self.database and is_temporary(self.database):
@@ -197,3 +200,53 @@ def _sqlite_uri(file: Path) -> str:
     from sqlalchemy import URL
 
     return URL.create("sqlite", database=str(file)).render_as_string()
+
+
+def every(search: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
+    page = search(*arguments)
+    yield from page
+    while page.token:
+        page = search(*arguments, page_token=page.token)
+        yield from page
+
+
+def any_stage() -> int:
+    from mlflow.entities import ViewType
+
+    return int(ViewType.ALL)
+
+
+def is_active(entity: Any) -> bool:
+    return bool(entity.lifecycle_stage == "active")
+
+
+Fault = Literal["silent", "host refused", "login refused", "disk full", "damaged", "other"]
+
+
+def kind_of(error: BaseException) -> Fault:
+    text = " ".join(map(str, _chain(error)))
+    if any(isinstance(cause, ConnectionError | TimeoutError | socket.gaierror) for cause in _chain(error)):
+        return "silent"
+    if "Invalid Host header" in text:
+        return "host refused"
+    if any(sign in text for sign in ("error code 401", "error code 403", "UNAUTHENTICATED", "PERMISSION_DENIED")):
+        return "login refused"
+    if "database or disk is full" in text or "No space left on device" in text:
+        return "disk full"
+    if "file is not a database" in text or "database disk image is malformed" in text:
+        return "damaged"
+    return "other"
+
+
+def root_cause(error: BaseException) -> str:
+    """The innermost error says it best, as "Connection refused" does. It is given whole, with MLflow's advice."""
+    *_, innermost = _chain(error)
+    return (" ".join(str(innermost).split()) or type(innermost).__name__)[:_LONGEST_CAUSE]
+
+
+def _chain(error: BaseException) -> Iterator[BaseException]:
+    """It stops at an error that was being handled before MLflow was called, such as Ctrl-C."""
+    cause: BaseException | None = error
+    while isinstance(cause, Exception):
+        yield cause
+        cause = cause.__cause__ or cause.__context__

@@ -10,20 +10,87 @@ A seed's runs on several data sets may be lucky together, or be one model, so th
 So are the runs of two systems on the folds that one seed made.
 """
 
+import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import ArrayLike
-from scipy.special import stdtrit
 
-from jobs.report.resampling import Groups
+from corpora import Document, Pair
+from jobs.store.tables import items_of
+
+_WEIGHTS_AT_ONCE = 2_000_000
 
 ALPHA = 0.05
 REPLICATES = 2000
 _SMALLEST_P = 1e-12
+
+
+class Groups:
+    """A cell holds the items that have the same two groups, and so always the same weight."""
+
+    def __init__(self, numbers: np.ndarray) -> None:
+        """`numbers` is [items, 2], dense from 0."""
+        self._count = int(numbers.max()) + 1
+        cells, self.cell_of = np.unique(numbers.min(1) * self._count + numbers.max(1), return_inverse=True)
+        self._first, self._second = np.divmod(cells, self._count)
+        self._crosses = self._first != self._second
+        in_cell = np.bincount(self.cell_of).astype(float)
+        crossing = in_cell * self._crosses
+        in_group = np.bincount(self._first, in_cell, self._count) + np.bincount(self._second, crossing, self._count)
+        # Among this many equal and separate groups, two items would share one as often as they do here.
+        self.effective = round(len(numbers) ** 2 / float((in_group**2).sum() - (crossing**2).sum()))
+
+    @classmethod
+    def of_split(cls, texts: pa.Table) -> Self:
+        from corpora.groups import group_numbers  # scipy would slow the start of every command
+
+        if "sentences" in texts.column_names:
+            return cls(group_numbers(items_of(texts, Document)))
+        return cls(group_numbers(items_of(texts, Pair)))
+
+    def __len__(self) -> int:
+        return self._count
+
+    def draws(self, rng: np.random.Generator, replicates: int) -> Iterator[np.ndarray]:
+        """Each cell's weight, as [some replicates, cells]."""
+        for count in self._batches(replicates):
+            times = _times_drawn(rng, count, self._count)
+            weights = times.take(self._first, axis=1)
+            weights[:, self._crosses] *= times[:, self._second[self._crosses]]
+            yield weights
+
+    def crossing_draws(self, rng: np.random.Generator, replicates: int) -> Iterator[np.ndarray]:
+        """As `draws`, but the cells that cross are drawn and the others stay. There are none if no cell crosses."""
+        for count in self._batches(replicates) if self._crosses.any() else ():
+            weights = np.ones((count, len(self._crosses)))
+            weights[:, self._crosses] = _times_drawn(rng, count, int(self._crosses.sum()))
+            yield weights
+
+    def digest(self, fingerprint: str) -> str:
+        """Names the draws. Stored replicates are paired only if they had the same groups and random numbers."""
+        first = next(self.draws(seeded_by(fingerprint), 1))
+        parts = np.concatenate([self.cell_of, self._first, self._second, first[0]]).astype("<i8")
+        return hashlib.sha256(fingerprint.encode() + parts.tobytes()).hexdigest()[:16]
+
+    def _batches(self, replicates: int) -> Iterator[int]:
+        step = max(1, _WEIGHTS_AT_ONCE // max(self._count, len(self._crosses)))
+        return (min(step, replicates - start) for start in range(0, replicates, step))
+
+
+def seeded_by(fingerprint: str) -> np.random.Generator:
+    """So that a report comes out the same each time, and data sets are drawn independently."""
+    return np.random.default_rng(list(fingerprint.encode()))
+
+
+def _times_drawn(rng: np.random.Generator, replicates: int, units: int) -> np.ndarray:
+    drawn = rng.integers(units, size=(replicates, units)) + units * np.arange(replicates)[:, None]
+    return np.bincount(drawn.ravel(), minlength=replicates * units).reshape(replicates, units).astype(float)
 
 
 @dataclass(frozen=True)
@@ -98,6 +165,8 @@ def _ratio(numerators: np.ndarray, denominators: np.ndarray) -> np.ndarray:
 
 def difference(pairs: Sequence[tuple[Resampled, Resampled]]) -> Difference:
     """The mean over `pairs` of the first less the second. The two of a pair come from one call of `resample`."""
+    from scipy.special import stdtrit  # scipy would slow the start of every command
+
     terms = [(sign / len(pairs), side) for pair in pairs for sign, side in zip((1, -1), pair, strict=True)]
     value = float(sum(weight * side.by_seed.mean() for weight, side in terms))
     variance = _variance(sum(weight * side.replicates for weight, side in terms))
