@@ -12,8 +12,8 @@ from jobs.cluster.shared_models import SharedModel
 from jobs.tasks.paraphrase.features.pool_size import Pool
 from paraphrase.features.extractor import resolve_extractor
 from paraphrase.features.steps import batch_size
-from paraphrase.recipes import RECIPES
 from paraphrase.settings import TranslationSettings
+from paraphrase.systems import RECIPES
 
 BATCHES = 16
 WARM_UP = 4  # batches, by which time both actors have loaded the model

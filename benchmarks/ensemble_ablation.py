@@ -20,9 +20,9 @@ from jobs.spec.loading import BUNDLED, default_storage
 from jobs.spec.paths import find_files, find_model
 from jobs.store.location import Location
 from jobs.tasks.paraphrase.features.stage import load_features
-from paraphrase.evaluation.cross_validation import stratified_folds
+from paraphrase.cross_validation import stratified_folds
 from paraphrase.features.extractor import resolve_extractor
-from paraphrase.systems.catalogue import SCORES
+from paraphrase.systems import SCORES
 
 
 def main() -> None:

@@ -22,11 +22,11 @@ from corpora.pretrained import resolve
 from jobs.models.lookup import model_folder
 from jobs.spec.loading import default_storage
 from jobs.store.location import Location
-from paraphrase.bulk import in_bulk
-from paraphrase.evaluation.metrics import measure
 from paraphrase.features.extraction import InProcess, extract
 from paraphrase.features.extractor import Extractor
 from paraphrase.features.steps import Step
+from paraphrase.inference import in_bulk
+from paraphrase.metrics import measure
 from paraphrase.saved import read_model
 from paraphrase.settings import SMALL_ENCODER
 

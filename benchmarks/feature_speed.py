@@ -22,7 +22,7 @@ from transformers.utils import logging
 from benchmarks.timing import seconds
 from corpora.pretrained import Pretrained
 from encoder_kit.precision import InferencePrecision
-from paraphrase.features.loading import load_model
+from paraphrase.features.extraction import load_model
 from paraphrase.features.steps import Step, Texts, batches_for
 
 WORDS = [f"palabra{number}" for number in range(2000)]

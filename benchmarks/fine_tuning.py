@@ -16,11 +16,11 @@ from benchmarks.data import public_file
 from corpora import Pair, read_pairs
 from corpora.pretrained import resolve
 from corpora.splits import sample, split
-from paraphrase.evaluation.calibration import calibrate
-from paraphrase.evaluation.metrics import measure
+from paraphrase.fine_tuning import Listener, TrainingData, fine_tune
+from paraphrase.fitting import calibrate
+from paraphrase.metrics import measure
+from paraphrase.network import start_from
 from paraphrase.settings import FineTuningSettings
-from paraphrase.tuning.starting_point import start_from
-from paraphrase.tuning.training import Lessons, Listener, fine_tune
 
 VALIDATION = 200  # pairs
 STEPS_A_LINE = 20
@@ -58,7 +58,9 @@ def main() -> None:
             print(f"step {len(losses)}: loss {np.mean(losses[-STEPS_A_LINE:]):.3f}", flush=True)
 
     network, began = start_from(resolve(settings.encoder), settings, 0, given.device), time.process_time()
-    outcome = fine_tune(network, Lessons(train, validation), settings, 0, Listener(on_step=on_step, on_epoch=print))
+    outcome = fine_tune(
+        network, TrainingData(train, validation), settings, 0, Listener(on_step=on_step, on_epoch=print)
+    )
     print(f"{len(train)} pairs, {time.process_time() - began:.0f} CPU seconds", *outcome.notes, flush=True)
     scaling, scores = calibrate(outcome.logits, np.array([pair.label for pair in validation])), {}
     for name, test in tests.items():

@@ -19,13 +19,12 @@ from torch.utils._pytree import tree_map_only
 
 from benchmarks.data import public_file
 from corpora import Pair, read_pairs
-from paraphrase.evaluation.cascade_trial import CascadeTrial
+from paraphrase.classifiers import Cascade, CheapFeatures
 from paraphrase.features.extraction import Features, InProcess, extract
 from paraphrase.features.extractor import Extractor, resolve_extractor
-from paraphrase.recipes import RECIPES
 from paraphrase.settings import EvaluationSettings, TranslationSettings
-from paraphrase.systems.cascade import Cascade, Cheap
-from paraphrase.systems.catalogue import SYSTEMS
+from paraphrase.systems import RECIPES, SYSTEMS
+from paraphrase.trial import CascadeTrial
 
 SEEDS = (0, 1, 2)
 TOLERANCE = 0.003
@@ -61,7 +60,7 @@ def compare(recipe: str, pairs: Sequence[Pair], device: str) -> float:
     full = extract(pairs, extractor, InProcess(device))
     with RoundedProducts() if device == "cpu" else nullcontext():
         half = extract(pairs, halved, InProcess(device))
-    inputs = [Cheap("stack", pairs, features) for features in (full, half)]
+    inputs = [CheapFeatures("stack", pairs, features) for features in (full, half)]
     changes = []
     for seed in SEEDS:
         full_f1, _ = cross_validate(pairs, extractor, full, seed)

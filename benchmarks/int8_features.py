@@ -12,15 +12,13 @@ import numpy as np
 
 from benchmarks.data import public_file
 from corpora import read_pairs
-from paraphrase.evaluation.cascade_trial import CascadeTrial
-from paraphrase.evaluation.metrics import measure
 from paraphrase.features.extraction import InProcess, extract
-from paraphrase.features.extractor import resolve_extractor
-from paraphrase.features.precision import with_encoders_in
-from paraphrase.recipes import RECIPES
+from paraphrase.features.extractor import resolve_extractor, with_encoders_in
+from paraphrase.metrics import measure
 from paraphrase.saved import SavedModel
 from paraphrase.settings import EvaluationSettings, TranslationSettings
-from paraphrase.systems.catalogue import SYSTEMS
+from paraphrase.systems import RECIPES, SYSTEMS
+from paraphrase.trial import CascadeTrial
 
 FILES = {"PAR-MEX": "parmex/new_parmex_train.csv", "MRPC": "mrpc/msr_paraphrase_train.txt"}
 

@@ -16,13 +16,13 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.data import public_file
 from corpora import Pair, read_pairs
 from corpora.pretrained import resolve
-from paraphrase.evaluation.metrics import measure
-from paraphrase.evaluation.thresholds import aimed
+from paraphrase.classifiers import both_scores
 from paraphrase.features.extraction import InProcess, extract
 from paraphrase.features.extractor import Compute, translator_step
+from paraphrase.fitting import aimed
+from paraphrase.metrics import measure
 from paraphrase.saved import SavedModel, read_model
 from paraphrase.settings import ThresholdSettings, TranslationSettings
-from paraphrase.systems.fine_tuned import both_scores
 
 
 def shared_words(pair: Pair) -> float:

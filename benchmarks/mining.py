@@ -24,15 +24,14 @@ from corpora.documents import read_sentences
 from corpora.options import Options
 from corpora.pretrained import resolve
 from jobs.terminal import Display
-from paraphrase.evaluation.cascade_trial import CascadeTrial
-from paraphrase.features.candidates import approximately, exactly
 from paraphrase.features.extraction import InProcess, extract
 from paraphrase.features.extractor import resolve_extractor
 from paraphrase.features.steps import Step
-from paraphrase.mining import NEIGHBOURS
+from paraphrase.mining import NEIGHBOURS, approximately, exactly
 from paraphrase.saved import SavedModel
 from paraphrase.settings import SMALL_ENCODER, EvaluationSettings, PretrainedNames, TranslationSettings
-from paraphrase.systems.catalogue import SYSTEMS
+from paraphrase.systems import SYSTEMS
+from paraphrase.trial import CascadeTrial
 from tests.tiny_paraphrase import build_encoder, make_pairs
 
 TINY_WIDTH = 16

@@ -26,7 +26,7 @@ from jobs.spec.paths import find_files
 from jobs.store.location import Location
 from jobs.tasks.paraphrase.features.cache import StepCache
 from paraphrase.features.extractor import resolve_extractor
-from paraphrase.systems.catalogue import SCORES
+from paraphrase.systems import SCORES
 
 SPEC = "parmex-cascade"
 INT8 = "int8=[translator, source_encoder, cross_encoder]"  # CTranslate2 lacks the English encoder's architecture

@@ -18,13 +18,11 @@ from jobs.spec.paths import find_model
 from jobs.store.location import Location
 from jobs.tasks.paraphrase.features.stage import load_features
 from jobs.tasks.paraphrase.spec import ParaphraseSpec
-from paraphrase.evaluation.calibration import fit_calibrated
-from paraphrase.evaluation.cross_validation import make_folds
-from paraphrase.evaluation.metrics import calibration, measure
-from paraphrase.features.agreement import agreement_matrix
+from paraphrase.cross_validation import make_folds
 from paraphrase.features.extractor import resolve_extractor
-from paraphrase.features.lexical import Lexical
-from paraphrase.systems.fitting import fit_scaled_logistic
+from paraphrase.features.lexical import Lexical, agreement_matrix
+from paraphrase.fitting import fit_calibrated, fit_scaled_logistic
+from paraphrase.metrics import calibration, measure
 
 
 def cached_alignment(spec: ParaphraseSpec, pairs: Sequence[Pair], storage: Location) -> np.ndarray:

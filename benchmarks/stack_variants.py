@@ -20,13 +20,12 @@ from corpora.user_code import Code
 from jobs.registry import load_spec
 from jobs.spec.loading import default_storage, find_spec
 from jobs.store.location import Location
-from paraphrase.evaluation.calibration import fit_calibrated, fit_calibrated_estimator
-from paraphrase.evaluation.cross_validation import Fold, grouped_folds, judge_folds
-from paraphrase.evaluation.metrics import measure
-from paraphrase.features.agreement import agreement_matrix
-from paraphrase.features.lexical import Lexical
-from paraphrase.systems.classifiers import Classifier
-from paraphrase.systems.estimator import Estimator
+from paraphrase.classifiers import Classifier
+from paraphrase.cross_validation import Fold, grouped_folds, judge_folds
+from paraphrase.estimator import Estimator
+from paraphrase.features.lexical import Lexical, agreement_matrix
+from paraphrase.fitting import fit_calibrated, fit_calibrated_estimator
+from paraphrase.metrics import measure
 
 SEEDS = range(5)
 FOLDS = 10

@@ -7,7 +7,7 @@ from os import PathLike, environ
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from paraphrase.identifier import Identifier
+    from paraphrase.inference import Identifier
 
 __all__ = ["load"]
 
@@ -17,7 +17,7 @@ def load(path: str | PathLike[str], *, device: str = "cpu", trust_code: bool = F
 
     A model with a user's features or estimator runs code that came with it, and so opens only with `trust_code`.
     """
-    from paraphrase.identifier import Identifier
+    from paraphrase.inference import Identifier
 
     # For a model in a .bin file, such as opus-mt, transformers would otherwise call the hub's conversion service.
     environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
@@ -13,22 +13,28 @@ import numpy as np
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained
 from corpora.values import Pair
-from paraphrase.chunks import remembering
 from paraphrase.copies import first_copies, in_ordinary_case
-from paraphrase.features.candidates import MISSING, nearest, nearest_others
-from paraphrase.features.extraction import InProcess, Progress, Source, extract
-from paraphrase.features.prefixes import encoder_prefix
+from paraphrase.features.extraction import InProcess, Progress, Source, extract, remembering
+from paraphrase.features.extractor import encoder_prefix
 from paraphrase.features.steps import Step, Texts
 from paraphrase.saved import Answer, SavedModel
 from paraphrase.settings import SMALL_ENCODER
 
 NEIGHBOURS = 5
 MOST_NEIGHBOURS = 1000
-
 _AT_ONCE = 100_000  # pairs
 _BELOW_ONE = math.nextafter(1, 0)  # a forest or a saturated sigmoid gives 1 to other pairs than copies
 _WIDENING = 3  # each round takes in this many times as many of a text's neighbours
 _ROUNDS = 10  # that compare more than candidates; stopping early can only keep a text too many
+
+MISSING = -1  # in the place of a neighbour that the index did not reach
+# docs/speed.md has the measurements behind these.
+_EXACT_UP_TO = 20_000  # sentences of one list
+_GRAPH = "HNSW16,SQ8"  # a byte for each dimension, as the walk through the graph mostly waits for memory
+_BUILD_BREADTH = 64
+_SEARCH_BREADTH = 64
+_ADDED_AT_ONCE = 16_384
+_ASKED_AT_ONCE = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -280,3 +286,49 @@ class Miner:
 def _as_pairs(row_Q: np.ndarray, near_QK: np.ndarray) -> np.ndarray:
     """(pairs, 2): a neighbour, and the row that it is near to."""
     return np.column_stack([near_QK.ravel(), row_Q.repeat(near_QK.shape[1])])
+
+
+def nearest(query_QH: np.ndarray, vector_NH: np.ndarray, count: int, on_progress: Progress) -> np.ndarray:
+    """(Q, K) rows of the vectors, the nearest first. Queries and vectors have length 1."""
+    queries, vectors = len(query_QH), len(vector_NH)
+    # An index costs time for each vector and each query, and exact search for each pair of them.
+    pays = 2 * queries * vectors > _EXACT_UP_TO * (queries + vectors)
+    return (approximately if pays else exactly)(query_QH, vector_NH, min(count, vectors), on_progress)
+
+
+def nearest_others(vector_NH: np.ndarray, count: int, on_progress: Progress) -> np.ndarray:
+    """(N, K): as `nearest` among the vectors themselves, where none is its own neighbour."""
+    row_NK = nearest(vector_NH, vector_NH, count + 1, on_progress)
+    is_own_NK = row_NK == np.arange(len(row_NK))[:, None]
+    is_own_NK[~is_own_NK.any(axis=1), -1] = True  # equal vectors can crowd a row out of its own list
+    return row_NK[~is_own_NK].reshape(len(row_NK), -1)
+
+
+def exactly(query_QH: np.ndarray, vector_NH: np.ndarray, count: int, on_progress: Progress) -> np.ndarray:
+    from sklearn.neighbors import NearestNeighbors
+
+    # Between unit vectors distance ranks as the cosine does, and scikit-learn's search by distance works in blocks.
+    search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(vector_NH)
+    blocks = _blocks(query_QH, _ASKED_AT_ONCE, "exact search", on_progress)
+    return np.vstack([search.kneighbors(block, return_distance=False) for block in blocks])
+
+
+def approximately(query_QH: np.ndarray, vector_NH: np.ndarray, count: int, on_progress: Progress) -> np.ndarray:
+    """Faiss builds the same graph on any number of threads, so the answer is the same each time."""
+    import faiss
+
+    index = faiss.index_factory(vector_NH.shape[1], _GRAPH)
+    assert isinstance(index, faiss.IndexHNSW)
+    index.hnsw.efConstruction, index.hnsw.efSearch = _BUILD_BREADTH, max(_SEARCH_BREADTH, 2 * count)
+    index.train(vector_NH)
+    for block in _blocks(vector_NH, _ADDED_AT_ONCE, "approximate index", on_progress):
+        index.add(block)
+    blocks = _blocks(query_QH, _ASKED_AT_ONCE, "approximate search", on_progress)
+    return np.vstack([index.search(block, count)[1] for block in blocks])
+
+
+def _blocks(rows: np.ndarray, size: int, title: str, on_progress: Progress) -> Iterator[np.ndarray]:
+    for start in range(0, len(rows), size):
+        on_progress(title, start, len(rows))
+        yield rows[start : start + size]
+    on_progress(title, len(rows), len(rows))

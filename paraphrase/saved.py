@@ -23,36 +23,91 @@ from pydantic import TypeAdapter
 from corpora.errors import InputError, Unreadable
 from corpora.pretrained import Pretrained, folder_hash, folder_revisions
 from corpora.saved_model import copy_files, copy_licences, copy_model_files
-from corpora.user_code import is_code
+from corpora.user_code import CODE_FOLDER, copy_needed_code, is_code, stored_code
 from corpora.values import Pair
 from encoder_kit.precision import InferencePrecision
+from paraphrase.classifiers import Cascade, CheapFeatures, Classifier, FineTuned, Joined, as_scored, certain_of_copies
+from paraphrase.estimator import Estimator
 from paraphrase.features.entailment import vetoed, worth_checking
 from paraphrase.features.extraction import Features, FeatureSource
 from paraphrase.features.extractor import Extractor
-from paraphrase.features.steps import Step
+from paraphrase.features.steps import CustomStep, Step
 from paraphrase.features.unreadable import Reader, readers_of, why_unreadable
-from paraphrase.saved_code import CodeRecord, check_code, copy_code, read_estimator, read_features, save_code
 from paraphrase.settings import Role
-from paraphrase.systems.cascade import Cascade, Cheap, as_scored
-from paraphrase.systems.catalogue import COSTLY, METHOD_VERSION, ClassifierKind, system_named
-from paraphrase.systems.classifiers import Classifier, certain_of_copies
-from paraphrase.systems.estimator import Estimator
-from paraphrase.systems.fine_tuned import FineTuned, Joined
+from paraphrase.systems import COSTLY, METHOD_VERSION, ClassifierKind, system_named
 
 if TYPE_CHECKING:
-    from paraphrase.tuning.network import Network
+    from paraphrase.network import Network
+
+_PICKLE = "estimator.pickle"
 
 FORMAT = 7
 _FORMAT_THAT_CARRIES = 4
 _FORMAT_IN_ORDINARY_CASE = 7
-
 RECORD = "model.json"
 _ARRAYS = "classifier.safetensors"
 _NETWORK = "network"
 _CARRIED = {role: f"pretrained/{role}" for role in get_args(Role)}
 # A model is loaded in fp32, whatever its features were in training, so that it serves on any device.
 # A user's features are in `code`.
-_NOT_SAVED: dict[str, Any] = {"extractor": {"steps": {"__all__": {"precision"}}, "own": True, "as_typed": True}}
+_NOT_SAVED: dict[str, Any] = {"extractor": {"steps": {"__all__": {"precision"}}, "custom": True, "as_typed": True}}
+
+
+@dataclass(frozen=True)
+class CodeRecord:
+    features: tuple[tuple[str, int], ...]  # each function's name and width, in the order of their columns
+    code_hash: str
+    estimator: str | None = None
+    estimator_sha256: str | None = None
+
+
+def save_code(folder: Path, features: Sequence[CustomStep], estimator: Estimator | None) -> CodeRecord:
+    for step in features:
+        step.code.save(folder)
+    widths = tuple((step.code.name, step.width) for step in features)
+    if estimator is None:
+        return CodeRecord(widths, folder_hash(folder / CODE_FOLDER))
+    estimator.code.save(folder)
+    content = estimator.pickled()
+    (folder / _PICKLE).write_bytes(content)
+    checksum = hashlib.sha256(content).hexdigest()
+    return CodeRecord(widths, folder_hash(folder / CODE_FOLDER), estimator.code.name, checksum)
+
+
+def copy_code(folder: Path, record: CodeRecord, target: Path) -> str:
+    """Copies what the features and the estimator need, and returns the copy's `code_hash`."""
+    names = [name for name, _ in record.features]
+    if record.estimator:
+        names.append(record.estimator)
+        copy_files(folder, [_PICKLE], target)
+    copy_needed_code(folder, names, target)
+    return folder_hash(target / CODE_FOLDER)
+
+
+def check_code(folder: Path, record: CodeRecord) -> None:
+    """It runs nothing."""
+    damaged = f"The model in {folder} is damaged"
+    if folder_hash(folder / CODE_FOLDER) != record.code_hash:
+        raise InputError(f"{damaged}: {CODE_FOLDER}/ does not hold the files that were saved.")
+    file = folder / _PICKLE
+    if record.estimator and (
+        not file.is_file() or hashlib.sha256(file.read_bytes()).hexdigest() != record.estimator_sha256
+    ):
+        raise InputError(f"{damaged}: {_PICKLE} is not the file that was saved.")
+
+
+def read_features(folder: Path, record: CodeRecord, *, trust_code: bool) -> tuple[CustomStep, ...]:
+    return tuple(CustomStep(stored_code(name, folder, trust_code=trust_code), width) for name, width in record.features)
+
+
+def read_estimator(
+    folder: Path, name: str, scaling: Classifier, on_note: Callable[[str], object], *, trust_code: bool
+) -> Estimator:
+    try:
+        code = stored_code(name, folder, trust_code=trust_code)
+    except Unreadable as refusal:
+        raise Unreadable(f"{refusal} It also holds {_PICKLE}, and loading a pickle can run any code.") from None
+    return Estimator.unpickled(code, (folder / _PICKLE).read_bytes(), scaling, on_note)
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,7 +195,7 @@ class SavedModel:
         classifier, wanted = self.classifier, self.extractor.features
         if isinstance(classifier, Cascade):
             kind = classifier.kind
-            cheap = Cheap(kind, pairs, features(pairs, self.for_every_pair.without_veto()))
+            cheap = CheapFeatures(kind, pairs, features(pairs, self.for_every_pair.without_veto()))
 
             def costly(rows: np.ndarray) -> np.ndarray:
                 shown = [as_scored(kind, pairs[row], self.extractor.as_typed) for row in rows]
@@ -154,7 +209,7 @@ class SavedModel:
         doubts, level = np.zeros(len(pairs)), classifier.veto_level if isinstance(classifier, Cascade) else 1.0
         if "veto" in wanted:  # a fine-tuned score may yet raise any pair
             rows = np.flatnonzero(worth_checking(probabilities) | bool(self.joined))
-            checked = features([pairs[row] for row in rows.tolist()], self.extractor.only(["veto"], own=False))
+            checked = features([pairs[row] for row in rows.tolist()], self.extractor.only(["veto"], custom=False))
             doubts[rows] = checked.values["veto"][:, 0]
         probabilities = vetoed(probabilities, doubts, level)
         if self.joined:
@@ -179,7 +234,7 @@ class SavedModel:
 
     @property
     def for_the_band(self) -> Extractor:
-        return self.extractor.only(COSTLY, own=False)
+        return self.extractor.only(COSTLY, custom=False)
 
     def pairs_in_band(self, pairs: Sequence[Pair], source: FeatureSource) -> list[Pair]:
         """Those that `classify` will want the costly features of, as it will show them."""
@@ -202,8 +257,8 @@ class SavedModel:
             record = replace(record, network_hash=folder_hash(folder / _NETWORK))
         first = classifier.first if isinstance(classifier, Cascade) else None
         estimator = first if isinstance(first, Estimator) else None
-        if extractor.own or estimator:
-            record = replace(record, code=save_code(folder, extractor.own, estimator))
+        if extractor.custom or estimator:
+            record = replace(record, code=save_code(folder, extractor.custom, estimator))
         fields = TypeAdapter(Record).dump_python(record, mode="json", exclude=_NOT_SAVED)
         _write_fields(folder, {"format": FORMAT, "task": "paraphrase", "method": METHOD_VERSION} | fields)
 
@@ -250,7 +305,7 @@ def read_model(
         assert isinstance(classifier, Cascade) and isinstance(classifier.first, Classifier)
         estimator = read_estimator(folder, record.code.estimator, classifier.first, on_note, trust_code=trust_code)
         classifier = replace(classifier, first=estimator)
-    # Whatever the record's extractor says of `own` is dropped: code comes only through the check of trust.
+    # Whatever the record's extractor says of `custom` is dropped: code comes only through the check of trust.
     own = read_features(folder, record.code, trust_code=trust_code) if record.code else ()
     if needs_pretrained:
         for step in record.extractor.steps:
@@ -259,7 +314,7 @@ def read_model(
     joined = None
     if joins and record.has_network and isinstance(classifier, Cascade):
         joined = Joined.from_arrays(_network(folder, device), safetensors.numpy.load(arrays), record.threshold)
-    extractor = replace(record.extractor, own=own).moved_to(device, on_note)
+    extractor = replace(record.extractor, custom=own).moved_to(device, on_note)
     model = SavedModel(record.system, extractor, classifier, joined, record.inference)
     if model.network is not None:
         model.network.as_typed = extractor.as_typed
@@ -390,7 +445,7 @@ def _classifier(
 
 
 def _network(folder: Path, device: str) -> "Network":
-    from paraphrase.tuning.network import Network
+    from paraphrase.network import Network
 
     return Network.load(folder / _NETWORK, device)
 

@@ -14,7 +14,7 @@ LARGE_ENCODER = "sentence-transformers/LaBSE"
 NLI_MODEL = "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli"
 SECOND_NLI_MODEL = "MoritzLaurer/mDeBERTa-v3-base-xnli-multilingual-nli-2mil7"
 # Raise this when fine-tuning gives other results. It is part of the ids and checkpoints of trials that fine-tune.
-TUNING_VERSION = 3
+FINE_TUNING_VERSION = 3
 
 
 class _Settings(BaseModel):

@@ -6,11 +6,10 @@ import transformers
 from coherence.ordering_model import build, load
 from coherence.settings import NetworkSettings
 from corpora.pretrained import resolve
-from paraphrase.features.loading import load_model
+from paraphrase.features.extraction import load_model
 from paraphrase.features.steps import Step
+from paraphrase.network import Network, start_from
 from paraphrase.settings import FineTuningSettings, TranslationSettings
-from paraphrase.tuning.network import Network
-from paraphrase.tuning.starting_point import start_from
 from tests.tiny_encoders import tiny_encoder
 from tests.tiny_paraphrase import build_models
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import torch
 
-from corpora.errors import SentlabError
+from corpora.errors import InputError, SentlabError
 from encoder_kit import devices
-from paraphrase.features.steps import Texts
+from paraphrase.features.steps import Step, Texts
 
 _CPU_TOKENS = 512  # enough for matrix products at full speed
-_CARD_TOKENS = 16384  # with padding; the aligner keeps every layer's states
+_GPU_TOKENS = 16384  # with padding; the aligner keeps every layer's states
 _COUNTED_AT_ONCE = 1024  # inputs: a card waits while the first of them have their tokens counted
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory")  # as CTranslate2 says it, and torch on a CPU
 
@@ -61,7 +61,7 @@ def tokenised_groups(model: Any, batch: Sequence[Texts], prompt: str | None) -> 
     """`model` is a SentenceTransformer or a CrossEncoder. Leave its tokenizer alone until the groups are closed."""
     if model.device.type == "cpu":
         return groups_for_a_cpu(model, batch, prompt)
-    return groups_for_a_card(model, batch, prompt)
+    return groups_for_a_gpu(model, batch, prompt)
 
 
 def groups_for_a_cpu(model: Any, batch: Sequence[Texts], prompt: str | None) -> Generator[Group, None, None]:
@@ -72,7 +72,7 @@ def groups_for_a_cpu(model: Any, batch: Sequence[Texts], prompt: str | None) -> 
         yield Group(rows, lengths[rows], _tokenise(model, batch, rows, prompt))
 
 
-def groups_for_a_card(model: Any, batch: Sequence[Texts], prompt: str | None) -> Generator[Group, None, None]:
+def groups_for_a_gpu(model: Any, batch: Sequence[Texts], prompt: str | None) -> Generator[Group, None, None]:
     """Groups that fill a budget of tokens. A thread makes the next one while the caller runs this one."""
     groups = _groups_within_budget(model, batch, prompt)
     with ThreadPoolExecutor(1, "tokeniser") as thread:
@@ -104,7 +104,7 @@ def _groups_within_budget(model: Any, batch: Sequence[Texts], prompt: str | None
     for start in range(0, len(batch), _COUNTED_AT_ONCE):
         counted = by_characters[start : start + _COUNTED_AT_ONCE]
         lengths = _count_tokens(model, [batch[row] for row in counted], prompt)
-        for places in within_budget(np.minimum(lengths, model.max_seq_length), _CARD_TOKENS):
+        for places in within_budget(np.minimum(lengths, model.max_seq_length), _GPU_TOKENS):
             rows = counted[places]
             yield Group(rows, lengths[places], _tokenise(model, batch, rows, prompt))
 
@@ -118,3 +118,15 @@ def _count_tokens(model: Any, batch: Sequence[Texts], prompt: str | None) -> np.
 def _tokenise(model: Any, batch: Sequence[Texts], rows: np.ndarray, prompt: str | None) -> dict[str, Any]:
     chosen = [batch[row] for row in rows]
     return model.preprocess([texts[0] if len(texts) == 1 else texts for texts in chosen], prompt=prompt)
+
+
+def check_finite(step: Step, values: np.ndarray) -> np.ndarray:
+    if np.isfinite(values).all():
+        return values
+    problem = f"{step.pretrained.name} gave values that are not finite"
+    if step.precision == "fp16":
+        raise InputError(
+            f"{problem} in fp16, whose range is too small for some models. "
+            "Set precision=fp32 in a spec, or pass --precision fp32 to predict or mine."
+        )
+    raise InputError(f"{problem}. Its weights may be damaged.")

@@ -7,20 +7,23 @@ from typing import Any
 
 import numpy as np
 import torch
-from sentence_transformers import CrossEncoder, SentenceTransformer
-from sentence_transformers.util import batch_to_device
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import normalize
+from transformers import AutoModelForSequenceClassification
 
 from corpora.errors import InputError
+from encoder_kit import devices
 from encoder_kit.inference import Arithmetic
-from encoder_kit.model.loading import load_config, load_sentence_model
-from paraphrase.features.batching import Halving, tokenised_groups
-from paraphrase.features.precision import check_finite
+from encoder_kit.model.loading import allow_padding, load_config, load_sentence_model, load_tokenizer, load_weights
+from paraphrase.features.batching import Halving, check_finite, tokenised_groups, within_budget
+from paraphrase.features.extractor import nli_labels
 from paraphrase.features.steps import Output, Step, Texts, inner_layer
 
 # Left to itself, torch takes cuDNN's for half precision on recent cards, and that makes a plan for each new shape.
 _ATTENTION_WITHOUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+# With padding. DeBERTa projects 512 positions for each group, so on a CPU too a group should be a few times that.
+_TOKENS = {"cpu": 2048, "cuda": 16384}
 
 
 class LoadedEncoder:
@@ -45,6 +48,8 @@ class LoadedEncoder:
     def _in_groups(
         self, read: Callable[[dict[str, Any]], Any], prompt: str | None, batch: Sequence[Texts]
     ) -> list[Output]:
+        from sentence_transformers.util import batch_to_device
+
         outputs: dict[int, Output] = {}
         device, limit = self._model.device, self._model.max_seq_length
         with closing(tokenised_groups(self._model, batch, prompt)) as groups:
@@ -102,6 +107,8 @@ class TokenStates(LoadedEncoder):
 
 
 def _load(step: Step, device: str) -> Any:
+    from sentence_transformers import CrossEncoder, SentenceTransformer  # slow, and an NLI model needs none of it
+
     pretrained, dtype = step.pretrained, torch.float16 if step.precision == "fp16" else torch.float32
     if step.role == "cross_encoder":
         config = load_config(pretrained.name, **pretrained.load_arguments)
@@ -119,3 +126,45 @@ def _load(step: Step, device: str) -> Any:
 
         run_in_int8(model.transformers_model.base_model, pretrained)
     return model.eval()
+
+
+class Nli:
+    """Gives each (premise, hypothesis) the probabilities of entailment and of contradiction."""
+
+    def __init__(self, step: Step, device: str) -> None:
+        name, where = step.pretrained.name, step.pretrained.load_arguments
+        config = load_config(name, **where)
+        self._step, self._labels = step, nli_labels(step.pretrained)
+        self._tokenizer = load_tokenizer(name, **where)
+        allow_padding(self._tokenizer, config, name)
+        kind = AutoModelForSequenceClassification
+        model, report = load_weights(kind, name, config=config, output_loading_info=True, **where)
+        if missing := sorted(report["missing_keys"]):
+            raise InputError(f"{name} is no trained NLI model: it lacks the weights {missing[0]}.")
+        self._model = model.to(device).eval()
+        positions = getattr(config, "max_position_embeddings", 0)
+        self._limit = min(self._tokenizer.model_max_length, positions or self._tokenizer.model_max_length)
+        lacks_bf16 = step.precision == "bf16" and not devices.has_bf16(self._model.device)
+        self._arithmetic = Arithmetic("fp32" if lacks_bf16 else step.precision, self._model.base_model)
+        self._halving = Halving(name)
+
+    def __call__(self, batch: Sequence[Texts]) -> list[Output]:
+        lengths = np.array(list(map(len, self._tokenise(batch, truncation=False, verbose=False)["input_ids"])))
+        values = np.zeros((len(batch), 2), np.float32)
+        with torch.inference_mode(), self._arithmetic.in_force():
+            for rows in within_budget(np.minimum(lengths, self._limit), _TOKENS[self._model.device.type]):
+                values[rows] = self._halving.run(self._probabilities, [batch[row] for row in rows])
+        return [
+            Output(value, "trimmed" if length > self._limit else "")
+            for value, length in zip(values, lengths, strict=True)
+        ]
+
+    def _probabilities(self, group: Sequence[Texts]) -> list[np.ndarray]:
+        tokens = self._tokenise(group, truncation=True, max_length=self._limit, padding=True, return_tensors="pt")
+        logit_BL = self._model(**tokens.to(self._model.device)).logits.float().cpu()
+        check_finite(self._step, logit_BL.numpy())
+        return list(logit_BL.softmax(dim=1)[:, self._labels].numpy())
+
+    def _tokenise(self, batch: Sequence[Texts], **options: Any) -> Any:
+        premises, hypotheses = map(list, zip(*batch, strict=True))
+        return self._tokenizer(premises, hypotheses, **options)

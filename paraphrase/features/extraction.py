@@ -4,24 +4,23 @@
 process, a cache, or a pool of actors.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from corpora.errors import InputError, SentlabError
+from corpora.user_code import Code
 from corpora.values import Pair
 from paraphrase.copies import in_ordinary_case
 from paraphrase.features.entailment import Ask, doubts, paraphrase_scores
 from paraphrase.features.extractor import READS_ENGLISH, ROLE_OF, Extractor, Feature
-from paraphrase.features.loading import load_model
-from paraphrase.features.steps import AnyStep, Flag, Model, Output, Texts, batches_for
-from paraphrase.features.suspects import SuspectCount
+from paraphrase.features.steps import AnyStep, CustomStep, Flag, Model, Output, Step, SuspectCount, Texts, batches_for
 from paraphrase.settings import Role
-
-Source = Callable[[AnyStep, list[Texts]], Mapping[Texts, Output]]
-Progress = Callable[[str, int, int], None]  # a step's title, inputs done, inputs to compute in all
 
 _COSINE_ROWS = 8192  # pairs at a time, so that memory follows the distinct texts and not the pairs
 _MISHAPS: dict[Flag, str] = {
@@ -29,6 +28,17 @@ _MISHAPS: dict[Flag, str] = {
     "looping": "had a translation that looped or reached its length cap",
     "trimmed": "were longer than the model reads, and were trimmed",
 }
+
+
+_MADE_UP: list[Texts] = [
+    ("El gato come pan en la cocina.", "En la cocina, el gato come pan."),
+    ("Ana bought 2 red apples today.", "It did not rain in Lima."),
+    ("The shop opens at nine.", "The shop opens at nine."),
+]
+
+
+Source = Callable[[AnyStep, list[Texts]], Mapping[Texts, Output]]
+Progress = Callable[[str, int, int], None]  # a step's title, inputs done, inputs to compute in all
 
 
 @dataclass(frozen=True)
@@ -42,12 +52,12 @@ class StepCount:
 class Features:
     values: dict[Feature, np.ndarray]  # float32, a row for each pair; a score has one column
     counts: tuple[StepCount, ...]
-    own: dict[str, np.ndarray] = field(default_factory=dict)  # likewise, by the name of the user's function
+    custom: dict[str, np.ndarray] = field(default_factory=dict)  # likewise, by the name of the user's function
     as_typed: bool = False  # as the extractor's
 
     def matrix(self, features: Sequence[Feature]) -> np.ndarray:
         """These features, followed by the user's."""
-        return np.hstack([*(self.values[feature] for feature in features), *self.own.values()])
+        return np.hstack([*(self.values[feature] for feature in features), *self.custom.values()])
 
     @property
     def notes(self) -> list[str]:
@@ -108,11 +118,11 @@ def extract(pairs: Sequence[Pair], extractor: Extractor, source: Source) -> Feat
         values["entailment"] = paraphrase_scores(original, cosines, asks["nli"], asks.get("second_nli"))[:, None]
     if "veto" in extractor.features:
         values["veto"] = doubts(original, asks["nli"])[:, None]
-    own = {}
-    for own_step in extractor.own:
-        outputs = source(own_step, list(dict.fromkeys(original)))
-        own[own_step.code.short_name] = np.stack([outputs[row].value for row in original])
-    return Features(values, tuple(counts), own, extractor.as_typed)
+    custom = {}
+    for custom_one in extractor.custom:
+        outputs = source(custom_one, list(dict.fromkeys(original)))
+        custom[custom_one.code.short_name] = np.stack([outputs[row].value for row in original])
+    return Features(values, tuple(counts), custom, extractor.as_typed)
 
 
 def _entailment(source: Source, step: AnyStep, flags: Counter[Flag], asked: list[Texts]) -> np.ndarray:
@@ -168,3 +178,108 @@ class InProcess:
             outputs.update(zip(batch, answers, strict=True))
             self._on_progress(step.title, len(outputs), len(distinct))
         return outputs
+
+
+def remembering(source: Source, *, pairs: bool = True) -> Source:
+    """So that an input which several calls have is computed once. Without `pairs`, only single texts are kept."""
+    by_step: dict[str, dict[Texts, Output]] = defaultdict(dict)
+
+    def remembered(step: AnyStep, inputs: list[Texts]) -> Mapping[Texts, Output]:
+        if not pairs and inputs and len(inputs[0]) > 1:
+            return source(step, inputs)
+        known = by_step[step.key]
+        if missing := [texts for texts in inputs if texts not in known]:
+            known.update(source(step, missing))
+        return known
+
+    return remembered
+
+
+def load_model(step: AnyStep, device: str) -> Model:
+    if isinstance(step, CustomStep):
+        return partial(custom_outputs, step)
+    step.check_device(device)
+    with loading(step, device):
+        return _pretrained(step, device)
+
+
+@contextmanager
+def loading(step: Step, device: str) -> Iterator[None]:
+    try:
+        yield
+    except (SentlabError, MemoryError):
+        raise
+    except Exception as error:  # the loaders have no common exception for a wrong or damaged model
+        raise InputError(f"Cannot load {step.pretrained.name} as the {step.role} on {device}: {error}") from error
+
+
+def _pretrained(step: Step, device: str) -> Model:
+    from paraphrase.features.alignment import Aligner, packed_states
+
+    if packed := packed_states(step, device):
+        return Aligner(step, packed) if step.aligns else packed
+    from encoder_kit.model.loading import quiet
+
+    if step.kind == "entailment":
+        from paraphrase.features.encoders import Nli
+
+        with quiet():
+            return Nli(step, device)
+    from paraphrase.features.encoders import Encoder, TokenStates
+    from paraphrase.features.translation import Translator
+
+    with quiet(warns=True):
+        if step.translation:
+            return Translator(step, device)
+        return Aligner(step, TokenStates(step, device)) if step.aligns else Encoder(step, device)
+
+
+class TextPair(NamedTuple):
+    """All that the function sees of a pair. With the label or the id, it could give the answer away."""
+
+    text1: str
+    text2: str
+
+
+def custom_step(code: Code) -> CustomStep:
+    """Tries the function on made-up pairs, to learn its width and so that a mistake shows before any work."""
+    step = CustomStep(code, width=_numbers(code, _MADE_UP).shape[1])
+    custom_outputs(step, _MADE_UP[:1])  # a last batch may be this small
+    return step
+
+
+def custom_outputs(step: CustomStep, inputs: Sequence[Texts]) -> list[Output]:
+    numbers = _numbers(step.code, inputs)
+    if numbers.shape[1] != step.width:
+        raise InputError(
+            f"{step.code.defined_at} must give equally many numbers for every pair, "
+            f"and gave {step.width} for some and {numbers.shape[1]} for others."
+        )
+    return [Output(row) for row in numbers]
+
+
+def _numbers(code: Code, inputs: Sequence[Texts]) -> np.ndarray:
+    """(inputs, width), in float32."""
+
+    def fault(text: str) -> InputError:
+        return InputError(f"{code.defined_at} {text}.")
+
+    if not callable(function := code.load()):
+        raise fault("must be a function that takes a list of pairs")
+    with code.calling():
+        answer = function([TextPair(*texts) for texts in inputs])
+    shown = " ".join(repr(answer).split())[:80]
+    try:
+        given = np.asarray(answer)
+    except (ValueError, TypeError, RuntimeError) as error:  # rows of unequal length, or tensors on a card
+        raise fault(f"must return plain numbers, equally many for each pair, and gave {shown}") from error
+    if given.dtype.kind not in "biuf" or given.ndim not in (1, 2) or 0 in given.shape[1:]:
+        raise fault(f"must return a list with a number or a row of numbers for each pair, and gave {shown}")
+    if len(given) != len(inputs):
+        raise fault(f"must give one answer for each pair, and gave {len(given)} for {len(inputs)}")
+    with np.errstate(over="ignore"):
+        numbers = given.astype(np.float32).reshape(len(inputs), -1)
+    if len(unfit := np.argwhere(~np.isfinite(numbers))):
+        row, column = unfit[0]
+        raise fault(f"must return finite numbers, and gave {numbers[row, column]} for the pair {inputs[row]!r:.120}")
+    return numbers

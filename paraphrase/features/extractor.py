@@ -1,15 +1,61 @@
 """Which pretrained models a set of features needs, pinned to their revisions."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from corpora.errors import InputError
-from corpora.pretrained import Pretrained, read_config, resolve
-from paraphrase.features.engines import encoder_obstacle, generation_config, translator_obstacle
-from paraphrase.features.prefixes import encoder_prefix
-from paraphrase.features.steps import OwnStep, Step
-from paraphrase.settings import NLI_ROLES, PretrainedNames, Role, TranslationSettings
+from corpora.pretrained import Pretrained, known_to_lack, read_config, read_optional_config, resolve
+from encoder_kit.precision import InferencePrecision
+from paraphrase.features.steps import CustomStep, Step
+from paraphrase.settings import (
+    LARGE_ENCODER,
+    NLI_ROLES,
+    SMALL_ENCODER,
+    Precision,
+    PretrainedNames,
+    Role,
+    TranslationSettings,
+)
+
+READS_ENGLISH: tuple[Role, ...] = ("english_encoder", "cross_encoder")
+_ORDER: tuple[Role, ...] = ("source_encoder", "translator", "english_encoder", "cross_encoder", *NLI_ROLES)
+PROMPTED = ("t5", "mt5", "umt5")
+LANGUAGES = {
+    "ca": "Catalan",
+    "cs": "Czech",
+    "de": "German",
+    "es": "Spanish",
+    "fi": "Finnish",
+    "fr": "French",
+    "it": "Italian",
+    "nl": "Dutch",
+    "pl": "Polish",
+    "pt": "Portuguese",
+    "ro": "Romanian",
+    "ru": "Russian",
+    "sv": "Swedish",
+    "tr": "Turkish",
+}
+
+
+_ENCODERS = ("bert", "roberta", "xlm-roberta", "distilbert")
+_ACTIVATIONS = ("relu", "gelu", "gelu_new", "swish", "silu")
+# Generation settings that we pass on, that we override under either engine, or that change no greedy output.
+_UNDERSTOOD = {
+    *("num_beams", "length_penalty"),
+    *("do_sample", "max_length", "max_new_tokens", "forced_eos_token_id"),
+    *("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id"),
+    *("early_stopping", "renormalize_logits", "use_cache", "output_attentions", "output_hidden_states"),
+    *("transformers_version", "_from_model_config"),
+}
+
+# Their alignments in fp16 leave the stack's cross-validated F1 within 0.003: see benchmarks/half_features.py.
+_MEASURED = (SMALL_ENCODER, LARGE_ENCODER)
+_NOT_LOWERED = ("translation", "entailment")  # to fp16 or int8
+ON_GPUS: tuple[InferencePrecision, ...] = ("fp16", "tf32")  # besides fp32, from the least exact
+IN_TRIALS: tuple[InferencePrecision, ...] = (*ON_GPUS, "bf16")
+
 
 Feature = Literal[
     "english_concat",
@@ -32,26 +78,6 @@ ROLE_OF: dict[Feature, Role] = {
     "entailment": "nli",
     "veto": "nli",
 }
-READS_ENGLISH: tuple[Role, ...] = ("english_encoder", "cross_encoder")
-
-_ORDER: tuple[Role, ...] = ("source_encoder", "translator", "english_encoder", "cross_encoder", *NLI_ROLES)
-PROMPTED = ("t5", "mt5", "umt5")
-LANGUAGES = {
-    "ca": "Catalan",
-    "cs": "Czech",
-    "de": "German",
-    "es": "Spanish",
-    "fi": "Finnish",
-    "fr": "French",
-    "it": "Italian",
-    "nl": "Dutch",
-    "pl": "Polish",
-    "pt": "Portuguese",
-    "ro": "Romanian",
-    "ru": "Russian",
-    "sv": "Swedish",
-    "tr": "Turkish",
-}
 
 
 @dataclass(frozen=True)
@@ -60,20 +86,22 @@ class Extractor:
 
     features: tuple[Feature, ...]
     steps: tuple[Step, ...]
-    own: tuple[OwnStep, ...] = ()  # a user's features
+    custom: tuple[CustomStep, ...] = ()  # a user's features
     as_typed: bool = False  # for a model of format 6 or before, which reads capitals as they are
 
-    def only(self, features: Iterable[Feature], *, own: bool = True) -> "Extractor":
-        """The part that makes some of our features and, with `own`, the user's and any veto on a stack's."""
+    def only(self, features: Iterable[Feature], *, custom: bool = True) -> "Extractor":
+        """The part that makes some of our features and, with `custom`, the user's and any veto on a stack's."""
         wanted = tuple(dict.fromkeys(features))
-        if own and "alignment" in wanted and "veto" in self.features and "veto" not in wanted:
+        if custom and "alignment" in wanted and "veto" in self.features and "veto" not in wanted:
             wanted += ("veto",)
         assert set(wanted) <= set(self.features)
         steps = tuple(step for step in self.steps if (step.role, step.aligns) in _needs(wanted))
-        return Extractor(wanted, steps, self.own if own else (), self.as_typed)
+        return Extractor(wanted, steps, self.custom if custom else (), self.as_typed)
 
     def without_veto(self) -> "Extractor":
-        return replace(self.only((own for own in self.features if own != "veto"), own=False), own=self.own)
+        return replace(
+            self.only((custom for custom in self.features if custom != "veto"), custom=False), custom=self.custom
+        )
 
     def moved_to(self, device: str, on_note: Callable[[str], object]) -> "Extractor":
         """For a saved model: on a GPU, transformers takes over from CTranslate2, as it would have in training there."""
@@ -154,7 +182,7 @@ def nli_labels(model: Pretrained) -> list[int]:
     """Returns the outputs that mean entailment and contradiction. Of two, the other stands for contradiction."""
     names = {int(place): name for place, name in (read_config(model).get("id2label") or {}).items()}
     entails, contradicts = (
-        [own for own in names if names[own].lower().startswith(kind)] for kind in ("entail", "contra")
+        [custom for custom in names if names[custom].lower().startswith(kind)] for kind in ("entail", "contra")
     )
     if len(names) == 2:
         contradicts = [place for place in names if place not in entails]
@@ -221,3 +249,80 @@ def _prefix(translator: Pretrained, settings: TranslationSettings) -> str:
             "Set translation.prefix, such as 'Translate Spanish to English: '."
         )
     return f"Translate {LANGUAGES[language]} to English: "
+
+
+def encoder_prefix(encoder: Pretrained, given: str | None = None) -> str | None:
+    """A step's `prefix`: the one given, or else the default prompt in the encoder's config, or else its query prompt.
+
+    It is None where there is none, and "" only where that turns a default prompt off.
+    """
+    config = read_optional_config(encoder, "config_sentence_transformers.json")
+    prompts = config.get("prompts") or {}
+    default = prompts.get(config.get("default_prompt_name"))
+    if given is None:
+        return default or prompts.get("query") or None
+    return given if given or default else None
+
+
+def generation_config(translator: Pretrained) -> dict[str, Any] | None:
+    """None only if the model is known to lack it, so that a fault of the network never changes the engine."""
+    try:
+        return read_config(translator, "generation_config.json")
+    except InputError:
+        if known_to_lack(translator, "generation_config.json"):
+            return None
+        raise
+
+
+def translator_obstacle(config: Mapping[str, Any], generation: Mapping[str, Any] | None) -> str | None:
+    """Why CTranslate2 can't run this Marian or T5 model, if it can't."""
+    if generation is None:
+        return "it has no generation_config.json"
+    unknown = {key for key, value in generation.items() if key not in _UNDERSTOOD and value is not None}
+    if config["model_type"] == "marian":
+        # The converter drops the last row as padding, which is also what Marian's own bad_words_ids forbid.
+        last = config.get("vocab_size", 0) - 1
+        if not config.get("pad_token_id") == config.get("decoder_start_token_id") == last:
+            return "its padding token is not both the decoder's start and the last of its vocabulary"
+        if not config.get("share_encoder_decoder_embeddings", True):
+            return "it has a vocabulary for each language"
+        if config.get("activation_function", "gelu") not in _ACTIVATIONS:
+            return f"its activation is {config['activation_function']}"
+        if generation.get("bad_words_ids") == [[last]]:
+            unknown.remove("bad_words_ids")
+    return f"it generates with {', '.join(sorted(unknown))}" if unknown else None
+
+
+def encoder_obstacle(config: Mapping[str, Any]) -> str | None:
+    kind = config.get("model_type")
+    return None if kind in _ENCODERS else f"its architecture, {kind}, is none of {', '.join(_ENCODERS)}"
+
+
+def in_precision(extractor: Extractor, precision: Precision, device: str) -> Extractor:
+    if precision == "fp16" and device == "cpu":
+        raise InputError("precision=fp16 needs a GPU, and these features would run on a CPU. Set precision=auto.")
+    if precision == "fp32":
+        return extractor
+    if device == "cpu":
+        return _with(extractor, lambda step: "bf16" if step.kind == "entailment" else step.precision)
+    return _with(extractor, lambda step: "fp16" if _is_half(step, precision) else "tf32")
+
+
+def without_tf32(extractor: Extractor) -> Extractor:
+    return _with(extractor, lambda step: "fp32" if step.precision == "tf32" else step.precision)
+
+
+def with_encoders_in(extractor: Extractor, precision: InferencePrecision) -> Extractor:
+    return _with(extractor, lambda step: step.precision if step.kind in _NOT_LOWERED else precision)
+
+
+def _with(extractor: Extractor, precision_of: Callable[[Step], InferencePrecision]) -> Extractor:
+    steps = (replace(step, precision=precision_of(step)) if step.runs_on_torch else step for step in extractor.steps)
+    return replace(extractor, steps=tuple(steps))
+
+
+def _is_half(step: Step, precision: Precision) -> bool:
+    if precision == "fp16":
+        # T5 and mDeBERTa overflow, and one changed token changes the rest of a translation.
+        return step.kind not in _NOT_LOWERED
+    return step.aligns and step.pretrained.name in _MEASURED

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,21 @@ from corpora.pretrained import Pretrained
 from corpora.user_code import Code
 from encoder_kit.precision import InferencePrecision
 from paraphrase.settings import Role, TranslationSettings
+
+_TITLES: dict[Role, str] = {
+    "translator": "translation",
+    "source_encoder": "source embeddings",
+    "english_encoder": "English embeddings",
+    "cross_encoder": "cross-encoder scores",
+    "nli": "entailment",
+    "second_nli": "second opinions",
+}
+_CUSTOM_BATCH = 256
+
+_REPEATED_PHRASE = re.compile(r"(?<!\S)((?:\S+ ){1,8}?)\1{3}")  # up to eight words, four times running
+_TOLERATED = 2  # in a handful of texts, one or two slips say little about the translator
+_EARLY_SAMPLE = 64
+
 
 Kind = Literal["translation", "embedding", "cross-encoding", "alignment", "entailment"]
 Flag = Literal["", "empty", "looping", "trimmed"]
@@ -28,14 +44,6 @@ _KINDS: dict[Role, Kind] = {
     "nli": "entailment",
     "second_nli": "entailment",
 }
-_TITLES: dict[Role, str] = {
-    "translator": "translation",
-    "source_encoder": "source embeddings",
-    "english_encoder": "English embeddings",
-    "cross_encoder": "cross-encoder scores",
-    "nli": "entailment",
-    "second_nli": "second opinions",
-}
 # Inputs in a batch. On a CPU larger ones are no faster, and a killed run would lose more. A card's are divided again
 # by a budget of tokens; its alignments are few because every text's states wait in the host's memory.
 _CPU_BATCHES: dict[Kind, int] = {
@@ -45,14 +53,13 @@ _CPU_BATCHES: dict[Kind, int] = {
     "alignment": 256,
     "entailment": 64,
 }
-_CARD_BATCHES: dict[Kind, int] = {
+_GPU_BATCHES: dict[Kind, int] = {
     "translation": 256,
     "embedding": 4096,
     "cross-encoding": 2048,
     "alignment": 512,
     "entailment": 2048,
 }
-_OWN_BATCH = 256
 
 
 class Output(NamedTuple):
@@ -117,7 +124,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class OwnStep:
+class CustomStep:
     """A user's function of a pair's two texts, in their given order."""
 
     code: Code
@@ -140,7 +147,7 @@ class OwnStep:
         return _key(self.identity)
 
 
-AnyStep = Step | OwnStep
+AnyStep = Step | CustomStep
 
 
 def _key(identity: dict[str, Any]) -> str:
@@ -158,12 +165,12 @@ def alignment_width(step: Step) -> int:
 
 
 def batch_size(step: Step, device: str) -> int:
-    return (_CPU_BATCHES if device == "cpu" else _CARD_BATCHES)[step.kind]
+    return (_CPU_BATCHES if device == "cpu" else _GPU_BATCHES)[step.kind]
 
 
 def batches_for(step: AnyStep, distinct: Collection[Texts], device: str) -> list[list[Texts]]:
-    if isinstance(step, OwnStep):
-        return in_batches(longest_first(distinct), _OWN_BATCH)
+    if isinstance(step, CustomStep):
+        return in_batches(longest_first(distinct), _CUSTOM_BATCH)
     ordered = _by_rarer_text(distinct) if step.aligns else longest_first(distinct)
     return in_batches(ordered, batch_size(step, device))
 
@@ -186,3 +193,55 @@ def longest_first(distinct: Iterable[Texts]) -> list[Texts]:
 
 def in_batches(items: list[_Item], size: int) -> list[list[_Item]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+class SuspectTranslator(InputError):
+    """Too much of a translator's output is empty or looping."""
+
+
+def has_words(text: str) -> bool:
+    return any(character.isalnum() for character in text)
+
+
+def loops(translation: str, source: str) -> bool:
+    """Whether the translation repeats itself where the source doesn't."""
+    return _repeats(translation) and not _repeats(source)
+
+
+def _repeats(text: str) -> bool:
+    return _REPEATED_PHRASE.search(" ".join(re.findall(r"\w+", text.lower())) + " ") is not None
+
+
+class SuspectCount:
+    """Watches the outputs of one step over `total` texts. Only a translator's can be suspect."""
+
+    def __init__(self, step: AnyStep, total: int) -> None:
+        self._name = step.maker
+        translation = step.translation if isinstance(step, Step) else None
+        self._limit = translation.max_suspect_rate if translation else 1.0
+        self._settings = "pretrained.translator, translation.source_language and translation.prefix"
+        if translation and translation.source_language == "en":
+            self._settings = "back_translation.translator and back_translation.prefix"
+        self._total = total
+        self._flags: Counter[Flag] = Counter()
+
+    @property
+    def is_high(self) -> bool:
+        """Whether the rate so far is over the limit. Later texts may yet bring it down."""
+        return self._flags["empty"] + self._flags["looping"] > self._limit * self._flags.total()
+
+    def add(self, outputs: Iterable[Output]) -> None:
+        self._flags.update(output.flag for output in outputs)
+
+    def check(self) -> None:
+        """Raises once the limit is certain to be passed, or most of a fair sample is suspect."""
+        seen, empty, looping = self._flags.total(), self._flags["empty"], self._flags["looping"]
+        suspects = empty + looping
+        certain = suspects > max(self._limit * self._total, _TOLERATED) or suspects == self._total
+        hopeless = seen >= _EARLY_SAMPLE and suspects > seen / 2
+        if self.is_high and (certain or hopeless):
+            raise SuspectTranslator(
+                f"The translator {self._name} gave {empty} empty and {looping} looping translations of "
+                f"{seen} texts, over translation.max_suspect_rate ({self._limit:g}). None of this run's were "
+                f"kept. Check {self._settings}."
+            )

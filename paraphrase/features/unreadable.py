@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from corpora.pretrained import Pretrained, read_config, read_optional_config
 from corpora.values import Pair
 from paraphrase.copies import are_copies, in_ordinary_case
+from paraphrase.features.extraction import loading
 from paraphrase.features.extractor import READS_ENGLISH, Extractor
-from paraphrase.features.loading import loading
 from paraphrase.features.steps import Step, in_batches
 
 UNKNOWN_TOKENS = "unknown tokens"
@@ -112,7 +112,7 @@ def _is_of_a_word(character: str) -> bool:
 def _reader(steps: Sequence[Step]) -> Reader:
     """For steps that share a pretrained model."""
     from encoder_kit.model.loading import load_tokenizer
-    from paraphrase.features.packed_states import packed_folder, packed_tokenizer
+    from paraphrase.features.alignment import packed_folder, packed_tokenizer
 
     pretrained = steps[0].pretrained
     if all(map(packed_folder, steps)) and (folder := packed_folder(steps[0])):

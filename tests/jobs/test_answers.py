@@ -15,9 +15,9 @@ import paraphrase
 from corpora import Pair, read_pairs
 from jobs.tasks.paraphrase import inference
 from jobs.terminal import print_lines
-from paraphrase.chunks import classify_in_chunks, growing_chunks
 from paraphrase.features.extraction import InProcess
-from paraphrase.features.suspects import SuspectTranslator
+from paraphrase.features.steps import SuspectTranslator
+from paraphrase.inference import classify_in_chunks, growing_chunks
 from paraphrase.saved import Prediction, read_model
 from tests.jobs.lab import ROOT
 from tests.jobs.test_using_models import DAY, lines

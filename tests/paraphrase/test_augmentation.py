@@ -10,12 +10,10 @@ import pytest
 
 from corpora import InputError, Pair
 from corpora.pretrained import Pretrained, resolve
-from paraphrase.augmentation import transitive
-from paraphrase.augmentation.augmenter import Augmentation, Augmenter
-from paraphrase.augmentation.draws import draw
-from paraphrase.augmentation.round_trip import resolve_round_trip
-from paraphrase.evaluation import calibration, cascade_trial, trial
-from paraphrase.evaluation.fits import Fits
+from paraphrase import fitting as fits_module
+from paraphrase import trial
+from paraphrase.augment import Augmentation, Augmenter, check_chains, draw, resolve_round_trip
+from paraphrase.cross_validation import Fits
 from paraphrase.features.extraction import Features
 from paraphrase.features.extractor import Compute
 from paraphrase.features.steps import Output, Step
@@ -27,7 +25,7 @@ from paraphrase.settings import (
     ThresholdSettings,
     TranslationSettings,
 )
-from paraphrase.systems.catalogue import SYSTEMS
+from paraphrase.systems import SYSTEMS
 
 ALL = {"swap": 70, "round_trip": 120, "hard_negatives": 60, "transitive": 80}
 MINER = Step("source_encoder", Pretrained("made-up", "0", False))
@@ -118,12 +116,12 @@ def test_a_system_fits_the_planned_rows_and_asks_for_no_unplanned_feature(name, 
         return spied
 
     monkeypatch.setattr(trial, "fit_classifier", spy(trial.fit_classifier, 1))
-    for module in (calibration, cascade_trial):
+    for module in (fits_module, trial):
         monkeypatch.setattr(module, "fit_scaled_logistic", spy(module.fit_scaled_logistic, 0))
     if name == "es-cosine":
         found, _ = trial.run_trial(system, fits, source(fits.pairs, extractor.only(system.features)), None, fitting)
     else:
-        cascade = cascade_trial.CascadeTrial(system, extractor, settings, 0.5, 0, None, None, fitting, augmenter)
+        cascade = trial.CascadeTrial(system, extractor, settings, 0.5, 0, None, None, fitting, augmenter)
         found, _ = cascade.run(pairs, source)
         assert costly <= set(cascade.costly_pairs(pairs, [], source))
         assert any(pair.id in ALL for pair in costly) == system.has_band
@@ -192,7 +190,7 @@ def test_a_kind_that_falls_short_is_noted_and_added_pairs_take_their_sources_wei
 
 def test_too_many_implied_pairs_are_refused():
     with pytest.raises(InputError, match="2,001,000 implied pairs"):
-        transitive.check_chains([Pair(str(row), "hub", str(row), 1) for row in range(2001)])
+        check_chains([Pair(str(row), "hub", str(row), 1) for row in range(2001)])
 
 
 def test_the_translators_go_the_right_way_for_the_texts_language(names, tmp_path):

@@ -11,20 +11,17 @@ import torch
 from corpora.errors import InputError, SentlabError
 from corpora.pretrained import resolve
 from encoder_kit import devices
-from paraphrase.bulk import check_inference, in_bulk, sample_to_check
-from paraphrase.features import packed_states
-from paraphrase.features.extraction import InProcess, extract
-from paraphrase.features.extractor import Extractor
-from paraphrase.features.loading import load_model
-from paraphrase.features.precision import in_precision
+from paraphrase.classifiers import Classifier, FineTuned
+from paraphrase.features import alignment
+from paraphrase.features.extraction import InProcess, extract, load_model
+from paraphrase.features.extractor import Extractor, in_precision
 from paraphrase.features.steps import Step
+from paraphrase.fine_tuning import TrainingData, fine_tune
+from paraphrase.fitting import fit_scaled_logistic
+from paraphrase.inference import check_inference, in_bulk, sample_to_check
+from paraphrase.network import start_from
 from paraphrase.saved import Inference, SavedModel
 from paraphrase.settings import FineTuningSettings
-from paraphrase.systems.classifiers import Classifier
-from paraphrase.systems.fine_tuned import FineTuned
-from paraphrase.systems.fitting import fit_scaled_logistic
-from paraphrase.tuning.starting_point import start_from
-from paraphrase.tuning.training import Lessons, fine_tune
 from tests.tiny_encoders import tiny_encoder
 from tests.tiny_paraphrase import WORDS, make_pairs
 
@@ -95,7 +92,7 @@ def test_packed_states_align_and_embed_as_sentence_transformers_does(tmp_path, m
     expected = load_model(step, "cpu")(rows)
     stock, texts = SentenceTransformer(str(folder), device="cpu"), [second for _, second in rows]
     (folder / "sentence_bert_config.json").write_text(json.dumps({"max_seq_length": stock.max_seq_length}))
-    monkeypatch.setattr(packed_states, "SMALL_ENCODER", step.pretrained.name)
+    monkeypatch.setattr(alignment, "SMALL_ENCODER", step.pretrained.name)
     monkeypatch.setattr("paraphrase.features.encoders._load", None)
     embeddings = load_model(replace(step, aligns=False), "cpu")([(text,) for text in texts])
     np.testing.assert_allclose(values(embeddings), stock.encode(texts), atol=1e-5)
@@ -144,7 +141,7 @@ def test_a_network_that_loses_f1_in_int8_may_keep_it_in_bf16(names, monkeypatch)
 def test_a_cpu_with_bf16_trains_in_it_unless_the_run_is_exact(names, monkeypatch, exact, expected):
     monkeypatch.setattr(devices, "has_bf16", lambda device: True)
     network = start_from(resolve(names.source_encoder), SETTINGS, 0, "cpu")
-    outcome = fine_tune(network, Lessons(PAIRS[:8], PAIRS[:6]), SETTINGS, 0, exact=exact)
+    outcome = fine_tune(network, TrainingData(PAIRS[:8], PAIRS[:6]), SETTINGS, 0, exact=exact)
     assert outcome.precision == expected and np.array_equal(outcome.logits, network.logits(PAIRS[:6]))
 
 
@@ -159,7 +156,7 @@ def test_a_gpus_steps_multiply_in_tf32_and_exact_ones_never_do(extractor, gpu):
 @pytest.mark.parametrize("exact", [False, True])
 def test_a_gpu_validates_in_half_precision_unless_the_run_is_exact(names, gpu, exact):
     network = start_from(resolve(names.source_encoder), SETTINGS, 0, gpu)
-    outcome = fine_tune(network, Lessons(PAIRS[:8], PAIRS[:6]), SETTINGS, 0, graphs=False, exact=exact)
+    outcome = fine_tune(network, TrainingData(PAIRS[:8], PAIRS[:6]), SETTINGS, 0, graphs=False, exact=exact)
     in_fp32, in_half = network.logits(PAIRS[:6]), network.logits(PAIRS[:6], outcome.precision)
     assert not np.array_equal(in_fp32, in_half) and np.array_equal(outcome.logits, in_fp32 if exact else in_half)
 

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from sklearn.preprocessing import normalize
 
-from paraphrase.features import candidates
-from paraphrase.features.candidates import approximately, nearest, nearest_others
+from paraphrase import mining
+from paraphrase.mining import approximately, nearest, nearest_others
 
 VECTORS = normalize(np.random.default_rng(0).normal(size=(1100, 12))).astype(np.float32)
 RANKED = np.argsort(-VECTORS @ VECTORS.T)
@@ -28,8 +28,8 @@ def test_none_of_many_equal_vectors_is_its_own_neighbour():
     ("queries", "phases"), [(1100, ["approximate index", "approximate search"]), (100, ["exact search"])]
 )
 def test_an_index_serves_a_long_list_unless_the_queries_are_few(monkeypatch, queries, phases):
-    monkeypatch.setattr(candidates, "_EXACT_UP_TO", 1000)
-    monkeypatch.setattr(candidates, "_ADDED_AT_ONCE", 400)
+    monkeypatch.setattr(mining, "_EXACT_UP_TO", 1000)
+    monkeypatch.setattr(mining, "_ADDED_AT_ONCE", 400)
     shown = []
     found = nearest(VECTORS[:queries], VECTORS, 6, lambda *progress: shown.append(progress))
     assert [title for title, done, total in shown if done == total] == phases

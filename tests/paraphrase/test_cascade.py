@@ -6,12 +6,12 @@ import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from corpora.values import Pair
-from paraphrase.evaluation.cascade_trial import CascadeTrial, choose_band
 from paraphrase.features.extraction import Features
 from paraphrase.features.lexical import Lexical
 from paraphrase.saved import SavedModel, read_model
 from paraphrase.settings import EvaluationSettings
-from paraphrase.systems.catalogue import SYSTEMS
+from paraphrase.systems import SYSTEMS
+from paraphrase.trial import CascadeTrial, choose_band
 from tests.tiny_paraphrase import WORDS
 
 

@@ -14,16 +14,14 @@ from tokenizers.pre_tokenizers import ByteLevel
 from corpora.errors import InputError
 from corpora.pretrained import resolve
 from corpora.values import Pair
+from paraphrase.classifiers import CheapFeatures, Classifier, as_scored
 from paraphrase.features.encoders import TokenStates
-from paraphrase.features.extraction import InProcess, extract
+from paraphrase.features.extraction import InProcess, extract, load_model
 from paraphrase.features.extractor import Extractor, resolve_extractor
-from paraphrase.features.loading import load_model
 from paraphrase.features.steps import Step
+from paraphrase.network import start_from
 from paraphrase.saved import SavedModel, read_model
 from paraphrase.settings import FineTuningSettings, PretrainedNames, TranslationSettings
-from paraphrase.systems.cascade import Cheap, as_scored
-from paraphrase.systems.classifiers import Classifier
-from paraphrase.tuning.starting_point import start_from
 from tests.tiny_encoders import tiny_encoder
 
 TEXTS = ["el gato come pan.", "la casa"]
@@ -87,7 +85,7 @@ def test_our_systems_read_a_text_in_capitals_as_in_ordinary_case_and_the_papers_
     step = Step("source_encoder", cased)
     extractor = Extractor(("source_cosine", "alignment"), (step, replace(step, aligns=True)))
     features = extract(pairs, extractor, InProcess())
-    values, cheap = features.values, Cheap("stack", pairs, features)
+    values, cheap = features.values, CheapFeatures("stack", pairs, features)
     logits = start_from(cased, FineTuningSettings(), 0, "cpu").logits(pairs)
     for ordinary, in_capitals in (cheap.matrix(cheap.lexical.frequencies(np.arange(2))), logits):
         np.testing.assert_allclose(in_capitals, ordinary, atol=1e-6)

@@ -10,8 +10,8 @@ import transformers
 from corpora.atomic import UNFINISHED
 from corpora.errors import InputError
 from paraphrase.features import ctranslate2_models
+from paraphrase.features.extraction import load_model
 from paraphrase.features.extractor import Compute, Extractor, resolve_extractor
-from paraphrase.features.loading import load_model
 from paraphrase.settings import TranslationSettings
 from tests.tiny_paraphrase import build_opus_like, build_t5, make_pairs
 

@@ -13,8 +13,8 @@ from paraphrase.features.entailment import (
     veto_level,
     vetoed,
 )
+from paraphrase.features.extraction import load_model
 from paraphrase.features.extractor import nli_labels
-from paraphrase.features.loading import load_model
 from paraphrase.features.steps import Step
 from tests.tiny_paraphrase import build_cross_encoder, build_nli
 

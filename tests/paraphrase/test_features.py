@@ -10,11 +10,10 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from corpora.errors import InputError
 from corpora.values import Pair
-from paraphrase.features.extraction import InProcess, extract
+from paraphrase.features.extraction import InProcess, extract, load_model
 from paraphrase.features.extractor import resolve_extractor
-from paraphrase.features.loading import load_model
 from paraphrase.settings import CascadeSettings, EvaluationSettings, PretrainedNames, TranslationSettings
-from paraphrase.systems.catalogue import SYSTEMS, identity
+from paraphrase.systems import SYSTEMS, identity
 from tests.tiny_paraphrase import FEATURES, WORDS, make_pairs
 
 PAIRS = make_pairs(9) * 2
@@ -86,9 +85,9 @@ def test_a_systems_identity_holds_only_what_decides_its_result(names, extractor)
 
 def test_what_a_spec_needs_imports_nothing_heavy():
     code = (
-        "import sys, paraphrase, paraphrase.recipes, paraphrase.evaluation.labels;"
+        "import sys, paraphrase, paraphrase.systems;"
         "assert not {'torch', 'sklearn', 'numpy', 'transformers', 'ray'} & set(sys.modules);"
-        "import jobs.tasks.paraphrase.features.stage, paraphrase.saved;"
+        "import jobs.tasks.paraphrase.features.stage, paraphrase.metrics, paraphrase.saved;"
         "assert not {'torch', 'sklearn', 'transformers', 'ray'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

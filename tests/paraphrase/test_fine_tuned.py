@@ -9,19 +9,17 @@ from corpora.errors import InputError
 from corpora.pretrained import resolve
 from corpora.values import Pair
 from encoder_kit.training.checkpoint import Checkpoints, DamagedCheckpoint
-from paraphrase.evaluation.cross_validation import grouped_folds
-from paraphrase.evaluation.holdout import make_halves, make_holdout
+from paraphrase.cross_validation import grouped_folds
+from paraphrase.fine_tuning import TrainingData, fine_tune
+from paraphrase.holdout import make_halves, make_holdout
+from paraphrase.network import Mark, Network, mark_tokens, start_from
 from paraphrase.settings import FineTuningSettings
-from paraphrase.tuning.encoding import Mark, mark_tokens
-from paraphrase.tuning.network import Network
-from paraphrase.tuning.starting_point import start_from
-from paraphrase.tuning.training import Lessons, fine_tune
 from tests.coherence.conftest import one_thread  # noqa: F401 (a fixture)
 from tests.connected import one_component, topics
 from tests.tiny_encoders import tiny_encoder
 from tests.tiny_paraphrase import WORDS, build_encoder, make_pairs
 
-FEW = Lessons(make_pairs(20), make_pairs(6, seed=1))
+FEW = TrainingData(make_pairs(20), make_pairs(6, seed=1))
 
 
 def tuned(folder, lessons=FEW, device="cpu", checkpoints=None, **settings):
@@ -80,7 +78,7 @@ def test_marks_make_a_swap_of_words_learnable_whichever_text_is_first(names):
             pairs.append(Pair("", " ".join(words), " ".join(other), row % 2))
         return pairs
 
-    lessons, new = Lessons(swaps(160, 0), swaps(10, 1)), swaps(100, 2)
+    lessons, new = TrainingData(swaps(160, 0), swaps(10, 1)), swaps(100, 2)
     with_marks, without = (
         tuned(names.source_encoder, lessons, marks=own, epochs=1, learning_rate=0.01)[0] for own in (True, False)
     )
@@ -142,7 +140,7 @@ def test_pretraining_comes_first_and_a_resumed_run_equals_an_undisturbed_one(nam
 
 def test_a_network_that_is_kept_from_before_the_training_pairs_says_so(names):
     contrary = [Pair("", pair.text1, pair.text2, 1 - pair.label) for pair in FEW.train]
-    _, outcome = tuned(names.source_encoder, Lessons(contrary, FEW.train, pretrain=FEW.train), pretrain_epochs=5)
+    _, outcome = tuned(names.source_encoder, TrainingData(contrary, FEW.train, pretrain=FEW.train), pretrain_epochs=5)
     assert outcome.best_epoch <= 5 and any("learned from the pretrain pairs alone" in note for note in outcome.notes)
 
 

@@ -4,10 +4,10 @@ from itertools import combinations
 import numpy as np
 import pytest
 
+from paraphrase.classifiers import Classifier
 from paraphrase.features.steps import Output
 from paraphrase.mining import Judge, Miner, MiningSettings, embedding_step, judge_of
 from paraphrase.saved import NoAnswer, Prediction, SavedModel
-from paraphrase.systems.classifiers import Classifier
 
 
 def miner(texts, probability_of, against=None, vectors=None, rounds=None, **settings):

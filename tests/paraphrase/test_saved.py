@@ -8,10 +8,10 @@ import paraphrase
 from corpora.errors import InputError
 from paraphrase.features.extraction import InProcess, extract
 from paraphrase.features.extractor import resolve_extractor
+from paraphrase.fitting import fit_classifier
 from paraphrase.saved import SavedModel
 from paraphrase.settings import PretrainedNames, TranslationSettings
-from paraphrase.systems.catalogue import PAPER_SYSTEMS, SYSTEMS
-from paraphrase.systems.fitting import fit_classifier
+from paraphrase.systems import PAPER_SYSTEMS, SYSTEMS
 from tests.tiny_paraphrase import WORDS, build_encoder, make_pairs
 
 PAIRS = make_pairs(30)

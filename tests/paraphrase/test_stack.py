@@ -9,16 +9,16 @@ from sentence_transformers import SentenceTransformer
 
 import paraphrase
 from corpora.values import Pair
-from paraphrase.evaluation.calibration import calibrate, fit_calibrated
-from paraphrase.evaluation.cascade_trial import CascadeTrial
-from paraphrase.evaluation.metrics import calibration, measure
-from paraphrase.features.agreement import agreement_matrix
 from paraphrase.features.alignment import align
 from paraphrase.features.extraction import InProcess, extract
 from paraphrase.features.extractor import Compute, resolve_extractor
+from paraphrase.features.lexical import agreement_matrix
+from paraphrase.fitting import calibrate, fit_calibrated
+from paraphrase.metrics import calibration, measure
 from paraphrase.saved import SavedModel
 from paraphrase.settings import EvaluationSettings, TranslationSettings
-from paraphrase.systems.catalogue import SYSTEMS
+from paraphrase.systems import SYSTEMS
+from paraphrase.trial import CascadeTrial
 from tests.tiny_paraphrase import make_pairs
 
 NOISY = [replace(pair, label=1 - pair.label) if row % 8 == 0 else pair for row, pair in enumerate(make_pairs(120))]

@@ -10,15 +10,13 @@ from sklearn.metrics import accuracy_score, f1_score, precision_score, recall_sc
 from sklearn.neural_network import MLPClassifier
 
 from corpora import Pair
-from paraphrase.evaluation.cascade_trial import CascadeTrial
-from paraphrase.evaluation.fits import Fits
-from paraphrase.evaluation.thresholds import aimed
-from paraphrase.evaluation.trial import run_trial
+from paraphrase.classifiers import Classifier
+from paraphrase.cross_validation import Fits
 from paraphrase.features.extraction import Features
+from paraphrase.fitting import aimed, fit_classifier
 from paraphrase.settings import DEFAULT_FITTING, ClassifierSettings, EvaluationSettings, ThresholdSettings
-from paraphrase.systems.catalogue import SYSTEMS
-from paraphrase.systems.classifiers import Classifier
-from paraphrase.systems.fitting import fit_classifier
+from paraphrase.systems import SYSTEMS
+from paraphrase.trial import CascadeTrial, run_trial
 
 UNFITTED = Classifier("logistic", {})
 SETTINGS = EvaluationSettings(folds=2, grouped=False, curve_step=None)

@@ -2,11 +2,9 @@ import pytest
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from corpora.errors import InputError
-from paraphrase.features.extraction import InProcess
+from paraphrase.features.extraction import InProcess, load_model
 from paraphrase.features.extractor import resolve_extractor
-from paraphrase.features.loading import load_model
-from paraphrase.features.steps import Output
-from paraphrase.features.suspects import SuspectCount, loops
+from paraphrase.features.steps import Output, SuspectCount, loops
 from paraphrase.settings import TranslationSettings
 from tests.tiny_paraphrase import POSITIONS, WORDS, build_marian, build_t5
 

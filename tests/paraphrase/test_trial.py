@@ -11,18 +11,15 @@ from sklearn.neural_network import MLPClassifier
 
 from corpora.errors import InputError
 from corpora.values import Pair
-from paraphrase.evaluation import trial
-from paraphrase.evaluation.cross_validation import Overlap, make_folds, sentence_overlap
-from paraphrase.evaluation.figures import density_figure
-from paraphrase.evaluation.fits import Fits
-from paraphrase.evaluation.labels import check_labels
-from paraphrase.evaluation.learning_curve import curve_split
-from paraphrase.evaluation.metrics import measure
-from paraphrase.evaluation.trial import run_trial
+from jobs.tasks.paraphrase.report.figures import density_figure
+from paraphrase import trial
+from paraphrase.cross_validation import Fits, Overlap, curve_split, make_folds, sentence_overlap
 from paraphrase.features.extraction import Features
+from paraphrase.fitting import fit_classifier
+from paraphrase.metrics import check_labels, measure
 from paraphrase.settings import EvaluationSettings
-from paraphrase.systems.catalogue import SCORES, SYSTEMS
-from paraphrase.systems.fitting import fit_classifier
+from paraphrase.systems import SCORES, SYSTEMS
+from paraphrase.trial import run_trial
 from tests.connected import one_component, topics
 from tests.tiny_paraphrase import make_pairs
 

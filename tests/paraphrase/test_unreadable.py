@@ -9,15 +9,15 @@ import pytest
 import paraphrase
 from corpora.pretrained import resolve
 from corpora.values import Pair
-from paraphrase.features import packed_states
+from paraphrase.classifiers import Classifier
+from paraphrase.features import alignment
 from paraphrase.features.extraction import InProcess, extract
 from paraphrase.features.extractor import Extractor
 from paraphrase.features.steps import Step
 from paraphrase.features.unreadable import readers_of, why_unreadable
+from paraphrase.network import start_from
 from paraphrase.saved import NoAnswer, SavedModel
 from paraphrase.settings import FineTuningSettings
-from paraphrase.systems.classifiers import Classifier
-from paraphrase.tuning.starting_point import start_from
 from tests.tiny_encoders import tiny_encoder
 
 UNKNOWN, SAME = "unknown tokens", "same tokens"
@@ -53,7 +53,7 @@ def test_a_pair_has_a_reason_if_its_difference_is_unseen_on_the_quick_path_too(t
     pairs = [(first, second) for first, second, _ in CASES] + [(second, first) for first, second, _ in CASES]
     expected = [reason for *_, reason in CASES] * 2
     stock = readers_of(extractor)
-    monkeypatch.setattr(packed_states, "SMALL_ENCODER", extractor.steps[0].pretrained.name)
+    monkeypatch.setattr(alignment, "SMALL_ENCODER", extractor.steps[0].pretrained.name)
     monkeypatch.setattr("encoder_kit.model.loading.load_tokenizer", None)
     for readers in (stock, readers_of(extractor)):
         assert reasons(readers, *pairs) == expected and readers[0].limit == 18

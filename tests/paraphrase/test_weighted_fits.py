@@ -6,9 +6,8 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.neural_network import MLPClassifier
 
 from corpora.user_code import find_code
-from paraphrase.evaluation.calibration import calibrate
-from paraphrase.systems.estimator import fit_estimator
-from paraphrase.systems.fitting import fit_classifier, fit_scaled_logistic
+from paraphrase.estimator import fit_estimator
+from paraphrase.fitting import calibrate, fit_classifier, fit_scaled_logistic
 
 _CHANCE = np.random.default_rng(0)
 LABELS, WEIGHTS = np.arange(60) % 2, _CHANCE.integers(1, 5, 60)

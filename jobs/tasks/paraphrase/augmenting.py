@@ -9,11 +9,9 @@ from corpora import InputError, Pair
 from corpora.pretrained import Pretrained
 from jobs.tasks.paraphrase.spec import ParaphraseSpec
 from jobs.tasks.paraphrase.trial import FeatureRunner
-from paraphrase.augmentation.augmenter import Augmentation
-from paraphrase.augmentation.round_trip import resolve_round_trip
+from paraphrase.augment import Augmentation, resolve_round_trip
 from paraphrase.features.extraction import Source
-from paraphrase.features.extractor import Compute, Extractor
-from paraphrase.features.prefixes import encoder_prefix
+from paraphrase.features.extractor import Compute, Extractor, encoder_prefix
 from paraphrase.features.steps import Step
 from paraphrase.settings import AugmentSettings
 

@@ -8,7 +8,7 @@ from jobs.store.location import Location
 from jobs.tasks.paraphrase.features.stage import load_features, reading
 from jobs.tasks.paraphrase.trial import FeatureRunner
 from paraphrase.features.extractor import Feature
-from paraphrase.systems.catalogue import COSTLY
+from paraphrase.systems import COSTLY
 
 
 def needed_of_every_pair(runners: Sequence[FeatureRunner]) -> list[Feature]:

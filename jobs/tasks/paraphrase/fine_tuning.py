@@ -10,11 +10,11 @@ from jobs.cluster.job import Context, Halt
 from jobs.store.tables import SharedSplit, write_predictions
 from jobs.tasks.paraphrase.trainings import Trained, Trainings, Tuning
 from jobs.tasks.paraphrase.trial import WeightRuns, pair_weights, save_and_score, stored_augmenter, with_inference
-from paraphrase.augmentation.augmenter import Augmentation
-from paraphrase.evaluation.metrics import measure
+from paraphrase.augment import Augmentation
+from paraphrase.classifiers import Classifier, certain_of_copies
 from paraphrase.features.extractor import Extractor
+from paraphrase.metrics import measure
 from paraphrase.settings import DEFAULT_FITTING, ThresholdSettings
-from paraphrase.systems.classifiers import Classifier, certain_of_copies
 
 _JUDGED, _KEPT = "holdout_", ""  # the trainings, as their curves begin
 
@@ -31,10 +31,10 @@ class FineTuningRunner:
     def run(self, context: Context) -> dict[str, Any] | Halt:
         context.allocation.claim()
         from encoder_kit.training.checkpoint import Halted
-        from paraphrase.evaluation.cross_validation import left_out_notes, sentence_overlap
-        from paraphrase.evaluation.holdout import make_holdout
+        from paraphrase.classifiers import FineTuned
+        from paraphrase.cross_validation import left_out_notes, sentence_overlap
+        from paraphrase.holdout import make_holdout
         from paraphrase.saved import SavedModel
-        from paraphrase.systems.fine_tuned import FineTuned
 
         pairs, refits = self.splits["train"].read(), self.tuning.settings.refit
         parts, refitted = make_holdout(pairs, self.seed)

@@ -114,7 +114,7 @@ def sample_of(pairs: Sequence[Pair], size: int, fewest: int = 1) -> list[Pair]:
 
 def classifier_probe(runner: FeatureRunner, train: Sequence[Pair]) -> ClassifierProbe:
     size = _MLP_SAMPLE if runner.system.classifier == "mlp" else _SAMPLE
-    steps: list[AnyStep] = [*runner.extractor.steps, *runner.extractor.own]
+    steps: list[AnyStep] = [*runner.extractor.steps, *runner.extractor.custom]
     widths = {step.key: output_width(step) for step in steps}
     return ClassifierProbe(runner, sample_of(train, size, 2 * runner.settings.folds), widths)
 

@@ -30,9 +30,9 @@ from jobs.tasks.paraphrase.probes import ClassifierProbe, FineTuningProbe, Tuned
 from jobs.tasks.paraphrase.spec import TUNABLE, ParaphraseSpec
 from jobs.tasks.paraphrase.trial import FeatureRunner
 from jobs.tasks.paraphrase.tuning_plan import TuningPlan
+from paraphrase.classifiers import as_scored
 from paraphrase.features.extractor import Extractor
-from paraphrase.systems.cascade import as_scored
-from paraphrase.systems.catalogue import COSTLY
+from paraphrase.systems import COSTLY
 
 _TIMED_PAIRS = 1024  # that fine-tuning may be timed on
 
@@ -136,7 +136,7 @@ class Forecaster:
                     as_scored(runner.system.classifier, pair) for pair in [*train, *others, *stand_ins(runner, train)]
                 ]
             if (
-                not missing.add(f"{occasion}, in a band", pairs, self.extractor.only(COSTLY, own=False))
+                not missing.add(f"{occasion}, in a band", pairs, self.extractor.only(COSTLY, custom=False))
                 and not is_known
             ):
                 found.bounds = [UNKNOWN_BAND]

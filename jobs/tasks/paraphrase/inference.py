@@ -21,10 +21,8 @@ from jobs.task import Description
 from jobs.tasks.paraphrase.features.pool_size import Pool, feature_pool
 from jobs.tasks.paraphrase.features.stage import computing
 from jobs.terminal import Display
-from paraphrase.bulk import in_bulk
-from paraphrase.chunks import classify_in_chunks, growing_chunks
 from paraphrase.features.extraction import InProcess, Source
-from paraphrase.identifier import answerable, one_for_each
+from paraphrase.inference import answerable, classify_in_chunks, growing_chunks, in_bulk, one_for_each
 from paraphrase.mining import Cluster, Match, Miner, MiningSettings, embedding_step, judge_of
 from paraphrase.saved import Answer, SavedModel, read_model, read_record
 

@@ -33,15 +33,22 @@ from jobs.tasks.paraphrase.trial import FeatureRunner
 from jobs.tasks.paraphrase.tuned_stack import TunedStackRunner
 from jobs.tasks.paraphrase.tuning_plan import Described, TuningPlan
 from jobs.terminal import Display
-from paraphrase.augmentation.transitive import check_chains
-from paraphrase.bulk import sample_to_check
-from paraphrase.evaluation.labels import check_all_or_none, check_labels
-from paraphrase.features.extractor import Compute, Extractor, resolve_extractor
-from paraphrase.features.own import own_step
-from paraphrase.features.precision import IN_TRIALS, in_precision, with_encoders_in, without_tf32
-from paraphrase.systems.cascade import stack_width
-from paraphrase.systems.catalogue import COSTLY, METHOD_VERSION, System, features_of, identity, system_named
-from paraphrase.systems.estimator import try_estimator
+from paraphrase.augment import check_chains
+from paraphrase.classifiers import stack_width
+from paraphrase.estimator import try_estimator
+from paraphrase.features.extraction import custom_step
+from paraphrase.features.extractor import (
+    IN_TRIALS,
+    Compute,
+    Extractor,
+    in_precision,
+    resolve_extractor,
+    with_encoders_in,
+    without_tf32,
+)
+from paraphrase.inference import sample_to_check
+from paraphrase.metrics import check_all_or_none, check_labels
+from paraphrase.systems import COSTLY, METHOD_VERSION, System, features_of, identity, system_named
 
 _COST = {
     "entailment": 1,
@@ -66,7 +73,7 @@ class ParaphrasePlan:
         for name, splits in self.splits.items():
             _check_splits(name, splits, spec.evaluate.folds)
         find_code = partial(find_user_code, spec_folder=spec_folder, code_files=spec.code_files)
-        own = tuple(own_step(find_code(name)) for name in spec.features)
+        own = tuple(custom_step(find_code(name)) for name in spec.features)
         self._estimators = {name: find_code(name) for name in spec.models if is_code(name)}
         features = features_of(system_named(name) for name in spec.models)
         if spec.veto and "alignment" in features:
@@ -81,12 +88,12 @@ class ParaphrasePlan:
         )
         for role, pretrained in in_fp32.pretrained.items():
             refuse_temporary_model(role, pretrained.name)
-        in_fp32 = replace(in_fp32, own=own)
+        in_fp32 = replace(in_fp32, custom=own)
         for code in self._estimators.values():
             try_estimator(code, stack_width(in_fp32), weighted=any(splits.weights for splits in self.splits.values()))
         self._extractor = in_precision(in_fp32, "fp32" if spec.is_exact else spec.precision, compute.device)
         if "fine-tuned" in spec.models:
-            from paraphrase.evaluation.holdout import make_holdout
+            from paraphrase.holdout import make_holdout
 
             for splits, seed in product(self.splits.values(), spec.seeds):
                 make_holdout(splits.items["train"], seed)  # too few pairs are refused now
@@ -195,8 +202,8 @@ class ParaphrasePlan:
                 settings[precision] = roles
         if system.has_band:
             settings["cascade"] = spec.cascade.model_dump()
-        if used.own:
-            settings["features"] = [_with_digest(step.code) for step in used.own]
+        if used.custom:
+            settings["features"] = [_with_digest(step.code) for step in used.custom]
         if estimator := self._estimators.get(system.name):
             settings["estimator"] = _with_digest(estimator)
         return settings
@@ -267,10 +274,10 @@ class ParaphrasePlan:
             uncertain = dict.fromkeys(pair for runner in banded for pair in in_band(runner, train, others, storage))
             count = len(_either_way(uncertain) & _either_way([*train, *others]))
             display.note(f"{name}: {count} of {len(train) + len(others)} pairs lie in a cascade's band")
-            compute(list(uncertain), self._extractor.only(COSTLY, own=False))
+            compute(list(uncertain), self._extractor.only(COSTLY, custom=False))
         checked = features_of(runner.system for runner in runners if not (runner.exact or runner.system.has_band))
         if checked and (sample := sample_to_check(train, self.splits[name].items.get("dev", ()))):
-            in_int8 = with_encoders_in(self._extractor.only(checked, own=False), "int8")
+            in_int8 = with_encoders_in(self._extractor.only(checked, custom=False), "int8")
             ensure_features(sample.pairs, in_int8, storage, self._pool, display.count)
 
     def forecast(

@@ -16,10 +16,9 @@ from jobs.store.location import Location
 from jobs.tasks.paraphrase.features.cache import to_table
 from jobs.tasks.paraphrase.features.stage import NotCached, load_features
 from jobs.tasks.paraphrase.trial import FeatureRunner
-from paraphrase.features.extraction import Features, extract
+from paraphrase.features.extraction import Features, extract, load_model
 from paraphrase.features.extractor import Extractor
-from paraphrase.features.loading import load_model
-from paraphrase.features.steps import AnyStep, Model, Output, OwnStep, Step, Texts, alignment_width
+from paraphrase.features.steps import AnyStep, CustomStep, Model, Output, Step, Texts, alignment_width
 from paraphrase.settings import FineTuningSettings
 
 SharedStep = tuple[AnyStep, SharedModel | None]
@@ -106,7 +105,7 @@ class ClassifierProbe:
         from threadpoolctl import threadpool_limits
 
         import paraphrase.saved  # noqa: F401 (a trial imports it, and that takes time)
-        from paraphrase.evaluation.trial import run_trial
+        from paraphrase.trial import run_trial
 
         runner = replace(self.runner, settings=self.runner.settings.model_copy(update={"curve_step": None}))
         cascade, start = runner.cascade(), watch.lap()
@@ -151,7 +150,7 @@ class ClassifierProbe:
 
 
 def output_width(step: AnyStep) -> int:
-    if isinstance(step, OwnStep):
+    if isinstance(step, CustomStep):
         return step.width
     if step.aligns:
         return alignment_width(step)
@@ -178,8 +177,8 @@ class FineTuningProbe:
     def time(self, parts: Collection[str], allocation: Allocation, storage: Location, seconds: float) -> Rates:
         watch = Stopwatch()
         device = allocation.claim()
-        from paraphrase.tuning.starting_point import start_from
-        from paraphrase.tuning.training import Lessons, Listener, fine_tune
+        from paraphrase.fine_tuning import Listener, TrainingData, fine_tune
+        from paraphrase.network import start_from
 
         ends: list[float] = []
 
@@ -191,7 +190,7 @@ class FineTuningProbe:
 
         with self.encoder.local() as encoder:
             network = start_from(encoder, self.settings, 0, device)
-            lessons = Lessons(self.pairs, list({pair.label: pair for pair in self.pairs}.values()))
+            lessons = TrainingData(self.pairs, list({pair.label: pair for pair in self.pairs}.values()))
             twice = self.settings.model_copy(update={"epochs": 2})  # has two steps, however few the pairs
             with suppress(_Enough):
                 fine_tune(network, lessons, twice, 0, Listener(on_step=on_step), graphs=self.graphs, exact=self.exact)

@@ -26,12 +26,10 @@ from jobs.tasks.paraphrase.features.pool_size import feature_pool, trial_allocat
 from jobs.tasks.paraphrase.features.stage import computing
 from jobs.tasks.paraphrase.trial import score_pairs
 from jobs.terminal import Display
-from paraphrase.evaluation.labels import check_all_or_none
-from paraphrase.evaluation.metrics import Metrics
 from paraphrase.features.extraction import InProcess, Source, extract
-from paraphrase.features.extractor import Extractor
-from paraphrase.features.precision import IN_TRIALS
+from paraphrase.features.extractor import IN_TRIALS, Extractor
 from paraphrase.features.steps import AnyStep, Output, Step, Texts
+from paraphrase.metrics import Metrics, check_all_or_none
 from paraphrase.saved import RECORD, SavedModel, check_pretrained, network_use, read_model
 
 

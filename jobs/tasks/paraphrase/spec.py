@@ -10,7 +10,6 @@ from corpora.user_code import is_code
 from jobs.spec.schema import CodeName, raise_all, suggestion
 from jobs.spec.search import Point, SearchableSpec, SearchSpec, Tunable
 from paraphrase.features.extractor import Feature
-from paraphrase.recipes import RECIPES
 from paraphrase.settings import (
     NLI_ROLES,
     AugmentSettings,
@@ -26,7 +25,7 @@ from paraphrase.settings import (
     ThresholdSettings,
     TranslationSettings,
 )
-from paraphrase.systems.catalogue import SYSTEMS, System, system_named
+from paraphrase.systems import RECIPES, SYSTEMS, System, system_named
 
 TUNABLE = Tunable(
     augment=AugmentSettings, classifier=ClassifierSettings, cascade=CascadeSettings, fine_tuning=FineTuningSettings

@@ -76,7 +76,7 @@ class Paraphrase(Task):
         return result
 
     def save_built_in(self, name: str, folder: Path) -> None:
-        from paraphrase.built_in import built_in_model
+        from paraphrase.inference import built_in_model
 
         built_in_model(name).save(folder)
 

@@ -14,15 +14,15 @@ from jobs.cluster.job import CheckpointWriter, Context, Note
 from jobs.cluster.shared_models import SharedModel
 from jobs.store.job_files import CurvePoint
 from jobs.store.tables import SharedSplit
-from paraphrase.augmentation.augmenter import Augmenter
+from paraphrase.augment import Augmenter
+from paraphrase.classifiers import Classifier
 from paraphrase.settings import DEFAULT_FITTING, FineTuningSettings, ThresholdSettings
-from paraphrase.systems.classifiers import Classifier
 
 if TYPE_CHECKING:
     from encoder_kit.training.checkpoint import Epoch, TrainingState
-    from paraphrase.evaluation.holdout import Holdout
-    from paraphrase.tuning.network import Network
-    from paraphrase.tuning.training import Lessons, Outcome
+    from paraphrase.fine_tuning import Outcome, TrainingData
+    from paraphrase.holdout import Holdout
+    from paraphrase.network import Network
 
 _AGAIN = "again_"  # the training that repeats an earlier one, as its curves begin
 _CHECKED = 1000  # training pairs, on which the network to keep must do about as well as earlier ones on held-out pairs
@@ -121,7 +121,7 @@ class Trainings:
 
     def _network(self, name: str) -> tuple["Network", Trained]:
         from encoder_kit.devices import free_memory
-        from paraphrase.tuning.starting_point import start_from
+        from paraphrase.network import start_from
 
         assert list(self._parts).index(name) == len(self._finished)
         free_memory()
@@ -146,7 +146,7 @@ class Trainings:
 
     def scaling(self, name: str, aim: ThresholdSettings = DEFAULT_FITTING.threshold) -> Classifier:
         """The calibration of a finished network's log-odds, on its validation pairs."""
-        from paraphrase.evaluation.calibration import calibrate
+        from paraphrase.fitting import calibrate
 
         trained, rows = self._finished[list(self._parts).index(name)], self._parts[name].calibration
         labels = np.array([pair.label for pair in self._chosen(rows)])
@@ -166,8 +166,8 @@ class Trainings:
     def _chosen(self, rows: np.ndarray) -> list[Pair]:
         return [self._pairs[row] for row in rows]
 
-    def _lessons_of(self, parts: "Holdout") -> "Lessons":
-        from paraphrase.tuning.training import Lessons
+    def _lessons_of(self, parts: "Holdout") -> "TrainingData":
+        from paraphrase.fine_tuning import TrainingData
 
         validation = self._chosen(parts.calibration)
         unseen = self._families[np.concatenate([parts.calibration, parts.judged])]
@@ -176,7 +176,7 @@ class Trainings:
         train, weights = self._chosen(parts.train), None if self._weights is None else self._weights[parts.train]
         if self._augmenter:
             train, weights = self._augmenter.training_pairs(parts.train, self._weights)
-        return Lessons(train, validation, weights, pretrain)
+        return TrainingData(train, validation, weights, pretrain)
 
     def _read_checkpoint(self) -> "TrainingState | None":
         from encoder_kit.training.checkpoint import DamagedCheckpoint, TrainingState
@@ -193,7 +193,7 @@ class Trainings:
         self._context.send(Note("resuming from its checkpoint"))
         return state
 
-    def _resumed_or_new(self, network: "Network", lessons: "Lessons", name: str) -> "Outcome":
+    def _resumed_or_new(self, network: "Network", lessons: "TrainingData", name: str) -> "Outcome":
         from encoder_kit.training.checkpoint import DamagedCheckpoint
 
         state, self._state = self._state, None
@@ -203,9 +203,11 @@ class Trainings:
             self._context.send(Note(f"this network starts over. {error}"))
         return self._train(network, lessons, name, None)
 
-    def _train(self, network: "Network", lessons: "Lessons", name: str, state: "TrainingState | None") -> "Outcome":
+    def _train(
+        self, network: "Network", lessons: "TrainingData", name: str, state: "TrainingState | None"
+    ) -> "Outcome":
         from encoder_kit.training.checkpoint import Checkpoints, Halted
-        from paraphrase.tuning.training import Listener, fine_tune
+        from paraphrase.fine_tuning import Listener, fine_tune
 
         context, tuning = self._context, self._tuning
         earlier = [own._asdict() for own in self._finished]

@@ -14,21 +14,18 @@ from jobs.cluster.job import Context
 from jobs.store.tables import SharedSplit, write_predictions
 from jobs.task import Scored
 from jobs.tasks.paraphrase.features.stage import load_features, reading
-from paraphrase.augmentation.augmenter import Augmentation, Augmenter
-from paraphrase.evaluation.metrics import calibration, measure
+from paraphrase.augment import Augmentation, Augmenter
 from paraphrase.features.extraction import FeatureSource, Source
 from paraphrase.features.extractor import Extractor
+from paraphrase.metrics import calibration, measure
 from paraphrase.settings import DEFAULT_FITTING, CascadeSettings, EvaluationSettings, Fitting
-from paraphrase.systems.catalogue import System
+from paraphrase.systems import System
 
 if TYPE_CHECKING:
-    from paraphrase.evaluation.cascade_trial import CascadeTrial
-    from paraphrase.evaluation.cross_validation import CrossValidation
-    from paraphrase.evaluation.fits import Fits
-    from paraphrase.evaluation.trial import Evaluation
+    from paraphrase.classifiers import Cascade, Classifier
+    from paraphrase.cross_validation import CrossValidation, Fits
     from paraphrase.saved import SavedModel
-    from paraphrase.systems.cascade import Cascade
-    from paraphrase.systems.classifiers import Classifier
+    from paraphrase.trial import CascadeTrial, Evaluation
 
 WeightRuns = tuple[tuple[int, float], ...]  # as `Splits.weights`
 
@@ -56,13 +53,13 @@ class FeatureRunner:
         return Augmenter(self.augmentation, train, self.seed, source, others) if self.augmentation else None
 
     def fits(self, train: Sequence[Pair], augmenter: Augmenter | None = None) -> "Fits":
-        from paraphrase.evaluation.fits import Fits
+        from paraphrase.cross_validation import Fits
 
         inner = self.system.needs_inner_folds(self.fitting.threshold)
         return Fits(train, self.settings, self.seed, pair_weights(self.weights), augmenter, inner_folds=inner)
 
     def cascade(self, augmenter: Augmenter | None = None) -> "CascadeTrial":
-        from paraphrase.evaluation.cascade_trial import CascadeTrial
+        from paraphrase.trial import CascadeTrial
 
         weights = pair_weights(self.weights)
         return CascadeTrial(
@@ -94,7 +91,7 @@ class FeatureRunner:
     ) -> tuple["Evaluation", "Classifier | Cascade"]:
         from threadpoolctl import threadpool_limits
 
-        from paraphrase.evaluation.trial import run_trial
+        from paraphrase.trial import run_trial
 
         cached = partial(load_features, storage=context.files.storage)
         with threadpool_limits(context.allocation.threads):
@@ -159,7 +156,7 @@ def with_inference(
     held_out: Sequence[Pair] = (),
 ) -> "SavedModel":
     """Adds what bulk inference may use. The plan has cached the features that the check needs."""
-    from paraphrase.bulk import check_inference, sample_to_check
+    from paraphrase.inference import check_inference, sample_to_check
 
     sample = sample_to_check(train, splits["dev"].read() if "dev" in splits else (), held_out)
     cached = partial(load_features, storage=context.files.storage)

@@ -20,10 +20,9 @@ class TunedStackRunner:
     def run(self, context: Context) -> dict[str, Any] | Halt:
         context.allocation.claim()
         from encoder_kit.training.checkpoint import Halted
-        from paraphrase.evaluation.holdout import make_halves
-        from paraphrase.evaluation.joining import join
+        from paraphrase.classifiers import Joined
+        from paraphrase.holdout import join, make_halves
         from paraphrase.saved import SavedModel
-        from paraphrase.systems.fine_tuned import Joined
 
         stack, weights = self.stack, pair_weights(self.stack.weights)
         pairs = stack.splits["train"].read()
@@ -48,5 +47,5 @@ class TunedStackRunner:
             stack = replace(stack, exact=True)
         model = SavedModel(stack.system.name, stack.extractor, classifier, joined)
         found = replace(found, notes=(verdict.note, *found.notes, *trainings.notes()))
-        joining = {**verdict.figures, "kept": int(verdict.helps)}
+        joining = {**verdict.metrics, "kept": int(verdict.helps)}
         return {**stack.result(pairs, found, model, context), **trainings.summary(), "joining": joining}

@@ -14,8 +14,8 @@ from jobs.tasks.paraphrase.features.stage import NotCached, load_features
 from jobs.tasks.paraphrase.spec import ParaphraseSpec
 from jobs.tasks.paraphrase.trainings import Tuning
 from jobs.tasks.paraphrase.trial import FeatureRunner, pair_weights
-from paraphrase.settings import TUNING_VERSION, FineTuningSettings
-from paraphrase.systems.catalogue import System, system_named
+from paraphrase.settings import FINE_TUNING_VERSION, FineTuningSettings
+from paraphrase.systems import System, system_named
 
 Described = tuple[dict[str, Any], dict[str, Any]]  # what goes into a trial's id, and the settings that it lists
 
@@ -30,7 +30,7 @@ class TuningPlan:
         unread = "stack_below" if system.classifier == "fine-tuned" else "refit"
         own = {"fine_tuning": settings.model_dump(exclude={"encoder", unread})}
         pretrained = {"encoder": {"name": encoder.name, "revision": encoder.revision}}
-        return {"tuning": TUNING_VERSION, "encoder": encoder.revision, **own}, {"pretrained": pretrained, **own}
+        return {"tuning": FINE_TUNING_VERSION, "encoder": encoder.revision, **own}, {"pretrained": pretrained, **own}
 
     def pretraining(self, dataset: str, settings: FineTuningSettings) -> dict[str, Any] | None:
         """As a trial's id and its settings have it."""
@@ -58,9 +58,8 @@ class TuningPlan:
 
     def look_at(self, dataset: str, stack: FeatureRunner, seeds: list[int], storage: Location) -> None:
         """Finds how well a stack does by itself, if its features are cached. This spares a good one a GPU."""
-        from paraphrase.evaluation.cross_validation import NoGroupedFolds
-        from paraphrase.evaluation.holdout import make_halves
-        from paraphrase.evaluation.joining import rough_f1
+        from paraphrase.cross_validation import NoGroupedFolds
+        from paraphrase.holdout import make_halves, rough_f1
 
         if dataset in self._rough_f1:
             return

@@ -16,7 +16,7 @@ from jobs.store.tables import Splits, share_splits, write_predictions
 from jobs.store.trials import Trial
 from jobs.tasks.ordering.task import TASK as ORDERING
 from jobs.tasks.paraphrase.task import TASK as PARAPHRASE
-from paraphrase.evaluation.metrics import measure
+from paraphrase.metrics import measure
 from tests.jobs.made_up import finish
 
 FAR = "far <b>$_&"  # the further test set

@@ -18,7 +18,7 @@ from jobs.cluster.shared_models import SharedModel
 from jobs.startup import prepare_process
 from jobs.tasks.paraphrase.features.cache import from_table, texts_of, to_table
 from jobs.tasks.paraphrase.features.pool_size import Pool
-from paraphrase.features.loading import load_model
+from paraphrase.features.extraction import load_model
 from paraphrase.features.steps import AnyStep, Model, Output, Step, Texts, batches_for
 
 _ATTEMPTS = 3

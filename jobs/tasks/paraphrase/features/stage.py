@@ -12,8 +12,7 @@ from jobs.tasks.paraphrase.features.pool_size import Pool
 from jobs.terminal import note
 from paraphrase.features.extraction import Features, Progress, Source, extract
 from paraphrase.features.extractor import Extractor
-from paraphrase.features.steps import AnyStep, Output, Step, Texts
-from paraphrase.features.suspects import SuspectCount, SuspectTranslator
+from paraphrase.features.steps import AnyStep, Output, Step, SuspectCount, SuspectTranslator, Texts
 
 
 class NotCached(SentlabError):

@@ -8,7 +8,7 @@ import numpy as np
 
 from jobs.results.results import Results
 from jobs.tasks.paraphrase.report.splits import PARTIAL
-from paraphrase.evaluation.metrics import measure
+from paraphrase.metrics import measure
 
 MAJORITY = "majority class"
 ALWAYS = ("always no", "always yes")  # by the label

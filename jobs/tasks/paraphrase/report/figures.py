@@ -1,17 +1,18 @@
 """For each data set: the paper's score densities and learning curves, and precision against recall."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from jobs.report.by_cost import cost_figure
 from jobs.report.drawing import Drawing, drawing, legend, look, panels
 from jobs.results.results import Results, file_stem
 from jobs.store.records import TrialRecord, finished
 from jobs.tasks.paraphrase.report.splits import FOLDS, leading_folds, main_splits
-from paraphrase.evaluation.figures import density_figure
+from paraphrase.systems import SCORES
 
 _MOST_CORNERS = 1000  # of a precision-recall curve; more can't be seen
 
@@ -106,3 +107,22 @@ def _precision_by_recall(gold: np.ndarray, probability: np.ndarray) -> tuple[lis
     # Without the last corner, which stands for no threshold.
     kept = np.unique(np.linspace(0, len(recall) - 2, _MOST_CORNERS).round().astype(int))[::-1]
     return recall[kept].tolist(), precision[kept].tolist()
+
+
+def density_figure(densities: Mapping[str, Mapping[str, Any]]) -> Figure:
+    """`densities` maps one or more score features to the fields of their `Density`."""
+    panels = [(title, densities[feature]) for feature, title in SCORES.items() if feature in densities]
+    figure = Figure(figsize=(max(4.5, 3.4 * len(panels)), 3.1), layout="constrained")
+    row = figure.subplots(1, len(panels), squeeze=False)[0]
+    for axes, (title, density) in zip(row, panels, strict=True):
+        for field, label, colour, dashes in (
+            ("others", "Not a paraphrase", "#D55E00", "--"),
+            ("paraphrases", "Paraphrase", "#0072B2", "-"),
+        ):
+            axes.plot(density["scores"], density[field], dashes, color=colour, label=label)
+            axes.fill_between(density["scores"], density[field], color=colour, alpha=0.2, linewidth=0)
+        axes.set(xlabel=title, xlim=(min(0, density["scores"][0]), 1), ylim=(0, None))
+        axes.spines[["top", "right"]].set_visible(False)
+    row[0].set_ylabel("Density")
+    figure.legend(*row[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
+    return figure

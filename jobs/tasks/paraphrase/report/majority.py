@@ -10,7 +10,7 @@ from jobs.store.records import TESTS, TrialRecord
 from jobs.store.tables import UnreadableTable, read_table
 from jobs.tasks.paraphrase.report.baselines import better_answer
 from jobs.tasks.paraphrase.report.splits import has_leaky_groups
-from paraphrase.evaluation.metrics import measure
+from paraphrase.metrics import measure
 
 _SECTIONS = ("cv_grouped", "cv", "holdout", "dev", "test")
 LEAKY = "was judged on pairs grouped by their first sentence alone, which may flatter it. Run the experiment again"

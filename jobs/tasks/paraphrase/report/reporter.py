@@ -21,7 +21,7 @@ from jobs.tasks.paraphrase.report.baselines import BASELINE_NOTE, baselines
 from jobs.tasks.paraphrase.report.majority import LEAKY, majority_flags
 from jobs.tasks.paraphrase.report.splits import FOLDS, has_leaky_groups, main_splits
 from jobs.tasks.paraphrase.report.tables import metric_columns, paraphrase_tables
-from paraphrase.evaluation.metrics import measure
+from paraphrase.metrics import measure
 
 if TYPE_CHECKING:
     from jobs.report.drawing import Drawing

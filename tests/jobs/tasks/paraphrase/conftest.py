@@ -8,7 +8,7 @@ from jobs.cluster.resources import Allocation
 from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
 from jobs.terminal import Display
-from paraphrase.features.loading import load_model
+from paraphrase.features.extraction import load_model
 from tests.jobs.made_up import Planned
 
 _QUICK = ("recipe=fast", "evaluate.folds=2", "evaluate.grouped=false", "evaluate.curve_step=null")

@@ -8,7 +8,7 @@ import pytest
 import paraphrase
 import sentlab
 from corpora import read_pairs
-from paraphrase.features.nli import Nli
+from paraphrase.features.encoders import Nli
 from paraphrase.features.steps import Output
 from paraphrase.saved import export_model
 from tests.tiny_paraphrase import build_nli

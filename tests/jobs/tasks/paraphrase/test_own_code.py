@@ -15,8 +15,8 @@ from corpora.errors import Unreadable
 from corpora.user_modules import PREFIX
 from jobs.tasks.paraphrase.task import TASK
 from jobs.terminal import Display
+from paraphrase.classifiers import stack_width
 from paraphrase.saved import read_model
-from paraphrase.systems.cascade import stack_width
 from tests.jobs.lab import write_lines
 from tests.tiny_paraphrase import make_pairs
 
@@ -98,7 +98,7 @@ def test_an_edit_makes_new_trials_and_features_and_a_runner_keeps_the_code_it_wa
         for plan in (after[0], before[0], before[0]):
             (runner,) = plan.prepare(plan.trials, storage, display).values()
     assert [title for title, _ in computed].count("the feature lengths") == 2
-    assert pickle.loads(pickle.dumps(runner)).extractor.own[0].code.load()([("ab", "c")]) == [[2, 1]]
+    assert pickle.loads(pickle.dumps(runner)).extractor.custom[0].code.load()([("ab", "c")]) == [[2, 1]]
 
 
 def test_an_export_has_the_data_that_a_feature_reads_and_no_module_that_only_a_script_imports(
@@ -133,7 +133,7 @@ def test_a_model_with_code_runs_none_of_it_unless_trusted(
     forget_user_modules(monkeypatch)
     with monkeypatch.context() as patch:
         patch.setattr("corpora.user_code.Code.load", lambda code: pytest.fail("its code ran"))
-        patch.setattr("paraphrase.systems.estimator.pickle", None)
+        patch.setattr("paraphrase.estimator.pickle", None)
         TASK.check_model(done.model)
         for use in (
             lambda: paraphrase.load(done.model),

@@ -11,7 +11,7 @@ from jobs.store.job_files import Failure, JobFiles
 from jobs.tasks.paraphrase import plan as planning
 from jobs.tasks.paraphrase.features.stage import NotCached, load_features
 from jobs.terminal import Display
-from paraphrase.features.loading import load_model
+from paraphrase.features.extraction import load_model
 from paraphrase.settings import SMALL_ENCODER
 from tests.jobs.made_up import Planned, finish
 from tests.tiny_paraphrase import build_t5, make_pairs

@@ -12,11 +12,11 @@ from jobs.results.best import best_by_dataset
 from jobs.store.job_files import JobFiles
 from jobs.tasks.paraphrase.task import TASK
 from jobs.tracking.contents import view_tags
-from paraphrase.evaluation.fits import Fits
-from paraphrase.evaluation.trial import run_trial
+from paraphrase.cross_validation import Fits
 from paraphrase.features.extraction import Features
 from paraphrase.settings import EvaluationSettings
-from paraphrase.systems.catalogue import SYSTEMS
+from paraphrase.systems import SYSTEMS
+from paraphrase.trial import run_trial
 from tests.jobs.made_up import Planned, finish
 from tests.tiny_paraphrase import build_marian
 

@@ -15,8 +15,8 @@ from jobs.store.job_files import CurvePoint, JobFiles
 from jobs.tasks.paraphrase import inference
 from jobs.tasks.paraphrase.inference import describe
 from jobs.terminal import Display
+from paraphrase import fine_tuning as training
 from paraphrase.saved import export_model
-from paraphrase.tuning import training
 from tests.jobs.lab import write_lines
 from tests.jobs.made_up import Planned
 from tests.tiny_paraphrase import by_one_word, make_pairs

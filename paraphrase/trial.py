@@ -1,34 +1,159 @@
-"""Fits and cross-validates a cascade or a stack. All that is fitted comes from each fold's training pairs alone.
-
-The band needs no costly feature, so `costly_pairs` can say beforehand which pairs a trial will want them for.
-"""
+"""How a score is distributed over paraphrases and over the other pairs (the paper's section 3.1.1)."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.ndimage import gaussian_filter1d
 
 from corpora.user_code import Code
 from corpora.values import Pair
-from paraphrase.augmentation.augmenter import Augmenter
-from paraphrase.evaluation.calibration import fit_calibrated, fit_calibrated_estimator, scaling_from_folds, with_scaling
-from paraphrase.evaluation.densities import score_density
-from paraphrase.evaluation.fits import Fits, Part
-from paraphrase.evaluation.learning_curve import LearningCurve, learning_curve
-from paraphrase.evaluation.thresholds import aimed_on_folds, threshold_notes
-from paraphrase.evaluation.trial import Evaluation, judge_fits
+from paraphrase.augment import Augmenter
+from paraphrase.classifiers import SLACK, Cascade, CheapFeatures, Classifier, as_scored, certain_of_copies
+from paraphrase.cross_validation import (
+    CrossValidation,
+    Fits,
+    LearningCurve,
+    Part,
+    Weights,
+    judge_folds,
+    learning_curve,
+    weights_at,
+)
+from paraphrase.estimator import Estimator
 from paraphrase.features.entailment import veto_level, vetoed
-from paraphrase.features.extraction import FeatureSource
-from paraphrase.features.extractor import Extractor
+from paraphrase.features.extraction import Features, FeatureSource
+from paraphrase.features.extractor import Extractor, Feature
+from paraphrase.fitting import (
+    aimed_on_folds,
+    fit_calibrated,
+    fit_calibrated_estimator,
+    fit_classifier,
+    fit_scaled_logistic,
+    scaling_from_folds,
+    threshold_notes,
+    with_scaling,
+)
 from paraphrase.settings import DEFAULT_FITTING, EvaluationSettings, Fitting
-from paraphrase.systems.cascade import SLACK, Cascade, Cheap, as_scored
-from paraphrase.systems.catalogue import COSTLY, System
-from paraphrase.systems.classifiers import Classifier, certain_of_copies
-from paraphrase.systems.estimator import Estimator
-from paraphrase.systems.fitting import Weights, fit_scaled_logistic, weights_at
+from paraphrase.systems import COSTLY, SCORES, System
+
+_BINS = 200
+
 
 _FEWEST = 10  # of each class in a band, to fit a second stage to
+
+
+@dataclass(frozen=True)
+class Density:
+    scores: tuple[float, ...]
+    paraphrases: tuple[float, ...]  # the density at each score; it integrates to 1
+    others: tuple[float, ...]
+
+
+def score_density(scores: np.ndarray, labels: np.ndarray) -> Density:
+    """A Gaussian kernel estimate, reflected at the ends: scores pile up against 1, and none lies beyond it."""
+    edges = np.linspace(min(0.0, float(scores.min())), 1.0, _BINS + 1)
+
+    def estimate(values: np.ndarray) -> tuple[float, ...]:
+        histogram, _ = np.histogram(np.minimum(values, 1.0), edges, density=True)
+        bandwidth = values.std() * len(values) ** -0.2 / (edges[1] - edges[0])  # Scott's rule, in bins
+        return tuple(gaussian_filter1d(histogram, max(float(bandwidth), 1.0), mode="reflect").round(4).tolist())
+
+    centres = ((edges[:-1] + edges[1:]) / 2).round(4)
+    return Density(tuple(centres.tolist()), estimate(scores[labels == 1]), estimate(scores[labels == 0]))
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`dataclasses.asdict` turns this into JSON."""
+
+    cv: CrossValidation
+    grouped: CrossValidation | None  # None if turned off, or impossible: then a note says why
+    weights: dict[str, float] | None  # a logistic regression's medians over the folds of `cv`
+    curve: LearningCurve | None
+    densities: dict[Feature, Density]  # for each score among the system's features
+    notes: tuple[str, ...]
+    band: dict[str, float] | None = None  # a cascade's: its edges, and the shares of pairs in it
+    added: dict[str, int] | None = None  # by kind, the pairs that augmentation adds to the saved model's
+    doubts: tuple[float, ...] = ()  # of a stack's veto, for each pair
+
+
+def run_trial(
+    system: System,
+    fits: Fits,
+    features: Features,
+    on_progress: Callable[[int, int], None] | None = None,
+    fitting: Fitting = DEFAULT_FITTING,
+) -> tuple[Evaluation, Classifier]:
+    """Evaluates, then refits on all pairs. `features` are those of `fits.pairs`. `on_progress` counts the fits."""
+    matrix, labels, weights = features.matrix(system.features), fits.labels, fits.weights
+    assert len(matrix) == len(labels)
+    total = sum(1 + len(part.inner) for part in fits.parts) + (len(fits.curve.sizes) if fits.curve else 0)
+    converged: list[bool] = []
+
+    def fit(matrix: np.ndarray, labels: np.ndarray, weights: Weights) -> Classifier:
+        fitted, has_converged = fit_classifier(
+            system.classifier, matrix, labels, fits.seed, weights, fitting.classifier
+        )
+        converged.append(has_converged)
+        if on_progress:
+            on_progress(len(converged), total)
+        return fitted
+
+    def fit_rows(rows: np.ndarray) -> Classifier:
+        return fit(matrix[rows], labels[rows], weights_at(weights, rows))
+
+    def answer(train: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+        return fit_rows(train).probabilities(matrix[held_out])
+
+    def fit_part(part: Part) -> Classifier:
+        fitted = fit_rows(part.rows)
+        if system.has_other_aim(fitting.threshold):
+            return aimed_on_folds(fitted, answer, part, labels, weights, fitting.threshold)
+        return fitted
+
+    answers, thresholds, missed_aims, slopes = [], [], [], []
+    for part, held_out in zip(fits.parts[:-1], fits.held_out[:-1], strict=True):
+        classifier = fit_part(part)
+        answers.append(classifier.probabilities(matrix[held_out]))
+        thresholds.append(classifier.threshold)
+        missed_aims.append(classifier.missed_aim)
+        if classifier.kind == "logistic":
+            slopes.append(classifier.arrays["weights.0"][:, 0])
+    cv, grouped = judge_fits(fits, answers, thresholds)
+    medians = _by_feature(np.median(slopes[: len(cv.folds)], axis=0), system, features) if slopes else None
+    curve = learning_curve(fit, matrix, labels, fits.curve, weights) if fits.curve else None
+    classifier = fit_part(fits.parts[-1])
+    notes = [*features.notes, *fits.notes, *threshold_notes([*missed_aims, classifier.missed_aim])]
+    if not all(converged):
+        notes.append(f"{converged.count(False)} of {total} fits stopped at scikit-learn's limit on iterations.")
+    given = len(fits.given)
+    densities = {
+        name: score_density(features.values[name][:given, 0], labels[:given])
+        for name in system.features
+        if name in SCORES
+    }
+    return Evaluation(cv, grouped, medians, curve, densities, tuple(notes), added=fits.added_counts), classifier
+
+
+def judge_fits(
+    fits: Fits, answers: list[np.ndarray], thresholds: list[float]
+) -> tuple[CrossValidation, CrossValidation | None]:
+    """The stratified folds and the grouped ones, from the probabilities and the threshold of each in turn."""
+    folds, count = fits.folds, len(fits.folds.stratified)
+    grouped = judge_folds(fits.given, folds.grouped, answers[count:], thresholds[count:]) if folds.grouped else None
+    return judge_folds(fits.given, folds.stratified, answers[:count], thresholds[:count]), grouped
+
+
+def _by_feature(slopes: np.ndarray, system: System, features: Features) -> dict[str, float]:
+    """Of the features that are one number. A user's may be hundreds, which no table could show."""
+    named, column = {}, 0
+    for name, values in [*((name, features.values[name]) for name in system.features), *features.custom.items()]:
+        if values.shape[1] == 1:
+            named[name] = float(slopes[column])
+        column += values.shape[1]
+    return named
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,12 +201,12 @@ class CascadeTrial:
         fits, scored, given = stages.fits, stages.in_any_band(), len(pairs)
         notes, doubts = [*stages.notes], np.zeros(given)
         if "veto" in self.extractor.features:  # added pairs are never judged
-            checked = source(pairs, self.extractor.only(["veto"], own=False))
+            checked = source(pairs, self.extractor.only(["veto"], custom=False))
             notes, doubts = notes + checked.notes, checked.values["veto"][:, 0]
         costly = np.full((len(fits.pairs), len(COSTLY)), np.nan)
         if self.has_second_stage:
             shown = [as_scored(self.system.classifier, fits.pairs[row]) for row in scored]
-            features = source(shown, self.extractor.only(COSTLY, own=False))
+            features = source(shown, self.extractor.only(COSTLY, custom=False))
             costly[scored] = features.matrix(COSTLY)
             notes += features.notes
         notes += fits.notes
@@ -174,7 +299,7 @@ class _FirstStages:
         inner = trial.system.needs_inner_folds(trial.fitting.threshold)
         self.fits = fits = Fits(pairs, trial.evaluation, trial.seed, trial.weights, trial.augmenter, inner_folds=inner)
         features = source(fits.pairs, trial.extractor.only(trial.system.cheap).without_veto())
-        self.cheap, self.notes = Cheap(trial.system.classifier, fits.pairs, features), features.notes
+        self.cheap, self.notes = CheapFeatures(trial.system.classifier, fits.pairs, features), features.notes
         self.cascades: list[Cascade] = []
         self._margins = np.full(len(fits.pairs), np.inf)  # how far each pair is outside the nearest band
         for part, held_out in zip(fits.parts, fits.held_out, strict=True):

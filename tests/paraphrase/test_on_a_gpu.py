@@ -14,18 +14,16 @@ from sentence_transformers import SentenceTransformer
 import paraphrase
 from corpora.errors import InputError
 from corpora.pretrained import resolve
-from paraphrase.evaluation.cascade_trial import CascadeTrial
+from paraphrase import fine_tuning as training
 from paraphrase.features import batching, translation
-from paraphrase.features.extraction import InProcess, extract
-from paraphrase.features.extractor import Compute, resolve_extractor
-from paraphrase.features.loading import load_model
-from paraphrase.features.precision import in_precision
+from paraphrase.features.extraction import InProcess, extract, load_model
+from paraphrase.features.extractor import Compute, in_precision, resolve_extractor
 from paraphrase.features.steps import Step
+from paraphrase.network import start_from
 from paraphrase.saved import SavedModel
 from paraphrase.settings import EvaluationSettings, FineTuningSettings, TranslationSettings
-from paraphrase.systems.catalogue import SYSTEMS
-from paraphrase.tuning import training
-from paraphrase.tuning.starting_point import start_from
+from paraphrase.systems import SYSTEMS
+from paraphrase.trial import CascadeTrial
 from tests.tiny_paraphrase import WORDS, build_t5, make_pairs
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -35,7 +33,7 @@ KINDS = ["embedding", "alignment", "cross-encoding"]
 ON_A_CPU_BESIDE_A_CARD = """
 import sys, torch
 from corpora.pretrained import resolve
-from paraphrase.features.loading import load_model
+from paraphrase.features.extraction import load_model
 from paraphrase.features.steps import Step
 encoder, scorer = map(resolve, sys.argv[1:])
 load_model(Step("source_encoder", encoder), "cpu")([("el gato",)])
@@ -56,8 +54,8 @@ def values(outputs):
 
 
 def batch_as_a_card_does(monkeypatch):
-    monkeypatch.setattr(batching, "groups_for_a_cpu", batching.groups_for_a_card)
-    monkeypatch.setattr(batching, "_CARD_TOKENS", 50)
+    monkeypatch.setattr(batching, "groups_for_a_cpu", batching.groups_for_a_gpu)
+    monkeypatch.setattr(batching, "_GPU_TOKENS", 50)
     monkeypatch.setattr(batching, "_COUNTED_AT_ONCE", 16)
 
 
@@ -83,7 +81,7 @@ def test_the_next_group_is_tokenised_while_this_one_is_in_use(names, monkeypatch
     model, made = SentenceTransformer(names.source_encoder, device="cpu"), threading.Semaphore(0)
     threads = threading.active_count()
     monkeypatch.setattr(model, "preprocess", lambda *_, **__: made.release())
-    groups = batching.groups_for_a_card(model, TEXTS, None)
+    groups = batching.groups_for_a_gpu(model, TEXTS, None)
     next(groups)
     assert made.acquire(timeout=60) and made.acquire(timeout=60)
     groups.close()
@@ -103,7 +101,7 @@ def test_translations_do_not_depend_on_the_budget(extractor, monkeypatch, device
     step = extractor.only(["cross_encoder"]).steps[0]
     translator = load_model(step, device)
     expected = translator(TEXTS[:8])
-    monkeypatch.setattr(translation, "_CARD_TOKENS", 30)
+    monkeypatch.setattr(translation, "_GPU_TOKENS", 30)
     monkeypatch.setattr(translator, "_device", "cuda")
     assert len(translator._batches([text for (text,) in TEXTS[:8]], 8)) > 1
     assert translator(TEXTS[:8]) == expected
@@ -182,7 +180,7 @@ def test_ctranslate2_that_loads_on_a_card_translates_there(names, tmp_path):
 def fine_tune(names, device):
     pairs, settings = make_pairs(16), FineTuningSettings(learning_rate=1e-2, batch_size=8, epochs=1)
     network = start_from(resolve(names.source_encoder), settings, 0, device)
-    return training.fine_tune(network, training.Lessons(pairs, pairs), settings, 0).logits
+    return training.fine_tune(network, training.TrainingData(pairs, pairs), settings, 0).logits
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -6,19 +6,29 @@ from typing import Any, Literal
 
 from corpora.user_code import Code, is_code
 from paraphrase.features.extractor import Extractor, Feature
-from paraphrase.settings import CascadeSettings, EvaluationSettings, FineTuningSettings, Fitting, ThresholdSettings
+from paraphrase.settings import (
+    LARGE_ENCODER,
+    SMALL_ENCODER,
+    CascadeSettings,
+    EvaluationSettings,
+    FineTuningSettings,
+    Fitting,
+    PretrainedNames,
+    ThresholdSettings,
+)
 
 # Raise this when a classifier or the evaluation gives other results: stored trials are then run again.
 METHOD_VERSION = 3
-
-ClassifierKind = Literal["logistic", "forest", "mlp", "cascade", "stack", "fine-tuned", "entailment"]
-
 SCORES: dict[Feature, str] = {
     "english_cosine": "English cosine",
     "source_cosine": "Source cosine",
     "cross_encoder": "Cross-encoder score",
 }
 COSTLY: tuple[Feature, ...] = ("english_cosine", "cross_encoder")  # what a cascade's second stage adds
+
+
+ClassifierKind = Literal["logistic", "forest", "mlp", "cascade", "stack", "fine-tuned", "entailment"]
+
 _CLASSIFIER_SETTINGS: dict[ClassifierKind, tuple[str, ...]] = {
     "logistic": ("penalty", "standardise"),
     "cascade": ("penalty",),
@@ -127,6 +137,23 @@ def identity(
         "steps": {step.role: step.identity for step in extractor.only(system.features).steps},
         "evaluate": evaluation.model_dump(),
         **({"cascade": cascade.model_dump()} if system.has_band else {}),
-        **({"features": [step.identity for step in extractor.own]} if extractor.own else {}),
+        **({"features": [step.identity for step in extractor.custom]} if extractor.custom else {}),
         **({"estimator": estimator.digest} if estimator else {}),
     }
+
+
+@dataclass(frozen=True)
+class Recipe:
+    systems: tuple[str, ...]
+    pretrained: PretrainedNames
+    stack_below: float = 0.0  # as in `FineTuningSettings`
+    veto: bool = True  # whether an NLI model checks a stack's near misses
+    standardise: bool = True  # as in `ClassifierSettings`
+    grouped_curve: bool = True  # as in `EvaluationSettings`
+
+
+RECIPES = {
+    "paper": Recipe(tuple(PAPER_SYSTEMS), PretrainedNames(), veto=False, standardise=False, grouped_curve=False),
+    "fast": Recipe(("stack",), PretrainedNames(source_encoder=SMALL_ENCODER)),
+    "best": Recipe(("stack",), PretrainedNames(source_encoder=LARGE_ENCODER), stack_below=0.92),
+}

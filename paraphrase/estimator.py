@@ -11,7 +11,7 @@ import numpy as np
 
 from corpora.errors import InputError, SentlabError, first_line
 from corpora.user_code import Code, blame
-from paraphrase.systems.classifiers import Classifier
+from paraphrase.classifiers import Classifier
 
 _SUREST = 1e-4  # a tree answers 0 or 1, whose log-odds are infinite
 _MADE_UP_PAIRS = 60

@@ -1,16 +1,23 @@
 """Cross-validation on stratified folds (the paper's section 2.3.1) and on folds that share no sentence."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass, replace
+from functools import reduce
 
 import numpy as np
-from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, train_test_split
 
 from corpora.groups import group_numbers, in_proportion
 from corpora.values import Pair
-from paraphrase.evaluation.metrics import Metrics, measure
+from paraphrase.augment import Augmenter
+from paraphrase.classifiers import Classifier
+from paraphrase.estimator import Estimator
+from paraphrase.metrics import Metrics, measure
 from paraphrase.settings import EvaluationSettings
+
+_INNER_FOLDS = 5
+
 
 Fold = tuple[np.ndarray, np.ndarray]  # the rows to train on, and the rows held out
 
@@ -161,3 +168,123 @@ def sentence_overlap(pairs: Sequence[Pair], folds: Sequence[Fold]) -> Overlap:
             sides = (pair.text1 in seen, pair.text2 in seen)
             met.append((pair.text1 in firsts, any(sides), all(sides)))
     return Overlap(*np.mean(met, axis=0).tolist())
+
+
+Weights = np.ndarray | None  # of the training pairs, (pairs,); None if all count alike
+
+
+Fit = Callable[[np.ndarray, np.ndarray, Weights], Classifier | Estimator]  # features (pairs, width), labels (pairs,)
+
+
+def weights_at(weights: Weights, rows: np.ndarray) -> Weights:
+    return None if weights is None else weights[rows]
+
+
+@dataclass(frozen=True)
+class LearningCurve:
+    sizes: tuple[int, ...]
+    f1: tuple[float, ...]
+    held_out: int  # pairs
+    grouped: bool  # whether they share no sentence with the training pairs
+
+
+@dataclass(frozen=True, eq=False)
+class CurveSplit:
+    train: np.ndarray  # rows, shuffled: each point trains on the first `size` of them
+    held_out: np.ndarray
+    sizes: tuple[int, ...]
+    grouped: bool
+
+
+def curve_split(labels: np.ndarray, step: int, seed: int, grouped: Sequence[Fold] = ()) -> CurveSplit:
+    """Holds out a fifth of the `grouped` folds, or without any a stratified fifth of the pairs.
+
+    The last size is all that is left to train on, and sizes that hold one class only are left out.
+    """
+    if folds := grouped[: math.ceil(len(grouped) / 5)]:
+        train = np.random.RandomState(seed).permutation(reduce(np.intersect1d, (train for train, _ in folds)))
+        held_out = np.concatenate([held_out for _, held_out in folds])
+    else:
+        train, held_out = train_test_split(
+            np.arange(len(labels)), test_size=max(2, math.ceil(len(labels) / 5)), stratify=labels, random_state=seed
+        )
+    positives = np.cumsum(labels[train])
+    sizes = (*range(step, len(train), step), len(train))
+    return CurveSplit(
+        train, held_out, tuple(size for size in sizes if size and 0 < positives[size - 1] < size), bool(folds)
+    )
+
+
+def learning_curve(
+    fit: Fit, matrix: np.ndarray, labels: np.ndarray, split: CurveSplit, weights: Weights = None
+) -> LearningCurve:
+    f1 = []
+    for size in split.sizes:
+        rows = split.train[:size]
+        classifier = fit(matrix[rows], labels[rows], weights_at(weights, rows))
+        probabilities = classifier.probabilities(matrix[split.held_out])
+        f1.append(measure(labels[split.held_out], probabilities, classifier.threshold).f1)
+    return LearningCurve(split.sizes, tuple(f1), len(split.held_out), split.grouped)
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """The rows of one fit."""
+
+    given: np.ndarray  # its training pairs
+    rows: np.ndarray  # those, and the pairs added to them
+    inner: list[Fold]  # folds of `given`, to calibrate and to choose a threshold; none if a class has under two pairs
+
+
+def plain_part(given: np.ndarray, labels: np.ndarray, seed: int) -> Part:
+    count = min(_INNER_FOLDS, np.bincount(labels[given]).min())
+    folds = stratified_folds(labels[given], count, seed) if count >= 2 else []
+    return Part(given, given, [(given[train], given[held_out]) for train, held_out in folds])
+
+
+class Fits:
+    """`pairs`, `labels` and `weights` have the given pairs first, and then every pair that any fit adds."""
+
+    def __init__(
+        self,
+        given: Sequence[Pair],
+        settings: EvaluationSettings,
+        seed: int,
+        weights: Weights = None,
+        augmenter: Augmenter | None = None,
+        *,
+        inner_folds: bool = False,
+    ) -> None:
+        self.given, self.seed = given, seed
+        labels = np.array([pair.label for pair in given])
+        self.folds = make_folds(given, labels, settings, seed)
+        self.notes = list(self.folds.notes)
+        everything = np.arange(len(given))
+        folds = [*self.folds.stratified, *self.folds.grouped, (everything, np.arange(0))]
+        self.held_out = [held_out for _, held_out in folds]
+        self.parts = [plain_part(train, labels, seed) if inner_folds else Part(train, train, []) for train, _ in folds]
+
+        # Each point of a curve would add other pairs, and all of those would need features.
+        self.curve: CurveSplit | None = None
+        if settings.curve_step and not augmenter:
+            grouped = self.folds.grouped if settings.grouped_curve else []
+            self.curve = curve_split(labels, settings.curve_step, seed, grouped)
+
+        self._given_weights = weights
+        self._row_of: dict[tuple[Pair, float], int] = {}  # by an added pair and its weight
+        self.added_counts = augmenter.counts(everything) if augmenter else None
+        if augmenter:
+            self.parts = [self._augmented(part, augmenter) for part in self.parts]
+            self.notes += augmenter.notes(everything)
+        self.pairs = [*given, *(pair for pair, _ in self._row_of)]
+        self.labels = np.array([pair.label for pair in self.pairs])
+        self.weights = None if weights is None else np.array([*weights, *(weight for _, weight in self._row_of)])
+
+    def _augmented(self, part: Part, augmenter: Augmenter) -> Part:
+        def with_added(rows: np.ndarray) -> np.ndarray:
+            keys = [(one.pair, one.weight(self._given_weights)) for one in augmenter.added(rows)]
+            added = [self._row_of.setdefault(key, len(self.given) + len(self._row_of)) for key in keys]
+            return np.concatenate([rows, np.array(added, int)])
+
+        inner = [(with_added(train), held_out) for train, held_out in part.inner]
+        return replace(part, rows=with_added(part.given), inner=inner)

@@ -1,1 +1,0 @@
-"""Cross-validation, learning curves and score densities (the paper's section 2.3)."""

@@ -1,1 +1,0 @@
-"""Classifiers over the features (the paper's section 2.2)."""
