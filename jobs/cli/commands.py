@@ -11,7 +11,6 @@ import typer
 
 from corpora.errors import InputError
 from corpora.options import Options
-from jobs import terminal as printable
 from jobs.arguments import (
     Columns,
     Device,
@@ -29,7 +28,7 @@ from jobs.arguments import (
     TrustCode,
     label_map_of,
 )
-from jobs.terminal import note, print_lines
+from jobs.terminal import note, print_lines, printable
 
 _FORMAT = 1
 

@@ -11,7 +11,7 @@ from statistics import fmean, stdev
 
 from tabulate import tabulate
 
-from jobs import terminal as printable
+from jobs.terminal import printable
 
 MARK = "†"
 

@@ -5,7 +5,7 @@ import socket
 import sys
 
 from corpora.errors import InputError
-from jobs import terminal as printable
+from jobs.terminal import printable
 from jobs.tracking.backend import TrackingBackend, every
 from jobs.tracking.contents import opening_view
 from jobs.tracking.experiments import follow_moves
