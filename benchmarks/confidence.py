@@ -10,10 +10,9 @@ import torch
 
 import coherence
 from benchmarks.data import public_file
-from coherence.decoding.ranking import by_pairs
-from coherence.decoding.scoring import score_documents
-from coherence.decoding.subsets import log_partitions
-from coherence.model.pair_head import PairScores
+from coherence.decoding import by_pairs, log_partitions
+from coherence.pair_head import PairScores
+from coherence.scoring import score_documents
 from corpora import read_documents
 from corpora.splits import sample
 

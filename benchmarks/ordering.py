@@ -23,12 +23,12 @@ from benchmarks.data import public_file
 from benchmarks.ordering_baselines import Stock, padded
 from benchmarks.timing import seconds
 from benchmarks.workload import read_sentences
-from coherence.decoding.scoring import decode
-from coherence.ordering_model import OrderingModel, build
+from coherence.augment import EpochExamples, Example
+from coherence.loading import OrderingModel, build
+from coherence.scoring import decode
 from coherence.settings import ENCODERS, RECIPES
-from coherence.training.augment import EpochExamples, Example
-from coherence.training.optimizer import Optimizer
-from encoder_kit.encoding.tokens import TokenizedDocuments, joint_length, tokenize, trim
+from coherence.training import Optimizer
+from encoder_kit.tokens import TokenizedDocuments, joint_length, tokenize, trim
 
 PAPER = RECIPES["paper"]
 RATE, BATCH = PAPER.train.learning_rate, PAPER.train.batch_size

@@ -10,16 +10,15 @@ from dataclasses import dataclass, replace
 import torch
 
 from benchmarks.data import public_file
+from coherence.augment import EpochExamples
 from coherence.evaluation import evaluate_shuffled, shuffle_documents
-from coherence.ordering_model import build
+from coherence.loading import build
 from coherence.settings import RECIPES, AugmentSettings
-from coherence.training import schedule
-from coherence.training.augment import EpochExamples
-from coherence.training.optimizer import Optimizer
+from coherence.training import Optimizer, learning_rate
 from corpora import read_documents
 from corpora.splits import sample, split
-from encoder_kit.encoding.tokens import tokenize
-from encoder_kit.training.optimizer import StepSettings
+from encoder_kit.optimizer import StepSettings
+from encoder_kit.tokens import tokenize
 
 ENCODER, LAYERS = "sentence-transformers/all-MiniLM-L6-v2", 6
 STORIES, STEPS = 2400, 600
@@ -68,7 +67,7 @@ def run(name: str, variant: Variant) -> None:
     average = {key: torch.zeros_like(weight) for key, weight in optimizer.copy_weights().items()}
     for step in range(STEPS):
         batch = examples.batch(step, settings.batch_size)
-        optimizer.step(batch, schedule.learning_rate(step, STEPS, settings))
+        optimizer.step(batch, learning_rate(step, STEPS, settings))
         if step + 1 in AVERAGED:
             for key, weight in optimizer.copy_weights().items():
                 average[key] += weight / len(AVERAGED)

@@ -8,11 +8,10 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
-from coherence.losses.listmle import listmle
-from coherence.losses.order_loss import order_loss
-from coherence.model.network import Network
-from coherence.model.pair_head import PairScores
-from encoder_kit.encoding.tokens import Tokens
+from coherence.listmle import listmle, order_loss
+from coherence.network import Network
+from coherence.pair_head import PairScores
+from encoder_kit.tokens import Tokens
 
 
 def padded(tokenizer: Any, documents: Sequence[Sequence[Tokens]], shown: Sequence[Sequence[int]]) -> dict[str, Any]:

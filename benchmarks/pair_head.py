@@ -12,13 +12,13 @@ import torch
 from benchmarks.data import public_file
 from benchmarks.timing import seconds
 from benchmarks.workload import read_sentences
-from coherence.decoding.ranking import LONGEST_EXACT, by_pairs
-from coherence.model.pair_head import PairScores
-from coherence.ordering_model import build
+from coherence.augment import EpochExamples
+from coherence.decoding import LONGEST_EXACT, by_pairs
+from coherence.loading import build
+from coherence.pair_head import PairScores
 from coherence.settings import RECIPES
-from coherence.training.augment import EpochExamples
-from coherence.training.optimizer import Optimizer
-from encoder_kit.encoding.tokens import tokenize
+from coherence.training import Optimizer
+from encoder_kit.tokens import tokenize
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 STEPS = 30

@@ -14,15 +14,13 @@ import torch
 
 from benchmarks.data import public_file
 from coherence.evaluation import evaluate_shuffled, shuffle_documents
-from coherence.methods import METHODS, OURS
-from coherence.ordering_model import build
-from coherence.rivals.recipes import recipe_of
-from coherence.settings import Settings
-from coherence.training.loop import train
+from coherence.loading import build
+from coherence.settings import METHODS, OURS, Settings, recipe_of
+from coherence.training import train
 from corpora import Document, read_documents
 from corpora.splits import sample, split
-from encoder_kit.encoding.tokens import tokenize
-from encoder_kit.training.checkpoint import Checkpoints
+from encoder_kit.checkpoint import Checkpoints
+from encoder_kit.tokens import tokenize
 from jobs.tasks.ordering.spec import TUNABLE
 
 ENCODER, BART = "sentence-transformers/all-MiniLM-L6-v2", "facebook/bart-base"

@@ -12,9 +12,9 @@ import numpy as np
 
 import coherence
 from benchmarks.data import public_file
-from coherence.decoding.scoring import score_documents
-from coherence.ordering_model import OrderingModel
-from coherence.rating import rate
+from coherence.loading import OrderingModel
+from coherence.orderer import rate
+from coherence.scoring import score_documents
 from corpora import read_documents
 from corpora.splits import sample
 

@@ -18,16 +18,14 @@ import torch
 from benchmarks.ordering_baselines import Stock, padded
 from benchmarks.timing import seconds
 from benchmarks.workload import Workload, add_arguments, write_workload
-from coherence.ordering_model import OrderingModel, build
+from coherence.augment import EpochExamples, Example, steps_per_epoch
+from coherence.loading import OrderingModel, build
 from coherence.settings import RECIPES, TrainSettings
-from coherence.training.augment import EpochExamples, Example
-from coherence.training.optimizer import Optimizer
-from coherence.training.schedule import steps_per_epoch
-from encoder_kit import devices
-from encoder_kit.encoding.shapes import Shapes
-from encoder_kit.encoding.tokens import joint_length, tokenize
+from coherence.training import Optimizer
+from encoder_kit import devices, graphs
+from encoder_kit.batches import Shapes
 from encoder_kit.precision import resolve_precision
-from encoder_kit.training import graphs
+from encoder_kit.tokens import joint_length, tokenize
 from tests import cuda_stand_in
 from tests.operator_calls import OperatorCalls
 

@@ -20,19 +20,19 @@ from corpora import read_documents
 # Not by ImportError: an editable install would supply the modules that the release lacks.
 IS_RELEASE = Path(coherence.__file__).with_name("optimizer.py").exists()
 if IS_RELEASE:
-    from coherence.decoding.scoring import score_documents
-    from coherence.ordering_model import build
-    from coherence.training.augment import EpochExamples
-    from coherence.training.optimizer import Optimizer
-    from encoder_kit.encoding.tokens import tokenize
+    from coherence.augment import EpochExamples
+    from coherence.loading import build
+    from coherence.scoring import score_documents
+    from coherence.training import Optimizer
+    from encoder_kit.tokens import tokenize
 else:
-    from coherence.bulk import Bulk
-    from coherence.decoding.scoring import score_documents
-    from coherence.ordering_model import build
-    from coherence.training.augment import EpochExamples
-    from coherence.training.optimizer import Optimizer
-    from encoder_kit.encoding.tokens import tokenize
+    from coherence.augment import EpochExamples
+    from coherence.evaluation import Bulk
+    from coherence.loading import build
+    from coherence.scoring import score_documents
+    from coherence.training import Optimizer
     from encoder_kit.inference import bulk_precision
+    from encoder_kit.tokens import tokenize
 
 BEST = RECIPES["best"]
 if not IS_RELEASE:  # so that both do the same work
@@ -41,7 +41,7 @@ if not IS_RELEASE:  # so that both do the same work
 
 def main(folder: Path, device: str, products: str = "") -> None:
     if products == "onednn":
-        dense = importlib.import_module("coherence.model.dense" if IS_RELEASE else "encoder_kit.model.dense")
+        dense = importlib.import_module("coherence.model.dense" if IS_RELEASE else "encoder_kit.forward")
 
         dense.prefers_onednn = lambda: True
     model = build(str(folder / "encoder"), BEST.network, seed=0).to(device)

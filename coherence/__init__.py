@@ -21,6 +21,6 @@ def load(path: str | PathLike[str], device: str = "cpu", *, trust_code: bool = F
     A model with a head of its maker's own runs the code in its folder, and is refused without `trust_code`.
     """
     # Imported here, so that reading settings doesn't wait for torch.
-    from coherence import ordering_model
+    from coherence import loading
 
-    return ordering_model.load(path, device, trust_code=trust_code)
+    return loading.load(path, device, trust_code=trust_code)

@@ -9,11 +9,11 @@ from statistics import fmean
 import numpy as np
 from scipy.optimize import brentq
 
-from coherence.decoding.ranking import LONGEST_EXACT
-from coherence.decoding.scoring import Scored, rank_scored
+from coherence.decoding import LONGEST_EXACT
 from coherence.evaluation import Evaluation
-from coherence.model.saved import Calibration
-from coherence.rating import move_gains
+from coherence.orderer import move_gains
+from coherence.saved import Calibration
+from coherence.scoring import Scored, rank_scored
 
 FEWEST_DOCUMENTS = 20
 _MOST_DOCUMENTS = 1000

@@ -1,7 +1,10 @@
-"""What a model of any method answers about a text, and how it is saved."""
+"""How coherent a text is as written, from the scores that the model gave its shuffled sentences."""
 
+import hashlib
+import json
 import warnings
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
@@ -13,19 +16,69 @@ from numpy.typing import NDArray
 from safetensors.torch import save_file
 from torch import nn
 
-from coherence.decoding.ranking import RankedOrder
-from coherence.decoding.scoring import Decoded, Scored, in_windows
-from coherence.methods import METHODS, OURS, MethodName
-from coherence.model.saved import HEAD_FILE, RECORD_FILE, Calibration, Inference, Record, write_record
-from coherence.rating import Rating, rate
-from coherence.settings import NetworkSettings, RivalSettings
-from coherence.shuffle import evaluation_shuffle
-from coherence.unreadable import why_unreadable
+from coherence.decoding import RankedOrder, log_likelihoods
+from coherence.listmle import chance_loss, order_loss
+from coherence.pair_head import PairScores
+from coherence.saved import HEAD_FILE, RECORD_FILE, Calibration, Inference, Record, write_record
+from coherence.scoring import Decoded, Scored, in_windows
+from coherence.settings import METHODS, OURS, MethodName, NetworkSettings, RivalSettings
 from corpora.errors import InputError
 from corpora.pretrained import match_file_modes
-from encoder_kit.encoding.tokens import TokenizedDocuments, Tokens, tokenize
+from encoder_kit.tokens import TokenizedDocuments, Tokens, tokenize
 
 _MOST_ORDERS = 100
+
+
+UNKNOWN_TOKENS = "unknown tokens"
+SAME_TOKENS = "same tokens"
+
+
+class Rating(NamedTuple):
+    coherence: float | None  # 0 to 1, where 0.5 is a model that can't tell; None for fewer than two sentences
+    out_of_place: int | None  # the sentence that gains most by a move; None if none gains enough
+
+
+def rate(scores: Sequence[float], pairs: PairScores | None, places: Sequence[int], least_gain: float = 0.0) -> Rating:
+    """`places` has, for each sentence as written, where it was shown.
+
+    The training loss of the written order is taken as a share of chance, log N!, which makes lengths comparable.
+    """
+    if len(places) < 2:
+        return Rating(None, None)
+    if pairs is None:
+        loss = -log_likelihoods(np.array(scores, np.float64)[None, list(places)]).item()
+    else:
+        loss = order_loss(pairs.only(0, torch.tensor(places)), [len(places)]).item()
+    gains = move_gains(scores, pairs, places)
+    worst = int(np.argmax(gains))
+    is_out_of_place = gains[worst] > least_gain + 1e-9
+    return Rating(0.5 ** (max(loss, 0) / chance_loss(len(places))), worst if is_out_of_place else None)
+
+
+def move_gains(scores: Sequence[float], pairs: PairScores | None, places: Sequence[int]) -> list[float]:
+    """For each sentence as written, the most that the order's score gains if that one moves."""
+    if pairs is not None:
+        return _best_gains(pairs.only(0, torch.tensor(places)))
+    score_N = np.array(scores, np.float64)[list(places)]
+    return [_moves(score - score_N, sentence).max() for sentence, score in enumerate(score_N)]
+
+
+def _moves(before_N: np.ndarray, sentence: int) -> np.ndarray:
+    """What precedence gains if the sentence moves to each place. `before_N` scores its standing before each other."""
+    passed = np.concatenate([[0], np.cumsum(np.delete(before_N, sentence))])
+    return 2 * (passed[sentence] - passed)
+
+
+def _best_gains(pairs: PairScores) -> list[float]:
+    before_NN, follows_MM = (part[0].cpu().double().numpy() for part in (pairs.before_BNN, pairs.with_edge()))
+    nodes = np.arange(len(follows_MM) + 1) % len(follows_MM)  # the edge, the sentences, the edge
+    gains = []
+    for sentence, before_N in enumerate(before_NN):
+        others, node = np.delete(nodes, sentence + 1), sentence + 1
+        left, right = others[:-1], others[1:]
+        inserted = follows_MM[left, node] + follows_MM[node, right] - follows_MM[left, right]
+        gains.append((_moves(before_N, sentence) + inserted - inserted[sentence]).max())
+    return gains
 
 
 class ShownDocuments(NamedTuple):
@@ -172,7 +225,7 @@ class Orderer(nn.Module, ABC):
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write all that `coherence.load` needs. The encoder and tokenizer are in the format of `transformers`."""
-        from encoder_kit.model.pretrained import write_encoder
+        from encoder_kit.loading import write_encoder
 
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
@@ -201,3 +254,53 @@ class Orderer(nn.Module, ABC):
 
     def head_weights(self) -> dict[str, torch.Tensor]:
         return {name: weight for name, weight in self.state_dict().items() if not name.startswith("encoder.")}
+
+
+def evaluation_shuffle(sentences: Sequence[str]) -> tuple[int, ...]:
+    """Indices into `sentences`, in the order to show them: uniform, and fixed by the content.
+
+    The text that results depends on which sentences there are and not on their order, so it can't reveal that order.
+    """
+    # Identical sentences are numbered in a hashed order. Numbering them as they come would reveal which is first.
+    as_given = _digest(list(sentences))
+    copies: Counter[str] = Counter()
+    unordered = _digest(sorted(sentences))
+    keys = {}
+    for index in sorted(range(len(sentences)), key=lambda index: _digest([as_given, index])):
+        sentence = sentences[index]
+        keys[index] = _digest([unordered, sentence, copies[sentence]])
+        copies[sentence] += 1
+    return tuple(sorted(keys, key=keys.__getitem__))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
+def why_unreadable(
+    tokenizer: Any, sentences: Sequence[str], whole: Sequence[Tokens], as_read: Sequence[Tokens]
+) -> str | None:
+    """The reason, or None if the document can be judged. `whole` and `as_read` are before and after trimming."""
+    if len(sentences) < 2:
+        return None
+    unknown = tokenizer.unk_token_id
+    known_letters = []
+    for sentence, tokens in zip(sentences, whole, strict=True):
+        known_letters.append(letters := _letters(sentence))
+        if unknown in tokens:
+            known_letters[-1] = _letters("".join(tokenizer.convert_ids_to_tokens(tokens[tokens != unknown].tolist())))
+        if 2 * known_letters[-1] < letters:
+            return UNKNOWN_TOKENS
+    if not any(known_letters) and any(unknown in tokens for tokens in whole):
+        return UNKNOWN_TOKENS
+    by_tokens: dict[bytes, list[str]] = {}
+    for sentence, tokens in zip(sentences, as_read, strict=True):
+        words = sentence.casefold().split()  # a repeated sentence may stand in either place
+        if by_tokens.setdefault(tokens.tobytes(), words) != words:
+            return UNKNOWN_TOKENS if unknown in tokens else SAME_TOKENS
+    return None
+
+
+def _letters(text: str) -> int:
+    """And digits."""
+    return sum(map(str.isalnum, text))

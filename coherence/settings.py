@@ -1,23 +1,20 @@
-"""Everything that steers an ordering trial, and the recipes that name a set of values. Imports no torch.
+"""The methods of ordering: which settings each has, and what it can answer. Imports no torch."""
 
-The defaults are the recipe `fast`.
-"""
-
-from collections.abc import Hashable
+import dataclasses
+from collections.abc import Callable, Hashable
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, ConfigDict, Field
 from pydantic.dataclasses import dataclass
 from pydantic_core import PydanticCustomError
 
-from coherence.methods import OURS, MethodName, lacks
-from corpora.user_code import is_code
+from corpora.user_code import Code, is_code
 from encoder_kit.precision import Precision
 
 # Part of every trial's id. Raise it when the same settings and data would give other figures.
 METHOD_VERSION = 1
-
 ENCODERS = {
     "roberta": "FacebookAI/roberta-base",
     "bert": "google-bert/bert-base-cased",
@@ -26,6 +23,38 @@ ENCODERS = {
     "mbert": "google-bert/bert-base-multilingual-cased",
     "mdistilbert": "distilbert/distilbert-base-multilingual-cased",
 }
+_NO_OTHER_KEYS = ConfigDict(extra="forbid")
+_MOST_HIDDEN = 16_384
+
+
+MethodName = Literal["marker", "b-tsort", "ranktxnet", "bert4so", "berson", "re-bart"]
+OURS: MethodName = "marker"
+
+
+class Method(NamedTuple):
+    has: tuple[str, ...]  # of the settings that not every method has, by their names without the section
+    gives_scores: bool = False  # one for each sentence. Rating a text, calibration and ensembles need them
+    gives_confidence: bool = True
+    gives_runners_up: bool = True
+    reads_pairs: bool = False  # the encoder reads every two sentences together
+    needs_bart: bool = False
+
+
+METHODS: dict[str, Method] = {
+    "marker": Method(
+        ("readout", "hidden_size", "segment_embedding", "head", "match_tokens", "loss"), gives_scores=True
+    ),
+    "b-tsort": Method(("segment_embedding",), gives_confidence=False, gives_runners_up=False, reads_pairs=True),
+    "ranktxnet": Method(("readout", "hidden_size"), gives_scores=True),
+    "bert4so": Method(("readout", "hidden_size", "segment_embedding"), gives_scores=True),
+    "berson": Method(("hidden_size", "segment_embedding", "pair_loss", "beam_width"), reads_pairs=True),
+    "re-bart": Method(("whole_vocabulary", "pretrained_start"), gives_runners_up=False, needs_bart=True),
+}
+
+
+def lacks(method: str) -> set[str]:
+    """The settings that only other methods have."""
+    return {name for other in METHODS.values() for name in other.has} - set(METHODS[method].has)
 
 
 class TunedEncoder(NamedTuple):
@@ -57,7 +86,6 @@ Head = Annotated[str, _slot("scalar", "pairs")]
 LossName = Annotated[str, _slot("listmle")]
 AugmentName = Annotated[str, _slot()]
 
-_NO_OTHER_KEYS = ConfigDict(extra="forbid")
 _Count = Annotated[int, Field(strict=True, ge=1)]
 _Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 _Positive = Annotated[_Number, Field(gt=0)]
@@ -65,7 +93,6 @@ _NotNegative = Annotated[_Number, Field(ge=0)]
 _Share = Annotated[_NotNegative, Field(le=1)]
 # Beyond the upper limits of sizes, a trial would run out of memory, or never end.
 _Percent = Annotated[_NotNegative, Field(le=10_000)]
-_MOST_HIDDEN = 16_384
 
 
 @dataclass(frozen=True, config=_NO_OTHER_KEYS)
@@ -215,3 +242,94 @@ RECIPES = {
     "fast": Settings(),
     "best": Settings(NetworkSettings(head="pairs", match_tokens=True), TrainSettings(head_rate=30.0)),
 }
+
+
+def _published(method: MethodName, network: dict[str, Any], train: dict[str, Any], **rival: Any) -> Settings:
+    """Where nothing else is given: AdamW without warm-up or decay of weights, a linear fall, and one fixed shuffle."""
+    usual: dict[str, Any] = {"warmup": 0.0, "schedule_power": 1.0, "clip": 1.0, "weight_decay": 0.0, "head_rate": 1.0}
+    return Settings(
+        NetworkSettings(attention_dropout=None, **network),
+        TrainSettings(**usual | train),
+        AugmentSettings(reshuffle=0.0, remove=0.0),
+        method=method,
+        rival=RivalSettings(**rival),
+    )
+
+
+def _fast(method: MethodName, network: dict[str, Any], train: dict[str, Any], **rival: Any) -> Settings:
+    """The batch, passes and schedule of our own `fast`."""
+    return Settings(NetworkSettings(**network), TrainSettings(**train), method=method, rival=RivalSettings(**rival))
+
+
+_PAPER = (
+    _published("b-tsort", {"max_tokens": 103}, {"max_epochs": 3, "learning_rate": 5e-5, "batch_size": 2}),
+    _published(
+        "ranktxnet",
+        {"max_tokens": 128, "readout": "marker", "hidden_size": 200},
+        {
+            "max_epochs": 10,
+            "learning_rate": 5e-5,
+            "batch_size": 80,
+            "head_rate": 100.0,
+            "schedule_power": 0.0,
+            "clip": None,
+        },
+    ),
+    _published(
+        "bert4so",
+        {"max_tokens": 512, "readout": "marker", "hidden_size": 768},
+        {"max_epochs": 5, "learning_rate": 5e-5, "batch_size": 32},
+    ),
+    _published(
+        "berson",
+        {"max_tokens": 73, "hidden_size": 768},
+        {"max_epochs": 2, "learning_rate": 2e-5, "batch_size": 4},
+        pair_loss=0.6,
+        beam_width=16,
+    ),
+    _published(
+        "re-bart",
+        {"max_tokens": 1024},
+        {"max_epochs": 2, "learning_rate": 5e-6, "batch_size": 32},
+        whole_vocabulary=True,
+        pretrained_start=False,
+    ),
+)
+_FAST = (
+    _fast("b-tsort", {"max_tokens": 160}, {"head_rate": 10.0}),
+    _fast("ranktxnet", {"max_tokens": 128, "hidden_size": 200}, {"head_rate": 10.0}),
+    _fast("bert4so", {}, {"head_rate": 3.0}),
+    _fast("berson", {"max_tokens": 160}, {"head_rate": 3.0}),
+    _fast("re-bart", {"max_tokens": 1024}, {"head_rate": 10.0}),
+)
+
+
+def recipe_of(method: str, recipe: str) -> Settings:
+    """Of any method. A rival's `best` is its `fast`, as to improve on that would be to make another method."""
+    if method == OURS:
+        return RECIPES[recipe]
+    return next(settings for settings in (_PAPER if recipe == "paper" else _FAST) if settings.method == method)
+
+
+@dataclasses.dataclass(frozen=True)
+class CustomCode:
+    loss: Code | None = None  # train.loss
+    head: Code | None = None  # network.head
+    augment: Code | None = None  # augment.custom
+
+    @classmethod
+    def named_by(cls, settings: Settings, find: Callable[[str], Code]) -> Self:
+        names = settings.train.loss, settings.network.head, settings.augment.custom
+        return cls(*(find(name) if name and is_code(name) else None for name in names))
+
+    @property
+    def digests(self) -> dict[str, str]:
+        """By slot, for those that are in use."""
+        return {slot: code.digest for slot, code in vars(self).items() if code}
+
+    def save(self, folder: Path) -> None:
+        for code in filter(None, vars(self).values()):
+            code.save(folder)
+
+
+NO_CODE = CustomCode()

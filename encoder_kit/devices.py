@@ -24,7 +24,7 @@ def usable_device(name: str) -> torch.device:
     return device
 
 
-def is_card(device: torch.device) -> bool:
+def is_gpu(device: torch.device) -> bool:
     """A CPU pays for each padded place, and a card for each kernel that the host starts. The paths part on this."""
     return device.type == "cuda"
 

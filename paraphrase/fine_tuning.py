@@ -13,15 +13,12 @@ from sklearn.metrics import roc_auc_score
 from corpora.errors import SentlabError
 from corpora.splits import fingerprint
 from corpora.values import Pair
-from encoder_kit import devices
-from encoder_kit.encoding.batches import Arrays
-from encoder_kit.encoding.shapes import Shape, Shapes
-from encoder_kit.encoding.tokens import TokenizedDocuments
+from encoder_kit import devices, loop
+from encoder_kit.batches import Arrays, Shape, Shapes
+from encoder_kit.checkpoint import Checkpoints, Epoch
+from encoder_kit.optimizer import Objective, Optimizer, Wording, WordLookup
 from encoder_kit.precision import InferencePrecision
-from encoder_kit.training import loop, schedule
-from encoder_kit.training.checkpoint import Checkpoints, Epoch
-from encoder_kit.training.objective import Objective, Wording, WordLookup
-from encoder_kit.training.optimizer import Optimizer
+from encoder_kit.tokens import TokenizedDocuments
 from paraphrase.features.steps import in_batches
 from paraphrase.network import Encoded, Network, as_documents
 from paraphrase.settings import FINE_TUNING_VERSION, FineTuningSettings
@@ -55,7 +52,7 @@ class PairObjective(Objective[Example]):
     def __init__(self, network: Network, longest: int) -> None:
         """No pair has more than `longest` tokens."""
         self.model, self.forward_path = network, network.forward_path
-        self.is_static = devices.is_card(network.device) and network.forward_path == "packed"
+        self.is_static = devices.is_gpu(network.device) and network.forward_path == "packed"
         inner = np.zeros(longest - 2, np.int32)
         self._shapes = Shapes(TokenizedDocuments(inner, np.array([0, len(inner)]), np.array([0, 1])), longest)
 
@@ -165,7 +162,7 @@ def fine_tune(
         on_epoch=listener.on_epoch,
         on_step=listener.on_step,
     )
-    best_epoch = schedule.best_epoch([epoch.dev[course.primary_metric] for epoch in progress.history])
+    best_epoch = loop.best_epoch([epoch.dev[course.primary_metric] for epoch in progress.history])
     if lessons.pretrain and best_epoch <= settings.pretrain_epochs:
         note(_ONLY_PRETRAINED)
     return Outcome(
@@ -181,7 +178,7 @@ def fine_tune(
 
 
 class _JobPace:
-    """A `loop.Course`. An epoch shows each pair once, one way round or the other."""
+    """A `loop.TrainingPlan`. An epoch shows each pair once, one way round or the other."""
 
     primary_metric = "auc"  # it needs no threshold, which is fitted afterwards, and on few pairs it is steadier than F1
 
@@ -221,7 +218,7 @@ class _JobPace:
         return batches.__getitem__
 
     def learning_rate(self, step: int) -> float:
-        return schedule.learning_rate(step, self.total_steps, self._settings.learning_rate, _WARMUP)
+        return loop.learning_rate(step, self.total_steps, self._settings.learning_rate, _WARMUP)
 
     def validate(self) -> _Validation:
         pairs = self._lessons.validation
@@ -235,7 +232,7 @@ class _JobPace:
 
     def should_stop(self, scores: Sequence[float]) -> bool:
         own = [100 * score for score in scores[self._first_epochs :]]
-        return schedule.is_out_of_patience(own, self._settings.patience, min_gain=0)
+        return loop.is_out_of_patience(own, self._settings.patience, min_gain=0)
 
     def fingerprint(self) -> str:
         lessons, settings = self._lessons, self._settings.for_training()

@@ -18,12 +18,10 @@ from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoModelForSequenceClassi
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained, match_file_modes
 from corpora.values import Pair
-from encoder_kit import devices
-from encoder_kit.encoding.batches import Arrays, Layout, lay_out
-from encoder_kit.encoding.shapes import Shape
+from encoder_kit import attention, devices, forward, layouts
+from encoder_kit.batches import Arrays, Layout, Shape, lay_out
 from encoder_kit.inference import Arithmetic
-from encoder_kit.model import attention, classifier_heads, forward, layouts
-from encoder_kit.model.loading import load_config, load_tokenizer, load_weights, quiet
+from encoder_kit.loading import load_config, load_tokenizer, load_weights, quiet
 from encoder_kit.precision import InferencePrecision
 from paraphrase.copies import in_ordinary_case
 from paraphrase.features.batching import Halving
@@ -67,9 +65,7 @@ class Network(nn.Module):
         self.marks = nn.Embedding.from_pretrained(torch.zeros(len(Mark), width), freeze=False) if marks else None
         tokens = tokenizer("a", "b")["input_ids"]
         is_enclosed = (tokens[0], tokens[-1]) == (tokenizer.cls_token_id, tokenizer.sep_token_id)
-        can_pack = (
-            classifier_heads.reads_first_token(model) and is_enclosed and not getattr(model.config, "is_decoder", False)
-        )
+        can_pack = layouts.reads_first_token(model) and is_enclosed and not getattr(model.config, "is_decoder", False)
         self.as_typed = False  # a model of format 6 or before reads capitals as they are
         self.forward_path = "packed" if can_pack else "stock"
 
@@ -113,7 +109,7 @@ class Network(nn.Module):
             word_TE = self._words(tensors["token_T"], tensors["mark_T"])
             first_BH = forward.packed(self.encoder, word_TE, layout.batch(tensors), markers_only=True)
             with devices.autocast(self.device, None):
-                return classifier_heads.outputs(self.model, first_BH.float())[:, 0]
+                return layouts.classifier_outputs(self.model, first_BH.float())[:, 0]
         arguments = {"attention_mask": tensors["real_BL"]}
         if "token_type_ids" in self.tokenizer.model_input_names:
             arguments["token_type_ids"] = tensors["segment_BL"]
@@ -132,7 +128,7 @@ class Network(nn.Module):
     def logits(self, pairs: Sequence[Pair], precision: InferencePrecision = "fp32") -> np.ndarray:
         """The mean over both ways round, so that swapping the texts changes nothing."""
         both_ways = {(pair.text1, pair.text2) for pair in pairs} | {(pair.text2, pair.text1) for pair in pairs}
-        size = _GPU_SCORING_BATCH if devices.is_card(self.device) else _SCORING_BATCH
+        size = _GPU_SCORING_BATCH if devices.is_gpu(self.device) else _SCORING_BATCH
         found: dict[Texts, float] = {}
         was_training, halving = self.training, Halving("The fine-tuned network")
         self.eval()
@@ -181,7 +177,7 @@ def start_from(
             AutoModelForSequenceClassification, encoder.name, config=config, output_loading_info=True, **where
         )
         _check_weights(encoder.name, model, report["missing_keys"])
-        name, layer = classifier_heads.last_layer(model)
+        name, layer = layouts.classifier_layer(model)
         if f"{name}.weight" in report["missing_keys"]:
             blend = torch.eye(config.num_labels)[0]
         elif (contrast := _contrast(config.id2label)) is not None:
@@ -190,7 +186,7 @@ def start_from(
             layer.reset_parameters()
             blend = torch.eye(config.num_labels)[0]
             on_note(f"No label of {encoder.name} is known to mean a paraphrase, so its last layer starts at random.")
-        classifier_heads.keep_one_output(model, blend)
+        layouts.keep_one_output(model, blend)
 
         positions = getattr(config, "max_position_embeddings", math.inf) - 2  # RoBERTa's kin keep two rows
         tokenizer.model_max_length = min(settings.max_tokens, positions)

@@ -3,7 +3,7 @@
 import pytest
 import transformers
 
-from coherence.ordering_model import build, load
+from coherence.loading import build, load
 from coherence.settings import NetworkSettings
 from corpora.pretrained import resolve
 from paraphrase.features.extraction import load_model

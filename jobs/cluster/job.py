@@ -25,7 +25,7 @@ from jobs.store.location import Damaged, Location
 if TYPE_CHECKING:
     import torch
 
-    from encoder_kit.training.checkpoint import TrainingState
+    from encoder_kit.checkpoint import TrainingState
 
 
 _PROGRESS_SECONDS = 2.0

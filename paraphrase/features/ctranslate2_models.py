@@ -15,7 +15,7 @@ from transformers.modeling_outputs import BaseModelOutputWithPoolingAndCrossAtte
 
 from corpora.atomic import UNFINISHED, replacing
 from corpora.pretrained import Pretrained, config_path
-from encoder_kit.model.loading import load_tokenizer, load_weights
+from encoder_kit.loading import load_tokenizer, load_weights
 
 _FORMAT = 1
 

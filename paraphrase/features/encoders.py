@@ -14,7 +14,7 @@ from transformers import AutoModelForSequenceClassification
 from corpora.errors import InputError
 from encoder_kit import devices
 from encoder_kit.inference import Arithmetic
-from encoder_kit.model.loading import allow_padding, load_config, load_sentence_model, load_tokenizer, load_weights
+from encoder_kit.loading import allow_padding, load_config, load_sentence_model, load_tokenizer, load_weights
 from paraphrase.features.batching import Halving, check_finite, tokenised_groups, within_budget
 from paraphrase.features.extractor import nli_labels
 from paraphrase.features.steps import Output, Step, Texts, inner_layer

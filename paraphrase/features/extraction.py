@@ -218,7 +218,7 @@ def _pretrained(step: Step, device: str) -> Model:
 
     if packed := packed_states(step, device):
         return Aligner(step, packed) if step.aligns else packed
-    from encoder_kit.model.loading import quiet
+    from encoder_kit.loading import quiet
 
     if step.kind == "entailment":
         from paraphrase.features.encoders import Nli

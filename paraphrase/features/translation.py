@@ -14,7 +14,7 @@ from transformers import AutoModelForSeq2SeqLM, LogitsProcessorList
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained
 from encoder_kit import devices
-from encoder_kit.model.loading import load_config, load_generation_config, load_tokenizer, load_weights
+from encoder_kit.loading import load_config, load_generation_config, load_tokenizer, load_weights
 from paraphrase.features.batching import Halving, within_budget
 from paraphrase.features.steps import Output, Step, Texts, has_words, in_batches, loops
 

@@ -111,7 +111,7 @@ def _is_of_a_word(character: str) -> bool:
 
 def _reader(steps: Sequence[Step]) -> Reader:
     """For steps that share a pretrained model."""
-    from encoder_kit.model.loading import load_tokenizer
+    from encoder_kit.loading import load_tokenizer
     from paraphrase.features.alignment import packed_folder, packed_tokenizer
 
     pretrained = steps[0].pretrained

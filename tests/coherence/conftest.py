@@ -3,7 +3,7 @@ from functools import cache
 import pytest
 import torch
 
-from coherence.ordering_model import build
+from coherence.loading import build
 from coherence.settings import NetworkSettings
 from tests.tiny_encoders import tiny_encoder
 

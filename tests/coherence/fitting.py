@@ -6,9 +6,9 @@ import torch
 
 from coherence.evaluation import evaluate_shuffled, shuffle_documents
 from coherence.settings import AugmentSettings, EvaluateSettings, Settings, TrainSettings
-from coherence.training.loop import train
-from encoder_kit.encoding.tokens import tokenize
-from encoder_kit.training.checkpoint import Checkpoints
+from coherence.training import train
+from encoder_kit.checkpoint import Checkpoints
+from encoder_kit.tokens import tokenize
 from tests.tiny_encoders import learnable_documents
 
 FEW = learnable_documents(10, 0)

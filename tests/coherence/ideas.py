@@ -5,7 +5,7 @@ import random
 import torch
 from torch import nn
 
-from coherence.model.pair_head import PairHead
+from coherence.pair_head import PairHead
 
 
 def margin(scores, mask):

@@ -6,11 +6,11 @@ import math
 import pytest
 import torch
 
-from coherence.losses.order_loss import order_loss
+from coherence.augment import EpochExamples
+from coherence.listmle import order_loss
 from coherence.settings import AugmentSettings
-from coherence.training.augment import EpochExamples
-from coherence.training.optimizer import Optimizer
-from encoder_kit.encoding.tokens import tokenize
+from coherence.training import Optimizer
+from encoder_kit.tokens import tokenize
 from tests.tiny_encoders import learnable_documents
 
 

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 from scipy.stats import chisquare
 
+from coherence.augment import EpochExamples, Kind, examples_per_epoch
 from coherence.settings import AugmentSettings
-from coherence.training.augment import EpochExamples, Kind
-from coherence.training.schedule import examples_per_epoch
-from encoder_kit.encoding.tokens import TokenizedDocuments
+from encoder_kit.tokens import TokenizedDocuments
 
 
 def epoch_of(documents=40, sentences=5, *, reshuffle=100, remove=25, capacity=512, seed=0, epoch=1):

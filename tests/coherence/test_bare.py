@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from safetensors.torch import load_file, save_file
 
-from coherence.model.saved import read_record, write_record
-from coherence.ordering_model import load
-from encoder_kit.model.bare import BareEncoder
+from coherence.loading import load
+from coherence.saved import read_record, write_record
+from encoder_kit.layouts import BareEncoder
 
 TEXTS = [
     ["the cat runs at dawn .", "The OWL  sings at nóon!", "a [SEP] <s> </s> [MASK] <mask> 猫", ""],

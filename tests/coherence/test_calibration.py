@@ -10,11 +10,11 @@ import torch
 
 import coherence
 from coherence.calibration import calibrate, fit_least_gain, fit_temperature, with_confidences
-from coherence.decoding.ranking import by_pairs
-from coherence.decoding.scoring import rank_scored
+from coherence.decoding import by_pairs
 from coherence.evaluation import evaluate_shuffled, shuffle_documents
-from coherence.model.pair_head import PairScores
-from coherence.rating import rate
+from coherence.orderer import rate
+from coherence.pair_head import PairScores
+from coherence.scoring import rank_scored
 from coherence.settings import EvaluateSettings
 from corpora import InputError
 from tests.tiny_encoders import learnable_documents

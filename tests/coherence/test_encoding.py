@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from encoder_kit.encoding.batches import lay_out
-from encoder_kit.encoding.tokens import tokenize, trim
+from encoder_kit.batches import lay_out
+from encoder_kit.tokens import tokenize, trim
 from tests.tiny_encoders import PACKED_FAMILIES
 
 

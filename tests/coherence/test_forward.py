@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from coherence.settings import TrainSettings
-from encoder_kit.encoding.batches import Spans
-from encoder_kit.model import attention, dense
+from encoder_kit import attention, forward
+from encoder_kit.batches import Spans
 from tests.coherence.plain_loop import assert_steps_equal_a_plain_loop, plain_scores, prepared
 from tests.operator_calls import OperatorCalls
 from tests.tiny_encoders import PACKED_FAMILIES, STOCK_FAMILIES
@@ -44,7 +44,7 @@ def test_weights_after_several_steps_equal_a_plain_loop(new_model, family, reado
 @pytest.mark.parametrize("family", PACKED_FAMILIES)
 @each_readout
 def test_the_products_of_an_amd_processor_train_as_a_plain_loop_does(new_model, monkeypatch, family, readout):
-    monkeypatch.setattr(dense, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(forward, "prefers_onednn", lambda: True)
     model = new_model(family, dropout=0.0, readout=readout)
     assert_steps_equal_a_plain_loop(model, TrainSettings())
     with OperatorCalls() as calls:
@@ -58,7 +58,7 @@ def test_the_products_of_an_amd_processor_train_as_a_plain_loop_does(new_model, 
 def test_only_amd_with_avx512_leaves_torchs_own_products(monkeypatch, features, expected):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(features, True))
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
-    assert dense.prefers_onednn.__wrapped__() is expected
+    assert forward.prefers_onednn.__wrapped__() is expected
 
 
 def test_weight_decay_reaches_rows_that_training_never_sees(new_model):

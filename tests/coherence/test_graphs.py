@@ -7,10 +7,9 @@ import pytest
 import torch
 
 from coherence.settings import TrainSettings
-from coherence.training.optimizer import Optimizer
-from encoder_kit import devices
-from encoder_kit.training import graphs
-from encoder_kit.training.checkpoint import Checkpoints, Paused, TrainingState
+from coherence.training import Optimizer
+from encoder_kit import devices, graphs
+from encoder_kit.checkpoint import Checkpoints, Paused, TrainingState
 from tests import cuda_stand_in
 from tests.coherence.fitting import fit, judge, limit_memory
 from tests.coherence.plain_loop import prepared
@@ -109,7 +108,7 @@ def test_out_of_memory_gives_up_graphs_and_then_splits_the_batch(new_model, fit_
 
 
 def test_fp16_skips_steps_that_overflow_and_proves_its_graph_on_one_that_does_not(new_model, gpu, monkeypatch):
-    monkeypatch.setattr("encoder_kit.training.loss_scale._FIRST", 2.0**24)
+    monkeypatch.setattr("encoder_kit.optimizer._FIRST", 2.0**24)
     checked, proofs = graphs.checked, []
     monkeypatch.setattr(graphs, "checked", lambda *given: proofs.append(checked(*given)) or proofs[-1])
     model = new_model().to(gpu).train()

@@ -4,7 +4,7 @@ from itertools import permutations
 import pytest
 import torch
 
-from coherence.losses.listmle import listmle
+from coherence.listmle import listmle
 
 
 def loss_of(scores):

@@ -8,14 +8,13 @@ import pytest
 import torch
 import transformers
 
-from coherence.ordering_model import build
+from coherence.loading import build
 from coherence.settings import NetworkSettings
 from corpora.values import Document
-from encoder_kit.encoding.batches import Spans, lay_out
-from encoder_kit.encoding.shapes import Shapes
-from encoder_kit.encoding.tokens import TokenizedDocuments
-from encoder_kit.model import attention, forward, layouts
-from encoder_kit.model.pretrained import read_encoder
+from encoder_kit import attention, forward, layouts
+from encoder_kit.batches import Shapes, Spans, lay_out
+from encoder_kit.loading import read_encoder
+from encoder_kit.tokens import TokenizedDocuments
 from tests import cuda_stand_in
 from tests.coherence.fitting import judge
 from tests.coherence.plain_loop import prepared

@@ -8,10 +8,10 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 import coherence
-from coherence.ordering_model import build
+from coherence.loading import build
 from coherence.settings import NetworkSettings
 from corpora.errors import InputError
-from encoder_kit.encoding.tokens import tokenize
+from encoder_kit.tokens import tokenize
 from tests.tiny_encoders import PACKED_FAMILIES, STOCK_FAMILIES
 
 

@@ -5,13 +5,11 @@ import math
 import pytest
 
 from coherence.calibration import calibrate
-from coherence.methods import METHODS
-from coherence.ordering_model import build, load
-from coherence.rivals.catalogue import RIVALS
-from coherence.settings import NetworkSettings, RivalSettings
+from coherence.loading import RIVALS, build, load
+from coherence.settings import METHODS, NetworkSettings, RivalSettings
 from corpora.values import Document
 from encoder_kit import devices
-from encoder_kit.training.checkpoint import Checkpoints, Paused, TrainingState
+from encoder_kit.checkpoint import Checkpoints, Paused, TrainingState
 from tests.coherence.fitting import DEV, FEW, fit, judge
 
 # It has too many sentences for an exact search, so it takes the beam.

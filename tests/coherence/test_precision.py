@@ -5,16 +5,14 @@ import math
 import pytest
 import torch
 
-from coherence.bulk import Bulk, check_inference, is_no_worse
-from coherence.evaluation import shuffle_documents
-from coherence.model.saved import Inference
-from coherence.ordering_model import build, load
+from coherence.evaluation import Bulk, check_inference, is_no_worse, shuffle_documents
+from coherence.loading import build, load
+from coherence.saved import Inference
 from coherence.settings import NetworkSettings
-from coherence.training.objective import JointObjective
+from coherence.training import JointObjective
 from corpora.errors import SentlabError
-from encoder_kit import devices
-from encoder_kit.model import int8
-from encoder_kit.training.checkpoint import Checkpoints, DamagedCheckpoint, TrainingState
+from encoder_kit import devices, inference
+from encoder_kit.checkpoint import Checkpoints, DamagedCheckpoint, TrainingState
 from jobs.tasks.ordering.inference import ordered, rated
 from tests.coherence.fitting import DEV, FEW, fit, judge
 from tests.tiny_encoders import learnable_documents
@@ -67,7 +65,7 @@ def test_int8_is_allowed_only_on_enough_documents_that_keep_their_accuracy(train
     assert model.inference.acc == pytest.approx(dict.fromkeys(("fp32", "int8"), judge(model, MANY).metrics["acc"]))
     assert checked(model, MANY[:99]) == Inference("fp32", 0, {})
     monkeypatch.setattr(devices, "has_bf16", lambda device: False)
-    monkeypatch.setattr(int8, "_HIGHEST_INPUT", 0.4)  # every input becomes its lowest value
+    monkeypatch.setattr(inference, "_HIGHEST_INPUT", 0.4)  # every input becomes its lowest value
     spoilt = checked(model, MANY)
     assert spoilt.cpu == "fp32" and spoilt.acc["int8"] < spoilt.acc["fp32"] - 1
 
@@ -79,7 +77,7 @@ def test_accuracy_holds_only_if_the_documents_show_it():
     assert not is_no_worse([48.9] * 400, exact)
 
 
-@pytest.mark.skipif(not int8.is_fast(torch.device("cpu")), reason="this CPU gains nothing by int8")
+@pytest.mark.skipif(not inference.has_fast_int8(torch.device("cpu")), reason="this CPU gains nothing by int8")
 def test_many_documents_are_ordered_in_int8_with_a_note(trained):
     model = load(trained, bare=True)
     (found, notes), (expected, no_notes) = orders(model, MANY), orders(model, MANY, exact=True)
@@ -177,7 +175,7 @@ def test_but_they_fail_the_trial_when_they_repeat(overflowing, steps, message):
 @pytest.mark.parametrize(("unsaved", "steps"), [(0, [3]), (200, [1, 4])])
 def test_a_gpu_waits_for_checkpoint_seconds_beyond_a_minute(new_model, gpu, monkeypatch, unsaved, steps):
     clock, states = [0.0], []
-    monkeypatch.setattr("encoder_kit.training.loop.time.monotonic", lambda: clock[0])
+    monkeypatch.setattr("encoder_kit.loop.time.monotonic", lambda: clock[0])
 
     def takes_100_seconds(epoch):
         clock[0] += 100

@@ -10,10 +10,10 @@ import torch
 from scipy.special import logsumexp
 from scipy.stats import kendalltau
 
-from coherence.decoding import beam, ranking
-from coherence.decoding.subsets import log_partitions
-from coherence.losses.order_loss import order_loss
-from coherence.model.pair_head import PairHead, PairScores
+from coherence import decoding
+from coherence.decoding import log_partitions
+from coherence.listmle import order_loss
+from coherence.pair_head import PairHead, PairScores
 from corpora.errors import InputError, SentlabError
 from corpora.values import Document
 from tests.coherence.fitting import judge
@@ -53,27 +53,27 @@ def assert_same_ranking(found, expected):
 @pytest.mark.parametrize("count", [1, 7])
 def test_the_best_orders_and_their_confidence_equal_brute_force(count):
     documents = [random_scores(length) for length in [*range(1, 8)] * 3]
-    for scores, found in zip(documents, ranking.by_pairs(documents, count), strict=True):
+    for scores, found in zip(documents, decoding.by_pairs(documents, count), strict=True):
         assert_same_ranking(found, every_order(scores)[:count])
 
 
 def test_a_beam_with_room_for_every_order_equals_brute_force(monkeypatch):
-    monkeypatch.setattr(ranking, "LONGEST_EXACT", 0)
+    monkeypatch.setattr(decoding, "LONGEST_EXACT", 0)
     documents = [random_scores(length) for length in [2, 3, 4, 5] * 3]
-    for scores, found in zip(documents, ranking.by_pairs(documents, 7), strict=True):
+    for scores, found in zip(documents, decoding.by_pairs(documents, 7), strict=True):
         assert_same_ranking(found, every_order(scores)[:7])
 
 
 def test_the_beam_mostly_finds_the_exact_best_even_in_noise(monkeypatch):
     documents = [random_scores(11) for _ in range(20)]
-    exact = ranking.by_pairs(documents, 1)
-    monkeypatch.setattr(ranking, "LONGEST_EXACT", 0)
-    assert sum(a.order == b.order for (a,), (b,) in zip(exact, ranking.by_pairs(documents, 1), strict=True)) >= 15
+    exact = decoding.by_pairs(documents, 1)
+    monkeypatch.setattr(decoding, "LONGEST_EXACT", 0)
+    assert sum(a.order == b.order for (a,), (b,) in zip(exact, decoding.by_pairs(documents, 1), strict=True)) >= 15
 
 
 def test_a_long_documents_confidence_is_close_to_the_exact_one():
     documents, errors = [random_scores(13) for _ in range(30)], []
-    for scores, (best,) in zip(documents, ranking.by_pairs(documents, 1), strict=True):
+    for scores, (best,) in zip(documents, decoding.by_pairs(documents, 1), strict=True):
         score = plain_score([part[0].tolist() for part in scores], best.order)
         errors.append(abs(math.log(best.confidence) - score + log_partitions(scores)[0, -1].item()))
     assert median(errors) < math.log(1.1) and max(errors) < math.log(2)  # it is sampled
@@ -81,22 +81,22 @@ def test_a_long_documents_confidence_is_close_to_the_exact_one():
 
 @pytest.mark.parametrize("length", [12, 13, 40])
 def test_equal_scores_give_every_order_the_confidence_of_a_guess(length):
-    (found,) = ranking.by_pairs([PairScores(*map(torch.zeros_like, random_scores(length)))], 3)
+    (found,) = decoding.by_pairs([PairScores(*map(torch.zeros_like, random_scores(length)))], 3)
     assert [confidence * math.factorial(length) for _, confidence in found] == pytest.approx([1] * 3, rel=0.5)
 
 
 def test_a_long_documents_confidence_is_the_same_in_any_batch_and_at_any_count():
     documents = [random_scores(15) for _ in range(4)]
-    for scores, together in zip(documents, ranking.by_pairs(documents, 5), strict=True):
+    for scores, together in zip(documents, decoding.by_pairs(documents, 5), strict=True):
         rounded = PairScores(*(part * (1 + 2e-7) for part in scores))  # as another batch of the encoder might
-        assert ranking.by_pairs([rounded], 1) == [
+        assert decoding.by_pairs([rounded], 1) == [
             [(together[0].order, pytest.approx(together[0].confidence, rel=1e-4))]
         ]
 
 
 def test_the_confidences_of_a_long_document_never_add_up_to_more_than_one():
     documents = [PairScores(*(part * scale for part in random_scores(20))) for scale in (5, 20, 1000)]
-    for found in ranking.by_pairs(documents, 100):
+    for found in decoding.by_pairs(documents, 100):
         assert 0 < sum(confidence for _, confidence in found) <= 1 + 1e-9
 
 
@@ -104,14 +104,14 @@ def test_the_beam_follows_a_chain_of_forty_successions():
     scores, chain = PairScores(*(part / 20 for part in random_scores(40))), random.Random(0).sample(range(40), 40)
     scores.follows_BNN[0, chain[:-1], chain[1:]] += 5
     scores.opens_BN[0, chain[0]] += 5
-    ((best, second),) = ranking.by_pairs([scores], 2)
+    ((best, second),) = decoding.by_pairs([scores], 2)
     assert best.order == chain != second.order and sorted(second.order) == list(range(40))
     assert best.confidence > second.confidence
 
 
 @pytest.mark.parametrize(("length", "margin"), [(5, 0.095), (14, 0.047)])  # four standard errors
 def test_random_scores_decode_at_chance(length, margin):
-    found = ranking.by_pairs([random_scores(length) for _ in range(300)], 1)
+    found = decoding.by_pairs([random_scores(length) for _ in range(300)], 1)
     taus = [kendalltau(best.order, range(length)).statistic for (best,) in found]
     assert sum(taus) / len(taus) == pytest.approx(0, abs=margin)
 
@@ -133,7 +133,7 @@ def test_scalar_scores_are_ranked_as_plackett_luce_has_it():
         for order in permutations(range(4))
     }
     expected = [(list(order), shares[order]) for order in sorted(shares, key=shares.get, reverse=True)]
-    assert_same_ranking(ranking.by_scalars(scores, 100), expected)
+    assert_same_ranking(decoding.by_scalars(scores, 100), expected)
 
 
 def test_the_loss_and_its_gradient_equal_brute_force_whatever_the_padding():
@@ -150,8 +150,8 @@ def test_the_loss_and_its_gradient_equal_brute_force_whatever_the_padding():
 
 
 def test_a_long_documents_windows_are_judged_with_the_rest_in_place(monkeypatch):
-    monkeypatch.setattr("coherence.losses.order_loss.WINDOW", 4)
-    monkeypatch.setattr("coherence.losses.order_loss._STRIDE", 2)
+    monkeypatch.setattr("coherence.listmle.WINDOW", 4)
+    monkeypatch.setattr("coherence.listmle._STRIDE", 2)
     scores, gold = random_scores(9), list(range(7))
     parts, expected = [part[0].tolist() for part in scores], 0.0
     for start in (0, 2, 3):
@@ -170,7 +170,7 @@ def test_pairs_scored_a_few_at_a_time_give_the_same_loss_and_gradients(monkeypat
         return loss, *torch.autograd.grad(loss, [sentences, *head.parameters()])
 
     together = run()
-    monkeypatch.setattr("coherence.model.pair_head._PAIRS_AT_ONCE", 30)
+    monkeypatch.setattr("coherence.pair_head._PAIRS_AT_ONCE", 30)
     torch.testing.assert_close(run(), together)
 
 
@@ -205,12 +205,12 @@ def test_a_pair_model_orders_a_document_that_comes_in_parts_and_refuses_non_fini
 def test_the_two_rounds_of_the_beams_cut_find_what_topk_finds():
     values = torch.randn(3, 32 * 50, generator=torch.Generator().manual_seed(0))
     values[1, 40:] = -torch.inf
-    torch.testing.assert_close(beam._highest(values, 20), tuple(values.topk(20)))
+    torch.testing.assert_close(decoding._highest(values, 20), tuple(values.topk(20)))
 
 
 def test_the_sum_over_orders_is_still_right_when_the_draws_are_read_again(monkeypatch):
-    monkeypatch.setattr(beam, "_FRESH_DRAWS", 0)
+    monkeypatch.setattr(decoding, "_FRESH_DRAWS", 0)
     lead, follows, ends = torch.randn(3, 8, 12, 12, generator=torch.Generator().manual_seed(0), dtype=torch.double)
-    scores = beam.relative(PairScores(0.25 * (lead - lead.mT), follows, ends[:, 0], ends[:, 1]), torch.logsumexp)
-    errors = beam.log_total(beam.PairGains(scores), 1024) - log_partitions(scores)[:, -1]
+    scores = decoding.relative(PairScores(0.25 * (lead - lead.mT), follows, ends[:, 0], ends[:, 1]), torch.logsumexp)
+    errors = decoding.log_total(decoding.PairGains(scores), 1024) - log_partitions(scores)[:, -1]
     assert errors.abs().max() < 0.25

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from coherence.model.pair_head import PairScores
-from coherence.rating import rate
+from coherence.orderer import rate
+from coherence.pair_head import PairScores
 
 
 def random_scores(length, seed):

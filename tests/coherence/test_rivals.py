@@ -9,22 +9,19 @@ import pytest
 import torch
 
 import coherence
+from coherence import rival
+from coherence.augment import Example, Kind
+from coherence.b_tsort import topological_order
+from coherence.bert4so import margin_listmle
 from coherence.calibration import calibrate
-from coherence.methods import METHODS
-from coherence.ordering_model import build
-from coherence.own_code import NO_CODE
-from coherence.rivals import rival
-from coherence.rivals.b_tsort import topological_order
-from coherence.rivals.bert4so import margin_listmle
-from coherence.rivals.catalogue import RIVALS
-from coherence.rivals.shown import Shown
-from coherence.settings import NetworkSettings, RivalSettings
-from coherence.training.augment import Example, Kind
-from coherence.training.objective import objective_of
+from coherence.loading import RIVALS, build
+from coherence.rival import Shown
+from coherence.settings import METHODS, NO_CODE, NetworkSettings, RivalSettings
+from coherence.training import objective_of
 from corpora.errors import InputError, SentlabError
 from corpora.values import Document
-from encoder_kit.encoding.tokens import tokenize
-from encoder_kit.training.checkpoint import Checkpoints, Paused
+from encoder_kit.checkpoint import Checkpoints, Paused
+from encoder_kit.tokens import tokenize
 from tests.coherence.fitting import DEV, FEW, assert_same_weights, fit, judge
 from tests.tiny_encoders import learnable_documents
 

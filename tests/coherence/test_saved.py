@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import coherence
-from coherence.model.saved import check_model
-from coherence.ordering_model import build
+from coherence.loading import build
+from coherence.saved import check_model
 from coherence.settings import NetworkSettings
 from corpora.errors import InputError
 
@@ -52,9 +52,7 @@ def test_a_missing_empty_or_truncated_file_is_named(saved, tmp_path, name, kept,
 
 
 def test_the_check_needs_no_torch():
-    code = (
-        "import sys, pathlib, coherence.model.saved as s; s.check_model(pathlib.Path(sys.argv[1])); print(*sys.modules)"
-    )
+    code = "import sys, pathlib, coherence.saved as s; s.check_model(pathlib.Path(sys.argv[1])); print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", code, EARLIER], check=True, cwd=ROOT, capture_output=True, text=True)
     assert "torch" not in done.stdout.split()
 
@@ -73,7 +71,7 @@ def test_a_model_over_todays_size_limit_still_passes(tmp_path):
     file = shutil.copytree(EARLIER, tmp_path / "model") / "ordering.json"
     record = json.loads(file.read_text())
     file.write_text(json.dumps(record | {"network": {"hidden_size": 20_000}}))
-    assert coherence.model.saved.read_record(file.parent).network.hidden_size == 20_000
+    assert coherence.saved.read_record(file.parent).network.hidden_size == 20_000
 
 
 @pytest.mark.parametrize(("key", "value"), [("max_tokens", 4), ("hidden_size", 8.0), ("head", "pair"), ("depth", 2)])

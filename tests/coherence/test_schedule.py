@@ -3,8 +3,8 @@ import torch
 from transformers import get_polynomial_decay_schedule_with_warmup
 
 from coherence.settings import TrainSettings
-from coherence.training.schedule import learning_rate, should_stop
-from encoder_kit.training.schedule import best_epoch
+from coherence.training import learning_rate, should_stop
+from encoder_kit.loop import best_epoch
 
 
 @pytest.mark.parametrize(("warmup", "warmup_steps", "power"), [(0.2, 10, 1), (0.1, 5, 2), (0, 0, 0.5), (1, 50, 1)])

@@ -104,6 +104,6 @@ def test_precision_follows_the_device():
 
 
 def test_settings_and_the_schedule_import_no_heavy_library():
-    code = "import sys, coherence.settings, coherence.training.schedule; print(*sys.modules)"
+    code = "import sys, coherence.settings, coherence.augment; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2], text=True).split()
     assert "coherence" in modules and not {"torch", "numpy"} & set(modules)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from scipy.stats import chisquare
 
-from coherence.shuffle import evaluation_shuffle
+from coherence.orderer import evaluation_shuffle
 
 
 @pytest.mark.parametrize("pattern", ["abcd", "abab", "aaaa"])
@@ -23,7 +23,7 @@ def test_the_text_shown_is_the_same_whatever_the_gold_order():
 
 
 def test_another_process_gives_the_same_shuffle():
-    code = "from coherence.shuffle import evaluation_shuffle; print(evaluation_shuffle(list('mississippi')))"
+    code = "from coherence.orderer import evaluation_shuffle; print(evaluation_shuffle(list('mississippi')))"
     printed = subprocess.check_output(
         [sys.executable, "-c", code], text=True, cwd=Path(__file__).parents[2], env=os.environ | {"PYTHONHASHSEED": "7"}
     )

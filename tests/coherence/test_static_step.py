@@ -8,18 +8,15 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from coherence.decoding import ranking
-from coherence.losses.batch_loss import summed_loss, with_gold
-from coherence.model.pair_head import PairScores
+from coherence import decoding
+from coherence.pair_head import PairScores
 from coherence.settings import TrainSettings
-from coherence.training.optimizer import Optimizer
+from coherence.training import Optimizer, summed_loss, with_gold
 from corpora.values import Document
-from encoder_kit import devices
-from encoder_kit.encoding.batches import lay_out
-from encoder_kit.encoding.shapes import Shapes
-from encoder_kit.encoding.tokens import tokenize
-from encoder_kit.model import attention
-from encoder_kit.training.loss_scale import LossScale
+from encoder_kit import attention, devices
+from encoder_kit.batches import Shapes, lay_out
+from encoder_kit.optimizer import LossScale
+from encoder_kit.tokens import tokenize
 from tests.coherence.fitting import judge
 from tests.coherence.plain_loop import assert_steps_equal_a_plain_loop, plain_loss, prepared
 from tests.cuda_stand_in import kernels
@@ -80,14 +77,14 @@ def test_replayed_steps_train_as_a_plain_loop_does(new_model, gpu, family, reado
 
 @pytest.mark.parametrize(("family", "readout"), [("roberta", "marker"), ("bert", "mean")])
 def test_so_do_those_with_token_matches(new_model, gpu, monkeypatch, family, readout):
-    monkeypatch.setattr("coherence.model.token_matches._TOKEN_PAIRS_AT_ONCE", 5000)  # so that some are computed again
+    monkeypatch.setattr("coherence.pair_head._TOKEN_PAIRS_AT_ONCE", 5000)  # so that some are computed again
     model = new_model(family, dropout=0.0, readout=readout, head="pairs", match_tokens=True).to(gpu)
     assert assert_steps_equal_a_plain_loop(model, TrainSettings()).forward_path == "graphed"
 
 
 @each_head
 def test_no_sentence_of_a_long_document_is_left_out(new_model, gpu, monkeypatch, head):
-    monkeypatch.setattr("coherence.model.pair_head._PAIRS_AT_ONCE", 4000)  # so that pairs are computed again, too
+    monkeypatch.setattr("coherence.pair_head._PAIRS_AT_ONCE", 4000)  # so that pairs are computed again, too
     model, documents = new_model(dropout=0.0, head=head).to(gpu), of_lengths(45, 3, 17, 41, 12, 90, 36)
     settings = TrainSettings(weight_decay=0.1)
     assert assert_steps_equal_a_plain_loop(model, settings, documents).forward_path == "graphed"
@@ -107,7 +104,7 @@ def test_the_step_mixes_in_no_tensor_of_the_hosts(new_model, stand_in, readout, 
 def test_nor_does_the_search_for_orders(length):
     pairs, ends = torch.empty(3, length, length, device="meta"), torch.empty(3, length, device="meta")
     with OneDevice():
-        orders, confidences = ranking._search(PairScores(pairs, pairs, ends, ends), 2, 1.5)
+        orders, confidences = decoding._search(PairScores(pairs, pairs, ends, ends), 2, 1.5)
     assert (orders.shape, confidences.shape) == ((3, 2, length), (3, 2))
 
 
@@ -177,7 +174,7 @@ def test_the_host_makes_under_twenty_calls_for_a_replayed_step(new_model, gpu, h
 
 @pytest.mark.parametrize("clip", [None, 1.0])
 def test_loss_scaling_does_what_torchs_scaler_does(gpu, monkeypatch, clip):
-    monkeypatch.setattr("encoder_kit.training.loss_scale._CALM_STEPS", 3)
+    monkeypatch.setattr("encoder_kit.optimizer._CALM_STEPS", 3)
     ours, theirs = (torch.nn.Parameter(torch.ones(5, device=gpu)) for _ in range(2))
     our_adam, their_adam = (torch.optim.AdamW([weight], 0.1, eps=1.0, fused=True) for weight in (ours, theirs))
     scale, scaler = LossScale(ours.device), torch.amp.GradScaler(gpu, growth_interval=3)

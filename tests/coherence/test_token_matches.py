@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import coherence
-from coherence.decoding.scoring import score_documents
-from coherence.model import token_matches
-from coherence.ordering_model import build
+from coherence import pair_head
+from coherence.loading import build
+from coherence.scoring import score_documents
 from corpora import InputError
 from tests.tiny_encoders import learnable_documents
 
@@ -20,7 +20,7 @@ def shown(model, count=3):
 
 @pytest.mark.parametrize("at_once", [2**21, 500])
 def test_features_and_gradients_are_those_of_a_loop_over_pairs_of_sentences(new_model, monkeypatch, at_once):
-    monkeypatch.setattr(token_matches, "_TOKEN_PAIRS_AT_ONCE", at_once)
+    monkeypatch.setattr(pair_head, "_TOKEN_PAIRS_AT_ONCE", at_once)
     model = new_model(head="pairs", match_tokens=True)
     tokens, matches = shown(model), model.pair_head.matches
     batch = model.collate([tokens.sentences(document) for document in range(3)])

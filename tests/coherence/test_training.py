@@ -11,7 +11,7 @@ import torch
 import coherence
 from corpora.errors import SentlabError
 from corpora.values import Document
-from encoder_kit.training.checkpoint import Checkpoints, DamagedCheckpoint, Paused, TrainingState
+from encoder_kit.checkpoint import Checkpoints, DamagedCheckpoint, Paused, TrainingState
 from tests.coherence.fitting import DEV, FEW, assert_same_weights, fit, judge, limit_memory
 from tests.tiny_encoders import PACKED_FAMILIES, learnable_documents
 

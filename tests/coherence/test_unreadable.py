@@ -1,6 +1,6 @@
 import pytest
 
-from coherence.ordering_model import load
+from coherence.loading import load
 from corpora import Document
 from jobs.tasks.ordering.inference import ordered, rated
 

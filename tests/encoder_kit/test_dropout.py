@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from encoder_kit.model.dropout import drop
+from encoder_kit.attention import drop
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

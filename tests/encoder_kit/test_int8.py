@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch import nn
 
+from encoder_kit import inference
 from encoder_kit.inference import Arithmetic
-from encoder_kit.model import int8
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def test_a_layer_is_close_to_fp32_and_is_itself_again_afterwards(layer):
 
 def test_a_token_gets_the_same_answer_in_any_batch(layer):
     states = torch.randn(9, 96) * torch.logspace(-3, 3, 9)[:, None]
-    quantised = int8.Linear(layer)
+    quantised = inference.Int8Linear(layer)
     torch.testing.assert_close(
         torch.cat([quantised(row[None]) for row in states]), quantised(states), atol=1e-3, rtol=0
     )
@@ -32,6 +32,6 @@ def test_a_token_gets_the_same_answer_in_any_batch(layer):
 def test_the_largest_sums_are_the_same_with_and_without_the_integer_kernel(layer, monkeypatch):
     layer.weight.copy_(layer.weight.sign())
     states = torch.cat([torch.randn(20, 96).sign(), torch.zeros(1, 96), torch.full((1, 96), 2.0)])
-    torch.testing.assert_close(int8.Linear(layer)(states), layer(states), atol=1e-3, rtol=0)
-    monkeypatch.setattr(int8, "is_fast", lambda device: False)
-    torch.testing.assert_close(int8.Linear(layer)(states), layer(states), atol=1e-3, rtol=0)
+    torch.testing.assert_close(inference.Int8Linear(layer)(states), layer(states), atol=1e-3, rtol=0)
+    monkeypatch.setattr(inference, "has_fast_int8", lambda device: False)
+    torch.testing.assert_close(inference.Int8Linear(layer)(states), layer(states), atol=1e-3, rtol=0)

@@ -8,7 +8,7 @@ from sentence_transformers import SentenceTransformer
 from transformers import AutoModel
 
 from corpora import InputError
-from encoder_kit.model.loading import load_config, load_sentence_model, load_weights
+from encoder_kit.loading import load_config, load_sentence_model, load_weights
 from tests.tiny_encoders import tiny_encoder
 
 ROOT = Path(__file__).parents[2]
@@ -39,4 +39,4 @@ def test_no_other_module_loads_a_pretrained_model():
     loads = re.compile(r"(?<!nn\.Embedding)\.from_pretrained\(|\b(SentenceTransformer|CrossEncoder)\(")
     packages = ("corpora", "encoder_kit", "coherence", "paraphrase", "jobs")
     files = [file for package in packages for file in (ROOT / package).rglob("*.py") if loads.search(file.read_text())]
-    assert files == [ROOT / "encoder_kit/model/loading.py"]
+    assert files == [ROOT / "encoder_kit/loading.py"]

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from encoder_kit.training.checkpoint import TrainingState
+from encoder_kit.checkpoint import TrainingState
 from encoder_kit.training.checkpoint_step import checkpoint_step
 from jobs.cluster.job import StepMeter
 from jobs.cluster.resources import Allocation, Budget, BudgetSpent

@@ -111,8 +111,8 @@ def test_a_tiny_trial_on_a_gpu_replays_its_step_and_its_saved_model_agrees(gpu, 
 @pytest.mark.parametrize(
     "part",
     [
-        "encoder_kit.model.pretrained.load_weights",
-        "coherence.training.loop._Course.validate",
+        "encoder_kit.loading.load_weights",
+        "coherence.training._OrderingPlan.validate",
         "coherence.orderer.Orderer.save",
     ],
 )
@@ -130,5 +130,5 @@ def test_what_fails_every_trial_fails_doctor_on_a_cpu_too(checks_on, monkeypatch
 def test_a_cpu_has_its_bf16_compared_with_fp32_only_if_it_has_it(checks_on, monkeypatch, is_native):
     monkeypatch.setattr(self_test, "has_bf16", lambda device: is_native)
     monkeypatch.setattr(self_test, "_trial", lambda device: [])
-    monkeypatch.setattr("coherence.training.checkup._COMPARED_STEPS", 2)  # this CPU may emulate it
+    monkeypatch.setattr("coherence.self_test._COMPARED_STEPS", 2)  # this CPU may emulate it
     assert {key: own.status for key, own in checks_on().items()} == ({("step", "bf16"): "ok"} if is_native else {})

@@ -11,7 +11,7 @@ from huggingface_hub import ModelCard, constants
 from markdown_it import MarkdownIt
 
 import sentlab
-from coherence.model.saved import read_record, write_record
+from coherence.saved import read_record, write_record
 from corpora import InputError
 from corpora.pretrained import folder_hash
 from jobs import registry
@@ -333,7 +333,7 @@ def test_local_names_and_slips_in_them_never_go_to_the_hub(stored, hub, command_
 
 
 def test_a_models_code_is_exported_unrun_and_runs_from_the_hub_only_if_trusted(stored, hub, export, tmp_path):
-    from coherence.ordering_model import build
+    from coherence.loading import build
     from coherence.settings import NetworkSettings
     from corpora.user_code import find_code
 

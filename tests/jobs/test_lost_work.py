@@ -8,7 +8,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from coherence.model.saved import check_model
+from coherence.saved import check_model
 from corpora import Document
 from corpora.errors import InputError, SentlabError
 from corpora.pretrained import resolve

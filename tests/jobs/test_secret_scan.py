@@ -11,7 +11,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from coherence.model.saved import check_model, read_record, write_record
+from coherence.saved import check_model, read_record, write_record
 from jobs.secret_scan import LikelySecret, refuse_secrets
 from jobs.store.location import Location
 from jobs.tasks.ordering.task import TASK

@@ -8,7 +8,7 @@ import transformers
 from corpora.errors import InputError
 from corpora.pretrained import resolve
 from corpora.values import Pair
-from encoder_kit.training.checkpoint import Checkpoints, DamagedCheckpoint
+from encoder_kit.checkpoint import Checkpoints, DamagedCheckpoint
 from paraphrase.cross_validation import grouped_folds
 from paraphrase.fine_tuning import TrainingData, fine_tune
 from paraphrase.holdout import make_halves, make_holdout

@@ -54,7 +54,7 @@ def test_a_pair_has_a_reason_if_its_difference_is_unseen_on_the_quick_path_too(t
     expected = [reason for *_, reason in CASES] * 2
     stock = readers_of(extractor)
     monkeypatch.setattr(alignment, "SMALL_ENCODER", extractor.steps[0].pretrained.name)
-    monkeypatch.setattr("encoder_kit.model.loading.load_tokenizer", None)
+    monkeypatch.setattr("encoder_kit.loading.load_tokenizer", None)
     for readers in (stock, readers_of(extractor)):
         assert reasons(readers, *pairs) == expected and readers[0].limit == 18
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from coherence.model.saved import check_model
+from coherence.saved import check_model
 from corpora.errors import InputError, SentlabError, Unreadable
 from jobs.store.job_files import JobFiles, Result
 

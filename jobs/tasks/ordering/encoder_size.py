@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from coherence.methods import METHODS, OURS
+from coherence.settings import METHODS, OURS
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained, read_config
 

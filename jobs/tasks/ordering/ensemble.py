@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from coherence.own_code import OwnCode
-from coherence.settings import Settings
+from coherence.settings import CustomCode, Settings
 from corpora import Document
 from jobs.cluster.job import Context
 from jobs.store.job_files import JobFiles
@@ -40,11 +39,11 @@ class EnsembleRunner:
     revision: str  # the encoder's
     splits: dict[str, SharedSplit[Document]]
     settings: Settings
-    code: OwnCode
+    code: CustomCode
     exact: bool
 
     def run(self, context: Context) -> dict[str, Any]:
-        from coherence.ordering_model import OrderingModel, build
+        from coherence.loading import OrderingModel, build
         from jobs.tasks.ordering.tokens import TokenCache
 
         device, storage = context.allocation.claim(), context.files.storage

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from coherence.model.saved import documents_to_check
+from coherence import augment
+from coherence.saved import documents_to_check
 from coherence.settings import Settings
-from coherence.training import schedule
 from corpora import Document
 from encoder_kit.training.checkpoint_step import checkpoint_step
 from jobs.cluster.probing import Job
@@ -35,11 +35,11 @@ def trial_job(
     if trial.members:
         return scoring_job(trial, probe, ["save", *(name for name in splits.items if name != "train")])
     documents = _documents(splits)
-    epoch_steps = schedule.steps_per_epoch(documents, settings)
+    epoch_steps = augment.steps_per_epoch(documents, settings)
     done = min(trial.steps, _steps_done(JobFiles(storage, trial.id).checkpoint))
     steps, epochs = trial.steps - done, math.ceil(trial.steps / epoch_steps) - done // epoch_steps
     # A probe's batches are full, and an epoch's last is not.
-    examples = schedule.examples_per_epoch(documents, settings.augment)
+    examples = augment.examples_per_epoch(documents, settings.augment)
     filled = examples / (epoch_steps * min(examples, settings.train.batch_size))
     # A GPU writes none at an epoch's end, and those of `checkpoint_seconds` take a negligible share of the time.
     checkpoints = epochs if steps and device == "cpu" else 0
@@ -56,12 +56,12 @@ def scoring_job(trial: Trial, probe: OrderingProbe, parts: Sequence[str]) -> Job
 
 
 def may_stop_early(trial: Trial, settings: Settings, splits: Splits[Document]) -> bool:
-    epochs = math.ceil(trial.steps / schedule.steps_per_epoch(_documents(splits), settings))
+    epochs = math.ceil(trial.steps / augment.steps_per_epoch(_documents(splits), settings))
     return epochs > settings.train.patience + 1
 
 
 def _documents(splits: Splits[Document]) -> int:
-    return schedule.documents_per_epoch(len(splits.items["train"]), splits.weights)
+    return augment.documents_per_epoch(len(splits.items["train"]), splits.weights)
 
 
 def _steps_done(checkpoint: Location) -> int:

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import coherence
-from coherence.methods import METHODS, OURS
-from coherence.model.saved import read_record
+from coherence.saved import read_record
+from coherence.settings import METHODS, OURS
 from corpora import Document
 from corpora.running_text import clean_sentence
 from corpora.user_code import is_code
@@ -46,9 +46,9 @@ def load(name: str, storage: str, device: str, *, trust_code: bool = False) -> "
     if device == "cuda":
         require_gpu(WITHOUT_CUDA)
     with model_folder(name, Location.parse(storage), "ordering", trust_code=trust_code) as folder:
-        from coherence import ordering_model
+        from coherence import loading
 
-        return ordering_model.load(folder, device, trust_code=trust_code, bare=True)
+        return loading.load(folder, device, trust_code=trust_code, bare=True)
 
 
 def ordered(
@@ -133,7 +133,7 @@ def _answers(
 
     An empty document has no answer.
     """
-    from coherence.bulk import Bulk
+    from coherence.evaluation import Bulk
     from coherence.orderer import without_empty
 
     bulk = Bulk(model, "fp32" if exact else _precision(model, len(documents), note), note)

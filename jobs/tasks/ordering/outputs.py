@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from coherence.methods import METHODS
-from coherence.own_code import OwnCode
-from coherence.settings import Settings
+from coherence.settings import METHODS, CustomCode, Settings
 from corpora import Document
 from jobs.cluster.job import Context
 from jobs.store.tables import SharedSplit, write_predictions
@@ -22,7 +20,7 @@ def judge_and_save(
     tokens: "TokenCache",
     splits: Mapping[str, SharedSplit[Document]],
     settings: Settings,
-    code: OwnCode,
+    code: CustomCode,
     context: Context,
     dev: "Evaluation | None" = None,
     *,
@@ -32,9 +30,8 @@ def judge_and_save(
 
     `dev` is the evaluation that training made, if any. An `exact` model is saved to stay in fp32.
     """
-    from coherence.bulk import check_inference
     from coherence.calibration import calibrate, with_confidences
-    from coherence.evaluation import evaluate_shuffled
+    from coherence.evaluation import check_inference, evaluate_shuffled
 
     dev_documents = tokens.for_evaluation(splits["dev"])
     dev = dev or evaluate_shuffled(model, dev_documents, settings.evaluate)

@@ -7,10 +7,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from coherence.methods import METHODS
-from coherence.model.saved import check_network
-from coherence.settings import ENCODERS, METHOD_VERSION, Settings
-from coherence.training.schedule import documents_per_epoch, planned_steps, weighted
+from coherence.augment import documents_per_epoch, planned_steps, weighted
+from coherence.saved import check_network
+from coherence.settings import ENCODERS, METHOD_VERSION, METHODS, Settings
 from corpora import Document
 from corpora.pretrained import Pretrained, folder_revisions, has_other_files
 from encoder_kit.precision import resolve_precision, without_bf16

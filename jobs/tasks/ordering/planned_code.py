@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 
-from coherence.own_code import NO_CODE, OwnCode
-from coherence.settings import Settings
+from coherence.settings import NO_CODE, CustomCode, Settings
 from jobs.spec.paths import find_user_code
 
 
@@ -14,22 +13,22 @@ class PlannedCode:
 
     def __init__(self, spec_folder: Path, code_files: Mapping[str, Sequence[str]]) -> None:
         self._find = cache(partial(find_user_code, spec_folder=spec_folder, code_files=code_files))
-        self._tried: set[tuple[OwnCode, int, int]] = set()
+        self._tried: set[tuple[CustomCode, int, int]] = set()
 
-    def of(self, settings: Settings) -> OwnCode:
-        return OwnCode.named_by(settings, self._find)
+    def of(self, settings: Settings) -> CustomCode:
+        return CustomCode.named_by(settings, self._find)
 
     def try_out(self, settings: Settings, width: int) -> None:
         """`width` is that of the encoder's sentence vectors."""
         code, hidden_size = self.of(settings), settings.network.hidden_size
         if code == NO_CODE or (code, width, hidden_size) in self._tried:
             return
-        from coherence.training.try_out import try_augment, try_head, try_loss
+        from coherence.custom import validate_augment, validate_head, validate_loss
 
         if code.loss:
-            try_loss(code.loss)
+            validate_loss(code.loss)
         if code.head:
-            try_head(code.head, width, hidden_size)
+            validate_head(code.head, width, hidden_size)
         if code.augment:
-            try_augment(code.augment)
+            validate_augment(code.augment)
         self._tried.add((code, width, hidden_size))

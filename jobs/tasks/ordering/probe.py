@@ -8,9 +8,8 @@ from itertools import count
 from statistics import fmean
 from typing import TYPE_CHECKING, NamedTuple
 
-from coherence.own_code import OwnCode
-from coherence.settings import Settings
-from coherence.training.schedule import Weights, weighted
+from coherence.augment import Weights, weighted
+from coherence.settings import CustomCode, Settings
 from corpora import Document
 from jobs.cluster.probing import ONCE, START, Rates, Stopwatch, spread, time_saving
 from jobs.cluster.resources import Allocation
@@ -56,7 +55,7 @@ class OrderingProbe:
     samples: Mapping[str, Sample]
     settings: Settings
     cuda_graphs: bool
-    code: OwnCode
+    code: CustomCode
 
     @property
     def model(self) -> str:
@@ -67,7 +66,7 @@ class OrderingProbe:
         return self
 
     def measure(self, storage: Location) -> Footprint:
-        from encoder_kit.encoding.tokens import tokenize
+        from encoder_kit.tokens import tokenize
 
         with self._built() as model:
             train, dev = (tokenize(model.tokenizer, self._texts(name)) for name in ("train", "dev"))
@@ -101,7 +100,7 @@ class OrderingProbe:
 
     @contextmanager
     def _built(self) -> Iterator["Orderer"]:
-        from coherence.ordering_model import build_for
+        from coherence.loading import build_for
 
         with self.encoder.local() as encoder:
             yield build_for(self.settings, encoder, seed=0, head=self.code.head)
@@ -110,18 +109,17 @@ class OrderingProbe:
         return [document.sentences for document in self.samples[name].documents]
 
     def _time_tokenizing(self, model: "Orderer", name: str) -> float:
-        from encoder_kit.encoding.tokens import tokenize
+        from encoder_kit.tokens import tokenize
 
         watch, texts = Stopwatch(), self._texts(name)[:500]
         tokenize(model.tokenizer, texts)
         return watch.total * self.samples[name].whole / len(texts)
 
     def _time_steps(self, model: "Orderer", seconds: float) -> Rates:
-        from coherence.training.augment import EpochExamples
-        from coherence.training.optimizer import Optimizer
-        from coherence.training.own_augment import RewrittenDocuments
+        from coherence.augment import EpochExamples, RewrittenDocuments
+        from coherence.training import Optimizer
         from encoder_kit.devices import precision_on
-        from encoder_kit.encoding.tokens import tokenize
+        from encoder_kit.tokens import tokenize
 
         train, texts = self.settings.train, self._texts("train")
         corpus = tokenize(model.tokenizer, texts)

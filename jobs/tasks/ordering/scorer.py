@@ -10,7 +10,7 @@ import pyarrow as pa
 
 import coherence
 from coherence.metrics import summarize, summarize_long
-from coherence.model.saved import RECORD_FILE
+from coherence.saved import RECORD_FILE
 from coherence.settings import EvaluateSettings
 from corpora import Corpus, Document
 from corpora.options import Options

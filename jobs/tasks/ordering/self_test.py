@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 import torch
 
 from coherence.evaluation import evaluate_shuffled, shuffle_documents
-from coherence.ordering_model import load
-from coherence.training.checkup import compare_with_cpu, time_steps, tiny_trial
+from coherence.loading import load
+from coherence.self_test import compare_with_cpu, time_steps, tiny_trial
 from corpora.errors import first_line
 from corpora.pretrained import resolve
 from corpora.splits import fingerprint

@@ -6,17 +6,20 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import Field, SerializerFunctionWrapHandler, field_validator, model_serializer
 
-from coherence.methods import METHODS, OURS, MethodName, lacks
-from coherence.rivals.recipes import recipe_of
 from coherence.settings import (
+    METHODS,
+    OURS,
     RECIPES,
     AugmentSettings,
     EvaluateSettings,
+    MethodName,
     NetworkSettings,
     RivalSettings,
     Settings,
     TrainSettings,
+    lacks,
     of_the_method,
+    recipe_of,
 )
 from jobs.spec.schema import raise_all, suggestion
 from jobs.spec.search import SearchableSpec, SearchSpec, Tunable

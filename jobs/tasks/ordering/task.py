@@ -67,7 +67,7 @@ class Ordering(Task):
         return with_current_long_figures(trial, result)
 
     def check_model(self, folder: Path) -> None:
-        from coherence.model.saved import check_model
+        from coherence.saved import check_model
 
         check_model(folder)
 
@@ -77,7 +77,7 @@ class Ordering(Task):
         return describe(folder)
 
     def export(self, folder: Path, target: Path, *, with_pretrained: bool = True) -> None:
-        from coherence.model.saved import export_model
+        from coherence.saved import export_model
 
         export_model(folder, target)
 

@@ -18,7 +18,7 @@ from coherence.evaluation import ShuffledDocuments, shuffle_documents
 from coherence.orderer import Orderer
 from coherence.settings import METHOD_VERSION
 from corpora import Document
-from encoder_kit.encoding.tokens import TokenizedDocuments, tokenize
+from encoder_kit.tokens import TokenizedDocuments, tokenize
 from jobs.store.location import Damaged, Location
 from jobs.store.tables import SharedSplit
 

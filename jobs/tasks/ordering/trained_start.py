@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from coherence.model.saved import HEAD_FILE, check_model, is_trained, read_record
+from coherence.saved import HEAD_FILE, check_model, is_trained, read_record
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained, hub_has_file
 from jobs.store.trials import Trial

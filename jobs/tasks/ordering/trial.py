@@ -5,9 +5,8 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from coherence.own_code import NO_CODE, OwnCode
-from coherence.settings import Settings
-from coherence.training.schedule import Weights
+from coherence.augment import Weights
+from coherence.settings import NO_CODE, CustomCode, Settings
 from corpora import Document
 from corpora.pretrained import Pretrained
 from jobs.cluster.job import CheckpointWriter, Context, Halt, Note
@@ -21,9 +20,9 @@ from jobs.tasks.ordering.outputs import judge_and_save
 
 if TYPE_CHECKING:
     from coherence.orderer import Orderer
-    from coherence.training.loop import Outcome
-    from encoder_kit.encoding.tokens import TokenizedDocuments
-    from encoder_kit.training.checkpoint import Epoch
+    from coherence.training import Outcome
+    from encoder_kit.checkpoint import Epoch
+    from encoder_kit.tokens import TokenizedDocuments
     from jobs.tasks.ordering.tokens import TokenCache
 
 _CURVE_METRICS = ("acc", "tau", "pmr")
@@ -39,7 +38,7 @@ class OrderingRunner:
     checkpoint_seconds: float
     pause_at: int | None
     cuda_graphs: bool
-    code: OwnCode = NO_CODE
+    code: CustomCode = NO_CODE
     weights: Weights = ()
     stage: str | None = None  # the id of its pretraining
     exact: bool = False  # whether validation and the saved model stay in fp32
@@ -52,7 +51,7 @@ class OrderingRunner:
         return self.encoder, data, self.settings.design, step, self.code
 
     def measure(self, storage: Location) -> Footprint:
-        from coherence.ordering_model import build_for
+        from coherence.loading import build_for
         from jobs.tasks.ordering.tokens import TokenCache
 
         with self.encoder.local() as encoder:
@@ -62,8 +61,8 @@ class OrderingRunner:
             return footprint(model, corpus, dev.shown, self.settings, self.cuda_graphs, self.code)
 
     def run(self, context: Context) -> dict[str, Any] | Pause | Halt:
-        from coherence.ordering_model import build_for
-        from encoder_kit.training.checkpoint import Halted, Paused
+        from coherence.loading import build_for
+        from encoder_kit.checkpoint import Interrupted, Paused
         from jobs.tasks.ordering.tokens import TokenCache
 
         context.allocation.claim()
@@ -76,7 +75,7 @@ class OrderingRunner:
             except Paused as paused:
                 seconds = paused.seconds + (stage.metrics["train_seconds"] if stage else 0.0)
                 return Pause(paused.step, paused.accuracy, seconds, list(map(_curve_point, paused.history)))
-            except Halted as halted:
+            except Interrupted as halted:
                 return Halt(halted.step)
             figures = judge_and_save(
                 model, tokens, self.splits, self.settings, self.code, context, outcome.dev, exact=self.exact
@@ -110,8 +109,8 @@ class OrderingRunner:
             yield replace(self.encoder.model, name=str(folder), folder=True), result
 
     def _train(self, model: "Orderer", tokens: "TokenCache", context: Context) -> "Outcome":
-        from coherence.training.loop import advice_at_chance, train
-        from encoder_kit.training.checkpoint import Checkpoints, DamagedCheckpoint, TrainingState
+        from coherence.training import advice_at_chance, train
+        from encoder_kit.checkpoint import Checkpoints, DamagedCheckpoint, TrainingState
 
         file = context.files.checkpoint
         corpus, dev = tokens.for_training(self.splits["train"]), tokens.for_evaluation(self.splits["dev"])
@@ -169,19 +168,19 @@ def footprint(
     dev: "TokenizedDocuments",
     settings: Settings,
     graphs: bool,
-    code: OwnCode,
+    code: CustomCode,
 ) -> Footprint:
     """Of training `model`, which is not on the card yet."""
     import psutil
     import torch
 
-    from coherence.training.rehearsal import rehearse
+    from coherence.training import profile_memory
     from encoder_kit.devices import free_memory
 
     free_memory()
     torch.cuda.reset_peak_memory_stats()
     free, _ = torch.cuda.mem_get_info()
-    rehearse(model.to("cuda"), corpus, dev, settings, graphs, code)
+    profile_memory(model.to("cuda"), corpus, dev, settings, graphs, code)
     copies = _HOST_COPIES * sum(weight.nbytes for weight in model.parameters())
     return Footprint(torch.cuda.max_memory_reserved(), psutil.Process().memory_info().rss + copies, free)
 

@@ -30,7 +30,7 @@ class FineTuningRunner:
 
     def run(self, context: Context) -> dict[str, Any] | Halt:
         context.allocation.claim()
-        from encoder_kit.training.checkpoint import Halted
+        from encoder_kit.checkpoint import Interrupted
         from paraphrase.classifiers import FineTuned
         from paraphrase.cross_validation import left_out_notes, sentence_overlap
         from paraphrase.holdout import make_holdout
@@ -43,7 +43,7 @@ class FineTuningRunner:
         trainings = Trainings(self.tuning, planned, pairs, pair_weights(self.weights), augmenter, self.seed, context)
         try:
             network, kept = trainings.to_keep(_KEPT)
-        except Halted as halted:
+        except Interrupted as halted:
             return Halt(halted.step)
 
         scaling = trainings.scaling(kept, self.aim)

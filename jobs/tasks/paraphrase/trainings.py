@@ -19,7 +19,7 @@ from paraphrase.classifiers import Classifier
 from paraphrase.settings import DEFAULT_FITTING, FineTuningSettings, ThresholdSettings
 
 if TYPE_CHECKING:
-    from encoder_kit.training.checkpoint import Epoch, TrainingState
+    from encoder_kit.checkpoint import Epoch, TrainingState
     from paraphrase.fine_tuning import Outcome, TrainingData
     from paraphrase.holdout import Holdout
     from paraphrase.network import Network
@@ -54,7 +54,7 @@ class Trained(NamedTuple):
 class Trainings:
     """`parts` has the rows of each training, by the prefix of its curves. They are asked for in this order.
 
-    `scores` and `to_keep` raise `Halted` when the budget is spent.
+    `scores` and `to_keep` raise `Interrupted` when the budget is spent.
     """
 
     def __init__(
@@ -179,7 +179,7 @@ class Trainings:
         return TrainingData(train, validation, weights, pretrain)
 
     def _read_checkpoint(self) -> "TrainingState | None":
-        from encoder_kit.training.checkpoint import DamagedCheckpoint, TrainingState
+        from encoder_kit.checkpoint import DamagedCheckpoint, TrainingState
 
         file = self._context.files.checkpoint
         if not file.exists():
@@ -194,7 +194,7 @@ class Trainings:
         return state
 
     def _resumed_or_new(self, network: "Network", lessons: "TrainingData", name: str) -> "Outcome":
-        from encoder_kit.training.checkpoint import DamagedCheckpoint
+        from encoder_kit.checkpoint import DamagedCheckpoint
 
         state, self._state = self._state, None
         try:
@@ -206,7 +206,7 @@ class Trainings:
     def _train(
         self, network: "Network", lessons: "TrainingData", name: str, state: "TrainingState | None"
     ) -> "Outcome":
-        from encoder_kit.training.checkpoint import Checkpoints, Halted
+        from encoder_kit.checkpoint import Checkpoints, Interrupted
         from paraphrase.fine_tuning import Listener, fine_tune
 
         context, tuning = self._context, self._tuning
@@ -232,14 +232,14 @@ class Trainings:
                 tuning.checkpoint_seconds,
                 save,
                 state,
-                should_halt=lambda: context.should_halt,
+                should_interrupt=lambda: context.should_halt,
                 unsaved_seconds=time.monotonic() - self._saved_at,
             )
             try:
                 options = {"graphs": tuning.cuda_graphs, "exact": tuning.exact}
                 return fine_tune(network, lessons, tuning.settings, self._seed, listener, checkpoints, **options)
-            except Halted as halted:
-                raise Halted(steps_before + halted.step) from None
+            except Interrupted as halted:
+                raise Interrupted(steps_before + halted.step) from None
 
 
 def _curve_point(prefix: str, epoch: "Epoch") -> CurvePoint:

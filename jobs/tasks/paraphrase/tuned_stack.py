@@ -19,7 +19,7 @@ class TunedStackRunner:
 
     def run(self, context: Context) -> dict[str, Any] | Halt:
         context.allocation.claim()
-        from encoder_kit.training.checkpoint import Halted
+        from encoder_kit.checkpoint import Interrupted
         from paraphrase.classifiers import Joined
         from paraphrase.holdout import join, make_halves
         from paraphrase.saved import SavedModel
@@ -40,7 +40,7 @@ class TunedStackRunner:
             if verdict.helps:
                 network, kept = trainings.to_keep(_KEPT)
                 found, joined = verdict.evaluation, Joined.of(network, trainings.scaling(kept), verdict.regression)
-        except Halted as halted:
+        except Interrupted as halted:
             return Halt(halted.step)
 
         if joined and self.tuning.exact:

@@ -18,7 +18,7 @@ class TorchLoader(SourceFileLoader):
         install(library)
 
 
-class CheckupLoader(SourceFileLoader):
+class SelfTestLoader(SourceFileLoader):
     def exec_module(self, module):
         super().exec_module(module)
         module.TIMED["cuda"] = (1, 64), 3, 2  # or `doctor` would time a hundred steps of BERT-base on the CPU
@@ -27,7 +27,7 @@ class CheckupLoader(SourceFileLoader):
 class Finder:
     @staticmethod
     def find_spec(name, path=None, target=None):
-        loader = {"torch": TorchLoader, "coherence.training.checkup": CheckupLoader}.get(name)
+        loader = {"torch": TorchLoader, "coherence.self_test": SelfTestLoader}.get(name)
         if loader is None:
             return None
         spec = PathFinder.find_spec(name, path)

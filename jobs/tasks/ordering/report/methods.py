@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from coherence.methods import OURS
+from coherence.settings import OURS
 from jobs.report.seed_tables import seed_cell, seed_count
 from jobs.report.table import Cell, Number, Table
 from jobs.report.training_paths import GRAPHS, GRAPHS_NOTE, path_columns

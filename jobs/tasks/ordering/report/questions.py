@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from coherence.methods import OURS
+from coherence.settings import OURS
 from jobs.report.comparisons import Comparison, comparison_table
 from jobs.report.differences import Differences, Draws
 from jobs.report.table import Number, Table

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from coherence.methods import METHODS, lacks
+from coherence.settings import METHODS, lacks
 from corpora import InputError
 from jobs.cluster.resources import Allocation
 from jobs.results.files import final_spec

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from coherence.ordering_model import build
+from coherence.loading import build
 from coherence.settings import NetworkSettings
 from corpora import Document, InputError
 from corpora.pretrained import folder_hash

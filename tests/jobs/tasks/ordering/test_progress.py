@@ -1,6 +1,6 @@
 import pytest
 
-from coherence.ordering_model import build
+from coherence.loading import build
 from coherence.settings import NetworkSettings
 from corpora import Document
 from jobs.tasks.ordering import inference as use

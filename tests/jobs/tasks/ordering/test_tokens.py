@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from coherence.evaluation import shuffle_documents
-from coherence.ordering_model import build
+from coherence.loading import build
 from coherence.settings import NetworkSettings
-from encoder_kit.encoding.tokens import tokenize
+from encoder_kit.tokens import tokenize
 from jobs.store import tables as inputs
 from jobs.store.location import Location
 from jobs.store.tables import Splits

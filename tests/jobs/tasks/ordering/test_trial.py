@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import coherence
-from coherence.ordering_model import build
+from coherence.loading import build
 from coherence.settings import NetworkSettings
 from corpora import InputError, read_documents
 from jobs.cluster.job import Context

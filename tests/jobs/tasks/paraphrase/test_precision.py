@@ -5,8 +5,7 @@ import json
 import pyarrow.parquet as pq
 import pytest
 
-from encoder_kit import devices
-from encoder_kit.model import int8
+from encoder_kit import devices, inference
 from jobs.store.job_files import JobFiles
 from jobs.tasks.paraphrase.features.cache import StepCache
 from jobs.tasks.paraphrase.scorer import ParaphraseScorer
@@ -46,7 +45,7 @@ def test_predict_and_mine_take_the_int8_that_held_and_evaluate_does_not(
     scored = ParaphraseScorer().score(done.model, PAIRS, done.trial.settings, "cpu", storage, trust_code=False)
     assert [row["probability"] for row in scored.predictions] == of_trial
 
-    if not int8.is_fast(devices.usable_device("cpu")):
+    if not inference.has_fast_int8(devices.usable_device("cpu")):
         pytest.skip("this CPU gains nothing by int8")
     lowered, notes = predict(many)
     assert notes.count("computing in int8, in which the model kept its F1 on 210 validation pairs") == 1

@@ -1,1 +1,0 @@
-"""ListMLE (section 3.2), the pair head's loss, a user's loss, and the loss of a batch."""

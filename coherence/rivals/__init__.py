@@ -1,1 +1,0 @@
-"""The methods that the paper compares itself with, each written from its published description."""

@@ -1,0 +1,364 @@
+"""The training loop (section 4.5): epochs of steps, validation after each, early stopping and checkpoints."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import cast
+
+import numpy as np
+import torch
+
+from coherence.augment import (
+    EpochExamples,
+    Example,
+    RewrittenDocuments,
+    Weights,
+    documents_per_epoch,
+    examples_per_epoch,
+    planned_steps,
+)
+from coherence.custom import CustomLoss, Loss
+from coherence.evaluation import Bulk, Evaluation, ShuffledDocuments, evaluate_shuffled
+from coherence.listmle import chance_loss, listmle, order_loss
+from coherence.network import Network
+from coherence.orderer import Orderer
+from coherence.rival import Rival, Shown
+from coherence.settings import METHOD_VERSION, NO_CODE, AugmentSettings, CustomCode, Settings, TrainSettings
+from corpora.user_code import is_code
+from encoder_kit import devices, loop
+from encoder_kit.batches import Batch, Layout, Shape, Shapes, lay_out
+from encoder_kit.checkpoint import Checkpoints, Epoch
+from encoder_kit.loop import OnStep
+from encoder_kit.optimizer import Objective, Wording, WordLookup
+from encoder_kit.optimizer import Optimizer as _Optimizer
+from encoder_kit.precision import InferencePrecision
+from encoder_kit.tokens import TokenizedDocuments, Tokens
+
+WORDING = Wording(
+    example="document",
+    if_too_long="lower network.max_tokens",
+    if_diverged="Lower train.learning_rate",
+    if_fp16_diverged="set train.precision to bf16 or fp32",
+)
+_HEAD = ("perceptron.", "pair_head.", "own_head.")
+
+_LISTMLE_WEIGHT = 0.3  # beside the pair head's loss
+
+
+_EVALUATED = 256  # documents; enough to fill a batch of evaluation
+
+
+@dataclass(frozen=True)
+class Outcome:
+    history: tuple[Epoch, ...]
+    best_epoch: int  # from 1; 0 without training
+    steps: int
+    train_seconds: float  # training steps only, summed across resumes
+    forward_path: str  # "packed", "stock", "graphed", or "eager: " and why graphs were given up
+    precision: str
+    shortened: int  # training documents over the model's capacity
+    notes: tuple[str, ...]
+    dev: Evaluation | None  # the best epoch's, unless that came before a resume or was not in fp32
+
+
+def train(
+    model: Orderer,
+    corpus: TokenizedDocuments,
+    dev: ShuffledDocuments,
+    settings: Settings,
+    *,
+    seed: int,
+    device: str,
+    on_progress: Callable[[int, int], None],
+    on_epoch: Callable[[Epoch], None],
+    on_note: Callable[[str], None],
+    checkpoints: Checkpoints,
+    graphs: bool = True,
+    exact: bool = False,
+    code: CustomCode = NO_CODE,
+    texts: Sequence[Sequence[str]] = (),
+    weights: Weights = (),
+    on_step: OnStep = lambda *_: None,
+) -> Outcome:
+    """Train `model` in place, and leave it on `device` with the weights of its best epoch.
+
+    `on_progress` gets the steps taken and the steps to the end or the pause. To resume, pass a model built as the
+    first one was; epochs that the checkpoint holds are in the outcome's history, but don't go to `on_epoch` again.
+    The network's settings are those that `model` was built with. Every document has two sentences or more.
+    `on_note` hears at once when a card's fast path is given up. Without `graphs`, a card takes each step eagerly.
+    `on_step` gets each step's summed loss, still on the device, its number of documents and its learning rate.
+    A GPU validates in the precision of training, unless `exact` keeps that in fp32.
+    `code` is what the settings name. With `augment.custom`, `texts` has the sentences of the corpus.
+    """
+    assert bool(settings.augment.custom) == bool(code.augment), "a user's augmentation comes with its code"
+    assert not weights or sum(count for count, _ in weights) == len(corpus)
+    model.to(devices.usable_device(device))
+    precision = devices.precision_on(model.device, settings.train.precision)
+    if settings.train.max_epochs == 0:
+        return Outcome((), 0, 0, 0.0, model.forward_path, precision, shortened=0, notes=(), dev=None)
+    notes: list[str] = []
+
+    def note(text: str) -> None:
+        notes.append(text)
+        on_note(text)
+
+    optimizer = Optimizer(model, corpus, settings.train, precision, code=code, graphs=graphs, on_note=note)
+    rewritten = RewrittenDocuments(code.augment, texts, model.tokenizer) if code.augment else None
+    validated_in = "fp32" if exact or not devices.is_gpu(model.device) else precision
+    bulk = Bulk(model, cast(InferencePrecision, validated_in), on_note)
+    plan = _OrderingPlan(model, corpus, dev, bulk, settings, seed, precision, code, rewritten, weights)
+    progress, best_dev = loop.train(
+        optimizer, plan, checkpoints, seed=seed, on_progress=on_progress, on_epoch=on_epoch, on_step=on_step
+    )
+    notes += loop.notes(optimizer, progress, advice_at_chance(model.network.readout))
+    return Outcome(
+        history=tuple(progress.history),
+        best_epoch=loop.best_epoch([epoch.dev[plan.primary_metric] for epoch in progress.history]),
+        steps=progress.step,
+        train_seconds=progress.seconds,
+        forward_path=optimizer.forward_path,
+        precision=precision,
+        shortened=int((corpus.joint_lengths() > model.capacity).sum()),
+        notes=tuple(notes),
+        dev=best_dev if validated_in == "fp32" else None,
+    )
+
+
+@dataclass
+class _OrderingPlan:
+    """The epochs of an ordering trial, as a `loop.TrainingPlan`."""
+
+    model: Orderer
+    corpus: TokenizedDocuments
+    dev: ShuffledDocuments
+    bulk: Bulk
+    settings: Settings
+    seed: int
+    precision: str
+    code: CustomCode
+    rewritten: RewrittenDocuments | None
+    weights: Weights
+    primary_metric: str = "acc"
+
+    def __post_init__(self) -> None:
+        self._documents = documents_per_epoch(len(self.corpus), self.weights)
+        self.total_steps = planned_steps(self._documents, self.settings)
+
+    def epoch_size(self, epoch: int) -> int:
+        return examples_per_epoch(self._documents, self.settings.augment)
+
+    def batches(self, epoch: int) -> Callable[[int], Sequence[Example]]:
+        examples = EpochExamples(
+            self.corpus,
+            self.settings.augment,
+            self.model.capacity,
+            seed=self.seed,
+            epoch=epoch,
+            weights=self.weights,
+            rewritten=self.rewritten,
+        )
+        return partial(examples.batch, size=self.settings.train.batch_size)
+
+    def learning_rate(self, step: int) -> float:
+        return learning_rate(step, self.total_steps, self.settings.train)
+
+    def validate(self) -> Evaluation:
+        return self.bulk.run(lambda: evaluate_shuffled(self.model, self.dev, self.settings.evaluate))
+
+    def should_stop(self, scores: Sequence[float]) -> bool:
+        return should_stop(scores, self.settings.train)
+
+    def fingerprint(self) -> str:
+        # As floats, because 100 and 100.0 are one setting.
+        values = [float(value) if isinstance(value, int) else value for value in self._fingerprint_settings()]
+        values += [*self.code.digests.items(), *((count, float(weight)) for count, weight in self.weights)]
+        shapes = [tuple(weight.shape) for weight in self.model.parameters()]
+        described = (METHOD_VERSION, self.seed, self.precision, values, shapes, self.dev.shuffles)
+        return loop.fingerprint(described, [*vars(self.corpus).values(), *vars(self.dev.shown).values()])
+
+    def _fingerprint_settings(self) -> list[object]:
+        """Those in use, so that a new setting leaves a stored checkpoint's hash alone while it is off."""
+        train = replace(self.settings.train, precision="auto")
+        model = self.model
+        settings = replace(self.settings, method=model.method, network=model.network, rival=model.rival, train=train)
+        in_use = settings.in_use()
+        del in_use["evaluate"]  # it has no bearing on the weights
+        values = []
+        for section in ("network", "augment", "train"):
+            # The code's digest stands for `loss` and `custom`. Stored hashes have `max_steps` even where it is off.
+            names = {*in_use.pop(section), "max_steps"} - {"loss", "custom"}
+            values += [value for name, value in asdict(getattr(settings, section)).items() if name in names]
+        return [*values, *in_use.items()]
+
+
+def advice_at_chance(readout: str) -> str:
+    if readout == "marker":
+        return "The marker readout starts on a long plateau: train for more epochs, or set network.readout=mean."
+    return "Try more data or epochs, or another train.learning_rate; and check that documents are in order."
+
+
+def learning_rate(step: int, total_steps: int, settings: TrainSettings) -> float:
+    """Linear warm-up from zero, then polynomial decay to zero. `step` counts the steps already taken."""
+    return loop.learning_rate(step, total_steps, settings.learning_rate, settings.warmup, settings.schedule_power)
+
+
+def should_stop(accuracies: Sequence[float], settings: TrainSettings) -> bool:
+    """Whether training ends after epochs with these validation accuracies (0 to 100)."""
+    last_epoch = settings.max_steps is None and len(accuracies) >= settings.max_epochs
+    return last_epoch or loop.is_out_of_patience(accuracies, settings.patience, settings.min_gain)
+
+
+class Optimizer(_Optimizer[Example]):
+    """Trains `model`, which is on its device, on examples from `corpus`. Call `publish` before using the model."""
+
+    def __init__(
+        self,
+        model: Orderer,
+        corpus: TokenizedDocuments,
+        settings: TrainSettings,
+        precision: str,
+        *,
+        code: CustomCode = NO_CODE,
+        graphs: bool = True,
+        on_note: Callable[[str], object] = lambda note: None,
+    ) -> None:
+        assert is_code(settings.loss) == (code.loss is not None), "a user's loss comes with its code"
+        super().__init__(objective_of(model, corpus, code), settings, precision, graphs=graphs, on_note=on_note)
+
+
+def objective_of(model: Orderer, corpus: TokenizedDocuments, code: CustomCode) -> Objective[Example]:
+    if isinstance(model, Rival):
+        return RivalObjective(model, corpus, code, WORDING)
+    assert isinstance(model, Network)
+    return JointObjective(model, corpus, code)
+
+
+class JointObjective(Objective[Example]):
+    """Each document is one sequence, and the loss is on the scores of its sentences."""
+
+    def __init__(self, model: Network, corpus: TokenizedDocuments, code: CustomCode) -> None:
+        self.model, self._corpus, self._code = model, corpus, code
+        self._loss: Loss = CustomLoss(code.loss) if code.loss else listmle
+        self._special = model.tokenizer.cls_token_id, model.tokenizer.sep_token_id
+        self.forward_path = model.forward_path
+        self.is_static = devices.is_gpu(model.device) and model.forward_path == "packed"
+        self._shapes = Shapes(corpus, model.capacity, rewritten=code.augment is not None) if self.is_static else None
+        self.knows_chance = not code.loss
+        own = "".join(f", or check {part.name}" for part in (code.loss, code.head) if part)
+        self.wording = replace(WORDING, if_diverged=WORDING.if_diverged + own)
+
+    def lay_out(self, examples: Sequence[Example], most: int) -> tuple[Shape | None, Layout]:
+        documents = [example.sentences for example in examples]
+        shape = None if self._shapes is None else self._shapes.fitting(documents, most)
+        layout = lay_out(documents, *self._special, shape)
+        return shape, with_gold(layout, [example.shown for example in examples], shape)
+
+    def summed_loss(
+        self, layout: Layout, tensors: dict[str, torch.Tensor], words: WordLookup | None, half: torch.dtype | None
+    ) -> torch.Tensor:
+        return summed_loss(self.model, layout.batch(tensors), tensors["gold_BN"], words, half, self._loss)
+
+    def is_head(self, name: str) -> bool:
+        return name.startswith(_HEAD)
+
+    def seen_tokens(self) -> tuple[Tokens, list[int]] | None:
+        # A user's augmentation may bring any token.
+        return None if self._code.augment else (self._corpus.tokens, list(self._special))
+
+    def buffers(self) -> dict[str, torch.Tensor]:
+        head = self.model.own_head
+        return {} if head is None else dict(head.named_buffers("own_head"))
+
+    def chance_loss(self, examples: Sequence[Example]) -> float:
+        return sum(chance_loss(len(example.shown)) for example in examples)
+
+
+def with_gold(layout: Layout, shuffles: Sequence[Sequence[int]], shape: Shape | None) -> Layout:
+    """Adds `gold_BN`: each document's indices into S in gold order, padded with -1. A shuffle lists gold indices."""
+    documents = len(shuffles) if shape is None else shape.documents
+    gold_BN = np.full((documents, max(layout.sentence_counts)), -1, np.int64)
+    for gold_N, start, shown in zip(gold_BN, layout.arrays["sentence_starts"], shuffles, strict=False):
+        gold_N[: len(shown)] = start + np.argsort(shown)
+    return replace(layout, arrays={**layout.arrays, "gold_BN": gold_BN})
+
+
+def summed_loss(
+    model: Network,
+    batch: Batch,
+    gold_BN: torch.Tensor,
+    words: WordLookup | None,
+    half: torch.dtype | None,
+    loss: Loss = listmle,
+) -> torch.Tensor:
+    """Over the batch's documents. One that is all padding costs nothing."""
+    real_BN = gold_BN >= 0
+    with devices.autocast(model.device, half):
+        score_BN, pairs = model.scores_at(batch, gold_BN.clamp(min=0), real_BN, words)
+    if pairs is None:
+        return loss(score_BN, real_BN).sum()
+    if loss is not listmle:
+        # The scalar scores have little say in the order, so a loss that is under study gets the precedences.
+        return (order_loss(pairs, real_BN.sum(1)).sum() + loss(pairs.leads(real_BN), real_BN).sum()) / 2
+    scalar = loss(score_BN, real_BN).sum()
+    # As a weighted mean, so that chance costs the same under either head.
+    return (order_loss(pairs, real_BN.sum(1)).sum() + _LISTMLE_WEIGHT * scalar) / (1 + _LISTMLE_WEIGHT)
+
+
+class RivalObjective(Objective[Example]):
+    """A document with too many sentences keeps those shown first, which are a random choice."""
+
+    model: Rival
+
+    def __init__(self, model: Rival, corpus: TokenizedDocuments, code: CustomCode, wording: Wording) -> None:
+        self.model, self._corpus, self._code, self.wording = model, corpus, code, wording
+        self.forward_path = model.forward_path
+        # A loss over the whole vocabulary can stay above that of a random order while the orders are all right.
+        self.knows_chance = not model.rival.whole_vocabulary
+
+    def lay_out(self, examples: Sequence[Example], most: int) -> tuple[None, Layout]:
+        kept = self.model.most_sentences
+        layout = self.model.lay_out([example.sentences[:kept] for example in examples])
+        gold_BN = np.tile(np.arange(layout.arrays["real_BN"].shape[1], dtype=np.int64), (len(examples), 1))
+        for gold_N, shown in zip(gold_BN, (example.shown[:kept] for example in examples), strict=True):
+            gold_N[: len(shown)] = np.argsort(shown)
+        return None, replace(layout, arrays={**layout.arrays, "gold_BN": gold_BN})
+
+    def summed_loss(
+        self, layout: Layout, tensors: dict[str, torch.Tensor], words: WordLookup | None, half: torch.dtype | None
+    ) -> torch.Tensor:
+        with devices.autocast(self.model.device, half):
+            return self.model.losses(Shown.of(layout, tensors, words), tensors["gold_BN"]).sum()
+
+    def is_head(self, name: str) -> bool:
+        return name.partition(".")[0] in self.model.head
+
+    def seen_tokens(self) -> tuple[Tokens, list[int]] | None:
+        # A user's augmentation may bring any token, and a softmax over the vocabulary moves them all.
+        if self._code.augment or self.model.rival.whole_vocabulary:
+            return None
+        return self._corpus.tokens, list(self.model.tokenizer.all_special_ids)
+
+    def chance_loss(self, examples: Sequence[Example]) -> float:
+        return sum(self.model.chance_loss(min(len(own.shown), self.model.most_sentences)) for own in examples)
+
+
+def profile_memory(
+    model: Orderer,
+    corpus: TokenizedDocuments,
+    dev: TokenizedDocuments,
+    settings: Settings,
+    graphs: bool,
+    code: CustomCode = NO_CODE,
+) -> None:
+    """On the model's device. It leaves the weights changed."""
+    precision = devices.precision_on(model.device, settings.train.precision)
+    optimizer = Optimizer(model.train(), corpus, settings.train, precision, code=code, graphs=graphs)
+    size = settings.train.batch_size
+    for measure in (corpus.joint_lengths(), np.diff(corpus.document_starts)):  # most tokens, then most sentences
+        largest = corpus.select(np.argsort(-measure)[:size])
+        examples = EpochExamples(largest, AugmentSettings(0, 0), model.capacity, seed=0, epoch=1)
+        batch = [examples[index % len(examples)] for index in range(size)]
+        for _ in range(2):  # eagerly; then recorded, and checked by an eager step beside the graph's memory
+            optimizer.step(batch, settings.train.learning_rate)
+    model.decode(dev.select(np.argsort(-dev.joint_lengths())[:_EVALUATED]))
+    optimizer.close()

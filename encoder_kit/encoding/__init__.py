@@ -1,1 +1,0 @@
-"""From sentences to the tokens and batches that an encoder reads (section 3.1)."""

@@ -1,1 +1,0 @@
-"""Reading a pretrained encoder, and the ways through it."""
