@@ -5,7 +5,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscop
 # With a GPU build of torch, this runs its command as it is: on the real GPU, if there is one.
 STAND_IN := $(BIN)/python -m tests.cuda_stand_in --if-possible
 
-.PHONY: install demo test quick lint check bench gpu-check
+.PHONY: install demo test quick golden lint check bench gpu-check
 
 install: $(INSTALLED)
 
@@ -29,6 +29,10 @@ test: $(INSTALLED)
 quick: $(INSTALLED)
 	$(PYTEST) -m "not ray and not gpu"
 	$(STAND_IN) $(PYTEST) -m "not ray and gpu"
+
+# Not part of `check`: its exact figures hold only on one kind of CPU.
+golden: $(INSTALLED)
+	$(BIN)/python -m tests.golden
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
