@@ -1,6 +1,7 @@
 """What earlier versions stored opens whole: results, caches and models."""
 
 import json
+import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -12,10 +13,16 @@ import pytest
 import coherence
 import paraphrase
 from corpora import read_documents, read_pairs
+from corpora.pretrained import resolve
+from encoder_kit.training.checkpoint import TrainingState
+from jobs.cluster.shared_models import share
 from jobs.results.plans import open_experiment, save_plan
+from jobs.store.identity import Identity
+from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
 from jobs.store.tables import write_predictions
 from jobs.tasks.paraphrase.features.stage import load_features
+from jobs.tasks.paraphrase.trainings import Trained
 from paraphrase.saved import read_model
 from tests.jobs.lab import ROOT
 from tests.jobs.made_up import Planned
@@ -295,3 +302,47 @@ def test_a_model_that_was_checked_in_int8_is_done_and_opens_with_its_record(
     lines = map(json.loads, command_line(command, record.model_path, file)[1].splitlines())
     expected = pq.read_table(record.predictions("test").path)[figure].to_pylist()
     assert [line[figure] for line in lines] == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_pruned_adaptive_search_is_done_and_keeps_its_proposals(stored, command_line, blank_report, monkeypatch):
+    monkeypatch.setattr("jobs.run.driver.Tracker", Mock())
+    lab = stored("format-9")
+    before, (proposals,) = lab.results(), lab.storage.glob("experiments/tiny/proposals/*")
+    status, _, notes = command_line("run", "ordering.yaml")
+    assert status == 0 and "0 to run" in notes
+    assert [(trial["status"], trial["steps"]) for trial in before["trials"]] == [("pruned", 20), ("finished", 30)]
+    for key in ("id", "status", "point", "steps", "curve", "cost"):
+        assert [trial[key] for trial in lab.results()["trials"]] == [trial[key] for trial in before["trials"]]
+    assert list(proposals.parent.iterdir()) == [proposals]
+
+
+def test_a_failure_a_dead_driver_and_an_interrupted_removal_are_told(stored, command_line):
+    lab = stored("format-9")
+    (heartbeat,) = (lab.storage / "drivers").iterdir()
+    os.utime(heartbeat, (1, 1))
+    listed = {own["name"]: own for own in json.loads(command_line("list", "--json")[1])["experiments"]}
+    states = {name: own["status"] for name, own in listed.items()}
+    assert states == {"tiny": "finished", "failed": "partly removed", "pairs": "dead"}
+    assert [driver["stage"] for driver in listed["pairs"]["drivers"]] == ["training"]
+    (trial,) = json.loads(command_line("status", "failed", "--json")[1])["trials"]
+    assert trial["status"] == "failed" and "made to fail" in trial["error"]
+
+
+def test_a_checkpoint_with_a_finished_network_opens_with_its_halt_and_cost(stored):
+    lab = stored("format-9")
+    (file,) = lab.checkpoints()
+    state, files = TrainingState.read(file), JobFiles(Location(str(lab.storage)), file.parent.name)
+    (finished,) = [Trained(**own) for own in state.earlier]
+    assert len(finished.judged) == 24 and len(finished.curve) == 10
+    assert state.weights and state.optimizer and state.progress.skipped == []
+    assert files.halted_at() == state.progress.step > 0 and files.cost_so_far().seconds > 0
+
+
+def test_a_storage_keeps_its_id_and_its_copy_of_a_model(stored, monkeypatch):
+    monkeypatch.setattr("socket.gethostname", lambda: "")  # as the fixture has it
+    monkeypatch.setattr("jobs.cluster.shared_models.cluster_address", lambda: "127.0.0.1:1")
+    lab = stored("format-9")
+    storage, (identity,) = Location(str(lab.storage)), (lab.storage / "identity").iterdir()
+    assert Identity(storage).current == identity.stem
+    copies = list((lab.storage / "inputs" / "models").iterdir())
+    assert Path(share(resolve("encoder"), storage).copy.path) in copies
