@@ -17,12 +17,12 @@ from corpora.pretrained import resolve
 from encoder_kit.training.checkpoint import TrainingState
 from jobs.cluster.shared_models import share
 from jobs.results.plans import open_experiment, save_plan
-from jobs.store.identity import Identity
 from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
 from jobs.store.tables import write_predictions
 from jobs.tasks.paraphrase.features.stage import load_features
 from jobs.tasks.paraphrase.trainings import Trained
+from jobs.tracking.experiments import Identity
 from paraphrase.saved import read_model
 from tests.jobs.lab import ROOT
 from tests.jobs.made_up import Planned
