@@ -14,7 +14,7 @@ import coherence
 import paraphrase
 from corpora import read_documents, read_pairs
 from corpora.pretrained import resolve
-from encoder_kit.training.checkpoint import TrainingState
+from encoder_kit.checkpoint import TrainingState
 from jobs.cluster.shared_models import share
 from jobs.results.plans import open_experiment, save_plan
 from jobs.store.job_files import JobFiles

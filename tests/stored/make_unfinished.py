@@ -18,7 +18,7 @@ import yaml
 
 from jobs.results.plans import mark_as_partly_removed
 from jobs.store.location import Location
-from jobs.store.trial_files import TrialFiles
+from jobs.store.job_files import JobFiles
 from tests.golden.runs import warm_ray
 from tests.jobs.lab import ORDERING, Lab
 from tests.stored.make import keep
@@ -69,7 +69,7 @@ def make(source, target, scratch):
             process.wait_for(lambda: has_a_finished_network(lab), "its second network")
     storage = Location(str(lab.storage))
     (checkpoint,) = lab.checkpoints()
-    TrialFiles(storage, checkpoint.parent.name).record_halt(torch.load(checkpoint)["progress"]["step"])
+    JobFiles(storage, checkpoint.parent.name).record_halt(torch.load(checkpoint)["progress"]["step"])
     mark_as_partly_removed(storage / "experiments" / "failed")
     keep(lab, target)
     for file in [*target.glob("storage/experiments/*/final.yaml"), *target.glob("storage/**/*.json")]:
