@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jobs.report.table import Cell, Table, over_seeds
-from jobs.spec.search import point_label
+from jobs.results.results import has_failed, seed_count
 from jobs.store.records import TrialRecord, by_row_and_dataset, finished
 from jobs.store.trials import dotted
 
@@ -29,20 +29,6 @@ def seed_table(title: str, columns: Sequence[Column], records: Sequence[TrialRec
             rows.append((dataset, model, seed_count(seeds), *cells))
     header = ("dataset", "model", "seeds", *(column.heading for column in columns))
     return Table(title, header, tuple(rows), name=name) if rows else None
-
-
-def has_failed(seeds: Sequence[TrialRecord]) -> bool:
-    return any(record.failure for record in seeds) and not finished(seeds)
-
-
-def seed_count(seeds: Sequence[TrialRecord]) -> str:
-    if seeds and all(record.failure for record in seeds):
-        points = {point_label(record.trial.point) for record in seeds}
-        return f"failed, 0 of {len(points)} points" if len(points) > 1 else f"failed, 0 of {len(seeds)}"
-    done = len(finished(seeds))
-    if done and (members := seeds[0].trial.members):
-        return f"{len(members)} joined"
-    return f"{done} of {len(seeds)}" if done < len(seeds) else str(done)
 
 
 def seed_counts(records: Sequence[TrialRecord], row: str, datasets: Sequence[str]) -> str:

@@ -5,8 +5,8 @@ from dataclasses import asdict
 from typing import Any
 
 from jobs.registry import task_named
-from jobs.report.sources import source_metrics
 from jobs.results.best import best_by_dataset, chosen, search_summary, winners
+from jobs.results.results import source_metrics
 from jobs.spec.loading import OF_THE_WHOLE_SPEC, as_yaml
 from jobs.spec.search import Tunable
 from jobs.store.experiment import RESULTS, Experiment

@@ -6,18 +6,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import combinations
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from jobs.report.seed_tables import has_failed, seed_count
 from jobs.results.best import chosen, standings, winners
 from jobs.results.bootstrap import Groups
+from jobs.spec.search import point_label
 from jobs.store.experiment import Experiment
 from jobs.store.location import Location
 from jobs.store.records import TESTS, TrialRecord, by_row_and_dataset, finished, judged_alike, merit
-from jobs.store.tables import DataRecord, UnreadableTable, read_table, split_file
+from jobs.store.tables import DataRecord, UnreadableTable, item_rows, read_table, split_file
 from jobs.store.trials import Trial, head_start, short_name
 
+if TYPE_CHECKING:
+    from jobs.report.reporter import Reporter
+
+BySource = dict[str, dict[str, Any]]
 Outcome = tuple[Experiment, Sequence[TrialRecord]]
 
 
@@ -286,3 +291,47 @@ def file_stem(name: str, among: Sequence[str]) -> str:
     alike = [other for other in among if other.lower() == name.lower()]
     is_safe = re.fullmatch(r"[A-Za-z][\w-]{0,60}", name, re.ASCII) and len(alike) == 1
     return name if is_safe else str(among.index(name) + 1)
+
+
+def has_failed(seeds: Sequence[TrialRecord]) -> bool:
+    return any(record.failure for record in seeds) and not finished(seeds)
+
+
+def seed_count(seeds: Sequence[TrialRecord]) -> str:
+    if seeds and all(record.failure for record in seeds):
+        points = {point_label(record.trial.point) for record in seeds}
+        return f"failed, 0 of {len(points)} points" if len(points) > 1 else f"failed, 0 of {len(seeds)}"
+    done = len(finished(seeds))
+    if done and (members := seeds[0].trial.members):
+        return f"{len(members)} joined"
+    return f"{done} of {len(seeds)}" if done < len(seeds) else str(done)
+
+
+def source_metrics(record: TrialRecord, data: DataRecord, reporter: "Reporter") -> dict[str, BySource]:
+    """By split and then by source: the task's metrics, and the count of `items`. `data` is the trial's data set.
+
+    A split that is not a list, or has no labels or unreadable predictions is left out.
+    """
+    found = {}
+    for split, counts in mixed_splits(data, reporter).items():
+        if record.metrics_on(split):
+            try:
+                found[split] = by_source(read_table(record.predictions(split)), counts, reporter)
+            except UnreadableTable:
+                continue
+    return found
+
+
+def mixed_splits(data: DataRecord, reporter: "Reporter") -> dict[str, dict[str, int]]:
+    counts = dict.fromkeys(reporter.folds, data.sources.get("train", {}))
+    counts |= {split: own for split, own in data.sources.items() if split != "train"}
+    return {split: own for split, own in counts.items() if own}
+
+
+def by_source(predictions: pa.Table, counts: Mapping[str, int], reporter: "Reporter") -> BySource:
+    found, first, rows = {}, 0, item_rows(predictions)
+    for source, count in counts.items():
+        own = predictions.filter((first <= rows) & (rows < first + count))
+        found[source] = {**(reporter.metrics_of(own) if len(own) else {}), "items": len(own)}
+        first += count
+    return found

@@ -7,8 +7,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 from corpora.errors import InputError
-from jobs import terminal as columns
-from jobs import terminal as duration
 from jobs.results.best import untested
 from jobs.results.plans import is_partly_removed, known_name, known_names, stored_plan
 from jobs.store.drivers import Beat, Driver, Running, read_drivers, share_to_stop
@@ -17,6 +15,7 @@ from jobs.store.job_files import JobFiles
 from jobs.store.location import Damaged, Location
 from jobs.store.records import TrialRecord
 from jobs.store.trials import Trial
+from jobs.terminal import columns, duration
 
 _FORMAT = 1
 _READERS = 32  # a bucket answers slowly, but many at once

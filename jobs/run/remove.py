@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from rich.filesize import decimal
 
 from corpora.errors import InputError
-from jobs import terminal as columns
 from jobs.results.files import FINAL_SPEC, final_name
 from jobs.results.plans import (
     EARLIER_PLAN,
@@ -27,7 +26,7 @@ from jobs.store.experiment import PLAN, RESULTS, experiment_names, scoring_id
 from jobs.store.job_files import SCORED_TRIAL, JobFiles, stored_job_ids
 from jobs.store.location import Damaged, Location
 from jobs.store.references import HISTORY, References, add_to_history, read_history, together
-from jobs.terminal import Display
+from jobs.terminal import Display, columns
 from jobs.tracking.backend import TrackingBackend
 from jobs.tracking.removal import Tracked
 

@@ -7,7 +7,7 @@ import glob
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pathspec import GitIgnoreSpec
 
@@ -17,7 +17,9 @@ from corpora.pretrained import Pretrained, resolve
 from corpora.public import how_to_get
 from corpora.user_code import Code, find_code
 from jobs.spec.schema import Spec
-from jobs.store.trials import Trial
+
+if TYPE_CHECKING:
+    from jobs.store.trials import Trial
 
 _PACKAGE_PREFIX = "_ray_pkg_"
 
@@ -121,7 +123,7 @@ def _find_code(name: str, spec_folder: Path, data: Sequence[str] = ()) -> Code:
         raise InputError(f"{error}{next(filter(None, reasons), '')}") from error
 
 
-def located(spec: Spec, spec_folder: Path, trials: Sequence[Trial]) -> dict[str, Any]:
+def located(spec: Spec, spec_folder: Path, trials: Sequence["Trial"]) -> dict[str, Any]:
     """The spec's models and data sets, named so that a spec in another folder finds them too."""
     folders = {
         trial.model for trial in trials if any(Path(own.name).is_absolute() for own in trial.pretrained.values())

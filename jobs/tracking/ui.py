@@ -30,7 +30,7 @@ def serve(backend: TrackingBackend, port: int) -> None:
     if not backend.needs_ui:
         return
     print("Starting MLflow, which takes a few seconds. Ctrl-C stops it.", file=sys.stderr, flush=True)
-    command = [sys.executable, "-m", "mlflow", "server", "--backend-backend-uri", backend.uri, "--no-serve-artifacts"]
+    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", backend.uri, "--no-serve-artifacts"]
     command += ["--host", _HOST, "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level warning"]
     os.execve(sys.executable, command, {**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})
 

@@ -12,10 +12,9 @@ from jobs.api.results import trial_table
 from jobs.report.differences import Differences
 from jobs.report.main_table import main_tables
 from jobs.report.search import search_parts
-from jobs.report.sources import source_metrics
 from jobs.report.table import Table, markdown, table_files
 from jobs.results.bootstrap import difference
-from jobs.results.results import Results
+from jobs.results.results import Results, source_metrics
 from jobs.run.summary import summary_text
 from jobs.store.job_files import Failure
 from jobs.store.location import Location

@@ -15,10 +15,9 @@ from coherence.metrics import summarize
 from jobs.report.differences import Differences
 from jobs.report.main_table import main_tables
 from jobs.report.remarks import remarks
-from jobs.report.sources import source_metrics
 from jobs.report.table import markdown, table_files
 from jobs.results.custom_metrics import CustomMetrics
-from jobs.results.results import Results
+from jobs.results.results import Results, source_metrics
 from jobs.run.publish import report_on
 from jobs.store.location import Location
 from jobs.tasks.ordering.report.questions import question_tables

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from coherence.settings import OURS
-from jobs.report.seed_tables import seed_cell, seed_count
+from jobs.report.seed_tables import seed_cell
 from jobs.report.table import Cell, Number, Table
 from jobs.report.training_paths import GRAPHS, GRAPHS_NOTE, path_columns
-from jobs.results.results import Results
+from jobs.results.results import Results, seed_count
 from jobs.store.records import TrialRecord, finished
 from jobs.store.trials import short_name
 
