@@ -83,6 +83,7 @@ def evaluate(
     sheet: str | None = None,
     encoding: str | None = None,
     label_map: LabelMap | None = None,
+    header: bool | None = None,
 ) -> dict[str, Any]:
     """A saved model's figures on a file or on data in memory, with the keys of a trial's `test`."""
     from jobs.api.models import evaluate
@@ -97,5 +98,6 @@ def evaluate(
         "sheet": sheet,
         "encoding": encoding,
         "label_map": label_map,
+        "header": header,
     }
     return evaluate(name, data, options, storage, device, trust_code=trust_code)

@@ -26,7 +26,7 @@ class TextNumbers(NamedTuple):
 
 
 def text_numbers(texts: Sequence[str]) -> TextNumbers:
-    """Which texts get equal numbers does not depend on their order."""
+    """Returns the texts' numbers. Which texts get equal ones does not depend on their order."""
     chunks = (pa.array(texts[start : start + _CHUNK], pa.large_string()) for start in range(0, len(texts), _CHUNK))
     wordings = pa.chunked_array(map(_wordings, chunks)).dictionary_encode().combine_chunks()
     count = len(wordings.dictionary)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, get_args
 from corpora.errors import InputError
 
 Layout = Literal["paragraphs", "lines", "sentences"]
-Column = str | int  # a name, or a number from 1
+Column = str | int  # a name, a dotted path, or a number from 1
 LabelMap = Mapping[str | int, int | None]  # a file's label → 1, 0, or None for no label
 
 
@@ -22,16 +22,19 @@ class Options:
     label_column: Column | None = None
     threshold: float | None = None  # a score this high or higher is a paraphrase
     layout: Layout | None = None  # of plain text
-    language: str | None = None  # of running text; None: English or Spanish, whichever it looks like
+    language: str | None = None  # of running text; None: detected
     sheet: str | None = None  # of a workbook
-    encoding: str | None = None  # None: UTF-8, UTF-16 or Windows-1252, whichever is valid
+    encoding: str | None = None  # None: detected
     label_map: LabelMap | None = None
+    header: bool | None = None  # whether the first row names the columns; None: told from the rows
 
     def __post_init__(self) -> None:
         if isinstance(self.columns, str | int):
             object.__setattr__(self, "columns", (self.columns,))
         if self.layout not in (None, *get_args(Layout)):
             raise InputError(f"layout must be one of {', '.join(get_args(Layout))}, not {self.layout!r}.")
+        if self.header and self.layout:
+            raise InputError("A header belongs to a table, and a layout to plain text. Give only one of the two.")
         if self.threshold is not None and not math.isfinite(self.threshold):
             raise InputError(f"threshold must be a finite number, not {self.threshold}.")
         if self.language is not None and not (self.language.isalpha() and len(self.language) in (2, 3)):
@@ -48,7 +51,7 @@ class Options:
 
     @property
     def names(self) -> list[str]:
-        """The columns that are given by name, which the file's header must therefore have."""
+        """Returns the columns that are given by name, which the file's header must therefore have."""
         given = (*self.columns, self.id_column, self.label_column)
         return [column for column in given if isinstance(column, str) and not column.isdecimal()]
 
@@ -64,6 +67,8 @@ def _codec_name(encoding: str) -> str:
 
 
 def option(name: str) -> str:
-    """How a message names an option, which has one spelling on the command line and one in a spec."""
+    """Returns an option's name for a message, as it is spelt on the command line and in a spec."""
+    if name == "no_header":
+        return "--no-header (in a spec, the data set's read.header: false)"
     flag = "column" if name == "columns" else name.replace("_", "-")
     return f"--{flag} (in a spec, the data set's read.{name})"

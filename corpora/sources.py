@@ -1,21 +1,38 @@
-"""From what a user names to the bytes of its files: a file, a folder, a glob, hf://… or - for standard input."""
+"""From what a user names to the bytes and text of its files: a file, a folder, a glob, hf://… or standard input."""
 
 import glob
 import gzip
 import io
+import json
 import re
 import sys
 import zlib
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
-from corpora import hub, limits
+import regex
+
+from corpora import hub
 from corpora.errors import InputError
+from corpora.options import option
+from corpora.table import check_growth, error_at
+from corpora.text import BOM
 
 STDIN = "-"
 _GZIP = b"\x1f\x8b"
 _CHUNK = 2**24
 _CLUTTER = re.compile(r"(\.|~\$|__MACOSX$|(thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.\w+)?)$)", re.IGNORECASE)
+
+# Those that today's systems and spreadsheets write. Each rarer one would win some short files from Windows-1252, and
+# UTF-7 or HZ some from ASCII.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "mac-roman", "cp850", "koi8-r"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp1258", "cp874"),
+    *("gb18030", "big5", "cp932", "euc-jp", "cp949"),
+)
+_NAME_IT = f"name its encoding with {option('encoding')}, such as utf-8, cp1252 or mac_roman"
+_WORD_NOT_IN_ASCII = regex.compile(r"[A-Za-z]{0,12}\P{ASCII}{1,6}[A-Za-z]{0,12}")
 
 
 @dataclass(frozen=True)
@@ -35,7 +52,7 @@ class File:
 
 
 def files_of(source: str | Path) -> tuple[list[File], int]:
-    """The files in order, and how many of a folder's were left out for not being data, such as a README."""
+    """Returns the files in order, and how many of a folder's are left out as not being data, such as a README."""
     if source == STDIN:
         return [File("standard input", None)], 0
     if isinstance(source, str) and source.startswith(hub.SCHEME):
@@ -54,6 +71,11 @@ def files_of(source: str | Path) -> tuple[list[File], int]:
 def _folder(folder: Path) -> tuple[list[File], int]:
     if (folder / "split").is_dir() and (folder / "txt_tokenized").is_dir():
         raise InputError(f"{folder}: holds several splits. Name one of the lists in {folder / 'split'}.")
+    if (folder / "dataset_dict.json").is_file():
+        splits = ", ".join(sorted(str(state.parent) for state in folder.glob("*/state.json")))
+        raise InputError(f"{folder}: holds a folder for each split. Name one of them: {splits}.")
+    if (folder / "state.json").is_file() and (folder / "dataset_info.json").is_file():
+        return _shards(folder), 0
     found = sorted((path.relative_to(folder) for path in folder.rglob("*") if path.is_file()), key=_by_number)
     kept = [path for path in found if not any(map(_CLUTTER.match, path.parts))]
     if not kept:
@@ -65,8 +87,21 @@ def _folder(folder: Path) -> tuple[list[File], int]:
     return files, len(found) - len(kept)
 
 
+def _shards(folder: Path) -> list[File]:
+    """Returns the Arrow files that `save_to_disk` wrote. The folder may hold caches of other rows too."""
+    try:
+        paths = [
+            folder / shard["filename"] for shard in json.loads((folder / "state.json").read_bytes())["_data_files"]
+        ]
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise InputError(f"{folder}: its state.json is damaged ({error!r}). Save the data set again.") from None
+    if not paths:
+        raise InputError(f"{folder}: the folder holds no data file.")
+    return [File(str(path), path) for path in paths]
+
+
 def _by_number(path: Path) -> list[str]:
-    """So that 2.txt comes before 10.txt."""
+    """Returns a key by which 2.txt comes before 10.txt."""
     return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.as_posix()), path.as_posix()]
 
 
@@ -77,7 +112,44 @@ def _unpacked(name: str, data: bytes) -> bytes:
         with gzip.open(io.BytesIO(data)) as stream:
             while chunk := stream.read(_CHUNK):
                 size += len(chunk)
-                limits.check_growth(name, size, len(data))
+                check_growth(name, size, len(data))
         return gzip.decompress(data)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{name}: is a damaged gzip file: {error}.") from error
+
+
+def decode(path: str, data: bytes, encoding: str | None) -> tuple[str, tuple[str, ...]]:
+    """Returns the text, with line feeds as its line endings and no byte-order mark before a line, and notes on it."""
+    import chardet
+
+    encoding = (
+        encoding
+        or chardet.detect(
+            data,
+            max_bytes=len(data) or 1,  # the first letter beyond ASCII may come last
+            include_encodings=_ENCODINGS,
+            prefer_superset=False,
+            compat_names=False,
+            no_match_encoding="utf-8",  # whose error then says where
+        )["encoding"]
+    )
+    if encoding is None:
+        raise InputError(f"{path}: is binary or damaged, and not text. If it is text after all, {_NAME_IT}.")
+    try:
+        text = data.decode(encoding)
+    except UnicodeError as error:
+        raise InputError(f"{path}: is not text in {encoding}: {error}. Mend it there, or {_NAME_IT}.") from None
+    if "\r" in text:
+        text = re.sub(r"\r*\n|\r", "\n", text)
+    text = text.lstrip(BOM).replace("\n" + BOM, "\n")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise error_at(
+            path, line, f"holds a NUL byte, so it is binary, damaged or not in {encoding}. Save it as UTF-8."
+        )
+    if encoding.startswith("utf") or text.isascii():
+        return text, ()
+    # Nearly any bytes are valid in an 8-bit encoding, so the user is shown the words that a wrong one would spoil.
+    words = dict.fromkeys(word[0] for word in islice(_WORD_NOT_IN_ASCII.finditer(text), 10_000))
+    oddest = sorted(words, key=lambda word: sum(not letter.isascii() for letter in word), reverse=True)[:3]
+    return text, (f"decoded as {encoding}, which gives {', '.join(map(repr, oddest))}. If that is wrong, {_NAME_IT}.",)

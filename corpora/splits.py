@@ -8,9 +8,8 @@ import json
 import math
 from collections.abc import Iterable, Sequence
 
-from corpora.corpus import Item
 from corpora.errors import InputError
-from corpora.values import Pair, content_of, draw, texts_of
+from corpora.values import Item, Pair, content_of, draw, texts_of
 
 
 def split(items: Iterable[Item], shares: Sequence[float]) -> list[tuple[Item, ...]]:

@@ -1,28 +1,44 @@
-"""The rows and cells that every form is parsed into, before they are understood as documents or pairs."""
+"""The rows and cells that every format is parsed into, and the limits on their size."""
 
 import math
 import reprlib
-import unicodedata
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from corpora import limits
 from corpora.errors import InputError
+from corpora.text import normalise
 
-BOM = "\ufeff"
+# These lie far above real use, so that a damaged file is refused before it takes all memory or hours of time.
+MAX_SENTENCES = 10_000  # in a document
+MAX_CHARACTERS = 1_000_000  # in a cell, a JSON string, an XML element or a paragraph
+MAX_NESTING = 50  # of JSON and XML
+MAX_UNPACKED_BYTES = 2 * 2**30  # of a gzip, xlsx, Parquet or Arrow file
+MAX_GROWTH = 200  # unpacked bytes, or values of Parquet and Arrow, for each byte of the file; text gives under 20
+_SMALL_BYTES = 2 * 2**20  # up to which any growth is allowed
+TOO_DEEP = f"is nested more than {MAX_NESTING} levels deep, which is the limit."
 
 # The value of a cell that a row lacks altogether, which is a fault, unlike an empty cell or a null.
 ABSENT = object()
 
 
-def normalise(text: str) -> str:
-    # Text pasted together from several files keeps a byte-order mark at the start of each piece.
-    clean = " ".join(unicodedata.normalize("NFC", text.lstrip().lstrip(BOM)).split())
-    return text if clean == text else clean  # the table's own string, so that a large file isn't held twice
+def check_unpacked(path: str, size: int) -> None:
+    if size > MAX_UNPACKED_BYTES:
+        raise InputError(f"{path}: unpacks to more than {MAX_UNPACKED_BYTES >> 30} GiB, which is the limit. Divide it.")
+
+
+def check_growth(path: str, size: int, packed_size: int) -> None:
+    """Refuses a file that unpacks to too much, for its size or at all."""
+    if size > max(_SMALL_BYTES, MAX_GROWTH * packed_size):
+        raise InputError(
+            f"{path}: unpacks to more than {MAX_GROWTH} times its size, which is the limit. "
+            "If it does hold data, unpack it or save it as CSV."
+        )
+    check_unpacked(path, size)
 
 
 def filled_lines(text: str) -> dict[int, str]:
-    """The lines that are not blank, by their numbers from 1."""
+    """Returns the lines that are not blank, by their numbers from 1."""
     return {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
 
 
@@ -43,18 +59,21 @@ class Row:
 
 @dataclass(frozen=True)
 class Table:
-    """A file's records, without its title, header and blank rows. Cells hold text, or whatever a typed form stores."""
+    """A file's records, without its title, header and blank rows. Cells hold text, or a typed format's values."""
 
     path: str
-    form: str
+    format: str
     header: tuple[str, ...] | None
     rows: list[Row]
     skipped: Counter[str]
     notes: tuple[str, ...] = ()
     empty_records: frozenset[int] = frozenset()  # the lines of the blank rows that stand for a record
+    class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by column, what its 0, 1, … stand for
+    language: str | None = None  # if telling the layout took it
+    may_be_prose: bool = False  # its only separators stand where a script without spaces has its commas
 
     def with_empty_records(self) -> "Table":
-        """For answers that must line up with the input. Training leaves them out, and its ids don't count them."""
+        """Returns the table with a row for each empty record, for answers that must line up with the input."""
         if not self.empty_records:
             return self
         cells = ("",) * self.width
@@ -63,14 +82,14 @@ class Table:
 
     @property
     def delimited(self) -> bool:
-        return self.form in ("csv", "tsv", "xlsx")
+        return self.format in ("csv", "tsv", "xlsx")
 
     @property
     def width(self) -> int:
         return max(len(row.cells) for row in self.rows) if self.header is None else len(self.header)
 
     def error(self, row: Row, cause: str) -> InputError:
-        unit = {"parquet": "row", "xlsx": "row", "json": "record"}.get(self.form, "line")
+        unit = {"parquet": "row", "arrow": "row", "xlsx": "row", "json": "record"}.get(self.format, "line")
         return InputError(f"{self.path}, {unit} {row.line}: {cause}")
 
     def holds(self, column: int, kind: type) -> bool:
@@ -80,7 +99,7 @@ class Table:
         return normalise(self.raw_text(row, value))
 
     def raw_text(self, row: Row, value: object) -> str:
-        """A value that must be text. A null is empty text."""
+        """Returns a value that must be text. A null is empty text."""
         if value is None or value is ABSENT:
             return ""
         if not isinstance(value, str):
@@ -89,25 +108,28 @@ class Table:
         return value
 
     def check_length(self, row: Row, text: str) -> None:
-        if len(text) > limits.CHARACTERS:
-            raise self.error(row, f"a text has {len(text):,} characters. The limit is {limits.CHARACTERS:,}.")
+        if len(text) > MAX_CHARACTERS:
+            raise self.error(row, f"a text has {len(text):,} characters. The limit is {MAX_CHARACTERS:,}.")
 
     def scalar(self, row: Row, column: int) -> str:
-        """An id or a label as text, however the form stores it."""
+        """Returns an id or a label as text. Annotation tools keep theirs in a list, with one for each annotator."""
         value = row.cell(column)
+        if isinstance(value, list) and all(item == value[0] for item in value):
+            value = value[0] if value else None
         # pandas stores a missing number as NaN, and the whole numbers beside it as floats.
         if isinstance(value, float) and (math.isnan(value) or value.is_integer()):
             return "" if math.isnan(value) else str(int(value))
         if isinstance(value, list | dict):
-            raise self.error(row, f"expected a single value, found {reprlib.repr(value)}.")
+            advice = "Choose one with a dotted path, such as label.0 for a list's first or label.value for a key."
+            raise self.error(row, f"expected a single value, found {reprlib.repr(value)}. {advice}")
         return "" if value is None or value is ABSENT else normalise(str(value))
 
     def values(self, column: int) -> list[str]:
-        """The column's non-empty values as text."""
+        """Returns the column's non-empty values as text."""
         return [value for row in self.rows if (value := self.scalar(row, column))]
 
     def ids(self, column: int | None) -> list[str]:
-        """For each row its own id, or else its number among the records."""
+        """Returns for each row its own id, or else its number among the records."""
         return [
             ("" if column is None else self.scalar(row, column)) or str(number)
             for number, row in enumerate(self.rows, 1)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,16 +24,36 @@ class Pair:
     label: int | None = None
 
 
+Item = TypeVar("Item", Document, Pair)
+
+
+@dataclass(frozen=True)
+class Corpus(Generic[Item]):
+    """Items in their files' order, duplicates included.
+
+    `form` is the format, such as "csv", joined by "+" where files differ. `skipped` counts what was left out, by
+    reason. `notes` say what the user should check, such as an encoding that is not Unicode.
+    """
+
+    items: tuple[Item, ...]
+    form: str
+    skipped: dict[str, int]
+    notes: tuple[str, ...] = ()
+
+
 def texts_of(item: Document | Pair) -> tuple[str, ...]:
     return item.sentences if isinstance(item, Document) else (item.text1, item.text2)
 
 
 def content_of(item: Document | Pair) -> tuple[str, ...]:
-    """The same for a pair and its mirror, and for a document in any order."""
+    """Returns the sorted texts, which are the same for a pair and its mirror, and for a document in any order."""
     return tuple(sorted(texts_of(item)))
 
 
 def draw(purpose: str, content: tuple[str, ...]) -> float:
-    """Uniform in [0, 1). The purpose keeps a sample from favouring one part of a split. Stored splits rely on it."""
+    """Returns a uniform number in [0, 1), on which stored splits rely.
+
+    The purpose keeps a sample from favouring one part of a split.
+    """
     digest = hashlib.sha256(json.dumps([purpose, content]).encode()).digest()
     return int.from_bytes(digest[:6], "big") / 2**48

@@ -26,14 +26,15 @@ File = Annotated[str, typer.Argument(help="A file, folder, glob or hf:// address
 PrecisionOption = Annotated[Precision, typer.Option(help="auto may take half precision or int8, and says so.")]
 TrustCode = Annotated[bool, typer.Option("--trust-code", help="Run the code that came with the model.")]
 
-Columns = Annotated[list[str] | None, typer.Option("--column", help="A column of text, by name or number. Repeatable.")]
+Columns = Annotated[list[str] | None, typer.Option("--column", help="A text's name, a.b path or number. Repeatable.")]
 IdColumn = Annotated[str | None, typer.Option(help="The column of ids.")]
-LabelColumn = Annotated[str | None, typer.Option(help="The column of labels or scores.")]
+LabelColumn = Annotated[str | None, typer.Option(help="The column of labels or scores, by name, a.b path or number.")]
 Threshold = Annotated[float | None, typer.Option(help="The lowest graded score that is a paraphrase.")]
 TextLayout = Annotated[Layout | None, typer.Option(help="What the lines of plain text are.")]
-Language = Annotated[str | None, typer.Option(help="Of running text, such as de. Default: en or es, by its words.")]
+Language = Annotated[str | None, typer.Option(help="Of running text, such as de. Default: detected.")]
 Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook that has several.")]
-Encoding = Annotated[str | None, typer.Option(help="Such as mac_roman or cp850. Default: Unicode or Windows-1252.")]
+Encoding = Annotated[str | None, typer.Option(help="Such as mac_roman or cp850. Default: detected.")]
+Header = Annotated[bool | None, typer.Option("--header/--no-header", help="Whether the first row names the columns.")]
 LabelNames = Annotated[
     list[str] | None, typer.Option("--label-map", help="NAME=1, NAME=0 or NAME=null, for each label. Repeatable.")
 ]

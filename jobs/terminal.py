@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from corpora.corpus import Corpus, Item
+from corpora.values import Corpus, Item
 
 if TYPE_CHECKING:
     from rich.progress import TaskID

@@ -15,7 +15,7 @@ from scipy.sparse.csgraph import connected_components
 
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained, read_config
-from corpora.table import normalise
+from corpora.text import normalise
 from corpora.values import Pair
 from paraphrase.features.extraction import Source
 from paraphrase.features.extractor import LANGUAGES, PROMPTED, Compute, translator_step

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 from scipy.special import logit
 
-from corpora.table import normalise
+from corpora.text import normalise
 from corpora.values import Pair, texts_of
 from paraphrase.copies import are_copies, in_ordinary_case
 from paraphrase.features.extraction import Features

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from corpora.table import normalise
+from corpora.text import normalise
 
 _FINAL_STOP = re.compile(r"(?<=[^.。\s])[.。]$")  # and not the last of an ellipsis
 _WORD = re.compile(r"[^\W\d_]+(?:['’][^\W\d_]+)*")

@@ -12,7 +12,7 @@ from typing import Final, Literal, NamedTuple
 
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained, resolve
-from corpora.table import normalise
+from corpora.text import normalise
 from corpora.user_code import is_code
 from corpora.values import Pair
 from encoder_kit.precision import InferencePrecision

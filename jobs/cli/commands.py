@@ -16,6 +16,7 @@ from jobs.arguments import (
     Device,
     Encoding,
     File,
+    Header,
     IdColumn,
     LabelColumn,
     LabelNames,
@@ -198,6 +199,7 @@ def evaluate(
     language: Language = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
+    header: Header = None,
     label_map: LabelNames = None,
 ) -> None:
     """Print a model's figures on a file as one JSON object, with the keys of a trial's `test`."""
@@ -205,7 +207,16 @@ def evaluate(
     from jobs.store.location import Location
 
     options = Options(
-        columns or (), id_column, label_column, threshold, layout, language, sheet, encoding, label_map_of(label_map)
+        columns or (),
+        id_column,
+        label_column,
+        threshold,
+        layout,
+        language,
+        sheet,
+        encoding,
+        label_map_of(label_map),
+        header,
     )
     try:
         print_lines([evaluate(model, file, options, Location.parse(storage), device.value, trust_code=trust_code)])

@@ -18,6 +18,7 @@ from jobs.arguments import (
     Columns,
     Encoding,
     File,
+    Header,
     IdColumn,
     LabelColumn,
     LabelNames,
@@ -47,11 +48,21 @@ def read(
     language: Language = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
+    header: Header = None,
     label_map: LabelNames = None,
 ) -> None:
     """Print what was understood of a data file, a JSON line each."""
     options = Options(
-        columns or (), id_column, label_column, threshold, layout, language, sheet, encoding, label_map_of(label_map)
+        columns or (),
+        id_column,
+        label_column,
+        threshold,
+        layout,
+        language,
+        sheet,
+        encoding,
+        label_map_of(label_map),
+        header,
     )
     corpus: Corpus[Any]
     if kind is Kind.sentences:

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from corpora import Corpus, InputError, Pair
-from corpora.corpus import Item
 from corpora.groups import Overlap
 from corpora.options import Options
 from corpora.reading import read, with_file_place
 from corpora.splits import fingerprint, sample, split
 from corpora.table import Table
+from corpora.values import Item
 from jobs.spec.paths import find_files
 from jobs.spec.schema import Dataset, Limit
 from jobs.store.tables import Splits

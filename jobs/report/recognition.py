@@ -11,8 +11,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from corpora import Document, Pair
-from corpora.corpus import Item
 from corpora.splits import sample
+from corpora.values import Item
 from jobs.results.results import Results
 
 _KNOWN = 32  # marks of each kind that a known data set has

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from corpora.corpus import Item
 from corpora.errors import first_line
+from corpora.values import Item
 from jobs.store.location import Damaged, Location
 
 _BATCH_ROWS = 20_000

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from corpora import read_documents
-from corpora.running_text import split_sentences
+from corpora.text import split_sentences
 
 SENTENCES = (
     "(1) We propose a parser.",

@@ -12,13 +12,9 @@ def test_a_named_encoding_is_used_and_noted_unless_it_is_unicode(write, encoding
     assert ["'Inés'" in note for note in corpus.notes] == ([] if "utf" in encoding.lower() else [True])
 
 
-@pytest.mark.parametrize(
-    ("content", "shown"),
-    [(CSV.encode("mac_roman"), "InŽs"), (CSV.encode("cp1252") + "Sí va.,Más no.".encode(), "MÃ¡s")],
-)
-def test_a_wrong_encoding_shows_in_the_note(write, content, shown):
-    (note,) = read_pairs(write(content)).notes
-    assert all(part in note for part in ("my data", "Windows-1252", shown, "--encoding"))
+def test_a_wrong_encoding_shows_in_the_note(write):
+    (note,) = read_pairs(write(CSV.encode("mac_roman")), encoding="cp1252").notes
+    assert all(part in note for part in ("my data", "cp1252", "InŽs", "--encoding"))
 
 
 @pytest.mark.parametrize(

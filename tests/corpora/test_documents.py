@@ -124,7 +124,7 @@ def test_sentence_columns_sort_by_number(write):
         ("text1,text2\nA cat sat.,A cat rested.\n", "pairs, not of documents"),
         ("A cat sat.\tA cat rested.\t1\n", "line 1: column 3 holds labels"),
         ("P\tA cat sat.\tA cat rested.\n", "line 1: column 1 holds labels"),
-        ("left\tright\nA cat sat.\tA cat rested.\n", "no sentences found.*'left'"),
+        ("left\tright\nA cat sat.\tA cat rested.\n", "'left', 'right'.* is a header or data"),
         ("id,Text,Abstract\n1,On cats.,Cats sit. Cats rest.\n", "more than one could hold the text.*--column"),
         ("doc_id,position,sentence\na,1,Cats sit.\na,1,Cats rest.\n", "line 3: .*second sentence at position 1"),
         ("One. Two.\nThree.\nFour. Five.\nSix.\n", "--layout"),

@@ -57,8 +57,7 @@ def test_rows_may_differ_in_unused_columns(cases, write):
 
 
 def test_label_names_are_mapped(cases, write):
-    with pytest.raises(InputError, match="--label-map"):
-        read_pairs(cases / "mrpc-label-names.csv")
+    assert labels(cases / "mrpc-label-names.csv") == [1, 0]
     assert labels(cases / "mrpc-label-names.csv", label_map={"Equivalent": 1, "not_equivalent": 0}) == [1, 0]
     names = {"the same": 1, "not so": 0, "-": None}
     assert labels(write(labelled(*names, header="")), label_map=names) == [1, 0, None]

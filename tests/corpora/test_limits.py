@@ -28,7 +28,7 @@ def test_a_far_cell_is_refused_with_its_place(write):
 
 def test_cells_that_are_only_formatted_do_no_harm_until_they_are_many(write, monkeypatch):
     assert len(read_pairs(write(sheet_with({"XFD5000": None}))).items) == 1
-    monkeypatch.setattr("corpora.limits.SHEET_CELLS", 20_000)
+    monkeypatch.setattr("corpora.formats.binary.MAX_SHEET_CELLS", 20_000)
     with pytest.raises(InputError, match="past the limit"):
         read_pairs(write(sheet_with({"XFD2": None, "XFD3": None})))
 
@@ -46,7 +46,7 @@ def test_a_parquet_file_of_next_to_nothing_but_rows_is_refused(write):
 
 
 def test_a_text_that_parquet_stores_once_counts_each_time(write, parquet, monkeypatch):
-    monkeypatch.setattr("corpora.limits.UNPACKED_BYTES", 100_000)
+    monkeypatch.setattr("corpora.table.MAX_UNPACKED_BYTES", 100_000)
     with pytest.raises(InputError, match="unpacks to more than"):
         read_documents(write(parquet([{"text": "A b. " * 200}] * 1000)))
 
@@ -55,6 +55,6 @@ def test_running_out_of_memory_names_the_file(write, monkeypatch):
     def exhaust(*_):
         raise MemoryError
 
-    monkeypatch.setattr("corpora.forms.decode", exhaust)
+    monkeypatch.setattr("corpora.formats.decode", exhaust)
     with pytest.raises(InputError, match="my data: does not fit into the memory"):
         read_documents(write("A b."))

@@ -76,7 +76,7 @@ def test_what_is_left_out_is_counted(write):
         ("text1,text2,verdict\n" + ROWS, "'verdict'.* looks like labels"),
         ("text1,text2,label,Label\nA b.,C d.,1,0\n", "more than one column"),
         ("A b.,C d.,1,0\nE f.,G h.,0,0\n", "cannot tell which of columns 3 and 4"),
-        ("left,right\nA b.,C d.\n", "no pair of texts.*'left'"),
+        ("left,right\nA b.,C d.\n", "'left', 'right'.* is a header or data"),
         ("text1,text2,label\nA b.,C d.\n", "line 2: expected 3 values"),
         (ROWS + "A, b.,C d.,1\n", "line 3: expected 3 values"),
         ('text1,text2\n"A, b.",C d.\nE f.,"G h\n', "line 3: the quotes .* are broken"),

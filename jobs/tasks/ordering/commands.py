@@ -7,6 +7,7 @@ from jobs.arguments import (
     Device,
     Encoding,
     File,
+    Header,
     IdColumn,
     Language,
     Model,
@@ -32,12 +33,15 @@ def order(
     language: Language = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
+    header: Header = None,
     trust_code: TrustCode = False,
 ) -> None:
     """Put each document's sentences in order, with a confidence."""
     from jobs.tasks.ordering import inference
 
-    options = Options(columns or (), id_column, layout=layout, language=language, sheet=sheet, encoding=encoding)
+    options = Options(
+        columns or (), id_column, layout=layout, language=language, sheet=sheet, encoding=encoding, header=header
+    )
     loaded = inference.load(model, storage, device.value, trust_code=trust_code)
     documents = noted_items(read_as_given(file, options))
     print_lines(inference.ordered(loaded, documents, note, exact=precision is Precision.fp32))
@@ -55,12 +59,15 @@ def score(
     language: Language = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
+    header: Header = None,
     trust_code: TrustCode = False,
 ) -> None:
     """Rate each document's coherence as written, and point to the sentence most out of place."""
     from jobs.tasks.ordering import inference
 
-    options = Options(columns or (), id_column, layout=layout, language=language, sheet=sheet, encoding=encoding)
+    options = Options(
+        columns or (), id_column, layout=layout, language=language, sheet=sheet, encoding=encoding, header=header
+    )
     loaded = inference.load(model, storage, device.value, trust_code=trust_code)
     documents = noted_items(read_as_given(file, options))
     print_lines(inference.rated(loaded, documents, note, exact=precision is Precision.fp32))

@@ -13,7 +13,7 @@ import coherence
 from coherence.saved import read_record
 from coherence.settings import METHODS, OURS
 from corpora import Document
-from corpora.running_text import clean_sentence
+from corpora.cleaning import clean_sentences
 from corpora.user_code import is_code
 from encoder_kit.precision import InferencePrecision
 from jobs.cluster.gpus import WITHOUT_CUDA, require_gpu
@@ -93,7 +93,7 @@ def served(folder: Path, *, trust_code: bool) -> Callable[[Rows], Rows]:
 
 def _document_of(sentences: Iterable[str | None] | None) -> Document:
     """A null is empty, as it is in a file."""
-    return Document("", () if sentences is None else tuple(clean_sentence(sentence or "") for sentence in sentences))
+    return Document("", () if sentences is None else tuple(clean_sentences([one or "" for one in sentences])))
 
 
 def _with_progress(documents: Sequence[Document], size: int) -> Iterator[Sequence[Document]]:

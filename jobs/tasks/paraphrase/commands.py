@@ -18,12 +18,14 @@ from jobs.arguments import (
     Device,
     Encoding,
     File,
+    Header,
     IdColumn,
     Model,
     Precision,
     PrecisionOption,
     Sheet,
     Storage,
+    TextLayout,
     TrustCode,
 )
 from jobs.terminal import noted_items, print_lines
@@ -46,11 +48,12 @@ def predict(
     id_column: IdColumn = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
+    header: Header = None,
 ) -> None:
     """Say for each pair in a file whether it is a paraphrase. A large file's features are cached in the storage."""
     from jobs.tasks.paraphrase import inference
 
-    options = Options(columns or (), id_column, sheet=sheet, encoding=encoding)
+    options = Options(columns or (), id_column, sheet=sheet, encoding=encoding, header=header)
     pairs = noted_items(reading.read(file, options, as_unlabelled_pairs))
     exact = precision is Precision.fp32
     with closing(inference.predict(model, pairs, storage, device.value, trust_code=trust_code, exact=exact)) as answers:
@@ -84,6 +87,8 @@ def mine(
     id_column: IdColumn = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
+    header: Header = None,
+    layout: TextLayout = None,
 ) -> None:
     """Find the paraphrases in a list of sentences, or between two. A large list's features are cached."""
     from jobs.tasks.paraphrase import inference
@@ -99,7 +104,7 @@ def mine(
         raise InputError("Only one list can come from standard input. Name a file as FILE or after --against.")
     if against == "":  # such as a variable that is not set, which would name the current folder
         raise InputError("--against is empty. Name the other list's file.")
-    options = Options(columns or (), id_column, sheet=sheet, encoding=encoding)
+    options = Options(columns or (), id_column, sheet=sheet, encoding=encoding, header=header, layout=layout)
     sentences = noted_items(read_sentences(file, options))
     lines = inference.mine(
         model,

@@ -19,7 +19,6 @@ SAVINGS = {
     "utf-8": lambda text: text.encode(),
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
-    "windows-1252": lambda text: text.encode("cp1252"),
     "gzip": lambda text: gzip.compress(text.encode()),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
@@ -124,8 +123,7 @@ def test_only_line_feeds_and_returns_end_a_line_and_no_bom_survives(write):
         pytest.param(gzip.compress(b"A. <eos> B.")[:-9], "damaged gzip", id="cut gzip"),
         (b"PK\x03\x04rest", "xlsx"),
         (b"PAR1 cut short", "damaged Parquet"),
-        ("A. <eos> B.".encode("utf-16-le"), "line 1: holds a NUL"),
-        (b"A\x81. <eos> B.", "not text in UTF-8"),
+        (bytes(range(256)), "is binary or damaged"),
         ('[\n{"sentences": ["A."]},\n{"sentences": ["B."}\n]', "line 3: invalid JSON"),
         ('[{"sentences": ["A."]}, 3]', "record 2: this is a single value"),
         ('{"train": [["A."]], "test": [["B."]]}', "several lists"),
@@ -151,7 +149,7 @@ def test_a_missing_file_or_an_empty_folder_is_named(tmp_path):
 
 @pytest.mark.parametrize("form", ["gzip", "xlsx", "parquet"])
 def test_what_unpacks_to_too_much_is_refused(write, parquet, workbook, monkeypatch, form):
-    monkeypatch.setattr("corpora.limits.UNPACKED_BYTES", 1000)
+    monkeypatch.setattr("corpora.table.MAX_UNPACKED_BYTES", 1000)
     text = "A b. " * 1000
     content = {
         "gzip": gzip.compress(text.encode()),
@@ -205,6 +203,8 @@ def test_a_cell_beyond_a_sheets_header_is_refused_with_its_row(write, workbook, 
         read_documents(write(workbook({"one": [header, row, [*row, "check this"]]})))
 
 
-def test_importing_needs_only_the_standard_library():
+def test_importing_loads_no_library_that_is_slow_to_start():
+    code = "import sys, corpora, corpora.splits; print(*sys.modules)"
     root = Path(corpora.__file__).parents[1]
-    subprocess.run([sys.executable, "-S", "-c", "import corpora, corpora.splits"], cwd=root, check=True)
+    loaded = subprocess.run([sys.executable, "-c", code], cwd=root, check=True, capture_output=True, text=True).stdout
+    assert not {"numpy", "scipy", "pyarrow", "chardet", "openpyxl", "markdown_it"} & set(loaded.split())
