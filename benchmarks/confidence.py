@@ -12,7 +12,6 @@ import coherence
 from benchmarks.data import public_file
 from coherence.decoding import by_pairs, log_partitions
 from coherence.pair_head import PairScores
-from coherence.scoring import score_documents
 from corpora import read_documents
 from corpora.splits import sample
 
@@ -30,7 +29,7 @@ def main(folder: str) -> None:
     print("| Sentences | Median factor | Largest |\n|--:|--:|--:|")
     for length in LENGTHS:
         chosen = sample([abstract for abstract in abstracts if len(abstract.sentences) == length], DOCUMENTS)
-        scored = score_documents(model, model.show([abstract.sentences for abstract in chosen]).tokens)
+        scored = model.scored(model.show([abstract.sentences for abstract in chosen]).tokens)
         factors = [factor_off(pairs) for _, pairs in scored]
         print(f"| {length} | {median(factors):.2f} | {max(factors):.2f} |", flush=True)
 

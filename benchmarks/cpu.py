@@ -34,7 +34,7 @@ import json, sys, time
 from jobs.startup import prepare_process
 prepare_process()
 import coherence
-from coherence.scoring import rank_scored
+from coherence.decoding import rank_scored
 model, sentences = coherence.load(sys.argv[1]), json.load(open(sys.argv[2]))["sentences"]
 scored = model.scored(model.show([sentences]).tokens)
 started = time.perf_counter()

@@ -24,8 +24,8 @@ from benchmarks.ordering_baselines import Stock, padded
 from benchmarks.timing import seconds
 from benchmarks.workload import read_sentences
 from coherence.augment import EpochExamples, Example
-from coherence.loading import OrderingModel, build
-from coherence.scoring import decode
+from coherence.loading import build
+from coherence.network import OrderingModel
 from coherence.settings import ENCODERS, RECIPES
 from coherence.training import Optimizer
 from encoder_kit.tokens import TokenizedDocuments, joint_length, tokenize, trim
@@ -117,7 +117,7 @@ def evaluation_ratio(model: OrderingModel, documents: Sequence[Sequence[str]]) -
             plain.extend(stock(**padded(model.tokenizer, batch, [range(len(one)) for one in batch]))["scores"])
 
     ours: list[Any] = []
-    ratio = seconds(plain_pass) / seconds(lambda: ours.extend(decode(model, shown)))
+    ratio = seconds(plain_pass) / seconds(lambda: ours.extend(model.decode(shown)))
     for decoded, score_N in zip(ours, plain, strict=True):
         torch.testing.assert_close(torch.tensor(decoded.scores), score_N[: len(decoded.scores)], atol=1e-3, rtol=0)
     return ratio

@@ -12,9 +12,8 @@ import numpy as np
 
 import coherence
 from benchmarks.data import public_file
-from coherence.loading import OrderingModel
+from coherence.network import OrderingModel
 from coherence.orderer import rate
-from coherence.scoring import score_documents
 from corpora import read_documents
 from corpora.splits import sample
 
@@ -26,7 +25,7 @@ def against_shuffles(model: OrderingModel, documents: list[tuple[str, ...]]) -> 
     chance, shown = random.Random(0), model.show(documents)
     least_gain = model.calibration.least_gain if model.calibration else 0.0
     wins, found, guessed, flagged, by_length = [], [], [], [], defaultdict(list)
-    for shuffle, scored in zip(shown.shuffles, score_documents(model, shown.tokens), strict=True):
+    for shuffle, scored in zip(shown.shuffles, model.scored(shown.tokens), strict=True):
         written = np.argsort(shuffle).tolist()
         own, suspect = rate(*scored, written, least_gain)
         flagged.append(suspect is not None)

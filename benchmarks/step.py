@@ -19,7 +19,8 @@ from benchmarks.ordering_baselines import Stock, padded
 from benchmarks.timing import seconds
 from benchmarks.workload import Workload, add_arguments, write_workload
 from coherence.augment import EpochExamples, Example, steps_per_epoch
-from coherence.loading import OrderingModel, build
+from coherence.loading import build
+from coherence.network import OrderingModel
 from coherence.settings import RECIPES, TrainSettings
 from coherence.training import Optimizer
 from encoder_kit import devices, graphs

@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import coherence
+from coherence.augment import EpochExamples
 from coherence.evaluation import evaluate_shuffled, shuffle_documents
 from coherence.settings import RECIPES
 from corpora import read_documents
@@ -20,19 +21,20 @@ from corpora import read_documents
 # Not by ImportError: an editable install would supply the modules that the release lacks.
 IS_RELEASE = Path(coherence.__file__).with_name("optimizer.py").exists()
 if IS_RELEASE:
-    from coherence.augment import EpochExamples
-    from coherence.loading import build
-    from coherence.scoring import score_documents
-    from coherence.training import Optimizer
-    from encoder_kit.tokens import tokenize
+    from coherence.encoding import tokenize
+    from coherence.model import build
+    from coherence.optimizer import Optimizer
+
+    from coherence.decoding import score_documents
 else:
-    from coherence.augment import EpochExamples
     from coherence.evaluation import Bulk
     from coherence.loading import build
-    from coherence.scoring import score_documents
+    from coherence.network import OrderingModel
     from coherence.training import Optimizer
     from encoder_kit.inference import bulk_precision
     from encoder_kit.tokens import tokenize
+
+    score_documents = OrderingModel.scored
 
 BEST = RECIPES["best"]
 if not IS_RELEASE:  # so that both do the same work

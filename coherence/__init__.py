@@ -16,9 +16,9 @@ __all__ = ["load"]
 
 
 def load(path: str | PathLike[str], device: str = "cpu", *, trust_code: bool = False) -> Orderer:
-    """Read a saved model's folder onto `device`, ready for `.order(sentences)`.
+    """Returns the model that is saved in a folder, on `device` and ready for `.order(sentences)`.
 
-    A model with a head of its maker's own runs the code in its folder, and is refused without `trust_code`.
+    A model with a custom head runs the code in its folder, and is refused without `trust_code`.
     """
     # Imported here, so that reading settings doesn't wait for torch.
     from coherence import loading

@@ -1,4 +1,8 @@
-"""How many steps there are, the learning rate of each, and when training stops (section 4.5)."""
+"""Data augmentation (section 3.3), and the random removal that fits a training document to the encoder (3.1).
+
+An example is a function of the seed, the epoch and its place in the epoch, so resuming needs no random state.
+This imports no torch, so that a plan can count a trial's steps.
+"""
 
 import math
 import random
@@ -18,12 +22,12 @@ from encoder_kit.tokens import TokenizedDocuments, Tokens, joint_length, tokeniz
 Weights = tuple[tuple[int, float], ...]
 
 
-def share(documents: int, percentage: float) -> int:
+def _share(documents: int, percentage: float) -> int:
     return int(documents * percentage / 100 + 0.5)
 
 
 def weighted(documents: int, weight: float) -> int:
-    """How many of a source's documents an epoch holds. No source is rounded away."""
+    """Returns how many of a source's documents an epoch holds. No source is rounded away."""
     return max(1, int(documents * weight + 0.5))
 
 
@@ -32,7 +36,7 @@ def documents_per_epoch(documents: int, weights: Weights) -> int:
 
 
 def examples_per_epoch(documents: int, settings: AugmentSettings) -> int:
-    return documents + share(documents, settings.reshuffle) + share(documents, settings.remove)
+    return documents + _share(documents, settings.reshuffle) + _share(documents, settings.remove)
 
 
 def steps_per_epoch(documents: int, settings: Settings) -> int:
@@ -40,25 +44,28 @@ def steps_per_epoch(documents: int, settings: Settings) -> int:
 
 
 def planned_steps(documents: int, settings: Settings) -> int:
-    """The length of the schedule. Early stopping may end training before."""
+    """Returns the length of the schedule. Early stopping may end training before."""
     if settings.train.max_epochs == 0:
         return 0
     return settings.train.max_steps or steps_per_epoch(documents, settings) * settings.train.max_epochs
 
 
 class CustomAugment:
+    """A user's `augment.custom`: a function from a document's sentences and a `random.Random` to other sentences."""
+
     def __init__(self, code: Code) -> None:
         self._code, self._function = code, code.load()
 
     def __call__(self, sentences: Sequence[str], generator: random.Random) -> list[str]:
-        """Both are in gold order."""
+        """Returns the new sentences. They are in gold order, as are those given."""
         with self._code.calling():
             found = self._function(list(sentences), generator)
         if not isinstance(found, list | tuple) or not all(isinstance(sentence, str) for sentence in found):
             raise InputError(f"{self._code.defined_at} must return a list of strings, and gave {found!r:.80}.")
         if len(found) < 2:
             raise InputError(
-                f"{self._code.defined_at} must return two sentences or more, and gave {len(found)} for {len(sentences)}."
+                f"{self._code.defined_at} must return two sentences or more, "
+                f"and gave {len(found)} for {len(sentences)}."
             )
         return list(found)
 
@@ -107,7 +114,7 @@ class EpochExamples:
         documents = _by_weight(weights, rng) if weights else range(len(corpus))
         plan: list[int] = []
         for kind, percentage in zip(Kind, (100, settings.reshuffle, settings.remove), strict=True):
-            chosen = _drawn(documents, share(len(documents), percentage), rng)
+            chosen = _drawn(documents, _share(len(documents), percentage), rng)
             plan.extend(document * len(Kind) + kind for document in chosen)
         rng.shuffle(plan)
         self._plan = np.array(plan)
@@ -116,7 +123,7 @@ class EpochExamples:
         return len(self._plan)
 
     def batch(self, step: int, size: int) -> list[Example]:
-        """That of this step of the epoch, counted from 0. The last may be short."""
+        """Returns the examples of this step of the epoch, counted from 0. The last batch may be short."""
         return [self[index] for index in range(step * size, min((step + 1) * size, len(self)))]
 
     def __getitem__(self, index: int) -> Example:
@@ -144,7 +151,7 @@ class EpochExamples:
 
 
 def _drawn(documents: Sequence[int], count: int, rng: random.Random) -> list[int]:
-    """250 of 100 is every document twice and half of them once more."""
+    """Returns `count` documents, spread evenly: 250 of 100 is every document twice and half of them once more."""
     rounds, rest = divmod(count, len(documents))
     return [*documents] * rounds + rng.sample(documents, rest)
 

@@ -9,11 +9,10 @@ from statistics import fmean
 import numpy as np
 from scipy.optimize import brentq
 
-from coherence.decoding import LONGEST_EXACT
+from coherence.decoding import LONGEST_EXACT, Scored, rank_scored
 from coherence.evaluation import Evaluation
 from coherence.orderer import move_gains
 from coherence.saved import Calibration
-from coherence.scoring import Scored, rank_scored
 
 FEWEST_DOCUMENTS = 20
 _MOST_DOCUMENTS = 1000
@@ -23,7 +22,7 @@ _FALSE_ALARMS = 0.1  # the share of sound documents in which a sentence is still
 
 
 def calibrate(dev: Evaluation) -> Calibration | None:
-    """None if the documents are too few."""
+    """Returns the calibration that fits this validation, or None if its documents are too few."""
     shuffles = [prediction.shown for prediction in dev.predictions]
     chosen = _sample([len(shuffle) for shuffle in shuffles])
     if len(chosen) < FEWEST_DOCUMENTS:
@@ -34,13 +33,13 @@ def calibrate(dev: Evaluation) -> Calibration | None:
 
 
 def with_confidences(evaluation: Evaluation, calibration: Calibration) -> Evaluation:
-    """As the model would give it now that it is calibrated."""
+    """Returns the evaluation as the model would give it now that it is calibrated."""
     ranked = zip(evaluation.predictions, rank_scored(evaluation.scored, 1, calibration.temperature), strict=True)
-    return replace(evaluation, predictions=tuple(replace(own, confidence=best.confidence) for own, (best,) in ranked))
+    return replace(evaluation, predictions=tuple(replace(one, confidence=best.confidence) for one, (best,) in ranked))
 
 
 def fit_temperature(scored: list[Scored], gold: list[list[int]]) -> float:
-    """That at which the best orders' mean confidence is the share of them that are right.
+    """Returns the temperature at which the best orders' mean confidence is the share of them that are right.
 
     `gold` has, for each document, the places at which its sentences were shown.
     """
@@ -48,9 +47,9 @@ def fit_temperature(scored: list[Scored], gold: list[list[int]]) -> float:
     @cache
     def excess(log_temperature: float) -> float:
         best = [orders[0] for orders in rank_scored(scored, 1, math.exp(log_temperature))]
-        right = sum(own.order == order for own, order in zip(best, gold, strict=True))
+        right = sum(ranked.order == order for ranked, order in zip(best, gold, strict=True))
         # Half a document more on each side, so that a sample without a mistake doesn't claim certainty.
-        return fmean(own.confidence or 0.0 for own in best) - (right + 0.5) / (len(best) + 1)
+        return fmean(ranked.confidence or 0.0 for ranked in best) - (right + 0.5) / (len(best) + 1)
 
     if excess(0.0) > 0:
         limit, is_within = _HOTTEST, excess(math.log(_HOTTEST)) < 0
@@ -60,13 +59,13 @@ def fit_temperature(scored: list[Scored], gold: list[list[int]]) -> float:
 
 
 def fit_least_gain(scored: list[Scored], gold: list[list[int]]) -> float:
-    """The gain from moving a sentence that few documents exceed while they are in their gold order."""
+    """Returns the gain from moving a sentence that few documents exceed while they are in their gold order."""
     gains = [max(move_gains(scores, pairs, order)) for (scores, pairs), order in zip(scored, gold, strict=True)]
     return max(0.0, float(np.quantile(gains, 1 - _FALSE_ALARMS, method="higher")))
 
 
 def _sample(lengths: list[int]) -> list[int]:
-    """It ends at either limit, so that long documents keep their share."""
+    """Returns the indices of a random sample, which ends at either limit so that long documents keep their share."""
     candidates = [index for index, length in enumerate(lengths) if length >= 2]
     random.Random(0).shuffle(candidates)
     long_so_far = np.cumsum([lengths[index] > LONGEST_EXACT for index in candidates])

@@ -1,4 +1,8 @@
-"""From a document's scores to its best orders, each with the probability that the model gives it."""
+"""Finds a document's best orders from its scores, each with the probability that the model gives it.
+
+Pair scores of a short document are searched exactly, by dynamic programming over subsets: N² 2^N steps in place of N!.
+A longer document takes a beam search, in which W counts the beam's orders.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -11,16 +15,13 @@ import torch
 from torch.nn.functional import pad
 
 from coherence.pair_head import PairScores
-from encoder_kit import devices
-from encoder_kit.devices import take
+from encoder_kit.devices import send, take
 
 LONGEST_EXACT = 12  # sentences
-VALUES_AT_ONCE = 2**22
+_VALUES_AT_ONCE = 2**22
 _BEAM_WIDTH = 256
 _SAMPLED_ORDERS = 1024
 _LONGEST_SAMPLED_IN_FP64 = 45  # sentences; beyond, the sample's own error dwarfs the rounding of fp32, which is faster
-
-
 _FRESH_DRAWS = 2**21  # enough for a beam of 1,024 over 45 sentences
 _BLOCK = 32  # values, whose maximum stands for them in the first round of `_highest`
 
@@ -30,8 +31,22 @@ class RankedOrder(NamedTuple):
     confidence: float | None  # 0 to 1; None from a method that has none
 
 
+Scored = tuple[list[float], PairScores | None]  # a document's score for each sentence, and any pair scores
+
+
+def rank_scored(
+    scored: list[Scored], count: int, temperature: float, values_at_once: int = _VALUES_AT_ONCE
+) -> list[list[RankedOrder]]:
+    """Returns each document's `count` best orders, by its pair scores where it has them."""
+    paired = {document: pairs for document, (_, pairs) in enumerate(scored) if pairs is not None}
+    ranked = dict(zip(paired, by_pairs(list(paired.values()), count, values_at_once, temperature), strict=True))
+    return [
+        ranked.get(document) or by_scalars(scores, count, temperature) for document, (scores, _) in enumerate(scored)
+    ]
+
+
 def by_scalars(scores: Sequence[float], count: int, temperature: float = 1.0) -> list[RankedOrder]:
-    """Under ListMLE's Plackett-Luce model, whose likeliest order is the sorted one. A beam finds the others."""
+    """Returns the best orders under ListMLE's Plackett-Luce model: the sorted one, then those that a beam finds."""
     score_N = np.array(scores, np.float64)
     orders = [np.argsort(-score_N, kind="stable").tolist()]  # ties stay in the order shown
     score_N = score_N / temperature
@@ -43,15 +58,15 @@ def by_scalars(scores: Sequence[float], count: int, temperature: float = 1.0) ->
 
 
 def log_likelihoods(score_KN: np.ndarray) -> np.ndarray:
-    """Under Plackett-Luce, of K orders in which these scores stand."""
+    """Returns the log-likelihoods, under Plackett-Luce, of K orders in which these scores stand."""
     backwards = score_KN[:, ::-1]
     return (backwards - np.logaddexp.accumulate(backwards, axis=1)).sum(1)
 
 
 def by_pairs(
-    documents: Sequence[PairScores], count: int, values_at_once: int = VALUES_AT_ONCE, temperature: float = 1.0
+    documents: Sequence[PairScores], count: int, values_at_once: int = _VALUES_AT_ONCE, temperature: float = 1.0
 ) -> list[list[RankedOrder]]:
-    """Each of `documents` is a batch of one. Those of equal length are searched together, on their device.
+    """Returns the best orders of `documents`, each a batch of one. Those of equal length are searched together.
 
     `values_at_once` bounds the memory that this takes. The temperature changes the confidences, and no order.
     """
@@ -89,6 +104,11 @@ def _search(scores: PairScores, count: int, temperature: float) -> tuple[torch.T
 
 
 class _Level(NamedTuple):
+    """The C sets of one size, and within each a state for each member as the last.
+
+    What a sentence adds to an order's score depends only on the set placed so far and on the last of them.
+    """
+
     last: torch.Tensor  # (C, size): each set's members. Set 0 holds the first sentences
     rest: torch.Tensor  # (C, size): the set without that member, in the level below
     pair: torch.Tensor  # (C, size, size - 1): each other member and that one, as an index into N × N
@@ -96,7 +116,7 @@ class _Level(NamedTuple):
 
 @cache
 def _levels(sentences: int, device: torch.device) -> list[_Level]:
-    """From size 2 up."""
+    """Returns the levels from size 2 up."""
     levels = []
     below: dict[tuple[int, ...], int] = {(sentence,): sentence for sentence in range(sentences)}
     for size in range(2, sentences + 1):
@@ -110,14 +130,14 @@ def _levels(sentences: int, device: torch.device) -> list[_Level]:
 
 
 def _steps(scores: PairScores) -> Iterator[tuple[_Level, torch.Tensor]]:
-    """Each level, and what its states add to each state that leads to them: (B, C, size, size - 1)."""
+    """Yields each level, and what its states add to each state that leads to them: (B, C, size, size - 1)."""
     before, follows = scores.before_BNN.flatten(1), scores.follows_BNN.flatten(1)
     for level in _levels(scores.opens_BN.shape[1], before.device):
         yield level, take(follows, 1, level.pair) + take(before, 1, level.pair).sum(3, keepdim=True)
 
 
 def log_partitions(scores: PairScores) -> torch.Tensor:
-    """Column n - 1 is the log-sum-exp over all orders of the first n sentences, so padding does no harm: (B, N)."""
+    """Returns in column n - 1 the log-sum-exp over all orders of the first n sentences, so padding does no harm."""
     states = scores.opens_BN[:, :, None]
     totals = [scores.opens_BN[:, 0] + scores.closes_BN[:, 0]]
     for level, gain in _steps(scores):
@@ -127,7 +147,7 @@ def log_partitions(scores: PairScores) -> torch.Tensor:
 
 
 def best_orders(scores: PairScores, count: int) -> torch.Tensor:
-    """The `count` best, or all if they are fewer, best first: (B, K, N). The documents have no padding."""
+    """Returns the `count` best orders, or all if they are fewer, best first: (B, K, N). There is no padding."""
     states = scores.opens_BN[:, :, None, None]  # (B, C, size, the best ways to each state)
     trail = []
     for level, gain in _steps(scores):
@@ -166,121 +186,8 @@ class Gains(Protocol):
         """Returns a new tensor, (B, W, N). `last_BW` is None at the first step."""
 
 
-class _Beam:
-    def __init__(self, gains: Gains) -> None:
-        self._gains, self._held_BWN = gains, gains.start_BN[:, None]
-        self._trail: list[tuple[torch.Tensor, torch.Tensor]] = []  # of each step, the orders' parents and sentences
-        self.total_BW = gains.start_BN.new_zeros(len(gains.start_BN), 1)
-
-    @property
-    def left(self) -> int:
-        """The sentences that each order has yet to place."""
-        return self._held_BWN.shape[2] - len(self._trail)
-
-    @property
-    def continuations(self) -> int:
-        return self._held_BWN.shape[1] * self.left
-
-    def reach(self) -> torch.Tensor:
-        """The total of each order with each sentence next, shape (B, W × N)."""
-        last_BW = self._trail[-1][1] if self._trail else None
-        return self._gains.of_next(self._held_BWN, last_BW, self.left == 1).add_(self.total_BW[:, :, None]).flatten(1)
-
-    def advance(self, choice_BW: torch.Tensor, total_BW: torch.Tensor) -> None:
-        """`choice_BW` indexes what `reach` gave."""
-        sentences = self._held_BWN.shape[2]
-        parent_BW, sentence_BW = choice_BW // sentences, choice_BW % sentences
-        self._held_BWN, self.total_BW = _rows(self._held_BWN, parent_BW), total_BW
-        self._gains.place(self._held_BWN, sentence_BW)
-        self._held_BWN.scatter_(2, sentence_BW[:, :, None], -torch.inf)
-        self._trail.append((parent_BW, sentence_BW))
-
-    def orders(self) -> torch.Tensor:
-        order_BW = torch.arange(self.total_BW.shape[1], device=self.total_BW.device).expand_as(self.total_BW)
-        backwards = []
-        for parent_BW, sentence_BW in reversed(self._trail):
-            backwards.append(sentence_BW.gather(1, order_BW))
-            order_BW = parent_BW.gather(1, order_BW)
-        return torch.stack(backwards[::-1], dim=2)
-
-
-def beam_search(gains: Gains, width: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Returns up to `width` different orders of each document, best first, (B, W, N), and their totals."""
-    beam = _Beam(gains)
-    while beam.left:
-        total_BW, choice_BW = _highest(beam.reach(), min(width, beam.continuations))
-        beam.advance(choice_BW, total_BW)
-    return beam.orders(), beam.total_BW
-
-
-def log_total(gains: Gains, width: int) -> torch.Tensor:
-    """An estimate of the log-sum-exp over all orders, shape (B,). It is exact if they fit the beam.
-
-    The beam is cut by priority sampling, so the sum is unbiased: an unfinished order above the cut always stays, and a
-    lighter one stays with a chance in proportion to its weight, which then rises to the cut to stand for those lost.
-    """
-    beam = _Beam(gains)
-    draws = _Draws(width, beam.left, gains.start_BN)
-    while beam.left:
-        reached = beam.reach()
-        priority = reached + draws.take(reached.shape[1])
-        if beam.continuations <= width:  # all stay, and there is no cut
-            priority = pad(priority, (0, 1), value=-torch.inf)
-        highest, choice = _highest(priority, min(width, beam.continuations) + 1)
-        choice_BW = choice[:, :-1].sort().values  # by rank, a rounding error would deal the next draws anew
-        beam.advance(choice_BW, reached.gather(1, choice_BW).maximum(highest[:, -1:]))
-    return beam.total_BW.logsumexp(1)
-
-
-class _Draws:
-    """Exponential draws, the same for every document whatever its batch.
-
-    Drawing would take most of a long document's time. So once the pool is used up, a step reads it from a random place.
-    """
-
-    def __init__(self, width: int, sentences: int, like: torch.Tensor) -> None:
-        self._chance, self._used = np.random.default_rng(0), 0
-        size = min(width * sentences**2, max(_FRESH_DRAWS, 2 * width * sentences))
-        self._pool = devices.send(self._chance.standard_exponential(size), like.device).to(like.dtype)
-
-    def take(self, count: int) -> torch.Tensor:
-        last_start = len(self._pool) - count
-        start = self._used if self._used <= last_start else int(self._chance.integers(last_start))
-        self._used += count
-        return self._pool[start : start + count]
-
-
-def _highest(values: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Returns what `topk` does, sooner: the highest values all lie in the blocks that have the highest maxima."""
-    blocks = values.shape[1] // _BLOCK
-    if blocks < 2 * count or values.shape[1] % _BLOCK:
-        return values.topk(count)
-    value_BKM = values.unflatten(1, (_BLOCK, blocks))  # a block's values lie apart, as the maxima are then quicker
-    block_BW = value_BKM.amax(1).topk(count, sorted=False).indices
-    highest, place = value_BKM.gather(2, block_BW[:, None].expand(-1, _BLOCK, -1)).flatten(1).topk(count)
-    return highest, place // count * blocks + block_BW.gather(1, place % count)
-
-
-def _rows(values: torch.Tensor, row_BW: torch.Tensor) -> torch.Tensor:
-    """Returns these rows of each document's matrix: (B, W, N)."""
-    first_B1 = torch.arange(len(values), device=values.device)[:, None] * values.shape[1]
-    return devices.take(values.flatten(0, 1), 0, first_B1 + row_BW)
-
-
-def relative(scores: PairScores, pool: Callable[[torch.Tensor, int], torch.Tensor]) -> PairScores:
-    """Each score, less the `pool` (`amax` or `logsumexp`) of those that its pair or sentence could have had.
-
-    That moves all whole orders alike, and makes unfinished ones comparable though they hold different sentences.
-    """
-    itself = torch.eye(scores.opens_BN.shape[1], dtype=torch.bool, device=scores.opens_BN.device)
-    before_BNN = scores.before_BNN - pool(torch.stack([scores.before_BNN, -scores.before_BNN]), 0)
-    entry_BN = pool(torch.cat([scores.follows_BNN.masked_fill(itself, -torch.inf), scores.opens_BN[:, None]], 1), 1)
-    follows_BNN = scores.follows_BNN - entry_BN[:, None]
-    return PairScores(before_BNN.masked_fill(itself, 0), follows_BNN, scores.opens_BN - entry_BN, scores.closes_BN)
-
-
 class PairGains:
-    """From `relative` scores. A whole order's gains add up to its score.
+    """The gains under `relative` pair scores. A whole order's gains add up to its score.
 
     A sentence's number is the score of its standing before all others that are not placed yet.
     """
@@ -310,3 +217,116 @@ class ScalarGains(NamedTuple):
 
     def of_next(self, held_BWN: torch.Tensor, last_BW: torch.Tensor | None, is_final: bool) -> torch.Tensor:
         return held_BWN.log_softmax(2)
+
+
+def relative(scores: PairScores, pool: Callable[[torch.Tensor, int], torch.Tensor]) -> PairScores:
+    """Returns each score less the `pool` (`amax` or `logsumexp`) of those that its pair or sentence could have had.
+
+    That moves all whole orders alike, and makes unfinished ones comparable though they hold different sentences.
+    """
+    itself = torch.eye(scores.opens_BN.shape[1], dtype=torch.bool, device=scores.opens_BN.device)
+    before_BNN = scores.before_BNN - pool(torch.stack([scores.before_BNN, -scores.before_BNN]), 0)
+    entry_BN = pool(torch.cat([scores.follows_BNN.masked_fill(itself, -torch.inf), scores.opens_BN[:, None]], 1), 1)
+    follows_BNN = scores.follows_BNN - entry_BN[:, None]
+    return PairScores(before_BNN.masked_fill(itself, 0), follows_BNN, scores.opens_BN - entry_BN, scores.closes_BN)
+
+
+class _Beam:
+    def __init__(self, gains: Gains) -> None:
+        self._gains, self._held_BWN = gains, gains.start_BN[:, None]
+        self._trail: list[tuple[torch.Tensor, torch.Tensor]] = []  # of each step, the orders' parents and sentences
+        self.total_BW = gains.start_BN.new_zeros(len(gains.start_BN), 1)
+
+    @property
+    def left(self) -> int:
+        """The number of sentences that each order has yet to place."""
+        return self._held_BWN.shape[2] - len(self._trail)
+
+    @property
+    def continuations(self) -> int:
+        return self._held_BWN.shape[1] * self.left
+
+    def reach(self) -> torch.Tensor:
+        """Returns the total of each order with each sentence next, shape (B, W × N)."""
+        last_BW = self._trail[-1][1] if self._trail else None
+        return self._gains.of_next(self._held_BWN, last_BW, self.left == 1).add_(self.total_BW[:, :, None]).flatten(1)
+
+    def advance(self, choice_BW: torch.Tensor, total_BW: torch.Tensor) -> None:
+        """Keeps the continuations `choice_BW`, which indexes what `reach` gave."""
+        sentences = self._held_BWN.shape[2]
+        parent_BW, sentence_BW = choice_BW // sentences, choice_BW % sentences
+        self._held_BWN, self.total_BW = _rows(self._held_BWN, parent_BW), total_BW
+        self._gains.place(self._held_BWN, sentence_BW)
+        self._held_BWN.scatter_(2, sentence_BW[:, :, None], -torch.inf)
+        self._trail.append((parent_BW, sentence_BW))
+
+    def orders(self) -> torch.Tensor:
+        order_BW = torch.arange(self.total_BW.shape[1], device=self.total_BW.device).expand_as(self.total_BW)
+        backwards = []
+        for parent_BW, sentence_BW in reversed(self._trail):
+            backwards.append(sentence_BW.gather(1, order_BW))
+            order_BW = parent_BW.gather(1, order_BW)
+        return torch.stack(backwards[::-1], dim=2)
+
+
+def beam_search(gains: Gains, width: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Returns up to `width` different orders of each document, best first, (B, W, N), and their totals."""
+    beam = _Beam(gains)
+    while beam.left:
+        total_BW, choice_BW = _highest(beam.reach(), min(width, beam.continuations))
+        beam.advance(choice_BW, total_BW)
+    return beam.orders(), beam.total_BW
+
+
+def log_total(gains: Gains, width: int) -> torch.Tensor:
+    """Returns an estimate of the log-sum-exp over all orders, shape (B,). It is exact if they fit the beam.
+
+    The beam is cut by priority sampling, so the sum is unbiased: an unfinished order above the cut always stays, and a
+    lighter one stays with a chance in proportion to its weight, which then rises to the cut to stand for those lost.
+    """
+    beam = _Beam(gains)
+    draws = _Draws(width, beam.left, gains.start_BN)
+    while beam.left:
+        reached = beam.reach()
+        priority = reached + draws.take(reached.shape[1])
+        if beam.continuations <= width:  # all stay, and there is no cut
+            priority = pad(priority, (0, 1), value=-torch.inf)
+        highest, choice = _highest(priority, min(width, beam.continuations) + 1)
+        choice_BW = choice[:, :-1].sort().values  # by rank, a rounding error would deal the next draws anew
+        beam.advance(choice_BW, reached.gather(1, choice_BW).maximum(highest[:, -1:]))
+    return beam.total_BW.logsumexp(1)
+
+
+class _Draws:
+    """Exponential draws, the same for every document whatever its batch.
+
+    Drawing would take most of a long document's time. So once the pool is used up, a step reads it from a random place.
+    """
+
+    def __init__(self, width: int, sentences: int, like: torch.Tensor) -> None:
+        self._chance, self._used = np.random.default_rng(0), 0
+        size = min(width * sentences**2, max(_FRESH_DRAWS, 2 * width * sentences))
+        self._pool = send(self._chance.standard_exponential(size), like.device).to(like.dtype)
+
+    def take(self, count: int) -> torch.Tensor:
+        last_start = len(self._pool) - count
+        start = self._used if self._used <= last_start else int(self._chance.integers(last_start))
+        self._used += count
+        return self._pool[start : start + count]
+
+
+def _highest(values: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Returns what `topk` does, sooner: the highest values all lie in the blocks that have the highest maxima."""
+    blocks = values.shape[1] // _BLOCK
+    if blocks < 2 * count or values.shape[1] % _BLOCK:
+        return values.topk(count)
+    value_BKM = values.unflatten(1, (_BLOCK, blocks))  # a block's values lie apart, as the maxima are then quicker
+    block_BW = value_BKM.amax(1).topk(count, sorted=False).indices
+    highest, place = value_BKM.gather(2, block_BW[:, None].expand(-1, _BLOCK, -1)).flatten(1).topk(count)
+    return highest, place // count * blocks + block_BW.gather(1, place % count)
+
+
+def _rows(values: torch.Tensor, row_BW: torch.Tensor) -> torch.Tensor:
+    """Returns these rows of each document's matrix: (B, W, N)."""
+    first_B1 = torch.arange(len(values), device=values.device)[:, None] * values.shape[1]
+    return take(values.flatten(0, 1), 0, first_B1 + row_BW)

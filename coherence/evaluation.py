@@ -1,4 +1,7 @@
-"""Shuffles documents, has the model order them, and only then compares with the gold order."""
+"""Shuffles documents, has the model order them, and only then compares with the gold order.
+
+The same evaluation decides in which precision a CPU may run the model on many documents.
+"""
 
 import random
 import time
@@ -13,11 +16,10 @@ import numpy as np
 import torch
 
 from coherence import metrics
-from coherence.network import Network
-from coherence.orderer import Orderer
+from coherence.decoding import Scored
+from coherence.orderer import Decoded, NonFiniteScore, Orderer
 from coherence.saved import Inference, documents_to_check
-from coherence.scoring import Decoded, NonFiniteScore, Scored
-from coherence.settings import EvaluateSettings
+from coherence.settings import OURS, EvaluateSettings
 from corpora.values import Document
 from encoder_kit.inference import Arithmetic, for_cpus
 from encoder_kit.precision import InferencePrecision
@@ -25,6 +27,9 @@ from encoder_kit.tokens import TokenizedDocuments
 
 _LARGEST_LOSS = 1.0  # points of accuracy
 _CONFIDENT = 1.645  # standard errors, for a one-sided 95% bound
+
+_Part = TypeVar("_Part")
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +78,7 @@ def evaluate_shuffled(model: Orderer, documents: ShuffledDocuments, settings: Ev
     began = time.perf_counter()
     decoded = model.decode(documents.shown)
     seconds = time.perf_counter() - began
-    predictions = tuple(map(_judge, documents.ids, documents.shuffles, decoded, trimmed))
+    predictions = tuple(map(_prediction, documents.ids, documents.shuffles, decoded, trimmed))
     judged = [prediction for prediction in predictions if len(prediction.order) >= 2]
     orders = [prediction.order for prediction in judged]
     summary = {
@@ -82,10 +87,10 @@ def evaluate_shuffled(model: Orderer, documents: ShuffledDocuments, settings: Ev
         "trimmed_documents": sum(prediction.trimmed for prediction in judged),
         **metrics.summarize_long(orders, settings.long_document),
     }
-    return Evaluation(summary, predictions, [(list(own.scores or ()), own.pairs) for own in decoded], seconds)
+    return Evaluation(summary, predictions, [(list(one.scores or ()), one.pairs) for one in decoded], seconds)
 
 
-def _judge(identifier: str, shown: tuple[int, ...], decoded: Decoded, trimmed: bool) -> Prediction:
+def _prediction(identifier: str, shown: tuple[int, ...], decoded: Decoded, trimmed: bool) -> Prediction:
     best, scores = decoded.orders[0], decoded.scores
     order = tuple(shown[place] for place in best.order)
     judged = len(order) >= 2
@@ -102,21 +107,18 @@ def _judge(identifier: str, shown: tuple[int, ...], decoded: Decoded, trimmed: b
     )
 
 
-_Part = TypeVar("_Part")
-_Result = TypeVar("_Result")
-
-
 class Bulk:
     """Calls a model with its encoders in `precision`. Make a new one after its weights have changed."""
 
     def __init__(self, model: Orderer, precision: InferencePrecision, on_note: Callable[[str], object]) -> None:
-        encoders = [member.encoder for member in (model, *getattr(model, "others", ()))]
+        encoders = [model.encoder, *(other.get_submodule("encoder") for other in model.others)]
         self._arithmetic, self._on_note = Arithmetic(precision, *encoders), on_note
         # Only our own network is known to be safe in threads, and only int8 needs no state of a thread's.
-        is_ours = isinstance(model, Network) and model.own_head is None
+        is_ours = model.method == OURS and model.own_head is None
         self.threads = 2 if precision == "int8" and is_ours and torch.get_num_threads() % 2 == 0 else 1
 
     def run(self, compute: Callable[[], _Result]) -> _Result:
+        """Returns `compute()` in this precision, or in fp32 if that overflows in fp16."""
         try:
             with self._arithmetic.in_force():
                 return compute()
@@ -128,7 +130,7 @@ class Bulk:
         return result
 
     def map(self, compute: Callable[[_Part], _Result], parts: Sequence[_Part]) -> list[_Result]:
-        """Operators in int8 are so short that a CPU's threads gain more by dividing the parts than each operator."""
+        """Returns each part's result. Operators in int8 are so short that threads gain more by dividing the parts."""
         if self.threads == 1:
             return [self.run(partial(compute, part)) for part in parts]
         threads = torch.get_num_threads()
@@ -160,12 +162,12 @@ def check_inference(model: Orderer, documents: ShuffledDocuments, in_fp32: Evalu
 
 
 def is_no_worse(lowered: Sequence[float], exact: Sequence[float]) -> bool:
-    """Whether these accuracies of the same documents show, at 95%, that less than a point is lost."""
+    """Returns whether these accuracies of the same documents show, at 95%, that less than a point is lost."""
     losses = np.subtract(exact, lowered)
     return bool(losses.mean() + _CONFIDENT * losses.std(ddof=1) / len(losses) ** 0.5 < _LARGEST_LOSS)
 
 
 def _accuracies(predictions: Sequence[Prediction]) -> list[float]:
-    """Returns each document's, weighted by its sentences so that their mean is the metric `acc`."""
+    """Returns each document's accuracy, weighted by its sentences so that their mean is the metric `acc`."""
     mean_length = fmean(len(prediction.order) for prediction in predictions)
     return [(prediction.acc or 0.0) * len(prediction.order) / mean_length for prediction in predictions]

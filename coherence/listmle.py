@@ -1,4 +1,4 @@
-"""The ListMLE loss (section 3.2): minus the log-likelihood of the gold order under a Plackett-Luce model."""
+"""The losses: ListMLE (section 3.2), and its counterpart for the pair head. Both are minus a log-likelihood."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _STRIDE = 5
 
 
 def listmle(score_BN: torch.Tensor, real_BN: torch.Tensor) -> torch.Tensor:
-    """The loss of each document, shape (B,). Scores stand in gold order; `real_BN` is False at padding."""
+    """Returns each document's loss under Plackett-Luce, (B,). Scores are in gold order, and padding is not `real`."""
     place_N = torch.arange(score_BN.shape[1], device=score_BN.device)
     score_BN = score_BN.masked_fill(~real_BN, 0)
     # Place k is contested by its own sentence and the real ones after it. Padding has only itself, and costs log 1.
@@ -27,12 +27,17 @@ def listmle(score_BN: torch.Tensor, real_BN: torch.Tensor) -> torch.Tensor:
 
 
 def chance_loss(sentences: int) -> float:
-    """What equal scores cost: log N!."""
+    """Returns what equal scores cost: log N!."""
     return math.lgamma(sentences + 1)
 
 
 def order_loss(scores: PairScores, lengths: torch.Tensor | Sequence[int]) -> torch.Tensor:
-    """The loss of each document, shape (B,), from scores in gold order. Equal scores cost log N!, as in ListMLE."""
+    """Returns each document's loss among all its orders, shape (B,), from pair scores in gold order.
+
+    All orders are out of reach for a long document. There, each window of neighbouring sentences is judged among its
+    own orders, with the rest in place, and pairs further apart by their precedence alone. V counts the windows of N
+    sentences; a shorter document leaves some unused, so that no size depends on the lengths. Equal scores cost log N!.
+    """
     device, places = scores.opens_BN.device, scores.opens_BN.shape[1]
     length_B = torch.as_tensor(lengths, device=device).clamp(min=1)
     size_B = length_B.clamp(max=WINDOW)
@@ -54,12 +59,12 @@ def order_loss(scores: PairScores, lengths: torch.Tensor | Sequence[int]) -> tor
 def _window_losses(
     scores: PairScores, start_BV: torch.Tensor, size_B: torch.Tensor, length_B: torch.Tensor
 ) -> torch.Tensor:
-    """Shape (B, V)."""
+    """Returns the loss of each window, shape (B, V)."""
     device, follows_BMM = start_BV.device, scores.with_edge()
     document = torch.arange(len(start_BV), device=device)[:, None, None, None]
 
     def pick(values: torch.Tensor, rows: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
-        """With a row for each window of each document."""
+        """Returns the values at these places, with a row for each window of each document."""
         index = (document * values.shape[1] + rows) * values.shape[2] + columns
         return take(values.flatten(), 0, index.flatten(0, 1))
 

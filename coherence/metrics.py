@@ -13,7 +13,7 @@ Order = Sequence[int]
 
 
 def within(order: Order, distance: int) -> int:
-    """How many sentences are at most `distance` places from their gold place."""
+    """Returns how many sentences are at most `distance` places from their gold place."""
     return sum(abs(gold - place) <= distance for place, gold in enumerate(order))
 
 
@@ -31,7 +31,7 @@ def kendall_tau(order: Order) -> float:
 
 
 def longest_common_subsequence(order: Order) -> int:
-    """Its length. Against 0, 1, 2, … that is the longest increasing subsequence, which need not be contiguous."""
+    """Returns its length. Against 0, 1, 2, … that is the longest increasing subsequence, which may have gaps."""
     lowest_ends: list[int] = []
     for gold in order:
         length = bisect_left(lowest_ends, gold)
@@ -40,7 +40,7 @@ def longest_common_subsequence(order: Order) -> int:
 
 
 def summarize(orders: Sequence[Order]) -> dict[str, float | None]:
-    """Every metric over these documents: tau from -1 to 1, the others from 0 to 100, and None without documents."""
+    """Returns every metric of these documents: tau from -1 to 1, the others from 0 to 100, or None without any."""
 
     def over_sentences(count: Callable[[Order], int]) -> float | None:
         return 100 * sum(map(count, orders)) / sum(map(len, orders)) if orders else None
@@ -70,7 +70,7 @@ def summarize(orders: Sequence[Order]) -> dict[str, float | None]:
 
 
 def summarize_long(orders: Sequence[Order], fewest: int) -> dict[str, float | None]:
-    """The same over the documents of `fewest` sentences or more, as in the paper's Table 5, with their count."""
+    """Returns the metrics and the count of the documents of `fewest` sentences or more, as in the paper's Table 5."""
     long_orders = [order for order in orders if len(order) >= max(fewest, 2)]
     scores = {f"long_{name}": value for name, value in summarize(long_orders).items()}
     return {"long_from": fewest, "long_documents": len(long_orders), **scores}

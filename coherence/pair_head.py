@@ -1,4 +1,4 @@
-"""Scores for pairs of sentences, and the score of a whole order that they add up to. M is N + 1."""
+"""The pair head: scores for pairs of sentences, and the score of a whole order that they add up to. M is N + 1."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,7 +14,6 @@ from encoder_kit.devices import take
 # A sentence has many precedence scores, which mostly repeat one another, and only two neighbours.
 PRECEDENCE_WEIGHT = 0.25
 _PAIRS_AT_ONCE = 16384  # each takes some 15 kB
-
 _LEARNED_KINDS, _KIND_SIZE = 8, 32
 _COSINE_WEIGHT = 10  # of the last kind, which is the cosine of the tokens' embeddings
 _LARGEST = 20  # similarity, so that a sum of exponentials stays well inside fp32
@@ -31,7 +30,7 @@ class PairScores(NamedTuple):
     closes_BN: torch.Tensor
 
     def of(self, order_BKN: torch.Tensor) -> torch.Tensor:
-        """The scores of K orders of each document, shape (B, K)."""
+        """Returns the scores of K orders of each document, shape (B, K)."""
         document = torch.arange(len(order_BKN), device=order_BKN.device)[:, None, None]
         before = self.before_BNN[document[..., None], order_BKN[..., :, None], order_BKN[..., None, :]]
         follows = self.follows_BNN[document, order_BKN[..., :-1], order_BKN[..., 1:]]
@@ -39,12 +38,12 @@ class PairScores(NamedTuple):
         return before.triu(1).sum((2, 3)) + follows.sum(2) + ends
 
     def with_edge(self) -> torch.Tensor:
-        """`follows` with the document's edge as node 0, and sentence a as node a + 1: (B, M, M)."""
+        """Returns `follows` with the document's edge as node 0, and sentence a as node a + 1: (B, M, M)."""
         from_edge = nn.functional.pad(self.opens_BN, (1, 0))[:, None]
         return torch.cat([from_edge, torch.cat([self.closes_BN[:, :, None], self.follows_BNN], 2)], dim=1)
 
     def reordered(self, place_BN: torch.Tensor) -> "PairScores":
-        """With each document's sentences taken from these places."""
+        """Returns the scores with each document's sentences taken from these places."""
         row_BNN, column_BNN = torch.broadcast_tensors(place_BN[:, :, None], place_BN[:, None, :])
         before_BNN, follows_BNN = (part.gather(1, row_BNN).gather(2, column_BNN) for part in self[:2])
         return PairScores(
@@ -52,14 +51,17 @@ class PairScores(NamedTuple):
         )
 
     def leads(self, real_BN: torch.Tensor) -> torch.Tensor:
-        """Each sentence's mean precedence over its document, (B, N), on the scale of the scalar scores within it."""
+        """Returns each sentence's mean precedence over its document, (B, N), on the scale of the scalar scores."""
         total_BN = self.before_BNN.masked_fill(~real_BN[:, None, :], 0).sum(2)
         return total_BN / (PRECEDENCE_WEIGHT * real_BN.sum(1, keepdim=True).clamp(min=1))
 
     def only(self, document: int, sentences: slice | torch.Tensor) -> "PairScores":
-        """These sentences of one document, in this order, as a batch."""
+        """Returns these sentences of one document, in this order, as a batch."""
         before_NN, follows_NN, opens_N, closes_N = (part[document, sentences] for part in self)
         return PairScores(before_NN[None, :, sentences], follows_NN[None, :, sentences], opens_N[None], closes_N[None])
+
+
+Scores = tuple[torch.Tensor, PairScores | None]  # what any head gives: (B, N), and pair scores if it has them
 
 
 class PairHead(nn.Module):
@@ -84,7 +86,7 @@ class PairHead(nn.Module):
         if rows >= node_BMH.shape[1]:
             parts = [self._pairs(node_BMH, match_BMMK, slice(None))]
         else:
-            again = partial(recomputed, self._pairs)
+            again = partial(_recomputed, self._pairs)
             parts = [again(node_BMH, match_BMMK, slice(at, at + rows)) for at in range(0, node_BMH.shape[1], rows)]
         before_BMM, follows_BMM = torch.cat(parts, dim=1).unbind(3)
         lead_BNN = before_BMM[:, 1:, 1:] + score_BN[:, :, None]
@@ -99,14 +101,13 @@ class PairHead(nn.Module):
         return self.output(nn.functional.gelu(hidden))
 
 
-def recomputed(function: Callable[..., torch.Tensor], *arguments: Any) -> torch.Tensor:
-    """Calls a function that draws no random numbers. Its inner states are computed again for the backward pass."""
-    if not torch.is_grad_enabled():  # `checkpoint` would take a second to import torch's compiler
-        return function(*arguments)
-    return checkpoint(function, *arguments, use_reentrant=False, preserve_rng_state=False)
-
-
 class TokenMatches(nn.Module):
+    """How well the tokens of one sentence find a match in another. K counts the kinds of match.
+
+    A sentence's vector has lost most of its words. These features keep what links neighbours, such as a repeated noun
+    or a pronoun and its name, and still need only the one pass of the encoder.
+    """
+
     def __init__(self, width: int, hidden_size: int) -> None:
         super().__init__()
         self.query = nn.Linear(width, _LEARNED_KINDS * _KIND_SIZE)
@@ -116,7 +117,7 @@ class TokenMatches(nn.Module):
     def forward(
         self, word_TE: torch.Tensor, state_TH: torch.Tensor, batch: Batch, index_BN: torch.Tensor
     ) -> torch.Tensor:
-        """For the sentences at these indices into S: a's matches in b, then b's in a. Shape (B, N, N, 2K)."""
+        """Returns a's matches in b, then b's in a, for the sentences at these indices into S: (B, N, N, 2K)."""
         row_BL, real_BL = (part[: len(index_BN)] for part in batch.tokens.padded())
         member_BNL = ((batch.sentence_T[row_BL][:, None] == index_BN[:, :, None]) & real_BL[:, None]).float()
         share_BNL = member_BNL / member_BNL.sum(2, keepdim=True).clamp(min=1)
@@ -127,7 +128,7 @@ class TokenMatches(nn.Module):
         word_BLE = nn.functional.normalize(word_TE.detach().float(), dim=1)[row_BL]
 
         def matches_of(tokens: slice) -> torch.Tensor:
-            """These tokens' part in their sentences' means, shape (B, K, N, N)."""
+            """Returns these tokens' part in their sentences' means, shape (B, K, N, N)."""
             learned_BKLL = (query_BKLD[:, :, tokens] / _KIND_SIZE**0.5 @ key_BKLD.mT).clamp_(-_LARGEST, _LARGEST)
             cosine_B1LL = (_COSINE_WEIGHT * word_BLE[:, tokens] @ word_BLE.mT)[:, None]
             # The log of a mean of exponentials is a soft maximum over the other sentence's tokens.
@@ -142,5 +143,12 @@ class TokenMatches(nn.Module):
             match_BKNN = torch.zeros((), device=state_TH.device)
             for start in range(0, length, at_once):
                 some = slice(start, start + at_once)
-                match_BKNN = match_BKNN + recomputed(matches_of, some)
+                match_BKNN = match_BKNN + _recomputed(matches_of, some)
         return torch.cat([match_BKNN, match_BKNN.mT], 1).permute(0, 2, 3, 1) / _FEATURE_SCALE
+
+
+def _recomputed(function: Callable[..., torch.Tensor], *arguments: Any) -> torch.Tensor:
+    """Calls a function that draws no random numbers. Its inner states are computed again for the backward pass."""
+    if not torch.is_grad_enabled():  # `checkpoint` would take a second to import torch's compiler
+        return function(*arguments)
+    return checkpoint(function, *arguments, use_reentrant=False, preserve_rng_state=False)

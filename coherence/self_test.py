@@ -11,7 +11,8 @@ import torch
 from transformers import BertConfig, BertModel, BertTokenizer
 
 from coherence.augment import EpochExamples, Example
-from coherence.loading import OrderingModel, build
+from coherence.loading import build
+from coherence.network import OrderingModel
 from coherence.settings import RECIPES, Settings
 from coherence.training import Optimizer
 from corpora import Document

@@ -1,4 +1,7 @@
-"""The methods of ordering: which settings each has, and what it can answer. Imports no torch."""
+"""Everything that steers an ordering trial, the methods, and the recipes that name a set of values.
+
+The defaults are the recipe `fast`. This imports no torch.
+"""
 
 import dataclasses
 from collections.abc import Callable, Hashable
@@ -13,25 +16,18 @@ from pydantic_core import PydanticCustomError
 from corpora.user_code import Code, is_code
 from encoder_kit.precision import Precision
 
-# Part of every trial's id. Raise it when the same settings and data would give other figures.
+# Part of every trial's id. Raise it when the same settings and data would give other results.
 METHOD_VERSION = 1
-ENCODERS = {
-    "roberta": "FacebookAI/roberta-base",
-    "bert": "google-bert/bert-base-cased",
-    "distilbert": "distilbert/distilbert-base-cased",
-    "xlm-r": "FacebookAI/xlm-roberta-base",
-    "mbert": "google-bert/bert-base-multilingual-cased",
-    "mdistilbert": "distilbert/distilbert-base-multilingual-cased",
-}
 _NO_OTHER_KEYS = ConfigDict(extra="forbid")
 _MOST_HIDDEN = 16_384
-
 
 MethodName = Literal["marker", "b-tsort", "ranktxnet", "bert4so", "berson", "re-bart"]
 OURS: MethodName = "marker"
 
 
 class Method(NamedTuple):
+    """Which settings a method of ordering has, and what it can answer."""
+
     has: tuple[str, ...]  # of the settings that not every method has, by their names without the section
     gives_scores: bool = False  # one for each sentence. Rating a text, calibration and ensembles need them
     gives_confidence: bool = True
@@ -53,8 +49,18 @@ METHODS: dict[str, Method] = {
 
 
 def lacks(method: str) -> set[str]:
-    """The settings that only other methods have."""
+    """Returns the settings that only other methods have."""
     return {name for other in METHODS.values() for name in other.has} - set(METHODS[method].has)
+
+
+ENCODERS = {
+    "roberta": "FacebookAI/roberta-base",
+    "bert": "google-bert/bert-base-cased",
+    "distilbert": "distilbert/distilbert-base-cased",
+    "xlm-r": "FacebookAI/xlm-roberta-base",
+    "mbert": "google-bert/bert-base-multilingual-cased",
+    "mdistilbert": "distilbert/distilbert-base-multilingual-cased",
+}
 
 
 class TunedEncoder(NamedTuple):
@@ -69,8 +75,8 @@ TUNED_ENCODERS = {
 }
 
 
-def _slot(*built_in: str) -> AfterValidator:
-    """A setting that takes one of our parts by name, or the user's."""
+def _built_in_or_code(*built_in: str) -> AfterValidator:
+    """Returns the check of a setting that names one of our parts, or the user's code."""
 
     def checked(name: str) -> str:
         if name in built_in or is_code(name):
@@ -82,9 +88,9 @@ def _slot(*built_in: str) -> AfterValidator:
 
 
 Readout = Literal["marker", "mean"]
-Head = Annotated[str, _slot("scalar", "pairs")]
-LossName = Annotated[str, _slot("listmle")]
-AugmentName = Annotated[str, _slot()]
+Head = Annotated[str, _built_in_or_code("scalar", "pairs")]
+LossName = Annotated[str, _built_in_or_code("listmle")]
+AugmentName = Annotated[str, _built_in_or_code()]
 
 _Count = Annotated[int, Field(strict=True, ge=1)]
 _Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
@@ -117,7 +123,7 @@ class NetworkSettings:
 
     @classmethod
     def as_saved(cls, values: dict[str, Any]) -> Self:
-        """A model that exists may be larger than a new one may."""
+        """Returns the settings of a saved model, which may be larger than a new one may."""
         size = values.get("hidden_size", cls.hidden_size)
         segments = bool(values.get("segment_embedding", cls.segment_embedding))
         network = cls(**{**values, "hidden_size": min(size, _MOST_HIDDEN), "segment_embedding": segments})
@@ -161,7 +167,7 @@ class EvaluateSettings:
 
 @dataclass(frozen=True, config=_NO_OTHER_KEYS)
 class RivalSettings:
-    """Each belongs to one rival method. They are saved with its model."""
+    """The settings that belong to one rival method each. They are saved with its model."""
 
     pair_loss: Annotated[_NotNegative, Field(le=1000)] = 0.6  # berson: its weight beside the pointer's loss
     beam_width: Annotated[_Count, Field(le=256)] = 16  # berson
@@ -184,7 +190,7 @@ class Settings:
         return self.method, self.network, self.rival
 
     def in_use(self) -> dict[str, Any]:
-        """By section, less the optional settings that are off: adding such a setting leaves trials' ids alone."""
+        """Returns the values by section, less optional settings that are off, so that a new one changes no trial id."""
         values = asdict(self) | {"network": self.network.in_use()}
         del values["train"]["pretrain_epochs"]  # only a trial that has pretraining lists it, with that data
         if self.train.max_steps is None:
@@ -199,7 +205,7 @@ class Settings:
 
 
 def of_the_method(values: dict[str, Any], method: str) -> dict[str, Any]:
-    """Less the settings that only other methods have, and less a section that is then empty."""
+    """Returns `values` less the settings that only other methods have, and less a section that is then empty."""
     kept, others = dict(values), lacks(method)
     for section in values.keys() & {"network", "train", "rival"}:
         kept[section] = {name: value for name, value in values[section].items() if name not in others}
@@ -245,7 +251,7 @@ RECIPES = {
 
 
 def _published(method: MethodName, network: dict[str, Any], train: dict[str, Any], **rival: Any) -> Settings:
-    """Where nothing else is given: AdamW without warm-up or decay of weights, a linear fall, and one fixed shuffle."""
+    """Returns a rival's `paper`. Unless given: AdamW without warm-up or weight decay, a linear fall, one shuffle."""
     usual: dict[str, Any] = {"warmup": 0.0, "schedule_power": 1.0, "clip": 1.0, "weight_decay": 0.0, "head_rate": 1.0}
     return Settings(
         NetworkSettings(attention_dropout=None, **network),
@@ -257,7 +263,7 @@ def _published(method: MethodName, network: dict[str, Any], train: dict[str, Any
 
 
 def _fast(method: MethodName, network: dict[str, Any], train: dict[str, Any], **rival: Any) -> Settings:
-    """The batch, passes and schedule of our own `fast`."""
+    """Returns a rival's `fast`, with the batch size, epochs and schedule of our own."""
     return Settings(NetworkSettings(**network), TrainSettings(**train), method=method, rival=RivalSettings(**rival))
 
 
@@ -305,7 +311,7 @@ _FAST = (
 
 
 def recipe_of(method: str, recipe: str) -> Settings:
-    """Of any method. A rival's `best` is its `fast`, as to improve on that would be to make another method."""
+    """Returns any method's recipe. A rival's `best` is its `fast`, as to improve on that would make another method."""
     if method == OURS:
         return RECIPES[recipe]
     return next(settings for settings in (_PAPER if recipe == "paper" else _FAST) if settings.method == method)
@@ -313,6 +319,8 @@ def recipe_of(method: str, recipe: str) -> Settings:
 
 @dataclasses.dataclass(frozen=True)
 class CustomCode:
+    """The user's code for the settings that name some as `module:name`."""
+
     loss: Code | None = None  # train.loss
     head: Code | None = None  # network.head
     augment: Code | None = None  # augment.custom
@@ -324,7 +332,7 @@ class CustomCode:
 
     @property
     def digests(self) -> dict[str, str]:
-        """By slot, for those that are in use."""
+        """The digest of each piece of code that is in use."""
         return {slot: code.digest for slot, code in vars(self).items() if code}
 
     def save(self, folder: Path) -> None:

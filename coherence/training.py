@@ -1,4 +1,4 @@
-"""The training loop (section 4.5): epochs of steps, validation after each, early stopping and checkpoints."""
+"""Trains an ordering model (section 4.5): its epochs for the shared loop, and its loss for the shared step."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -20,9 +20,9 @@ from coherence.augment import (
 from coherence.custom import CustomLoss, Loss
 from coherence.evaluation import Bulk, Evaluation, ShuffledDocuments, evaluate_shuffled
 from coherence.listmle import chance_loss, listmle, order_loss
-from coherence.network import Network
+from coherence.network import OrderingModel
 from coherence.orderer import Orderer
-from coherence.rival import Rival, Shown
+from coherence.rivals.rival import Rival, Shown
 from coherence.settings import METHOD_VERSION, NO_CODE, AugmentSettings, CustomCode, Settings, TrainSettings
 from corpora.user_code import is_code
 from encoder_kit import devices, loop
@@ -34,17 +34,13 @@ from encoder_kit.optimizer import Optimizer as _Optimizer
 from encoder_kit.precision import InferencePrecision
 from encoder_kit.tokens import TokenizedDocuments, Tokens
 
-WORDING = Wording(
+_WORDING = Wording(
     example="document",
     if_too_long="lower network.max_tokens",
     if_diverged="Lower train.learning_rate",
     if_fp16_diverged="set train.precision to bf16 or fp32",
 )
-_HEAD = ("perceptron.", "pair_head.", "own_head.")
-
 _LISTMLE_WEIGHT = 0.3  # beside the pair head's loss
-
-
 _EVALUATED = 256  # documents; enough to fill a batch of evaluation
 
 
@@ -80,12 +76,12 @@ def train(
     weights: Weights = (),
     on_step: OnStep = lambda *_: None,
 ) -> Outcome:
-    """Train `model` in place, and leave it on `device` with the weights of its best epoch.
+    """Trains `model` in place, and leaves it on `device` with the weights of its best epoch.
 
     `on_progress` gets the steps taken and the steps to the end or the pause. To resume, pass a model built as the
     first one was; epochs that the checkpoint holds are in the outcome's history, but don't go to `on_epoch` again.
     The network's settings are those that `model` was built with. Every document has two sentences or more.
-    `on_note` hears at once when a card's fast path is given up. Without `graphs`, a card takes each step eagerly.
+    `on_note` hears at once when a GPU's fast path is given up. Without `graphs`, a GPU takes each step eagerly.
     `on_step` gets each step's summed loss, still on the device, its number of documents and its learning rate.
     A GPU validates in the precision of training, unless `exact` keeps that in fp32.
     `code` is what the settings name. With `augment.custom`, `texts` has the sentences of the corpus.
@@ -177,7 +173,7 @@ class _OrderingPlan:
         return loop.fingerprint(described, [*vars(self.corpus).values(), *vars(self.dev.shown).values()])
 
     def _fingerprint_settings(self) -> list[object]:
-        """Those in use, so that a new setting leaves a stored checkpoint's hash alone while it is off."""
+        """Returns the settings in use, so that a new one leaves a stored checkpoint's hash alone while it is off."""
         train = replace(self.settings.train, precision="auto")
         model = self.model
         settings = replace(self.settings, method=model.method, network=model.network, rival=model.rival, train=train)
@@ -198,12 +194,12 @@ def advice_at_chance(readout: str) -> str:
 
 
 def learning_rate(step: int, total_steps: int, settings: TrainSettings) -> float:
-    """Linear warm-up from zero, then polynomial decay to zero. `step` counts the steps already taken."""
+    """Returns the rate after `step` steps: linear warm-up from zero, then polynomial decay to zero."""
     return loop.learning_rate(step, total_steps, settings.learning_rate, settings.warmup, settings.schedule_power)
 
 
 def should_stop(accuracies: Sequence[float], settings: TrainSettings) -> bool:
-    """Whether training ends after epochs with these validation accuracies (0 to 100)."""
+    """Returns whether training ends after epochs with these validation accuracies (0 to 100)."""
     last_epoch = settings.max_steps is None and len(accuracies) >= settings.max_epochs
     return last_epoch or loop.is_out_of_patience(accuracies, settings.patience, settings.min_gain)
 
@@ -227,25 +223,36 @@ class Optimizer(_Optimizer[Example]):
 
 
 def objective_of(model: Orderer, corpus: TokenizedDocuments, code: CustomCode) -> Objective[Example]:
-    if isinstance(model, Rival):
-        return RivalObjective(model, corpus, code, WORDING)
-    assert isinstance(model, Network)
-    return JointObjective(model, corpus, code)
+    return RivalObjective(model, corpus, code) if isinstance(model, Rival) else JointObjective(model, corpus, code)
 
 
-class JointObjective(Objective[Example]):
-    """Each document is one sequence, and the loss is on the scores of its sentences."""
+class _OrderingObjective(Objective[Example]):
+    def __init__(self, model: Orderer, corpus: TokenizedDocuments, code: CustomCode) -> None:
+        self.model, self.forward_path, self._corpus = model, model.forward_path, corpus
+        # A loss over the whole vocabulary can stay above that of a random order while the orders are all right.
+        self.knows_chance = not code.loss and not model.rival.whole_vocabulary
+        # A user's augmentation may bring any token, and a softmax over the vocabulary moves them all.
+        self._trains_all_tokens = bool(code.augment) or model.rival.whole_vocabulary
+        suspects = "".join(f", or check {part.name}" for part in (code.loss, code.head) if part)
+        self.wording = replace(_WORDING, if_diverged=_WORDING.if_diverged + suspects)
 
-    def __init__(self, model: Network, corpus: TokenizedDocuments, code: CustomCode) -> None:
-        self.model, self._corpus, self._code = model, corpus, code
+    def is_head(self, name: str) -> bool:
+        return name.partition(".")[0] in self.model.head
+
+    def buffers(self) -> dict[str, torch.Tensor]:
+        head = self.model.own_head
+        return {} if head is None else dict(head.named_buffers("own_head"))
+
+
+class JointObjective(_OrderingObjective):
+    """The objective of `marker`: each document is one sequence, and the loss is on the scores of its sentences."""
+
+    def __init__(self, model: Orderer, corpus: TokenizedDocuments, code: CustomCode) -> None:
+        super().__init__(model, corpus, code)
         self._loss: Loss = CustomLoss(code.loss) if code.loss else listmle
         self._special = model.tokenizer.cls_token_id, model.tokenizer.sep_token_id
-        self.forward_path = model.forward_path
         self.is_static = devices.is_gpu(model.device) and model.forward_path == "packed"
         self._shapes = Shapes(corpus, model.capacity, rewritten=code.augment is not None) if self.is_static else None
-        self.knows_chance = not code.loss
-        own = "".join(f", or check {part.name}" for part in (code.loss, code.head) if part)
-        self.wording = replace(WORDING, if_diverged=WORDING.if_diverged + own)
 
     def lay_out(self, examples: Sequence[Example], most: int) -> tuple[Shape | None, Layout]:
         documents = [example.sentences for example in examples]
@@ -258,23 +265,15 @@ class JointObjective(Objective[Example]):
     ) -> torch.Tensor:
         return summed_loss(self.model, layout.batch(tensors), tensors["gold_BN"], words, half, self._loss)
 
-    def is_head(self, name: str) -> bool:
-        return name.startswith(_HEAD)
-
     def seen_tokens(self) -> tuple[Tokens, list[int]] | None:
-        # A user's augmentation may bring any token.
-        return None if self._code.augment else (self._corpus.tokens, list(self._special))
-
-    def buffers(self) -> dict[str, torch.Tensor]:
-        head = self.model.own_head
-        return {} if head is None else dict(head.named_buffers("own_head"))
+        return None if self._trains_all_tokens else (self._corpus.tokens, list(self._special))
 
     def chance_loss(self, examples: Sequence[Example]) -> float:
         return sum(chance_loss(len(example.shown)) for example in examples)
 
 
 def with_gold(layout: Layout, shuffles: Sequence[Sequence[int]], shape: Shape | None) -> Layout:
-    """Adds `gold_BN`: each document's indices into S in gold order, padded with -1. A shuffle lists gold indices."""
+    """Returns the layout with `gold_BN`: each document's indices into S in gold order, padded with -1."""
     documents = len(shuffles) if shape is None else shape.documents
     gold_BN = np.full((documents, max(layout.sentence_counts)), -1, np.int64)
     for gold_N, start, shown in zip(gold_BN, layout.arrays["sentence_starts"], shuffles, strict=False):
@@ -283,14 +282,14 @@ def with_gold(layout: Layout, shuffles: Sequence[Sequence[int]], shape: Shape | 
 
 
 def summed_loss(
-    model: Network,
+    model: OrderingModel,
     batch: Batch,
     gold_BN: torch.Tensor,
     words: WordLookup | None,
     half: torch.dtype | None,
     loss: Loss = listmle,
 ) -> torch.Tensor:
-    """Over the batch's documents. One that is all padding costs nothing."""
+    """Returns the loss of the batch's documents. One that is all padding costs nothing."""
     real_BN = gold_BN >= 0
     with devices.autocast(model.device, half):
         score_BN, pairs = model.scores_at(batch, gold_BN.clamp(min=0), real_BN, words)
@@ -304,16 +303,10 @@ def summed_loss(
     return (order_loss(pairs, real_BN.sum(1)).sum() + _LISTMLE_WEIGHT * scalar) / (1 + _LISTMLE_WEIGHT)
 
 
-class RivalObjective(Objective[Example]):
-    """A document with too many sentences keeps those shown first, which are a random choice."""
+class RivalObjective(_OrderingObjective):
+    """A rival's objective, whose steps run eagerly. Of too many sentences it keeps the first shown, a random few."""
 
     model: Rival
-
-    def __init__(self, model: Rival, corpus: TokenizedDocuments, code: CustomCode, wording: Wording) -> None:
-        self.model, self._corpus, self._code, self.wording = model, corpus, code, wording
-        self.forward_path = model.forward_path
-        # A loss over the whole vocabulary can stay above that of a random order while the orders are all right.
-        self.knows_chance = not model.rival.whole_vocabulary
 
     def lay_out(self, examples: Sequence[Example], most: int) -> tuple[None, Layout]:
         kept = self.model.most_sentences
@@ -329,17 +322,11 @@ class RivalObjective(Objective[Example]):
         with devices.autocast(self.model.device, half):
             return self.model.losses(Shown.of(layout, tensors, words), tensors["gold_BN"]).sum()
 
-    def is_head(self, name: str) -> bool:
-        return name.partition(".")[0] in self.model.head
-
     def seen_tokens(self) -> tuple[Tokens, list[int]] | None:
-        # A user's augmentation may bring any token, and a softmax over the vocabulary moves them all.
-        if self._code.augment or self.model.rival.whole_vocabulary:
-            return None
-        return self._corpus.tokens, list(self.model.tokenizer.all_special_ids)
+        return None if self._trains_all_tokens else (self._corpus.tokens, list(self.model.tokenizer.all_special_ids))
 
     def chance_loss(self, examples: Sequence[Example]) -> float:
-        return sum(self.model.chance_loss(min(len(own.shown), self.model.most_sentences)) for own in examples)
+        return sum(self.model.chance_loss(min(len(one.shown), self.model.most_sentences)) for one in examples)
 
 
 def profile_memory(
@@ -350,7 +337,7 @@ def profile_memory(
     graphs: bool,
     code: CustomCode = NO_CODE,
 ) -> None:
-    """On the model's device. It leaves the weights changed."""
+    """Takes steps on the longest documents and orders some, so that the peak can be read. It changes the weights."""
     precision = devices.precision_on(model.device, settings.train.precision)
     optimizer = Optimizer(model.train(), corpus, settings.train, precision, code=code, graphs=graphs)
     size = settings.train.batch_size

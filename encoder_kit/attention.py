@@ -23,12 +23,12 @@ _FLASH_TOLERANCE = 0.05  # of a result's norm; bf16 rounds to about a tenth of t
 _CHECKED_REACH = 3  # so short that a window which is off by one shows
 _QUERIES_AT_ONCE = 512  # with dropout on a CPU, which holds a weight for each of them and each key
 
-
 # (query_QH, key_TH, value_TH, heads, dropout) → context_QH
 Attend = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, int, float], torch.Tensor]
 
 
 def for_device(queries: Spans, tokens: Spans, head_size: int, reach: int | None = None) -> Attend:
+    """Returns the kind of attention that is fastest on the device of these tokens."""
     assert reach is None or queries is tokens, "a window needs each query's place"
     device = tokens.starts.device
     if devices.is_gpu(device) and uses_flash(device, devices.autocast_type(device), head_size):
@@ -39,12 +39,14 @@ def for_device(queries: Spans, tokens: Spans, head_size: int, reach: int | None 
 
 
 def without_cudnn(device: torch.device) -> AbstractContextManager[object]:
-    """torch prefers cuDNN's attention on recent cards, which takes up to a second to plan for each new shape."""
+    """Keeps torch from cuDNN's attention, which it prefers on recent GPUs and which plans a second for a new shape."""
     others = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
     return sdpa_kernel(others) if device.type == "cuda" else nullcontext()
 
 
 def one_by_one(queries: Spans, tokens: Spans) -> Attend:
+    """Returns attention that takes one document at a time, and so computes no padding."""
+
     def attend(
         query_QH: torch.Tensor, key_TH: torch.Tensor, value_TH: torch.Tensor, heads: int, dropout: float
     ) -> torch.Tensor:
@@ -67,24 +69,22 @@ def _in_one_document(
     return torch.cat([checkpoint(attend, piece, key_LH[None], value_LH[None], use_reentrant=False) for piece in pieces])
 
 
-def flash(queries: Spans, tokens: Spans, reach: int | None = None) -> Attend:
-    """One call of the variable-length kernel. torch's public `varlen_attn` wraps the same, but has no dropout."""
-
-    def attend(
-        query_QH: torch.Tensor, key_TH: torch.Tensor, value_TH: torch.Tensor, heads: int, dropout: float
-    ) -> torch.Tensor:
-        query, key, value = (state.unflatten(1, (heads, -1)) for state in (query_QH, key_TH, value_TH))
-        spans = queries.starts, tokens.starts, queries.longest, tokens.longest
-        context, *_ = torch.ops.aten._flash_attention_forward(
-            query, key, value, *spans, dropout, False, False, window_size_left=reach, window_size_right=reach
-        )
-        return context.flatten(1)
-
-    return attend
+def _attend(*states_BLH: torch.Tensor, heads: int, dropout: float, mask: torch.Tensor | None = None) -> torch.Tensor:
+    """Returns the context of each query, (B × L, H), from queries, keys and values."""
+    query, key, value = (state.unflatten(2, (heads, -1)).transpose(1, 2) for state in states_BLH)
+    # On a CPU, torch's fused kernel takes twice as long as plain products in bf16, and has no dropout.
+    is_short_bf16 = query.dtype == torch.bfloat16 and key.shape[2] <= _QUERIES_AT_ONCE
+    if (dropout or is_short_bf16) and mask is None and query.is_cpu:
+        weight = ((query * query.shape[3] ** -0.5) @ key.mT).softmax(3)
+        context = (weight * kept(weight, dropout)) @ value / (1 - dropout) if dropout else weight @ value
+    else:
+        with without_cudnn(query.device):  # here, so that a layer which is computed again takes the same kernel
+            context = scaled_dot_product_attention(query, key, value, mask, dropout)
+    return context.transpose(1, 2).flatten(2).flatten(0, 1)
 
 
 def masked(queries: Spans, tokens: Spans) -> Attend:
-    """One call on the documents padded to a common length. Every index is made on the device."""
+    """Returns attention in one call on documents padded to a common length. Every index is made on the device."""
     (query_BL, _), (token_BL, real_BL) = queries.padded(), tokens.padded()
     starts = queries.starts.long()
     row_Q = torch.arange(sum(queries.counts), device=starts.device)  # the sum is part of a batch's shape
@@ -101,7 +101,7 @@ def masked(queries: Spans, tokens: Spans) -> Attend:
 
 
 def banded(tokens: Spans, reach: int) -> Attend:
-    """A sliding window in one call, with memory in proportion to the tokens. Every index is made on the device.
+    """Returns a sliding window in one call, with memory in proportion to the tokens. Indices are made on the device.
 
     The batch is cut into B blocks of L rows, without regard to documents. A block reads the K rows within its reach.
     """
@@ -124,6 +124,22 @@ def banded(tokens: Spans, reach: int) -> Attend:
     return attend
 
 
+def flash(queries: Spans, tokens: Spans, reach: int | None = None) -> Attend:
+    """Returns attention by the variable-length kernel. torch's `varlen_attn` wraps the same, but has no dropout."""
+
+    def attend(
+        query_QH: torch.Tensor, key_TH: torch.Tensor, value_TH: torch.Tensor, heads: int, dropout: float
+    ) -> torch.Tensor:
+        query, key, value = (state.unflatten(1, (heads, -1)) for state in (query_QH, key_TH, value_TH))
+        spans = queries.starts, tokens.starts, queries.longest, tokens.longest
+        context, *_ = torch.ops.aten._flash_attention_forward(
+            query, key, value, *spans, dropout, False, False, window_size_left=reach, window_size_right=reach
+        )
+        return context.flatten(1)
+
+    return attend
+
+
 def uses_flash(device: torch.device, half: torch.dtype | None, head_size: int) -> bool:
     return has_flash(device, half, head_size) and not flash_fault(device, half, head_size)
 
@@ -139,7 +155,7 @@ def has_flash(device: torch.device, half: torch.dtype | None, head_size: int) ->
 
 @cache
 def flash_fault(device: torch.device, half: torch.dtype, head_size: int) -> str | None:
-    """What is wrong with the kernel here, if anything: torch promises nothing about calling it directly."""
+    """Returns what is wrong with the kernel here, if anything: torch promises nothing about calling it directly."""
 
     def spans(*counts: int) -> Spans:
         return Spans(torch.tensor(np.cumsum([0, *counts]), dtype=torch.int32, device=device), 256, list(counts))
@@ -148,15 +164,15 @@ def flash_fault(device: torch.device, half: torch.dtype, head_size: int) -> str 
     drawn = torch.randn(sum(tokens.counts), 3 * heads * head_size, generator=torch.Generator().manual_seed(0)).to(half)
 
     def results(kind: Callable[..., Attend], dtype: torch.dtype, queries: Spans, dropout: float) -> list[torch.Tensor]:
-        """The context, and the gradient of half its square, by query, key and value."""
+        """Returns the context, and the gradient of half its square by query, key and value."""
         joined = drawn.to(device, dtype, copy=True).requires_grad_()
         query, key, value = joined.chunk(3, dim=1)
         context = kind(queries, tokens)(query[: sum(queries.counts)], key, value, heads, dropout)
         (gradient,) = torch.autograd.grad(context, joined, context.detach())
         return [context.detach().float(), *gradient.float().chunk(3, dim=1)]
 
-    cards = [device] if device.type == "cuda" else []
-    with torch.enable_grad(), torch.autocast(device.type, enabled=False), torch.random.fork_rng(devices=cards):
+    gpus = [device] if device.type == "cuda" else []
+    with torch.enable_grad(), torch.autocast(device.type, enabled=False), torch.random.fork_rng(devices=gpus):
         expected = [part for queries in (tokens, fewer) for part in results(one_by_one, torch.float32, queries, 0.0)]
         expected += results(lambda _, tokens: banded(tokens, _CHECKED_REACH), torch.float32, tokens, 0.0)
         try:
@@ -176,28 +192,15 @@ def flash_fault(device: torch.device, half: torch.dtype, head_size: int) -> str 
     return None
 
 
-def _attend(*states_BLH: torch.Tensor, heads: int, dropout: float, mask: torch.Tensor | None = None) -> torch.Tensor:
-    """Takes queries, keys and values. Returns a row for each query, (B × L, H)."""
-    query, key, value = (state.unflatten(2, (heads, -1)).transpose(1, 2) for state in states_BLH)
-    # On a CPU, torch's fused kernel takes twice as long as plain products in bf16, and has no dropout.
-    is_short_bf16 = query.dtype == torch.bfloat16 and key.shape[2] <= _QUERIES_AT_ONCE
-    if (dropout or is_short_bf16) and mask is None and query.is_cpu:
-        weight = ((query * query.shape[3] ** -0.5) @ key.mT).softmax(3)
-        context = (weight * kept(weight, dropout)) @ value / (1 - dropout) if dropout else weight @ value
-    else:
-        with without_cudnn(query.device):  # here, so that a layer which is computed again takes the same kernel
-            context = scaled_dot_product_attention(query, key, value, mask, dropout)
-    return context.transpose(1, 2).flatten(2).flatten(0, 1)
-
-
 def drop(module: nn.Dropout, state: torch.Tensor) -> torch.Tensor:
+    """Returns `module(state)`. On a CPU numpy draws the mask, as torch draws several times more slowly there."""
     if not (state.is_cpu and module.training and 0 < module.p < 1):
         return module(state)
     return state * kept(state, module.p) / (1 - module.p)
 
 
 def kept(like: torch.Tensor, dropout: float) -> torch.Tensor:
-    """Ones, and zeros with probability `dropout`.
+    """Returns a dropout mask: ones, and zeros with probability `dropout`.
 
     The seed comes from torch's generator, whose state is thus all that a checkpoint needs.
     """

@@ -1,4 +1,7 @@
-"""The few shapes that training batches are padded to on a card, so that each can be recorded once and replayed."""
+"""Lays documents end to end as one batch, which reaches the device in a single copy.
+
+On a GPU a training batch is padded to one of a few shapes, so that each can be recorded once and replayed.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from encoder_kit.devices import send
 from encoder_kit.tokens import TokenizedDocuments, Tokens, joint_length
 
 _TOKEN_STEP = 128
@@ -16,51 +20,15 @@ _SHORTEST = 256  # tokens of a document
 _FEWEST = 16  # sentences of a document
 
 
-class Shape(NamedTuple):
-    """It fixes the size of every tensor in a step."""
-
-    documents: int  # besides the made-up one that takes the spare tokens
-    tokens: int  # of the whole batch
-    sentences: int  # places for each document
-    longest: int  # no document has more tokens
-
-
-class Shapes:
-    def __init__(self, corpus: TokenizedDocuments, capacity: int, *, rewritten: bool = False) -> None:
-        """Documents that are `rewritten` may outgrow all of the corpus."""
-        self._most_sentences = capacity if rewritten else int(np.diff(corpus.document_starts).max())
-        self._most_tokens = capacity if rewritten else min(int(corpus.joint_lengths().max()), capacity)
-
-    def fitting(self, documents: Sequence[Sequence[Tokens]], batch_size: int) -> Shape:
-        """The smallest with room for `documents`, and a token for each made-up one."""
-        lengths = [joint_length(sentences) for sentences in documents]
-        needed = sum(lengths) + batch_size - len(documents) + 1
-        room = _doubled_to_fit(_SHORTEST, max(lengths))
-        step = max(_TOKEN_STEP if needed <= _LARGE_BATCH else 2 * _TOKEN_STEP, room // _STEPS_IN_A_DOCUMENT)
-        sentences = min(_doubled_to_fit(_FEWEST, max(map(len, documents))), self._most_sentences)
-        longest = min(room, _rounded_up(self._most_tokens, _TOKEN_STEP))
-        return Shape(batch_size, _rounded_up(needed, step), sentences, max(longest, step))
-
-
-def _doubled_to_fit(size: int, needed: int) -> int:
-    while size < needed:
-        size *= 2
-    return size
-
-
-def _rounded_up(count: int, step: int) -> int:
-    return (count + step - 1) // step * step
-
-
 class Spans(NamedTuple):
-    """Which rows are whose, for the tokens or the sentences of a batch."""
+    """The rows that each document has among the tokens or the sentences of a batch."""
 
     starts: torch.Tensor  # int32: each document's first row, with the end as a last entry
     longest: int  # no document has more rows
     counts: list[int]  # on the host. A recorded step must not read them: it would keep those of its first batch
 
     def padded(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """Each document's rows, and which of them are its own: both (B, longest)."""
+        """Returns each document's rows, and a mask of those that are its own: both (B, longest)."""
         starts = self.starts.long()
         rows = starts[:-1, None] + torch.arange(self.longest, device=starts.device)
         # Padding reads whatever rows follow. Were it all one row, that row's gradient would be summed one by one.
@@ -89,9 +57,13 @@ class Arrays:
         return np.concatenate([array.ravel() for array in self.arrays.values()])
 
     def split(self, flat: torch.Tensor) -> dict[str, torch.Tensor]:
-        """The arrays again, as views of `flat`."""
+        """Returns the arrays as views of `flat`."""
         parts = flat.split([array.size for array in self.arrays.values()])
         return {name: part.view(array.shape) for (name, array), part in zip(self.arrays.items(), parts, strict=True)}
+
+    def on(self, device: torch.device) -> dict[str, torch.Tensor]:
+        """Returns the arrays as tensors on `device`."""
+        return self.split(send(self.flat(), device))
 
 
 @dataclass(frozen=True)
@@ -115,8 +87,46 @@ class Layout(Arrays):
         )
 
 
+class Shape(NamedTuple):
+    """A shape fixes the size of every tensor in a step."""
+
+    documents: int  # besides the made-up one that takes the spare tokens
+    tokens: int  # of the whole batch
+    sentences: int  # places for each document
+    longest: int  # no document has more tokens
+
+
+class Shapes:
+    """The few shapes that the batches of a corpus are padded to."""
+
+    def __init__(self, corpus: TokenizedDocuments, capacity: int, *, rewritten: bool = False) -> None:
+        """Documents that are `rewritten` may outgrow all of the corpus."""
+        self._most_sentences = capacity if rewritten else int(np.diff(corpus.document_starts).max())
+        self._most_tokens = capacity if rewritten else min(int(corpus.joint_lengths().max()), capacity)
+
+    def fitting(self, documents: Sequence[Sequence[Tokens]], batch_size: int) -> Shape:
+        """Returns the smallest shape with room for `documents`, and for a token of each made-up one."""
+        lengths = [joint_length(sentences) for sentences in documents]
+        needed = sum(lengths) + batch_size - len(documents) + 1
+        room = _doubled_to_fit(_SHORTEST, max(lengths))
+        step = max(_TOKEN_STEP if needed <= _LARGE_BATCH else 2 * _TOKEN_STEP, room // _STEPS_IN_A_DOCUMENT)
+        sentences = min(_doubled_to_fit(_FEWEST, max(map(len, documents))), self._most_sentences)
+        longest = min(room, _rounded_up(self._most_tokens, _TOKEN_STEP))
+        return Shape(batch_size, _rounded_up(needed, step), sentences, max(longest, step))
+
+
+def _doubled_to_fit(size: int, needed: int) -> int:
+    while size < needed:
+        size *= 2
+    return size
+
+
+def _rounded_up(count: int, step: int) -> int:
+    return (count + step - 1) // step * step
+
+
 def lay_out(documents: Sequence[Sequence[Tokens]], marker: int, separator: int, shape: Shape | None = None) -> Layout:
-    """Each document as marker, sentence, marker, sentence, …, separator.
+    """Returns a batch in which each document is marker, sentence, marker, sentence, …, separator.
 
     To reach `shape`, made-up documents of separators follow, and a place in S that has no sentence reads its
     document's first token. Nothing real attends to the former, and the loss reads neither.

@@ -11,7 +11,7 @@ import torch
 
 from corpora.errors import SentlabError
 
-FORMAT = 3  # format 2 lacks `Progress.skipped`, and format 1 also `TrainingState.earlier`
+FORMAT = 3  # `Progress.skipped`, which format 2 lacks, and `TrainingState.earlier`, which 1 lacks too, have defaults
 
 
 class DamagedCheckpoint(SentlabError):
@@ -38,10 +38,10 @@ class Paused(Exception):
 
 
 class Interrupted(Exception):
-    """Training has saved because `Checkpoints.should_halt` said so. Resumed, it goes on as if it had never stopped."""
+    """Training has saved because `should_interrupt` said so. Resumed, it goes on as if it had never stopped."""
 
     def __init__(self, step: int) -> None:
-        super().__init__(f"halted at step {step}")
+        super().__init__(f"interrupted at step {step}")
         self.step = step
 
 
@@ -72,7 +72,7 @@ class TrainingState:
     earlier: list[dict[str, Any]] = field(default_factory=list)
 
     def write(self, path: str | PathLike[str]) -> None:
-        """Not atomic: write under another name and rename."""
+        """Writes the newest format. That is not atomic: write under another name and rename."""
         content = {"format": FORMAT, **vars(self), "progress": asdict(self.progress)}
         with Path(path).open("wb") as file:
             try:
@@ -117,7 +117,7 @@ class Checkpoints:
 
 
 def copy_to_cpu(value: Any) -> Any:
-    """A deep copy of tensors in dictionaries and lists."""
+    """Returns a deep copy of tensors in dictionaries and lists."""
     if isinstance(value, torch.Tensor):
         return value.detach().to("cpu", copy=True)
     if isinstance(value, dict):

@@ -25,17 +25,17 @@ def usable_device(name: str) -> torch.device:
 
 
 def is_gpu(device: torch.device) -> bool:
-    """A CPU pays for each padded place, and a card for each kernel that the host starts. The paths part on this."""
+    """Returns whether to take a GPU's paths. A CPU pays for each padded place, and a GPU for each kernel launch."""
     return device.type == "cuda"
 
 
 def is_ampere_or_later(device: torch.device) -> bool:
-    """Such a card has bf16 and flash attention. torch's own test for bf16 also counts a slow emulation."""
+    """Returns whether the GPU has bf16 and flash attention. torch's test for bf16 also counts a slow emulation."""
     return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
 
 
 def has_bf16(device: torch.device) -> bool:
-    """Whether the hardware multiplies in bf16. A CPU that emulates it is up to a hundred times slower than in fp32."""
+    """Returns whether the hardware multiplies in bf16. A CPU that emulates it is up to a hundred times slower."""
     if device.type != "cpu":
         return is_ampere_or_later(device)
     if not (torch.cpu.get_capabilities().get("avx512_bf16") and torch.backends.mkldnn.is_available()):
@@ -44,7 +44,7 @@ def has_bf16(device: torch.device) -> bool:
 
 
 def precision_on(device: torch.device, precision: str) -> str:
-    """`resolve_precision`, and what it leaves open until the hardware is known."""
+    """Returns the precision of training, with what `resolve_precision` leaves open until the hardware is known."""
     precision = resolve_precision(precision, str(device))
     otherwise = without_bf16(device.type)
     if precision == "auto":
@@ -72,7 +72,7 @@ def fp32_products(*, tf32: bool = False) -> Iterator[None]:
 
 
 def autocast_type(device: torch.device) -> torch.dtype | None:
-    """The half precision in force here, if any."""
+    """Returns the half precision that is in force, if any."""
     in_force = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
     return torch.get_autocast_dtype(device.type) if in_force else None
 
@@ -83,18 +83,18 @@ def autocast(device: torch.device, half: torch.dtype | None) -> torch.autocast:
 
 
 def generator(device: torch.device) -> torch.Generator:
-    """The one that dropout draws from."""
+    """Returns the generator that dropout draws from."""
     return torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
 
 
 def free_memory() -> None:
-    """Gives a card back what this process no longer uses."""
+    """Gives a GPU back what this process no longer uses."""
     gc.collect()
     torch.cuda.empty_cache()
 
 
 def staged(values: np.ndarray, device: torch.device) -> torch.Tensor:
-    """On the host, in memory from which `device` can copy while the host goes on."""
+    """Returns a tensor on the host, in memory from which `device` can copy while the host goes on."""
     tensor = torch.from_numpy(values)
     return tensor.pin_memory() if device.type == "cuda" else tensor
 
@@ -104,5 +104,5 @@ def send(values: np.ndarray, device: torch.device) -> torch.Tensor:
 
 
 def take(values: torch.Tensor, dim: int, index: torch.Tensor) -> torch.Tensor:
-    """Indexes along `dim`. With brackets, a CPU would sum the gradient in no fixed order."""
+    """Returns `values` indexed along `dim`. With brackets, a CPU would sum the gradient in no fixed order."""
     return values.index_select(dim, index.flatten()).unflatten(dim, index.shape)

@@ -1,4 +1,8 @@
-"""The matrix products of an encoder's layers, in the way that is quickest on each kind of device."""
+"""Two forward passes through an encoder, with the same result: packed, and the stock one of `transformers`.
+
+Both take word embeddings and give the last layer's states: (T, H), or (S, H) with `markers_only`. The packed pass
+takes its matrix products in the way that is quickest on each kind of device.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -18,13 +22,108 @@ from encoder_kit.layouts import Rotation
 _USUAL_DOCUMENT = 512
 _USUAL_BATCH = 4 * _USUAL_DOCUMENT
 
-
 Group = tuple[nn.Linear, ...]  # dense layers that read the same input; all have a bias, or none has
 Project = Callable[[torch.Tensor, Group], Sequence[torch.Tensor]]  # an output for each of the group
 
 
-def projection_for(groups: Sequence[Group], device: torch.device) -> Project:
-    """Good for one forward pass through `groups`."""
+def stock(encoder: Any, word_TE: torch.Tensor, batch: Batch, *, markers_only: bool) -> torch.Tensor:
+    """Returns the states of the encoder's own forward pass, on a padded batch."""
+
+    def pad(value_T: torch.Tensor) -> torch.Tensor:
+        return pad_sequence(list(value_T.split(batch.tokens.counts)), batch_first=True)
+
+    arguments = {"inputs_embeds": pad(word_TE), "attention_mask": pad(torch.ones_like(batch.token_T))}
+    if layouts.has_segments(encoder):
+        arguments["token_type_ids"] = pad(batch.segment_T)
+    with attention.without_cudnn(word_TE.device):
+        state_BLH = encoder(**arguments)[0]
+    state_TH = torch.cat([state_LH[:count] for state_LH, count in zip(state_BLH, batch.tokens.counts, strict=True)])
+    return state_TH.index_select(0, batch.marker_S) if markers_only else state_TH
+
+
+def packed(
+    encoder: Any, word_TE: torch.Tensor, batch: Batch, *, markers_only: bool, recompute: bool = False
+) -> torch.Tensor:
+    """Returns the states of a pass whose dense layers see the batch as one row. Attention stays within documents.
+
+    `recompute` saves memory in training, on a batch that would otherwise keep its activations.
+    """
+    state_TH = layouts.embed(encoder, word_TE, batch.position_T, batch.segment_T)
+    layers = layouts.layers(encoder)
+    # In the last layer, the other tokens are needed only as keys and values. In a window, though, every token asks.
+    at_markers = layers[-1] if markers_only and layers[-1].reach is None else None
+    groups = [group for layer in layers for group in _groups(layer, query_apart=layer is at_markers)]
+    project = _projection_for(groups, state_TH.device)
+    rotations = layouts.rotations(encoder, state_TH, batch.position_T)
+    head_size, reaches = layers[0].head_size, dict.fromkeys(layer.reach for layer in layers)
+    attends = {reach: attention.for_device(batch.tokens, batch.tokens, head_size, reach) for reach in reaches}
+    recomputes = _recomputes(encoder, batch, recompute)
+    for layer in layers:
+        attend, row_Q = attends[layer.reach], None
+        if layer is at_markers:
+            attend, row_Q = attention.for_device(batch.sentences, batch.tokens, head_size), batch.marker_S
+        rotation = rotations[layer.rotary] if layer.rotary else None
+        dropout = layer.attention_dropout if encoder.training else 0.0
+        through = partial(_through_layer, layer, project, attend, rotation, dropout, row_Q)
+        # `checkpoint` restores torch's generators for the second pass, and every dropout here starts from those.
+        state_TH = checkpoint(through, state_TH, use_reentrant=False) if recomputes else through(state_TH)
+    if markers_only and at_markers is None:
+        state_TH = state_TH.index_select(0, batch.marker_S)
+    return layouts.finish(encoder, state_TH)
+
+
+def _recomputes(encoder: Any, batch: Batch, asked: bool) -> bool:
+    """Returns whether each layer keeps only its input, and is computed again for the backward pass."""
+    if not (encoder.training and torch.is_grad_enabled()):
+        return False
+    is_long = batch.tokens.longest > _USUAL_DOCUMENT and len(batch.token_T) > _USUAL_BATCH
+    # A GPU that runs out of memory says so, and the step is retried. On a CPU the process would be killed.
+    return asked or encoder.is_activation_checkpointing or (is_long and not devices.is_gpu(batch.token_T.device))
+
+
+def _through_layer(
+    layer: layouts.Layer,
+    project: Project,
+    attend: attention.Attend,
+    rotation: Rotation | None,
+    dropout: float,
+    row_Q: torch.Tensor | None,
+    input_TH: torch.Tensor,
+) -> torch.Tensor:
+    """Returns the layer's output at the rows `row_Q`, or at all rows."""
+
+    def asking(state_TH: torch.Tensor) -> torch.Tensor:
+        return state_TH if row_Q is None else state_TH.index_select(0, row_Q)
+
+    input_QH, read_TH = asking(input_TH), layer.before_attention(input_TH)
+    if len(layer.query_key_value) == 1:
+        (joined,) = project(read_TH, layer.query_key_value)
+        query_TH, key_TH, value_TH = joined.chunk(3, dim=1)
+        query_QH = asking(query_TH)
+    elif row_Q is None:
+        query_QH, key_TH, value_TH = project(read_TH, layer.query_key_value)
+    else:
+        (query_QH,) = project(layer.before_attention(input_QH), layer.query_key_value[:1])
+        key_TH, value_TH = project(read_TH, layer.query_key_value[1:])
+    if rotation is not None:
+        query_QH = (rotation if row_Q is None else rotation.at(row_Q)).turn(query_QH)
+        key_TH = rotation.turn(key_TH)
+    (merged_QH,) = project(attend(query_QH, key_TH, value_TH, layer.heads, dropout), (layer.merge,))
+    state_QH = layer.after_attention(merged_QH, input_QH)
+    (wide,) = project(layer.before_feed_forward(state_QH), (layer.widen,))
+    (narrow_QH,) = project(layer.activation(wide), (layer.narrow,))
+    return layer.after_feed_forward(narrow_QH, state_QH)
+
+
+def _groups(layer: layouts.Layer, query_apart: bool) -> list[Group]:
+    rest = [(layer.merge,), (layer.widen,), (layer.narrow,)]
+    if query_apart and len(layer.query_key_value) > 1:
+        return [layer.query_key_value[:1], layer.query_key_value[1:], *rest]
+    return [layer.query_key_value, *rest]
+
+
+def _projection_for(groups: Sequence[Group], device: torch.device) -> Project:
+    """Returns the function that takes the products of `groups`. It is good for one forward pass."""
     if half := devices.autocast_type(device):
         return _in_half(groups, half)
     if all(isinstance(linear.forward, inference.Int8Linear) for linear in groups[0]):
@@ -34,7 +133,7 @@ def projection_for(groups: Sequence[Group], device: torch.device) -> Project:
 
 @cache
 def prefers_onednn() -> bool:
-    """torch multiplies fp32 matrices with MKL, which runs at under half speed on an AMD processor with AVX-512."""
+    """Returns whether this is an AMD processor with AVX-512, on which torch's MKL runs at under half speed."""
     processor = torch.cpu.get_capabilities()
     is_amd = processor.get("sse4a", False)  # no Intel processor has these instructions
     return bool(is_amd and processor.get("avx512_f") and torch.backends.mkldnn.is_available())
@@ -49,7 +148,7 @@ def _by_onednn(input_TH: torch.Tensor, group: Group) -> list[torch.Tensor]:
 
 
 class _OneDnnLinear(torch.autograd.Function):
-    """On the operator that torch.compile emits for a CPU. Going by `to_mkldnn` loses the gain to copies."""
+    """A dense layer on the operator that torch.compile emits for a CPU. `to_mkldnn` loses the gain to copies."""
 
     @staticmethod
     def forward(
@@ -74,7 +173,7 @@ def _onednn_linear(rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor 
 
 
 def _in_half(groups: Sequence[Group], half: torch.dtype) -> Project:
-    """What autocast computes, in far fewer kernels: one product for a group, and one cast for all weights."""
+    """Returns what autocast computes, in far fewer kernels: one product for a group, and one cast for all weights."""
     weights = [[linear.weight for linear in group] for group in groups]
     biased = [group for group in groups if group[0].bias is not None]
     biases = [[linear.bias for linear in group] for group in biased]
@@ -113,99 +212,3 @@ class _JoinedInHalf(torch.autograd.Function):
         targets = [part.new_empty(part.shape, dtype=torch.float32) for part in parts]
         torch._foreach_copy_(targets, parts)
         return None, None, *targets
-
-
-def packed(
-    encoder: Any, word_TE: torch.Tensor, batch: Batch, *, markers_only: bool, recompute: bool = False
-) -> torch.Tensor:
-    """Dense layers see the batch as one row without padding; attention stays within each document.
-
-    `recompute` saves memory in training, on a batch that would otherwise keep its activations.
-    """
-    state_TH = layouts.embed(encoder, word_TE, batch.position_T, batch.segment_T)
-    layers = layouts.layers(encoder)
-    # In the last layer, the other tokens are needed only as keys and values. In a window, though, every token asks.
-    at_markers = layers[-1] if markers_only and layers[-1].reach is None else None
-    groups = [group for layer in layers for group in _groups(layer, query_apart=layer is at_markers)]
-    project = projection_for(groups, state_TH.device)
-    rotations = layouts.rotations(encoder, state_TH, batch.position_T)
-    head_size, reaches = layers[0].head_size, dict.fromkeys(layer.reach for layer in layers)
-    attends = {reach: attention.for_device(batch.tokens, batch.tokens, head_size, reach) for reach in reaches}
-    recomputes = _recomputes(encoder, batch, recompute)
-    for layer in layers:
-        attend, row_Q = attends[layer.reach], None
-        if layer is at_markers:
-            attend, row_Q = attention.for_device(batch.sentences, batch.tokens, head_size), batch.marker_S
-        rotation = rotations[layer.rotary] if layer.rotary else None
-        dropout = layer.attention_dropout if encoder.training else 0.0
-        through = partial(_through_layer, layer, project, attend, rotation, dropout, row_Q)
-        # `checkpoint` restores torch's generators for the second pass, and every dropout here starts from those.
-        state_TH = checkpoint(through, state_TH, use_reentrant=False) if recomputes else through(state_TH)
-    if markers_only and at_markers is None:
-        state_TH = state_TH.index_select(0, batch.marker_S)
-    return layouts.finish(encoder, state_TH)
-
-
-def _recomputes(encoder: Any, batch: Batch, asked: bool) -> bool:
-    """Whether each layer keeps only its input, and is computed again for the backward pass."""
-    if not (encoder.training and torch.is_grad_enabled()):
-        return False
-    is_long = batch.tokens.longest > _USUAL_DOCUMENT and len(batch.token_T) > _USUAL_BATCH
-    # A card that runs out of memory says so, and the step is retried. On a CPU the process would be killed.
-    return asked or encoder.is_activation_checkpointing or (is_long and not devices.is_gpu(batch.token_T.device))
-
-
-def _through_layer(
-    layer: layouts.Layer,
-    project: Project,
-    attend: attention.Attend,
-    rotation: Rotation | None,
-    dropout: float,
-    row_Q: torch.Tensor | None,
-    input_TH: torch.Tensor,
-) -> torch.Tensor:
-    """The output at the rows `row_Q`, or at all rows."""
-
-    def asking(state_TH: torch.Tensor) -> torch.Tensor:
-        return state_TH if row_Q is None else state_TH.index_select(0, row_Q)
-
-    input_QH, read_TH = asking(input_TH), layer.before_attention(input_TH)
-    if len(layer.query_key_value) == 1:
-        (joined,) = project(read_TH, layer.query_key_value)
-        query_TH, key_TH, value_TH = joined.chunk(3, dim=1)
-        query_QH = asking(query_TH)
-    elif row_Q is None:
-        query_QH, key_TH, value_TH = project(read_TH, layer.query_key_value)
-    else:
-        (query_QH,) = project(layer.before_attention(input_QH), layer.query_key_value[:1])
-        key_TH, value_TH = project(read_TH, layer.query_key_value[1:])
-    if rotation is not None:
-        query_QH = (rotation if row_Q is None else rotation.at(row_Q)).turn(query_QH)
-        key_TH = rotation.turn(key_TH)
-    (merged_QH,) = project(attend(query_QH, key_TH, value_TH, layer.heads, dropout), (layer.merge,))
-    state_QH = layer.after_attention(merged_QH, input_QH)
-    (wide,) = project(layer.before_feed_forward(state_QH), (layer.widen,))
-    (narrow_QH,) = project(layer.activation(wide), (layer.narrow,))
-    return layer.after_feed_forward(narrow_QH, state_QH)
-
-
-def _groups(layer: layouts.Layer, query_apart: bool) -> list[Group]:
-    rest = [(layer.merge,), (layer.widen,), (layer.narrow,)]
-    if query_apart and len(layer.query_key_value) > 1:
-        return [layer.query_key_value[:1], layer.query_key_value[1:], *rest]
-    return [layer.query_key_value, *rest]
-
-
-def stock(encoder: Any, word_TE: torch.Tensor, batch: Batch, *, markers_only: bool) -> torch.Tensor:
-    """The encoder's own forward pass, on a padded batch."""
-
-    def pad(value_T: torch.Tensor) -> torch.Tensor:
-        return pad_sequence(list(value_T.split(batch.tokens.counts)), batch_first=True)
-
-    arguments = {"inputs_embeds": pad(word_TE), "attention_mask": pad(torch.ones_like(batch.token_T))}
-    if layouts.has_segments(encoder):
-        arguments["token_type_ids"] = pad(batch.segment_T)
-    with attention.without_cudnn(word_TE.device):
-        state_BLH = encoder(**arguments)[0]
-    state_TH = torch.cat([state_LH[:count] for state_LH, count in zip(state_BLH, batch.tokens.counts, strict=True)])
-    return state_TH.index_select(0, batch.marker_S) if markers_only else state_TH

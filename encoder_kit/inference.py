@@ -1,4 +1,8 @@
-"""Runs an encoder in a lower precision than fp32, and chooses that precision for bulk inference."""
+"""Runs an encoder in a lower precision than fp32, and chooses that precision for bulk inference.
+
+In int8, each token and each row of weights has a scale of its own, so an answer doesn't depend on the rest of its
+batch. I is a dense layer's input width and O its output's.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -54,7 +58,7 @@ def bulk_precision(device: torch.device, on_cpus: InferencePrecision) -> Inferen
 
 
 def has_fast_int8(device: torch.device) -> bool:
-    """Elsewhere the same sums are taken in fp32, which serves to check a model's accuracy and gains no time."""
+    """Returns whether the device has int8 kernels. Others take the same sums in fp32, which still checks accuracy."""
     has_avx2 = torch.cpu.get_capabilities().get("avx2", False)
     return device.type == "cpu" and bool(has_avx2) and torch.backends.mkldnn.is_available()
 

@@ -1,35 +1,22 @@
-"""Rotary positions: each head's query and key are turned by angles that grow with the token's place."""
+"""All that we know of how `transformers` lays out its encoders and classifiers. Only `bare` also names their parts."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
-from safetensors.torch import load_file
-from tokenizers import Tokenizer
 from torch import nn
 
 from encoder_kit.attention import drop
+from encoder_kit.bare import BareEncoder
 
 _BERT_LAYOUT = ("bert", "roberta", "xlm-roberta")
 _ATTENTION_DROPOUT_KEYS = ("attention_probs_dropout_prob", "attention_dropout")
-
-_ON_THE_FIRST_TOKEN = ("bert", "roberta", "xlm-roberta", "distilbert")
-
-_DISTILBERT_KEYS = {
-    "dim": "hidden_size",
-    "n_heads": "num_attention_heads",
-    "n_layers": "num_hidden_layers",
-    "activation": "hidden_act",
-}
-_DISTILBERT_EPSILON = 1e-12
+_ON_THE_FIRST_TOKEN = (*_BERT_LAYOUT, "distilbert")  # their classifiers read only its state
 
 
 class Rotation(NamedTuple):
-    """The angles of T tokens, alike for all heads. A head has D values, and value d pairs with value d + D/2."""
+    """The rotary angles of T tokens, alike for all heads. A head has D values, and value d pairs with d + D/2."""
 
     cosine_T1D: torch.Tensor
     sine_T1D: torch.Tensor
@@ -38,7 +25,7 @@ class Rotation(NamedTuple):
         return Rotation(self.cosine_T1D.index_select(0, row_Q), self.sine_T1D.index_select(0, row_Q))
 
     def turn(self, state_TH: torch.Tensor) -> torch.Tensor:
-        """Computes in the precision of the angles, and answers in that of `state_TH`."""
+        """Returns the turned states in their own precision. It computes in that of the angles."""
         by_head = state_TH.unflatten(1, (-1, self.cosine_T1D.shape[2]))
         first, second = by_head.chunk(2, dim=2)
         turned = by_head * self.cosine_T1D + torch.cat([-second, first], dim=2) * self.sine_T1D
@@ -57,14 +44,14 @@ def _unchanged(state: torch.Tensor) -> torch.Tensor:
 class Layer:
     """A transformer layer, cut around its matrix products and around attention, the only part in which tokens meet."""
 
-    query_key_value: tuple[torch.nn.Linear, ...]  # three, or one whose output is theirs side by side
+    query_key_value: tuple[nn.Linear, ...]  # three, or one whose output is theirs side by side
     heads: int
     attention_dropout: float
-    merge: torch.nn.Linear  # of the heads
+    merge: nn.Linear  # of the heads
     after_attention: _Residual
-    widen: torch.nn.Linear
+    widen: nn.Linear
     activation: _Change
-    narrow: torch.nn.Linear
+    narrow: nn.Linear
     after_feed_forward: _Residual
     before_attention: _Change = _unchanged
     before_feed_forward: _Change = _unchanged
@@ -77,6 +64,7 @@ class Layer:
 
 
 def can_pack(encoder: Any) -> bool:
+    """Returns whether the packed forward pass knows this encoder's layers."""
     if _is_modernbert(encoder):  # some other kinds of rotary positions change with the longest document of a batch
         return all(kind == "default" for kind in encoder.rotary_emb.rope_type.values())
     return encoder.config.model_type in (*_BERT_LAYOUT, "distilbert")
@@ -95,7 +83,7 @@ def attention_dropout_key(config: Any) -> str | None:
 
 
 def is_pooler_weight(name: str) -> bool:
-    """The pooler is never read here, and many checkpoints lack it."""
+    """Returns whether the weight is the pooler's, which is never read here and which many checkpoints lack."""
     return name.startswith("pooler.")
 
 
@@ -107,13 +95,13 @@ def _first_position(encoder: Any) -> int:
 
 
 def position_limit(encoder: Any) -> int | None:
-    """The longest sequence that the encoder takes, where it has a limit."""
+    """Returns the longest sequence that the encoder takes, where it has a limit."""
     rows = getattr(encoder.config, "max_position_embeddings", None)
     return None if rows is None else rows - _first_position(encoder)
 
 
 def embed(encoder: Any, word_TE: torch.Tensor, position_T: torch.Tensor, segment_T: torch.Tensor) -> torch.Tensor:
-    """The first layer's input, shape (T, H), for an encoder that `can_pack`."""
+    """Returns the first layer's input, shape (T, H), for an encoder that `can_pack`."""
     if _is_modernbert(encoder):
         return encoder.embeddings(inputs_embeds=word_TE)
     arguments = {"inputs_embeds": word_TE[None], "position_ids": position_T[None] + _first_position(encoder)}
@@ -123,7 +111,7 @@ def embed(encoder: Any, word_TE: torch.Tensor, position_T: torch.Tensor, segment
 
 
 def rotations(encoder: Any, state_TH: torch.Tensor, position_T: torch.Tensor) -> dict[str, Rotation]:
-    """For each `Layer.rotary` of an encoder that `can_pack`."""
+    """Returns the angles for each `Layer.rotary` of an encoder that `can_pack`."""
     if not _is_modernbert(encoder):
         return {}
     kinds = dict.fromkeys(encoder.config.layer_types)
@@ -131,12 +119,12 @@ def rotations(encoder: Any, state_TH: torch.Tensor, position_T: torch.Tensor) ->
 
 
 def finish(encoder: Any, state_TH: torch.Tensor) -> torch.Tensor:
-    """From the last layer's output to that of an encoder that `can_pack`."""
+    """Returns the output of an encoder that `can_pack`, from that of its last layer."""
     return encoder.final_norm(state_TH) if _is_modernbert(encoder) else state_TH
 
 
 def layers(encoder: Any) -> list[Layer]:
-    """The layers of an encoder that `can_pack`."""
+    """Returns the layers of an encoder that `can_pack`."""
     if isinstance(encoder, BareEncoder):
         return [_bare_layer(block, encoder.config.num_attention_heads) for block in encoder.blocks]
     if encoder.config.model_type in _BERT_LAYOUT:
@@ -154,7 +142,7 @@ def _bare_layer(block: Any, heads: int) -> Layer:
         merge=block.merge,
         after_attention=lambda output, input_: block.attention_norm(output + input_),
         widen=block.widen,
-        activation=torch.nn.functional.gelu,
+        activation=nn.functional.gelu,
         narrow=block.narrow,
         after_feed_forward=lambda output, input_: block.output_norm(output + input_),
     )
@@ -219,7 +207,7 @@ def reads_first_token(model: Any) -> bool:
 
 
 def classifier_outputs(model: Any, first_BH: torch.Tensor) -> torch.Tensor:
-    """(B, labels), from the last layer's states of a model that `reads_first_token`."""
+    """Returns the logits, (B, labels), from the last layer's states of a model that `reads_first_token`."""
     if model.config.model_type == "bert":
         return model.classifier(model.dropout(model.base_model.pooler(first_BH[:, None])))
     if model.config.model_type == "distilbert":
@@ -228,7 +216,7 @@ def classifier_outputs(model: Any, first_BH: torch.Tensor) -> torch.Tensor:
 
 
 def classifier_layer(model: Any) -> tuple[str, nn.Linear]:
-    """The one that gives the labels' scores, with its name."""
+    """Returns the name and the module of the layer that gives the labels' logits."""
     return [
         (name, module)
         for name, module in model.named_modules()
@@ -244,121 +232,3 @@ def keep_one_output(model: Any, blend: torch.Tensor) -> None:
     if layer.bias is not None:
         layer.bias = nn.Parameter(blend[None] @ layer.bias)
     layer.out_features = model.num_labels = model.config.num_labels = 1
-
-
-class _Names(NamedTuple):
-    """Of a layer's weights, after the layer's own name."""
-
-    layer: str
-    query: str
-    key: str
-    value: str
-    merge: str
-    attention_norm: str
-    widen: str
-    narrow: str
-    output_norm: str
-
-
-_BERT = _Names(
-    "encoder.layer",
-    *("attention.self.query", "attention.self.key", "attention.self.value"),
-    *("attention.output.dense", "attention.output.LayerNorm"),
-    *("intermediate.dense", "output.dense", "output.LayerNorm"),
-)
-_DISTILBERT = _Names(
-    "transformer.layer",
-    *("attention.q_lin", "attention.k_lin", "attention.v_lin"),
-    *("attention.out_lin", "sa_layer_norm"),
-    *("ffn.lin1", "ffn.lin2", "output_layer_norm"),
-)
-_NAMES = {"bert": _BERT, "roberta": _BERT, "xlm-roberta": _BERT, "distilbert": _DISTILBERT}
-
-
-def read_bare(folder: Path) -> tuple["BareEncoder", "BareTokenizer"] | None:
-    """Returns None where only transformers can read the folder, as for another architecture."""
-    saved = json.loads((folder / "config.json").read_bytes())
-    config = SimpleNamespace(**{_DISTILBERT_KEYS.get(key, key): value for key, value in saved.items()})
-    if config.model_type not in _NAMES or config.hidden_act != "gelu":
-        return None
-    if not ((folder / "model.safetensors").is_file() and (folder / "tokenizer.json").is_file()):
-        return None
-    return BareEncoder(config, load_file(folder / "model.safetensors")).eval(), BareTokenizer(folder)
-
-
-class BareEncoder(nn.Module):
-    """It has no dropout and no forward pass of its own: `layouts` takes its parts through the packed pass."""
-
-    def __init__(self, config: SimpleNamespace, weights: dict[str, torch.Tensor]) -> None:
-        super().__init__()
-        self.config = config
-        # transformers saves a norm's weights under the names that they had in the pretrained model.
-        weights = {name.replace(".gamma", ".weight").replace(".beta", ".bias"): own for name, own in weights.items()}
-        epsilon = getattr(config, "layer_norm_eps", _DISTILBERT_EPSILON)
-
-        def part(name: str) -> nn.Module:
-            weight = weights[f"{name}.weight"]
-            module = nn.LayerNorm(len(weight), epsilon) if weight.ndim == 1 else nn.Linear(weight.shape[1], 1)
-            module.weight, module.bias = nn.Parameter(weight), nn.Parameter(weights[f"{name}.bias"])
-            return module
-
-        self.embeddings = _Embeddings(config, weights, part("embeddings.LayerNorm"))
-        names = _NAMES[config.model_type]._asdict()
-        layer = names.pop("layer")
-        self.blocks = nn.ModuleList(
-            nn.ModuleDict({role: part(f"{layer}.{number}.{name}") for role, name in names.items()})
-            for number in range(config.num_hidden_layers)
-        )
-
-    def get_input_embeddings(self) -> nn.Module:
-        return self.embeddings.word_embeddings
-
-
-class _Embeddings(nn.Module):
-    """It takes the arguments, and has the names, of the module of transformers."""
-
-    def __init__(self, config: SimpleNamespace, weights: dict[str, torch.Tensor], norm: nn.Module) -> None:
-        super().__init__()
-
-        def table(kind: str, padding: int | None = None) -> nn.Embedding:
-            return nn.Embedding.from_pretrained(weights[f"embeddings.{kind}_embeddings.weight"], padding_idx=padding)
-
-        self.word_embeddings, self.norm = table("word"), norm
-        self.position_embeddings = table("position", config.pad_token_id if "roberta" in config.model_type else None)
-        if config.model_type != "distilbert":
-            self.token_type_embeddings = table("token_type")
-
-    def forward(
-        self,
-        input_ids: None,
-        inputs_embeds: torch.Tensor,
-        position_ids: torch.Tensor,
-        token_type_ids: torch.Tensor | None = None,
-    ) -> torch.Tensor:
-        if token_type_ids is not None:
-            inputs_embeds = inputs_embeds + self.token_type_embeddings(token_type_ids)
-        return self.norm(inputs_embeds + self.position_embeddings(position_ids))
-
-
-class BareTokenizer:
-    """It has what inference uses of a tokenizer of transformers."""
-
-    def __init__(self, folder: Path) -> None:
-        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
-        self._tokenizer.encode_special_tokens = True  # as plain text
-        config = json.loads((folder / "tokenizer_config.json").read_bytes())
-
-        def number(kind: str) -> int | None:
-            token = config.get(f"{kind}_token")
-            return None if token is None else self._tokenizer.token_to_id(token)
-
-        self.cls_token_id, self.sep_token_id, self.unk_token_id = number("cls"), number("sep"), number("unk")
-        self.pad_token_id, self.mask_token_id = number("pad"), number("mask")
-
-    def convert_ids_to_tokens(self, tokens: list[int]) -> list[str]:
-        return [self._tokenizer.id_to_token(token) or "" for token in tokens]
-
-    def __call__(self, texts: list[str], **_: Any) -> dict[str, list[list[int]]]:
-        return {"input_ids": [row.ids for row in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]}

@@ -54,7 +54,7 @@ def load_weights(kind: Any, source: str | Path, revision: str | None = None, **o
 
 
 def load_sentence_model(kind: Any, source: str, revision: str | None = None, *, device: str, dtype: torch.dtype) -> Any:
-    """`kind` is SentenceTransformer or CrossEncoder. Given no device, either would look for a GPU and take it."""
+    """Returns a SentenceTransformer or a CrossEncoder. Given no device, either would look for a GPU and take it."""
     load_config(source, revision)  # for its refusals
     options = {"dtype": dtype, **_BUILT_IN_CODE}
     with _without_hub_kernels():
@@ -64,7 +64,7 @@ def load_sentence_model(kind: Any, source: str, revision: str | None = None, *, 
 
 
 def allow_padding(tokenizer: Any, config: Any, source: str) -> None:
-    """GPT-2 and its kin have no padding token. Padding is masked, so another special token serves as well."""
+    """Gives GPT-2 and its kin a padding token. Padding is masked, so another special token serves as well."""
     if tokenizer.pad_token is None:
         if (token := tokenizer.eos_token or tokenizer.sep_token or tokenizer.unk_token) is None:
             raise InputError(f"The tokenizer of {source} has no padding token, nor one to stand in. Use another model.")
@@ -90,7 +90,7 @@ def _without_hub_kernels() -> Iterator[None]:
 
 @contextmanager
 def quiet(*, warns: bool = False) -> Iterator[None]:
-    """Without progress bars and, unless it `warns`, the table of missing weights, which the caller then checks."""
+    """Hides progress bars and, unless it `warns`, the table of missing weights, which the caller then checks."""
     from transformers.utils import logging
 
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -107,7 +107,7 @@ def quiet(*, warns: bool = False) -> Iterator[None]:
 def read_encoder(
     source: str, attention_dropout: float | None, revision: str | None = None, *, bart: bool = False
 ) -> tuple[Any, Any]:
-    """The fp32 encoder and the tokenizer of a hub id or folder. With `bart`, it is a BART with its decoder."""
+    """Returns the fp32 encoder and the tokenizer of a hub id or folder. With `bart`, a BART with its decoder."""
     from transformers import MODEL_MAPPING, AutoModel
 
     with quiet():

@@ -31,7 +31,6 @@ _STEPS_PER_GPU_READ = 100  # reading the loss makes the host wait for the GPU
 _SKIPPED_IN_A_ROW = 3
 _SKIPPED_SHARE = 0.02
 
-
 OnStep = Callable[[torch.Tensor, int, float], None]  # the summed loss, still on the device; the examples; the rate
 
 
@@ -40,30 +39,55 @@ class Validation(Protocol):
     def metrics(self) -> Mapping[str, float | None]: ...
 
 
-Judged = TypeVar("Judged", bound=Validation, covariant=True)
+Validated = TypeVar("Validated", bound=Validation, covariant=True)
 
 
-class TrainingPlan(Protocol[Judged]):
-    """What a task trains on, and how it judges the result. Epochs count from 1, and steps from 0."""
+class TrainingPlan(Protocol[Validated]):
+    """What a task trains on, and how it validates the result. Epochs count from 1, and steps from 0."""
 
     total_steps: int  # early stopping may end training before
     primary_metric: str  # the validation metric that chooses the best epoch. Higher is better
 
     def epoch_size(self, epoch: int) -> int:
-        """Its examples."""
+        """Returns the number of examples in the epoch."""
 
     def batches(self, epoch: int) -> Callable[[int], Sequence[Any]]:
-        """The examples of each of its steps, which are the same at every call."""
+        """Returns a function from a step of the epoch to its examples, which are the same at every call."""
 
     def learning_rate(self, step: int) -> float: ...
 
-    def validate(self) -> Judged: ...
+    def validate(self) -> Validated: ...
 
     def should_stop(self, scores: Sequence[float]) -> bool:
-        """After epochs with these values of the primary metric."""
+        """Returns whether training ends after epochs with these values of the primary metric."""
 
     def fingerprint(self) -> str:
-        """Of all that a checkpoint has to share with the run that takes it up."""
+        """Returns a hash of all that a checkpoint has to share with the run that takes it up."""
+
+
+def learning_rate(step: int, total_steps: int, peak: float, warmup: float, power: float = 1.0) -> float:
+    """Returns the rate after `step` steps: linear warm-up from zero, then polynomial decay to zero."""
+    warmup_steps = round(warmup * total_steps)
+    if step < warmup_steps:
+        return peak * step / warmup_steps
+    left = (total_steps - step) / (total_steps - warmup_steps)
+    return peak * left**power
+
+
+def best_epoch(scores: Sequence[float]) -> int:
+    """Returns the first epoch with the highest validation score, counted from 1."""
+    return scores.index(max(scores)) + 1
+
+
+def is_out_of_patience(scores: Sequence[float], patience: int, min_gain: float) -> bool:
+    """Returns whether the last `patience` epochs brought no gain. Scores run to 100, and `min_gain` to 1."""
+    # A gain is measured from the last epoch that counted as one, so small gains can add up to one.
+    last_gain = 0
+    for epoch, score in enumerate(scores):
+        gain = round((score - scores[last_gain]) / 100, 12)  # rounded, so that exactly `min_gain` counts
+        if gain > 0 and gain >= min_gain:
+            last_gain = epoch
+    return len(scores) - 1 - last_gain >= patience
 
 
 def fingerprint(described: object, arrays: Iterable[np.ndarray]) -> str:
@@ -75,14 +99,14 @@ def fingerprint(described: object, arrays: Iterable[np.ndarray]) -> str:
 
 def train(
     optimizer: Optimizer[Any],
-    plan: TrainingPlan[Judged],
+    plan: TrainingPlan[Validated],
     checkpoints: Checkpoints,
     *,
     seed: int,
     on_progress: Callable[[int, int], None],
     on_epoch: Callable[[Epoch], None],
     on_step: OnStep,
-) -> tuple[Progress, Judged | None]:
+) -> tuple[Progress, Validated | None]:
     """Leaves the model with the weights of its best epoch, and the optimizer closed.
 
     Also returns that epoch's validation, unless it came before a resume.
@@ -105,7 +129,7 @@ def train(
                 if epoch.step == run.stop:
                     raise run.pause()
                 if checkpoints.should_interrupt():
-                    raise run.halt()
+                    raise run.interrupt()
                 # On a GPU an epoch may take less time than writing its checkpoint.
                 if not devices.is_gpu(device) or run.save_is_due():
                     run.save()
@@ -117,7 +141,7 @@ def train(
 
 
 def notes(optimizer: Optimizer[Any], progress: Progress, advice_at_chance: str) -> list[str]:
-    """What the user should know of a finished run."""
+    """Returns what the user should know of a finished run."""
     found = []
     if progress.micro_batch < optimizer.batch_size:
         found.append(
@@ -134,20 +158,12 @@ def notes(optimizer: Optimizer[Any], progress: Progress, advice_at_chance: str) 
     return found
 
 
-def _keeps_overflowing(skipped: list[int]) -> bool:
-    """`skipped` has the steps whose loss was not finite, up to the present one."""
-    if len(skipped) < _SKIPPED_IN_A_ROW:
-        return False
-    are_in_a_row = skipped[-1] - skipped[-_SKIPPED_IN_A_ROW] < _SKIPPED_IN_A_ROW
-    return are_in_a_row or len(skipped) > _SKIPPED_IN_A_ROW + _SKIPPED_SHARE * skipped[-1]
-
-
 @dataclass
-class _Run(Generic[Judged]):
+class _Run(Generic[Validated]):
     """The state of one call of `train`."""
 
     optimizer: Optimizer[Any]
-    plan: TrainingPlan[Judged]
+    plan: TrainingPlan[Validated]
     checkpoints: Checkpoints
 
     def __post_init__(self) -> None:
@@ -155,7 +171,7 @@ class _Run(Generic[Judged]):
         self.stop = min(self.plan.total_steps, self.checkpoints.pause_at or self.plan.total_steps)
         self.progress = Progress(micro_batch=self.optimizer.batch_size)
         self.best_weights: dict[str, torch.Tensor] = {}
-        self.best_dev: Judged | None = None
+        self.best_dev: Validated | None = None
         self.saved_at = time.monotonic() - self.checkpoints.unsaved_seconds
         self.fingerprint = self.plan.fingerprint()
         self.generator = devices.generator(self.device)
@@ -166,7 +182,7 @@ class _Run(Generic[Judged]):
 
     @property
     def epoch(self) -> int:
-        """The one under way."""
+        """The number of the epoch under way."""
         return len(self.progress.history) + 1
 
     @property
@@ -175,12 +191,12 @@ class _Run(Generic[Judged]):
 
     @property
     def end_of_epoch(self) -> int:
-        """Its last step. The end of the schedule may cut it short."""
+        """The last step of the epoch under way. The end of the schedule may cut it short."""
         steps = math.ceil(self.plan.epoch_size(self.epoch) / self.optimizer.batch_size)
         return min(self.start_of_epoch + steps, self.plan.total_steps)
 
     def start(self, seed: int) -> None:
-        """Seed dropout, and take up the checkpoint if there is one."""
+        """Seeds dropout, and takes up the checkpoint if there is one."""
         # Not the seed itself, whose stream gave the head its weights.
         self.generator.manual_seed(random.Random(f"dropout {seed}").getrandbits(63))
         state = self.checkpoints.resume
@@ -202,7 +218,7 @@ class _Run(Generic[Judged]):
             self.generator.set_state(state.random[self.device.type])
 
     def take_steps(self, on_progress: Callable[[int, int], None], on_step: OnStep) -> None:
-        """Train to the end of the epoch under way, or to the pause."""
+        """Trains to the end of the epoch under way, or to the pause."""
         progress, batch_at = self.progress, self.plan.batches(self.epoch)
         last_step = min(self.end_of_epoch, self.stop)
         unread: list[torch.Tensor] = []
@@ -219,14 +235,14 @@ class _Run(Generic[Judged]):
             progress.micro_batch = self.optimizer.micro_batch
 
             save_now = progress.step < last_step and self.save_is_due()
-            halt_now = progress.step < last_step and self.checkpoints.should_interrupt()
-            if save_now or halt_now or progress.step == last_step or len(unread) >= most_unread:
+            interrupt_now = progress.step < last_step and self.checkpoints.should_interrupt()
+            if save_now or interrupt_now or progress.step == last_step or len(unread) >= most_unread:
                 self._add_losses(torch.stack(unread).tolist(), unread_batches)
                 unread.clear()
                 unread_batches.clear()
             progress.seconds += time.perf_counter() - began
-            if halt_now:
-                raise self.halt()
+            if interrupt_now:
+                raise self.interrupt()
             if save_now:
                 self.save()
             on_progress(progress.step, self.stop)
@@ -247,12 +263,12 @@ class _Run(Generic[Judged]):
                         f"{wording.if_diverged}, or {wording.if_fp16_diverged}."
                     )
 
-    def _evaluate(self) -> Judged:
+    def _evaluate(self) -> Validated:
         self.optimizer.publish()
         return self.plan.validate()
 
     def validate(self) -> Epoch:
-        """Close the epoch: judge it, and keep its weights if they are the best."""
+        """Closes the epoch: validates it, and keeps its weights if they are the best."""
         progress = self.progress
         dev = self._evaluate()
         steps = progress.step - self.start_of_epoch
@@ -279,7 +295,7 @@ class _Run(Generic[Judged]):
             scores.append(self._evaluate().metrics[self.plan.primary_metric] or 0.0)
         return Paused(progress.step, max(scores), progress.seconds, tuple(progress.history))
 
-    def halt(self) -> Interrupted:
+    def interrupt(self) -> Interrupted:
         self.save()
         return Interrupted(self.progress.step)
 
@@ -299,26 +315,9 @@ class _Run(Generic[Judged]):
         self.saved_at = time.monotonic()
 
 
-def learning_rate(step: int, total_steps: int, peak: float, warmup: float, power: float = 1.0) -> float:
-    """Linear warm-up from zero, then polynomial decay to zero. `step` counts the steps already taken."""
-    warmup_steps = round(warmup * total_steps)
-    if step < warmup_steps:
-        return peak * step / warmup_steps
-    left = (total_steps - step) / (total_steps - warmup_steps)
-    return peak * left**power
-
-
-def best_epoch(scores: Sequence[float]) -> int:
-    """The first epoch with the highest validation score, counted from 1."""
-    return scores.index(max(scores)) + 1
-
-
-def is_out_of_patience(scores: Sequence[float], patience: int, min_gain: float) -> bool:
-    """Whether the last `patience` epochs brought no gain. Scores run from 0 to 100, and `min_gain` from 0 to 1."""
-    # A gain is measured from the last epoch that counted as one, so small gains can add up to one.
-    last_gain = 0
-    for epoch, score in enumerate(scores):
-        gain = round((score - scores[last_gain]) / 100, 12)  # rounded, so that exactly `min_gain` counts
-        if gain > 0 and gain >= min_gain:
-            last_gain = epoch
-    return len(scores) - 1 - last_gain >= patience
+def _keeps_overflowing(skipped: list[int]) -> bool:
+    """Returns whether to give up. `skipped` has the steps whose loss was not finite, up to the present one."""
+    if len(skipped) < _SKIPPED_IN_A_ROW:
+        return False
+    are_in_a_row = skipped[-1] - skipped[-_SKIPPED_IN_A_ROW] < _SKIPPED_IN_A_ROW
+    return are_in_a_row or len(skipped) > _SKIPPED_IN_A_ROW + _SKIPPED_SHARE * skipped[-1]

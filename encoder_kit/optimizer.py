@@ -1,4 +1,7 @@
-"""What a task tells the training step: how a batch of its examples is laid out, and what the batch costs."""
+"""One training step: the gradient of a batch's loss and Adam's update, without waiting for the device.
+
+The step is the same everywhere. On a GPU its batch is padded to one of a few shapes, and it is replayed as a graph.
+"""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -15,15 +18,12 @@ from corpora.errors import SentlabError
 from encoder_kit import attention, devices, layouts
 from encoder_kit.batches import Arrays
 from encoder_kit.checkpoint import copy_to_cpu
-from encoder_kit.devices import send
 from encoder_kit.graphs import GraphFailure, Graphs, StepState
 from encoder_kit.tokens import Tokens
 
 _NO_ROOM = "the GPU ran out of memory"
-
-_FIRST = 2.0**16
-_CALM_STEPS = 2000  # without an overflow, after which the scale doubles
-
+_FIRST_LOSS_SCALE = 2.0**16
+_CALM_STEPS = 2000  # without an overflow, after which the loss scale doubles
 
 Example = TypeVar("Example")
 WordLookup = Callable[[torch.Tensor], torch.Tensor]  # token ids (T,) → embeddings (T, E)
@@ -34,13 +34,16 @@ class Wording:
     """The task's own words, for messages."""
 
     example: str  # such as "document"
-    if_too_long: str  # advice for an example that doesn't fit the card
+    if_too_long: str  # advice for an example that doesn't fit the GPU
     if_diverged: str  # advice for a loss that is not finite
     if_fp16_diverged: str  # goes on from it
 
 
 class Objective(ABC, Generic[Example]):
-    """The defaults suit any model: eager steps that train the whole embedding table."""
+    """What a task tells the step: how a batch of its examples is laid out, and what the batch costs.
+
+    The defaults suit any model: eager steps that train the whole embedding table.
+    """
 
     model: Any  # a module on its device. `model.encoder` is a model of `transformers`
     wording: Wording
@@ -50,35 +53,35 @@ class Objective(ABC, Generic[Example]):
 
     @abstractmethod
     def lay_out(self, examples: Sequence[Example], most: int) -> tuple[Hashable, Arrays]:
-        """The batch's shape if `is_static`, else None, and the batch. No batch has over `most` examples."""
+        """Returns the batch's shape (None unless `is_static`) and the batch. No batch has over `most` examples."""
 
     @abstractmethod
     def summed_loss(
         self, layout: Any, tensors: dict[str, torch.Tensor], words: WordLookup | None, half: torch.dtype | None
     ) -> torch.Tensor:
-        """In fp32. `tensors` has the layout's arrays on the device, and `words` stands in for the embedding table."""
+        """Returns the loss in fp32. `tensors` has the layout's arrays, and `words` stands in for the embeddings."""
 
     @abstractmethod
     def is_head(self, name: str) -> bool:
-        """Whether the weight of this name learns at the head's rate."""
+        """Returns whether the weight of this name learns at the head's rate."""
 
     def weights(self) -> dict[str, torch.Tensor]:
-        """Those that are trained and checkpointed."""
+        """Returns the weights that are trained and checkpointed."""
         return dict(self.model.named_parameters())
 
     def seen_tokens(self) -> tuple[Tokens, list[int]] | None:
-        """The data's tokens and the special ones, if training looks up no others and reads the table in no other way.
+        """Returns the data's tokens and the special ones, if training reads no other part of the embedding table.
 
         Only then does `summed_loss` get `words`.
         """
         return None
 
     def buffers(self) -> dict[str, torch.Tensor]:
-        """What a step changes besides the weights, such as running means."""
+        """Returns what a step changes besides the weights, such as running means."""
         return {}
 
     def chance_loss(self, examples: Sequence[Example]) -> float:
-        """The summed loss of a model that has learnt nothing."""
+        """Returns the summed loss of a model that has learnt nothing."""
         return 0.0
 
 
@@ -141,11 +144,11 @@ class Optimizer(Generic[Example]):
                 on_note(f"Flash attention fails here ({fault}), so training uses the slower masked attention.")
 
     def _rate(self, name: str, settings: StepSettings) -> float:
-        """A weight's learning rate, as a multiple of the schedule's."""
+        """Returns a weight's learning rate, as a multiple of the schedule's."""
         return settings.head_rate if self.objective.is_head(name) else 1.0
 
     def step(self, examples: Sequence[Example], learning_rate: float) -> torch.Tensor:
-        """Descend the mean loss of `examples`. Returns their summed loss, still on the device."""
+        """Descends the mean loss of `examples`. Returns their summed loss, still on the device."""
         if self.micro_batch < self.batch_size:  # as a checkpoint may say
             self._give_up_graphs(_NO_ROOM)
         while True:
@@ -174,7 +177,7 @@ class Optimizer(Generic[Example]):
             self._recomputes = False
 
     def _recompute_activations(self, error: torch.OutOfMemoryError) -> None:
-        """The last resort, when a single example doesn't fit."""
+        """Switches activation checkpointing on, as the last resort when a single example doesn't fit."""
         wording = self.objective.wording
         problem = f"The GPU ran out of memory on a single {wording.example}"
         if self._encoder.is_activation_checkpointing or not self._encoder.supports_gradient_checkpointing:
@@ -198,12 +201,11 @@ class Optimizer(Generic[Example]):
             if self._graphs.replays:
                 self.forward_path = "graphed"
             return loss
-        device = self.device
-        losses = [self._backward(layout, layout.split(devices.send(layout.flat(), device))) for _, layout in earlier]
-        return sum(losses, self._whole_step(last, devices.send(last.flat(), device)))
+        losses = [self._backward(layout, layout.on(self.device)) for _, layout in earlier]
+        return sum(losses, self._whole_step(last, devices.send(last.flat(), self.device)))
 
     def _lay_out(self, examples: Sequence[Example], batch_size: int, rate: float) -> tuple[Hashable, Arrays]:
-        """All that differs from step to step goes in here, or a replay would not see it."""
+        """Returns the batch with all else that differs from step to step, or a replay would not see it."""
         shape, layout = self.objective.lay_out(examples, self.micro_batch)
         numbers = {"batch_size": np.array(batch_size, np.int64), "rate": np.array(rate, np.float64).view(np.int64)}
         return shape, replace(layout, arrays=layout.arrays | numbers)
@@ -225,7 +227,7 @@ class Optimizer(Generic[Example]):
         on_cuda = learning_rate.is_cuda
         for group in self._adam.param_groups:
             rate = learning_rate * group["rate"]
-            group["lr"] = rate.float() if on_cuda else rate  # the card's kernel reads it as fp32
+            group["lr"] = rate.float() if on_cuda else rate  # the GPU's kernel reads it as fp32
             # Fused Adam computes the same either way, but objects unless this says whether it is being recorded.
             group["capturable"] = on_cuda and torch.cuda.is_current_stream_capturing()
         try:
@@ -253,7 +255,7 @@ class Optimizer(Generic[Example]):
         return StepState(list(self._weights.values()), mean_gradients, others, devices.generator(self.device))
 
     def publish(self) -> None:
-        """Bring the model's whole embedding table up to date."""
+        """Brings the model's whole embedding table up to date."""
         if self._seen_rows is not None:
             self._seen_rows.write_back()
 
@@ -271,15 +273,20 @@ class Optimizer(Generic[Example]):
         return copy_to_cpu({"adam": self._adam.state_dict(), "scaler": scaler})
 
     def load_state(self, state: dict[str, Any]) -> None:
-        """Before the first step: Adam gets new tensors, which a recorded step would not know."""
+        """Call it before the first step: Adam gets new tensors, which a recorded step would not know."""
         self._adam.load_state_dict(copy_to_cpu(state["adam"]))  # Adam would update the given tensors in place
         if self._loss_scale is not None:
             self._loss_scale.load(state["scaler"])
 
 
 class LossScale:
+    """Loss scaling for fp16, by the rule of torch's GradScaler.
+
+    That class keeps a step's phase on the host, which a failed recording would leave half way.
+    """
+
     def __init__(self, device: torch.device) -> None:
-        self.scale = torch.full((), _FIRST, device=device)
+        self.scale = torch.full((), _FIRST_LOSS_SCALE, device=device)
         self.calm_steps = torch.zeros((), dtype=torch.int32, device=device)
 
     def hand_over(self, adam: Any, gradients: list[torch.Tensor], clip: float | None) -> None:
@@ -295,7 +302,7 @@ class LossScale:
         self.calm_steps.copy_(calm_steps.masked_fill(grows, 0))
 
     def state(self) -> dict[str, Any]:
-        """Under GradScaler's keys, which stored checkpoints have."""
+        """Returns the state under GradScaler's keys, so that every released checkpoint reads alike."""
         return {"scale": self.scale.item(), "_growth_tracker": self.calm_steps.item()}
 
     def load(self, state: Mapping[str, Any]) -> None:
@@ -304,7 +311,11 @@ class LossScale:
 
 
 class SeenRows(nn.Module):
-    """A small table that stands in for `table` on the given tokens. R counts its rows and V those of `table`."""
+    """A small table that stands in for `table` on the given tokens. R counts its rows and V those of `table`.
+
+    A row that is never looked up has no gradient, and Adam without weight decay leaves it exactly as it is. Most of a
+    multilingual encoder is such rows, so keeping them out saves their gradient, their two moments and their update.
+    """
 
     def __init__(self, table: nn.Embedding, tokens: Tokens, special_tokens: list[int]) -> None:
         super().__init__()
@@ -312,8 +323,8 @@ class SeenRows(nn.Module):
         seen_V[tokens] = seen_V[special_tokens] = True
         row_V = np.where(seen_V, np.cumsum(seen_V) - 1, -1)  # an unseen token is an index error, not a wrong row
         self._table_VE = table.weight.detach()
-        self._row_V = send(row_V, table.weight.device)
-        self._token_R = send(np.flatnonzero(seen_V), table.weight.device)
+        self._row_V = devices.send(row_V, table.weight.device)
+        self._token_R = devices.send(np.flatnonzero(seen_V), table.weight.device)
         # The table's padding row gets no gradient, and in some checkpoints it is a token that does occur.
         padding = table.padding_idx
         self._padding_row = int(row_V[padding]) if padding is not None and seen_V[padding] else None

@@ -1,4 +1,4 @@
-"""The precisions of training and inference, as far as a plan can know it. Imports no torch."""
+"""The precisions of training and inference, as far as a plan can know them. Imports no torch."""
 
 from typing import Literal
 
@@ -9,7 +9,7 @@ InferencePrecision = Literal["fp32", "tf32", "fp16", "bf16", "int8"]
 
 
 def resolve_precision(precision: str, device: str, recipe: str = "fast") -> str:
-    """The precision that training uses on `device` ("cpu", "cuda" or "cuda:N"): fp32, fp16 or bf16.
+    """Returns the precision that training uses on `device` ("cpu", "cuda" or "cuda:N"): fp32, fp16 or bf16.
 
     It stays auto where that is up to the hardware, which a plan may not know yet: bf16 wherever the hardware has it.
     """

@@ -1,8 +1,4 @@
-"""Input encoding (section 3.1): sentences become tokens, and documents become one joint sequence each.
-
-Letters in tensor names, throughout the package: B documents, S sentences and T tokens of a whole batch,
-N sentences and L tokens of one document (the longest, where padded), H hidden size, E embedding size.
-"""
+"""Turns sentences into tokens, and fits a document's joint sequence (section 3.1) to an encoder. Imports no torch."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -40,12 +36,12 @@ class TokenizedDocuments:
         )
 
     def joint_lengths(self) -> NDArray[np.int64]:
-        """`joint_length` of every document."""
+        """Returns the `joint_length` of every document."""
         return np.diff(self.sentence_starts[self.document_starts]) + np.diff(self.document_starts) + 1
 
 
 def tokenize(tokenizer: Any, documents: Sequence[Sequence[str]]) -> TokenizedDocuments:
-    """Tokenise each sentence alone, so that its tokens don't depend on where it stands."""
+    """Returns the documents' tokens. Each sentence is tokenised alone, so its place has no bearing on them."""
     texts = map(_normalize, chain.from_iterable(documents))
     chunks = [np.empty(0, np.int32)]
     lengths = [0]
@@ -70,12 +66,12 @@ def _normalize(sentence: str) -> str:
 
 
 def joint_length(sentences: Iterable[Tokens]) -> int:
-    """Tokens in the joint sequence, with the markers and the closing separator."""
+    """Returns the number of tokens in the joint sequence, with the markers and the closing separator."""
     return sum(len(sentence) + 1 for sentence in sentences) + 1
 
 
 def trim(sentences: Sequence[Tokens], capacity: int) -> list[Tokens]:
-    """Cut the ends of the longest sentences until the joint sequence fits.
+    """Returns the sentences, with the ends of the longest cut until the joint sequence fits.
 
     All are cut to one common length, so there is no tie to break and their order plays no part.
     """

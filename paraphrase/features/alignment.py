@@ -17,9 +17,9 @@ from torch.nn.functional import normalize
 
 from corpora.pretrained import config_path
 from encoder_kit import forward
+from encoder_kit.bare import BareEncoder
 from encoder_kit.batches import lay_out
 from encoder_kit.inference import Arithmetic
-from encoder_kit.layouts import BareEncoder
 from paraphrase.features.batching import Halving, check_finite, in_groups_of_tokens
 from paraphrase.features.steps import Model, Output, Step, Texts, inner_layer
 from paraphrase.settings import SMALL_ENCODER

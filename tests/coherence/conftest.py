@@ -1,3 +1,4 @@
+import gc
 from functools import cache
 
 import pytest
@@ -15,6 +16,12 @@ def one_thread():
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def frozen_libraries():
+    """A step that runs out of memory collects garbage, and would walk through all that the libraries hold."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -43,7 +43,7 @@ def plain_scores(model, sentences):
 
 
 def plain_loss(model, example):
-    """The pair head's own loss is held to brute force in test_ranking.py."""
+    """The pair head's own loss is held to brute force in test_decoding.py."""
     places = [example.shown.index(gold) for gold in sorted(example.shown)]
     vectors = plain_vectors(model, example.sentences)[places]
     scores = model.perceptron(vectors)[:, 0]
@@ -51,7 +51,7 @@ def plain_loss(model, example):
     if model.pair_head is None:
         return loss
     matches = None
-    if model.pair_head.matches is not None:  # on this document alone. test_token_matches.py holds that to a loop
+    if model.pair_head.matches is not None:  # on this document alone. test_pair_head.py holds that to a loop
         ids, states, _ = plain_states(model, example.sentences)
         words, index = model.encoder.get_input_embeddings()(ids), torch.tensor([places], device=model.device)
         matches = model.pair_head.matches(words, states, model.collate([example.sentences]), index)

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 from coherence.loading import load
 from coherence.saved import read_record, write_record
-from encoder_kit.layouts import BareEncoder
+from encoder_kit.bare import BareEncoder
 
 TEXTS = [
     ["the cat runs at dawn .", "The OWL  sings at nóon!", "a [SEP] <s> </s> [MASK] <mask> 猫", ""],

@@ -10,11 +10,10 @@ import torch
 
 import coherence
 from coherence.calibration import calibrate, fit_least_gain, fit_temperature, with_confidences
-from coherence.decoding import by_pairs
+from coherence.decoding import by_pairs, rank_scored
 from coherence.evaluation import evaluate_shuffled, shuffle_documents
 from coherence.orderer import rate
 from coherence.pair_head import PairScores
-from coherence.scoring import rank_scored
 from coherence.settings import EvaluateSettings
 from corpora import InputError
 from tests.tiny_encoders import learnable_documents

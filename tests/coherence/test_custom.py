@@ -25,7 +25,7 @@ from tests.coherence.fitting import DEV, FEW, assert_same_weights
 
 HERE = Path(__file__).parent
 TEXTS = [document.sentences for document in FEW]
-try_small_head = partial(validate_head, width=8, hidden_size=4)
+validate_small_head = partial(validate_head, width=8, hidden_size=4)
 
 
 def idea(name, folder=HERE):
@@ -65,7 +65,7 @@ def loss_of(model, shuffles, **options):
     shown = [[corpus.sentences(number)[gold] for gold in own] for number, own in enumerate(shuffles)]
     layout = lay_out(shown, model.tokenizer.cls_token_id, model.tokenizer.sep_token_id)
     layout = with_gold(layout, shuffles, None)
-    tensors = layout.split(torch.from_numpy(layout.flat()))
+    tensors = layout.on(torch.device("cpu"))
     return summed_loss(model, layout.batch(tensors), tensors["gold_BN"], None, None, **options)
 
 
@@ -165,11 +165,11 @@ def test_augmentation_is_drawn_anew_for_each_example_epoch_and_seed(new_model):
     assert len({text(0, 1, 0), text(0, 1, 1), text(0, 2, 0), text(1, 1, 0)}) == 4
 
 
-def test_sound_code_passes_its_try_out():
+def test_sound_code_passes_its_validation():
     for name in ("margin", "plackett_luce", "reads_the_host"):
         validate_loss(idea(name))
     for name in ("Pairs", "Centred"):
-        try_small_head(idea(name))
+        validate_small_head(idea(name))
     validate_augment(idea("lengthen"))
 
 
@@ -183,9 +183,9 @@ def test_sound_code_passes_its_try_out():
         (validate_loss, "ignores_mask", 0, "when a document is padded"),
         (validate_loss, "misspelt", 1, "AttributeError"),
         (validate_loss, "one_argument", 0, r"is used as loss\(scores, mask\)"),
-        (try_small_head, "Unsqueezed", 0, "one score for each sentence"),
-        (try_small_head, "MeanOverPadding", 0, "when a document is padded"),
-        (try_small_head, "one_argument", 0, r"is used as Head\(width, hidden_size\)"),
+        (validate_small_head, "Unsqueezed", 0, "one score for each sentence"),
+        (validate_small_head, "MeanOverPadding", 0, "when a document is padded"),
+        (validate_small_head, "one_argument", 0, r"is used as Head\(width, hidden_size\)"),
         (validate_augment, "joined", 0, "a list of strings"),
         (validate_augment, "beheaded", 0, "two sentences or more"),
         (validate_augment, "unseeded", 0, "for the same seed"),

@@ -12,7 +12,7 @@ from tests.tiny_encoders import PACKED_FAMILIES
 def test_the_joint_sequence_is_that_of_figure_1():
     documents = [[np.array([5, 6]), np.array([7]), np.array([], int)], [np.array([8]), np.array([9])]]
     layout = lay_out(documents, marker=1, separator=2)
-    batch = layout.batch(layout.split(torch.from_numpy(layout.flat())))
+    batch = layout.batch(layout.on(torch.device("cpu")))
     assert batch.token_T.tolist() == [1, 5, 6, 1, 7, 1, 2, 1, 8, 1, 9, 2]
     assert batch.segment_T.tolist() == [0, 0, 0, 1, 1, 0, 0, 0, 0, 1, 1, 1]
     assert batch.position_T.tolist() == [0, 1, 2, 3, 4, 5, 6, 0, 1, 2, 3, 4]

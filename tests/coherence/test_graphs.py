@@ -108,7 +108,7 @@ def test_out_of_memory_gives_up_graphs_and_then_splits_the_batch(new_model, fit_
 
 
 def test_fp16_skips_steps_that_overflow_and_proves_its_graph_on_one_that_does_not(new_model, gpu, monkeypatch):
-    monkeypatch.setattr("encoder_kit.optimizer._FIRST", 2.0**24)
+    monkeypatch.setattr("encoder_kit.optimizer._FIRST_LOSS_SCALE", 2.0**24)
     checked, proofs = graphs.checked, []
     monkeypatch.setattr(graphs, "checked", lambda *given: proofs.append(checked(*given)) or proofs[-1])
     model = new_model().to(gpu).train()

@@ -36,7 +36,7 @@ def batch_of(*documents, device="cpu"):
     """Each document is given as the lengths of its sentences."""
     rng = np.random.default_rng(0)
     layout = lay_out([[rng.integers(3, 40, length) for length in lengths] for lengths in documents], 1, 2)
-    return layout.batch(layout.split(torch.from_numpy(layout.flat()).to(device)))
+    return layout.batch(layout.on(torch.device(device)))
 
 
 def states_and_gradient(encode, encoder, batch, markers_only, half=None):

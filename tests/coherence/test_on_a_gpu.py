@@ -5,7 +5,8 @@ import math
 import pytest
 
 from coherence.calibration import calibrate
-from coherence.loading import RIVALS, build, load
+from coherence.loading import build, load
+from coherence.rivals import RIVALS
 from coherence.settings import METHODS, NetworkSettings, RivalSettings
 from corpora.values import Document
 from encoder_kit import devices

@@ -9,13 +9,13 @@ import pytest
 import torch
 
 import coherence
-from coherence import rival
 from coherence.augment import Example, Kind
-from coherence.b_tsort import topological_order
-from coherence.bert4so import margin_listmle
 from coherence.calibration import calibrate
-from coherence.loading import RIVALS, build
-from coherence.rival import Shown
+from coherence.loading import build
+from coherence.rivals import RIVALS
+from coherence.rivals.listwise import margin_listmle
+from coherence.rivals.pairwise import topological_order
+from coherence.rivals.rival import Rival, Shown
 from coherence.settings import METHODS, NO_CODE, NetworkSettings, RivalSettings
 from coherence.training import objective_of
 from corpora.errors import InputError, SentlabError
@@ -49,7 +49,7 @@ def tokens_of(model, documents):
 
 def shown_to(model, documents):
     layout = model.lay_out(tokens_of(model, documents))
-    return Shown.of(layout, layout.split(torch.from_numpy(layout.flat())))
+    return Shown.of(layout, layout.on(torch.device("cpu")))
 
 
 def loss_of(model, documents, half=None):
@@ -59,7 +59,7 @@ def loss_of(model, documents, half=None):
     ]
     objective = objective_of(model, None, NO_CODE)
     _, layout = objective.lay_out(examples, len(examples))
-    return objective.summed_loss(layout, layout.split(torch.from_numpy(layout.flat()).to(model.device)), None, half)
+    return objective.summed_loss(layout, layout.on(model.device), None, half)
 
 
 def training(model):
@@ -181,7 +181,7 @@ def test_a_large_batch_on_a_cpu_is_computed_again_with_the_same_gradient(new_riv
         return model.encoder.embeddings.position_embeddings.weight.grad, len(passes)
 
     kept, once = gradient_and_passes()
-    monkeypatch.setattr(rival, "_MOST_KEPT_ON_A_CPU", 10)
+    monkeypatch.setattr(Rival, "most_kept_on_a_cpu", 10)
     again, twice = gradient_and_passes()
     torch.testing.assert_close(again, kept)
     assert (once, twice) == (1, 2)
@@ -192,7 +192,7 @@ def test_a_pair_is_read_as_transformers_reads_it(new_rival, family):
     model = new_rival("b-tsort", family)
     with torch.no_grad():
         stock = model.encoder(**model.tokenizer(*THREE[:2], return_tensors="pt"))[0][0]
-        torch.testing.assert_close(model.encode(shown_to(model, [THREE[:2]]), markers_only=False), stock)
+        torch.testing.assert_close(model.states(shown_to(model, [THREE[:2]]), markers_only=False), stock)
 
 
 def test_added_segments_tell_the_second_sentence_of_a_pair_from_the_first(new_rival):

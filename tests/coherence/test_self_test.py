@@ -33,7 +33,7 @@ def test_one_whose_attention_is_wrong_does_not_at_any_precisions_tolerance(gpu, 
     assert not replace(compare_with_cpu(torch.device(gpu), "fp32"), precision="bf16").agrees
 
 
-def test_a_rehearsal_replays_the_largest_batch(new_model, gpu, monkeypatch):
+def test_a_memory_profile_replays_the_largest_batch(new_model, gpu, monkeypatch):
     model, step, taken = new_model(head="pairs").to(gpu), Graphs.step, []
     monkeypatch.setattr(Graphs, "step", lambda self, shape, *rest: taken.append(shape) or step(self, shape, *rest))
     corpus, _ = prepared(model, [["a", "b"]] * 9 + [["a " * 50] * 2, ["a"] * 20] * 4)

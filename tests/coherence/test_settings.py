@@ -97,13 +97,14 @@ def test_precision_follows_the_device():
     assert resolve_precision("auto", "cpu", "paper") == "fp32"
     assert resolve_precision("auto", "cpu") == "auto"
     assert resolve_precision("auto", "cuda:1", "paper") == "fp16"
-    assert resolve_precision("auto", "cuda:1", "best") == "auto"  # until the card is known
+    assert resolve_precision("auto", "cuda:1", "best") == "auto"  # until the GPU is known
     assert resolve_precision("bf16", "cuda") == "bf16"
     with pytest.raises(InputError, match="needs a GPU"):
         resolve_precision("fp16", "cpu")
 
 
-def test_settings_and_the_schedule_import_no_heavy_library():
-    code = "import sys, coherence.settings, coherence.augment; print(*sys.modules)"
-    modules = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2], text=True).split()
-    assert "coherence" in modules and not {"torch", "numpy"} & set(modules)
+def test_settings_import_no_heavy_library_and_counting_steps_needs_no_torch():
+    code = "import sys, coherence.settings; print(*sys.modules); import coherence.augment; print(*sys.modules)"
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2], text=True)
+    for_settings, for_steps = (set(line.split()) for line in printed.splitlines())
+    assert "coherence" in for_settings and "numpy" not in for_settings and "torch" not in for_steps

@@ -1,9 +1,5 @@
-import os
-import subprocess
-import sys
 from collections import Counter
 from itertools import permutations
-from pathlib import Path
 
 import pytest
 from scipy.stats import chisquare
@@ -22,9 +18,5 @@ def test_the_text_shown_is_the_same_whatever_the_gold_order():
     assert len({tuple(gold[i] for i in evaluation_shuffle(gold)) for gold in permutations("abcaa")}) == 1
 
 
-def test_another_process_gives_the_same_shuffle():
-    code = "from coherence.orderer import evaluation_shuffle; print(evaluation_shuffle(list('mississippi')))"
-    printed = subprocess.check_output(
-        [sys.executable, "-c", code], text=True, cwd=Path(__file__).parents[2], env=os.environ | {"PYTHONHASHSEED": "7"}
-    )
-    assert printed.strip() == str(evaluation_shuffle(list("mississippi")))
+def test_the_shuffle_is_the_same_in_every_process_and_release():
+    assert evaluation_shuffle(list("mississippi")) == (0, 8, 2, 1, 9, 6, 4, 5, 7, 10, 3)

@@ -47,7 +47,7 @@ def padded_loss(model, corpus, examples, half):
     shape = Shapes(corpus, model.capacity).fitting(documents, 6)
     special = model.tokenizer.cls_token_id, model.tokenizer.sep_token_id
     layout = with_gold(lay_out(documents, *special, shape), [example.shown for example in examples], shape)
-    tensors = layout.split(devices.send(layout.flat(), model.device))
+    tensors = layout.on(model.device)
     return summed_loss(model, layout.batch(tensors), tensors["gold_BN"], None, half)
 
 

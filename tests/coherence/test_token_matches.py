@@ -9,7 +9,6 @@ import torch
 import coherence
 from coherence import pair_head
 from coherence.loading import build
-from coherence.scoring import score_documents
 from corpora import InputError
 from tests.tiny_encoders import learnable_documents
 
@@ -49,6 +48,6 @@ def test_a_trained_model_gains_matches_without_a_change_of_scores_and_cant_lose_
     after.save(tmp_path / "after")
     loaded = coherence.load(tmp_path / "after")
     assert loaded.pair_head.matches is not None
-    torch.testing.assert_close(*(score_documents(model, shown(model)) for model in (before, loaded)))
+    torch.testing.assert_close(*(model.scored(shown(model)) for model in (before, loaded)))
     with pytest.raises(InputError, match=r"Set network\.match_tokens=true"):
         build(str(tmp_path / "after"), before.network, seed=0)

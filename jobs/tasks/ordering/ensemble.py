@@ -43,7 +43,8 @@ class EnsembleRunner:
     exact: bool
 
     def run(self, context: Context) -> dict[str, Any]:
-        from coherence.loading import OrderingModel, build
+        from coherence.loading import build
+        from coherence.network import OrderingModel
         from jobs.tasks.ordering.tokens import TokenCache
 
         device, storage = context.allocation.claim(), context.files.storage

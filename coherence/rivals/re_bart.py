@@ -13,8 +13,8 @@ from torch import nn
 
 from coherence.decoding import RankedOrder
 from coherence.listmle import chance_loss
-from coherence.rival import Part, Rival, Shown, choices, trim_to, unplaced_by_step
-from coherence.scoring import Decoded, require_finite
+from coherence.orderer import Decoded, require_finite
+from coherence.rivals.rival import Part, Rival, Shown, choices, trim_to, unplaced_by_step
 from coherence.settings import NetworkSettings, RivalSettings
 from encoder_kit.attention import without_cudnn
 from encoder_kit.devices import send, take
@@ -42,7 +42,7 @@ class ReBart(Rival):
         self.new_tokens = nn.Embedding.from_pretrained(self._first_embeddings(plain.weight.detach()), freeze=False)
 
     def _first_embeddings(self, table_VH: torch.Tensor) -> torch.Tensor:
-        """Markers are drawn to resemble words, and the other three start as BART's own boundary tokens."""
+        """Returns the new tokens' rows. Markers are drawn to resemble words, and the rest copy BART's boundaries."""
         marker_NH = table_VH.mean(0) + table_VH.std(0) * torch.randn(_MARKERS, self.width)
         start, end = self.tokenizer.cls_token_id, self.tokenizer.sep_token_id
         return torch.cat([marker_NH, table_VH[[start, end, end]]])
@@ -51,17 +51,16 @@ class ReBart(Rival):
         return trim_to(sentences, self.max_tokens - len(sentences) - 2)
 
     def sequences(self, sentences: Sequence[Tokens]) -> list[list[Part]]:
-        """In a batch, the new tokens are numbered on from the vocabulary."""
+        """Returns the one sequence of a document. In a batch, the new tokens are numbered on from the vocabulary."""
         first = self._vocabulary
         marked = [Part(np.concatenate([[first + place], sentence])) for place, sentence in enumerate(sentences)]
         return [[Part(np.array([first + _SHUFFLED])), *marked, Part(np.array([first + _ORIG]))]]
 
     def _read(self, shown: Shown) -> dict[str, torch.Tensor]:
-        """The encoder's states, as the decoder's arguments."""
+        """Returns the encoder's states, as the decoder's arguments."""
         token_T = shown.batch.token_T
         is_new_T = token_T >= self._vocabulary
-        words = self.encoder.get_input_embeddings() if shown.words is None else shown.words
-        word_TH = words(token_T.masked_fill(is_new_T, self.tokenizer.cls_token_id))
+        word_TH = self.look_up(token_T.masked_fill(is_new_T, self.tokenizer.cls_token_id), shown.words)
         new_TH = self.new_tokens((token_T - self._vocabulary).clamp(min=0))
         row_BL, real_BL = shown.batch.tokens.padded()
         input_BLH = self._scale * take(torch.where(is_new_T[:, None], new_TH, word_TH), 0, row_BL)
@@ -70,7 +69,7 @@ class ReBart(Rival):
         return {"encoder_hidden_states": state_BLH, "encoder_attention_mask": real_BL}
 
     def _start(self, documents: int) -> torch.Tensor:
-        """BART learnt to write <s> at its first place whatever it read, and to begin the text only at the second."""
+        """Returns the decoder's first tokens. BART learnt to write <s> first whatever it read, and then the text."""
         start = [_ORIG, _SHUFFLED] if self.rival.pretrained_start else [_ORIG]
         return send(np.array([start] * documents, np.int64), self.device)
 
@@ -79,13 +78,13 @@ class ReBart(Rival):
             return self.encoder.decoder(inputs_embeds=self._scale * self.new_tokens(token_BK), **arguments)
 
     def _next(self, state_BKH: torch.Tensor, unplaced_BKN: torch.Tensor, real_BN: torch.Tensor) -> torch.Tensor:
-        """Log-probabilities of the next marker among those of the unplaced sentences, (B, K, N)."""
+        """Returns log-probabilities of the next marker among those of the unplaced sentences, (B, K, N)."""
         with self.in_fp32():
             logit_BKN = state_BKH.float() @ self.new_tokens.weight[: real_BN.shape[1]].T
         return logit_BKN.masked_fill(~choices(unplaced_BKN, real_BN), -torch.inf).log_softmax(2)
 
     def losses(self, shown: Shown, gold_BN: torch.Tensor) -> torch.Tensor:
-        """The mean over a document's markers and <eos>, which costs nothing where only a permutation can be written."""
+        """Returns the mean over a document's markers and <eos>, which is free where only a permutation can come."""
         real_BN = shown.real_BN
         output = self._write(torch.cat([self._start(len(gold_BN)), gold_BN], 1), use_cache=False, **self._read(shown))
         state_BKH = output.last_hidden_state[:, -(gold_BN.shape[1] + 1) :]
@@ -104,7 +103,7 @@ class ReBart(Rival):
         return chance_loss(sentences) / (sentences + 1)
 
     def predict(self, shown: Shown, count: int) -> list[Decoded]:
-        """Greedily, for all documents in step, and only among the markers that are left."""
+        """Returns the greedy orders, chosen for all documents in step and only among the markers that are left."""
         source, real_BN, cache = self._read(shown), shown.real_BN, None
         unplaced_B1N = torch.ones_like(real_BN)[:, None]
         chosen = [self._start(len(real_BN))]
