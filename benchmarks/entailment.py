@@ -19,7 +19,7 @@ from sklearn.metrics import precision_recall_curve, roc_auc_score
 
 from corpora import read_pairs
 from corpora.pretrained import resolve
-from jobs.models.lookup import model_folder
+from jobs.models.lookup import found_model
 from jobs.spec.loading import default_storage
 from jobs.store.location import Location
 from paraphrase.features.extraction import InProcess, extract
@@ -37,8 +37,8 @@ def on_pairs(model_name: str, file: Path, sample: int, skip: int) -> None:
     rows = random.Random(0).sample(range(len(everything)), len(everything))[skip : skip + sample]
     pairs, labels = [everything[row] for row in rows], np.array([everything[row].label for row in rows])
     source = InProcess()
-    with model_folder(model_name, Location.parse(default_storage()), "paraphrase") as folder:
-        model = in_bulk(read_model(folder), "cpu", len(pairs), print)
+    with found_model(model_name, Location.parse(default_storage()), "paraphrase") as found:
+        model = in_bulk(read_model(found.folder), "cpu", len(pairs), print)
         predictions, _ = model.classify(pairs, partial(extract, source=source))
     answers = np.array([one.label for one in predictions])
     found = measure(labels, answers)

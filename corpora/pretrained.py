@@ -1,16 +1,16 @@
 """Pins the name of a pretrained model to the exact files that it means today."""
 
-import hashlib
 import json
 import re
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from corpora.errors import InputError, first_line
+from corpora.files import file_hash, joint_hash, visible_files
 
 # What transformers, sentence-transformers and CTranslate2 read. A text file is known by a word in its name, which
 # covers the `vocab_files_names` of every tokenizer.
@@ -41,7 +41,6 @@ def resolve(name: str, stored: Iterable[str] | None = None) -> Pretrained:
     """Pins a folder or a hub id. Of a hub model it fetches config.json alone; offline, the cached revision serves.
 
     Given the revisions that are `stored`, a folder takes the first that fits it, or else that of its model files.
-    Without them, all of its files count.
     """
     path = Path(name).expanduser()
     if path.is_dir():
@@ -51,11 +50,6 @@ def resolve(name: str, stored: Iterable[str] | None = None) -> Pretrained:
     if name.startswith(("/", ".", "~")) or name.count("/") > 1:
         raise InputError(f"The model folder {name} does not exist.")
     return Pretrained(name, _hub_config(name).parent.name, folder=False)
-
-
-def folder_hash(folder: Path) -> str:
-    """A hash of the names and contents of a folder's files, less hidden ones such as .git."""
-    return _joint_hash({name: file_hash(folder / name) for name in visible_files(folder)})
 
 
 def folder_revisions(folder: Path) -> list[str]:
@@ -70,15 +64,13 @@ def folder_revisions(folder: Path) -> list[str]:
     added = [set(some) for count in range(len(newest) + 1) for some in combinations(newest, count)]
     added += [{*newest, *older[: count + 1]} for count in range(len(older))]
     choices = ({name: hashes[name] for name in hashes if name not in left_out} for left_out in [set(others), *added])
-    return list(dict.fromkeys(map(_joint_hash, choices)))
+    return list(dict.fromkeys(map(joint_hash, choices)))
 
 
 def _revision(folder: Path, stored: Iterable[str] | None) -> str:
-    if stored is None:
-        return folder_hash(folder)
     own, *earlier = folder_revisions(folder)
     fitting = {own, *earlier}
-    return next((revision for revision in stored if revision in fitting), own) if earlier else own
+    return next((revision for revision in stored or () if revision in fitting), own) if earlier else own
 
 
 def model_files(folder: Path) -> list[str]:
@@ -90,11 +82,6 @@ def has_other_files(folder: Path) -> bool:
     return model_files(folder) != visible_files(folder)
 
 
-def file_hash(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
-
-
 def match_file_modes(folder: Path) -> None:
     """Gives saved weights the mode of the config.json beside them: safetensors writes for the owner alone."""
     for config in folder.rglob("config.json"):
@@ -104,23 +91,11 @@ def match_file_modes(folder: Path) -> None:
                 weights.chmod(mode)
 
 
-def visible_files(folder: Path) -> list[str]:
-    paths = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
-    return [path.as_posix() for path in paths if not any(part.startswith(".") for part in path.parts)]
-
-
 def _is_model_file(path: PurePosixPath) -> bool:
     name, suffix = path.name.lower(), path.suffix.lower()
     if suffix in _MODEL_SUFFIXES:
         return True
     return suffix in _TEXT_SUFFIXES and not _MODEL_WORDS.isdisjoint(re.findall("[a-z]+", name))
-
-
-def _joint_hash(hashes: Mapping[str, bytes]) -> str:
-    digest = hashlib.sha256()
-    for name, content in hashes.items():
-        digest.update(name.encode() + b"\0" + content)
-    return digest.hexdigest()[:40]
 
 
 def config_path(model: Pretrained) -> Path:

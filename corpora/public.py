@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
-from corpora.atomic import replacing
 from corpora.errors import InputError
+from corpora.files import replacing
 
 HOST = "https://raw.githubusercontent.com"
 _ON_REQUEST = (

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from corpora.errors import InputError, SentlabError, Unreadable, first_line
+from corpora.files import visible_files
 from corpora.user_modules import PREFIX, DataFile, Module, private_package, unpickle, write_files
 from corpora.user_sources import (
     OURS,
@@ -178,6 +179,12 @@ def stored_code(name: str, folder: Path, *, trust_code: bool) -> Code:
         return find_code(name, [root])
     modules, files, libraries = gather_stored(name, root)
     return Code(name, modules, data=files, libraries=libraries)
+
+
+def code_files(folder: Path) -> list[str]:
+    """Returns the paths within a model's folder of the user's source and its data."""
+    names = visible_files(folder / CODE_FOLDER)
+    return [f"{CODE_FOLDER}/{name}" for name in names if "__pycache__" not in name.split("/")]
 
 
 def copy_needed_code(folder: Path, names: Iterable[str], target: Path) -> None:

@@ -25,7 +25,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from corpora.atomic import replacing
+from corpora.files import replacing
 
 PREFIX = "_sentlab_code_"
 

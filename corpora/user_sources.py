@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from corpora.errors import InputError, first_line
-from corpora.pretrained import file_hash, visible_files
+from corpora.files import file_hash, visible_files
 from corpora.user_modules import DataFile, Module
 
 _IMPORTING_FUNCTIONS = {"import_module", "__import__"}

@@ -63,6 +63,21 @@ def load_sentence_model(kind: Any, source: str, revision: str | None = None, *, 
     return model
 
 
+def load_pipeline(folder: Path, device: str) -> Any:
+    """Returns a pipeline around a saved classifier of texts or tokens, or None if the folder holds no such model."""
+    if not (folder / "config.json").is_file() or not (folder / "tokenizer_config.json").is_file():
+        return None
+    import transformers
+
+    config = load_config(folder)
+    for kind, task in (("SequenceClassification", "text-classification"), ("TokenClassification", "ner")):
+        if any(name.endswith(kind) for name in config.architectures or ()):
+            with quiet():
+                model = load_weights(getattr(transformers, f"AutoModelFor{kind}"), folder)
+                return transformers.pipeline(task, model=model, tokenizer=load_tokenizer(folder), device=device)
+    return None
+
+
 def allow_padding(tokenizer: Any, config: Any, source: str) -> None:
     """Gives GPT-2 and its kin a padding token. Padding is masked, so another special token serves as well."""
     if tokenizer.pad_token is None:

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from corpora.errors import InputError
+from corpora.saved_model import plain_task
 from jobs.task import Task
 
 if TYPE_CHECKING:
     from jobs.spec.schema import Spec
-    from jobs.store.location import Location
 
 # Each has a TASK. They are imported when first asked for, as they build on modules that use this one.
 _MODULES = ("jobs.tasks.ordering.task", "jobs.tasks.paraphrase.task")
@@ -37,12 +37,16 @@ def task_named(name: str) -> Task:
     return tasks()[name]
 
 
-def task_of_model(folder: Location) -> Task | None:
-    return next((task for task in tasks().values() if (folder / task.model_record).exists()), None)
+def task_name_of_model(folder: Path) -> str | None:
+    """Returns the name of the task whose manifest the folder has."""
+    by_manifest = (name for name, task in tasks().items() if (folder / task.model_record).exists())
+    return plain_task(folder) or next(by_manifest, None)
 
 
-def task_of_built_in(name: str) -> Task | None:
-    return next((task for task in tasks().values() if name.partition(":")[0] in task.built_in), None)
+def task_of_model(folder: Path, *, trust_code: bool = False) -> Task | None:
+    """Returns the task whose model is in the folder. One that has to be imported counts only if it is trusted."""
+    name = task_name_of_model(folder)
+    return task_named(name) if name and (trust_code or name in tasks()) else None
 
 
 def load_spec(path: Path, overrides: Sequence[str] = ()) -> Spec:

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from corpora.errors import InputError
-from corpora.pretrained import visible_files
-from corpora.user_code import CODE_FOLDER
+from corpora.user_code import code_files
 
 _ALLOWING = "pragma: allowlist secret"
 _TOO_EAGER = ("IPPublicDetector", "ArtifactoryDetector")  # they match version numbers, and words such as APERTIUMES
@@ -35,8 +34,7 @@ class LikelySecret(InputError):
 
 def users_files(folder: Path) -> list[str]:
     """Those of a model's files that hold the user's code, its data, or its objects."""
-    code = [f"{CODE_FOLDER}/{name}" for name in visible_files(folder / CODE_FOLDER)]
-    return [name for name in code if "__pycache__" not in name] + [file.name for file in folder.glob("*.pickle")]
+    return code_files(folder) + [file.name for file in folder.glob("*.pickle")]
 
 
 def refuse_secrets(folder: Path, harmless: Collection[str] = ()) -> None:

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from corpora.errors import InputError
+from corpora.saved_model import PLAIN_MANIFEST, Manifest, ModelFormat, plain_task
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from corpora import Corpus
     from corpora.options import Options
-    from corpora.pretrained import Pretrained
     from corpora.table import Table
     from jobs.cluster.job import Runner
     from jobs.cluster.probing import Forecast
@@ -37,9 +37,9 @@ class Task(Protocol):
     name: str  # the spec's `task`
     primary_metric: PrimaryMetric
     logged: tuple[str, ...]  # the keys of a result whose numbers go to MLflow
-    model_record: str  # the file that marks a folder as this task's model
-    signature: Mapping[str, Mapping[str, Any]]  # MLflow's type for each column of a model's inputs and outputs
-    commands: Sequence[Callable[..., None]]  # those that use its models
+    model_record: str = PLAIN_MANIFEST  # the name of its models' manifest
+    signature: Mapping[str, Mapping[str, Any]] = {}  # MLflow's type for each column of a model's inputs and outputs
+    commands: Sequence[Callable[..., None]] = ()  # those that use its models
     built_in: tuple[str, ...] = ()  # the names of its models that need no run
 
     def spec_type(self) -> type[Spec]: ...
@@ -55,42 +55,49 @@ class Task(Protocol):
         """A stored result of the trial's, or of its model on further data, with its figures as they are defined now."""
 
     def save_built_in(self, name: str, folder: Path) -> None:
-        """`name` is one of `built_in`, and may go on after a colon."""
+        """Writes the model `name` into `folder`. That is one of `built_in`, and may go on after a colon."""
         raise InputError(f"The task {self.name} has no model {name}.")
 
-    def check_model(self, folder: Path) -> None:
-        """Raises an InputError if a saved model is not whole."""
+    def manifest(self, folder: Path) -> Manifest:
+        """Returns a saved model's manifest, which checks and exports it. It reads no other file."""
+        return ModelFormat(plain_task(folder) or self.name).read(folder)
 
     def describe(self, folder: Path) -> Description:
-        """From its `model_record` alone. Raises an InputError if that is not a record of this task's."""
-
-    def export(self, folder: Path, target: Path, *, with_pretrained: bool = True) -> None:
-        """Fills an empty folder with a whole model and all that it reads on this machine. Runs none of its code.
-
-        Without `with_pretrained`, the copy of a trial's model goes on naming its pretrained folders where they are.
-        """
+        """Returns what the model's card says of it, from its manifest alone."""
+        return Description(f"This is a model of the task {self.name}.", "print(model)")
 
     def load(self, folder: Path, device: str, *, trust_code: bool) -> Any:
-        """A saved model, as `sentlab.load` gives it to the user."""
+        """Returns a saved model as `sentlab.load` gives it. By default, that is a pipeline of transformers."""
+        from encoder_kit.loading import load_pipeline
+
+        if (pipeline := load_pipeline(folder, device)) is None:
+            raise InputError(
+                f"The task {self.name} has no `load`, and its model is no classifier that transformers saved with its "
+                "tokenizer. Give the task a `load`, or get the model's files with `sentlab export`."
+            )
+        return pipeline
 
     def serve(self, folder: Path, *, trust_code: bool) -> Callable[[Rows], Rows]:
-        """Loads a saved model, as a function from the signature's inputs to its outputs."""
+        """Returns a saved model as a function from the signature's inputs to its outputs."""
+        raise InputError(
+            f"MLflow can't serve this model, as the task {self.name} has no `serve` and `signature`. "
+            "`sentlab.load` takes its models:/ URI."
+        )
 
     def check_training(self, gpus: Mapping[str, str]) -> list[Finding]:
-        """For `doctor`. `gpus` has the name of each working GPU of this node, by device."""
+        """Returns what `doctor` reports of the task. `gpus` has the name of each working GPU here, by device."""
+        return []
 
 
 class Description(NamedTuple):
-    """For a model's card. Its sentences are Markdown, and hold nothing of a user's."""
+    """What a model's card says of it. Its sentences are Markdown, and hold nothing of a user's."""
 
     purpose: str
     example: str  # a line of Python that uses `model`
-    limits: Sequence[str]
-    settings: Mapping[str, Any]  # by section, as a trial lists them
-    pretrained: Mapping[str, Pretrained]  # by role, those that it loads beside its own weights
-    runs_code: bool
+    limits: Sequence[str] = ()
+    settings: Mapping[str, Any] = {}  # by section, as a trial lists them
     has_own_weights: bool = True  # trained from a pretrained model that its trial lists
-    had_extra_data: bool = False  # as far as its record says
+    had_extra_data: bool = False  # as far as its manifest says
 
 
 class Plan(Protocol):

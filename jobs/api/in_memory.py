@@ -13,8 +13,8 @@ from typing import Any
 import pandas as pd
 
 from corpora import Corpus, Document, InputError, Pair
-from corpora.atomic import replacing
 from corpora.columns import SENTENCES, fold
+from corpora.files import replacing
 from jobs.api.frames import frame_records, series_records
 from jobs.api.values import is_sequence, plain
 from jobs.spec.paths import find_files

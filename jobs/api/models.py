@@ -1,5 +1,6 @@
 """`sentlab.load` and `sentlab.evaluate`."""
 
+import atexit
 import json
 import shutil
 import tempfile
@@ -14,14 +15,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from corpora.errors import InputError
 from corpora.options import Options
+from corpora.saved_model import PLAIN_MANIFEST
 from corpora.sources import STDIN
 from jobs.api.in_memory import InMemory, naming_origins, sources_of
-from jobs.api.names import MLFLOW_SCHEME, find_storage, model_name
 from jobs.api.subprocess import call_in_subprocess
-from jobs.api.values import plain
+from jobs.api.values import as_name, find_storage, plain
 from jobs.models import evaluate as engine
-from jobs.models.lookup import found_model
-from jobs.registry import task_of_model
+from jobs.models.lookup import MLFLOW_SCHEME, found_model
 from jobs.startup import explaining_os_errors
 from jobs.store.location import Location
 
@@ -29,38 +29,38 @@ _DEVICES = ("cpu", "cuda")
 
 
 def load(given: Any, given_storage: Any, device: str, *, trust_code: bool) -> Any:
-    with explaining_os_errors(), ExitStack() as download:
-        storage = find_storage(given_storage)
-        name = model_name(given, storage)
-        if name.startswith(MLFLOW_SCHEME):
-            folder = Path(download.enter_context(tempfile.TemporaryDirectory(prefix="sentlab-")), "model")
-            call_in_subprocess(
-                partial(_fetch, name, storage, folder)
-            )  # MLflow is steered by variables and global loggers
-        else:
-            folder = download.enter_context(found_model(name, storage, trust_code=trust_code)).folder
-        if not (task := task_of_model(Location(str(folder)))):
-            raise InputError(f"{name} holds no model of sentlab's. Give an experiment's name or a trial's model_path.")
-        model = task.load(folder, str(device), trust_code=trust_code)
-        weakref.finalize(model, download.pop_all().close)  # a model may read its files at any time
+    with explaining_os_errors(), ExitStack() as downloads:
+        name, storage = as_name(given), find_storage(given_storage)
+        if isinstance(name, str) and name.startswith(MLFLOW_SCHEME):  # MLflow is steered by variables and loggers
+            folder = Path(downloads.enter_context(tempfile.TemporaryDirectory(prefix="sentlab-")), "model")
+            call_in_subprocess(partial(_fetch, name, storage, folder, trust_code))
+            name = folder
+        found = downloads.enter_context(found_model(name, storage, trust_code=trust_code))
+        if found.task.model_record == PLAIN_MANIFEST:  # our own loaders check their models
+            found.task.manifest(found.folder).check()
+        model = found.task.load(found.folder, str(device), trust_code=trust_code)
+        close = downloads.pop_all().close  # only when the model goes, as it may read its files at any time
+        try:
+            weakref.finalize(model, close)
+        except TypeError:  # such as a tuple, whose end can't be awaited
+            atexit.register(close)
     return model
 
 
-def _fetch(name: str, storage: Location, target: Path) -> None:
-    with found_model(name, storage) as found:
+def _fetch(name: str, storage: Location, target: Path, trust_code: bool) -> None:
+    with found_model(name, storage, trust_code=trust_code) as found:
         shutil.copytree(found.folder, target)
 
 
 def evaluate(
     given: Any, data: Any, reading: Mapping[str, Any], given_storage: Any, device: str, *, trust_code: bool
 ) -> dict[str, Any]:
-    """In a child process, as scoring may start Ray, and so that nothing stays on a card."""
+    """Returns the metrics. A child process computes them, as scoring may start Ray, and nothing may stay on a GPU."""
     if str(device) not in _DEVICES:
         raise InputError(f"device must be {' or '.join(_DEVICES)}, not {device!r}.")
     options, source = _options(reading), _one_source(data)
     with explaining_os_errors(), tempfile.TemporaryDirectory(prefix="sentlab-") as scratch:
-        storage = find_storage(given_storage)
-        name = model_name(given, storage)
+        name, storage = as_name(given), find_storage(given_storage)
         file = source.write(Path(scratch)) if isinstance(source, InMemory) else source
         with naming_origins({Path(file): source.where} if isinstance(source, InMemory) else {}):
             return call_in_subprocess(

@@ -8,7 +8,8 @@ from typing import Any
 import pandas as pd
 
 from corpora.errors import InputError
-from jobs.api.names import find_experiment, find_storage
+from jobs.api.values import as_name, find_storage
+from jobs.models.lookup import find_experiment
 from jobs.registry import task_named
 from jobs.results.best import best_by_dataset
 from jobs.results.damage import how_to_train_again, with_checked_models
@@ -81,7 +82,7 @@ class Results:
 
 def open_results(name: Any, storage: Any) -> Results:
     with explaining_os_errors():
-        return Results(find_experiment(name, find_storage(storage)))
+        return Results(find_experiment(as_name(name), find_storage(storage)))
 
 
 def trial_table(experiment: Experiment, records: Sequence[TrialRecord]) -> pd.DataFrame:

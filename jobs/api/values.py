@@ -1,4 +1,4 @@
-"""Python's, numpy's and pandas' values as those of JSON."""
+"""Turns what a caller passes, be it Python's, numpy's or pandas', into JSON's values, a name or a storage."""
 
 import math
 import os
@@ -11,6 +11,21 @@ import numpy as np
 import pandas as pd
 
 from corpora.errors import InputError
+from jobs.spec.loading import default_storage
+from jobs.store.location import Location
+
+
+def find_storage(given: Any) -> Location:
+    if given is None:
+        return Location.parse(default_storage())
+    if not (text := os.fsdecode(as_name(given))):
+        raise InputError(f"storage is a folder, or an s3:// or gs:// URI, and not {given!r:.80}.")
+    return Location.parse(text)
+
+
+def as_name(given: Any) -> str | os.PathLike[str]:
+    """Returns a text or a path as it is, and for anything else the empty name, which nothing has."""
+    return given if isinstance(given, str | os.PathLike) else ""
 
 
 def is_missing(value: Any) -> bool:

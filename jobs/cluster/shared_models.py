@@ -13,7 +13,8 @@ from functools import cache, partial
 from pathlib import Path
 
 from corpora.errors import InputError, first_line
-from corpora.pretrained import Pretrained, config_path, folder_hash
+from corpora.files import folder_hash
+from corpora.pretrained import Pretrained, config_path
 from jobs.cluster.nodes import ask_nodes, running_nodes
 from jobs.cluster.session import cluster_address
 from jobs.store.location import Damaged, Location

@@ -13,9 +13,8 @@ from corpora.options import Options
 from corpora.splits import fingerprint
 from corpora.user_code import CODE_FOLDER, Code, stored_code
 from jobs.cluster.gpus import WITHOUT_CUDA, require_gpu
-from jobs.models.lookup import found_model, trial_of
+from jobs.models.lookup import Name, found_model
 from jobs.provenance import code_version
-from jobs.registry import task_of_model
 from jobs.results.custom_metrics import measure, metrics_folder
 from jobs.store.experiment import Experiment, evaluation_id
 from jobs.store.job_files import SCORED_TRIAL, Environment, JobFiles, Result
@@ -35,13 +34,11 @@ class MetricsFailed(InputError):
 
 
 def evaluate(
-    model: str, file: str | Path, options: Options, storage: Location, device: str, *, trust_code: bool
+    model: Name, file: str | Path, options: Options, storage: Location, device: str, *, trust_code: bool
 ) -> dict[str, Any]:
     """The figures, with the keys of a trial's `test`."""
     with found_model(model, storage, trust_code=trust_code) as found:
-        if not (task := task_of_model(Location(str(found.folder)))):
-            raise InputError(f"{model} holds no model of sentlab's. Give a model_path from results.json.")
-        scorer, known = task.scorer(), trial_of(found)
+        scorer, known = found.task.scorer(), found.origin()
         items = noted_items(reading.read(file, options, scorer.read))
         if not items:
             raise InputError(f"{file} has nothing to evaluate on.")

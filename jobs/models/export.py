@@ -1,44 +1,40 @@
-"""`sentlab export`: writes the folder, whole or not at all."""
+"""`sentlab export`: writes a model to a folder that needs no storage, whole or not at all."""
 
 from collections.abc import Collection
 from pathlib import Path
 
-from corpora.atomic import replacing
 from corpora.errors import InputError
-from corpora.saved_model import copy_files, copy_licences
-from jobs.models.card import CARD, LIBRARY, base_models, front_matter, model_card
-from jobs.models.lookup import found_model, trial_of
-from jobs.registry import task_of_model
+from corpora.files import copy_files, replacing
+from corpora.saved_model import CARD, copy_licences
+from jobs.models.card import is_our_card, model_card
+from jobs.models.lookup import found_model
 from jobs.secret_scan import LikelySecret, refuse_secrets, users_files
 from jobs.store.location import Location
 from jobs.terminal import note
 
 
-def export(model: str, folder: str, storage: Location, not_secret: Collection[str] = ()) -> Path:
-    """It runs none of the model's code. `not_secret` has the places at which the user vouches for it."""
+def export(name: str, folder: str, storage: Location, not_secret: Collection[str] = ()) -> Path:
+    """Returns the new folder. It runs none of the model's code. `not_secret` has places that the user vouches for."""
     target = _free_folder(folder)
-    with found_model(model, storage) as found:
-        if not (task := task_of_model(Location(str(found.folder)))):
-            raise InputError(f"{model} holds no model of sentlab's. Give a model_path from results.json.")
-        task.check_model(found.folder)
-        description, known = task.describe(found.folder), trial_of(found)
-        sources = [found.folder, *(Path(own.name) for own in description.pretrained.values() if own.folder)]
-        if outer := next((source for source in sources if target.is_relative_to(source.resolve())), None):
-            raise InputError(f"{target} lies within {outer}, which the model is read from. Choose another folder.")
+    with found_model(name, storage) as model:
+        manifest, origin = model.task.manifest(model.folder), model.origin()
+        pretrained = [manifest.located(role) for role in manifest.pretrained]
+        for source in (model.folder, *(Path(own.name) for own in pretrained if own.folder)):
+            if target.is_relative_to(source.resolve()):
+                raise InputError(f"{target} lies within {source}, which the model is read from. Choose another folder.")
         with replacing(target) as unfinished:
             unfinished.mkdir()
-            task.export(found.folder, unfinished)
+            manifest.export(unfinished)
             _check_for_secrets(unfinished, not_secret)
-            copy_licences(found.folder, unfinished)
-            if not known and _has_our_card(found.folder):  # it says more than can be known here
-                copy_files(found.folder, [CARD], unfinished)
+            copy_licences(model.folder, unfinished)
+            if not origin and is_our_card(model.folder / CARD):  # it says more than can be known here
+                copy_files(model.folder, [CARD], unfinished)
             else:
-                bases = base_models(description, known[1].trial if known else None)
-                (unfinished / CARD).write_text(model_card(task, description, bases, known), encoding="utf-8")
-            task.check_model(unfinished)
-        _list_users_files(found.folder, target)
-    for name in sorted({own.name for own in description.pretrained.values() if not own.folder}):
-        note(f"{name} is not copied. The model loads it from the hub, at the commit that it was trained with.")
+                (unfinished / CARD).write_text(model_card(model.task, manifest, origin), encoding="utf-8")
+            model.task.manifest(unfinished).check()
+        _list_users_files(model.folder, target)
+    for hub_id in sorted({own.name for own in pretrained if not own.folder}):
+        note(f"{hub_id} is not copied. The model loads it from the hub, at the commit that it was trained with.")
     return target
 
 
@@ -66,7 +62,3 @@ def _free_folder(folder: str) -> Path:
     if target == Path.cwd():  # replacing it would leave the user's shell in a deleted folder
         raise InputError(f"{target} is the current folder. Name a new folder, such as ./model.")
     return target
-
-
-def _has_our_card(folder: Path) -> bool:
-    return (folder / CARD).is_file() and front_matter(folder / CARD).get("library_name") == LIBRARY

@@ -1,5 +1,6 @@
-"""From what a user calls a model to its folder on this machine."""
+"""Finds the model or the experiment that a user's name means, for the commands and for Python alike."""
 
+import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -7,12 +8,15 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
+from typing import NamedTuple
 
 from corpora.errors import InputError, Unreadable, first_line
-from jobs.registry import task_of_built_in, task_of_model, tasks
+from corpora.saved_model import PLAIN_MANIFEST
+from corpora.user_code import is_code
+from jobs.registry import task_name_of_model, task_named, task_of_model, tasks
 from jobs.results.best import best_by_dataset
 from jobs.results.damage import how_to_train_again, model_fault, with_damaged_model
-from jobs.results.plans import earlier_plan, open_experiment
+from jobs.results.plans import earlier_plan, known_name, open_experiment
 from jobs.spec.schema import suggestion
 from jobs.store.experiment import PLAN, Experiment, experiment_names
 from jobs.store.location import Location
@@ -20,143 +24,224 @@ from jobs.store.records import TrialRecord
 from jobs.task import Task
 from jobs.terminal import note
 
+MLFLOW_SCHEME = "models:/"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@\w[\w./-]*)?", re.ASCII)
+
+Name = str | os.PathLike[str]
+
+
+class Origin(NamedTuple):
+    """The trial that made a model."""
+
+    experiment: Experiment
+    record: TrialRecord
 
 
 @dataclass(frozen=True)
-class FoundModel:
+class Model:
+    task: Task
     folder: Path  # on this machine
     stored_at: Location | None = None  # None for a built-in model, or a download from MLflow or the hub
     experiment: Experiment | None = None  # if it was named by one
 
+    def origin(self) -> Origin | None:
+        return trial_of(self.stored_at, self.experiment) if self.stored_at else None
+
+
+class _Place(NamedTuple):
+    """A `Model` whose task is yet to be read."""
+
+    folder: Path
+    stored_at: Location | None = None
+    experiment: Experiment | None = None
+
 
 @contextmanager
-def found_model(name: str, storage: Location, *, trust_code: bool = False) -> Iterator[FoundModel]:
-    """`name` is a folder, a URI, EXPERIMENT[/DATASET][/VARIANT], built in or a hub id. It lasts for the block."""
-    with _from_mlflow(name, storage) if name.startswith("models:/") else _locate(name, storage, trust_code) as found:
-        yield found
+def found_model(name: Name, storage: Location, task: str | None = None, *, trust_code: bool = False) -> Iterator[Model]:
+    """Yields the model of that name, which must be the `task`'s if one is given. Its folder lasts for the block.
+
+    `name` is a folder, a URI, EXPERIMENT[/DATASET][/VARIANT], built in, or a hub id. A Path is neither of the last two.
+    """
+    with _locate(name, storage, trust_code) as place:
+        found = place.experiment.task if place.experiment else task_name_of_model(place.folder) or task
+        if not found:
+            raise InputError(
+                f"{name} holds no model of sentlab's. Give an experiment's name, or a model_path from results.json."
+            )
+        is_foreign = is_code(found) and found not in tasks() and not place.experiment
+        if is_foreign and not trust_code and not (place.stored_at and trial_of(place.stored_at)):
+            raise Unreadable(
+                f"{name} is a model of the task {found}, which sentlab would have to import. Name the model by its "
+                "experiment or, if you trust it, add --trust-code (in Python, trust_code=True)."
+            )
+        model = Model(task_named(found), *place)
+        if task and found != task:
+            commands = " or ".join(command.__name__ for command in model.task.commands)
+            use = f"`sentlab` {commands}" if commands else "`sentlab.load` in Python"
+            raise InputError(f"{name} is a model for {found}, not {task}. Use it with {use}.")
+        yield model
 
 
-@contextmanager
-def model_folder(name: str, storage: Location, task: str, *, trust_code: bool = False) -> Iterator[Path]:
-    with found_model(name, storage, trust_code=trust_code) as model:
-        if (found := task_of_model(Location(str(model.folder)))) and found.name != task:
-            commands = " or ".join(command.__name__ for command in found.commands)
-            raise InputError(f"{name} is a model for {found.name}, not {task}. Use it with `sentlab` {commands}.")
-        yield model.folder
-
-
-def trial_of(model: FoundModel) -> tuple[Experiment, TrialRecord] | None:
-    """The trial that made the model, if it still lies in a storage where an experiment lists that trial."""
-    if not model.stored_at or len(parts := model.stored_at.uri.rsplit("/", 4)) < 5 or parts[1] != "trials":
+def trial_of(model: Location, likely: Experiment | None = None) -> Origin | None:
+    """Returns the trial that made the model, if it lies in a storage where an experiment lists that trial."""
+    if len(parts := model.uri.rsplit("/", 4)) < 5 or parts[1] != "trials":
         return None
     storage, trial_id = Location(parts[0]), parts[2]
 
     def experiments() -> Iterator[Experiment]:
-        if model.experiment:
-            yield model.experiment
+        if likely:
+            yield likely
         for name in experiment_names(storage):
             with suppress(InputError):  # another experiment's damage is no reason to stop
                 yield open_experiment(storage, name)
 
     for experiment in experiments():
         for record in experiment.records(trial for trial in experiment.trials if trial.id == trial_id):
-            if record.model_path == str(model.stored_at):
-                return experiment, record
+            if record.model_path == str(model):
+                return Origin(experiment, record)
     return None
 
 
-def _locate(name: str, storage: Location, trust_code: bool) -> AbstractContextManager[FoundModel]:
+def find_experiment(name: Name, storage: Location) -> Experiment:
+    """Returns the experiment with the trials that the name chooses. A model's folder means the one that it is from."""
+    name = os.fsdecode(name)
+    if name.startswith(MLFLOW_SCHEME):
+        raise InputError(f"{name} is a model in MLflow, and no experiment. Give an experiment's name or folder.")
     place = Location.parse(name)
-    is_there = place.exists()
-    if is_there and task_of_model(place):
+    if name and (place / PLAN).exists():
+        return _experiment_at(place)
+    if name and _has_manifest(place):
+        if not (origin := trial_of(place)):
+            raise InputError(f"{place} is a model that no experiment lists. Give an experiment's name or folder.")
+        return origin.experiment
+    first, _, choice = name.partition("/")
+    experiment = open_experiment(storage, known_name(storage, first, ()))
+    if choice not in (choices := _choices(experiment)):
+        listed = ", ".join(f"{first}/{other}" for other in choices if other)
+        raise InputError(f"{first} has no data set or variant {choice}. Choose from {listed}.")
+    dataset, part = choices[choice]
+    return replace(experiment, trials=[trial for trial in part.trials if dataset in (None, trial.dataset)])
+
+
+def _manifest_names() -> list[str]:
+    return list(dict.fromkeys([*(task.model_record for task in tasks().values()), PLAIN_MANIFEST]))
+
+
+def _has_manifest(place: Location) -> bool:
+    return any((place / name).exists() for name in _manifest_names())
+
+
+def _experiment_at(folder: Location) -> Experiment:
+    return open_experiment(Location(folder.uri.rsplit("/", 2)[0]), folder.name)
+
+
+def _locate(given: Name, storage: Location, trust_code: bool) -> AbstractContextManager[_Place]:
+    name, is_path = os.fsdecode(given), not isinstance(given, str)
+    if name.startswith(MLFLOW_SCHEME):
+        return _from_mlflow(name, storage)
+    place = Location.parse(name)
+    is_there = bool(name) and place.exists()
+    if is_there and _has_manifest(place):
         return _at(place)
-    if is_there and (place / PLAN).exists():  # an experiment's folder
-        return _best(open_experiment(Location(place.uri.rsplit("/", 2)[0]), place.name), "")
+    if is_there and (place / PLAN).exists():
+        return _best(_experiment_at(place), "")
     experiment, _, choice = name.partition("/")
     if experiment in (names := experiment_names(storage)):
         return _best(open_experiment(storage, experiment), choice)
-    if task := task_of_built_in(name):
-        return _built_in(task, name)
+    for task in tasks().values():
+        if not is_path and name.partition(":")[0] in task.built_in:
+            return _built_in(task, name)
     if is_there:
         return _at(place)  # its loader says what it lacks
     missing = f"There is no model at {place}, and the storage {storage} has no experiment of that name."
-    missing += suggestion(experiment, names) or suggestion(name, names)
+    if names:
+        missing += f" It has {', '.join(names)}.{suggestion(experiment, names) or suggestion(name, names)}"
+    is_hub_id = not is_path and _HUB_ID.fullmatch(name) is not None and ".." not in name
     # From the wrong folder, EXPERIMENT/DATASET looks like a hub id. That must not run a stranger's code.
-    if _is_for_the_hub(name, storage) and ("@" in name or not trust_code):
+    if is_hub_id and ("@" in name or not (trust_code or _is_a_slip(name, storage))):
         try:
-            folder = hub_folder(name)
-            note(f"{name} is a model from the hub.")
-            return nullcontext(FoundModel(folder))
-        except NotOnTheHub as error:
+            folder = _hub_folder(name)
+        except _NotOnTheHub as error:
             raise InputError(f"{missing} {error}") from error
-    on_the_hub = f" For a model on the hub, write {name}@main." if is_hub_id(name) else ""
+        note(f"{name} is a model from the hub.")
+        return nullcontext(_Place(folder))
+    on_the_hub = f" For a model on the hub, write {name}@main." if is_hub_id else ""
     raise InputError(f"{missing} Give an experiment's name, or a model_path from results.json.{on_the_hub}")
 
 
-def _is_for_the_hub(name: str, storage: Location) -> bool:
-    """Of a name that means nothing here. A slip in a path or an experiment must not fetch a stranger's model."""
-    if not is_hub_id(name):
-        return False
-    if "@" in name:
-        return True
+def _is_a_slip(name: str, storage: Location) -> bool:
+    """Returns whether the name is nearly a path's or an experiment's, and so must not fetch a stranger's model."""
     first, _, choice = name.partition("/")
     if Path(first).is_dir():
-        return False
+        return True
     for similar in get_close_matches(first.lower(), experiment_names(storage)):
         with suppress(InputError):  # another experiment's damage is no reason to stop
             if choice in _choices(open_experiment(storage, similar)):
-                return False
-    return True
+                return True
+    return False
 
 
 @contextmanager
-def _built_in(task: Task, name: str) -> Iterator[FoundModel]:
+def _at(place: Location) -> Iterator[_Place]:
+    with place.reading() as folder:
+        yield _Place(folder, place)
+
+
+@contextmanager
+def _built_in(task: Task, name: str) -> Iterator[_Place]:
     with tempfile.TemporaryDirectory(prefix="sentlab-") as folder:
         task.save_built_in(name, Path(folder))
-        yield FoundModel(Path(folder))
+        yield _Place(Path(folder))
 
 
 @contextmanager
-def _at(place: Location) -> Iterator[FoundModel]:
-    with place.reading() as folder:
-        yield FoundModel(folder, place)
+def _from_mlflow(uri: str, storage: Location) -> Iterator[_Place]:
+    from jobs.tracking.backend import TrackingBackend
+    from jobs.tracking.models import download
+
+    with tempfile.TemporaryDirectory(prefix="sentlab-") as scratch:
+        yield _Place(download(TrackingBackend.of(storage), uri, scratch))
 
 
 @contextmanager
-def _best(experiment: Experiment, choice: str) -> Iterator[FoundModel]:
-    """The best model that is not damaged. `choice` is what follows the experiment's name."""
+def _best(experiment: Experiment, choice: str) -> Iterator[_Place]:
+    """Yields the best model that is not damaged. `choice` is what follows the experiment's name."""
     experiment = _last_with_results(experiment, choice)
-    if choice not in (choices := _choices(experiment)):
-        names = ", ".join(f"{experiment.name}/{name}" for name in choices if name)
+    choices = _choices(experiment)
+    dataset, part = choices.get(choice, (None, experiment))
+    if dataset is None:
+        names = ", ".join(f"{experiment.name}/{name}" for name, (own, _) in choices.items() if name and own)
         each = "data sets and variants" if experiment.variants else "data sets"
         raise InputError(f"{experiment.name} has a best model for each of its {each}. Choose from {names}.")
-    dataset, part = choices[choice]
     records, faults = part.records(), list[str]()
     while (best := best_by_dataset(part, records).get(dataset)) and best.model_path:
         with Location(best.model_path).reading() as folder:
             if not (fault := model_fault(experiment.task, folder, best.model_path)):
                 if faults:
                     note(f"{' '.join(faults)} Using the next best seed: {best.model_path}")
-                yield FoundModel(folder, Location(best.model_path), experiment)
+                yield _Place(folder, Location(best.model_path), experiment)
                 return
         faults.append(fault)
         records = with_damaged_model(experiment, records, best.trial, fault)
     if not best:
         raise InputError(f"{experiment.name} has no best trial yet, as too few have finished. Run it first.")
+    none_was_removed = all(record.result.model_kept and not record.model_path for record in records if record.result)
+    if not faults and none_was_removed and task_named(experiment.task).model_record == PLAIN_MANIFEST:
+        raise InputError(f"{experiment.name} has no model, as the trials of its task {experiment.task} left none.")
     lost = " ".join(faults) or f"The best model of {experiment.name} was removed."
     raise InputError(f"{lost} A run leaves a finished trial as it is. {how_to_train_again(experiment, best.trial)}")
 
 
-def _choices(experiment: Experiment) -> dict[str, tuple[str, Experiment]]:
-    """All that may follow the experiment's name, with the data set and the part of the experiment that it means."""
+def _choices(experiment: Experiment) -> dict[str, tuple[str | None, Experiment]]:
+    """Returns, for all that may follow the experiment's name, its data set and its part of the experiment.
+
+    The data set is None where the name leaves several.
+    """
     variants = {variant: part for variant, part in experiment.parts().items() if variant}
     if ensembles := [trial for trial in experiment.trials if trial.members]:
         variants.setdefault("ensemble", replace(experiment, trials=ensembles))
-    choices = {}
-    if len(experiment.datasets) == 1:
-        (only,) = experiment.datasets
-        choices = {"": (only, experiment)} | {variant: (only, part) for variant, part in variants.items()}
+    only = next(iter(experiment.datasets)) if len(experiment.datasets) == 1 else None
+    choices = {"": (only, experiment)} | {variant: (only, part) for variant, part in variants.items()}
     for dataset in experiment.datasets:
         choices[dataset] = dataset, experiment
         choices |= {f"{dataset}/{variant}": (dataset, part) for variant, part in variants.items()}
@@ -164,11 +249,12 @@ def _choices(experiment: Experiment) -> dict[str, tuple[str, Experiment]]:
 
 
 def _last_with_results(experiment: Experiment, choice: str) -> Experiment:
+    """Returns the experiment, or its earlier plan while only that has a best model."""
+
     def has_results(plan: Experiment) -> bool:
-        if choice not in (choices := _choices(plan)):
-            return not choice and bool(best_by_dataset(plan, plan.records()))
-        dataset, part = choices[choice]
-        return dataset in best_by_dataset(part, part.records())
+        dataset, part = _choices(plan).get(choice, (None, plan))
+        best = best_by_dataset(part, part.records())
+        return dataset in best if choice else bool(best)
 
     earlier = earlier_plan(experiment)
     if earlier and not has_results(experiment) and has_results(earlier):
@@ -177,60 +263,48 @@ def _last_with_results(experiment: Experiment, choice: str) -> Experiment:
     return experiment
 
 
-@contextmanager
-def _from_mlflow(uri: str, storage: Location) -> Iterator[FoundModel]:
-    from jobs.tracking.backend import TrackingBackend
-    from jobs.tracking.models import download
-
-    with tempfile.TemporaryDirectory(prefix="sentlab-") as scratch:
-        yield FoundModel(download(TrackingBackend.of(storage), uri, scratch))
-
-
-class NotOnTheHub(InputError):
+class _NotOnTheHub(InputError):
     """The hub or its cache does not give what was asked for."""
 
 
-def is_hub_id(name: str) -> bool:
-    return _HUB_ID.fullmatch(name) is not None and ".." not in name
-
-
-def hub_folder(name: str) -> Path:
-    """The model's folder in the hub's cache. Nothing but its record is fetched until that is known to be ours."""
+def _hub_folder(name: str) -> Path:
+    """Returns the model's folder in the hub's cache. Only its manifest is fetched until that is known to be ours."""
     from huggingface_hub import snapshot_download
 
     repository, _, revision = name.partition("@")
     with _asking_the_hub():
-        task, folder = _fetch_record(repository, revision or None)
+        folder = _fetch_manifest(repository, revision or None)
     try:
-        task.describe(folder)
+        if task := task_of_model(folder):
+            task.manifest(folder)
     except Unreadable:
         raise
     except InputError as error:
         cause = str(error).replace(str(folder), name)
         raise InputError(f"{name} on the hub is not a model of sentlab's: {cause}") from error
     with _asking_the_hub():
-        # The folder is named by the record's commit, which a branch may have moved on from by now.
+        # The folder is named by the manifest's commit, which a branch may have moved on from by now.
         return Path(snapshot_download(repository, revision=folder.name))
 
 
-def _fetch_record(repository: str, revision: str | None) -> tuple[Task, Path]:
+def _fetch_manifest(repository: str, revision: str | None) -> Path:
+    """Returns the folder in the hub's cache that now has the manifest."""
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
     unanswered = None
-    for task in tasks().values():
+    for name in _manifest_names():
         try:
-            return task, Path(hf_hub_download(repository, task.model_record, revision=revision)).parent
-        except LocalEntryNotFoundError as error:  # the cache may still have another task's record
+            return Path(hf_hub_download(repository, name, revision=revision)).parent
+        except LocalEntryNotFoundError as error:  # the cache may still have another task's manifest
             unanswered = error
         except EntryNotFoundError:
             continue
     if unanswered:
         cause = first_line(unanswered.__cause__ or unanswered)
-        raise NotOnTheHub(f"The hub can't be asked, and its cache has no such model of sentlab's ({cause}).")
-    records = " or ".join(task.model_record for task in tasks().values())
+        raise _NotOnTheHub(f"The hub can't be asked, and its cache has no such model of sentlab's ({cause}).")
     raise InputError(
-        f"{repository} on the hub is not a model of sentlab's: it has no {records}. "
+        f"{repository} on the hub is not a model of sentlab's: it has no {' or '.join(_manifest_names())}. "
         "Give one that `sentlab export` wrote, or train from this one in a spec."
     )
 
@@ -244,6 +318,6 @@ def _asking_the_hub() -> Iterator[None]:
     except Exception as error:  # the hub's client and its HTTP library share no exception
         if isinstance(error, OSError) and error.filename:
             raise  # the cache's disk is at fault
-        raise NotOnTheHub(
+        raise _NotOnTheHub(
             f"The hub does not give it ({first_line(error)}). A private or gated model needs `hf auth login`."
         ) from error

@@ -11,7 +11,7 @@ from corpora.errors import InputError
 from jobs.cluster.job import Runner
 from jobs.cluster.probing import Forecast
 from jobs.cluster.resources import Allocation, Capacity
-from jobs.models.lookup import FoundModel, trial_of
+from jobs.models.lookup import trial_of
 from jobs.plan.datasets import load_tests, reading_once
 from jobs.plan.moved_recipes import KeptRecipes
 from jobs.plan.search import Search
@@ -225,7 +225,7 @@ def _start_settings(folder: Path) -> dict[str, Any]:
     """A saved model may keep its network in a folder of its own. A hub's model has no absolute path."""
     for saved in (folder, folder.parent) if folder.is_absolute() else ():
         if description := _description(saved):
-            made_by = trial_of(FoundModel(saved, Location(str(saved))))
+            made_by = trial_of(Location(str(saved)))
             had_extra_data = description.had_extra_data or (made_by and made_by[1].trial.had_extra_data)
             return {**TRAINED_START, **(START_HAD_EXTRA_DATA if had_extra_data else {})}
     return {}
@@ -233,8 +233,8 @@ def _start_settings(folder: Path) -> dict[str, Any]:
 
 def _description(folder: Path) -> Description | None:
     """None unless the folder holds a saved model."""
-    task = task_of_model(Location(str(folder)))
     try:
+        task = task_of_model(folder)
         return task.describe(folder) if task else None
     except InputError:  # another program's file of the same name
         return None

@@ -49,7 +49,7 @@ def with_checked_models(
 def model_fault(task: str, folder: Path, name: str) -> str | None:
     """A sentence on what is wrong with the model. `name` is where it is stored, as `folder` may be a download."""
     try:
-        task_named(task).check_model(folder)
+        task_named(task).manifest(folder).check()
     except (Unreadable, PermissionError):
         return None  # nothing is known to be wrong with it, and loading it says what stands in the way
     except InputError as error:

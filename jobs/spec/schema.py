@@ -21,8 +21,8 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
-from corpora.atomic import UNFINISHED
 from corpora.errors import InputError
+from corpora.files import UNFINISHED
 from corpora.options import Options
 from corpora.user_code import is_code
 

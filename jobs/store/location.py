@@ -18,8 +18,8 @@ from typing import Any, TypeVar
 
 from pyarrow import NativeFile, fs
 
-from corpora.atomic import UNFINISHED, flush, replacing
 from corpora.errors import InputError
+from corpora.files import UNFINISHED, flush, replacing
 
 _SCHEMES = ("s3", "gs")
 _LARGEST_MOVE = 5 * 10**9  # bytes that S3 copies in one request

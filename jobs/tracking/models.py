@@ -67,8 +67,7 @@ def _fit_to_share(task: Task, model: Location) -> Iterator[Path]:
         if not users_files(folder):
             yield folder
             return
-        task.check_model(folder)  # the copy gets checksums of its own, which would hide any damage
-        task.export(folder, Path(scratch), with_pretrained=False)
+        task.manifest(folder).export(Path(scratch), with_pretrained=False)
         refuse_secrets(Path(scratch))
         yield Path(scratch)
 
@@ -84,7 +83,7 @@ def _description(task: Task, model_id: str, run_id: str) -> str:
     }
     flavor = {"loader_module": "jobs.tracking.served", "python_version": platform.python_version()}
     flavors = {"python_function": flavor, "sentlab": {"format": 1, "task": task.name}}
-    return yaml.safe_dump({"flavors": flavors, "signature": signature, "model_id": model_id, "run_id": run_id})
+    return yaml.safe_dump({"flavors": flavors, "signature": signature or None, "model_id": model_id, "run_id": run_id})
 
 
 def download(backend: TrackingBackend, uri: str, folder: str) -> Path:

@@ -13,7 +13,7 @@ from filelock import FileLock
 from huggingface_hub import cached_assets_path, constants
 from transformers.modeling_outputs import BaseModelOutputWithPoolingAndCrossAttentions
 
-from corpora.atomic import UNFINISHED, replacing
+from corpora.files import UNFINISHED, replacing
 from corpora.pretrained import Pretrained, config_path
 from encoder_kit.loading import load_tokenizer, load_weights
 

@@ -13,16 +13,15 @@ from markdown_it import MarkdownIt
 import sentlab
 from coherence.saved import read_record, write_record
 from corpora import InputError
-from corpora.pretrained import folder_hash
-from jobs import registry
+from corpora.files import file_hash, folder_hash
 from jobs.results.plans import open_experiment
 from jobs.store.experiment import PLAN
 from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
+from paraphrase.saved import read_manifest
 from tests.jobs.lab import ROOT
 from tests.jobs.made_up import Planned, finish
 from tests.jobs.mock_hub import mock_hub
-from tests.jobs.toy_task import Toy
 
 
 @pytest.fixture
@@ -72,8 +71,8 @@ def files_with(folder, text):
     [
         ("format-1", "tiny", 0, 1),
         ("format-3", "tiny", 0, 2),
-        ("format-1", "pairs", 0, 4),
-        ("format-2", "pairs", 1, 4),
+        ("format-1", "pairs", 0, 8),
+        ("format-2", "pairs", 1, 8),
         ("format-2", "pairs", 2, 2),
     ],
 )
@@ -249,6 +248,15 @@ def test_a_refused_or_failed_export_leaves_nothing(stored, command_line, monkeyp
     assert "current folder" in refusal(model, ".")
 
 
+def test_a_manifest_that_names_a_file_outside_its_folder_exports_nothing(stored, command_line):
+    lab = stored("format-3")
+    model, outside = Path(lab.results()["best_model"]), lab.folder / "train.jsonl"
+    checksums = json.loads((model / "ordering.json").read_text())["sha256"]
+    edit(model / "ordering.json", sha256=checksums | {str(outside): file_hash(outside).hex()})
+    status, _, notes = command_line("export", model, "exported")
+    assert status == 2 and "no part of it" in notes and not Path("exported").exists()
+
+
 def test_a_carried_pretrained_folder_is_checked_and_must_lie_within_the_model(stored, export, tmp_path):
     lab = stored("format-2")
     (tmp_path / "exported").mkdir()
@@ -260,13 +268,6 @@ def test_a_carried_pretrained_folder_is_checked_and_must_lie_within_the_model(st
     record.write_text(record.read_text().replace("pretrained/source_encoder", f"../{lab.folder.name}/models/source"))
     with pytest.raises(InputError, match="no part of it"):
         sentlab.load(folder)
-
-
-def test_a_third_task_exports(export, tmp_path, monkeypatch):
-    monkeypatch.setitem(registry.tasks(), "toy", Toy())
-    (tmp_path / "toy").mkdir()
-    (tmp_path / "toy" / "guess.json").write_text("3")
-    assert "# Guessing lengths" in card_of(export(tmp_path / "toy")).text
 
 
 @pytest.mark.parametrize(
@@ -310,7 +311,7 @@ def test_another_kind_of_model_is_refused_before_its_weights_are_fetched(hub, co
     hub.add("them/theirs", {**files, "model.safetensors": b"weights"})
     status, _, notes = command_line("export", "them/theirs", tmp_path / "new")
     assert status == 2 and message in notes
-    assert hub.asked and all(path.endswith(("/ordering.json", "/model.json")) for path in hub.asked)
+    assert hub.asked and all(path.endswith(("/ordering.json", "/model.json", "/sentlab.json")) for path in hub.asked)
 
 
 def test_local_names_and_slips_in_them_never_go_to_the_hub(stored, hub, command_line):
@@ -322,10 +323,10 @@ def test_local_names_and_slips_in_them_never_go_to_the_hub(stored, hub, command_
         "runs/tiny": "write runs/tiny@main",
         "./me/mine": "no model at",
     }.items():
-        with pytest.raises(InputError, match=message if name[0] != "." else "no model or experiment"):
+        with pytest.raises(InputError, match=message):
             sentlab.load(name)
         assert message in command_line("order", name)[2]
-    with pytest.raises(InputError, match="no model or experiment"):
+    with pytest.raises(InputError, match="no model at"):
         sentlab.load(Path("me/mine"))
     assert not hub.asked
     status, _, notes = command_line("order", "runs/tiny@main")
@@ -362,7 +363,8 @@ def test_a_models_code_is_exported_unrun_and_runs_from_the_hub_only_if_trusted(s
 def test_a_fine_tuned_model_never_offers_to_run_code_that_its_config_names(stored, export, monkeypatch):
     folder = export(stored("format-2").results("pairs")["trials"][2]["model_path"])
     edit(folder / "network" / "config.json", model_type="theirs", auto_map={"AutoConfig": "theirs.Config"})
-    edit(folder / "model.json", network_hash=folder_hash(folder / "network"))
+    manifest = read_manifest(folder)
+    manifest.write(manifest.checksums)
     offers = []
     monkeypatch.setattr("builtins.input", lambda question: offers.append(question) or "n")
     with pytest.raises(InputError, match="Cannot load"):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from jobs.models.card import figure_table, named_figures
+from jobs.models.card import eval_results, metrics_table
 from jobs.registry import task_named
 from jobs.report.further import extra_tables
 from jobs.results.results import Results
@@ -28,6 +28,6 @@ def test_the_figures_of_the_kept_seeds_are_never_given_as_the_rows_mean(tmp_path
         "day", "tests/late"
     )
     assert "tests/late_acc" not in row_metrics(task, records, ())
-    (row,) = [row for row in figure_table(task, grid, records[2]).rows if "late" in str(row[0])]
-    (figure,) = [own for own in named_figures(task, grid, records[2]) if "late" in own.split]
-    assert "this model" in row[1] and "the best of 3 seeds" in figure.name
+    (row,) = [row for row in metrics_table(task, grid, records[2]).rows if "late" in str(row[0])]
+    (figure,) = [own for own in eval_results(task, grid, records[2]) if "late" in own.dataset_split]
+    assert "this model" in row[1] and "the best of 3 seeds" in figure.metric_name

@@ -16,7 +16,7 @@ from jobs.cluster import shared_models
 from jobs.cluster.job import Context, run_job
 from jobs.cluster.resources import Allocation
 from jobs.cluster.runtime import Runtime
-from jobs.models.lookup import model_folder
+from jobs.models.lookup import found_model
 from jobs.plan.reruns import rerun_notes
 from jobs.results.best import best_by_dataset
 from jobs.results.damage import checked
@@ -104,13 +104,15 @@ def test_nor_does_it_replace_the_one_before(bare_bucket, fault):
 def test_a_model_is_found_by_name_and_copied_whole_from_a_bucket_without_folders(stored, bare_bucket):
     lab, storage = stored("format-2"), Location("gs://bucket/runs")
     Location(str(lab.storage)).copy_to(storage)
-    with model_folder("pairs", storage, "paraphrase") as folder:
-        assert (folder / "model.json").read_bytes() == Path(
+    with found_model("pairs", storage, "paraphrase") as found:
+        assert (found.folder / "model.json").read_bytes() == Path(
             lab.results("pairs")["best_model"], "model.json"
         ).read_bytes()
     (network,) = lab.storage.glob("trials/*/*/model/network")
-    with model_folder(f"{storage}/{network.parent.relative_to(lab.storage)}", storage, "paraphrase") as folder:
-        assert sorted(file.name for file in (folder / "network").iterdir()) == sorted(f.name for f in network.iterdir())
+    with found_model(f"{storage}/{network.parent.relative_to(lab.storage)}", storage, "paraphrase") as found:
+        assert sorted(file.name for file in (found.folder / "network").iterdir()) == sorted(
+            f.name for f in network.iterdir()
+        )
 
 
 @pytest.mark.usefixtures("no_mlflow")
@@ -131,8 +133,8 @@ def test_the_earlier_model_serves_until_a_changed_spec_has_one(stored, capsys):
     first = load(lab)
     for trial_id in ("failed", "failed again"):
         save_plan(replace(first, trials=[replace(first.trials[0], id=trial_id)]))
-    with model_folder("tiny", first.storage, "ordering") as folder:
-        assert str(folder) == lab.results()["best_model"]
+    with found_model("tiny", first.storage, "ordering") as found:
+        assert str(found.folder) == lab.results()["best_model"]
     assert "Using that of its earlier spec" in capsys.readouterr().err
 
     forget_earlier_plan(load(lab), load(lab).records())
@@ -207,8 +209,8 @@ def test_a_damaged_model_is_named_and_gives_way_to_the_next_seed(stored, command
     client = lab.mlflow()
     (logged,) = client.search_logged_models([client.get_experiment_by_name("tiny").experiment_id])
     assert logged.tags["sentlab.trial"] == "worse"
-    with model_folder("tiny", experiment.storage, "ordering") as folder:
-        assert folder == worse
+    with found_model("tiny", experiment.storage, "ordering") as found:
+        assert found.folder == worse
 
     remove_unwanted_models(replace(experiment, spec={**experiment.spec, "keep_models": "best"}), experiment.records())
     assert worse.is_dir()
@@ -221,7 +223,7 @@ def test_a_damaged_paraphrase_model_is_not_the_best(stored):
     records = checked(experiment, experiment.records())
     assert [best.model_path for best in best_by_dataset(experiment, records).values()] == [None]
     with pytest.raises(InputError, match=r"classifier\.safetensors is not the file.*To train it again, delete"):
-        model_folder("pairs", experiment.storage, "paraphrase").__enter__()
+        found_model("pairs", experiment.storage, "paraphrase").__enter__()
 
 
 def test_a_removed_model_names_the_trial_to_delete(stored, command_line):

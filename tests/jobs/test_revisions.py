@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from corpora.pretrained import folder_hash, folder_revisions, resolve
+from corpora.files import folder_hash
+from corpora.pretrained import folder_revisions, resolve
 from jobs.plan.revisions import stored_revisions
 from jobs.store.location import Location
 

@@ -4,13 +4,13 @@
 """
 
 import json
-import shutil
 from dataclasses import asdict, dataclass
 from itertools import product
 from statistics import fmean
 from typing import ClassVar
 
 from corpora.documents import as_documents
+from corpora.saved_model import write_plain_manifest
 from jobs import cli, registry
 from jobs.cluster.job import Note
 from jobs.cluster.probing import Forecast, Job
@@ -21,7 +21,7 @@ from jobs.spec.search import SearchableSpec, SearchSpec, Tunable
 from jobs.store.job_files import CurvePoint, Pause
 from jobs.store.tables import share_splits, write_predictions
 from jobs.store.trials import PrimaryMetric, Trial, trial_id
-from jobs.task import Description
+from jobs.task import Task
 
 STEPS = 8
 
@@ -65,6 +65,7 @@ class ToyRunner:
         with context.writing_outputs() as outputs:
             (outputs / "model").mkdir()
             (outputs / "model" / "guess.json").write_text(json.dumps(guess))
+            write_plain_manifest(outputs / "model", "toy")
             for name in fits:
                 write_predictions(outputs, name, [{"length": length} for length in lengths[name]])
         return {**fits, "steps": STEPS, "curve": list(map(asdict, curve))}
@@ -116,8 +117,8 @@ class ToyReporter(Reporter):
         yield "Results", filter(None, [self.summary(results.records)])
 
 
-class Toy:
-    name, model_record, logged, commands = "toy", "guess.json", ("dev", "test"), ()
+class Toy(Task):
+    name, logged = "toy", ("dev", "test")
     primary_metric = PrimaryMetric("fit", ("dev",), heading="Fit", noun="fit", digits=3)
     signature: ClassVar = {"inputs": {"text": {"type": "string"}}, "outputs": {"length": {"type": "double"}}}
     plan, reporter = ToyPlan, ToyReporter
@@ -128,20 +129,8 @@ class Toy:
     def restate(self, trial, result):
         return result
 
-    def check_model(self, folder):
-        json.loads((folder / "guess.json").read_text())
-
-    def describe(self, folder):
-        return Description("This model guesses a length.", "print(model)", [], {}, {}, runs_code=False)
-
-    def export(self, folder, target, *, with_pretrained=True):
-        shutil.copy(folder / "guess.json", target)
-
     def serve(self, folder, *, trust_code):
         return lambda rows: [{"length": json.loads((folder / "guess.json").read_text())} for _ in rows]
-
-    def check_training(self, gpus):
-        return []
 
 
 if __name__ == "__main__":

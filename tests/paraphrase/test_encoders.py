@@ -74,7 +74,7 @@ def test_a_saved_model_keeps_its_prefix_and_one_of_a_release_gains_none(stock, t
     record = shutil.copytree(tmp_path / "new", tmp_path / "old") / "model.json"
     fields = json.loads(record.read_text())
     del fields["extractor"]["steps"][0]["prefix"]
-    record.write_text(json.dumps(fields | {"format": 6}))
+    record.write_text(json.dumps(fields))
     (step,) = read_model(record.parent).extractor.steps
     np.testing.assert_allclose(embeddings(step), stock.encode(TEXTS), atol=1e-5)
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import transformers
 
-from corpora.atomic import UNFINISHED
 from corpora.errors import InputError
+from corpora.files import UNFINISHED
 from paraphrase.features import ctranslate2_models
 from paraphrase.features.extraction import load_model
 from paraphrase.features.extractor import Compute, Extractor, resolve_extractor

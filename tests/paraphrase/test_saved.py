@@ -69,6 +69,6 @@ def test_a_wrong_damaged_or_newer_folder_is_reported(folder):
     with pytest.raises(InputError, match="damaged"):
         paraphrase.load(folder)
     record = json.loads((folder / "model.json").read_text())
-    (folder / "model.json").write_text(json.dumps(record | {"format": 8}))
-    with pytest.raises(InputError, match="format 8"):
+    (folder / "model.json").write_text(json.dumps(record | {"format": 9}))
+    with pytest.raises(InputError, match="format 9"):
         paraphrase.load(folder)

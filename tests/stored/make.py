@@ -17,7 +17,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import yaml
 
-from paraphrase.saved import export_model
+from paraphrase.saved import read_manifest
 from tests.jobs.lab import ORDERING, Lab, write_lines, write_ordering
 from tests.tiny_encoders import learnable_documents, tiny_encoder
 from tests.tiny_paraphrase import build_models, build_nli, by_one_word, make_pairs
@@ -88,7 +88,7 @@ def run_joined(lab):
     (lab.folder / "paraphrase.yaml").write_text(yaml.safe_dump(spec))
     lab.sentlab("run", "paraphrase.yaml")
     for trial in lab.results("pairs")["trials"]:
-        export_model(Path(trial["model_path"]), lab.folder / f"exported-{trial['variant']}")
+        read_manifest(Path(trial["model_path"])).export(lab.folder / f"exported-{trial['variant']}")
 
 
 def run_ordering(lab, own_code, ensemble, checked):

@@ -14,10 +14,9 @@ from coherence.saved import read_record
 from coherence.settings import METHODS, OURS
 from corpora import Document
 from corpora.cleaning import clean_sentences
-from corpora.user_code import is_code
 from encoder_kit.precision import InferencePrecision
 from jobs.cluster.gpus import WITHOUT_CUDA, require_gpu
-from jobs.models.lookup import model_folder
+from jobs.models.lookup import found_model
 from jobs.store.location import Location
 from jobs.task import Description, Rows
 from jobs.terminal import Display
@@ -45,10 +44,10 @@ _Answer = TypeVar("_Answer")
 def load(name: str, storage: str, device: str, *, trust_code: bool = False) -> "Orderer":
     if device == "cuda":
         require_gpu(WITHOUT_CUDA)
-    with model_folder(name, Location.parse(storage), "ordering", trust_code=trust_code) as folder:
+    with found_model(name, Location.parse(storage), "ordering", trust_code=trust_code) as model:
         from coherence import loading
 
-        return loading.load(folder, device, trust_code=trust_code, bare=True)
+        return loading.load(model.folder, device, trust_code=trust_code, bare=True)
 
 
 def ordered(
@@ -166,8 +165,7 @@ def _answers(
 
 def describe(folder: Path) -> Description:
     record = read_record(folder)
-    network, limits = record.network, list(_LIMITS)
-    method = METHODS[record.method]
+    method, limits = METHODS[record.method], list(_LIMITS)
     if not method.gives_scores:
         limits.append(f"Its method, {record.method}, can't rate a text: `score` gives null.")
     if not method.gives_confidence:
@@ -186,7 +184,5 @@ def describe(folder: Path) -> Description:
         example='print(model.order(["She left.", "Ana went in."]))',
         limits=limits,
         settings=record.settings,
-        pretrained={},
-        runs_code=is_code(network.head),
         had_extra_data=record.had_extra_data,
     )

@@ -12,6 +12,7 @@ from jobs.task import Description, Plan, Rows, Scorer, Task
 from jobs.tasks.ordering.commands import order, score
 
 if TYPE_CHECKING:
+    from corpora.saved_model import Manifest
     from jobs.cluster.resources import Capacity
     from jobs.report.reporter import Reporter
     from jobs.spec.schema import Spec
@@ -66,20 +67,15 @@ class Ordering(Task):
 
         return with_current_long_figures(trial, result)
 
-    def check_model(self, folder: Path) -> None:
-        from coherence.saved import check_model
+    def manifest(self, folder: Path) -> Manifest:
+        from coherence.saved import read_manifest
 
-        check_model(folder)
+        return read_manifest(folder)
 
     def describe(self, folder: Path) -> Description:
         from jobs.tasks.ordering.inference import describe
 
         return describe(folder)
-
-    def export(self, folder: Path, target: Path, *, with_pretrained: bool = True) -> None:
-        from coherence.saved import export_model
-
-        export_model(folder, target)
 
     def load(self, folder: Path, device: str, *, trust_code: bool) -> Any:
         return coherence.load(folder, device, trust_code=trust_code)

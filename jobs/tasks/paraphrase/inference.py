@@ -13,7 +13,7 @@ from corpora import Document, InputError, Pair
 from jobs.cluster.gpus import WITHOUT_CUDA, require_gpu
 from jobs.cluster.runtime import Runtime
 from jobs.cluster.session import cluster_address
-from jobs.models.lookup import model_folder
+from jobs.models.lookup import found_model
 from jobs.spec.paths import find_model, refuse_temporary_storage
 from jobs.spec.schema import Resources
 from jobs.store.location import Location
@@ -135,7 +135,7 @@ def _open(
 ) -> tuple[SavedModel, Source]:
     if device == "cuda" and pairs < LARGE:  # more go to Ray's actors, whose cards are checked as Ray starts
         require_gpu(WITHOUT_CUDA)
-    folder = session.enter_context(model_folder(model, storage, "paraphrase", trust_code=trust_code))
+    folder = session.enter_context(found_model(model, storage, "paraphrase", trust_code=trust_code)).folder
     if device == "cuda" and read_record(folder).has_network:  # a fine-tuned network always runs here
         require_gpu(WITHOUT_CUDA)
     saved = read_model(folder, device, display.note, trust_code=trust_code)
@@ -182,7 +182,5 @@ def describe(folder: Path) -> Description:
         example='print(model.predict([("Ana se fue.", "Ana se marchó.")]))',
         limits=(*_LIMITS, _TRANSLATES) if translation else _LIMITS,
         settings=settings,
-        pretrained={step.role: step.pretrained for step in record.extractor.steps},
-        runs_code=record.code is not None,
         has_own_weights=record.has_network,
     )

@@ -14,6 +14,7 @@ import pyarrow as pa
 from corpora import Corpus, InputError, Pair
 from corpora.options import Options
 from corpora.pairs import as_pairs
+from corpora.saved_model import check_pretrained
 from corpora.table import Table
 from jobs.cluster.resources import Allocation, Capacity
 from jobs.cluster.session import cluster_address
@@ -30,7 +31,7 @@ from paraphrase.features.extraction import InProcess, Source, extract
 from paraphrase.features.extractor import IN_TRIALS, Extractor
 from paraphrase.features.steps import AnyStep, Output, Step, Texts
 from paraphrase.metrics import Metrics, check_all_or_none
-from paraphrase.saved import RECORD, SavedModel, check_pretrained, network_use, read_model
+from paraphrase.saved import RECORD, SavedModel, network_use, read_model
 
 
 class ParaphraseScorer(Scorer):
@@ -129,7 +130,7 @@ def _cached_or_computed(
     known = StepCache(storage, step).read(inputs)
     if missing := [texts for texts in inputs if texts not in known]:
         if isinstance(step, Step):
-            check_pretrained(step, model)
+            check_pretrained(step.pretrained, step.role, model / RECORD)
         known.update(compute(step, missing))
     return known
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,12 +13,12 @@ from jobs.task import Description, Plan, Rows, Scorer, Task
 from jobs.tasks.paraphrase.commands import mine, predict
 
 if TYPE_CHECKING:
+    from corpora.saved_model import Manifest
     from jobs.cluster.resources import Capacity
     from jobs.report.reporter import Reporter
     from jobs.spec.schema import Spec
     from jobs.store.job_files import Result
     from jobs.store.trials import Trial
-    from jobs.task import Finding
 
 _SIGNATURE: dict[str, dict[str, Any]] = {
     "inputs": {"text1": {"type": "string"}, "text2": {"type": "string"}},
@@ -80,20 +80,15 @@ class Paraphrase(Task):
 
         built_in_model(name).save(folder)
 
-    def check_model(self, folder: Path) -> None:
-        from paraphrase.saved import check_model
+    def manifest(self, folder: Path) -> Manifest:
+        from paraphrase.saved import read_manifest
 
-        check_model(folder)
+        return read_manifest(folder)
 
     def describe(self, folder: Path) -> Description:
         from jobs.tasks.paraphrase.inference import describe
 
         return describe(folder)
-
-    def export(self, folder: Path, target: Path, *, with_pretrained: bool = True) -> None:
-        from paraphrase.saved import export_model
-
-        export_model(folder, target, with_pretrained=with_pretrained)
 
     def load(self, folder: Path, device: str, *, trust_code: bool) -> Any:
         return paraphrase.load(folder, device=device, trust_code=trust_code)
@@ -106,9 +101,6 @@ class Paraphrase(Task):
             return [asdict(found) for found in model.predict(pairs)]
 
         return answer
-
-    def check_training(self, gpus: Mapping[str, str]) -> list[Finding]:
-        return []
 
 
 TASK = Paraphrase()

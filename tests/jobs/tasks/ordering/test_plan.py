@@ -9,7 +9,7 @@ import pytest
 from coherence.loading import build
 from coherence.settings import NetworkSettings
 from corpora import Document, InputError
-from corpora.pretrained import folder_hash
+from corpora.files import folder_hash
 from jobs.report.remarks import remarks
 from jobs.results.plans import open_experiment, save_plan
 from jobs.store.job_files import JobFiles

@@ -115,8 +115,8 @@ def test_a_data_file_makes_new_trials_of_the_code_that_reads_it_and_only_a_heads
         ids.append([plan(files, own).trials[0].id for own in ("train.loss=ideas:margin", "network.head=ideas:Centred")])
     assert ids[0][0] != ids[1][0] and ids[0][1] == ids[1][1]
     _, outputs = run(plan(*SHORT, files, "train.loss=ideas:margin", "network.head=ideas:Centred"))
-    TASK.export(outputs / "model", exported := lab.folder / "exported")
-    TASK.check_model(exported)
+    TASK.manifest(outputs / "model").export(exported := lab.folder / "exported")
+    TASK.manifest(exported).check()
     assert {file.name for file in (exported / "code").iterdir()} == {"ideas.py", "config.json"}
     assert (exported / "code/config.json").read_text() == config and (outputs / "code/margins.txt").exists()
 

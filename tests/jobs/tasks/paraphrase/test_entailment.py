@@ -10,7 +10,7 @@ import sentlab
 from corpora import read_pairs
 from paraphrase.features.encoders import Nli
 from paraphrase.features.steps import Output
-from paraphrase.saved import export_model
+from paraphrase.saved import read_manifest
 from tests.tiny_paraphrase import build_nli
 
 BUILT_IN = "entailment:models/nli,models/source"
@@ -42,7 +42,7 @@ def test_a_stacks_veto_holds_in_its_folds_its_test_figures_and_its_model(run_her
     is_spared = np.array([pair.label == 1 for pair in pairs]) & ~is_vetoed
     assert after[is_spared].tolist() == before[is_spared].tolist()
 
-    export_model(checked.model, tmp_path / "exported")
+    read_manifest(checked.model).export(tmp_path / "exported")
     expected = pq.read_table(checked.model.parent / "predictions-dev.parquet")["probability"].to_pylist()
     found = paraphrase.load(tmp_path / "exported").predict([*read_pairs("dev pairs.jsonl").items, *pairs])
     assert [one.probability for one in found[:12]] == pytest.approx(expected, abs=1e-4)

@@ -134,7 +134,7 @@ def test_a_model_with_code_runs_none_of_it_unless_trusted(
     with monkeypatch.context() as patch:
         patch.setattr("corpora.user_code.Code.load", lambda code: pytest.fail("its code ran"))
         patch.setattr("paraphrase.estimator.pickle", None)
-        TASK.check_model(done.model)
+        TASK.manifest(done.model).check()
         for use in (
             lambda: paraphrase.load(done.model),
             lambda: TASK.serve(done.model, trust_code=False),
@@ -169,7 +169,7 @@ def test_checksums_cover_the_code_and_the_pickle(run_here):
         with (done.model / name).open("ab") as file:
             file.write(b"\n")
         with pytest.raises(InputError, match=f"damaged: {name.partition('/')[0]}"):
-            TASK.check_model(done.model)
+            TASK.manifest(done.model).check()
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from jobs.tasks.paraphrase import inference
 from jobs.tasks.paraphrase.inference import describe
 from jobs.terminal import Display
 from paraphrase import fine_tuning as training
-from paraphrase.saved import export_model
+from paraphrase.saved import read_manifest
 from tests.jobs.lab import write_lines
 from tests.jobs.made_up import Planned
 from tests.tiny_paraphrase import by_one_word, make_pairs
@@ -40,10 +40,10 @@ def test_a_stack_keeps_a_fine_tuned_score_that_helps_and_its_model_carries_it(ru
     curves = {next(iter(point["metrics"])) for point in done.figures["curve"]}
     assert curves == {"first_half_train_loss", "second_half_train_loss", "train_loss"}
 
-    export_model(done.model, tmp_path / "exported")
+    read_manifest(done.model).export(tmp_path / "exported")
     expected = pq.read_table(done.model.parent / "predictions-test.parquet")["probability"].to_pylist()
     for folder in (done.model, tmp_path / "exported"):
-        assert json.loads((folder / "model.json").read_text())["format"] == 7 and describe(folder).has_own_weights
+        assert json.loads((folder / "model.json").read_text())["format"] == 8 and describe(folder).has_own_weights
         assert [one.probability for one in paraphrase.load(folder).predict(UNSEEN)] == pytest.approx(expected, abs=1e-4)
     if not torch.cuda.is_available():  # the features of so many pairs go to Ray, but the network stays here
         with pytest.raises(InputError, match="leave out --device"):
