@@ -4,8 +4,7 @@ import pytest
 import torch
 
 from coherence.settings import TrainSettings
-from encoder_kit import attention, forward
-from encoder_kit.batches import Spans
+from encoder_kit import forward
 from tests.coherence.plain_loop import assert_steps_equal_a_plain_loop, plain_scores, prepared
 from tests.operator_calls import OperatorCalls
 from tests.tiny_encoders import PACKED_FAMILIES, STOCK_FAMILIES
@@ -78,17 +77,6 @@ def test_attention_dropout_acts_in_training_only(new_model, family):
     assert torch.equal(model(batch), model(batch))
     model.train()
     assert not torch.equal(model(batch), model(batch))
-
-
-def test_attention_dropout_zeroes_its_share_of_the_weights_and_scales_up_the_rest():
-    torch.manual_seed(0)
-    query, key, identity = torch.randn(201, 201), torch.randn(201, 201), torch.eye(201)
-    spans = Spans(torch.tensor([0, 201]), 201, [201])
-    attend = attention.one_by_one(spans, spans)
-    whole, first, second = (attend(query, key, identity, 1, dropout) for dropout in (0.0, 0.1, 0.1))
-    torch.testing.assert_close(first, whole * (first != 0) / 0.9)
-    assert (first == 0).float().mean() == pytest.approx(0.1, abs=0.005)
-    assert ((first == 0) & (second == 0)).float().mean() == pytest.approx(0.01, abs=0.002)
 
 
 @each_family

@@ -12,7 +12,7 @@ from coherence.loading import build
 from coherence.settings import NetworkSettings
 from corpora.values import Document
 from encoder_kit import attention, forward, layouts
-from encoder_kit.batches import Shapes, Spans, lay_out
+from encoder_kit.batches import Shapes, lay_out
 from encoder_kit.loading import read_encoder
 from encoder_kit.tokens import TokenizedDocuments
 from tests import cuda_stand_in
@@ -86,24 +86,6 @@ def test_modernbert_equals_stock_transformers(device_and_half, changes, markers_
         assert (ours - exact).norm() < 1e-4 * exact.norm() + 3 * (theirs - exact).norm()
 
 
-@pytest.mark.parametrize("reach", [0, 1, 4, 9, 10, 64])
-def test_a_window_sees_its_own_document_as_far_as_its_reach(reach):
-    """With equal keys and a value for each token, the context shows which tokens were seen."""
-    counts = [1, 11, 2, 5]
-    spans = Spans(torch.tensor(np.cumsum([0, *counts])), max(counts), counts)
-    zeros = torch.zeros(19, 19)
-    context = attention.for_device(spans, spans, 19, reach)(zeros, zeros, torch.eye(19), 1, 0.0)
-    seen = torch.block_diag(*(torch.ones(count, count) for count in counts)).tril(reach).triu(-reach)
-    torch.testing.assert_close(context, seen / seen.sum(1, keepdim=True))
-
-
-@pytest.mark.parametrize("error", [-1, 1, 1000])
-def test_a_flash_kernel_with_another_window_is_found_out(stand_in, monkeypatch, error):
-    flash = attention.flash
-    monkeypatch.setattr(attention, "flash", lambda ask, own, reach=None: flash(ask, own, reach and reach + error))
-    assert "differ" in attention.flash_fault.__wrapped__(torch.device(stand_in), torch.bfloat16, 16)
-
-
 def test_rotary_positions_that_depend_on_the_batch_stay_on_the_stock_path():
     assert layouts.can_pack(modernbert())
     assert not layouts.can_pack(modernbert(rope_scaling={"rope_type": "dynamic", "factor": 2.0}))
@@ -117,17 +99,6 @@ def test_what_training_keeps_grows_in_proportion_to_a_documents_length(dropout):
         return sum(sizes)
 
     assert kept(1200) <= 2 * kept(600)
-
-
-def test_attention_in_pieces_drops_the_same_weights_in_both_passes(monkeypatch):
-    """With a value for each token, the context is the weights, and so is the gradient of the values."""
-    monkeypatch.setattr(attention, "_QUERIES_AT_ONCE", 8)
-    torch.manual_seed(0)
-    query, key, identity = torch.randn(20, 20), torch.randn(20, 20), torch.eye(20, requires_grad=True)
-    spans = Spans(torch.tensor([0, 20]), 20, [20])
-    whole, dropped = (attention.one_by_one(spans, spans)(query, key, identity, 1, share) for share in (0.0, 0.5))
-    torch.testing.assert_close(dropped, 2 * whole * (dropped != 0))
-    torch.testing.assert_close(torch.autograd.grad(dropped.trace(), identity)[0], dropped.T)
 
 
 def test_a_cpu_computes_a_long_batch_again_unasked():

@@ -103,7 +103,7 @@ def test_a_rival_stays_at_chance_where_the_gold_order_is_random(new_rival, metho
     pool = [sentence for document in FEW[:3] for sentence in document.sentences]
     documents = [Document(str(n), tuple(chance.choices(pool, k=chance.randint(3, 5)))) for n in range(260)]
     model = new_rival(method)
-    fit(model, documents[:60], documents[:4], max_epochs=1)
+    fit(model, documents[:60], documents[:4], max_epochs=1, batch_size=12)
     assert abs(judge(model, documents[60:]).metrics["tau"]) < 0.11  # three standard errors
 
 

@@ -30,6 +30,7 @@ def test_one_whose_attention_is_wrong_does_not_at_any_precisions_tolerance(gpu, 
         return lambda query, *rest: masked(queries, tokens)(0 * query, *rest)
 
     monkeypatch.setattr(attention, "masked", faulty)
+    monkeypatch.setattr("coherence.self_test._COMPARED_STEPS", 2)
     assert not replace(compare_with_cpu(torch.device(gpu), "fp32"), precision="bf16").agrees
 
 

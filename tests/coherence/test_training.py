@@ -1,3 +1,5 @@
+"""Training on a CPU: the schedule, learning, early stopping, checkpoints and a lack of memory."""
+
 import copy
 import math
 import random
@@ -7,13 +9,46 @@ from pathlib import Path
 
 import pytest
 import torch
+from transformers import get_polynomial_decay_schedule_with_warmup
 
 import coherence
+from coherence.settings import TrainSettings
+from coherence.training import learning_rate, should_stop
 from corpora.errors import SentlabError
 from corpora.values import Document
 from encoder_kit.checkpoint import Checkpoints, DamagedCheckpoint, Paused, TrainingState
+from encoder_kit.loop import best_epoch
 from tests.coherence.fitting import DEV, FEW, assert_same_weights, fit, judge, limit_memory
 from tests.tiny_encoders import PACKED_FAMILIES, learnable_documents
+
+
+@pytest.mark.parametrize(("warmup", "warmup_steps", "power"), [(0.2, 10, 1), (0.1, 5, 2), (0, 0, 0.5), (1, 50, 1)])
+def test_the_rate_equals_that_of_transformers(warmup, warmup_steps, power):
+    settings = TrainSettings(learning_rate=0.1, warmup=warmup, schedule_power=power)
+    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=0.1)
+    reference = get_polynomial_decay_schedule_with_warmup(optimizer, warmup_steps, 50, lr_end=0, power=power)
+    for step in range(50):
+        assert learning_rate(step, 50, settings) == pytest.approx(0.1 * reference.lr_lambdas[0](step))
+
+
+@pytest.mark.parametrize(
+    "accuracies",
+    [
+        [50, 50, 50],
+        [50, 50.05, 50.09],  # gains under the minimum
+        [50.2, 40, 50.3, 40, 40],  # a gain of exactly the minimum
+        [50, 50.06, 50.12, 50.12, 50.12],  # small gains that add up
+        [10, 20, 30, 40, 50, 60],  # max_epochs
+    ],
+)
+def test_training_stops_at_the_last_of_these_epochs_and_no_sooner(accuracies):
+    settings = TrainSettings(max_epochs=6, patience=2, min_gain=1e-3)
+    stops = [should_stop(accuracies[:end], settings) for end in range(1, len(accuracies) + 1)]
+    assert stops == [False] * (len(accuracies) - 1) + [True]
+
+
+def test_the_best_epoch_is_the_first_with_the_highest_accuracy():
+    assert best_epoch([50, 50.01, 50.01, 20]) == 2
 
 
 @pytest.mark.parametrize(
@@ -27,8 +62,8 @@ def test_each_architecture_learns_and_reloads(new_model, family, head, tmp_path)
     model.save(tmp_path)
     loaded = coherence.load(tmp_path)
     assert_same_weights(loaded.state_dict(), model.state_dict())
-    assert judge(loaded, test).metrics == judge(model, test).metrics
-    assert judge(loaded, test).metrics["tau"] > 0.7
+    metrics = judge(loaded, test).metrics
+    assert metrics == judge(model, test).metrics and metrics["tau"] > 0.7
     in_order = [loaded.order(document.sentences) == list(range(len(document.sentences))) for document in test]
     assert sum(in_order) >= 12  # chance gives 2 of the 30
 
@@ -54,7 +89,7 @@ def test_a_model_trained_on_randomly_ordered_documents_is_at_chance_and_says_so(
     rng = random.Random(0)
     documents = [Document(d.id, tuple(rng.sample(d.sentences, 3))) for d in learnable_documents(1300, 0)]
     model = new_model(head=head)
-    outcome = fit(model, documents[:300], max_epochs=1, learning_rate=1e-3)
+    outcome = fit(model, documents[:300], max_epochs=1, learning_rate=1e-3, batch_size=15)
     assert outcome.history[0].train_loss == pytest.approx(math.log(6), abs=0.05)
     assert "stayed at chance" in outcome.notes[0] and outcome.history[-1].at_chance
     metrics = judge(model, documents[300:]).metrics

@@ -1,12 +1,32 @@
+"""What a model answers about a text: its order, its rating, and whether it can be read."""
+
 import math
+from collections import Counter
 from itertools import permutations
 
 import numpy as np
 import pytest
 import torch
+from scipy.stats import chisquare
 
-from coherence.orderer import rate
+from coherence.orderer import evaluation_shuffle, rate
 from coherence.pair_head import PairScores
+from corpora.errors import InputError
+
+
+@pytest.mark.parametrize("pattern", ["abcd", "abab", "aaaa"])
+def test_every_order_is_as_likely_even_among_identical_sentences(pattern):
+    counts = Counter(evaluation_shuffle([f"{letter} {n}" for letter in pattern]) for n in range(2400))
+    assert len(counts) == 24
+    assert chisquare(list(counts.values())).pvalue > 0.001
+
+
+def test_the_text_shown_is_the_same_whatever_the_gold_order():
+    assert len({tuple(gold[i] for i in evaluation_shuffle(gold)) for gold in permutations("abcaa")}) == 1
+
+
+def test_the_shuffle_is_the_same_in_every_process_and_release():
+    assert evaluation_shuffle(list("mississippi")) == (0, 8, 2, 1, 9, 6, 4, 5, 7, 10, 3)
 
 
 def random_scores(length, seed):
@@ -44,3 +64,18 @@ def test_scalar_scores_point_to_the_sentence_that_was_moved():
     moved = rate(scores, None, [0, 4, 1, 2, 3])
     assert moved.coherence < 0.02 and moved.out_of_place == 1
     assert rate([1.0], None, [0]) == (None, None)
+
+
+def test_order_takes_none_one_and_empty_sentences(new_model):
+    model = new_model()
+    assert model.order([]) == []
+    assert model.order(["the cat"]) == [0]
+    assert sorted(model.order(["", " ", "the cat"])) == [0, 1, 2]
+    with pytest.raises(InputError, match="list of strings"):
+        model.order("the cat")
+
+
+def test_order_gives_one_text_however_the_sentences_come(new_model):
+    model = new_model()
+    givens = permutations(["the cat", "a dog", "at noon", "the cat"])
+    assert len({tuple(given[index] for index in model.order(given)) for given in givens}) == 1

@@ -1,6 +1,5 @@
 import json
 import shutil
-from itertools import permutations
 
 import pytest
 import torch
@@ -27,21 +26,6 @@ def edit_json(file, **changes):
 def assert_refused(folder, message):
     with pytest.raises(InputError, match=message):
         build(str(folder), NetworkSettings(), seed=0)
-
-
-def test_order_takes_none_one_and_empty_sentences(new_model):
-    model = new_model()
-    assert model.order([]) == []
-    assert model.order(["the cat"]) == [0]
-    assert sorted(model.order(["", " ", "the cat"])) == [0, 1, 2]
-    with pytest.raises(InputError, match="list of strings"):
-        model.order("the cat")
-
-
-def test_order_gives_one_text_however_the_sentences_come(new_model):
-    model = new_model()
-    givens = permutations(["the cat", "a dog", "at noon", "the cat"])
-    assert len({tuple(given[index] for index in model.order(given)) for given in givens}) == 1
 
 
 @pytest.mark.parametrize("family", PACKED_FAMILIES + STOCK_FAMILIES)
