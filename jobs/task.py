@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from jobs.cluster.job import Runner
     from jobs.cluster.probing import Forecast
     from jobs.cluster.resources import Allocation, Capacity
-    from jobs.report.reporter import Reporter
+    from jobs.results.reporter import Reporter
     from jobs.spec.schema import Resources, Spec
     from jobs.spec.search import Point
     from jobs.store.job_files import Result
@@ -36,7 +36,7 @@ class Task(Protocol):
 
     name: str  # the spec's `task`
     primary_metric: PrimaryMetric
-    logged: tuple[str, ...]  # the keys of a result whose numbers go to MLflow
+    logged: tuple[str, ...] = ()  # the keys of a result whose numbers go to MLflow, besides its splits
     model_record: str = PLAIN_MANIFEST  # the name of its models' manifest
     signature: Mapping[str, Mapping[str, Any]] = {}  # MLflow's type for each column of a model's inputs and outputs
     commands: Sequence[Callable[..., None]] = ()  # those that use its models
@@ -47,7 +47,13 @@ class Task(Protocol):
     def plan(self, spec: Any, spec_folder: Path, capacity: Capacity) -> Plan:
         """Reads the data, pins the models and fits the resources. It writes nothing."""
 
-    def reporter(self) -> Reporter: ...
+    def reporter(self) -> Reporter | None:
+        """Returns what adds the task's own tables to the report, if it has any."""
+        return None
+
+    def score_predictions(self, predictions: Rows) -> Mapping[str, float]:
+        """Returns the metrics of any resample of a split's predictions. The default report tests rows by it."""
+        return {}
 
     def scorer(self) -> Scorer: ...
 

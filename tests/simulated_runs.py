@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from jobs.report.differences import stored_draws
 from jobs.results.bootstrap import Groups, Scores, difference, resample
-from jobs.results.custom_metrics import resampled
+from jobs.results.custom_metrics import resampled, stored_draws
 
 
 def compare(first, second, rng):
@@ -13,8 +12,8 @@ def compare(first, second, rng):
 
 
 def paired(first, second, rng):
-    systems = [Scores(name, runs, np.ones_like(runs)) for name, runs in (("a", first), ("b", second))]
-    return resample(systems, rng, Groups(np.repeat(np.arange(first.shape[1])[:, None], 2, axis=1)))
+    systems = {name: Scores(name, runs, np.ones_like(runs)) for name, runs in (("a", first), ("b", second))}
+    return tuple(resample(systems, rng, Groups(np.repeat(np.arange(first.shape[1])[:, None], 2, axis=1))).values())
 
 
 def simulate(rng, seeds, seed_sd, gain=0.0, documents=60):
@@ -39,8 +38,10 @@ def related_items(rng, groups, items, crossing, sharing, gain=0.0):
 
 
 def compare_accuracy(numbers, margins, rng):
-    systems = [Scores(name, own[None] > 0, np.ones((1, len(own)))) for name, own in zip("ab", margins, strict=True)]
-    return difference([resample(systems, rng, Groups(numbers))])
+    systems = {
+        name: Scores(name, own[None] > 0, np.ones((1, len(own)))) for name, own in zip("ab", margins, strict=True)
+    }
+    return difference([resample(systems, rng, Groups(numbers)).values()])
 
 
 def compare_own_metric(code, numbers, margins, rng):

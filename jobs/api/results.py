@@ -13,7 +13,8 @@ from jobs.models.lookup import find_experiment
 from jobs.registry import task_named
 from jobs.results.best import best_by_dataset
 from jobs.results.damage import how_to_train_again, with_checked_models
-from jobs.results.results import row_labels
+from jobs.results.reporter import reporter_of
+from jobs.results.results import judged_splits, metric_table, row_labels
 from jobs.spec.schema import suggestion
 from jobs.startup import explaining_os_errors
 from jobs.store.experiment import Experiment
@@ -21,9 +22,9 @@ from jobs.store.location import Location
 from jobs.store.records import TESTS, TrialRecord
 from jobs.store.tables import UnreadableTable, read_table, split_file
 
+_Row = dict[str, Any]
+
 _MOST_LISTED = 20
-
-
 _USERS_LINE = 3  # calls up the stack from `predictions_with_texts`
 
 
@@ -68,7 +69,7 @@ class Results:
         return trial_table(self._experiment, records).iloc[places]
 
     def predictions(self, trial_id: str, split: str = "test") -> pd.DataFrame:
-        """A row for each document or pair, with its texts. `split` may also be a further test set's name."""
+        """Returns a row for each document or pair, with its texts. `split` may also be an extra test set."""
         ids = list(dict.fromkeys(record.trial.id for record in self._records))
         if not isinstance(trial_id, str) or trial_id not in ids:
             more = f" and {len(ids) - _MOST_LISTED} more in trials.id" if len(ids) > _MOST_LISTED else ""
@@ -90,14 +91,14 @@ def trial_table(experiment: Experiment, records: Sequence[TrialRecord]) -> pd.Da
         (own.trial.id, own.trial.model, own.trial.variant, own.trial.dataset, own.trial.seed, own.status)
         for own in records
     ]
-    figures = [_figures(record) for record in records]
-    columns = dict.fromkeys([*_expected_columns(experiment, records), *(name for own in figures for name in own)])
+    metrics = [_metrics(record) for record in records]
+    columns = dict.fromkeys([*_expected_columns(experiment, records), *(name for one in metrics for name in one)])
     labels = row_labels(records)
     outcomes = [(own.model_path, own.failure.error if own.failure else None, labels[own.trial.row]) for own in records]
     parts = [
         pd.DataFrame(identities, columns=["id", "model", "variant", "dataset", "seed", "status"]),
         pd.DataFrame([record.trial.point for record in records]),
-        pd.DataFrame(figures, columns=list(columns), dtype=float),
+        pd.DataFrame(metrics, columns=list(columns), dtype=float),
         pd.DataFrame(outcomes, columns=["model_path", "error", "label"]),
     ]
     if any(record.trial.seed is None for record in records):  # an ensemble's, which would make the others floats
@@ -105,33 +106,26 @@ def trial_table(experiment: Experiment, records: Sequence[TrialRecord]) -> pd.Da
     return pd.concat(parts, axis="columns")
 
 
-def _figures(record: TrialRecord) -> dict[str, Any]:
-    splits = [*record.scored_splits, *(TESTS + name for name in record.tests)]
-    return {
-        _column(split, metric): value
-        for split in splits
-        for metric, value in record.metrics_on(split).items()
-        if value is None or isinstance(value, int | float)
-    }
+def _metrics(record: TrialRecord) -> dict[str, float | None]:
+    splits = judged_splits(record)
+    return {_column(row.split, row.metric): row.value for row in metric_table([record]) if row.split in splits}
 
 
 def _expected_columns(experiment: Experiment, records: Sequence[TrialRecord]) -> list[str]:
     """These are there even if no trial has finished, so that code which reads them goes on working."""
-    preferred = task_named(experiment.task).primary_metric.preferred
+    task = task_named(experiment.task)
+    preferred = task.primary_metric.preferred
     splits = [preferred] if preferred and any(record.metrics_on(preferred) for record in records) else []
     splits.append(experiment.primary_metric.splits[0])
     splits += [split for data in experiment.datasets.values() for split in data.sizes if split != "train"]
     splits += [TESTS + name for data in experiment.tests.values() for name in data.sizes]
-    metrics = task_named(experiment.task).scorer().metric_names
+    metrics = reporter_of(task).metric_names
     return [_column(split, metric) for split in splits for metric in metrics]
 
 
 def _column(split: str, metric: str) -> str:
-    """A further test set may have any name, so its columns are set apart by dots."""
+    """An extra test set may have any name, so its columns are set apart by dots."""
     return f"{split}.{metric}" if split.startswith(TESTS) else f"{split}_{metric}"
-
-
-_Row = dict[str, Any]
 
 
 def predictions_with_texts(experiment: Experiment, records: Sequence[TrialRecord], name: str) -> pd.DataFrame:
@@ -203,7 +197,7 @@ def _rows(file: Location, advice: str) -> list[_Row]:
 
 
 def _matched(ids: Sequence[str], items: Sequence[_Row], columns: Sequence[str]) -> list[_Row | None] | None:
-    """The texts for each id, where `ids` are those of all or some of the items, in their order. None if they aren't.
+    """Returns the texts for each id, or None unless `ids` are those of all or some of the items, in their order.
 
     An id's item lies between its earliest and its latest possible place. If several do that differ, it gets None.
     """
@@ -221,7 +215,7 @@ def _matched(ids: Sequence[str], items: Sequence[_Row], columns: Sequence[str]) 
 
 
 def _first_places(ids: Sequence[str], candidates: Iterable[tuple[int, str]]) -> list[int]:
-    """For one id after another, the place of the next candidate that has it, for as long as there is one."""
+    """Returns, for one id after another, the place of the next candidate that has it, for as long as there is one."""
     places: list[int] = []
     for place, identifier in candidates:
         if len(places) < len(ids) and identifier == ids[len(places)]:

@@ -18,7 +18,8 @@ from corpora.pretrained import Pretrained, folder_revisions
 from corpora.saved_model import CARD, Manifest
 from jobs.models.lookup import Origin
 from jobs.provenance import release
-from jobs.report.table import Cell, Measure, Table, figure_cell, markdown, markdown_text, over_seeds, visible_line
+from jobs.report.table import Cell, Table, markdown, markdown_text, number_cell, over_seeds, visible_line
+from jobs.results.reporter import Measure, reporter_of
 from jobs.store.experiment import Experiment
 from jobs.store.records import TESTS, TrialRecord, finished, judged_alike
 from jobs.store.trials import dotted, head_start, short_name
@@ -56,7 +57,7 @@ def model_card(task: Task, manifest: Manifest, origin: Origin | None) -> str:
     limits = ["Its figures hold for text like its data. Measure it on yours with `sentlab evaluate`."]
     limits += description.limits
     if origin:
-        limits += map(markdown_text, task.reporter().trial_remarks(*origin))
+        limits += map(markdown_text, reporter_of(task).trial_remarks(*origin))
     sections = {
         "How to use it": _use(task, description.example, runs_code=bool(manifest.code)),
         "Base model": _base_table(bases) if bases else "It names none." if origin else _NO_TRIAL,
@@ -68,7 +69,7 @@ def model_card(task: Task, manifest: Manifest, origin: Origin | None) -> str:
     }
     parts = [
         _front_matter(task, bases, origin),
-        f"# {task.reporter().title}",
+        f"# {reporter_of(task).title}",
         f"{description.purpose} It was exported by sentlab {release() or 'of an unknown version'}.",
         *(f"## {heading}\n\n{text.strip()}" for heading, text in sections.items()),
     ]
@@ -182,18 +183,18 @@ def _data_table(task: Task, experiment: Experiment, record: TrialRecord) -> Tabl
     name = record.trial.dataset
     parts = {"": experiment.datasets[name]} | ({TESTS: experiment.tests[name]} if name in experiment.tests else {})
     pretrain = record.trial.settings.get("pretrain")
-    rows = [("pretrain", figure_cell(pretrain["items"], 0), "")] if pretrain else []
+    rows = [("pretrain", number_cell(pretrain["items"], 0), "")] if pretrain else []
     for prefix, data in parts.items():
         for split, size in data.sizes.items():
             sources = ", ".join(f"{short_name(own)} ({count})" for own, count in data.sources.get(split, {}).items())
-            rows.append((prefix + split, figure_cell(size, 0), sources))
-    header = ("Split", task.reporter().items.capitalize(), "Sources")
+            rows.append((prefix + split, number_cell(size, 0), sources))
+    header = ("Split", reporter_of(task).items.capitalize(), "Sources")
     return Table(f"Data set: {name}", header, tuple(rows), labels=1).without_empty_columns()
 
 
 def metrics_table(task: Task, experiment: Experiment, record: TrialRecord) -> Table:
     """Returns the model's metrics on each split, and their mean over the seeds of its method."""
-    seeds, splits, measures = _seeds(experiment, record), _splits(record), _measures(task)
+    seeds, splits, measures = _seeds(experiment, record), _splits(record), reporter_of(task).measures(())
 
     def row(split: str, label: str, records: Sequence[TrialRecord]) -> tuple[Cell, ...]:
         return (split, label, *(over_seeds(_values(records, split, measure), measure.digits) for measure in measures))
@@ -236,7 +237,7 @@ def eval_results(task: Task, experiment: Experiment, record: TrialRecord) -> Ite
         )
 
     for split in _splits(record):
-        for measure in _measures(task):
+        for measure in reporter_of(task).measures(()):
             if not (own := _values([record], split, measure)):
                 continue
             if len(values := _values(seeds, split, measure)) == len(seeds) > 1:
@@ -267,11 +268,6 @@ def _seeds(experiment: Experiment, record: TrialRecord) -> list[TrialRecord]:
 
 def _values(records: Sequence[TrialRecord], split: str, measure: Measure) -> list[float]:
     return [value for record in records if (value := record.metrics_on(split).get(measure.metric)) is not None]
-
-
-def _measures(task: Task) -> tuple[Measure, ...]:
-    primary_metric = task.primary_metric
-    return task.reporter().measures or (Measure(primary_metric.metric, primary_metric.heading, primary_metric.digits),)
 
 
 def _splits(record: TrialRecord) -> list[str]:

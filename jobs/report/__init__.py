@@ -1,1 +1,1 @@
-"""report.html, and the tables, figures and tests of differences that a task's sections are made of."""
+"""Writes report.html, and the tables, plots and tests of differences that it is made of."""

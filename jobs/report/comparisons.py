@@ -1,19 +1,48 @@
-"""Tables of paired differences, with Holm's correction."""
+"""Tests the differences between rows, and tabulates them with Holm's correction.
 
+With a reference, a family for the correction is one metric on one test set, which is one column of the main table.
+Without one, no comparison was named beforehand, and a family is a whole table.
+"""
+
+import math
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from jobs.report.seeds_needed import SEEDS_NOTE, seeds_cell
+import pyarrow as pa
+
 from jobs.report.table import Cell, Number, Table
-from jobs.results.bootstrap import ALPHA, Difference, Groups, Resampled, Scores, holm, resample, seeded_by
+from jobs.results.bootstrap import (
+    ALPHA,
+    MOST_SEEDS,
+    POWER,
+    Difference,
+    Groups,
+    Resampled,
+    difference,
+    holm,
+    resample,
+    seeded_by,
+)
+from jobs.results.custom_metrics import resample_calls, stored_draws
+from jobs.results.reporter import Measure
+from jobs.results.results import Results, runs_name, split_heading
+from jobs.store.job_files import CustomMetric
+from jobs.store.records import TrialRecord
+from jobs.store.tables import item_rows
 
 Key = TypeVar("Key", bound=Hashable)
+
 _CHOSEN = "not tested: chosen on these data"
 _CHOSEN_NOTE = (
     "Data that chose a row's point in a search, or its best epoch, flatter it, so no difference is tested on them. "
     "Add a test split."
+)
+_SEEDS_NOTE = (
+    f'"Seeds needed" is about how many of each side would support the difference seen {POWER:.0%} of the time, if it '
+    "is real. It is rough, as it comes from the seeds at hand. "
+    '"More seeds can\'t" means that the choice of items alone leaves too much error: add test data.'
 )
 
 
@@ -23,10 +52,9 @@ class Comparison:
     first: str
     second: str
     difference: Difference
-    digits: int
+    measure: Measure
     extra: tuple[Cell, ...] = ()
     family: Hashable = None  # those of a table that share it are corrected together
-    better: str = "better"  # what the side with the higher figure is
     same_trials: bool = False  # two rows with the same settings, between which there is nothing to test
     chosen_here: bool = False  # these data chose a side's point or epoch, and so can't test it
 
@@ -35,49 +63,174 @@ class Comparison:
         return not (self.same_trials or self.chosen_here)
 
 
-class Corrected(NamedTuple):
+class Differences:
+    """Resamples each split once, so that the main table's marks and the tables of differences agree."""
+
+    def __init__(self, results: Results) -> None:
+        self.results = results
+        self.faults: dict[str, None] = {}  # a sentence on each reason why a task's metric has no test
+        self._draws: dict[tuple[str, str], dict[tuple[str, str], Resampled]] = {}
+
+    def draws(self, dataset: str, split: str) -> Mapping[tuple[str, str], Resampled]:
+        """Returns the resamples by row and metric."""
+        if (dataset, split) not in self._draws:
+            rows, measures = self.results.scored_on(dataset, split), self.results.measures
+            self._draws[dataset, split] = self.resample(dataset, split, rows, measures) if len(rows) > 1 else {}
+        return self._draws[dataset, split]
+
+    def groups(self, dataset: str, split: str) -> Groups | None:
+        """Returns None for a hold-out, which is too small a part, and another for each seed, to pair anything."""
+        results = self.results
+        paired = [*results.reporter.folds, *results.datasets[dataset].sizes, *results.extra_splits(dataset)]
+        return results.groups(dataset, split) if split in paired else None
+
+    def resample(
+        self, dataset: str, split: str, systems: Mapping[Key, Sequence[TrialRecord]], measures: Sequence[Measure]
+    ) -> dict[tuple[Key, str], Resampled]:
+        """Returns `measures` and the custom metrics on the same draws of items, by system and metric."""
+        if not (groups := self.groups(dataset, split)):
+            return {}
+        reporter, fingerprint = self.results.reporter, self.results.fingerprint(dataset, split)
+        called = [measure.metric for measure in measures if not measure.is_ratio]
+        ratios, found = {}, {}
+        for key, seeds in systems.items():
+            scores = reporter.item_scores(self.results, seeds, split)
+            ratios |= {(key, one.metric): scores[one.metric] for one in measures if one.metric in scores}
+            by_seed = [{**self._by_calls(seed, split, called, groups), **seed.custom_metrics(split)} for seed in seeds]
+            runs = runs_name(seeds, on_folds=split in reporter.folds)
+            for metric in by_seed[0]:
+                if draws := stored_draws(runs, [seed.get(metric) for seed in by_seed], groups, fingerprint):
+                    found[key, metric] = draws
+        return resample(ratios, seeded_by(fingerprint), groups) | found
+
+    def _by_calls(
+        self, record: TrialRecord, split: str, metrics: Sequence[str], groups: Groups
+    ) -> dict[str, CustomMetric]:
+        """Returns the metrics as the task's `score_predictions` gives them on each resample."""
+        if not metrics or not (tables := self.results.predictions([record], split)):
+            return {}
+        if not (testable := [one for one in metrics if self._is_testable(record, split, one, tables[0], groups)]):
+            return {}
+        score, predictions = self.results.reporter.task.score_predictions, tables[0].to_pylist()
+        fingerprint = self.results.fingerprint(record.trial.dataset, split)
+        return resample_calls(
+            lambda drawn: score([predictions[row] for row in drawn]),
+            testable,
+            item_rows(tables[0]),
+            groups,
+            fingerprint,
+        )
+
+    def _is_testable(self, record: TrialRecord, split: str, metric: str, predictions: pa.Table, groups: Groups) -> bool:
+        """A test of anything but the number in the tables would mislead."""
+        stored = record.metrics_on(split).get(metric)
+        if stored is None:
+            return False
+        if "row" not in predictions.column_names and len(predictions) != len(groups.cell_of):
+            fault = "the predictions do not have one row for each item"
+        elif (scored := self.results.reporter.metrics_of(predictions).get(metric)) is None:
+            fault = "the task's score_predictions does not give it"
+        elif not math.isclose(scored, stored, rel_tol=1e-4, abs_tol=1e-6):
+            fault = "the task's score_predictions gives another value than its trials did"
+        else:
+            return True
+        self.faults[f"Differences in {metric} are not tested, as {fault}."] = None
+        return False
+
+    def comparisons(self, dataset: str, split: str, measure: Measure) -> list[Comparison]:
+        draws, seeds = self.draws(dataset, split), self.results.seeds(dataset)
+        trials = {row: {record.trial.id for record in seeds[row]} for row in seeds}
+        has_reference, chosen = bool(self.results.references), self.results.chosen_on(dataset, split)
+        return [
+            Comparison(
+                (measure.heading,),
+                first,
+                second,
+                difference([(draws[first, measure.metric], draws[second, measure.metric])]),
+                measure,
+                family=(split, measure.metric) if has_reference else None,
+                same_trials=has_reference and trials[first] == trials[second],
+                chosen_here=first in chosen or second in chosen,
+            )
+            for first, second in self.results.pairs([row for row, metric in draws if metric == measure.metric])
+        ]
+
+    def supported(self, dataset: str, split: str, measure: Measure) -> set[str]:
+        """Returns the rows that differ from the reference: from each, where they meet several."""
+        comparisons = self.comparisons(dataset, split, measure) if self.results.references else []
+        verdicts = zip(comparisons, _corrected(comparisons), strict=True)
+        in_doubt = {comparison.first for comparison, verdict in verdicts if verdict.p >= ALPHA}
+        return {comparison.first for comparison in comparisons} - in_doubt
+
+    @property
+    def covers(self) -> str:
+        """The words that complete "p is corrected for 3 comparisons"."""
+        return "with the reference, for each metric and set of items on its own" if self.results.references else ""
+
+    def tables(self, dataset: str, split: str, name: str = "") -> Iterator[Table]:
+        """Yields one table for the task's metrics, and one for the custom ones."""
+        results = self.results
+        name = name or f"{results.split_stem(dataset, split)}-comparisons"
+        yield from self._tables(dataset, split, results.measures, name, "between models", with_gaps=True)
+        yield from self.custom_tables(dataset, split)
+
+    def custom_tables(self, dataset: str, split: str) -> Iterator[Table]:
+        name = f"{self.results.split_stem(dataset, split)}-own-comparisons"
+        return self._tables(dataset, split, self.results.custom_measures, name, "in your metrics", with_gaps=False)
+
+    def _tables(
+        self, dataset: str, split: str, measures: Sequence[Measure], name: str, subject: str, *, with_gaps: bool
+    ) -> Iterator[Table]:
+        return comparison_tables(
+            name,
+            f"Differences {subject} on {split_heading(dataset, split)}",
+            comparisons := [one for measure in measures for one in self.comparisons(dataset, split, measure)],
+            items=self.results.reporter.drawn,
+            labels=("metric",),
+            notes=self.results.left_out(dataset, [split]) if comparisons and with_gaps else (),
+            covers=self.covers,
+        )
+
+
+class _Corrected(NamedTuple):
     p: float
     family_size: int
 
 
-def resampled(scores: Mapping[Key, Scores], groups: Groups, fingerprint: str) -> dict[Key, Resampled]:
-    if not scores:
-        return {}
-    return dict(zip(scores, resample(list(scores.values()), seeded_by(fingerprint), groups), strict=True))
-
-
-def corrected(comparisons: Sequence[Comparison]) -> list[Corrected]:
+def _corrected(comparisons: Sequence[Comparison]) -> list[_Corrected]:
     families = defaultdict(list)
     for index, comparison in enumerate(comparisons):
         if comparison.is_tested:
             families[comparison.family].append(index)
-    found = [Corrected(1.0, 1)] * len(comparisons)
+    found = [_Corrected(1.0, 1)] * len(comparisons)
     for members in families.values():
         for index, p in zip(members, holm([comparisons[index].difference.p for index in members]), strict=True):
-            found[index] = Corrected(p, len(members))
+            found[index] = _Corrected(p, len(members))
     return found
 
 
-def comparison_table(
+def comparison_tables(
     name: str,
     title: str,
     comparisons: Sequence[Comparison],
     *,
     items: str,
-    labels: tuple[str, ...] = (),
-    extra: tuple[str, ...] = (),
-    notes: tuple[str, ...] = (),
+    labels: Sequence[str] = (),
+    extra: Sequence[str] = (),
+    notes: Sequence[str] = (),
     covers: str = "",
-) -> Table:
-    """`items` says what was resampled. `labels` and `extra` head the comparisons' own cells.
+) -> Iterator[Table]:
+    """Yields a table if there are comparisons.
 
-    `covers` says what a family is.
+    `items` says what was resampled, and `covers` what a family is. `labels` and `extra` head the comparisons' cells.
     """
-    verdicts = corrected(comparisons)
-    rows = [_row(comparison, verdict) for comparison, verdict in zip(comparisons, verdicts, strict=True)]
-    breaks = [index for index in range(1, len(rows)) if labels and rows[index][0] != rows[index - 1][0]]
+    if not comparisons:
+        return
+    verdicts = list(zip(comparisons, _corrected(comparisons), strict=True))
+    lines = [_line(comparison, verdict) for comparison, verdict in verdicts]
+    breaks = [index for index in range(1, len(lines)) if labels and lines[index][0] != lines[index - 1][0]]
     header = (*labels, "A", "B", "A − B", "95% low", "95% high", "Holm p", "finding", *extra, "seeds needed")
-    sizes = {verdict.family_size for own, verdict in zip(comparisons, verdicts, strict=True) if own.is_tested}
+    sizes = {verdict.family_size for comparison, verdict in verdicts if comparison.is_tested}
     count = " or ".join(map(str, sorted(sizes))) or "0"
     scope = f"{count} {'comparison' if count == '1' else 'comparisons'} {covers}".strip()
     method = (
@@ -86,45 +239,36 @@ def comparison_table(
     )
     if any(comparison.difference.single_seed for comparison in comparisons):
         method += ' With "one seed", the interval leaves out how much another seed would differ: add seeds.'
-    if any(row[-1] for row in rows):
-        method += f" {SEEDS_NOTE}"
+    if any(line[-1] for line in lines):
+        method += f" {_SEEDS_NOTE}"
     if not all(comparison.chosen_here for comparison in comparisons):
-        notes += (method,)
+        notes = [*notes, method]
     if any(comparison.chosen_here for comparison in comparisons):
-        notes += (_CHOSEN_NOTE,)
-    return Table(title, header, tuple(rows), len(labels) + 2, name, breaks=tuple(breaks), notes=notes)
+        notes = [*notes, _CHOSEN_NOTE]
+    yield Table(title, header, lines, len(labels) + 2, name, breaks=breaks, notes=notes)
 
 
-def _row(comparison: Comparison, verdict: Corrected) -> tuple[Cell, ...]:
-    found = comparison.difference
+def _line(comparison: Comparison, verdict: _Corrected) -> Sequence[Cell]:
+    found, measure = comparison.difference, comparison.measure
+    value, low, high = (Number(number, measure.digits, signed=True) for number in (found.value, found.low, found.high))
+    start = (*comparison.labels, comparison.first, comparison.second, value)
     if comparison.chosen_here:
-        value = Number(found.value, comparison.digits, signed=True)
-        return (
-            *comparison.labels,
-            comparison.first,
-            comparison.second,
-            value,
-            "",
-            "",
-            "",
-            _CHOSEN,
-            *comparison.extra,
-            "",
-        )
+        return (*start, "", "", "", _CHOSEN, *comparison.extra, "")
     needed: Cell = ""
     if comparison.same_trials:
         finding = "the same trials"
     elif verdict.p < ALPHA:
-        finding = f"{'A' if found.value > 0 else 'B'} is {comparison.better}"
+        finding = f"{'A' if found.value > 0 else 'B'} is {'better' if measure.higher_is_better else 'higher'}"
     else:
         finding, needed = "not supported", seeds_cell(found, ALPHA / verdict.family_size)
-    return (
-        *comparison.labels,
-        comparison.first,
-        comparison.second,
-        *(Number(value, comparison.digits, signed=True) for value in (found.value, found.low, found.high)),
-        Number(verdict.p, 3, floor=0.001),
-        f"{finding} (one seed)" if found.single_seed else finding,
-        *comparison.extra,
-        needed,
-    )
+    finding += " (one seed)" if found.single_seed else ""
+    return (*start, low, high, Number(verdict.p, 3, floor=0.001), finding, *comparison.extra, needed)
+
+
+def seeds_cell(found: Difference, alpha: float) -> Cell:
+    if found.single_seed:
+        return "unknown with one seed"
+    needed = found.seeds_needed(alpha)
+    if needed is None:
+        return "more seeds can't"
+    return Number(needed, 0) if needed <= MOST_SEEDS else f"over {max(MOST_SEEDS, found.spread.seeds)}"

@@ -1,16 +1,18 @@
 """Assembles report.html, which needs no other file, and a file for each of its tables and plots."""
 
 import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import jinja2
 
-from jobs.report.drawing import Drawing, styled
+from jobs.report.comparisons import Differences
+from jobs.report.metric_tables import custom_metric_tables, main_tables, source_tables, transfer_parts
+from jobs.report.plots import Plot, learning_curves, styled
 from jobs.report.provenance import provenance_tables
 from jobs.report.remarks import remarks
-from jobs.report.reporter import Reporter
 from jobs.report.search import search_parts
 from jobs.report.table import MARK, Table, spans, table_files, visible
 from jobs.results.results import Outcome, Results, file_stem
@@ -26,12 +28,78 @@ _INCOMPLETE = (
 @dataclass(frozen=True)
 class Section:
     heading: str
-    parts: tuple[Table | Drawing, ...] = ()
-    remarks: tuple[str, ...] = ()
+    parts: Sequence[Table | Plot] = ()
+    remarks: Sequence[str] = ()
     settings: str = ""  # YAML
 
 
-def page(title: str, sections: Sequence[Section]) -> bytes:
+def report_files(outcomes: Sequence[Outcome]) -> dict[str, bytes]:
+    """Returns report.html, and each of its tables and plots on its own, by path."""
+    with styled():
+        sections = _sections(outcomes)
+    files = {"report.html": _html(", ".join(experiment.name for experiment, _ in outcomes), sections)}
+    for part in (part for section in sections for part in section.parts):
+        files |= part.files if isinstance(part, Plot) else table_files(part)
+    return files
+
+
+def _sections(outcomes: Sequence[Outcome]) -> list[Section]:
+    names = [experiment.name for experiment, _ in outcomes]
+    tasks = dict.fromkeys(experiment.task for experiment, _ in outcomes)
+    by_task = {}
+    for task in tasks:
+        of_the_task = [outcome for outcome in outcomes if outcome[0].task == task]
+        by_task[task] = Differences(Results(of_the_task, f"{task}-" if len(tasks) > 1 else ""))
+
+    said, searches, findings, provenance = [], [], [], []
+    for experiment, records in outcomes:
+        name = experiment.name
+        prefix, suffix = (f"{file_stem(name, names)}-", f": {name}") if len(names) > 1 else ("", "")
+        said += [f"{name}: {text}" if suffix else text for text in remarks(experiment, records)]
+        parts = search_parts(experiment, records, by_task[experiment.task], prefix)
+        searches.append(Section(f"Search{suffix}", list(parts)))
+        tables = provenance_tables(experiment, records, f"{prefix}provenance-")
+        provenance.append(Section(f"Provenance{suffix}", tables, settings=as_yaml(experiment.spec)))
+    for differences in by_task.values():
+        title = differences.results.reporter.title
+        for heading, found in _findings(differences).items():
+            findings.append(Section(f"{title}: {heading.lower()}" if len(tasks) > 1 else heading, list(found)))
+        said += differences.faults
+
+    if unreadable := sorted(fault for differences in by_task.values() for fault in differences.results.unreadable):
+        said += [fault for fault in unreadable if not any(fault in remark for remark in said)]
+        said.append(_INCOMPLETE)
+    sections = [Section("Notes", remarks=said), *searches, *findings, *provenance]
+    return [section for section in sections if section.parts or section.remarks]
+
+
+def _findings(differences: Differences) -> dict[str, Iterable[Table | Plot]]:
+    """Returns the parts that every task has, with the task's own, by heading."""
+    results = differences.results
+    sections: dict[str, Iterable[Table | Plot]] = {
+        "Results": (),
+        "Transfer": transfer_parts(results),
+        "Comparisons": _default_comparisons(differences),
+        "Figures": _default_plots(results),
+        **results.reporter.sections(differences),
+    }
+    details = chain(custom_metric_tables(results), source_tables(results))
+    return sections | {"Results": chain(main_tables(differences), sections["Results"], details)}
+
+
+def _default_comparisons(differences: Differences) -> Iterator[Table]:
+    for dataset in differences.results.scored:
+        for split in differences.results.shown_splits(dataset):
+            yield from differences.tables(dataset, split)
+
+
+def _default_plots(results: Results) -> Iterator[Plot]:
+    key = results.reporter.task.primary_metric.key
+    if any(key in point.metrics for record in results.records if record.result for point in record.curve):
+        yield learning_curves(results, f"{results.prefix}learning-curves")
+
+
+def _html(title: str, sections: Sequence[Section]) -> bytes:
     source = Path(__file__).with_name("page.html").read_text("utf-8")
     template = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     # As an image, an SVG can run nothing and its ids can't meet another's.
@@ -39,44 +107,3 @@ def page(title: str, sections: Sequence[Section]) -> bytes:
         title=title, sections=sections, spans=spans, mark=MARK, encoded=lambda svg: base64.b64encode(svg).decode()
     )
     return visible(html).encode()
-
-
-def report_files(outcomes: Sequence[Outcome], reporters: Mapping[str, Reporter]) -> dict[str, bytes]:
-    """report.html, and each of its tables and figures on its own, by path. `reporters` is by task."""
-    with styled():
-        sections = _sections(outcomes, reporters)
-    files = {"report.html": page(", ".join(experiment.name for experiment, _ in outcomes), sections)}
-    for part in (part for section in sections for part in section.parts):
-        files |= part.files if isinstance(part, Drawing) else table_files(part)
-    return files
-
-
-def _sections(outcomes: Sequence[Outcome], reporters: Mapping[str, Reporter]) -> list[Section]:
-    names = [experiment.name for experiment, _ in outcomes]
-    tasks = dict.fromkeys(experiment.task for experiment, _ in outcomes)
-    by_task = {
-        task: Results(
-            [outcome for outcome in outcomes if outcome[0].task == task], f"{task}-" if len(tasks) > 1 else ""
-        )
-        for task in tasks
-    }
-
-    said, searches, findings, provenance = [], [], [], []
-    for experiment, records in outcomes:
-        reporter, name = reporters[experiment.task], experiment.name
-        prefix, suffix = (f"{file_stem(name, names)}-", f": {name}") if len(names) > 1 else ("", "")
-        said += [f"{name}: {text}" if suffix else text for text in remarks(experiment, records, reporter)]
-        parts = search_parts(experiment, records, by_task[experiment.task], reporter, prefix)
-        searches.append(Section(f"Search{suffix}", tuple(parts)))
-        tables = provenance_tables(experiment, records, f"{prefix}provenance-")
-        provenance.append(Section(f"Provenance{suffix}", tuple(tables), settings=as_yaml(experiment.spec)))
-    for task, results in by_task.items():
-        for heading, parts in reporters[task].sections(results):
-            full_heading = f"{reporters[task].title}: {heading.lower()}" if len(tasks) > 1 else heading
-            findings.append(Section(full_heading, tuple(parts)))
-
-    if unreadable := sorted(fault for results in by_task.values() for fault in results.unreadable):
-        said += [fault for fault in unreadable if not any(fault in remark for remark in said)]
-        said.append(_INCOMPLETE)
-    sections = [Section("Notes", remarks=tuple(said)), *searches, *findings, *provenance]
-    return [section for section in sections if section.parts or section.remarks]

@@ -1,19 +1,20 @@
-"""What a reader of the figures must be told: failures, gaps and the trials' own notes."""
+"""Words what a reader of the numbers must be told: failures, gaps and the trials' own notes."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from jobs.report.reporter import Reporter
+from jobs.registry import task_named
 from jobs.results.best import chosen, standings, step_counts, winners
+from jobs.results.reporter import Reporter, reporter_of
 from jobs.results.results import head_starts, split_heading
 from jobs.spec.search import point_label
 from jobs.store.experiment import Experiment
 from jobs.store.records import TESTS, TrialRecord, finished
 
 
-def remarks(experiment: Experiment, records: Sequence[TrialRecord], reporter: Reporter) -> list[str]:
-    """Each remark once, with the trials that it concerns unless it concerns them all."""
-    concerned = defaultdict(list)
+def remarks(experiment: Experiment, records: Sequence[TrialRecord]) -> list[str]:
+    """Returns each remark once, with the trials that it concerns unless it concerns them all."""
+    reporter, concerned = reporter_of(task_named(experiment.task)), defaultdict(list)
     for record in records:
         failed = [f"FAILED: {record.failure.error}"] if record.failure else []
         of_the_task = reporter.trial_remarks(experiment, record) if record.result else ()
@@ -25,11 +26,11 @@ def remarks(experiment: Experiment, records: Sequence[TrialRecord], reporter: Re
     ]
     for variant, part in experiment.parts().items():
         if part.search:
-            own = [record for record in records if record.trial.variant == variant]
-            said = [*_about_the_points(part, own), *reporter.search_remarks(part, own)]
+            of_part = [record for record in records if record.trial.variant == variant]
+            said = [*_about_the_points(part, of_part), *reporter.search_remarks(part, of_part)]
             lines += [text for text in said if text not in lines]
     lines += _about_pruning(records)
-    lines += _about_own_metrics(experiment, records, reporter)
+    lines += dict.fromkeys(_about_custom_metrics(experiment, records, reporter))
     lines += _about_extra_tests(experiment, records)
     if unfinished := sum(record.status == "unfinished" for record in records):
         lines.append(f"{unfinished} of {len(records)} trials are unfinished. Run the same command to go on.")
@@ -52,8 +53,8 @@ def _about_the_points(experiment: Experiment, records: Sequence[TrialRecord]) ->
             continue
         score = best[row].score or 0.0
         so_far = " so far" if any(standing.status == "unfinished" for standing in points) else ""
-        figure = f"{best[row].judged_on} {primary_metric.metric} {score:.{primary_metric.digits}f}"
-        yield f"The best point for {name}{so_far} is {point_label(best[row].point)}, with {figure}."
+        result = f"{best[row].judged_on} {primary_metric.metric} {score:.{primary_metric.digits}f}"
+        yield f"The best point for {name}{so_far} is {point_label(best[row].point)}, with {result}."
         if budget and len(points) < budget:
             yield f"{name} has had {len(points)} of its {budget} points."
         for standing in points:
@@ -76,22 +77,17 @@ def _about_pruning(records: Sequence[TrialRecord]) -> Iterator[str]:
         yield text
 
 
-def _about_own_metrics(experiment: Experiment, records: Sequence[TrialRecord], reporter: Reporter) -> Iterator[str]:
-    said: dict[str, None] = {}
+def _about_custom_metrics(experiment: Experiment, records: Sequence[TrialRecord], reporter: Reporter) -> Iterator[str]:
     for record in finished(chosen(records)):
         tested = [*reporter.folds, *experiment.datasets[record.trial.dataset].sizes]
         for split in (*tested, *(TESTS + name for name in record.tests)):
-            for name, own in record.custom_metrics(split).items():
-                if not own.draws:
-                    said[
-                        f"{name} is yet to be resampled for its tests. Run the experiment again, which trains nothing."
-                    ] = None
-                elif not own.has_interval:
+            for name, metric in record.custom_metrics(split).items():
+                if not metric.draws:
+                    advice = "Run the experiment again, which trains nothing."
+                    yield f"{name} is yet to be resampled for its tests. {advice}"
+                elif not metric.has_interval:
                     where = split_heading(record.trial.dataset, split)
-                    said[f"{name} is not tested on {where}, as it raises or gives no number on too many resamples."] = (
-                        None
-                    )
-    yield from said
+                    yield f"{name} is not tested on {where}, as it raises or gives no number on too many resamples."
 
 
 def _about_extra_tests(experiment: Experiment, records: Sequence[TrialRecord]) -> Iterator[str]:

@@ -1,25 +1,26 @@
-"""A search's points and heat map on validation data, and the best point against the others on data that is apart."""
+"""Shows a search's points on validation data, and tests the best against the others on data that is apart."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
+from typing import Any
 
-from jobs.report.comparisons import Comparison, comparison_table, resampled
-from jobs.report.drawing import Drawing
-from jobs.report.heat_map import heat_map
-from jobs.report.reporter import Reporter
+import numpy as np
+
+from jobs.report.comparisons import Comparison, Differences, comparison_tables
+from jobs.report.plots import COLOURS, Plot, add_colour_bar, draw_cells, panels, saved
 from jobs.report.table import Cell, Number, Table, over_seeds
 from jobs.results.best import Standing, standings, winners
-from jobs.results.bootstrap import Resampled, difference
-from jobs.results.results import Results, file_stem, row_labels, row_names
+from jobs.results.bootstrap import difference
+from jobs.results.results import file_stem, row_labels, row_names
 from jobs.spec.search import point_label, value_text
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord, finished
 
 
 def search_parts(
-    experiment: Experiment, records: Sequence[TrialRecord], results: Results, reporter: Reporter, prefix: str
-) -> Iterator[Table | Drawing]:
+    experiment: Experiment, records: Sequence[TrialRecord], differences: Differences, prefix: str
+) -> Iterator[Table | Plot]:
     """`prefix` starts each file's name. Outside a search there are none."""
     best, names, labels = winners(records), row_names(records), row_labels(records)
     for row, points in standings(records).items():
@@ -29,12 +30,7 @@ def search_parts(
             yield heat_map(f"{name}-heat-map", labels[row], points, best[row], search)
         yield _points(name, labels[row], points, best.get(row))
         if split := _test_split(experiment, points):
-            yield from _against_the_best(f"{name}-comparisons", labels[row], results, reporter, points, split)
-
-
-def _by_seed(scores: Sequence[tuple[int, float]]) -> list[float]:
-    """For each seed, the mean over the data sets."""
-    return [fmean(score for own, score in scores if own == seed) for seed in dict(scores)]
+            yield from _against_the_best(f"{name}-comparisons", labels[row], differences, points, split)
 
 
 def _points(name: str, model: str, points: Sequence[Standing], best: Standing | None) -> Table:
@@ -43,7 +39,7 @@ def _points(name: str, model: str, points: Sequence[Standing], best: Standing | 
     def row(standing: Standing) -> tuple[Cell, ...]:
         records = standing.records
         at_the_end = [(record.trial.own_seed, record.score) for record in records if standing.status == "finished"]
-        when_pruned = [(own.trial.own_seed, own.pause.score) for own in records if own.pause and own.status == "pruned"]
+        when_pruned = [(one.trial.own_seed, one.pause.score) for one in records if one.pause and one.status == "pruned"]
         steps = [record.steps for record in records if record.steps]
         return (
             *map(value_text, standing.point.values()),
@@ -53,24 +49,24 @@ def _points(name: str, model: str, points: Sequence[Standing], best: Standing | 
             Number(fmean(steps), 0) if steps else "",
         )
 
+    score = f"{(best or points[0]).judged_on} {primary_metric.heading}"
     return Table(
         f"Points tried for {model}",
-        (
-            *points[0].point,
-            "status",
-            f"{(best or points[0]).judged_on} {primary_metric.heading}",
-            "when pruned",
-            "steps a trial",
-        ),
-        tuple(row(standing) for standing in sorted(points, key=lambda standing: -(standing.score or -1))),
+        (*points[0].point, "status", score, "when pruned", "steps a trial"),
+        [row(standing) for standing in sorted(points, key=lambda standing: -(standing.score or -1))],
         labels=len(points[0].point) + 1,
         name=name,
         notes=("Mean ± sd over seeds, of the mean over data sets. Only a point whose trials all finished can win.",),
     ).without_empty_columns()
 
 
+def _by_seed(scores: Sequence[tuple[int, float]]) -> list[float]:
+    """Returns each seed's mean over the data sets."""
+    return [fmean(score for other, score in scores if other == seed) for seed in dict(scores)]
+
+
 def _test_split(experiment: Experiment, points: Sequence[Standing]) -> str | None:
-    """One that every finished trial has figures on, and whose items had no part in choosing the best point."""
+    """Returns a split on which every finished trial was scored, and whose items did not choose the best point."""
     records = finished(record for standing in points for record in standing.records)
     choosing = {data.fingerprint_of(experiment.primary_metric.splits[0]) for data in experiment.datasets.values()}
     for split in ("test", "dev"):
@@ -81,34 +77,108 @@ def _test_split(experiment: Experiment, points: Sequence[Standing]) -> str | Non
 
 
 def _against_the_best(
-    name: str, label: str, results: Results, reporter: Reporter, points: Sequence[Standing], split: str
+    name: str, label: str, differences: Differences, points: Sequence[Standing], split: str
 ) -> Iterator[Table]:
+    results, measure = differences.results, differences.results.measures[0]
     scored = sorted((standing for standing in points if standing.score is not None), key=lambda s: -(s.score or 0))
     if len(scored) < 2:
         return
-    primary_metric, experiment = scored[0].records[0].primary_metric, scored[0].records[0].experiment
-    draws: list[dict[int, Resampled]] = []
-    for own_name, dataset in results.dataset_names[experiment].items():
-        scores = {}
-        for place, standing in enumerate(scored):
-            own = (record for record in standing.records if record.trial.dataset == own_name)
-            seeds = [replace(record, trial=replace(record.trial, dataset=dataset)) for record in own]
-            if not (found := reporter.item_scores(results, seeds, split).get(primary_metric.metric)):
-                return
-            scores[place] = found
-        if not (groups := results.groups(dataset, split)):
+    by_dataset = []
+    for in_the_spec, dataset in results.dataset_names[scored[0].records[0].experiment].items():
+        systems = {
+            place: [
+                replace(record, trial=replace(record.trial, dataset=dataset))
+                for record in standing.records
+                if record.trial.dataset == in_the_spec
+            ]
+            for place, standing in enumerate(scored)
+        }
+        draws = differences.resample(dataset, split, systems, [measure])
+        if any((place, measure.metric) not in draws for place in systems):
             return
-        draws.append(resampled(scores, groups, results.fingerprint(dataset, split)))
+        by_dataset.append([draws[place, measure.metric] for place in systems])
+    best, *others = (point_label(standing.point) for standing in scored)
     comparisons = [
-        Comparison(
-            (),
-            point_label(scored[0].point),
-            point_label(scored[other].point),
-            difference([(drawn[0], drawn[other]) for drawn in draws]),
-            primary_metric.digits,
-        )
-        for other in range(1, len(scored))
+        Comparison((), best, other, difference([(draws[0], draws[place]) for draws in by_dataset]), measure)
+        for place, other in enumerate(others, 1)
     ]
-    title = f"The best point of {label} against the others, by {split} {primary_metric.heading}"
+    title = f"The best point of {label} against the others, by {split} {measure.heading}"
     note = f"The choice of the best point never read the {split} data. Choosing again by this table would spoil them."
-    yield comparison_table(name, title, comparisons, items=reporter.drawn, notes=(note,))
+    yield from comparison_tables(name, title, comparisons, items=results.reporter.drawn, notes=[note])
+
+
+def heat_map(name: str, model: str, points: Sequence[Standing], best: Standing, spec: dict[str, Any]) -> Plot:
+    """Plots the scores over the first two settings of the section `spec`: cells for lists, and dots for ranges."""
+    varied = [key for key in best.point if len({standing.point[key] for standing in points}) > 1] or [*best.point]
+    keys, primary_metric = varied[:2], best.records[0].primary_metric
+    figure, (axes,) = panels(1, height=3.2 if len(keys) == 2 else 1.6)
+    axes.set_title(model)
+    if all(isinstance(spec[key], list) for key in keys):
+        colours = _cells(axes, keys, points, best)
+        caption = f"Mean validation {primary_metric.noun} at each point. The best one has a frame."
+        hidden = " A cell shows its best value over {}."
+    else:
+        colours = _dots(axes, keys, points, best, spec)
+        caption = f"Mean validation {primary_metric.noun} at each point tried. "
+        caption += "The best has a ring; a cross has no final score."
+        hidden = " The points also differ in {}."
+    caption += hidden.format(", ".join(varied[2:])) if varied[2:] else ""
+    axes.set(xlabel=keys[0], ylabel=keys[1] if len(keys) == 2 else "")
+    add_colour_bar(axes, colours, f"{primary_metric.heading} on {best.judged_on}")
+    return saved(name, caption, figure)
+
+
+def _values(key: str, points: Sequence[Standing]) -> list[Any]:
+    values = list(dict.fromkeys(standing.point[key] for standing in points))
+    return sorted(values) if all(isinstance(value, int | float) for value in values) else values
+
+
+def _cells(axes: Any, keys: Sequence[str], points: Sequence[Standing], best: Standing) -> Any:
+    from matplotlib.patches import Rectangle
+
+    across, up = _values(keys[0], points), _values(keys[1], points) if len(keys) == 2 else [""]
+
+    def place(standing: Standing) -> tuple[int, int]:
+        return across.index(standing.point[keys[0]]), up.index(standing.point[keys[1]]) if len(keys) == 2 else 0
+
+    digits = best.records[0].primary_metric.digits - 1
+    cells = {place(standing): standing for standing in sorted(points, key=lambda standing: standing.score or -1)}
+    grid = np.full((len(up), len(across)), np.nan)
+    for (x, y), standing in cells.items():
+        grid[y, x] = np.nan if standing.score is None else standing.score
+    labels = {at: one.status if one.score is None else f"{one.score:.{digits}f}" for at, one in cells.items()}
+    mesh = draw_cells(axes, grid, labels, fontsize=9 if len(across) < 7 else 6)
+    x, y = place(best)
+    axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, fill=False, edgecolor=COLOURS[1], linewidth=2.5, clip_on=False))
+    axes.set_xticks(range(len(across)), map(value_text, across))
+    axes.set_yticks(range(len(up)), map(value_text, up))
+    return mesh
+
+
+def _dots(axes: Any, keys: Sequence[str], points: Sequence[Standing], best: Standing, spec: dict[str, Any]) -> Any:
+    def places(standings: Sequence[Standing]) -> list[list[Any]]:
+        both = [
+            [spec[key].index(s.point[key]) if isinstance(spec[key], list) else s.point[key] for s in standings]
+            for key in keys
+        ]
+        return both if len(keys) == 2 else [both[0], [0] * len(standings)]
+
+    scored = [standing for standing in points if standing.score is not None]
+    dots = axes.scatter(*places(scored), c=[standing.score for standing in scored], s=70, cmap="viridis")
+    axes.scatter(*places([standing for standing in points if standing.score is None]), marker="x", color="grey")
+    axes.scatter(*places([best]), s=220, facecolors="none", edgecolors=COLOURS[1], linewidths=2)
+    for key, axis, scale in zip(keys, (axes.xaxis, axes.yaxis), (axes.set_xscale, axes.set_yscale), strict=False):
+        if isinstance(spec[key], list):
+            axis.set_ticks(range(len(spec[key])), map(value_text, spec[key]))
+        elif spec[key].get("log"):
+            scale("log")
+            ticks = np.geomspace(spec[key]["low"], spec[key]["high"], 5)
+            axis.set_ticks(ticks, [f"{tick:.3g}" for tick in ticks])  # the default labels are mathtext, which is off
+            axis.set_ticks([], minor=True)
+    spaces = [spec[key] for key in keys]
+    ends = [(0, len(space) - 1) if isinstance(space, list) else (space["low"], space["high"]) for space in spaces]
+    axes.update_datalim(list(zip(*[*ends, (0, 0)][:2], strict=True)))  # show the whole space, tried or not
+    axes.margins(0.08)
+    if len(keys) == 1:
+        axes.set_yticks([])
+    return dots

@@ -1,4 +1,4 @@
-"""A table, and its formats: plain text, Markdown, LaTeX and CSV. Text may be a user's, and each format escapes it."""
+"""Writes a table as plain text, Markdown, LaTeX and CSV. Text may be a user's, and each format escapes it."""
 
 import csv
 import io
@@ -6,14 +6,16 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import accumulate, groupby
 from statistics import fmean, stdev
+from typing import Any
 
 from tabulate import tabulate
 
 from jobs.terminal import printable
 
 MARK = "†"
+OVER_SEEDS = "Mean ± sample standard deviation over seeds."
 
 _NOT_IN_XML = {0xFFFE: r"\ufffe", 0xFFFF: r"\uffff"}
 _BREAKS = {ord("\n"): r"\n", ord("\t"): r"\t", 0x2028: r"\u2028", 0x2029: r"\u2029"}
@@ -46,16 +48,6 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 @dataclass(frozen=True)
-class Measure:
-    """A metric as tables show it."""
-
-    metric: str
-    heading: str
-    digits: int
-    is_own: bool = False  # a user's, of which a higher value need not be better
-
-
-@dataclass(frozen=True)
 class Number:
     value: float
     digits: int
@@ -78,13 +70,17 @@ Cell = str | Number
 @dataclass(frozen=True)
 class Table:
     title: str
-    header: tuple[str, ...]
-    rows: tuple[tuple[Cell, ...], ...]
-    labels: int = 2  # how many leading columns hold names, not figures
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]  # one that is too short is filled with empty cells
+    labels: int = 2  # how many leading columns hold names, not numbers
     name: str = ""  # of its files
-    groups: tuple[str, ...] = ()  # a heading above each column's; neighbours that share one are spanned
-    breaks: tuple[int, ...] = ()  # the rows that a rule stands above
-    notes: tuple[str, ...] = ()
+    groups: Sequence[str] = ()  # a heading above each column's; neighbours that share one are spanned
+    breaks: Sequence[int] = ()  # the rows that a rule stands above
+    notes: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        filled = tuple((*row, *[""] * (len(self.header) - len(row))) for row in self.rows)
+        object.__setattr__(self, "rows", filled)
 
     @property
     def flat_header(self) -> tuple[str, ...]:
@@ -104,13 +100,19 @@ class Table:
         )
 
 
-def figure_cell(value: float | None, digits: int) -> Cell:
+def in_blocks(title: str, header: Sequence[str], blocks: Sequence[Sequence[Sequence[Cell]]], **more: Any) -> Table:
+    """Returns a table with a rule between one block of rows and the next."""
+    rows = [row for block in blocks for row in block]
+    return Table(title, header, rows, breaks=tuple(accumulate(map(len, blocks[:-1]))), **more)
+
+
+def number_cell(value: float | None, digits: int) -> Cell:
     return "" if value is None else Number(value, digits)
 
 
-def over_seeds(values: Sequence[float], digits: int) -> Cell:
-    """The mean, and the sample standard deviation where there are several seeds. Counts have none."""
-    if not values:
+def over_seeds(by_seed: Iterable[float | None], digits: int) -> Cell:
+    """Returns the mean of those that have a value, and the sample deviation if there are several. Counts have none."""
+    if not (values := [value for value in by_seed if value is not None]):
         return ""
     return Number(fmean(values), digits, stdev(values) if len(values) > 1 and digits else None)
 
@@ -124,7 +126,7 @@ def visible_line(text: str) -> str:
 
 
 def spans(table: Table) -> list[tuple[str, int]]:
-    """Each group's heading, and how many columns it covers."""
+    """Returns each group's heading, and how many columns it covers."""
     return [(heading, len(list(columns))) for heading, columns in groupby(table.groups)]
 
 
@@ -140,7 +142,7 @@ def plain_text(table: Table) -> str:
 
 
 def markdown(table: Table) -> str:
-    def line(cells: tuple[Cell, ...]) -> str:
+    def line(cells: Sequence[Cell]) -> str:
         return f"| {' | '.join(map(_markdown_cell, cells))} |"
 
     rule = "|" + "".join("---|" if table.is_text(column) else "--:|" for column in range(len(table.header)))
@@ -161,7 +163,7 @@ def markdown_text(text: str) -> str:
 
 
 def latex(table: Table) -> str:
-    def line(cells: tuple[Cell, ...]) -> str:
+    def line(cells: Sequence[Cell]) -> str:
         return " & ".join(map(_latex_cell, cells)) + r" \\"
 
     columns = range(len(table.header))
@@ -215,7 +217,7 @@ def _latex_text(text: str) -> str:
 
 
 def comma_separated(table: Table) -> str:
-    """Unrounded numbers, with each deviation in a column of its own."""
+    """Returns CSV with unrounded numbers, and each deviation in a column of its own."""
     deviations = {
         column for row in table.rows for column, cell in enumerate(row) if getattr(cell, "sd", None) is not None
     }

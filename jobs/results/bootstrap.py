@@ -1,4 +1,4 @@
-"""Differences between systems, from a paired bootstrap over both seeds and items.
+"""Tests differences between systems with a paired bootstrap over both seeds and items.
 
 Each replicate draws groups of items once for all systems, and each system's seeds on their own. The replicates give
 the standard error. Their percentiles would not give a sound interval: two or three seeds show too little of the spread
@@ -13,9 +13,9 @@ So are the runs of two systems on the folds that one seed made.
 import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -24,10 +24,13 @@ from numpy.typing import ArrayLike
 from corpora import Document, Pair
 from jobs.store.tables import items_of
 
-_WEIGHTS_AT_ONCE = 2_000_000
+Key = TypeVar("Key", bound=Hashable)
 
 ALPHA = 0.05
 REPLICATES = 2000
+POWER = 0.8
+MOST_SEEDS = 100
+_WEIGHTS_AT_ONCE = 2_000_000
 _SMALLEST_P = 1e-12
 
 
@@ -48,17 +51,22 @@ class Groups:
 
     @classmethod
     def of_split(cls, texts: pa.Table) -> Self:
+        """Documents and pairs are grouped by the sentences that they share, and other items with their copies."""
         from corpora.groups import group_numbers  # scipy would slow the start of every command
 
-        if "sentences" in texts.column_names:
+        if texts.column_names == [field.name for field in fields(Document)]:
             return cls(group_numbers(items_of(texts, Document)))
-        return cls(group_numbers(items_of(texts, Pair)))
+        if texts.column_names == [field.name for field in fields(Pair)]:
+            return cls(group_numbers(items_of(texts, Pair)))
+        contents = [repr({**item, "id": None}) for item in texts.to_pylist()]
+        numbers = np.unique(np.array(contents, object), return_inverse=True)[1]
+        return cls(np.stack([numbers, numbers], 1))
 
     def __len__(self) -> int:
         return self._count
 
     def draws(self, rng: np.random.Generator, replicates: int) -> Iterator[np.ndarray]:
-        """Each cell's weight, as [some replicates, cells]."""
+        """Yields each cell's weight, as [some replicates, cells]."""
         for count in self._batches(replicates):
             times = _times_drawn(rng, count, self._count)
             weights = times.take(self._first, axis=1)
@@ -66,7 +74,7 @@ class Groups:
             yield weights
 
     def crossing_draws(self, rng: np.random.Generator, replicates: int) -> Iterator[np.ndarray]:
-        """As `draws`, but the cells that cross are drawn and the others stay. There are none if no cell crosses."""
+        """Yields weights for which the cells that cross are drawn and the others stay, if any cell crosses."""
         for count in self._batches(replicates) if self._crosses.any() else ():
             weights = np.ones((count, len(self._crosses)))
             weights[:, self._crosses] = _times_drawn(rng, count, int(self._crosses.sum()))
@@ -84,7 +92,7 @@ class Groups:
 
 
 def seeded_by(fingerprint: str) -> np.random.Generator:
-    """So that a report comes out the same each time, and data sets are drawn independently."""
+    """Returns a generator with which a report comes out the same each time, and data sets are drawn independently."""
     return np.random.default_rng(list(fingerprint.encode()))
 
 
@@ -112,7 +120,7 @@ class Resampled:
 
     @property
     def replicates(self) -> np.ndarray:
-        """[REPLICATES], of the mean over drawn seeds. Where there are fewer draws of items, each serves several."""
+        """The mean over drawn seeds, [REPLICATES]. Where there are fewer draws of items, each serves several."""
         seeds = len(self.by_seed)
         drawn = np.random.default_rng(list(self.runs.encode())).integers(seeds, size=(REPLICATES, max(1, seeds - 1)))
         return self.by_draw[np.arange(REPLICATES)[:, None] % len(self.by_draw), drawn].mean(1)
@@ -139,11 +147,36 @@ class Difference:
     single_seed: bool  # a system has one seed, whose luck the interval then leaves out
     spread: Spread
 
+    def seeds_needed(self, alpha: float) -> int | None:
+        """Returns how many seeds would support a difference of this size on the same items, or None if none can.
 
-def resample(systems: Sequence[Scores], rng: np.random.Generator, groups: Groups) -> list[Resampled]:
-    """All of `systems` were scored on the items of `groups`. A run has 0 over 0 for an item that it lacks."""
-    numerators = np.array([np.bincount(groups.cell_of, run) for own in systems for run in own.numerators])
-    denominators = np.array([np.bincount(groups.cell_of, run) for own in systems for run in own.denominators])
+        `alpha` is the level that the uncorrected p-value has to reach. A number over MOST_SEEDS means just that.
+        With n seeds of each system, the seeds' share of the variance is that of one seed over n. The items' share has
+        a part that lasts, and each seed's own noise over n. The bootstrap meets that noise twice: in the mean over
+        seeds when it draws items, and between the seeds on the items drawn.
+        """
+        from scipy.special import stdtrit
+
+        spread = self.spread
+        of_items = stdtrit(max(1, spread.items - 1), 1 - alpha / 2) ** 2
+        if self.value**2 <= of_items * spread.lasting + 1e-18 or spread.least_p >= alpha:
+            return None
+        seeds = np.arange(spread.seeds + 1, MOST_SEEDS + 1)
+        one_seed = sum(spread.between_seeds)
+        systems = one_seed**2 / sum(part**2 for part in spread.between_seeds) if one_seed else 1.0
+        freedom = systems * (seeds - 1)  # Welch's
+        of_seeds = stdtrit(freedom, 1 - alpha / 2) ** 2
+        margin = np.sqrt(of_seeds * one_seed / seeds + of_items * (spread.lasting + 2 * spread.noise / seeds))
+        bad_luck = stdtrit(freedom, POWER) * np.sqrt(one_seed / seeds)
+        return int(min(seeds[margin + bad_luck < abs(self.value)], default=MOST_SEEDS + 1))
+
+
+def resample(systems: Mapping[Key, Scores], rng: np.random.Generator, groups: Groups) -> dict[Key, Resampled]:
+    """Returns all systems on the same draws of the items of `groups`. A run has 0 over 0 for an item that it lacks."""
+    if not systems:
+        return {}
+    numerators = np.array([np.bincount(groups.cell_of, run) for one in systems.values() for run in one.numerators])
+    denominators = np.array([np.bincount(groups.cell_of, run) for one in systems.values() for run in one.denominators])
 
     def measured(draws: Iterable[np.ndarray]) -> np.ndarray:
         parts = [_ratio(weights @ numerators.T, weights @ denominators.T) for weights in draws]
@@ -151,11 +184,11 @@ def resample(systems: Sequence[Scores], rng: np.random.Generator, groups: Groups
 
     observed = _ratio(numerators.sum(1), denominators.sum(1))
     drawn, crossing = measured(groups.draws(rng, REPLICATES)), measured(groups.crossing_draws(rng, REPLICATES))
-    resampled, first = [], 0
-    for system in systems:
-        own = slice(first, first + len(system.numerators))
-        resampled.append(Resampled(system.runs, observed[own], drawn[:, own], crossing[:, own], groups))
-        first = own.stop
+    resampled, first = {}, 0
+    for key, system in systems.items():
+        runs = slice(first, first + len(system.numerators))
+        resampled[key] = Resampled(system.runs, observed[runs], drawn[:, runs], crossing[:, runs], groups)
+        first = runs.stop
     return resampled
 
 
@@ -164,7 +197,7 @@ def _ratio(numerators: np.ndarray, denominators: np.ndarray) -> np.ndarray:
 
 
 def difference(pairs: Sequence[tuple[Resampled, Resampled]]) -> Difference:
-    """The mean over `pairs` of the first less the second. The two of a pair come from one call of `resample`."""
+    """Returns the mean over `pairs` of the first less the second. The two of a pair had the same draws."""
     from scipy.special import stdtrit  # scipy would slow the start of every command
 
     terms = [(sign / len(pairs), side) for pair in pairs for sign, side in zip((1, -1), pair, strict=True)]
@@ -202,12 +235,12 @@ def _variance(replicates: ArrayLike) -> float:
 
 
 def _with_all_seeds(terms: Sequence[tuple[float, Resampled]]) -> float:
-    """The variance when only the items are drawn."""
+    """Returns the variance when only the items are drawn."""
     return _variance(sum(weight * side.by_draw.mean(1) for weight, side in terms))
 
 
 def _true_share(terms: Sequence[tuple[float, Resampled]]) -> float:
-    """How much of the items' variance is left when the noise of crossing pairs counts once, and not three times."""
+    """Returns how much of the items' variance is left when crossing pairs' noise counts once, not three times."""
     crossing = [weight * side.by_crossing_draw.mean(1) for weight, side in terms if len(side.by_crossing_draw)]
     if not crossing or not (whole := _with_all_seeds(terms)):
         return 1.0
@@ -232,7 +265,7 @@ def _spread(terms: Sequence[tuple[float, Resampled]], by_seed: Sequence[np.ndarr
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Corrected for testing them all, in the order given."""
+    """Returns the p-values corrected for testing them all, in the order given."""
     corrected, highest = [0.0] * len(p_values), 0.0
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         corrected[index] = highest = max(highest, min(1.0, (len(p_values) - rank) * p_values[index]))

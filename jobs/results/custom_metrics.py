@@ -15,7 +15,8 @@ import numpy as np
 from corpora.errors import InputError
 from corpora.user_code import Code
 from jobs.results.best import chosen
-from jobs.results.bootstrap import Groups, seeded_by
+from jobs.results.bootstrap import Groups, Resampled, seeded_by
+from jobs.results.reporter import reporter_of
 from jobs.spec.paths import find_user_code
 from jobs.store.experiment import Experiment
 from jobs.store.job_files import CUSTOM_REPLICATES, CustomMetric, Result, SplitMetrics, write_custom_metrics
@@ -59,43 +60,40 @@ class CustomMetrics:
                 seen.add(result.outputs)
                 wanted = splits if record.trial.id in compared else dict.fromkeys(splits)
                 try:
-                    self._compute(
-                        result, {split: (groups_of(own), own) if own else None for split, own in wanted.items()}
-                    )
+                    self._compute(result, wanted, groups_of)
                 except UnreadableTable as error:
                     note(f"{record.trial.label} lacks your metrics: {error}")
 
     def _results(self, experiment: Experiment, record: TrialRecord) -> Iterator[tuple[Result, dict[str, str | None]]]:
-        """Each with its labelled splits, and the fingerprint of their items if differences are tested there."""
+        """Yields each with its labelled splits, and the fingerprint of their items if differences are tested there."""
         assert record.result
         data = experiment.datasets[record.trial.dataset]
-        tested = (*data.sizes, *self._task.reporter().folds)
-        yield record.result, {own: data.fingerprint_of(own) if own in tested else None for own in record.scored_splits}
+        tested = (*data.sizes, *reporter_of(self._task).folds)
+        yield record.result, {one: data.fingerprint_of(one) if one in tested else None for one in record.scored_splits}
         for name, fingerprint in experiment.test_sets(record.trial.dataset).items():
             if (result := record.tests.get(name)) and result.metrics["test"]:
                 yield result, {"test": fingerprint}
 
-    def _compute(self, result: Result, splits: Mapping[str, tuple[Groups, str] | None]) -> None:
+    def _compute(self, result: Result, splits: Mapping[str, str | None], groups_of: Callable[[str], Groups]) -> None:
         found: SplitMetrics = {split: dict(result.custom_metrics.get(split, {})) for split in splits}
         failed_on = defaultdict(list)
-        for split, drawn in splits.items():
+        for split, fingerprint in splits.items():
+            drawn = (groups_of(fingerprint), fingerprint) if fingerprint else None
             digest = drawn[0].digest(drawn[1]) if drawn else None
-            known = {name for name, own in found[split].items() if digest in (None, own.draws)}
+            known = {name for name, metric in found[split].items() if digest in (None, metric.draws)}
             if not (codes := [code for code in self._codes if code.short_name not in known]):
                 continue
             table = read_table(result.outputs / predictions_name(split))
             answers = self._task.scorer().answers(table)
             for code in codes:
                 try:
-                    own = (
-                        resampled(code, *answers, item_rows(table), *drawn)
-                        if drawn
-                        else CustomMetric(measure(code, *answers))
-                    )
-                    found[split][code.short_name] = own
+                    if drawn:
+                        found[split][code.short_name] = resampled(code, *answers, item_rows(table), *drawn)
+                    else:
+                        found[split][code.short_name] = CustomMetric(measure(code, *answers))
                 except InputError as error:
                     failed_on[code.name, str(error)].append(split)
-        faults = tuple(f"The metric {name} failed on {', '.join(own)}: {why}" for (name, why), own in failed_on.items())
+        faults = tuple(f"The metric {name} failed on {', '.join(on)}: {why}" for (name, why), on in failed_on.items())
         if (found, faults) != (result.custom_metrics, result.metric_faults):
             write_custom_metrics(result.outputs, self.digest, found, faults)
 
@@ -120,20 +118,50 @@ def _call(code: Code, function: Callable[..., Any], predictions: Iterable[Any], 
 def resampled(
     code: Code, predictions: Sequence[Any], gold: Sequence[Any], rows: np.ndarray, groups: Groups, fingerprint: str
 ) -> CustomMetric:
-    """A metric may be any function of all items, such as a median, so it is called on each resample itself.
+    function = code.load()
 
-    `rows` has each prediction's place among the items of `groups`. All trials on these items get the same draws.
+    def score(drawn: Sequence[int]) -> Mapping[str, float]:
+        return {code.name: _call(code, function, (predictions[i] for i in drawn), (gold[i] for i in drawn))}
+
+    return resample_calls(score, [code.name], rows, groups, fingerprint)[code.name]
+
+
+def resample_calls(
+    score: Callable[[Sequence[int]], Mapping[str, float]],
+    names: Sequence[str],
+    rows: np.ndarray,
+    groups: Groups,
+    fingerprint: str,
+) -> dict[str, CustomMetric]:
+    """Returns metrics that may be any function of all items, such as a median, by calling `score` on each resample.
+
+    `score` takes places among the predictions, and `rows` has each prediction's place among the items of `groups`.
+    All trials on these items get the same draws.
     """
-    function, rng, cells = code.load(), seeded_by(fingerprint), groups.cell_of[rows]
-    value = _call(code, function, predictions, gold)
+    rng, cells = seeded_by(fingerprint), groups.cell_of[rows]
 
-    def on(weights: np.ndarray) -> float | None:
-        drawn = np.repeat(np.arange(len(cells)), weights[cells].astype(int)).tolist()
+    def on(weights: np.ndarray) -> Mapping[str, float]:
         try:
-            return _call(code, function, [predictions[index] for index in drawn], [gold[index] for index in drawn])
-        except InputError:  # a resample may lack what the metric needs, such as one of the classes
-            return None
+            scores = score(np.repeat(np.arange(len(cells)), weights[cells].astype(int)).tolist())
+        except Exception:  # a resample may lack what the metric needs, such as one of the classes
+            return {}
+        return {name: value for name in names if (value := scores.get(name)) is not None and math.isfinite(value)}
 
-    replicates = [on(weights) for batch in groups.draws(rng, CUSTOM_REPLICATES) for weights in batch]
+    whole, digest = score(range(len(cells))), groups.digest(fingerprint)
+    drawn = [on(weights) for batch in groups.draws(rng, CUSTOM_REPLICATES) for weights in batch]
     crossing = [on(weights) for batch in groups.crossing_draws(rng, CUSTOM_REPLICATES) for weights in batch]
-    return CustomMetric(value, groups.digest(fingerprint), replicates, crossing)
+    return {
+        name: CustomMetric(whole[name], digest, [one.get(name) for one in drawn], [one.get(name) for one in crossing])
+        for name in names
+    }
+
+
+def stored_draws(runs: str, seeds: Sequence[CustomMetric | None], groups: Groups, fingerprint: str) -> Resampled | None:
+    """Joins the seeds' resamples. Returns None unless every seed's are from these groups, and nearly whole."""
+    digest = groups.digest(fingerprint)
+    stored = [seed for seed in seeds if seed and seed.draws == digest and seed.has_interval]
+    if len(stored) < len(seeds):
+        return None
+    drawn = np.array([seed.replicates for seed in stored], float).T
+    crossing = np.array([seed.crossing_replicates for seed in stored], float).T
+    return Resampled(runs, np.array([seed.value for seed in stored]), drawn, crossing, groups)

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from jobs.registry import task_named
 from jobs.results.best import best_by_dataset, chosen, search_summary, winners
-from jobs.results.results import source_metrics
+from jobs.results.results import Results
 from jobs.spec.loading import OF_THE_WHOLE_SPEC, as_yaml
 from jobs.spec.search import Tunable
 from jobs.store.experiment import RESULTS, Experiment
@@ -23,10 +22,14 @@ _HEADER = (
 
 
 def save_results(experiment: Experiment, records: Sequence[TrialRecord]) -> dict[str, Any]:
-    reporter = task_named(experiment.task).reporter()
+    tables = Results([(experiment, records)])
 
     def listed(record: TrialRecord) -> dict[str, Any]:
-        sources = source_metrics(record, experiment.datasets[record.trial.dataset], reporter)
+        sources = {
+            split: tables.by_source(predictions[0], counts)
+            for split, counts in tables.mixed_splits(experiment.datasets[record.trial.dataset]).items()
+            if (predictions := tables.predictions([record], split))
+        }
         return {**record.as_json(), "sources": sources} if sources else record.as_json()
 
     best = {dataset: asdict(choice) for dataset, choice in best_by_dataset(experiment, records).items()}
@@ -41,7 +44,7 @@ def save_results(experiment: Experiment, records: Sequence[TrialRecord]) -> dict
     }
     if len(experiment.datasets) == 1:
         results["best_model"] = next(iter(best.values()), {}).get("model_path")
-    results |= reporter.extra_results(experiment, records)
+    results |= tables.reporter.extra_results(experiment, records)
     if experiment.has_search:
         results["search"] = search_summary(records)
     results["datasets"] = {name: asdict(data) for name, data in experiment.datasets.items()}
@@ -60,7 +63,7 @@ def final_name(name: str) -> str:
 
 
 def final_spec(experiment: Experiment, records: Sequence[TrialRecord], tunable: Tunable) -> bytes | None:
-    """None until a point has finished. A model or variant that has no such point is left out."""
+    """Returns None until a point has finished. A model or variant that has no such point is left out."""
     if not winners(records):
         return None
     parts = {
@@ -76,10 +79,10 @@ def final_spec(experiment: Experiment, records: Sequence[TrialRecord], tunable: 
     spec["reference"] = experiment.located["models"].get(experiment.spec.get("reference"))
     if experiment.variants:
         spec.pop("per_model", None)  # it would be merged into each variant's
-        spec = _without_own_settings(spec, list(finals.values()), tunable)
+        spec = _without_variants_settings(spec, list(finals.values()), tunable)
         spec["variants"] = {
-            name: {key: value for key, value in own.items() if key not in OF_THE_WHOLE_SPEC and value != spec.get(key)}
-            for name, own in finals.items()
+            name: {key: value for key, value in part.items() if key not in OF_THE_WHOLE_SPEC and value != spec.get(key)}
+            for name, part in finals.items()
         }
         spec["reference"] = experiment.spec["reference"] if experiment.spec["reference"] in finals else None
     elif spec["reference"] not in spec["models"]:
@@ -87,7 +90,9 @@ def final_spec(experiment: Experiment, records: Sequence[TrialRecord], tunable: 
     return (_HEADER + as_yaml(spec)).encode()
 
 
-def _without_own_settings(spec: dict[str, Any], variants: Sequence[dict[str, Any]], tunable: Tunable) -> dict[str, Any]:
+def _without_variants_settings(
+    spec: dict[str, Any], variants: Sequence[dict[str, Any]], tunable: Tunable
+) -> dict[str, Any]:
     """A variant would inherit a setting that only another variant has, and be refused for it."""
     shared = dict(spec)
     for name, section in tunable.section_of.items():
@@ -97,7 +102,7 @@ def _without_own_settings(spec: dict[str, Any], variants: Sequence[dict[str, Any
 
 
 def _at_best_points(part: Experiment, records: Sequence[TrialRecord], tunable: Tunable) -> dict[str, Any]:
-    """The spec of one variant, or of an experiment that has none."""
+    """Returns the spec of one variant, or of an experiment that has none."""
     located = part.located.get("variants", {}).get(records[0].trial.variant, part.located) if records else part.located
     points = {
         located["models"][trial.base_model]: {**part.spec["per_model"].get(trial.base_model, {}), **trial.point}

@@ -8,11 +8,11 @@ from hashlib import sha256
 from pathlib import Path
 
 from corpora.errors import InputError
-from jobs.registry import task_named, tasks
+from jobs.registry import task_named
+from jobs.report import page
 from jobs.results.damage import checked, damaged_splits
 from jobs.results.files import FINAL_SPEC, final_spec, save_results
 from jobs.results.plans import forget_earlier_plan, open_experiment
-from jobs.results.results import Outcome
 from jobs.spec.search import SearchableSpec
 from jobs.store.experiment import RESULTS, Experiment
 from jobs.store.location import Damaged, Location
@@ -36,7 +36,7 @@ def publish(
     records = checked(experiment, records)
     save_results(experiment, records)
     forget_earlier_plan(experiment, records)
-    files = report_on([(experiment, records)])
+    files = page.report_files([(experiment, records)])
     kind = task_named(experiment.task).spec_type()
     if issubclass(kind, SearchableSpec) and (spec := final_spec(experiment, records, kind.tunable)):
         files[FINAL_SPEC] = spec
@@ -45,14 +45,8 @@ def publish(
     return Published(experiment, records, files)
 
 
-def report_on(outcomes: Sequence[Outcome]) -> dict[str, bytes]:
-    from jobs.report.page import report_files  # matplotlib takes a second, which a refused spec shouldn't wait
-
-    return report_files(outcomes, {name: task.reporter() for name, task in tasks().items()})
-
-
 def _replace(folder: Location, files: Mapping[str, bytes], note: Callable[[str], None]) -> None:
-    """Also removes the tables and figures that the report no longer has, which would be taken for current.
+    """Also removes the tables and plots that the report no longer has, which would be taken for current.
 
     Those are the files that are still as an earlier report wrote them. All others are the user's.
     """
@@ -120,5 +114,5 @@ def rebuild(storage: Location, names: Sequence[str], note: Callable[[str], None]
     if len(experiments) == 1:
         return experiments[0].folder / "report.html"
     joint = storage / "reports" / "+".join(experiment.name for experiment in experiments)[:200]
-    _replace(joint, report_on(outcomes), note)
+    _replace(joint, page.report_files(outcomes), note)
     return joint / "report.html"

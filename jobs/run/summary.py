@@ -1,17 +1,16 @@
-"""What a run prints on stdout. Nothing is wrapped or cut, so that figures and paths survive a pipe."""
+"""Words what a run prints on stdout. Nothing is wrapped or cut, so that numbers and paths survive a pipe."""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
 
 from jobs.cluster.resources import Budget
-from jobs.registry import task_named
-from jobs.report.further import extra_tables
+from jobs.report.metric_tables import summary_tables
 from jobs.report.remarks import remarks
 from jobs.report.table import Table, plain_text, visible
 from jobs.results.best import best_by_dataset, untested, winners
 from jobs.results.files import FINAL_SPEC
-from jobs.results.results import Results, with_short_names
+from jobs.results.results import Results
 from jobs.spec.search import point_label
 from jobs.store.experiment import RESULTS, Experiment
 from jobs.store.records import TrialRecord
@@ -19,10 +18,8 @@ from jobs.store.trials import Trial, head_start
 
 
 def summary_text(experiment: Experiment, records: Sequence[TrialRecord], mlflow: str) -> str:
-    reporter, bests = task_named(experiment.task).reporter(), best_by_dataset(experiment, records)
-    table = reporter.summary(with_short_names(records))
     places = []
-    for dataset, best in bests.items():
+    for dataset, best in best_by_dataset(experiment, records).items():
         without = f", without seeds {best.missing_seeds}" if best.missing_seeds else ""
         row = f"{best.model} / {best.variant}" if best.variant else best.model
         row += head_start([record.trial for record in records if record.trial.id == best.trial][:1])
@@ -32,12 +29,8 @@ def summary_text(experiment: Experiment, records: Sequence[TrialRecord], mlflow:
     if experiment.has_search and winners(records):
         places.append(f"Final sweep: {experiment.folder / FINAL_SPEC}")
     places.append(f"MLflow:  {mlflow}")
-    tables = [table, *extra_tables(Results([(experiment, records)]), experiment.primary_metric)]
-    blocks = [
-        *(plain_text(own) for own in tables if own),
-        "\n".join(remarks(experiment, records, reporter)),
-        "\n".join(places),
-    ]
+    tables = map(plain_text, summary_tables(Results([(experiment, records)])))
+    blocks = [*tables, "\n".join(remarks(experiment, records)), "\n".join(places)]
     return visible("\n\n".join(filter(None, blocks)))
 
 

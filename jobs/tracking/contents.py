@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any
 
+from jobs.results.reporter import reporter_of
+from jobs.results.results import judged_splits, metric_table
 from jobs.spec.search import point_label, value_text
 from jobs.store.experiment import Experiment
 from jobs.store.records import TESTS, TrialRecord, finished, judged_alike
@@ -23,7 +25,7 @@ CURRENT = "sentlab.current"  # whether the spec as last run has the trial or row
 PARENT_RUN = "mlflow.parentRunId"
 RECIPE = "recipe"
 EXTRA_TESTS = "tests/"
-_SETTING = "_long_from"  # it stands among a split's figures, to say what they cover
+_SETTING = "long_from"  # it stands among a split's figures, to say what they cover
 
 SEEDS = "seeds"  # the metric that counts the finished ones
 DEVIATION = "_sd"
@@ -56,12 +58,17 @@ def params_of(experiment: Experiment, trial: Trial) -> dict[str, str]:
 
 
 def metrics_of(task: Task, record: TrialRecord) -> dict[str, float]:
-    keys = (*task.logged, f"{record.primary_metric.key}_at_stop")
-    figures = dotted({key: record.metrics.get(key) for key in keys}, "_")
-    for test in record.tests:
-        figures |= dotted({extra_test_name(test): record.metrics_on(TESTS + test)}, "_")
-    figures = {name: value for name, value in figures.items() if not name.endswith(_SETTING)}
-    return {name: float(value) for name, value in figures.items() if isinstance(value, int | float)}
+    logged = (*_logged(task), *judged_splits(record), f"{record.primary_metric.key}_at_stop")
+    metrics = {}
+    for _, split, metric, value in metric_table([record]):
+        if (split or metric) in logged and value is not None and not metric.endswith(_SETTING):
+            section = extra_test_name(split.removeprefix(TESTS)) if split.startswith(TESTS) else split
+            metrics[f"{section}_{metric}" if section else metric] = float(value)
+    return metrics
+
+
+def _logged(task: Task) -> tuple[str, ...]:
+    return ("dev", "test", *task.primary_metric.splits, *task.logged)
 
 
 def tags_of(record: TrialRecord) -> dict[str, Any]:
@@ -90,8 +97,7 @@ def outcome_of(record: TrialRecord) -> str:
     if record.result:
         mark: object = record.model_path or record.result.outputs
         if record.result.custom_metrics or record.tests:  # these can come after the result
-            splits = (*record.scored_splits, *(TESTS + test for test in record.tests))
-            later = {split: record.metrics_on(split) for split in splits}
+            later = {split: record.metrics_on(split) for split in judged_splits(record)}
             mark = f"{trial_id(later)} {mark}"
     else:
         mark = record.failure.error if record.failure else record.steps
@@ -142,7 +148,7 @@ def row_metrics(task: Task, seeds: Sequence[TrialRecord], earlier: Iterable[str]
 
     A mean has the name of the seeds' figure, so that they stand in one column.
     """
-    metrics = {name: math.nan for name in earlier if name.startswith((*task.logged, EXTRA_TESTS))}
+    metrics = {name: math.nan for name in earlier if name.startswith((*_logged(task), EXTRA_TESTS))}
     figures = [metrics_of(task, record) for record in finished(seeds)]
     for name in figures[0] if figures else ():
         values = [own.get(name, math.nan) for own in figures]
@@ -208,7 +214,7 @@ def _figures(task: Task, experiment: Experiment, records: Sequence[TrialRecord])
     splits, done = list(dict.fromkeys([*primary_metric.splits, *given])), finished(records)
     if primary_metric.preferred and (not done or any(record.metrics_on(primary_metric.preferred) for record in done)):
         splits.insert(0, primary_metric.preferred)
-    measures = [measure.metric for measure in task.reporter().measures]
+    measures = [measure.metric for measure in reporter_of(task).measures(done)]
     measures += [name.partition(":")[2] for name in experiment.spec.get("metrics", ())]
     names = [f"{split}_{primary_metric.metric}" for split in splits]
     names += [f"{given[-1] if given else splits[0]}_{measure}" for measure in measures]

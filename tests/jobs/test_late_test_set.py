@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from jobs.models.card import eval_results, metrics_table
 from jobs.registry import task_named
-from jobs.report.further import extra_tables
+from jobs.report.metric_tables import summary_tables
 from jobs.results.results import Results
 from jobs.store.experiment import scoring_id
 from jobs.store.job_files import JobFiles
@@ -24,9 +24,8 @@ def test_the_figures_of_the_kept_seeds_are_never_given_as_the_rows_mean(tmp_path
         finish(JobFiles(grid.storage, scoring_id(trial.id, "outputs", "a" * 64)), {"test": {"acc": 90}}, "outputs")
     records = grid.records()
     results = Results([(grid, records)])
-    assert next(extra_tables(results, grid.primary_metric)).rows[0][-1] == "" and not results.scored_on(
-        "day", "tests/late"
-    )
+    _, transfer = summary_tables(results)
+    assert transfer.rows[0][-1] == "" and not results.scored_on("day", "tests.late")
     assert "tests/late_acc" not in row_metrics(task, records, ())
     (row,) = [row for row in metrics_table(task, grid, records[2]).rows if "late" in str(row[0])]
     (figure,) = [own for own in eval_results(task, grid, records[2]) if "late" in own.dataset_split]

@@ -45,7 +45,7 @@ def test_a_report_keeps_each_edit_of_a_file_that_it_replaces_and_says_where(stor
 
 
 def test_a_notebooks_backend_does_not_keep_a_driver_from_drawing():
-    script = "import jobs.startup; jobs.startup.prepare_driver(); import jobs.report.drawing"
+    script = "import jobs.startup; jobs.startup.prepare_driver(); import matplotlib"
     environment = os.environ | {"MPLBACKEND": "ipympl"}
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=environment).returncode == 0
 

@@ -4,20 +4,20 @@ from dataclasses import replace
 
 import pytest
 
+from jobs.report.metric_tables import summary_tables
 from jobs.report.remarks import remarks
 from jobs.results.files import save_results
 from jobs.results.plans import save_plan
+from jobs.results.results import Results
 from jobs.run.garbage import remove_unwanted_models
 from jobs.store.job_files import Failure, JobFiles
 from jobs.store.location import Location
 from jobs.store.tables import DataRecord
 from jobs.store.trials import Trial
-from jobs.tasks.ordering.report.reporter import OrderingReporter
 from tests.jobs.made_up import finish, made_up_experiment
 
 # (model, seed): (dev acc, test acc). On test, and on its best seed, `lucky` wins. On mean dev, `steady` does.
 SCORES = {("steady", 0): (60, 50), ("steady", 1): (62, 40), ("lucky", 0): (70, 90), ("lucky", 1): (40, 90)}
-REPORTER = OrderingReporter()
 
 
 def experiment(storage, name="study", keep="all", cells=SCORES):
@@ -64,11 +64,11 @@ def test_a_win_without_a_failed_seed_says_so(storage):
     study = experiment(storage)
     best = save_results(study, study.records())["best"]["data"]
     assert (best["model"], best["missing_seeds"]) == ("lucky", [1])
-    assert [tuple(map(str, row)) for row in REPORTER.summary(study.records()).rows] == [
+    assert [tuple(map(str, row)) for row in next(summary_tables(Results([(study, study.records())]))).rows] == [
         ("data", "steady", "2", "61.00 ± 1.41", "45.00 ± 7.07"),
         ("data", "lucky", "1 of 2", "70.00", "90.00"),
     ]
-    assert remarks(study, study.records(), REPORTER) == ["FAILED: it broke [lucky / data / seed 1]"]
+    assert remarks(study, study.records()) == ["FAILED: it broke [lucky / data / seed 1]"]
 
 
 def test_keeping_the_best_leaves_one_model_a_cell_and_every_result(storage):
@@ -134,7 +134,7 @@ def test_a_removed_model_leaves_its_figures_and_is_not_named_as_the_best(storage
     assert study.pending() == []
     best = save_results(study, study.records())["best"]["data"]
     assert (best["score"], best["trial"]) == (61, "steady0")
-    assert "steady1 were removed" in remarks(study, study.records(), REPORTER)[0]
+    assert "steady1 were removed" in remarks(study, study.records())[0]
 
 
 def test_a_later_attempt_never_replaces_a_finished_trial(storage):

@@ -48,8 +48,8 @@ def test_a_third_task_needs_no_change_under_jobs(lab, shared_ray, monkeypatch):
     folder = lab.storage / "experiments" / "toy"
     assert "1 to run, 1 done" in sentlab("run", folder / "final.yaml", "seeds=[0, 1]", "--dry-run").stdout
     assert (folder / "figures" / "search-guess-heat-map.svg").exists()
-    (row,) = csv.DictReader((folder / "tables" / "fits.csv").read_text().splitlines())
-    assert float(row["test fit"]) == pytest.approx(1 / (1 + guess(0.5) - 2))
+    (row,) = csv.DictReader((folder / "tables" / "main.csv").read_text().splitlines())
+    assert float(row["day test Fit"]) == pytest.approx(1 / (1 + guess(0.5) - 2))
 
     _, runs = lab.runs("toy")
     winner = runs["guess / day / rate 0.5 / seed 0"].data

@@ -15,8 +15,6 @@ from jobs import cli, registry
 from jobs.cluster.job import Note
 from jobs.cluster.probing import Forecast, Job
 from jobs.plan.datasets import load_splits
-from jobs.report.reporter import Reporter
-from jobs.report.seed_tables import Column, seed_table
 from jobs.spec.search import SearchableSpec, SearchSpec, Tunable
 from jobs.store.job_files import CurvePoint, Pause
 from jobs.store.tables import share_splits, write_predictions
@@ -107,21 +105,11 @@ class ToyPlan:
         return Forecast({trial.id: Job(ToyProbe(), {"step": STEPS}, STEPS) for trial in trials})
 
 
-class ToyReporter(Reporter):
-    title, items = "Guessing lengths", "documents"
-
-    def summary(self, records):
-        return seed_table(self.title, [Column("test fit", "test", "fit", 3)], records, name="fits")
-
-    def sections(self, results):
-        yield "Results", filter(None, [self.summary(results.records)])
-
-
 class Toy(Task):
-    name, logged = "toy", ("dev", "test")
+    name = "toy"
     primary_metric = PrimaryMetric("fit", ("dev",), heading="Fit", noun="fit", digits=3)
     signature: ClassVar = {"inputs": {"text": {"type": "string"}}, "outputs": {"length": {"type": "double"}}}
-    plan, reporter = ToyPlan, ToyReporter
+    plan = ToyPlan
 
     def spec_type(self):
         return ToySpec

@@ -11,7 +11,7 @@ from sklearn.neural_network import MLPClassifier
 
 from corpora.errors import InputError
 from corpora.values import Pair
-from jobs.tasks.paraphrase.report.figures import density_figure
+from jobs.tasks.paraphrase.report import density_figure
 from paraphrase import trial
 from paraphrase.cross_validation import Fits, Overlap, curve_split, make_folds, sentence_overlap
 from paraphrase.features.extraction import Features

@@ -14,7 +14,7 @@ from jobs.tasks.ordering.commands import order, score
 if TYPE_CHECKING:
     from corpora.saved_model import Manifest
     from jobs.cluster.resources import Capacity
-    from jobs.report.reporter import Reporter
+    from jobs.results.reporter import Reporter
     from jobs.spec.schema import Spec
     from jobs.store.job_files import Result
     from jobs.store.trials import Trial
@@ -53,9 +53,9 @@ class Ordering(Task):
         return OrderingPlan(spec, spec_folder, capacity)
 
     def reporter(self) -> Reporter:
-        from jobs.tasks.ordering.report.reporter import OrderingReporter
+        from jobs.tasks.ordering.report import OrderingReporter
 
-        return OrderingReporter()
+        return OrderingReporter(self)
 
     def scorer(self) -> Scorer:
         from jobs.tasks.ordering.scorer import OrderingScorer

@@ -15,7 +15,7 @@ from jobs.tasks.paraphrase.commands import mine, predict
 if TYPE_CHECKING:
     from corpora.saved_model import Manifest
     from jobs.cluster.resources import Capacity
-    from jobs.report.reporter import Reporter
+    from jobs.results.reporter import Reporter
     from jobs.spec.schema import Spec
     from jobs.store.job_files import Result
     from jobs.store.trials import Trial
@@ -63,9 +63,9 @@ class Paraphrase(Task):
         return ParaphrasePlan(spec, spec_folder, capacity)
 
     def reporter(self) -> Reporter:
-        from jobs.tasks.paraphrase.report.reporter import ParaphraseReporter
+        from jobs.tasks.paraphrase.report import ParaphraseReporter
 
-        return ParaphraseReporter()
+        return ParaphraseReporter(self)
 
     def scorer(self) -> Scorer:
         from jobs.tasks.paraphrase.scorer import ParaphraseScorer

@@ -50,7 +50,7 @@ def _experiment(storage, name, task, data, far, trials, reference, outcome):
         _store(files, figures, answers)
         evaluation = evaluation_id(trial, files.result(), tests.fingerprints[FAR])
         _store(JobFiles(storage, evaluation), {}, {"test": further})
-    spec = {"task": task.name, "keep_models": "best", "reference": reference}
+    spec = {"task": task.name, "models": [], "keep_models": "best", "reference": reference}
     more = {"tests": {"near": tests}, "metrics_digest": "digest"}
     experiment = Experiment(storage, name, spec, {"near": data}, trials, task.primary_metric, **more)
     return experiment, experiment.records()
@@ -82,7 +82,7 @@ def ordering_paper(storage, name="paper", models=("bert",), variants=NOISE, seed
     far, trials = documents("far", far_size), []
     for model in models:
         encoder = {"name": ENCODERS[model], "revision": "abc"}
-        settings = {"pretrained": {"encoder": encoder}, "evaluate": {"long_document": 10}}
+        settings = {"pretrained": {"encoder": encoder}, "augment": {}, "evaluate": {"long_document": 10}}
         for variant in variants:
             for seed in range(seeds):
                 trials.append(Trial(f"{name}{len(trials)}", model, "near", seed, settings, 1, 1, variant=variant))

@@ -9,22 +9,18 @@ import pytest
 from sklearn.metrics import accuracy_score, f1_score
 
 from jobs.api.results import trial_table
-from jobs.report.differences import Differences
-from jobs.report.main_table import main_tables
+from jobs.report.comparisons import Differences
+from jobs.report.metric_tables import main_tables, summary_tables
 from jobs.report.search import search_parts
 from jobs.report.table import Table, markdown, table_files
 from jobs.results.bootstrap import difference
-from jobs.results.results import Results, source_metrics
+from jobs.results.files import save_results
+from jobs.results.results import Results
 from jobs.run.summary import summary_text
 from jobs.store.job_files import Failure
 from jobs.store.location import Location
-from jobs.tasks.ordering.report.questions import question_tables
-from jobs.tasks.ordering.report.reporter import OrderingReporter
-from jobs.tasks.ordering.report.tables import paper_tables
-from jobs.tasks.paraphrase.report.differences import difference_tables
-from jobs.tasks.paraphrase.report.mistakes import mistake_tables, worst_cases
-from jobs.tasks.paraphrase.report.reporter import ParaphraseReporter
-from jobs.tasks.paraphrase.report.tables import paraphrase_tables
+from jobs.tasks.ordering.paper_tables import paper_tables, question_tables
+from jobs.tasks.paraphrase.paper_tables import paper_tables as paraphrase_tables
 from jobs.tasks.paraphrase.task import TASK
 from jobs.tracking.contents import rows_of, view_tags
 from tests.jobs.report.papers import FAR, ordering_paper, paraphrase_paper, rows
@@ -46,8 +42,16 @@ def listed(table):
 
 
 def differences_of(experiment, records):
-    reporter = OrderingReporter() if experiment.task == "ordering" else ParaphraseReporter()
-    return Differences(Results([(experiment, records)]), reporter)
+    return Differences(Results([(experiment, records)]))
+
+
+def section(differences, heading):
+    """Returns the tables that the task puts under a heading, by name."""
+    return {
+        part.name: part
+        for part in differences.results.reporter.sections(differences)[heading]
+        if isinstance(part, Table)
+    }
 
 
 def changed(records, row, **changes):
@@ -70,7 +74,7 @@ def answers(records, model, split):
 def test_grouped_folds_lead_everywhere_and_stratified_ones_are_the_papers_table_1(pairs):
     experiment, records = pairs
     grouped = fmean(own.metrics_on("cv_grouped")["f1"] for own in records[:3])
-    summary = ParaphraseReporter().summary(records)
+    summary = next(summary_tables(Results([pairs])))
     assert "grouped folds" in summary.title and summary.rows[0][3].value == grouped
     (main,) = main_tables(differences_of(*pairs))
     assert main.rows[0][2].value == grouped and "near cv" not in main.groups
@@ -85,11 +89,10 @@ def test_folds_that_leave_out_pairs_are_joined_to_the_texts_by_row(pairs):
     experiment, records = pairs
     own = answers(records, "es-cosine", "cv_grouped")[0]
     count = sum(row < 50 for row in own["row"])
-    found = source_metrics(records[0], experiment.datasets["near"], ParaphraseReporter())["cv_grouped"]["a.csv"]
+    found = save_results(experiment, records)["trials"][0]["sources"]["cv_grouped"]["a.csv"]
     assert (found["items"], found["f1"]) == (37, pytest.approx(f1_score(own["gold"][:count], own["label"][:count])))
-    tables = [*mistake_tables(Results([pairs])), next(worst_cases(Results([pairs])))]
-    assert [table.name for table in tables] == ["near-mistakes", "near-cv_grouped-worst-cases"]
-    for row in (row for table in tables for row in listed(table)):
+    tables = section(differences_of(*pairs), "Mistakes")
+    for row in (*listed(tables["near-mistakes"]), *listed(tables["near-cv_grouped-worst-cases"])):
         assert (int(row["pair"].removeprefix("train")) % 3 == 0) == (row["labelled"] == "paraphrase")
 
 
@@ -109,7 +112,7 @@ def test_each_metric_is_set_against_the_better_constant_answer(pairs):
     differences = differences_of(*pairs)
     main = {row["model"]: row for row in listed(*main_tables(differences))}
     assert float(main["always yes"][f"near → {FAR} F1"]) == pytest.approx(0.8)  # two thirds are paraphrases
-    table = next(own for own in difference_tables(differences) if own.name == "near-cv_grouped-baseline-comparisons")
+    table = section(differences, "Comparisons")["near-cv_grouped-baseline-comparisons"]
     f1, accuracy = (row for row in listed(table) if row["A"] == "es-cosine")
     assert (f1["B"], accuracy["B"]) == ("always yes", "always no")
     assert float(f1["A − B"]) == pytest.approx(float(main["es-cosine"]["near cv_grouped F1"]) - 0.5)
@@ -143,7 +146,7 @@ def test_folds_that_chose_a_point_do_not_test_it(pairs):
     experiment = replace(pairs[0], spec={**pairs[0].spec, "reference": "searched"})
     twins = changed(pairs[1][3:6], "en-cosine", model="plain")
     records = [*as_a_search(pairs[1][:6], "es-cosine", "en-cosine", model="searched"), *twins]
-    tables = {table.name: listed(table) for table in difference_tables(differences_of(experiment, records))}
+    tables = {name: listed(one) for name, one in section(differences_of(experiment, records), "Comparisons").items()}
     on_folds = [*tables["near-f1-comparisons"], *tables["near-cv_grouped-baseline-comparisons"][::2]]
     assert {(row["Holm p"], row["95% low"], row["finding"][:10]) for row in on_folds} == {("", "", "not tested")}
     assert all(row["Holm p"] for row in tables["near-on-1-comparisons"])
@@ -152,8 +155,8 @@ def test_folds_that_chose_a_point_do_not_test_it(pairs):
 def test_nor_do_they_test_it_under_the_final_spec(pairs):
     def p_values(tuned_on):
         experiment = replace(pairs[0], spec={**pairs[0].spec, "tuned_on": tuned_on})
-        tables = {table.name: listed(table) for table in difference_tables(differences_of(experiment, pairs[1]))}
-        return [row["Holm p"] for row in tables["near-f1-comparisons"]]
+        tables = section(differences_of(experiment, pairs[1]), "Comparisons")
+        return [row["Holm p"] for row in listed(tables["near-f1-comparisons"])]
 
     assert all(p_values([])) and not any(p_values([pairs[0].datasets["near"].fingerprints["train"]]))
 
@@ -183,7 +186,7 @@ def test_a_searchs_best_point_meets_the_others_on_test_data_or_not_at_all(docume
     records = as_a_search(documents[1][4:], "bert / ours", "bert / weak", variant=None)
 
     def tables(experiment):
-        parts = search_parts(experiment, records, Results([(experiment, records)]), OrderingReporter(), "")
+        parts = search_parts(experiment, records, differences_of(experiment, records), "")
         return [part for part in parts if isinstance(part, Table)]
 
     accuracies = [own.metrics_on("test")["acc"] for own in records]

@@ -1,8 +1,8 @@
 import re
 from dataclasses import replace
 
-from jobs.report.drawing import styled
-from jobs.report.heat_map import heat_map
+from jobs.report.plots import styled
+from jobs.report.search import heat_map
 from jobs.results.best import Standing
 from jobs.store.job_files import Pause, Result
 from jobs.store.records import TrialRecord

@@ -12,31 +12,30 @@ from scipy import stats
 from sklearn import metrics
 
 from coherence.metrics import summarize
-from jobs.report.differences import Differences
-from jobs.report.main_table import main_tables
+from jobs.report.comparisons import Differences
+from jobs.report.metric_tables import main_tables
+from jobs.report.page import report_files
 from jobs.report.remarks import remarks
 from jobs.report.table import markdown, table_files
 from jobs.results.custom_metrics import CustomMetrics
-from jobs.results.results import Results, source_metrics
-from jobs.run.publish import report_on
+from jobs.results.files import save_results
+from jobs.results.results import Results
 from jobs.store.location import Location
-from jobs.tasks.ordering.report.questions import question_tables
-from jobs.tasks.ordering.report.reporter import OrderingReporter
+from jobs.tasks.ordering.paper_tables import question_tables
 from jobs.tasks.ordering.task import TASK as ORDERING
-from jobs.tasks.paraphrase.report.reporter import ParaphraseReporter
 from tests.jobs.report.papers import FAR, ordering_paper, paraphrase_paper, rows
 
 
 @pytest.fixture(scope="module")
 def ordering(tmp_path_factory):
     outcome = ordering_paper(Location(str(tmp_path_factory.mktemp("ordering"))))
-    return *outcome, report_on([outcome])
+    return *outcome, report_files([outcome])
 
 
 @pytest.fixture(scope="module")
 def paraphrase(tmp_path_factory):
     outcome = paraphrase_paper(Location(str(tmp_path_factory.mktemp("paraphrase"))))
-    return *outcome, report_on([outcome])
+    return *outcome, report_files([outcome])
 
 
 @pytest.fixture
@@ -86,9 +85,16 @@ def test_figures_that_read_the_same_are_all_bold(storage):
     outcome = ordering_paper(storage, seeds=1)
     for record, acc in zip(outcome[1], (90.004, 89.996, 89.994, 20), strict=True):
         record.metrics["test"]["acc"] = acc
-    (table,) = main_tables(Differences(Results([outcome]), OrderingReporter()))
+    (table,) = main_tables(Differences(Results([outcome])))
     assert [row[2].bold for row in table.rows] == [True, True, False, False, False, False]
     assert "| ours | 1 | **90.00** |" in markdown(table)
+
+
+def test_no_value_of_a_users_metric_is_called_the_best(ordering):
+    (table,) = main_tables(Differences(Results([ordering[:2]])))
+    bold = {table.header[place] for row in table.rows for place, cell in enumerate(row) if getattr(cell, "bold", False)}
+    assert "my_metric" in table.header and bold == {"Acc", "Tau", "PMR"}
+    assert "Nothing is bold under my_metric" in table.notes[1]
 
 
 def test_holm_covers_one_metric_on_one_test_set_against_the_reference(ordering):
@@ -102,21 +108,21 @@ def test_holm_covers_one_metric_on_one_test_set_against_the_reference(ordering):
 def test_a_row_with_the_references_own_trials_is_not_tested(storage):
     experiment, records = ordering_paper(storage, variants={"ours": 0.5, "weak": 2})
     twins = [replace(record, trial=replace(record.trial, variant="twin")) for record in seeds_of(records, "ours")]
-    table = next(Differences(Results([(experiment, records + twins)]), OrderingReporter()).tables("near", "test"))
+    table = next(Differences(Results([(experiment, records + twins)])).tables("near", "test"))
     assert [row[7] for row in table.rows[:2]] == ["B is better", "the same trials"]
     assert "corrected for 1 comparison with" in table.notes[-1]
 
 
 def test_a_users_metric_has_the_interval_of_a_paired_t_test_once_a_run_has_resampled_it(storage, tmp_path):
     experiment, records = ordering_paper(storage, variants={"ours": 0.5, "weak": 2}, seeds=1)
-    assert not list(Differences(Results([(experiment, records)]), OrderingReporter()).own_tables("near", "test"))
-    assert "my_metric is yet to be resampled" in " ".join(remarks(experiment, records, OrderingReporter()))
+    assert not list(Differences(Results([(experiment, records)])).custom_tables("near", "test"))
+    assert "my_metric is yet to be resampled" in " ".join(remarks(experiment, records))
 
     (tmp_path / "mine.py").write_text("def opens(orders, gold): return sum(o[0] == 0 for o in orders) / len(gold)")
     metrics = CustomMetrics(["mine:opens"], tmp_path, ORDERING, {})
     experiment = replace(experiment, metrics_digest=metrics.digest)
     metrics.compute_missing(experiment, experiment.records(), pytest.fail)
-    (table,) = Differences(Results([(experiment, experiment.records())]), OrderingReporter()).own_tables("near", "test")
+    (table,) = Differences(Results([(experiment, experiment.records())])).custom_tables("near", "test")
     (row,) = rows(table_files(table), "near-test-own-comparisons")
     ours, weak = ([float(order[0] == 0) for order in answers(record, "test")["order"]] for record in records)
     expected = stats.ttest_rel(weak, ours).confidence_interval()
@@ -129,7 +135,7 @@ def test_models_meet_their_own_reference_and_the_questions_keep_variants_apart(s
     results = Results([outcome])
     assert results.pairs(results.models) == [("roberta / weak", "roberta / ours"), ("bert / weak", "bert / ours")]
     assert results.pairs(["roberta / weak", "bert / ours"]) == []
-    (table,) = question_tables(Differences(results, OrderingReporter()))
+    (table,) = question_tables(Differences(results))
     found = {row["variant"]: float(row["A − B"]) for row in rows(table_files(table), "questions")}
     for variant in ("ours", "weak"):
         accuracies = [record.metrics_on("test")["acc"] for record in seeds_of(outcome[1], variant)]
@@ -139,7 +145,7 @@ def test_models_meet_their_own_reference_and_the_questions_keep_variants_apart(s
 def test_two_experiments_test_sets_of_one_name_stay_apart(storage):
     first = ordering_paper(storage, "first", variants={"ours": 0.5}, seeds=1)
     second = ordering_paper(storage, "second", variants={"weak": 2}, seeds=1, reference=None, far_size=12)
-    (table,) = main_tables(Differences(Results([first, second]), OrderingReporter()))
+    (table,) = main_tables(Differences(Results([first, second])))
     found = by_model(table_files(table), "main")["second: weak"]
     assert found[f"near → {FAR} Acc"] == ""
     assert float(found[f"near → {FAR} (second) Acc"]) == second[1][0].metrics_on(f"tests.{FAR}")["acc"]
@@ -157,7 +163,7 @@ def test_the_transfer_matrix_is_tabled_and_drawn(ordering):
 def test_each_source_has_the_figures_of_its_own_items(ordering, paraphrase):
     experiment, records, files = ordering
     expected = [100 * fmean(answers(record, "test")["exact"][30:]) for record in seeds_of(records, "ours")]
-    found = source_metrics(records[0], experiment.datasets["near"], OrderingReporter())
+    found = save_results(experiment, records)["trials"][0]["sources"]
     assert list(found) == ["test"] and found["test"]["b.txt"]["items"] == 50
     whole = summarize(answers(records[0], "test")["order"][:30])
     assert found["test"]["a.txt"] == pytest.approx({"items": 30, **{key: whole[key] for key in ("acc", "tau", "pmr")}})
@@ -165,7 +171,7 @@ def test_each_source_has_the_figures_of_its_own_items(ordering, paraphrase):
     assert float(table["b.txt", "ours"]["PMR"]) == pytest.approx(fmean(expected))
 
     experiment, records, _ = paraphrase
-    found = source_metrics(records[0], experiment.datasets["near"], ParaphraseReporter())
+    found = save_results(experiment, records)["trials"][0]["sources"]
     own = answers(records[0], "cv")
     assert found["cv"]["a.csv"]["f1"] == pytest.approx(metrics.f1_score(own["gold"][:50], own["label"][:50]))
 
@@ -227,7 +233,7 @@ def test_fine_tuned_is_compared_on_dev_and_every_test_set(paraphrase):
 
 def test_untrained_rows_and_pairs_with_no_test_set_make_one_report(storage):
     untrained = ordering_paper(storage, variants={"untrained": 50}, seeds=1, reference=None)
-    files = report_on([untrained, paraphrase_paper(storage, has_test=False)])
+    files = report_files([untrained, paraphrase_paper(storage, has_test=False)])
     assert "untrained" in by_model(files, "ordering-main") and "figures/learning-curves.svg" in files
     fine_tuned = by_model(files, "paraphrase-main")["fine-tuned"]
     assert fine_tuned["near cv F1"] == "" and float(fine_tuned["near holdout F1"]) > 0.8

@@ -19,23 +19,19 @@ from coherence import metrics
 from coherence.settings import ENCODERS
 from corpora import Document, Pair
 from corpora.splits import fingerprint
-from jobs.report import recognition
-from jobs.report.differences import Differences
+from jobs.report import provenance
+from jobs.report.comparisons import Differences
+from jobs.report.page import report_files
 from jobs.report.remarks import remarks
 from jobs.report.table import table_files
 from jobs.results.results import Results
-from jobs.run.publish import report_on
 from jobs.run.summary import summary_text
 from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
 from jobs.store.tables import Splits, share_splits, write_predictions
 from jobs.store.trials import Trial
-from jobs.tasks.ordering.report.chance import chance
-from jobs.tasks.ordering.report.questions import question_tables
-from jobs.tasks.ordering.report.reporter import OrderingReporter
-from jobs.tasks.ordering.report.tables import paper_tables
-from jobs.tasks.paraphrase.report.reporter import ParaphraseReporter
-from jobs.tasks.paraphrase.report.tables import paraphrase_tables
+from jobs.tasks.ordering.paper_tables import chance, paper_tables, question_tables
+from jobs.tasks.paraphrase.paper_tables import paper_tables as paraphrase_tables
 from tests.jobs.made_up import finish, made_up_experiment
 from tests.jobs.report.papers import rows
 
@@ -109,7 +105,7 @@ def storage(tmp_path):
 @pytest.fixture(scope="module")
 def grid(tmp_path_factory):
     outcome = ordering(Location(str(tmp_path_factory.mktemp("grid"))), "grid", NOISE, range(3))
-    return outcome[1], report_on([outcome])
+    return outcome[1], report_files([outcome])
 
 
 def test_our_rows_are_means_over_seeds_above_the_published_ones(grid):
@@ -159,8 +155,8 @@ def test_published_rows_follow_the_content_or_the_spec_and_never_the_name(
         del experiment.spec["published"]
     results = Results([(experiment, records)])
     if recognised:
-        monkeypatch.setattr(recognition, "_known_marks", lambda _: {recognised: set(marks)})
-        marks = recognition.marks_of(results.texts(name, "test"))
+        monkeypatch.setattr(provenance, "_known_marks", lambda _: {recognised: set(marks)})
+        marks = provenance.marks_of(results.texts(name, "test"))
     theirs = {row[0]: row[2].value for row in next(paper_tables(results)).rows if row[1] == "published"}
     assert theirs.get("RoBERTa") == acc
 
@@ -208,7 +204,7 @@ def test_the_papers_differences_do_not_stand_beside_a_rivals(tmp_path):
     outcome = ordering(Location(str(tmp_path)), "rival", NOISE, range(2))
     for record in outcome[1]:
         record.trial.settings["method"] = "berson"
-    (table,) = question_tables(Differences(Results([outcome]), OrderingReporter()))
+    (table,) = question_tables(Differences(Results([outcome])))
     assert {row["published A − B"] for row in rows(table_files(table), "questions")} == {""}
 
 
@@ -226,7 +222,7 @@ def test_users_text_stays_text_in_every_form(grid):
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex, with booktabs and adjustbox")
 def test_the_latex_tables_compile(grid, storage, tmp_path):
-    files = grid[1] | report_on([paraphrase(storage)])
+    files = grid[1] | report_files([paraphrase(storage)])
     body = "\\clearpage\n".join(content.decode() for name, content in files.items() if name.endswith(".tex"))
     preamble = r"\documentclass{article}\usepackage[T1]{fontenc}\usepackage{booktabs,adjustbox}\begin{document}"
     (tmp_path / "all.tex").write_text(f"{preamble}\n{body}\\end{{document}}")
@@ -236,7 +232,7 @@ def test_the_latex_tables_compile(grid, storage, tmp_path):
 
 def test_paraphrase_comparisons_use_scikit_learns_f1_and_flag_a_single_seed(storage):
     outcome = paraphrase(storage)
-    files, (weak, strong) = report_on([outcome]), outcome[1]
+    files, (weak, strong) = report_files([outcome]), outcome[1]
     (row,) = rows(files, "parmex-f1-comparisons")
     assert float(row["A − B"]) == pytest.approx(weak.score - strong.score)
     assert row["finding"] == "B is better (one seed)"
@@ -249,7 +245,7 @@ def test_paraphrase_comparisons_use_scikit_learns_f1_and_flag_a_single_seed(stor
 def test_a_joint_report_compares_across_experiments_unfinished_ones_too(storage):
     first = ordering(storage, "first", ["bert"], range(3), dataset="mine", unfinished=[("bert", 2)])
     second = ordering(storage, "second", ["bert"], range(2), dataset="the same by another name")
-    files = report_on([first, second, paraphrase(storage)])
+    files = report_files([first, second, paraphrase(storage)])
     assert [(row["model"], row["source"]) for row in rows(files, "table2-results")] == [
         ("first: bert", "ours, 2 of 3 seeds"),
         ("second: bert", "ours, 2 seeds"),
@@ -263,18 +259,18 @@ def test_published_test_figures_never_stand_under_a_dev_heading(storage):
     experiment, records = ordering(storage, "untested", ["bert"], [0])
     del experiment.datasets["nips"].sizes["test"]
     records[0].metrics["test"] = None
-    table = rows(report_on([(experiment, records)]), "table2-results")
+    table = rows(report_files([(experiment, records)]), "table2-results")
     assert [row["source"] for row in table] == ["ours, 1 seed", "expected"] and "nips dev Acc" in table[0]
 
 
 def test_a_report_stands_with_no_finished_trial_and_names_a_file_that_is_gone(storage):
     nothing = ordering(storage, "nothing", ["bert"], [0], unfinished=[("bert", 0)])
-    assert b"1 of 1 trials are unfinished" in report_on([nothing])["report.html"]
+    assert b"1 of 1 trials are unfinished" in report_files([nothing])["report.html"]
     outcome = ordering(storage, "damaged", ["bert", "mbert", "roberta"], [0])
     gone, cut = (Path(record.predictions("test").path) for record in outcome[1][:2])
     gone.unlink()
     cut.write_bytes(cut.read_bytes()[:200])
-    files = report_on([outcome])
+    files = report_files([outcome])
     assert str(gone).encode() in files["report.html"] and len(rows(files, "table2-results")) > 2
     assert f"{cut} is damaged".encode() in files["report.html"] and b"report is incomplete" in files["report.html"]
     assert "tables/nips-comparisons.csv" not in files
@@ -284,7 +280,7 @@ def test_a_report_stands_with_no_finished_trial_and_names_a_file_that_is_gone(st
 def test_control_characters_in_a_name_are_spelled_out_everywhere(storage):
     experiment, records = ordering(storage, "odd", ["bert"], [0], dataset="a\x1b[2J\x00\ufffe\nb")
     records = [replace(record, trial=replace(record.trial, model="m\x07\x9b\ud800")) for record in records]
-    files = report_on([(experiment, records)])
+    files = report_files([(experiment, records)])
     summary = summary_text(experiment, records, "")
     for text in [summary, *(content.decode() for name, content in files.items() if not name.endswith(".pdf"))]:
         assert not set(text) & set("\x1b\x00\ufffe\x07\x9b")
@@ -324,5 +320,5 @@ def test_a_system_that_fails_on_grouped_folds_is_named(storage):
     experiment, records = paraphrase(storage)
     for record, drop in zip(records, (0.3, 0.02), strict=True):
         record.metrics["cv_grouped"] = {"f1": record.score - drop}
-    (remark,) = (text for text in remarks(experiment, records, ParaphraseReporter()) if "can't be read" not in text)
+    (remark,) = (text for text in remarks(experiment, records) if "can't be read" not in text)
     assert remark.startswith("F1 falls steeply") and remark.endswith("[es-cosine / parmex / seed 0]")

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from jobs.report.seeds_needed import seeds_cell
+from jobs.report.comparisons import seeds_cell
 from jobs.results import bootstrap
 from tests.simulated_runs import compare
 

@@ -4,15 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from jobs.report.by_cost import cost_figure
-from jobs.report.drawing import styled
+from jobs.report.plots import cost_plots, styled
 from jobs.report.table import table_files
 from jobs.results.results import Results
 from jobs.store.job_files import Environment, JobFiles, Result
 from jobs.store.location import Location
 from jobs.store.tables import DataRecord
 from jobs.store.trials import Trial
-from jobs.tasks.ordering.report.methods import method_tables
+from jobs.tasks.ordering.report import method_tables
 from tests.jobs.made_up import made_up_experiment
 
 ON_A_GPU = {"ours": ["graphed"] * 2, "mixed": ["graphed", "eager: memory ran out"], "rival": ["packed"] * 2}
@@ -43,7 +42,7 @@ def study_of(folder, device, paths, precision):
 
 def plot(results):
     with styled():
-        (figure,) = cost_figure(results, {"day": "test"}, ("acc", "Acc"), ("Minutes", lambda record: 1.0))
+        (figure,) = cost_plots(results, results.measures[0], ("Minutes", lambda record: 1.0))
     return figure.svg.decode(), figure.caption
 
 

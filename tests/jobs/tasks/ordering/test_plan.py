@@ -14,7 +14,6 @@ from jobs.report.remarks import remarks
 from jobs.results.plans import open_experiment, save_plan
 from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
-from jobs.tasks.ordering.report.reporter import OrderingReporter
 from tests.jobs.lab import write_lines
 from tests.jobs.made_up import Planned, finish
 from tests.tiny_encoders import learnable_documents, tiny_encoder
@@ -194,7 +193,7 @@ def test_a_trial_that_a_release_began_without_the_trained_heads_is_flagged_and_r
 
     def is_flagged(settings):
         record = replace(experiment.records()[0], trial=replace(trial, settings=settings))
-        return any("encoder alone" in text for text in remarks(experiment, [record], OrderingReporter()))
+        return any("encoder alone" in text for text in remarks(experiment, [record]))
 
     assert is_flagged({"pretrained": trial.settings["pretrained"]}) and not is_flagged(trial.settings)
 
