@@ -72,7 +72,8 @@ class OrderingReporter(Reporter):
 
     def summary(self, results: Results) -> tuple[str, Sequence[Column]]:
         columns = [Column("dev acc", "dev", "acc", 2)]
-        for split in sorted({held_out(results, dataset) for dataset in results.scored}, reverse=True):
+        shown = {"test" if record.metrics_on("test") else "dev" for record in finished(results.records)}
+        for split in sorted(shown, reverse=True):
             columns += [Column(f"{split} {one.metric}", split, one.metric, one.digits) for one in _MEASURES]
             columns.append(Column(f"{split} long docs", split, "long_documents", 0))
         is_search = any(record.trial.point for record in results.records)
@@ -87,6 +88,9 @@ class OrderingReporter(Reporter):
             "Figures": _plots(results),
             "Mistakes": chain(_length_tables(results), _worst_documents(results), worst_cases),
         }
+
+    def main_splits(self, results: Results, dataset: str) -> list[str]:
+        return [held_out(results, dataset)]
 
     def baselines(self, results: Results, dataset: str, split: str) -> Mapping[str, Metrics]:
         return baselines(results, dataset, split)
