@@ -20,8 +20,8 @@ from corpora.sources import STDIN
 from jobs.api.in_memory import InMemory, naming_origins, sources_of
 from jobs.api.subprocess import call_in_subprocess
 from jobs.api.values import as_name, find_storage, plain
-from jobs.models import evaluate as engine
 from jobs.models.lookup import MLFLOW_SCHEME, found_model
+from jobs.run import evaluate as engine
 from jobs.startup import explaining_os_errors
 from jobs.store.location import Location
 

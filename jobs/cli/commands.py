@@ -203,7 +203,7 @@ def evaluate(
     label_map: LabelNames = None,
 ) -> None:
     """Print a model's figures on a file as one JSON object, with the keys of a trial's `test`."""
-    from jobs.models.evaluate import MetricsFailed, evaluate
+    from jobs.run.evaluate import MetricsFailed, evaluate
     from jobs.store.location import Location
 
     options = Options(
@@ -221,7 +221,7 @@ def evaluate(
     try:
         print_lines([evaluate(model, file, options, Location.parse(storage), device.value, trust_code=trust_code)])
     except MetricsFailed as error:
-        print_lines([error.figures])
+        print_lines([error.metrics])
         raise
 
 

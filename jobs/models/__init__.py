@@ -1,1 +1,1 @@
-"""Saved models of any task: finding one by its name, evaluating it, and exporting it with a model card."""
+"""Saved models of any task: finding one by its name, and exporting it with a model card."""

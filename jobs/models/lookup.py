@@ -82,11 +82,17 @@ def found_model(name: Name, storage: Location, task: str | None = None, *, trust
         yield model
 
 
+def storage_of(model: Location) -> Location | None:
+    """Returns the storage of a model that lies at STORAGE/trials/ID/OUTPUTS/model."""
+    parts = model.uri.rsplit("/", 4)
+    return Location(parts[0]) if len(parts) == 5 and parts[1] == "trials" else None
+
+
 def trial_of(model: Location, likely: Experiment | None = None) -> Origin | None:
     """Returns the trial that made the model, if it lies in a storage where an experiment lists that trial."""
-    if len(parts := model.uri.rsplit("/", 4)) < 5 or parts[1] != "trials":
+    if not (storage := storage_of(model)):
         return None
-    storage, trial_id = Location(parts[0]), parts[2]
+    trial_id = model.uri.split("/")[-3]
 
     def experiments() -> Iterator[Experiment]:
         if likely:

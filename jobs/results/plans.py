@@ -12,7 +12,7 @@ from jobs.store.drivers import Driver
 from jobs.store.experiment import PLAN, RESULTS, Experiment, experiment_names
 from jobs.store.location import Damaged, Location
 from jobs.store.records import TrialRecord
-from jobs.store.references import References, add_to_history, references_of, together
+from jobs.store.references import add_to_history, references_of
 
 EARLIER_PLAN = "earlier-plan.json"
 REMOVING = "removing.json"
@@ -58,12 +58,12 @@ def stored_plan(storage: Location, name: str) -> Experiment | None:
         return None
 
 
-def stored_references(storage: Location, name: str) -> References:
-    """Of the plan and the earlier one."""
-    plans = [stored_plan(storage, name)]
+def stored_plans(storage: Location, name: str) -> list[Experiment]:
+    """Returns the plan and the earlier one, as far as it has them."""
+    plans = [plan] if (plan := stored_plan(storage, name)) else []
     if (storage / "experiments" / name / EARLIER_PLAN).exists():
         plans.append(_read(storage, name, EARLIER_PLAN))
-    return together(references_of(plan) for plan in plans if plan)
+    return plans
 
 
 def mark_as_partly_removed(folder: Location) -> None:

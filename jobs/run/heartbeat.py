@@ -98,12 +98,19 @@ class Pace:
 
 
 class Heartbeat:
-    def __init__(self, storage: Location, name: str, display: Display, phase: Phase | None = "planning") -> None:
-        """With no `stage`, as for a dry run, it writes nothing."""
+    def __init__(
+        self,
+        storage: Location,
+        name: str,
+        display: Display,
+        phase: Phase | None = "planning",
+        references: References | None = None,
+    ) -> None:
+        """With no `phase`, as for a dry run, it writes nothing."""
         self.file = new_heartbeat_file(storage, name)
         self._storage, self._name, self._display, self._phase = storage, name, display, phase
         self._started = time.monotonic()
-        self._references: References | None = None
+        self._references = references
         self._trials: list[Trial] = []
         self._failed: set[str] = set()
         self._pace = Pace(())
@@ -185,7 +192,7 @@ class Heartbeat:
                     self._beat().write(self.file)
                     self._is_written = True
             except Exception as error:
-                if self._references and not self._has_complained:
+                if self._trials and not self._has_complained:
                     self._display.note(f"The heartbeat can't be written, so this run may look dead to others: {error}")
                     self._has_complained = True
             self._tried.set()

@@ -1,38 +1,39 @@
-"""What goes with an experiment: all that it uses or has used, and that no other does.
+"""`sentlab remove`: an experiment goes with all that it uses or has used, and that nothing else needs.
 
 Only what a listing of the storage shows is ever taken, so no name or id can lead outside it.
 """
 
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from rich.filesize import decimal
 
 from corpora.errors import InputError
 from jobs.results.files import FINAL_SPEC, final_name
-from jobs.results.plans import (
-    EARLIER_PLAN,
-    REMOVING,
-    known_name,
-    known_names,
-    mark_as_partly_removed,
-    stored_references,
-)
+from jobs.results.plans import EARLIER_PLAN, REMOVING, known_name, mark_as_partly_removed
+from jobs.run.garbage import Marks, UnknownNeeds, mark, unmarked
 from jobs.run.heartbeat import Heartbeat
-from jobs.store.drivers import DEAD_SECONDS, Driver, read_drivers
+from jobs.store.drivers import DEAD_SECONDS, EVALUATION, Driver, read_drivers
 from jobs.store.experiment import PLAN, RESULTS, experiment_names, scoring_id
 from jobs.store.job_files import SCORED_TRIAL, JobFiles, stored_job_ids
-from jobs.store.location import Damaged, Location
-from jobs.store.references import HISTORY, References, add_to_history, read_history, together
+from jobs.store.location import Location
+from jobs.store.references import HISTORY, Kind, Ref, References, add_to_history, together
 from jobs.terminal import Display, columns
 from jobs.tracking.backend import TrackingBackend
 from jobs.tracking.removal import Tracked
 
-_OF_A_FINGERPRINT = 32  # characters that start the name of each file made from a split
 _LONGEST_REPORT_NAME = 200
-
+# The kind of what each folder of STORAGE/inputs holds.
+_INPUTS: dict[str, Kind] = {
+    "data": "data",
+    "tokens": "data",
+    "models": "pretrained",
+    "metrics": "metrics",
+    "given": "given",
+}
 _LAST = (HISTORY, EARLIER_PLAN, PLAN, REMOVING)  # of the experiment's folder, in this order
 
 
@@ -47,7 +48,7 @@ class Removal:
     reports: list[Location]
     heartbeats: list[Location]
     tracked: list[Tracked]
-    kept: dict[str, frozenset[str]]  # the trials that stay, by the experiment that needs them
+    kept: dict[str, set[str]]  # the trials that stay, by the experiment that needs them
     notes: list[str]
 
     @property
@@ -60,35 +61,37 @@ class Removal:
 
 
 def plan_removal(storage: Location, name: str) -> Removal:
-    """Removes nothing. It raises an InputError if the experiment runs, or if what others need is unknown."""
-    # Heartbeats first: a driver that ends after this has stored its plan by the time that the plans are read.
+    """Returns what would go. It raises an InputError if the experiment is in use, or what others need is unknown."""
     drivers = read_drivers(storage)
     if "/" not in name and name.strip(".") and (storage / "experiments" / name / PLAN).exists():
         _require_listed(storage / "experiments", name, experiment_names(storage))
     name = known_name(storage, name, drivers)
     _refuse_while_running(name, drivers)
-    by_name = {other: _references(storage, other, drivers) for other in known_names(storage, drivers)}
-    own, others = by_name.pop(name), together(by_name.values())
-    _refuse_if_named(storage / "experiments" / name, by_name)
+    try:
+        marks = mark(storage, drivers)
+    except UnknownNeeds as error:
+        raise InputError(f"Nothing is removed, as {error}") from error
+    _refuse_if_in_use(storage, name, marks)
+    own, others, stored = marks.experiments[name], marks.beside(name), stored_job_ids(storage)
 
-    stored = stored_job_ids(storage)
-    tracked = [Tracked(backend, name, others, stored | own.trials | others.trials) for backend in _stores(storage)]
-    own |= together(References(trials=one.trials) for one in tracked)
-    registered = together(References(paths=one.registered_paths) for one in tracked)
+    tracked = [Tracked(backend, name, others, stored | own.trials | others.trials) for backend in _backends(storage)]
+    own |= References.to("trial", (key for one in tracked for key in one.trials))
+    registered = together(one.registered for one in tracked)
     others |= registered
 
-    for trial_id in own.trials - stored:
-        if trial_id.isalnum() and (JobFiles(storage, trial_id).folder / "result.json").exists():
-            _require_listed(storage / "trials", trial_id, stored)
-    ours = own.trials & stored
-    kept = {other: _needed(ours, references) for other, references in by_name.items()}
-    going = ours - _needed(ours, others)
-    scorings, unknown = _scorings(storage, stored, going, own, others)
-    going -= scorings.keys()
-    scorings = {key: goes for key, goes in scorings.items() if goes and not others.names(f"trials/{key}")}
+    for key in own.trials - stored:
+        if key.isalnum() and (JobFiles(storage, key).folder / "result.json").exists():
+            _require_listed(storage / "trials", key, stored)
+    ours = set(own.trials & stored)
+    going = unmarked("trial", ours, others)
+    known_scorings, unknown = _scorings(storage, stored, going, own, others)
+    scorings = {key for key, goes in known_scorings.items() if goes and not others.names(f"trials/{key}")}
+    other_names = [other for other in marks.experiments if other != name]
+    kept = {other: ids for other in other_names if (ids := ours - unmarked("trial", ours, marks.experiments[other]))}
 
-    notes = [f"Trials that stay, as {other} uses or has used them: {len(ids)}." for other, ids in kept.items() if ids]
-    notes += [f"The trial {key} stays, as its model is registered." for key in sorted(_needed(ours, registered))]
+    notes = [f"Trials that stay, as {other} uses or has used them: {len(ids)}." for other, ids in kept.items()]
+    with_registered_model = ours - unmarked("trial", ours, registered)
+    notes += [f"The trial {key} stays, as its model is registered." for key in sorted(with_registered_model)]
     notes += [text for one in tracked for text in one.notes]
     if unknown:
         notes.append(f"Folders in {storage / 'trials'} that stay, as no experiment is known to own them: {unknown}.")
@@ -97,14 +100,18 @@ def plan_removal(storage: Location, name: str) -> Removal:
     return Removal(
         storage,
         name,
-        replace(own, trials=own.trials | scorings.keys()),
-        trials=[storage / "trials" / key for key in sorted(going)],
+        own | References.to("trial", scorings),
+        trials=[storage / "trials" / key for key in sorted(going - known_scorings.keys())],
         scorings=[storage / "trials" / key for key in sorted(scorings)],
         inputs=list(_inputs(storage, own, others)),
-        reports=[report for report in (storage / "reports").children() if _covers(report.name, name, by_name)],
-        heartbeats=[driver.file for driver in drivers if driver.experiment == name],
+        reports=[report for report in (storage / "reports").children() if _covers(report.name, name, other_names)],
+        heartbeats=[
+            driver.file
+            for driver in drivers
+            if driver.experiment == name or (driver.experiment == EVALUATION and not driver.is_alive)
+        ],
         tracked=tracked,
-        kept={other: ids for other, ids in kept.items() if ids},
+        kept=kept,
         notes=notes,
     )
 
@@ -122,51 +129,40 @@ def _refuse_while_running(name: str, drivers: Sequence[Driver]) -> None:
                 f"{name} is running{where}, so nothing is removed. Stop it first. "
                 f"A driver that was killed counts as dead after {DEAD_SECONDS:.0f} seconds."
             )
-        if not driver.beat:
-            raise InputError(f"Nothing is removed, as {driver.experiment} is running and {driver.file} can't be read.")
-        if not driver.beat.references:
+        if driver.beat and not driver.beat.references:
             raise InputError(
                 f"Nothing is removed, as {driver.experiment} has just started, and has yet to say what it needs. "
                 "Try again once it has read its data."
             )
 
 
-def _references(storage: Location, name: str, drivers: Sequence[Driver]) -> References:
-    """A dead driver's needs count too, as it may only be cut off for a while."""
-    claims = [own.beat.references for own in drivers if own.experiment == name and own.beat and own.beat.references]
-    folder = storage / "experiments" / name
-    try:
-        return together([stored_references(storage, name), read_history(folder), *claims])
-    except Damaged as damage:
-        cause = f"{damage.finding} Delete that file and run {name} again, or delete {folder}."
-    except (InputError, OSError) as error:
-        cause = str(error)
-    raise InputError(f"Nothing is removed, as what {name} uses is unknown. {cause}")
-
-
-def _refuse_if_named(folder: Location, others: Mapping[str, References]) -> None:
-    for other, references in others.items():
-        for path in references.paths:
-            if path.startswith(f"{folder}/") or References(paths=frozenset([path])).names(f"experiments/{folder.name}"):
+def _refuse_if_in_use(storage: Location, name: str, marks: Marks) -> None:
+    """Refuses if `evaluate` reads one of the experiment's models, or another experiment a file in its folder."""
+    trials = marks.experiments[name].trials
+    if evaluated := trials - unmarked("model", trials, marks.evaluated):
+        raise InputError(
+            f"Nothing is removed, as `evaluate` is running on the model of {name}'s trial {min(evaluated)}. "
+            f"Wait for it to end. One that was killed counts as dead after {DEAD_SECONDS:.0f} seconds."
+        )
+    for other in sorted(marks.experiments.keys() - {name}):
+        for path in marks.experiments[other].paths:
+            is_inside = path.startswith(f"{storage / 'experiments' / name}/")
+            if is_inside or References.to("path", [path]).names(f"experiments/{name}"):
                 raise InputError(f"Nothing is removed, as {other} uses {path}.")
 
 
-def _stores(storage: Location) -> list[TrackingBackend]:
+def _backends(storage: Location) -> list[TrackingBackend]:
     if storage.is_remote and not os.environ.get("MLFLOW_TRACKING_URI"):
         raise InputError(f"Nothing is removed. Set MLFLOW_TRACKING_URI as it was for the runs in {storage}.")
     return TrackingBackend.all_of(storage)
 
 
-def _needed(trials: Collection[str], references: References) -> frozenset[str]:
-    return frozenset(key for key in trials if key in references.trials or references.names(f"trials/{key}"))
-
-
 def _scorings(
     storage: Location, stored: set[str], going: Collection[str], own: References, others: References
 ) -> tuple[dict[str, bool], int]:
-    """Whether each known scoring goes, by id, and the number of folders that are nobody's.
+    """Returns whether each known scoring goes, by id, and the number of folders that are nobody's.
 
-    One goes with its model, or with a further test set that only this experiment has.
+    One goes with its model, or with an extra test set that only this experiment has.
     """
 
     def outputs(trial_id: str) -> list[str]:
@@ -179,9 +175,9 @@ def _scorings(
             return None
         return result.metrics.get(SCORED_TRIAL) if result else None
 
-    found, known, only_ours = {}, own.trials | others.trials, own.data - others.data
+    found, known, only_ours = {}, own.trials | others.trials, (own - others).digests("data")
     splits = {file.name.partition(".")[0] for file in (storage / "inputs" / "data").children()}
-    trials, fingerprints = sorted(known & stored), own.data | others.data | splits
+    trials, fingerprints = sorted(known & stored), (own | others).digests("data") | splits
     with ThreadPoolExecutor(16) as readers:
         for trial_id, names in zip(trials, readers.map(outputs, trials), strict=True):
             for key, data in ((scoring_id(trial_id, name, data), data) for name in names for data in fingerprints):
@@ -195,26 +191,20 @@ def _scorings(
 
 
 def _inputs(storage: Location, own: References, others: References) -> Iterator[Location]:
-    def is_used(kind: str, name: str, references: References) -> bool:
-        match kind:
-            case "data" | "tokens":
-                return name.startswith(tuple(data[:_OF_A_FINGERPRINT] for data in references.data if data))
-            case "models":
-                return name.startswith(tuple(revision + mark for revision in references.revisions for mark in ".-"))
-            case "metrics":
-                return name in references.metrics
-        return any(path.endswith(f"inputs/{kind}/{name}") for path in references.paths)
-
-    for kind in ("data", "tokens", "models", "metrics", "given"):
+    """Yields the files and folders under inputs/ that only this experiment needs."""
+    for folder, kind in _INPUTS.items():
         # A model copy's record goes before the folder that it names.
-        for file in sorted((storage / "inputs" / kind).children(), key=lambda file: not file.name.endswith(".json")):
-            is_needed = is_used(kind, file.name, others) or others.names(f"inputs/{kind}/{file.name}")
-            if is_used(kind, file.name, own) and not is_needed:
+        for file in sorted((storage / "inputs" / folder).children(), key=lambda file: not file.name.endswith(".json")):
+            ref = Ref(kind, re.split(r"[.-]", file.name)[0] if kind == "pretrained" else file.name)
+            if own.holds(ref) and not others.holds(ref) and not others.names(f"inputs/{folder}/{file.name}"):
                 yield file
 
 
 def _covers(report: str, name: str, others: Collection[str]) -> bool:
-    """A joint report is named A+B. A name may hold a + too, and a report that can be read without this one stays."""
+    """Returns whether a joint report, named A+B, includes the experiment.
+
+    A name may hold a + too, and a report whose name can be read without this one stays.
+    """
     if report == name or ("+" in name and all(part in others for part in name.split("+"))):
         return False
     names = f"+{report}" if len(report) >= _LONGEST_REPORT_NAME else f"+{report}+"  # its last name may be cut
@@ -275,7 +265,7 @@ def _remove(removal: Removal, own_heartbeat: Location) -> None:
         mark_as_partly_removed(folder)
     for other, trials in removal.kept.items():
         if (heir := removal.storage / "experiments" / other).exists():  # so that they go when that one does
-            add_to_history(heir, References(trials=trials))
+            add_to_history(heir, References.to("trial", trials))
     final = removal.storage / "experiments" / final_name(removal.name)
     if (folder / FINAL_SPEC).exists() and (final / PLAN).exists():  # it is that experiment's only spec
         (final / "spec.yaml").write_bytes((folder / FINAL_SPEC).read_bytes())
@@ -293,7 +283,7 @@ def _remove(removal: Removal, own_heartbeat: Location) -> None:
 
 
 def _remove_trial(folder: Location) -> None:
-    """A result or a pause promises other files, so it goes first."""
+    """Removes the records first, as a result or a pause promises other files."""
     for record in _inside(folder):
         if record.name.endswith(".json"):
             record.remove()
@@ -301,5 +291,5 @@ def _remove_trial(folder: Location) -> None:
 
 
 def _inside(folder: Location, but: Sequence[str] = ()) -> Iterator[Location]:
-    """Nothing of a link, as what that leads to may be another storage's."""
+    """Yields what a folder holds, and nothing of a link, which may lead into another storage."""
     return (inner for inner in (() if folder.is_link else folder.children()) if inner.name not in but)

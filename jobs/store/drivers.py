@@ -1,4 +1,4 @@
-"""The heartbeats in `STORAGE/drivers/`: a file for each `run` or `remove` that is at work, or that died at it."""
+"""The heartbeats in `STORAGE/drivers/`: one for each `run`, `remove` or `evaluate` that is at work, or died at it."""
 
 import re
 import time
@@ -14,11 +14,12 @@ from jobs.store.trials import Trial
 
 BEAT_SECONDS = 5.0
 DEAD_SECONDS = 30.0  # of silence
+EVALUATION = ".evaluate"  # in the place of an experiment's name, for a running `evaluate`
 _FORMAT = 1
 _FILE = re.compile(r"[0-9a-f]{8}-(.+)\.json")
 _OF_A_TRIAL = ("id", "model", "dataset", "seed", "cost", "steps", "point", "stop", "pruned", "variant")
 
-Phase = Literal["planning", "preparing", "training", "finishing", "removing"]
+Phase = Literal["planning", "preparing", "training", "finishing", "removing", "evaluating"]
 
 
 @dataclass(frozen=True)

@@ -35,9 +35,9 @@ class _Share:
 
 
 class Tracked:
-    """Building one changes no run.
+    """What one tracking backend has of an experiment. Building one changes no run.
 
-    `others` is what all other experiments of the storage use, and `trials` are all that the storage has or had.
+    `others` is all that is needed beside the experiment, and `trials` are all that the storage has or had.
     """
 
     def __init__(self, backend: TrackingBackend, name: str, others: References, trials: Collection[str]) -> None:
@@ -46,20 +46,19 @@ class Tracked:
         self._names = [name, *self._owner.second_names(name)]
         with backend.answering():
             self._client = backend.client()
-            self._versions = registered_versions(backend)
+            self._versions = _registered_versions(backend)
             experiments = list(every(partial(self._client.search_experiments, view_type=any_stage())))
             self._shares = [share for found in experiments if (share := self._share(found))]
             self._folders = [folder for own in self._names for folder in self._artifact_folders(own, experiments)]
             self.size = sum(folder.size() for folder in self._folders) + sum(map(_size, self._repositories()))
 
     @property
-    def registered_paths(self) -> frozenset[str]:
-        """A model may be registered straight from a trial's folder."""
-        return frozenset(version.source for version in self._versions if version.source)
+    def registered(self) -> References:
+        return _sources(self._versions)
 
     @property
     def trials(self) -> frozenset[str]:
-        """With those of earlier specs, which a storage from before the history knows of only here."""
+        """Returns the trials that have runs. Of an earlier spec's, a storage without a history knows only here."""
         runs = [run for share in self._shares for run in (*share.runs, *share.kept_runs)]
         return frozenset(run.data.tags[TRIAL] for run in runs if TRIAL in run.data.tags)
 
@@ -84,7 +83,7 @@ class Tracked:
                 yield "The runs' files stay until Databricks purges the deleted runs, as MLflow can't delete them."
 
     def remove(self) -> None:
-        """After any step a new run finds nothing half removed, and a new `Tracked` finds all that is left."""
+        """Removes it. After any step a new run finds nothing half removed, and a new `Tracked` all that is left."""
         with self.backend.answering():
             for share in self._shares:
                 self._hide(share)
@@ -97,7 +96,7 @@ class Tracked:
                 self._close(share)
 
     def _hide(self, share: _Share) -> None:
-        """A run finds what it has logged by our tags, and would take it up again."""
+        """Deletes the runs, and takes our tags from all that stays, by which a run would take it up again."""
         is_deleted = not is_active(share.experiment)
         if is_deleted:  # only an active one can be renamed. This brings its runs back too
             self._client.restore_experiment(share.experiment.experiment_id)
@@ -123,7 +122,7 @@ class Tracked:
             self._client.delete_experiment(share.experiment.experiment_id)
 
     def _first_name(self, experiment: Any) -> str | None:
-        """None unless it has one of this experiment's names, or had one and still holds a model."""
+        """Returns which of this experiment's names it has, or had if it was removed and still holds a model."""
         for name in map(self.backend.experiment_name, self._names):
             if experiment.name == name or (
                 experiment.name == _removed_name(name, experiment) and is_active(experiment)
@@ -160,7 +159,7 @@ class Tracked:
         )
 
     def _own_runs(self, runs: list[Any]) -> list[Any]:
-        """A clone of the disk has the same ids. A trial that is unknown here betrays it, and it has the rows too."""
+        """Returns this storage's runs. A clone of the disk has the same ids, and shows by a trial unknown here."""
         own = self._owner.own_runs(runs)
         trials = {run.data.tags[TRIAL] for run in own if TRIAL in run.data.tags and is_active(run.info)}
         if self.backend.is_in_storage or trials <= self._known:
@@ -168,13 +167,13 @@ class Tracked:
         return [run for run in own if run.data.tags.get(TRIAL) in self._known - {EXPERIMENT}]
 
     def _is_needed(self, key: str, folder: str) -> bool:
-        """`key` is the id of a run or a logged model, and `folder` holds its artifacts."""
+        """Returns whether the run or logged model `key`, whose artifacts are in `folder`, is registered or named."""
         if any(key in (own.run_id, own.model_id) or key in (own.source or "") for own in self._versions):
             return True
         return any(self._others.names(f"{ARTIFACTS}/{name}/{folder}") for name in self._names)
 
     def _artifact_folders(self, name: str, experiments: list[Any]) -> list[Location]:
-        """Never those that the database names: in a copied storage, they are the original's."""
+        """Returns the folders that go. Those that the database names are, in a copied storage, the original's."""
         if not (uri := self.backend.artifact_location(name)):
             return []
         root = artifact_folder(uri)
@@ -195,7 +194,7 @@ class Tracked:
         return [root] if len(chosen) == len(folders) else chosen
 
     def _repositories(self) -> Iterator[Any]:
-        """Of a server, which keeps artifacts in a place of its own."""
+        """Yields the artifacts that go of a server, which keeps them in a place of its own."""
         from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
         for share in () if self.backend.artifact_location(self._names[0]) else self._shares:
@@ -215,7 +214,7 @@ def _size(repository: Any, folder: str | None = None) -> int:
     return sum(_size(repository, own.path) if own.is_dir else own.file_size or 0 for own in entries)
 
 
-def registered_versions(backend: TrackingBackend) -> list[Any]:
+def _registered_versions(backend: TrackingBackend) -> list[Any]:
     client = backend.client()
     if not (os.environ.get("MLFLOW_REGISTRY_URI") or backend.uri).startswith(_NEED_A_NAME):
         return list(every(client.search_model_versions))
@@ -229,9 +228,14 @@ def registered_versions(backend: TrackingBackend) -> list[Any]:
 
 
 def registered_references(storage: Location) -> References:
-    """A model may be registered straight from a trial's folder. Raises an InputError if MLflow can't be asked."""
-    sources: set[str] = set()
+    """Returns what the registered models need. Raises an InputError if MLflow can't be asked."""
+    versions = []
     for backend in TrackingBackend.all_of(storage):
         with backend.answering():
-            sources |= {version.source for version in registered_versions(backend) if version.source}
-    return References(paths=frozenset(sources))
+            versions += _registered_versions(backend)
+    return _sources(versions)
+
+
+def _sources(versions: list[Any]) -> References:
+    """Returns the paths that were registered, any of which may be a trial's folder."""
+    return References.to("path", (version.source for version in versions if version.source))

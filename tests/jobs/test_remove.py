@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from corpora.errors import InputError
-from jobs.results.plans import save_plan
+from jobs.registry import task_named
+from jobs.results.plans import open_experiment, save_plan
 from jobs.results.status import statuses
 from jobs.run.garbage import remove_unwanted_models
 from jobs.run.remove import carry_out, plan_removal
@@ -20,6 +21,7 @@ from jobs.store.drivers import Beat, new_heartbeat_file
 from jobs.store.experiment import scoring_id
 from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
+from jobs.store.records import best_seed
 from jobs.store.references import references_of
 from jobs.store.tables import DataRecord, split_file
 from jobs.store.trials import Trial
@@ -213,6 +215,37 @@ def test_what_another_experiment_takes_up_during_the_question_stays(storage):
     ran(storage, "other", ["unlisted"], "b")
     with pytest.raises(InputError, match="has changed"):
         carry_out(shown)
+
+
+def test_neither_remove_nor_keep_models_takes_a_model_while_it_is_evaluated(stored, command_line, monkeypatch):
+    lab = stored("format-5")
+    experiment = open_experiment(Location(str(lab.storage)), "tiny")
+    experiment = replace(experiment, spec={**experiment.spec, "keep_models": "best"})
+    seeds = [record for record in experiment.records() if record.trial.row == experiment.trials[0].row]
+    (loser,) = {record.model_path for record in seeds} - {best_seed(seeds).model_path}
+    scorer = type(task_named("ordering").scorer())
+    score, states = scorer.score, {own.name: own.state for own in statuses(experiment.storage)}
+
+    def score_beside_the_others(*arguments, **options):
+        with pytest.raises(InputError, match="`evaluate` is running on the model of tiny's trial"):
+            plan_removal(experiment.storage, "tiny")
+        remove_unwanted_models(experiment, seeds)
+        assert {own.name: own.state for own in statuses(experiment.storage)} == states
+        return score(*arguments, **options)
+
+    monkeypatch.setattr(scorer, "score", score_beside_the_others)
+    status, out, _ = command_line("evaluate", loser, "dev.jsonl")
+    assert status == 0 and "acc" in json.loads(out)
+    remove_unwanted_models(experiment, seeds)
+    assert not Path(loser).exists() and command_line("remove", "tiny", "--yes")[0] == 0
+
+
+def test_no_model_goes_while_a_live_drivers_heartbeat_is_unreadable(storage, monkeypatch):
+    monkeypatch.setattr("jobs.results.damage.model_fault", lambda *_: None)
+    mine, notes = ran(storage, "mine", ["better", "own"], "a"), []
+    new_heartbeat_file(storage, "other").write_bytes(b'{"format": 99}')
+    remove_unwanted_models(mine, mine.records(), notes.append)
+    assert all(record.model_path for record in mine.records()) and "other is running" in notes[0]
 
 
 class Killed(BaseException):
