@@ -1,4 +1,4 @@
-"""Augmentation: further training pairs, made from the given ones."""
+"""Makes further training pairs from the given ones: swaps, round trips, transitive pairs and hard negatives."""
 
 import hashlib
 import json
@@ -23,9 +23,7 @@ from paraphrase.features.steps import Step, Texts
 from paraphrase.settings import AugmentSettings, BackTranslationSettings, TranslationSettings
 
 _VERSION = 1  # raise this when other pairs are added: augmented trials then run again
-
-
-MOST_CHAINS = 2_000_000  # each takes about 400 bytes
+_MOST_CHAINS = 2_000_000  # each takes about 400 bytes
 
 _NEIGHBOURS = 32  # of each text
 _BLOCK = 4_000_000  # similarities in memory at once
@@ -46,12 +44,12 @@ class Added(NamedTuple):
         return Pair(self.kind, self.text1, self.text2, self.label)
 
     def weight(self, weights: np.ndarray | None) -> float:
-        """The mean of its sources', out of those of all given pairs."""
+        """Returns the mean weight of its sources, given the weights of all given pairs."""
         return 1.0 if weights is None else fmean(weights[row] for row in self.sources)
 
 
-def either_way(first: str, second: str) -> tuple[str, str]:
-    """The same for a pair and its mirror."""
+def _either_way(first: str, second: str) -> tuple[str, str]:
+    """Returns a key that is the same for a pair and its mirror."""
     return (first, second) if first <= second else (second, first)
 
 
@@ -65,32 +63,32 @@ class Augmentation:
 
     @property
     def identity(self) -> dict[str, Any]:
-        """All that decides the added pairs, besides data and seed."""
+        """Returns all that decides the added pairs, besides the data and the seed."""
         steps = [step.identity for step in (*self.trip, self.miner) if step]
         return {"version": _VERSION, **self.settings.in_use, "steps": steps}
 
 
 class Augmenter:
-    """Building one asks `source` for the translations and embeddings that any fit may need."""
+    """Gives the pairs to add to any fit. Building one asks `source` for all the translations and embeddings."""
 
     def __init__(
         self, augmentation: Augmentation, pairs: Sequence[Pair], seed: int, source: Source, unseen: Iterable[Pair] = ()
     ) -> None:
         """`unseen` has the pairs of dev and test, which no added pair may equal. Their labels are not read."""
         self._settings, self._pairs = augmentation.settings, pairs
-        self._keys = [either_way(pair.text1, pair.text2) for pair in pairs]
-        self._unseen = {either_way(pair.text1, pair.text2) for pair in unseen}
+        self._keys = [_either_way(pair.text1, pair.text2) for pair in pairs]
+        self._unseen = {_either_way(pair.text1, pair.text2) for pair in unseen}
         self._swapped = list(_swapped(pairs, self._settings.swap, seed))
         self._reworded = list(_reworded(pairs, augmentation, seed, source))
-        self._chains = Chains(pairs, seed) if self._settings.transitive else None
+        self._chains = _Chains(pairs, seed) if self._settings.transitive else None
         self._neighbours = None
         if augmentation.miner:
             texts: list[Texts] = [(text,) for text in dict.fromkeys(text for key in self._keys for text in key)]
             embeddings = {text: output.value for (text,), output in source(augmentation.miner, texts).items()}
-            self._neighbours = Neighbours(pairs, embeddings, seed)
+            self._neighbours = _Neighbours(pairs, embeddings, seed)
 
     def added(self, rows: np.ndarray) -> list[Added]:
-        """For a fit to these rows of the given pairs. All other rows count as held out, and can only bar a pair."""
+        """Returns the pairs to add to these rows. All other rows count as held out, and can only bar a pair."""
         in_training = np.zeros(len(self._pairs), bool)
         in_training[rows] = True
         held_out = np.flatnonzero(~in_training).tolist()
@@ -103,7 +101,7 @@ class Augmenter:
         def admitted(candidates: Iterable[Added]) -> Iterator[Added]:
             for candidate in candidates:
                 first, second = candidate.text1, candidate.text2
-                if first in barred_texts or second in barred_texts or either_way(first, second) in barred_pairs:
+                if first in barred_texts or second in barred_texts or _either_way(first, second) in barred_pairs:
                     continue
                 is_mirror = (second, first) in known and candidate.kind != "swap"
                 if first != second and (first, second) not in known and not is_mirror:
@@ -121,18 +119,18 @@ class Augmenter:
         return added
 
     def training_pairs(self, rows: np.ndarray, weights: np.ndarray | None) -> tuple[list[Pair], np.ndarray | None]:
-        """The pairs at `rows` and then the added ones, with their weights. `weights` are those of all given pairs."""
+        """Returns the pairs at `rows` and then the added ones, with their weights. `weights` has all given pairs'."""
         added = self.added(rows)
         pairs = [*(self._pairs[row] for row in rows), *(one.pair for one in added)]
         return pairs, None if weights is None else np.array([*weights[rows], *(one.weight(weights) for one in added)])
 
     def counts(self, rows: np.ndarray) -> dict[str, int]:
-        """How many pairs each kind that is in use adds to a fit."""
+        """Returns how many pairs each kind that is in use adds to a fit."""
         found = Counter(one.kind for one in self.added(rows))
         return {kind: found[kind] for kind in self._settings.in_use}
 
     def notes(self, rows: np.ndarray) -> list[str]:
-        """On each kind that gives the saved model, which is fitted to `rows`, under half of what was asked."""
+        """Returns a note on each kind that adds under half of what was asked to the saved model's `rows`."""
         return [
             f"augment.{kind} adds {count} pairs, where it asks for {asked}. The training pairs give no more new ones."
             for kind, count in self.counts(rows).items()
@@ -147,14 +145,14 @@ def _swapped(pairs: Sequence[Pair], percentage: float, seed: int) -> Iterator[Ad
 
 
 def _reworded(pairs: Sequence[Pair], augmentation: Augmentation, seed: int, source: Source) -> Iterator[Added]:
-    """Each has one text reworded. A pair has two, so that 200% takes all."""
+    """Yields pairs with one text reworded. A pair has two texts, so that 200% takes all."""
     chosen = [
         (row, text)
         for row, pair in enumerate(pairs)
         for text in (pair.text1, pair.text2)
         if draw(seed, "round_trip", pair.text1, pair.text2, text) < augmentation.settings.round_trip / 200
     ]
-    new = reworded([text for _, text in chosen], augmentation.trip, source)
+    new = _round_trips([text for _, text in chosen], augmentation.trip, source)
     for row, text in chosen:
         if text in new:
             pair = pairs[row]
@@ -163,7 +161,7 @@ def _reworded(pairs: Sequence[Pair], augmentation: Augmentation, seed: int, sour
 
 
 def draw(seed: int, *about: str) -> float:
-    """A number from 0 up to 1.
+    """Returns a number from 0 up to 1 that depends only on the arguments.
 
     It is the same in every fold and at every percentage, so those share most of their added pairs, and their features.
     """
@@ -179,7 +177,7 @@ def resolve_round_trip(
     compute: Compute,
     on_note: Callable[[str], object],
 ) -> dict[str, Step]:
-    """The two translators by their role, in the order of the trip. English texts take them the other way round."""
+    """Returns the two translators by role, in the order of the trip. English texts take them the other way round."""
     is_english = translation.source_language == "en"
     language = back.pivot if is_english else translation.source_language
     models = []
@@ -202,8 +200,8 @@ def resolve_round_trip(
     return dict(reversed(steps) if is_english else steps)
 
 
-def reworded(texts: Collection[str], trip: Sequence[Step], source: Source) -> dict[str, str]:
-    """Leaves out a text that comes back as it was, or one of whose translations is empty or loops."""
+def _round_trips(texts: Collection[str], trip: Sequence[Step], source: Source) -> dict[str, str]:
+    """Returns what each text comes back as, unless that is the same or a translation is empty or loops."""
     current = {text: text for text in texts}
     for step in trip:
         inputs: list[Texts] = [(text,) for text in dict.fromkeys(current.values())]
@@ -239,7 +237,7 @@ def _prefix(model: Pretrained, settings: BackTranslationSettings, language: str)
     return f"Translate English to {LANGUAGES[language]}: "
 
 
-class Chains:
+class _Chains:
     """Every two pairs that share a text, of which one at least is a paraphrase."""
 
     def __init__(self, pairs: Sequence[Pair], seed: int) -> None:
@@ -253,11 +251,11 @@ class Chains:
                 for other_row, other in partners:
                     is_listed = self._labels[other_row] and other_row < row
                     if text != other and not is_listed:
-                        chains[either_way(text, other)].append((row, other_row))
+                        chains[_either_way(text, other)].append((row, other_row))
         self._by_ends = sorted(chains.items(), key=lambda chain: draw(seed, "transitive", *chain[0]))
 
     def implied(self, in_training: np.ndarray) -> Iterator[Added]:
-        """By the training pairs alone, in a random order. Where they imply both labels, they imply neither."""
+        """Yields what the training pairs imply, in a random order. Where they imply both labels, they imply neither."""
         is_trained_on = in_training.tolist()
         for (first, second), chains in self._by_ends:
             usable = [(row, other) for row, other in chains if is_trained_on[row] and is_trained_on[other]]
@@ -266,20 +264,20 @@ class Chains:
 
 
 def check_chains(pairs: Sequence[Pair]) -> None:
-    """Their number grows with the square of a text's pairs."""
+    """Refuses pairs that imply too many others, whose number grows with the square of a text's pairs."""
     count = 0
     for partners in _partners(pairs).values():
         paraphrases = sum(pairs[row].label == 1 for row, _ in partners)
         count += paraphrases * (paraphrases - 1) // 2 + paraphrases * (len(partners) - paraphrases)
-    if count > MOST_CHAINS:
+    if count > _MOST_CHAINS:
         raise InputError(
-            f"augment.transitive would choose among {count:,} implied pairs, over its limit of {MOST_CHAINS:,}. "
+            f"augment.transitive would choose among {count:,} implied pairs, over its limit of {_MOST_CHAINS:,}. "
             "Set it to 0, or set limit.train."
         )
 
 
 def _partners(pairs: Sequence[Pair]) -> dict[str, list[tuple[int, str]]]:
-    """By text: the row and the other text of each pair that has it."""
+    """Returns for each text the row and the other text of each pair that has it."""
     partners = defaultdict(list)
     for row, pair in enumerate(pairs):
         if pair.text1 != pair.text2:
@@ -288,7 +286,9 @@ def _partners(pairs: Sequence[Pair]) -> dict[str, list[tuple[int, str]]]:
     return partners
 
 
-class Neighbours:
+class _Neighbours:
+    """Each text's nearest others by their embeddings, from which hard negatives are drawn."""
+
     def __init__(self, pairs: Sequence[Pair], embeddings: Mapping[str, np.ndarray], seed: int) -> None:
         self._texts = sorted(embeddings, key=lambda text: draw(seed, "hard_negatives", text))
         numbers = {text: number for number, text in enumerate(self._texts)}
@@ -301,7 +301,7 @@ class Neighbours:
         self._nearest, self._similarities = _nearest(units)
 
     def negatives(self, in_training: np.ndarray) -> Iterator[Added]:
-        """Among the training pairs' texts, in a random order: each with its nearest, then each with its next.
+        """Yields pairs of training texts in a random order: each with its nearest, then each with its next.
 
         Two texts that are as near as the median paraphrase are too likely to be one, and are passed over.
         """
@@ -325,7 +325,7 @@ class Neighbours:
 
 
 def _nearest(units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The numbers of each text's neighbours, itself among them, and their similarities. The nearest is first."""
+    """Returns the numbers of each text's neighbours, itself among them, and their similarities, the nearest first."""
     count = len(units)
     kept, step = min(_NEIGHBOURS + 1, count), max(1, _BLOCK // count)
     blocks = []

@@ -1,4 +1,4 @@
-"""Which texts are copies of each other, and how a text that was typed in capitals is read. This imports no torch."""
+"""Says which texts are copies of each other, and how a text that was typed in capitals is read."""
 
 import re
 from collections import defaultdict
@@ -15,14 +15,14 @@ _SMALL_IN_TITLES = re.compile(r"a|an|and|as|at|but|by|for|in|of|on|or|the|to|de|
 
 
 def in_ordinary_case(text: str) -> str:
-    """Puts a text that is all in capitals into sentence case, and leaves any other as it is."""
+    """Returns a text that is all in capitals in sentence case, and any other as it is."""
     if not _is_in_capitals(text):
         return text
     return _CAPITAL_PLACE.sub(lambda place: place[0].upper(), text.lower())
 
 
 def are_copies(first: str, second: str) -> bool:
-    """Whether they differ only in white space, the encoding of accents, a final full stop, or a style of capitals.
+    """Returns whether two texts differ only in spaces, accents' encoding, a final full stop, or a style of capitals.
 
     The styles are all capitals, all lower case, title case, and either first letter. A word that stands out in capitals
     belongs to none: "told us" and "told US" are no copies, though "TOLD US" is a copy of both. Nor does the case of a
@@ -40,7 +40,7 @@ def are_copies(first: str, second: str) -> bool:
 
 
 def first_copies(texts: Iterable[str]) -> list[int]:
-    """For each text, the row of the one that stands for it: the first such that it is a copy of, or else its own."""
+    """Returns for each text the row that stands for it: the first such row that it is a copy of, or else its own."""
     standing: dict[str, list[tuple[int, str]]] = defaultdict(list)
     rows = []
     for row, text in enumerate(texts):
@@ -56,7 +56,7 @@ def _bare(text: str) -> str:
 
 
 def _is_in_capitals(text: str) -> bool:
-    """To `str.isupper` alone, a Chinese sentence with an acronym would be, and one with "2º" would not."""
+    """Returns whether all letters are capitals. `str.isupper` takes Chinese with an acronym, and refuses "2º"."""
     text = text.replace("º", "").replace("ª", "")
     letters = list(filter(str.isalpha, text))
     return len(letters) >= _FEWEST_CAPITALS and all(map(str.isupper, letters))

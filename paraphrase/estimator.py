@@ -20,7 +20,7 @@ _UNSCALED = Classifier("logistic", {"weights.0": np.ones((1, 1)), "bias.0": np.z
 
 @dataclass(frozen=True, eq=False)
 class Estimator:
-    """A fitted one, and the calibration of its scores."""
+    """A user's fitted estimator, and the calibration of its scores."""
 
     code: Code
     fitted: Any
@@ -45,7 +45,7 @@ class Estimator:
         return self.scaling.logits(self._scores(matrix))
 
     def _scores(self, matrix: np.ndarray) -> np.ndarray:
-        """(pairs, 1)."""
+        """Returns its uncalibrated log-odds or decision values, (pairs, 1)."""
         if not len(matrix):
             return np.empty((0, 1))  # scikit-learn refuses to be asked
         has_probabilities = hasattr(self.fitted, "predict_proba")
@@ -70,7 +70,7 @@ class Estimator:
     def unpickled(
         cls, code: Code, content: bytes, scaling: Classifier, on_note: Callable[[str], object] = warnings.warn
     ) -> "Estimator":
-        """This runs whatever `content` says, so it must be trusted."""
+        """Returns the estimator in `content`, which must be trusted, since unpickling runs whatever it says."""
         code.load()  # the pickle names its classes
         with _noting_another_version(code, on_note), _blaming(code, "can't be unpickled"):
             return cls(code, code.unpickle(content), scaling)
@@ -79,7 +79,7 @@ class Estimator:
 def fit_estimator(
     code: Code, seed: int, matrix: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None
 ) -> Estimator:
-    """A fresh clone, not yet calibrated."""
+    """Returns a fitted clone of the user's estimator, not yet calibrated."""
     estimator = _fresh(code, seed)
     weighting = {} if weights is None else dict.fromkeys(_weight_arguments(estimator), weights)
     if weights is not None and not weighting:
@@ -125,7 +125,7 @@ def _fresh(code: Code, seed: int) -> Any:
 
 
 def _weight_arguments(estimator: Any) -> list[str]:
-    """The arguments of `fit` that take sample weights. There are none unless the classifier itself would get them."""
+    """Returns the arguments of `fit` that take sample weights, or none unless the classifier itself gets them."""
     from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
     from sklearn.pipeline import Pipeline
     from sklearn.utils.validation import has_fit_parameter
@@ -141,7 +141,7 @@ def _weight_arguments(estimator: Any) -> list[str]:
 
 @contextmanager
 def _noting_another_version(code: Code, on_note: Callable[[str], object]) -> Iterator[None]:
-    """scikit-learn warns at length for each part of an estimator. The note also comes ahead of a failure."""
+    """Turns scikit-learn's long warning for each part of an estimator into one note, even if loading then fails."""
     from sklearn.exceptions import InconsistentVersionWarning
 
     try:
@@ -150,11 +150,11 @@ def _noting_another_version(code: Code, on_note: Callable[[str], object]) -> Ite
             yield
     finally:
         mismatch = None
-        for own in caught:
-            if isinstance(own.message, InconsistentVersionWarning):
-                mismatch = own.message
+        for warning in caught:
+            if isinstance(warning.message, InconsistentVersionWarning):
+                mismatch = warning.message
             else:
-                warnings.warn_explicit(own.message, own.category, own.filename, own.lineno)
+                warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
         if mismatch:
             saved, here = mismatch.original_sklearn_version, mismatch.current_sklearn_version
             on_note(
@@ -165,7 +165,7 @@ def _noting_another_version(code: Code, on_note: Callable[[str], object]) -> Ite
 
 @contextmanager
 def _blaming(code: Code, what: str) -> Iterator[None]:
-    """Most faults arise within scikit-learn, below no line of the user's. Those point to the definition."""
+    """Reports a fault at the user's line or, as most arise within scikit-learn, at the estimator's definition."""
     try:
         yield
     except SentlabError:

@@ -1,4 +1,4 @@
-"""A saved model at work on raw pairs and lists of sentences, in this process."""
+"""Runs a saved model on raw pairs and lists of sentences, in this process, and decides its precision in bulk."""
 
 import random
 import warnings
@@ -34,9 +34,9 @@ _PINNED = {
     SMALL_ENCODER: "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
 }
 
-_LARGEST = 100_000  # pairs
-
+_LARGEST_CHUNK = 100_000  # pairs
 _FEWEST_IN_BULK = 100  # pairs or sentences; for fewer, a CPU would gain little
+# Of the sample on which a lower precision is checked
 _FEWEST_PAIRS = 200
 _FEWEST_OF_A_CLASS = 30
 _MOST_PAIRS = 500
@@ -55,11 +55,11 @@ class Identifier:
 
     @property
     def system(self) -> str:
-        """The system's name, such as "ensemble-forest"."""
+        """Returns the system's name, such as "ensemble-forest"."""
         return self._model.system
 
     def predict(self, pairs: Iterable[Pair | Sequence[str]]) -> list[Answer]:
-        """A `label` and a `probability` for each pair, in order. Both are None where a `reason` says why.
+        """Returns a `label` and a `probability` for each pair, in order. Both are None where a `reason` says why.
 
         Warns of empty, unreadable and trimmed texts, and of suspect translations.
         """
@@ -81,7 +81,7 @@ class Identifier:
         min_probability: float | None = None,
         on_progress: Progress | None = None,
     ) -> list[Match]:
-        """The pairs of paraphrases among `sentences`, or between them and those of `against`."""
+        """Returns the pairs of paraphrases among `sentences`, or between them and those of `against`."""
         settings = MiningSettings(neighbours, min_probability)
         with self._mining(sentences, against, settings, encoder, encoder_prefix, on_progress) as miner:
             return miner.pairs()
@@ -97,7 +97,7 @@ class Identifier:
         min_probability: float | None = None,
         on_progress: Progress | None = None,
     ) -> list[Cluster]:
-        """Each kept sentence, or each one of `against`, that has paraphrases among `sentences`, with those."""
+        """Returns each kept sentence, or each one of `against`, that has paraphrases among `sentences`, with those."""
         settings = MiningSettings(neighbours, min_probability)
         with self._mining(sentences, against, settings, encoder, encoder_prefix, on_progress) as miner:
             return miner.clusters()
@@ -113,7 +113,7 @@ class Identifier:
         min_probability: float | None = None,
         on_progress: Progress | None = None,
     ) -> list[int]:
-        """The indices of the sentences that match no kept one before them, or nothing in `against`."""
+        """Returns the indices of the sentences that match no kept one before them, or nothing in `against`."""
         settings = MiningSettings(neighbours, min_probability)
         with self._mining(sentences, against, settings, encoder, encoder_prefix, on_progress) as miner:
             return miner.kept()
@@ -144,14 +144,14 @@ class Identifier:
 
 
 def answerable(pairs: Sequence[Pair]) -> tuple[list[Pair], list[str]]:
-    """The pairs that a model can judge, and a note if there are others."""
+    """Returns the pairs that a model can judge, and a note if there are others."""
     whole = list(filter(_has_both_texts, pairs))
     others = len(pairs) - len(whole)
     return whole, [f"{others} of {len(pairs)} pairs have an empty text, and so no answer."] if others else []
 
 
 def one_for_each(pairs: Iterable[Pair], predictions: Iterable[Answer]) -> Iterator[Answer]:
-    """`predictions` are those of the `answerable` pairs. Each is taken only when its turn has come."""
+    """Yields an answer for each pair, given the predictions of the `answerable` ones, each taken in its turn."""
     remaining = iter(predictions)
     for pair in pairs:
         yield next(remaining) if _has_both_texts(pair) else NoAnswer()
@@ -162,7 +162,7 @@ def _has_both_texts(pair: Pair) -> bool:
 
 
 def _as_pair(item: Pair | Sequence[str], index: int) -> Pair:
-    """Cleans the texts as the readers do, so that a pair scores the same from Python as from a file."""
+    """Returns the pair cleaned as the readers do it, so that it scores the same from Python as from a file."""
     match (item.text1, item.text2) if isinstance(item, Pair) else item:
         case (str(first), str(second)):
             return Pair(str(index), normalise(first), normalise(second))
@@ -170,7 +170,7 @@ def _as_pair(item: Pair | Sequence[str], index: int) -> Pair:
 
 
 def _as_texts(given: Iterable[str], name: str, notes: list[str]) -> list[str]:
-    """Cleans the texts as the readers do. Going through a string or a DataFrame would give strings too."""
+    """Returns the texts cleaned as the readers do it. A string or a DataFrame is refused, though it yields strings."""
     is_list = isinstance(given, Iterable) and not isinstance(given, str | Mapping | Set)
     if not is_list or getattr(given, "ndim", 1) != 1:
         raise InputError(f"{name} takes a list of texts, or one column of a table, not a {type(given).__name__}.")
@@ -189,7 +189,7 @@ def is_built_in(name: str) -> bool:
 
 
 def built_in_model(name: str) -> SavedModel:
-    """`name` is entailment, entailment:NLI or entailment:NLI,ENCODER. Either may be empty. A given NLI works alone."""
+    """Returns the model entailment, entailment:NLI or entailment:NLI,ENCODER. A given NLI model works alone."""
     nli, _, encoder = (part.strip() for part in name.partition(":")[2].partition(","))
     if "," in encoder:
         raise InputError(f"{name} names more than two models. Write {NAME}:NLI or {NAME}:NLI,ENCODER.")
@@ -205,12 +205,15 @@ def built_in_model(name: str) -> SavedModel:
 
 
 def growing_chunks(count: int, first: int, growth: int) -> list[slice]:
-    """A small one answers soon, and large ones sort into full batches. A short remainder joins the last."""
+    """Returns chunks that grow: a small one answers soon, and large ones sort into full batches.
+
+    A short remainder joins the last chunk.
+    """
     chunks, start, size = [], 0, first
     while start < count:
         end = start + size if count - start >= 2 * size else count
         chunks.append(slice(start, end))
-        start, size = end, min(size * growth, _LARGEST)
+        start, size = end, min(size * growth, _LARGEST_CHUNK)
     return chunks
 
 
@@ -223,7 +226,7 @@ def classify_in_chunks(
     *,
     has_cache: bool,
 ) -> Iterator[list[Answer]]:
-    """The predictions in order, as they become known. Unless `source` has a cache, its outputs are kept here."""
+    """Yields each chunk's answers in order. Unless `source` has a cache, its outputs are kept here."""
     features = partial(extract, source=source if has_cache else remembering(source))
     for number, chunk in enumerate(chunks, 1):
         try:
@@ -248,7 +251,7 @@ class Sample(NamedTuple):
 
 
 def sample_to_check(train: Sequence[Pair], *validation: Sequence[Pair]) -> Sample | None:
-    """Draws from the first validation set that has enough labelled pairs, or else from `train`.
+    """Returns a sample of the first validation set that has enough labelled pairs, or else of `train`.
 
     No seed has a say, so that all trials on a data set need the same features.
     """
@@ -317,7 +320,7 @@ def in_bulk(model: SavedModel, device: str, items: int, on_note: Callable[[str],
 
 
 def _with_nli_in_bf16(model: SavedModel, on_note: Callable[[str], object]) -> SavedModel:
-    """As its trial had it."""
+    """Returns the model with its NLI steps in bf16, as its trial on a CPU had them."""
     lowered = replace(model, extractor=in_precision(model.extractor, "auto", "cpu"))
     if lowered.extractor != model.extractor:
         on_note("computing entailment in bf16 if the CPU has it; --precision fp32 turns that off")
@@ -325,7 +328,7 @@ def _with_nli_in_bf16(model: SavedModel, on_note: Callable[[str], object]) -> Sa
 
 
 def _can_memorise(model: SavedModel) -> bool:
-    """Such a model gets its training pairs right in any precision. A regression on a few features doesn't."""
+    """Returns whether it may get its training pairs right in any precision, as a small regression can't."""
     is_regression = model.classifier.kind in ("logistic", "stack") and not is_code(model.system)
     return model.network is not None or not is_regression
 

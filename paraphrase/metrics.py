@@ -12,7 +12,7 @@ from corpora.values import Pair
 
 @dataclass(frozen=True)
 class Metrics:
-    """Each from 0 to 1. A ratio with nothing to divide by is 0, as in scikit-learn."""
+    """Each metric runs from 0 to 1. A ratio with nothing to divide by is 0, as in scikit-learn."""
 
     f1: float
     accuracy: float
@@ -33,14 +33,14 @@ def measure(labels: ArrayLike, probabilities: ArrayLike, threshold: float = 0.5)
 
 
 def calibration(labels: ArrayLike, probabilities: ArrayLike) -> dict[str, float]:
-    """The Brier score, and the mean gap between probability and outcome over ten bins of equal width."""
+    """Returns the Brier score, and the mean gap between probability and outcome over ten bins of equal width."""
     gaps = np.asarray(probabilities) - np.asarray(labels)
     bins = np.minimum(10 * np.asarray(probabilities), 9).astype(int)
     return {"brier": float(np.mean(gaps**2)), "error": float(np.abs(np.bincount(bins, gaps)).sum() / len(gaps))}
 
 
 def check_all_or_none(pairs: Sequence[Pair], source: str) -> None:
-    """Figures on the labelled part alone would pass for those of the whole."""
+    """Refuses partly labelled pairs, as metrics on the labelled part would pass for those of the whole."""
     unlabelled = [pair.id for pair in pairs if pair.label is None]
     if 0 < len(unlabelled) < len(pairs):
         raise InputError(
@@ -50,7 +50,7 @@ def check_all_or_none(pairs: Sequence[Pair], source: str) -> None:
 
 
 def check_labels(pairs: Sequence[Pair], folds: int, source: str = "The training data") -> None:
-    """`source` opens the message: a file's or a data set's name."""
+    """Refuses pairs that can't be cross-validated. `source`, a file's or a data set's name, opens the message."""
     if not pairs:
         raise InputError(f"{source} has no pairs.")
     if unlabelled := [pair.id for pair in pairs if pair.label is None]:

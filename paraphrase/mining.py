@@ -1,4 +1,4 @@
-"""The paraphrases among a list of sentences, or between two lists, and the clusters that they form."""
+"""Finds the paraphrases among a list of sentences, or between two lists, and the clusters that they form."""
 
 import math
 from collections import defaultdict
@@ -28,7 +28,7 @@ _WIDENING = 3  # each round takes in this many times as many of a text's neighbo
 _ROUNDS = 10  # that compare more than candidates; stopping early can only keep a text too many
 
 MISSING = -1  # in the place of a neighbour that the index did not reach
-# docs/speed.md has the measurements behind these.
+# benchmarks/mining.py makes the measurements behind these.
 _EXACT_UP_TO = 20_000  # sentences of one list
 _GRAPH = "HNSW16,SQ8"  # a byte for each dimension, as the walk through the graph mostly waits for memory
 _BUILD_BREADTH = 64
@@ -96,7 +96,7 @@ def embedding_step(model: SavedModel, encoder: Pretrained | None, prefix: str | 
 
 
 def judge_of(model: SavedModel, embedding: Step, source: Source, on_note: Callable[[str], object]) -> Judge:
-    """What is computed of a single text, such as the embedding that found its candidates, is computed once."""
+    """Returns a model's judge. What is computed of a single text, such as its embedding, is computed once."""
     remembered = remembering(source, pairs=False)
 
     def embed(texts: list[str]) -> np.ndarray:
@@ -141,16 +141,16 @@ class Miner:
 
     @property
     def classified(self) -> int:
-        """How many pairs the model was asked about."""
+        """Returns how many pairs the model was asked about."""
         return len(self._asked)
 
     @property
     def reworded(self) -> int:
-        """How many distinct texts were dropped on the model's word, and not as copies."""
+        """Returns how many distinct texts were dropped on the model's word, and not as copies."""
         return len(self._dropped())
 
     def pairs(self) -> list[Match]:
-        """Every candidate that is a paraphrase. Copies have the probability 1, and nothing else has."""
+        """Returns every candidate that is a paraphrase. Copies have the probability 1, and nothing else has."""
         row_Q, near_QK = self._neighbours({self._first[row] for row in self._rows})
         ends = _as_pairs(row_Q, near_QK)
         self._ask(ends if self._has_other else np.sort(ends, axis=1))
@@ -167,13 +167,13 @@ class Miner:
         ]
 
     def kept(self) -> list[int]:
-        """The indices of the texts that match no kept text before them, or nothing in the other list."""
+        """Returns the indices of the texts that match no kept text before them, or nothing in the other list."""
         self._settle()
         members = self._members()
         return [row - self._start for row in self._rows if row not in members]
 
     def clusters(self) -> list[Cluster]:
-        """Each text that `kept` leaves out, under the likeliest of the texts that it could be dropped for."""
+        """Returns each text that `kept` leaves out, under the likeliest of the texts that it could be dropped for."""
         ends = self._settle()
         keeper = self._keepers()
         ends = np.vstack([ends, ends[:, ::-1]])
@@ -209,7 +209,7 @@ class Miner:
         return candidates
 
     def _neighbours(self, rows: set[int]) -> tuple[np.ndarray, np.ndarray]:
-        """These rows in order (Q,), and the rows of their candidates (Q, K), the nearest first."""
+        """Returns these rows in order (Q,), and the rows of their candidates (Q, K), the nearest first."""
         from sklearn.preprocessing import normalize
 
         row_Q = np.array(sorted(rows), np.int64)
@@ -248,7 +248,10 @@ class Miner:
         return len(new)
 
     def _dropped(self) -> dict[int, tuple[int, float]]:
-        """Goes down the rows. A text joins its likeliest known paraphrase among those kept so far, or else is kept."""
+        """Returns for each dropped row its kept row and their probability.
+
+        Going down the rows, a text joins its likeliest known paraphrase among those kept so far, or else is kept.
+        """
         dropped: dict[int, tuple[int, float]] = {}
         for (early, late), probability in sorted(self._found.items()):
             if early not in dropped and (late not in dropped or probability > dropped[late][1]):
@@ -256,14 +259,14 @@ class Miner:
         return dropped
 
     def _keepers(self) -> np.ndarray:
-        """For each row, the one that it was dropped for, or else itself."""
+        """Returns for each row the one that it was dropped for, or else itself."""
         keeper = np.arange(len(self._texts))
         for row, (kept, _) in self._dropped().items():
             keeper[row] = kept
         return keeper
 
     def _earliest_linked(self) -> np.ndarray:
-        """For each row, the earliest that a chain of matches leads to. That one is always kept."""
+        """Returns for each row the earliest that a chain of matches leads to. That one is always kept."""
         from scipy.sparse import coo_array, csgraph
 
         size = len(self._texts)
@@ -272,7 +275,7 @@ class Miner:
         return np.unique(group, return_index=True)[1][group]
 
     def _members(self) -> dict[int, tuple[int, float]]:
-        """As `_dropped`, in order and with the copies, each of which goes where its first copy went."""
+        """Returns `_dropped` in order and with the copies, each of which goes where its first copy went."""
         dropped, members = self._dropped(), {}
         for row in self._rows:
             first = self._first[row]
@@ -284,12 +287,12 @@ class Miner:
 
 
 def _as_pairs(row_Q: np.ndarray, near_QK: np.ndarray) -> np.ndarray:
-    """(pairs, 2): a neighbour, and the row that it is near to."""
+    """Returns (pairs, 2): a neighbour, and the row that it is near to."""
     return np.column_stack([near_QK.ravel(), row_Q.repeat(near_QK.shape[1])])
 
 
 def nearest(query_QH: np.ndarray, vector_NH: np.ndarray, count: int, on_progress: Progress) -> np.ndarray:
-    """(Q, K) rows of the vectors, the nearest first. Queries and vectors have length 1."""
+    """Returns the rows of each query's nearest vectors (Q, K), the nearest first. All have length 1."""
     queries, vectors = len(query_QH), len(vector_NH)
     # An index costs time for each vector and each query, and exact search for each pair of them.
     pays = 2 * queries * vectors > _EXACT_UP_TO * (queries + vectors)
@@ -297,7 +300,7 @@ def nearest(query_QH: np.ndarray, vector_NH: np.ndarray, count: int, on_progress
 
 
 def nearest_others(vector_NH: np.ndarray, count: int, on_progress: Progress) -> np.ndarray:
-    """(N, K): as `nearest` among the vectors themselves, where none is its own neighbour."""
+    """Returns `nearest` among the vectors themselves (N, K), where none is its own neighbour."""
     row_NK = nearest(vector_NH, vector_NH, count + 1, on_progress)
     is_own_NK = row_NK == np.arange(len(row_NK))[:, None]
     is_own_NK[~is_own_NK.any(axis=1), -1] = True  # equal vectors can crowd a row out of its own list
@@ -314,7 +317,7 @@ def exactly(query_QH: np.ndarray, vector_NH: np.ndarray, count: int, on_progress
 
 
 def approximately(query_QH: np.ndarray, vector_NH: np.ndarray, count: int, on_progress: Progress) -> np.ndarray:
-    """Faiss builds the same graph on any number of threads, so the answer is the same each time."""
+    """Returns `nearest` from an index. Faiss builds the same one on any number of threads, so answers repeat."""
     import faiss
 
     index = faiss.index_factory(vector_NH.shape[1], _GRAPH)

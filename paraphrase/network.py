@@ -24,7 +24,7 @@ from encoder_kit.inference import Arithmetic
 from encoder_kit.loading import load_config, load_tokenizer, load_weights, quiet
 from encoder_kit.precision import InferencePrecision
 from paraphrase.copies import in_ordinary_case
-from paraphrase.features.batching import Halving
+from paraphrase.features.encoders import Halving
 from paraphrase.features.steps import Texts, in_batches, longest_first
 from paraphrase.settings import FineTuningSettings
 
@@ -40,7 +40,7 @@ _PAIRS_PER_CALL = 2048  # bounds the tokenizer's Python lists
 
 
 class Mark(IntEnum):
-    """Saved models have a vector for each, so neither these nor `mark_tokens` ever change."""
+    """Where the other text has a token. Saved models have a vector for each mark, so the marks never change."""
 
     SPECIAL = 0  # a token of neither text, or padding
     IN_PLACE = 1  # in a run of tokens that both texts have, in the same order of runs
@@ -49,7 +49,7 @@ class Mark(IntEnum):
 
 
 class Encoded(NamedTuple):
-    """Each has shape (L,), with the tokenizer's special tokens."""
+    """A pair as the network reads it. Each array has the shape (L,), with the tokenizer's special tokens."""
 
     token: np.ndarray
     segment: np.ndarray
@@ -71,7 +71,7 @@ class Network(nn.Module):
 
     @classmethod
     def load(cls, folder: Path, device: str) -> "Network":
-        with loading(str(folder), device), quiet():
+        with _loading(str(folder), device), quiet():
             model, tokenizer = load_weights(AutoModelForSequenceClassification, folder), load_tokenizer(folder)
             network = cls(model, tokenizer, marks=(folder / _MARKS).exists())
             if network.marks is not None:
@@ -95,16 +95,29 @@ class Network(nn.Module):
         return self.model.device
 
     def encode(self, pairs: Sequence[Texts]) -> list[Encoded]:
+        """Returns the pairs' tokens and marks. A pair that is longer than the tokenizer's limit is trimmed."""
         shown = pairs if self.as_typed else [tuple(map(in_ordinary_case, texts)) for texts in pairs]
-        return encode(self.tokenizer, shown, marks=self.marks is not None)
+        encoded = []
+        for some in in_batches(list(shown), _PAIRS_PER_CALL):
+            found = self.tokenizer(*map(list, zip(*some, strict=True)), truncation=True)
+            for row, tokens in enumerate(found["input_ids"]):
+                token = np.array(tokens, np.int32)
+                segment, mark = np.zeros(len(token), np.int8), np.zeros(len(token), np.int8)
+                if "token_type_ids" in found:
+                    segment[:] = found["token_type_ids"][row]
+                if self.marks is not None:
+                    first, second = (np.array(found.sequence_ids(row)) == side for side in (0, 1))
+                    mark[first], mark[second] = mark_tokens(token[first].tolist(), token[second].tolist())
+                encoded.append(Encoded(token, segment, mark))
+        return encoded
 
     def lay_out(self, pairs: Sequence[Encoded], shape: Shape | None = None) -> Arrays:
         if self.forward_path == "packed":
-            return packed(pairs, shape)
-        return padded(pairs, self.tokenizer)
+            return _packed(pairs, shape)
+        return _padded(pairs, self.tokenizer)
 
     def forward(self, layout: Arrays, tensors: dict[str, torch.Tensor]) -> torch.Tensor:
-        """The fp32 log-odds, (B,). Under a shape, those of made-up pairs follow."""
+        """Returns the log-odds in fp32, (B,). Under a fixed shape, those of the filler pairs follow."""
         if isinstance(layout, Layout):
             word_TE = self._words(tensors["token_T"], tensors["mark_T"])
             first_BH = forward.packed(self.encoder, word_TE, layout.batch(tensors), markers_only=True)
@@ -126,7 +139,7 @@ class Network(nn.Module):
 
     @torch.no_grad()  # not inference mode, in which the first use of flash attention could not check its gradients
     def logits(self, pairs: Sequence[Pair], precision: InferencePrecision = "fp32") -> np.ndarray:
-        """The mean over both ways round, so that swapping the texts changes nothing."""
+        """Returns the mean log-odds over both orders of the texts, so that swapping them changes nothing."""
         both_ways = {(pair.text1, pair.text2) for pair in pairs} | {(pair.text2, pair.text1) for pair in pairs}
         size = _GPU_SCORING_BATCH if devices.is_gpu(self.device) else _SCORING_BATCH
         found: dict[Texts, float] = {}
@@ -150,7 +163,7 @@ class Network(nn.Module):
 
 
 @contextmanager
-def loading(name: str, device: str) -> Iterator[None]:
+def _loading(name: str, device: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, RuntimeError, AssertionError, SafetensorError) as error:
@@ -164,9 +177,9 @@ def start_from(
     device: str,
     on_note: Callable[[str], object] = lambda note: None,
 ) -> Network:
-    """`seed` gives the weights of a new head."""
+    """Returns a network that is ready for fine-tuning. `seed` gives the weights of a new head."""
     where = encoder.load_arguments
-    with loading(encoder.name, device), quiet(), torch.random.fork_rng(devices=[]):
+    with _loading(encoder.name, device), quiet(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         config = load_config(encoder.name, **where)
         if key := layouts.attention_dropout_key(config):
@@ -196,7 +209,7 @@ def start_from(
 
 
 def _contrast(labels: dict[int, str]) -> torch.Tensor | None:
-    """The output that means agreement, less the mean of the others. None if the labels' names don't say which."""
+    """Returns weights for the output that means agreement less the others' mean, or None if no label says which."""
     if len(labels) == 1:
         return torch.ones(1)
     agreeing = [place for place, name in labels.items() if name.lower().startswith(_AGREEING_LABELS)]
@@ -226,25 +239,8 @@ def _check_weights(name: str, model: Any, missing: set[str]) -> None:
         raise InputError(f"{len(lacking)} of the encoder's weights are missing from {name}, such as {lacking[0]}.")
 
 
-def encode(tokenizer: Any, pairs: Sequence[Texts], *, marks: bool) -> list[Encoded]:
-    """Trims a pair that is longer than the tokenizer's limit."""
-    encoded = []
-    for some in in_batches(list(pairs), _PAIRS_PER_CALL):
-        found = tokenizer(*map(list, zip(*some, strict=True)), truncation=True)
-        for row, tokens in enumerate(found["input_ids"]):
-            token = np.array(tokens, np.int32)
-            segment, mark = np.zeros(len(token), np.int8), np.zeros(len(token), np.int8)
-            if "token_type_ids" in found:
-                segment[:] = found["token_type_ids"][row]
-            if marks:
-                first, second = (np.array(found.sequence_ids(row)) == side for side in (0, 1))
-                mark[first], mark[second] = mark_tokens(token[first].tolist(), token[second].tolist())
-            encoded.append(Encoded(token, segment, mark))
-    return encoded
-
-
 def mark_tokens(first: list[int], second: list[int]) -> tuple[list[Mark], list[Mark]]:
-    """By itself, an encoder is slow to learn this comparison."""
+    """Returns the marks of both texts' tokens. By itself, an encoder is slow to learn this comparison."""
     left1, left2 = dict(enumerate(first)), dict(enumerate(second))  # by place, the tokens outside the shared runs
     for start1, start2, size in SequenceMatcher(None, first, second, autojunk=False).get_matching_blocks():
         for step in range(size):
@@ -260,12 +256,12 @@ def _marks(count: int, left: dict[int, int], left_in_other: set[int]) -> list[Ma
 
 
 def as_documents(pairs: Sequence[Encoded]) -> list[list[np.ndarray]]:
-    """To `encoder_kit` a pair is a document of one sentence, around which it puts the outer special tokens again."""
+    """Returns each pair as a document of one sentence, around which `encoder_kit` puts the outer special tokens."""
     return [[pair.token[1:-1]] for pair in pairs]
 
 
-def packed(pairs: Sequence[Encoded], shape: Shape | None) -> Layout:
-    """End to end, for pairs that all begin with one token and end with one."""
+def _packed(pairs: Sequence[Encoded], shape: Shape | None) -> Layout:
+    """Returns the pairs laid end to end. They must all begin with one token, and end with one."""
     layout = lay_out(as_documents(pairs), pairs[0].token[0], pairs[0].token[-1], shape)
     spare = np.zeros(len(layout.arrays["token_T"]) - sum(len(pair.token) for pair in pairs), np.int64)
     layout.arrays["segment_T"] = np.concatenate([*(pair.segment for pair in pairs), spare])
@@ -273,12 +269,13 @@ def packed(pairs: Sequence[Encoded], shape: Shape | None) -> Layout:
     return layout
 
 
-def padded(pairs: Sequence[Encoded], tokenizer: Any) -> Arrays:
-    """A row for each pair."""
+def _padded(pairs: Sequence[Encoded], tokenizer: Any) -> Arrays:
+    """Returns the pairs padded to a row each."""
     size = len(pairs), max(len(pair.token) for pair in pairs)
     token_BL = np.full(size, tokenizer.pad_token_id, np.int64)
     segment_BL, mark_BL, real_BL = (np.zeros(size, np.int64) for _ in range(3))
     for row, pair in enumerate(pairs):
-        own = slice(len(pair.token)) if tokenizer.padding_side == "right" else slice(-len(pair.token), None)
-        token_BL[row, own], segment_BL[row, own], mark_BL[row, own], real_BL[row, own] = *pair, 1
+        columns = slice(len(pair.token)) if tokenizer.padding_side == "right" else slice(-len(pair.token), None)
+        token_BL[row, columns], segment_BL[row, columns], mark_BL[row, columns] = pair
+        real_BL[row, columns] = 1
     return Arrays({"token_BL": token_BL, "segment_BL": segment_BL, "mark_BL": mark_BL, "real_BL": real_BL})

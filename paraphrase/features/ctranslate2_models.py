@@ -21,7 +21,7 @@ _FORMAT = 1
 
 
 def conversion_folder(pretrained: Pretrained, check: Callable[[Path], None]) -> str:
-    """The folder of the fp32 conversion; int8 is made from it at loading. `check` may refuse a new one."""
+    """Returns the folder of the fp32 conversion, from which int8 is made at loading. `check` may refuse a new one."""
     name = f"{pretrained.revision}-{ctranslate2.__version__}-v{_FORMAT}"
     folder = cached_assets_path("sentlab", "ctranslate2", "models", assets_dir=constants.HF_ASSETS_CACHE) / name
     if folder.exists():
@@ -38,7 +38,7 @@ def conversion_folder(pretrained: Pretrained, check: Callable[[Path], None]) -> 
 
 
 def runtime(device: str, int8: bool) -> dict[str, Any]:
-    """The arguments that put a converted model on `device`, with as many threads as torch has."""
+    """Returns the arguments that put a converted model on `device`, with as many threads as torch has."""
     where = torch.device(device)
     return {
         "device": where.type,
@@ -49,7 +49,7 @@ def runtime(device: str, int8: bool) -> dict[str, Any]:
 
 
 class _Converter(ctranslate2.converters.TransformersConverter):
-    """The stock one reads the configuration and the tokenizer at the hub's latest revision."""
+    """Converts the pinned revision. The stock converter reads the config and the tokenizer at the hub's latest."""
 
     def __init__(self, pretrained: Pretrained) -> None:
         super().__init__(str(config_path(pretrained).parent))
@@ -85,7 +85,7 @@ def run_in_int8(encoder: Any, pretrained: Pretrained) -> None:
 
 
 def _states(encoder: Any, tokens: torch.Tensor, mask: torch.Tensor, segments: torch.Tensor | None) -> torch.Tensor:
-    """tokens, mask and segments: (texts, longest). Returns (texts, longest, width), zero at padding."""
+    """Returns (texts, longest, width), zero at padding. Each of the three tensors is (texts, longest)."""
     real = mask.bool()
 
     def rows(values: torch.Tensor) -> list[list[int]]:

@@ -107,7 +107,7 @@ def vetoed(probabilities: np.ndarray, doubts: np.ndarray, level: float) -> np.nd
 
 
 def numbers_conflict(first: str, second: str) -> bool:
-    """Whether each has a number that the other lacks. A sign counts, but 1,000.5 and 1.000,5 are one number."""
+    """Returns whether each text has a number that the other lacks. A sign counts, but 1,000.5 equals 1.000,5."""
     ours, theirs = ({_plain(*number) for number in _NUMBER.findall(text)} for text in (first, second))
     return bool(ours - theirs and theirs - ours)
 

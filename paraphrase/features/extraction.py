@@ -1,15 +1,15 @@
-"""Pairs → the paper's five feature representations (its section 2.1), our token alignment, and entailment.
+"""Turns pairs into the paper's five feature representations (its section 2.1), our token alignment, and entailment.
 
 `extract` holds the joins and the arithmetic. Where a step's outputs come from is the caller's choice: models in this
 process, a cache, or a pool of actors.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,8 +28,6 @@ _MISHAPS: dict[Flag, str] = {
     "looping": "had a translation that looped or reached its length cap",
     "trimmed": "were longer than the model reads, and were trimmed",
 }
-
-
 _MADE_UP: list[Texts] = [
     ("El gato come pan en la cocina.", "En la cocina, el gato come pan."),
     ("Ana bought 2 red apples today.", "It did not rain in Lima."),
@@ -56,12 +54,12 @@ class Features:
     as_typed: bool = False  # as the extractor's
 
     def matrix(self, features: Sequence[Feature]) -> np.ndarray:
-        """These features, followed by the user's."""
+        """Returns the columns of these features, followed by the user's."""
         return np.hstack([*(self.values[feature] for feature in features), *self.custom.values()])
 
     @property
     def notes(self) -> list[str]:
-        """A sentence for each kind of mishap, to show to the user."""
+        """Returns a sentence for each kind of mishap, to show to the user."""
         return [
             f"{count.model} ({count.role}): {number} of {count.flags.total()} distinct inputs {what}."
             for count in self.counts
@@ -74,75 +72,77 @@ FeatureSource = Callable[[Sequence[Pair], Extractor], Features]  # `extract` on 
 
 
 def extract(pairs: Sequence[Pair], extractor: Extractor, source: Source) -> Features:
-    """Asks `source` once for each step, for distinct inputs only, and joins its answers to the pairs."""
+    """Returns the pairs' features. It asks `source` for distinct inputs only, and joins the answers to the pairs."""
     if not pairs:
         return Features({feature: np.empty((0, 1), np.float32) for feature in extractor.features}, ())
-    original = english = [(pair.text1, pair.text2) for pair in pairs]
+    counts = {step: StepCount(step.role, step.pretrained.name, Counter()) for step in extractor.steps}
+
+    def ask(step: Step, inputs: Sequence[Texts]) -> list[Any]:
+        distinct = list(dict.fromkeys(inputs))
+        outputs = source(step, distinct) if distinct else {}
+        counts[step].flags.update(outputs[texts].flag for texts in distinct)
+        return [outputs[texts].value for texts in inputs]
+
+    def ask_nli(step: Step, inputs: list[Texts]) -> np.ndarray:
+        return np.array(ask(step, inputs), np.float32).reshape(-1, 2)
+
+    original: list[Texts] = [(pair.text1, pair.text2) for pair in pairs]
+    english = original
     values: dict[Feature, np.ndarray] = {}
-    counts = []
-    cosines = np.zeros(len(pairs))  # of the source embeddings
-    asks: dict[Role, Ask] = {}
+    nli: dict[Role, Ask] = {}
+    cosines = np.zeros(len(pairs))  # of the source embeddings, for the feature `entailment`
     for step in extractor.steps:
-        if step.kind == "entailment":
-            counts.append(StepCount(step.role, step.pretrained.name, Counter()))
-            asks[step.role] = partial(_entailment, source, step, counts[-1].flags)
-            continue
         rows = english if step.role in READS_ENGLISH else original
-        if step.aligns:
-            if not extractor.as_typed:
-                rows = [(in_ordinary_case(first), in_ordinary_case(second)) for first, second in rows]
-            rows = [(min(row), max(row)) for row in rows]  # so that a pair and its mirror are one input
-        in_pairs = step.kind in ("cross-encoding", "alignment")
-        asked: Iterable[Texts] = rows if in_pairs else ((text,) for row in rows for text in row)
-        distinct = list(dict.fromkeys(asked))
-        outputs = source(step, distinct)
-        counts.append(StepCount(step.role, step.pretrained.name, Counter(outputs[texts].flag for texts in distinct)))
-        if step.kind == "translation":
-            english = [(outputs[first,].value, outputs[second,].value) for first, second in rows]
+        if step.kind == "entailment":
+            nli[step.role] = partial(ask_nli, step)
+        elif step.kind == "translation":
+            translations = ask(step, [(text,) for row in rows for text in row])
+            english = list(zip(translations[::2], translations[1::2], strict=True))
         elif step.kind == "cross-encoding":
-            values["cross_encoder"] = np.array([[outputs[row].value] for row in rows], np.float32)
-        elif step.aligns:
-            values["alignment"] = np.stack([outputs[row].value for row in rows])
+            values["cross_encoder"] = np.array(ask(step, rows), np.float32)[:, None]
+        elif step.kind == "alignment":
+            shown = rows if extractor.as_typed else _in_ordinary_case(rows)
+            values["alignment"] = np.stack(ask(step, [tuple(sorted(row)) for row in shown]))  # a mirror is one input
         else:
-            vectors = np.stack([outputs[texts].value for texts in distinct])  # (texts, width)
-            position = {text: index for index, (text,) in enumerate(distinct)}
-            sides = np.array([(position[first], position[second]) for first, second in rows])  # (pairs, 2)
+            texts, sides = _distinct_texts(rows)
+            vectors = np.stack(ask(step, texts))  # (texts, width)
             if step.role == "source_encoder" and "entailment" in extractor.features:
-                cosines = _cosines_in_ordinary_case(rows, step, source, dict(zip(distinct, vectors, strict=True)))
+                cosines = _cosines_in_ordinary_case(rows, step, source, dict(zip(texts, vectors, strict=True)))
             for feature in extractor.features:
                 if ROLE_OF[feature] == step.role and feature.endswith("_cosine"):
                     values[feature] = _cosines(vectors, sides)
                 elif ROLE_OF[feature] == step.role and feature.endswith("_concat"):
                     values[feature] = vectors[sides].reshape(len(sides), -1)
     if "entailment" in extractor.features:
-        values["entailment"] = paraphrase_scores(original, cosines, asks["nli"], asks.get("second_nli"))[:, None]
+        values["entailment"] = paraphrase_scores(original, cosines, nli["nli"], nli.get("second_nli"))[:, None]
     if "veto" in extractor.features:
-        values["veto"] = doubts(original, asks["nli"])[:, None]
+        values["veto"] = doubts(original, nli["nli"])[:, None]
     custom = {}
-    for custom_one in extractor.custom:
-        outputs = source(custom_one, list(dict.fromkeys(original)))
-        custom[custom_one.code.short_name] = np.stack([outputs[row].value for row in original])
-    return Features(values, tuple(counts), custom, extractor.as_typed)
+    for function in extractor.custom:
+        outputs = source(function, list(dict.fromkeys(original)))
+        custom[function.code.short_name] = np.stack([outputs[row].value for row in original])
+    return Features(values, tuple(counts.values()), custom, extractor.as_typed)
 
 
-def _entailment(source: Source, step: AnyStep, flags: Counter[Flag], asked: list[Texts]) -> np.ndarray:
-    distinct = list(dict.fromkeys(asked))
-    outputs = source(step, distinct) if distinct else {}
-    flags.update(outputs[texts].flag for texts in distinct)
-    return np.array([outputs[texts].value for texts in asked], np.float32).reshape(-1, 2)
+def _in_ordinary_case(rows: Sequence[Texts]) -> list[Texts]:
+    return [tuple(map(in_ordinary_case, row)) for row in rows]
+
+
+def _distinct_texts(rows: Sequence[Texts]) -> tuple[list[Texts], np.ndarray]:
+    """Returns each text once, as an input, and the indices of each pair's two among them, (pairs, 2)."""
+    indices: dict[Texts, int] = {}
+    sides = np.array([[indices.setdefault((text,), len(indices)) for text in row] for row in rows])
+    return list(indices), sides
 
 
 def _cosines_in_ordinary_case(
-    rows: Sequence[Texts], step: AnyStep, source: Source, known: dict[Texts, np.ndarray]
+    rows: Sequence[Texts], step: Step, source: Source, known: dict[Texts, np.ndarray]
 ) -> np.ndarray:
-    shown: list[Texts] = [(in_ordinary_case(text),) for row in rows for text in row]
-    distinct = list(dict.fromkeys(shown))
-    if missing := [texts for texts in distinct if texts not in known]:
+    texts, sides = _distinct_texts(_in_ordinary_case(rows))
+    if missing := [text for text in texts if text not in known]:
         outputs = source(step, missing)
-        known |= {texts: outputs[texts].value for texts in missing}
-    position = {texts: index for index, texts in enumerate(distinct)}
-    sides = np.array([position[texts] for texts in shown]).reshape(-1, 2)
-    return _cosines(np.stack([known[texts] for texts in distinct]), sides)[:, 0]
+        known |= {text: outputs[text].value for text in missing}
+    return _cosines(np.stack([known[text] for text in texts]), sides)[:, 0]
 
 
 def _cosines(vectors: np.ndarray, sides: np.ndarray) -> np.ndarray:
@@ -181,7 +181,7 @@ class InProcess:
 
 
 def remembering(source: Source, *, pairs: bool = True) -> Source:
-    """So that an input which several calls have is computed once. Without `pairs`, only single texts are kept."""
+    """Returns a source that computes each input once over all calls. Without `pairs`, it keeps only single texts."""
     by_step: dict[str, dict[Texts, Output]] = defaultdict(dict)
 
     def remembered(step: AnyStep, inputs: list[Texts]) -> Mapping[Texts, Output]:
@@ -197,10 +197,18 @@ def remembering(source: Source, *, pairs: bool = True) -> Source:
 
 def load_model(step: AnyStep, device: str) -> Model:
     if isinstance(step, CustomStep):
-        return partial(custom_outputs, step)
+        return partial(_custom_outputs, step)
     step.check_device(device)
     with loading(step, device):
-        return _pretrained(step, device)
+        if not step.translation:
+            from paraphrase.features.encoders import load_encoder
+
+            return load_encoder(step, device)
+        from encoder_kit.loading import quiet
+        from paraphrase.features.translation import Translator
+
+        with quiet(warns=True):
+            return Translator(step, device)
 
 
 @contextmanager
@@ -213,42 +221,21 @@ def loading(step: Step, device: str) -> Iterator[None]:
         raise InputError(f"Cannot load {step.pretrained.name} as the {step.role} on {device}: {error}") from error
 
 
-def _pretrained(step: Step, device: str) -> Model:
-    from paraphrase.features.alignment import Aligner, packed_states
-
-    if packed := packed_states(step, device):
-        return Aligner(step, packed) if step.aligns else packed
-    from encoder_kit.loading import quiet
-
-    if step.kind == "entailment":
-        from paraphrase.features.encoders import Nli
-
-        with quiet():
-            return Nli(step, device)
-    from paraphrase.features.encoders import Encoder, TokenStates
-    from paraphrase.features.translation import Translator
-
-    with quiet(warns=True):
-        if step.translation:
-            return Translator(step, device)
-        return Aligner(step, TokenStates(step, device)) if step.aligns else Encoder(step, device)
-
-
 class TextPair(NamedTuple):
-    """All that the function sees of a pair. With the label or the id, it could give the answer away."""
+    """All that a user's function sees of a pair. With the label or the id, it could give the answer away."""
 
     text1: str
     text2: str
 
 
 def custom_step(code: Code) -> CustomStep:
-    """Tries the function on made-up pairs, to learn its width and so that a mistake shows before any work."""
+    """Returns the step of a user's function. It is tried on made-up pairs, so that a mistake shows before any work."""
     step = CustomStep(code, width=_numbers(code, _MADE_UP).shape[1])
-    custom_outputs(step, _MADE_UP[:1])  # a last batch may be this small
+    _custom_outputs(step, _MADE_UP[:1])  # a last batch may be this small
     return step
 
 
-def custom_outputs(step: CustomStep, inputs: Sequence[Texts]) -> list[Output]:
+def _custom_outputs(step: CustomStep, inputs: Sequence[Texts]) -> list[Output]:
     numbers = _numbers(step.code, inputs)
     if numbers.shape[1] != step.width:
         raise InputError(
@@ -259,7 +246,7 @@ def custom_outputs(step: CustomStep, inputs: Sequence[Texts]) -> list[Output]:
 
 
 def _numbers(code: Code, inputs: Sequence[Texts]) -> np.ndarray:
-    """(inputs, width), in float32."""
+    """Returns the function's answer as (inputs, width) in float32, or raises if it is anything else."""
 
     def fault(text: str) -> InputError:
         return InputError(f"{code.defined_at} {text}.")
@@ -271,7 +258,7 @@ def _numbers(code: Code, inputs: Sequence[Texts]) -> np.ndarray:
     shown = " ".join(repr(answer).split())[:80]
     try:
         given = np.asarray(answer)
-    except (ValueError, TypeError, RuntimeError) as error:  # rows of unequal length, or tensors on a card
+    except (ValueError, TypeError, RuntimeError) as error:  # rows of unequal length, or tensors on a GPU
         raise fault(f"must return plain numbers, equally many for each pair, and gave {shown}") from error
     if given.dtype.kind not in "biuf" or given.ndim not in (1, 2) or 0 in given.shape[1:]:
         raise fault(f"must return a list with a number or a row of numbers for each pair, and gave {shown}")

@@ -1,4 +1,4 @@
-"""Which pretrained models a set of features needs, pinned to their revisions."""
+"""Decides which pretrained models a set of features needs, at which revisions, on which engines, in what precision."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -18,6 +18,26 @@ from paraphrase.settings import (
     TranslationSettings,
 )
 
+Feature = Literal[
+    "english_concat",
+    "source_concat",
+    "english_cosine",
+    "source_cosine",
+    "cross_encoder",
+    "alignment",
+    "entailment",
+    "veto",
+]
+ROLE_OF: dict[Feature, Role] = {
+    "english_concat": "english_encoder",
+    "source_concat": "source_encoder",
+    "english_cosine": "english_encoder",
+    "source_cosine": "source_encoder",
+    "cross_encoder": "cross_encoder",
+    "alignment": "source_encoder",
+    "entailment": "nli",
+    "veto": "nli",
+}
 READS_ENGLISH: tuple[Role, ...] = ("english_encoder", "cross_encoder")
 _ORDER: tuple[Role, ...] = ("source_encoder", "translator", "english_encoder", "cross_encoder", *NLI_ROLES)
 PROMPTED = ("t5", "mt5", "umt5")
@@ -39,6 +59,7 @@ LANGUAGES = {
 }
 
 
+# What CTranslate2 can run
 _ENCODERS = ("bert", "roberta", "xlm-roberta", "distilbert")
 _ACTIVATIONS = ("relu", "gelu", "gelu_new", "swish", "silu")
 # Generation settings that we pass on, that we override under either engine, or that change no greedy output.
@@ -57,29 +78,6 @@ ON_GPUS: tuple[InferencePrecision, ...] = ("fp16", "tf32")  # besides fp32, from
 IN_TRIALS: tuple[InferencePrecision, ...] = (*ON_GPUS, "bf16")
 
 
-Feature = Literal[
-    "english_concat",
-    "source_concat",
-    "english_cosine",
-    "source_cosine",
-    "cross_encoder",
-    "alignment",
-    "entailment",
-    "veto",
-]
-
-ROLE_OF: dict[Feature, Role] = {
-    "english_concat": "english_encoder",
-    "source_concat": "source_encoder",
-    "english_cosine": "english_encoder",
-    "source_cosine": "source_encoder",
-    "cross_encoder": "cross_encoder",
-    "alignment": "source_encoder",
-    "entailment": "nli",
-    "veto": "nli",
-}
-
-
 @dataclass(frozen=True)
 class Extractor:
     """Features, and the steps that make them in the order in which they run."""
@@ -90,7 +88,7 @@ class Extractor:
     as_typed: bool = False  # for a model of format 6 or before, which reads capitals as they are
 
     def only(self, features: Iterable[Feature], *, custom: bool = True) -> "Extractor":
-        """The part that makes some of our features and, with `custom`, the user's and any veto on a stack's."""
+        """Returns the part that makes these features. `custom` keeps the user's features, and a stack's veto."""
         wanted = tuple(dict.fromkeys(features))
         if custom and "alignment" in wanted and "veto" in self.features and "veto" not in wanted:
             wanted += ("veto",)
@@ -99,12 +97,11 @@ class Extractor:
         return Extractor(wanted, steps, self.custom if custom else (), self.as_typed)
 
     def without_veto(self) -> "Extractor":
-        return replace(
-            self.only((custom for custom in self.features if custom != "veto"), custom=False), custom=self.custom
-        )
+        others = [feature for feature in self.features if feature != "veto"]
+        return replace(self.only(others, custom=False), custom=self.custom)
 
     def moved_to(self, device: str, on_note: Callable[[str], object]) -> "Extractor":
-        """For a saved model: on a GPU, transformers takes over from CTranslate2, as it would have in training there."""
+        """Returns a saved model's extractor for `device`. On a GPU, transformers replaces CTranslate2."""
         steps = []
         for step in self.steps:
             if device != "cpu" and step.translation and step.translation.engine == "ctranslate2" and not step.int8:
@@ -119,7 +116,7 @@ class Extractor:
 
     @property
     def translation(self) -> TranslationSettings | None:
-        """The settings in force, prefix included, or None if nothing is translated."""
+        """Returns the settings in force, prefix included, or None if nothing is translated."""
         return next((step.translation for step in self.steps if step.translation), None)
 
 
@@ -143,7 +140,7 @@ def resolve_extractor(
     compute: Compute = _ON_A_CPU,
     on_note: Callable[[str], object] = lambda note: None,
 ) -> Extractor:
-    """Looks up the models that `features` need, and no others. Reads their configuration but no weights."""
+    """Returns the extractor of `features`. It looks up only their models, and reads configs but no weights."""
     wanted = tuple(dict.fromkeys(features))
     steps = []
     for role, aligns in _needs(wanted):
@@ -153,11 +150,12 @@ def resolve_extractor(
             pretrained = find(getattr(names, role))
         except InputError as error:
             raise InputError(f"pretrained.{role}: {error}") from error
+        if role == "translator":
+            steps.append(translator_step(pretrained, translation, compute, on_note))
+            continue
         step = Step(role, pretrained, int8=role in compute.int8, aligns=aligns)
         step.check_device(compute.device)
-        if role == "translator":
-            step = translator_step(pretrained, translation, compute, on_note)
-        elif step.int8 and (obstacle := encoder_obstacle(read_config(pretrained))):
+        if step.int8 and (obstacle := _encoder_obstacle(read_config(pretrained))):
             raise InputError(f"The {role} {pretrained.name} can't run in int8: {obstacle}.")
         if role in NLI_ROLES:
             nli_labels(pretrained)  # another kind of model is refused now
@@ -171,7 +169,7 @@ def resolve_extractor(
 def translator_step(
     translator: Pretrained, settings: TranslationSettings, compute: Compute, on_note: Callable[[str], object]
 ) -> Step:
-    """With its prefix and its engine decided."""
+    """Returns the translator's step, with its prefix and its engine decided."""
     step = Step("translator", translator, int8="translator" in compute.int8)
     step.check_device(compute.device)
     prefix, engine = _prefix(translator, settings), _engine(translator, settings, compute, on_note)
@@ -182,7 +180,7 @@ def nli_labels(model: Pretrained) -> list[int]:
     """Returns the outputs that mean entailment and contradiction. Of two, the other stands for contradiction."""
     names = {int(place): name for place, name in (read_config(model).get("id2label") or {}).items()}
     entails, contradicts = (
-        [custom for custom in names if names[custom].lower().startswith(kind)] for kind in ("entail", "contra")
+        [place for place in names if names[place].lower().startswith(kind)] for kind in ("entail", "contra")
     )
     if len(names) == 2:
         contradicts = [place for place in names if place not in entails]
@@ -193,7 +191,7 @@ def nli_labels(model: Pretrained) -> list[int]:
 
 
 def _needs(features: Collection[Feature]) -> list[tuple[Role, bool]]:
-    """Each step's role, and whether it aligns."""
+    """Returns the role of each step that the features need, and whether it aligns."""
     needs = {(ROLE_OF[feature], feature == "alignment") for feature in features}
     if any(role in READS_ENGLISH for role, _ in needs):
         needs.add(("translator", False))
@@ -205,9 +203,9 @@ def _needs(features: Collection[Feature]) -> list[tuple[Role, bool]]:
 def _engine(
     translator: Pretrained, settings: TranslationSettings, compute: Compute, on_note: Callable[[str], object]
 ) -> Literal["ctranslate2", "transformers"]:
-    """CTranslate2 where it was asked for, or can serve and suits the run. Raises if it was asked for and can't."""
-    generation = generation_config(translator)
-    obstacle = translator_obstacle(read_config(translator), generation)
+    """Returns CTranslate2 where it was asked for, or can serve and suits the run. Raises if it can't as asked."""
+    generation = _generation_config(translator)
+    obstacle = _translator_obstacle(read_config(translator), generation)
     if settings.engine == "transformers":
         obstacle = "translation.engine is transformers"
     if "translator" in compute.int8 or settings.engine == "ctranslate2":
@@ -252,7 +250,7 @@ def _prefix(translator: Pretrained, settings: TranslationSettings) -> str:
 
 
 def encoder_prefix(encoder: Pretrained, given: str | None = None) -> str | None:
-    """A step's `prefix`: the one given, or else the default prompt in the encoder's config, or else its query prompt.
+    """Returns a step's `prefix`: the one given, or else the encoder's default prompt, or else its query prompt.
 
     It is None where there is none, and "" only where that turns a default prompt off.
     """
@@ -264,8 +262,8 @@ def encoder_prefix(encoder: Pretrained, given: str | None = None) -> str | None:
     return given if given or default else None
 
 
-def generation_config(translator: Pretrained) -> dict[str, Any] | None:
-    """None only if the model is known to lack it, so that a fault of the network never changes the engine."""
+def _generation_config(translator: Pretrained) -> dict[str, Any] | None:
+    """Returns None only if the model is known to have none, so that a network fault never changes the engine."""
     try:
         return read_config(translator, "generation_config.json")
     except InputError:
@@ -274,8 +272,8 @@ def generation_config(translator: Pretrained) -> dict[str, Any] | None:
         raise
 
 
-def translator_obstacle(config: Mapping[str, Any], generation: Mapping[str, Any] | None) -> str | None:
-    """Why CTranslate2 can't run this Marian or T5 model, if it can't."""
+def _translator_obstacle(config: Mapping[str, Any], generation: Mapping[str, Any] | None) -> str | None:
+    """Returns why CTranslate2 can't run this Marian or T5 model, or None if it can."""
     if generation is None:
         return "it has no generation_config.json"
     unknown = {key for key, value in generation.items() if key not in _UNDERSTOOD and value is not None}
@@ -293,7 +291,7 @@ def translator_obstacle(config: Mapping[str, Any], generation: Mapping[str, Any]
     return f"it generates with {', '.join(sorted(unknown))}" if unknown else None
 
 
-def encoder_obstacle(config: Mapping[str, Any]) -> str | None:
+def _encoder_obstacle(config: Mapping[str, Any]) -> str | None:
     kind = config.get("model_type")
     return None if kind in _ENCODERS else f"its architecture, {kind}, is none of {', '.join(_ENCODERS)}"
 
@@ -304,19 +302,19 @@ def in_precision(extractor: Extractor, precision: Precision, device: str) -> Ext
     if precision == "fp32":
         return extractor
     if device == "cpu":
-        return _with(extractor, lambda step: "bf16" if step.kind == "entailment" else step.precision)
-    return _with(extractor, lambda step: "fp16" if _is_half(step, precision) else "tf32")
+        return _with_precisions(extractor, lambda step: "bf16" if step.kind == "entailment" else step.precision)
+    return _with_precisions(extractor, lambda step: "fp16" if _is_half(step, precision) else "tf32")
 
 
 def without_tf32(extractor: Extractor) -> Extractor:
-    return _with(extractor, lambda step: "fp32" if step.precision == "tf32" else step.precision)
+    return _with_precisions(extractor, lambda step: "fp32" if step.precision == "tf32" else step.precision)
 
 
 def with_encoders_in(extractor: Extractor, precision: InferencePrecision) -> Extractor:
-    return _with(extractor, lambda step: step.precision if step.kind in _NOT_LOWERED else precision)
+    return _with_precisions(extractor, lambda step: step.precision if step.kind in _NOT_LOWERED else precision)
 
 
-def _with(extractor: Extractor, precision_of: Callable[[Step], InferencePrecision]) -> Extractor:
+def _with_precisions(extractor: Extractor, precision_of: Callable[[Step], InferencePrecision]) -> Extractor:
     steps = (replace(step, precision=precision_of(step)) if step.runs_on_torch else step for step in extractor.steps)
     return replace(extractor, steps=tuple(steps))
 

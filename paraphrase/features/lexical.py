@@ -1,4 +1,4 @@
-"""Features of a pair that need no pretrained model: shared character n-grams, shared words, and length.
+"""Features of a pair that need no pretrained model: shared n-grams, words, numbers and names, word order, and length.
 
 Each is the same with the two texts swapped. Terms are hashed, so a saved model needs only their frequencies.
 """
@@ -15,7 +15,7 @@ from scipy import sparse
 
 from corpora.values import Pair
 
-# Saved models hold these hashes, so the recipe never changes.
+# Saved models hold these hashes, so they never change.
 _BUCKETS = 2**20
 _KINDS: dict[str, dict[str, object]] = {
     "character": {"analyzer": "char_wb", "ngram_range": (3, 5)},
@@ -23,7 +23,7 @@ _KINDS: dict[str, dict[str, object]] = {
 }
 _ROWS = 8192  # at a time, which bounds the temporary copies
 
-# Saved models rely on these features, so the recipe never changes.
+# Saved models rely on these features too.
 _COLUMNS = {"numbers": 2, "names": 3, "negation": 1, "word order": 3, "length": 2}
 _WORD = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d]+(?:['’]t\b)?")
 _SENTENCE_START = re.compile(r"(?:^|[.!?:]\s)\W*$")
@@ -48,23 +48,24 @@ class Lexical:
         self._terms = {kind: _Terms(list(numbers), self._sides, kind) for kind in _KINDS}
 
     def frequencies(self, rows: np.ndarray) -> Frequencies:
-        """How many of the distinct texts in these pairs hold each term."""
+        """Returns how many of the distinct texts in these pairs hold each term."""
         chosen = np.zeros(len(self._lengths))
         chosen[self._sides[rows]] = 1
         found = {"texts": np.array([chosen.sum()], np.int64)}
         for kind, terms in self._terms.items():
             holding = terms.held.T @ chosen
             (seen,) = np.nonzero(holding)
-            found |= {f"{kind}.terms": seen.astype(np.int32), f"{kind}.texts": holding[seen].astype(np.int32)}
+            found[f"{kind}.terms"] = terms.buckets[seen].astype(np.int32)
+            found[f"{kind}.texts"] = holding[seen].astype(np.int32)
         return found
 
     def matrix(self, frequencies: Frequencies) -> np.ndarray:
-        """(pairs, 7): for each kind of term the TF-IDF cosine and two coverages, then the ratio of the lengths."""
+        """Returns (pairs, 7): for each kind of term the TF-IDF cosine and two coverages, then the length ratio."""
         columns = []
         for kind, terms in self._terms.items():
             holding = np.zeros(_BUCKETS)
             holding[frequencies[f"{kind}.terms"]] = frequencies[f"{kind}.texts"]
-            columns += terms.similarities(1 + np.log((1 + frequencies["texts"]) / (1 + holding)))
+            columns += terms.similarities(1 + np.log((1 + frequencies["texts"]) / (1 + holding[terms.buckets])))
         lengths = self._lengths[self._sides]
         return np.column_stack([*columns, lengths.min(axis=1) / np.maximum(lengths.max(axis=1), 1)])
 
@@ -78,6 +79,9 @@ class _Terms:
         )
         self._sides = sides
         counts = sparse.vstack([hashing.transform(texts[at : at + _ROWS]) for at in range(0, len(texts), _ROWS)])
+        # Only the buckets in use get a column, or each fold would weigh a million of them.
+        self.buckets = np.flatnonzero(np.bincount(counts.indices))
+        counts = counts[:, self.buckets]
         counts.data = 1 + np.log(counts.data)
         self._products = sparse.vstack(  # (pairs, buckets): only the terms that a pair shares
             [
@@ -90,7 +94,7 @@ class _Terms:
         self.held, self._shared = _present(counts), _present(self._products)
 
     def similarities(self, idf: np.ndarray) -> list[np.ndarray]:
-        """The cosine; and the lesser and the greater of the shares, by weight, of a text's terms that the other has."""
+        """Returns the cosine, and the lesser and the greater weighted share of a text's terms that the other has."""
         norms = np.sqrt(self._squares @ idf**2)[self._sides]
         cosine = self._products @ idf**2 / np.maximum(norms.prod(axis=1), 1e-12)
         totals = (self.held @ idf)[self._sides]
@@ -110,7 +114,7 @@ class _Text(NamedTuple):
 
 
 def agreement_matrix(pairs: Sequence[Pair]) -> np.ndarray:
-    """(pairs, 11), in the order of _COLUMNS."""
+    """Returns how far the texts of each pair agree, (pairs, 11), in the order of `_COLUMNS`."""
     analysed = lru_cache(maxsize=4096)(_analyse)
     rows = (_compare(analysed(pair.text1), analysed(pair.text2)) for pair in pairs)
     return np.fromiter(rows, (float, sum(_COLUMNS.values())), len(pairs))
@@ -151,7 +155,7 @@ def _overlap(first: set[Any], second: set[Any]) -> float:
 
 
 def _crossed(words: set[str] | frozenset[str], first: Sequence[str], second: Sequence[str]) -> float:
-    """The share of the pairs of these words that stand the other way round in the second text."""
+    """Returns the share of the pairs of these words that stand the other way round in the second text."""
     chosen = sorted(words)[:100]  # the work grows with the square
     places = [place for _, place in sorted((first.index(word), second.index(word)) for word in chosen)]
     return sum(left > right for left, right in combinations(places, 2)) / max(math.comb(len(places), 2), 1)

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -14,28 +13,11 @@ from corpora.user_code import Code
 from encoder_kit.precision import InferencePrecision
 from paraphrase.settings import Role, TranslationSettings
 
-_TITLES: dict[Role, str] = {
-    "translator": "translation",
-    "source_encoder": "source embeddings",
-    "english_encoder": "English embeddings",
-    "cross_encoder": "cross-encoder scores",
-    "nli": "entailment",
-    "second_nli": "second opinions",
-}
-_CUSTOM_BATCH = 256
-
-_REPEATED_PHRASE = re.compile(r"(?<!\S)((?:\S+ ){1,8}?)\1{3}")  # up to eight words, four times running
-_TOLERATED = 2  # in a handful of texts, one or two slips say little about the translator
-_EARLY_SAMPLE = 64
-
-
 Kind = Literal["translation", "embedding", "cross-encoding", "alignment", "entailment"]
 Flag = Literal["", "empty", "looping", "trimmed"]
 Texts = tuple[str, ...]  # one text, or two for the cross-encoder, alignment and entailment
 _Item = TypeVar("_Item")
 
-# Raise a kind's number when its outputs change: its cached values are then left unused.
-_VERSIONS: dict[Kind, int] = {"translation": 1, "embedding": 1, "cross-encoding": 1, "alignment": 1, "entailment": 1}
 _KINDS: dict[Role, Kind] = {
     "translator": "translation",
     "source_encoder": "embedding",
@@ -44,22 +26,29 @@ _KINDS: dict[Role, Kind] = {
     "nli": "entailment",
     "second_nli": "entailment",
 }
-# Inputs in a batch. On a CPU larger ones are no faster, and a killed run would lose more. A card's are divided again
-# by a budget of tokens; its alignments are few because every text's states wait in the host's memory.
-_CPU_BATCHES: dict[Kind, int] = {
-    "translation": 32,
-    "embedding": 64,
-    "cross-encoding": 32,
-    "alignment": 256,
-    "entailment": 64,
+_TITLES: dict[Role, str] = {
+    "translator": "translation",
+    "source_encoder": "source embeddings",
+    "english_encoder": "English embeddings",
+    "cross_encoder": "cross-encoder scores",
+    "nli": "entailment",
+    "second_nli": "second opinions",
 }
-_GPU_BATCHES: dict[Kind, int] = {
-    "translation": 256,
-    "embedding": 4096,
-    "cross-encoding": 2048,
-    "alignment": 512,
-    "entailment": 2048,
+# Raise a kind's number when its outputs change: its cached values are then left unused.
+_VERSIONS: dict[Kind, int] = {"translation": 1, "embedding": 1, "cross-encoding": 1, "alignment": 1, "entailment": 1}
+# The inputs in a batch on a CPU, and on a GPU. On a CPU larger batches are no faster, and a killed run would lose more.
+# A GPU's are divided again by a budget of tokens. Its alignments are few, as every text's states wait in main memory.
+_BATCH_SIZES: dict[Kind, tuple[int, int]] = {
+    "translation": (32, 256),
+    "embedding": (64, 4096),
+    "cross-encoding": (32, 2048),
+    "alignment": (256, 512),
+    "entailment": (64, 2048),
 }
+_CUSTOM_BATCH = 256
+
+_TOLERATED = 2  # suspect translations: in a handful of texts, one or two slips say little about the translator
+_EARLY_SAMPLE = 64
 
 
 class Output(NamedTuple):
@@ -74,11 +63,11 @@ Model = Callable[[Sequence[Texts]], list[Output]]
 class Step:
     role: Role
     pretrained: Pretrained
-    translation: TranslationSettings | None = None  # the translator's only
+    translation: TranslationSettings | None = None  # only a translator has these
     int8: bool = False  # through CTranslate2, in training and ever after
-    aligns: bool = False  # an encoder's: it compares pairs token by token, and gives no embeddings
+    aligns: bool = False  # whether an encoder compares pairs token by token, and gives no embeddings
     precision: InferencePrecision = "fp32"  # in torch; TF32, and bf16 for NLI, only where the hardware has it
-    # An encoder's, before each text. With None an embedding has the encoder's default prompt, and an alignment none.
+    # What an encoder reads before each text. With None an embedding has the default prompt, and an alignment nothing.
     prefix: str | None = None
 
     @property
@@ -99,7 +88,7 @@ class Step:
 
     @property
     def identity(self) -> dict[str, Any]:
-        """All that decides an output, besides the text."""
+        """Returns all that decides an output, besides the text."""
         identity = {"kind": self.kind, "version": _VERSIONS[self.kind], "revision": self.pretrained.revision}
         if self.translation:
             identity |= self.translation.model_dump(exclude={"max_suspect_rate"})
@@ -140,7 +129,7 @@ class CustomStep:
 
     @property
     def identity(self) -> dict[str, Any]:
-        return {"kind": "own", "code": self.code.digest, "width": self.width}
+        return {"kind": "own", "code": self.code.digest, "width": self.width}  # stored keys and ids hold "own"
 
     @property
     def key(self) -> str:
@@ -154,18 +143,14 @@ def _key(identity: dict[str, Any]) -> str:
     return f"{identity['kind']}-{hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:20]}"
 
 
-def inner_layer(layers: int) -> int:
-    """The one, counted from 1, at which tokens are aligned besides the embeddings and the last."""
-    return round(0.75 * layers)
-
-
 def alignment_width(step: Step) -> int:
-    """The cosine, and eight figures for each layer that is read."""
+    """Returns how many numbers an alignment has: the cosine, and eight for each layer that is read."""
     return 1 + 8 * (1 if step.int8 else 3)
 
 
 def batch_size(step: Step, device: str) -> int:
-    return (_CPU_BATCHES if device == "cpu" else _GPU_BATCHES)[step.kind]
+    on_a_cpu, on_a_gpu = _BATCH_SIZES[step.kind]
+    return on_a_cpu if device == "cpu" else on_a_gpu
 
 
 def batches_for(step: AnyStep, distinct: Collection[Texts], device: str) -> list[list[Texts]]:
@@ -176,7 +161,10 @@ def batches_for(step: AnyStep, distinct: Collection[Texts], device: str) -> list
 
 
 def _by_rarer_text(pairs: Collection[Texts]) -> list[Texts]:
-    """The pairs of one text stay together, so that it is encoded once. Its commoner partner is likelier at hand."""
+    """Returns the pairs with those of one text together, so that it is encoded once.
+
+    The commoner text of a pair is likelier to be in memory still, so the rarer one decides.
+    """
     occurrences = Counter(text for pair in pairs for text in pair)
 
     def place(pair: Texts) -> tuple[int, str, Texts]:
@@ -187,7 +175,7 @@ def _by_rarer_text(pairs: Collection[Texts]) -> list[Texts]:
 
 
 def longest_first(distinct: Iterable[Texts]) -> list[Texts]:
-    """A batch too large for memory then fails at the start."""
+    """Returns the inputs by falling length, so that a batch that is too large for memory fails at the start."""
     return sorted(distinct, key=lambda texts: (-sum(map(len, texts)), texts))
 
 
@@ -197,19 +185,6 @@ def in_batches(items: list[_Item], size: int) -> list[list[_Item]]:
 
 class SuspectTranslator(InputError):
     """Too much of a translator's output is empty or looping."""
-
-
-def has_words(text: str) -> bool:
-    return any(character.isalnum() for character in text)
-
-
-def loops(translation: str, source: str) -> bool:
-    """Whether the translation repeats itself where the source doesn't."""
-    return _repeats(translation) and not _repeats(source)
-
-
-def _repeats(text: str) -> bool:
-    return _REPEATED_PHRASE.search(" ".join(re.findall(r"\w+", text.lower())) + " ") is not None
 
 
 class SuspectCount:
@@ -227,7 +202,7 @@ class SuspectCount:
 
     @property
     def is_high(self) -> bool:
-        """Whether the rate so far is over the limit. Later texts may yet bring it down."""
+        """Returns whether the rate so far is over the limit. Later texts may yet bring it down."""
         return self._flags["empty"] + self._flags["looping"] > self._limit * self._flags.total()
 
     def add(self, outputs: Iterable[Output]) -> None:

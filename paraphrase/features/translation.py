@@ -15,14 +15,16 @@ from corpora.errors import InputError
 from corpora.pretrained import Pretrained
 from encoder_kit import devices
 from encoder_kit.loading import load_config, load_generation_config, load_tokenizer, load_weights
-from paraphrase.features.batching import Halving, within_budget
-from paraphrase.features.steps import Output, Step, Texts, has_words, in_batches, loops
+from paraphrase.features.encoders import Halving, within_budget
+from paraphrase.features.steps import Output, Step, Texts, in_batches
 
 _SPARE_TOKENS = 10  # on top of the length ratio, which alone is too tight for a word or two
 _T5_POSITIONS = 512  # T5 has no position table, but was trained on no more
-_GPU_TOKENS = 8192  # of the sources that a card translates at once, with padding
-
+_GPU_TOKENS = 8192  # of the sources that a GPU translates at once, with padding
 _PROBE = "El perro come en la casa grande."
+_REPEATED_PHRASE = re.compile(r"(?<!\S)((?:\S+ ){1,8}?)\1{3}")  # up to eight words, four times running
+
+Rows = list[list[int]]  # the tokens of each text
 
 
 class Translator:
@@ -51,7 +53,7 @@ class Translator:
 
     def __call__(self, sources: Sequence[Texts]) -> list[Output]:
         texts = [self.pieces(text) for (text,) in sources]
-        pieces = sorted({piece for text in texts for piece in text if has_words(piece)}, key=lambda p: (-len(p), p))
+        pieces = sorted({piece for text in texts for piece in text if _has_words(piece)}, key=lambda p: (-len(p), p))
         translated: dict[str, Output] = {}
         with devices.fp32_products(tf32=self._in_tf32):
             for batch in self._batches(pieces, len(sources)):
@@ -59,8 +61,8 @@ class Translator:
         return [_join([translated.get(piece, Output(piece)) for piece in text]) for text in texts]
 
     def pieces(self, text: str) -> list[str]:
-        """The text's sentences, with those too long for the model divided. Nothing but spaces is lost."""
-        sentences = sentencex.segment(self._settings.source_language, text) if has_words(text) else [text]
+        """Returns the text's sentences, with those too long for the model divided. Nothing but spaces is lost."""
+        sentences = sentencex.segment(self._settings.source_language, text) if _has_words(text) else [text]
         return [piece for sentence in sentences if sentence.strip() for piece in self._divide(sentence.strip())]
 
     def _batches(self, pieces: list[str], texts: int) -> list[list[str]]:
@@ -92,7 +94,7 @@ class Translator:
         outputs = []
         for piece, row in zip(pieces, rows, strict=True):
             english = " ".join(self._tokenizer.decode(row, skip_special_tokens=True).split())
-            if not has_words(english):
+            if not _has_words(english):
                 # Two empty translations would look like a perfect paraphrase, so the source stands in.
                 outputs.append(Output(piece, "empty"))
             else:
@@ -104,7 +106,17 @@ def _join(pieces: list[Output]) -> Output:
     return Output(" ".join(piece.value for piece in pieces), next((piece.flag for piece in pieces if piece.flag), ""))
 
 
-Rows = list[list[int]]
+def _has_words(text: str) -> bool:
+    return any(character.isalnum() for character in text)
+
+
+def loops(translation: str, source: str) -> bool:
+    """Returns whether the translation repeats itself where the source doesn't."""
+    return _repeats(translation) and not _repeats(source)
+
+
+def _repeats(text: str) -> bool:
+    return _REPEATED_PHRASE.search(" ".join(re.findall(r"\w+", text.lower())) + " ") is not None
 
 
 def _load(pretrained: Pretrained) -> Any:
@@ -138,7 +150,7 @@ class _EndAtCap:
         self._end_token = end_token
 
     def __call__(self, tokens: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        """tokens: (pieces × beams, length so far); scores: (pieces × beams, vocabulary)."""
+        """Returns the scores, (pieces × beams, vocabulary), given the tokens so far, (pieces × beams, length)."""
         full = (self._caps < tokens.shape[1]).repeat_interleave(len(tokens) // len(self._caps))
         if not full.any():
             return scores
@@ -158,10 +170,10 @@ class CTranslate2Engine:
 
         self._tokenizer = tokenizer
         folder = conversion_folder(pretrained, check)
-        own = load_generation_config(pretrained.name, **pretrained.load_arguments)
+        generation = load_generation_config(pretrained.name, **pretrained.load_arguments)
         self._options = {  # CTranslate2's defaults are not the model's: two beams, and at least one token
-            "beam_size": beams or own.num_beams or 1,
-            "length_penalty": 1.0 if own.length_penalty is None else own.length_penalty,
+            "beam_size": beams or generation.num_beams or 1,
+            "length_penalty": 1.0 if generation.length_penalty is None else generation.length_penalty,
             "min_decoding_length": 0,
             "max_input_length": 0,
             "return_end_token": True,
@@ -194,7 +206,10 @@ class CTranslate2Engine:
 
     @torch.inference_mode()
     def _check(self, translator: Any, model: Any) -> None:
-        """The converter assumes much and checks little: Marian's start token, for one, must embed as zeros."""
+        """Raises if the conversion scores a probe otherwise than the model does.
+
+        The converter assumes much and checks little: Marian's start token, for one, must embed as zeros.
+        """
         ids = self._tokenizer(_PROBE)["input_ids"]
         tokens = self._tokenizer.convert_ids_to_tokens(ids)
         (scored,) = translator.score_batch([tokens], [tokens[:-1]])  # it adds the end token to a target itself

@@ -41,7 +41,7 @@ class _Seen(NamedTuple):
 
 
 def readers_of(extractor: Extractor, network_tokenizer: Any = None) -> list[Reader]:
-    """One for each pretrained model that reads the texts as given, and one for a fine-tuned network."""
+    """Returns a reader for each pretrained model that reads the texts as given, and one for a fine-tuned network."""
     steps: dict[Pretrained, list[Step]] = defaultdict(list)
     for step in extractor.steps:
         if step.role not in READS_ENGLISH or not extractor.translation:
@@ -57,7 +57,7 @@ def readers_of(extractor: Extractor, network_tokenizer: Any = None) -> list[Read
 
 
 def why_unreadable(pairs: Sequence[Pair], readers: Iterable[Reader], *, ordinary_case: bool) -> list[str | None]:
-    """For each pair the reason, or None if it can be judged. A copy always can.
+    """Returns the reason for each pair, or None if it can be judged. A copy always can.
 
     `ordinary_case` says whether the model is shown texts `in_ordinary_case`.
     """
@@ -91,7 +91,7 @@ def _reason(first: _Seen, second: _Seen) -> str | None:
 
 
 def _hidden(one: _Seen, other: _Seen) -> list[str]:
-    """Its unknown words, less those that the other text shows: WordPiece loses a word that an unknown emoji touches."""
+    """Returns a text's unknown words, less those that the other shows: WordPiece loses a word that an emoji touches."""
     shown = set(_words(other.text)) - set(_unknown_words(other))
     return [word for word in _unknown_words(one) if word not in shown]
 
@@ -105,14 +105,14 @@ def _words(text: str) -> list[str]:
 
 
 def _is_of_a_word(character: str) -> bool:
-    """A letter, a digit, or a mark such as the vowels of Thai and Hindi."""
+    """Returns whether it is a letter, a digit, or a mark such as the vowels of Thai and Hindi."""
     return unicodedata.category(character)[0] in "LNM" and character not in _EMOJI_MARKS
 
 
 def _reader(steps: Sequence[Step]) -> Reader:
-    """For steps that share a pretrained model."""
+    """Returns the reader of steps that share a pretrained model."""
     from encoder_kit.loading import load_tokenizer
-    from paraphrase.features.alignment import packed_folder, packed_tokenizer
+    from paraphrase.features.encoders import packed_folder, packed_tokenizer
 
     pretrained = steps[0].pretrained
     if all(map(packed_folder, steps)) and (folder := packed_folder(steps[0])):
@@ -128,7 +128,7 @@ def _reader(steps: Sequence[Step]) -> Reader:
 
 
 def _limit(step: Step, tokenizer: Any) -> int:
-    """As sentence-transformers sets it."""
+    """Returns how many tokens the step reads of a text, as sentence-transformers sets it."""
     limit = read_optional_config(step.pretrained, "sentence_bert_config.json").get("max_seq_length")
     if not limit:
         positions = read_config(step.pretrained).get("max_position_embeddings") or 0

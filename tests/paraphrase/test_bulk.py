@@ -12,7 +12,7 @@ from corpora.errors import InputError, SentlabError
 from corpora.pretrained import resolve
 from encoder_kit import devices
 from paraphrase.classifiers import Classifier, FineTuned
-from paraphrase.features import alignment
+from paraphrase.features import encoders
 from paraphrase.features.extraction import InProcess, extract, load_model
 from paraphrase.features.extractor import Extractor, in_precision
 from paraphrase.features.steps import Step
@@ -92,7 +92,7 @@ def test_packed_states_align_and_embed_as_sentence_transformers_does(tmp_path, m
     expected = load_model(step, "cpu")(rows)
     stock, texts = SentenceTransformer(str(folder), device="cpu"), [second for _, second in rows]
     (folder / "sentence_bert_config.json").write_text(json.dumps({"max_seq_length": stock.max_seq_length}))
-    monkeypatch.setattr(alignment, "SMALL_ENCODER", step.pretrained.name)
+    monkeypatch.setattr(encoders, "SMALL_ENCODER", step.pretrained.name)
     monkeypatch.setattr("paraphrase.features.encoders._load", None)
     embeddings = load_model(replace(step, aligns=False), "cpu")([(text,) for text in texts])
     np.testing.assert_allclose(values(embeddings), stock.encode(texts), atol=1e-5)

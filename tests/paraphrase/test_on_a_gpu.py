@@ -15,7 +15,7 @@ import paraphrase
 from corpora.errors import InputError
 from corpora.pretrained import resolve
 from paraphrase import fine_tuning as training
-from paraphrase.features import batching, translation
+from paraphrase.features import encoders, translation
 from paraphrase.features.extraction import InProcess, extract, load_model
 from paraphrase.features.extractor import Compute, in_precision, resolve_extractor
 from paraphrase.features.steps import Step
@@ -54,13 +54,13 @@ def values(outputs):
 
 
 def batch_as_a_card_does(monkeypatch):
-    monkeypatch.setattr(batching, "groups_for_a_cpu", batching.groups_for_a_gpu)
-    monkeypatch.setattr(batching, "_GPU_TOKENS", 50)
-    monkeypatch.setattr(batching, "_COUNTED_AT_ONCE", 16)
+    monkeypatch.setattr(encoders, "groups_for_a_cpu", encoders.groups_for_a_gpu)
+    monkeypatch.setattr(encoders, "_GPU_TOKENS", 50)
+    monkeypatch.setattr(encoders, "_COUNTED_AT_ONCE", 16)
 
 
 def test_groups_fill_the_budget_with_their_padding_and_a_longer_input_goes_alone():
-    groups = batching.within_budget(np.array([3, 25, 10, 4, 9, 3, 6, 0]), 20)
+    groups = encoders.within_budget(np.array([3, 25, 10, 4, 9, 3, 6, 0]), 20)
     assert [group.tolist() for group in groups] == [[1], [2, 4], [6, 3, 0], [5, 7]]
 
 
@@ -81,7 +81,7 @@ def test_the_next_group_is_tokenised_while_this_one_is_in_use(names, monkeypatch
     model, made = SentenceTransformer(names.source_encoder, device="cpu"), threading.Semaphore(0)
     threads = threading.active_count()
     monkeypatch.setattr(model, "preprocess", lambda *_, **__: made.release())
-    groups = batching.groups_for_a_gpu(model, TEXTS, None)
+    groups = encoders.groups_for_a_gpu(model, TEXTS, None)
     next(groups)
     assert made.acquire(timeout=60) and made.acquire(timeout=60)
     groups.close()

@@ -9,7 +9,7 @@ from sentence_transformers import SentenceTransformer
 
 import paraphrase
 from corpora.values import Pair
-from paraphrase.features.alignment import align
+from paraphrase.features.encoders import align
 from paraphrase.features.extraction import InProcess, extract
 from paraphrase.features.extractor import Compute, resolve_extractor
 from paraphrase.features.lexical import agreement_matrix
@@ -38,7 +38,7 @@ def test_the_aligner_agrees_with_sentence_transformers_however_little_it_keeps(n
         a, b = stock.encode([pair.text1, pair.text2], normalize_embeddings=True)
         states = [tokens[1:-1] for tokens in stock.encode([pair.text1, pair.text2], output_value="token_embeddings")]
         assert [row[0], *row[-8:]] == pytest.approx([a @ b, *align(stock.similarity(*states).numpy())], abs=1e-5)
-    monkeypatch.setattr("paraphrase.features.alignment._KEPT_BYTES", 0)
+    monkeypatch.setattr("paraphrase.features.encoders._KEPT_BYTES", 0)
     again = extract(pairs, extractor.only(["alignment"]), InProcess()).values["alignment"]
     np.testing.assert_allclose(again[:, :3], found[:, :3], atol=1e-5)
 

@@ -4,7 +4,8 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 from corpora.errors import InputError
 from paraphrase.features.extraction import InProcess, load_model
 from paraphrase.features.extractor import resolve_extractor
-from paraphrase.features.steps import Output, SuspectCount, loops
+from paraphrase.features.steps import Output, SuspectCount
+from paraphrase.features.translation import loops
 from paraphrase.settings import TranslationSettings
 from tests.tiny_paraphrase import POSITIONS, WORDS, build_marian, build_t5
 

@@ -10,7 +10,7 @@ import paraphrase
 from corpora.pretrained import resolve
 from corpora.values import Pair
 from paraphrase.classifiers import Classifier
-from paraphrase.features import alignment
+from paraphrase.features import encoders
 from paraphrase.features.extraction import InProcess, extract
 from paraphrase.features.extractor import Extractor
 from paraphrase.features.steps import Step
@@ -53,7 +53,7 @@ def test_a_pair_has_a_reason_if_its_difference_is_unseen_on_the_quick_path_too(t
     pairs = [(first, second) for first, second, _ in CASES] + [(second, first) for first, second, _ in CASES]
     expected = [reason for *_, reason in CASES] * 2
     stock = readers_of(extractor)
-    monkeypatch.setattr(alignment, "SMALL_ENCODER", extractor.steps[0].pretrained.name)
+    monkeypatch.setattr(encoders, "SMALL_ENCODER", extractor.steps[0].pretrained.name)
     monkeypatch.setattr("encoder_kit.loading.load_tokenizer", None)
     for readers in (stock, readers_of(extractor)):
         assert reasons(readers, *pairs) == expected and readers[0].limit == 18
