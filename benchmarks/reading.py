@@ -1,0 +1,122 @@
+"""Measures the reader: its sentence boundaries against published ones, and its speed on 100,000 documents.
+
+    python -m benchmarks.reading boundaries [--show]
+    python -m benchmarks.reading speed [--against FOLDER]
+
+FOLDER holds another release, as `git archive` unpacks it. Both need SENTLAB_DATA.
+"""
+
+import argparse
+import csv
+import json
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import accumulate, cycle, islice
+from pathlib import Path
+
+from benchmarks.data import public_file
+from corpora import read_documents
+
+_DOCUMENTS = 100_000
+_REPEATS = 3
+_TIMED = """
+import sys, time
+from corpora import read_documents
+count = len(read_documents(sys.argv[1]).items)
+print(count, time.process_time())
+"""
+
+Gold = tuple[str, Sequence[str]]  # running text, and its sentences
+
+
+def boundaries(folder: Path, show: bool) -> None:
+    """Prints the missed and added boundaries. Rules are chosen on PUD's even documents, and tested on the odd ones."""
+    by_language: dict[str, list[Gold]] = defaultdict(list)
+    for line in public_file("boundaries/pud.jsonl").read_text(encoding="utf-8").splitlines():
+        record = json.loads(line)
+        by_language[record["language"]].append((record["text"], record["gold"]))
+    print(f"{'':<12}{'boundaries':>11}{'missed':>8}{'added':>8}{'in 100':>8}")
+    for half, name in enumerate(("dev", "test")):
+        counts = {one: _errors(folder, golds[half::2], show and not half) for one, golds in by_language.items()}
+        for language, own in counts.items():
+            _print_row(f"{name} {language}", *own)
+        _print_row(f"{name} all", *map(sum, zip(*counts.values(), strict=True)))
+    abstracts = [one for part in ("val", "test") for one in read_documents(public_file(f"nips-cased/{part}.txt")).items]
+    _print_row("nips", *_errors(folder, [(" ".join(one.sentences), one.sentences) for one in abstracts], show=False))
+
+
+def _errors(folder: Path, golds: Sequence[Gold], show: bool) -> tuple[int, int, int]:
+    """Returns how many boundaries the documents have, and how many the reader misses and adds, with no option."""
+    file = folder / "texts.jsonl"
+    file.write_text("".join(json.dumps({"text": text}) + "\n" for text, _ in golds))
+    total = missed = added = 0
+    for (_, sentences), document in zip(golds, read_documents(file).items, strict=True):
+        true, found = _ends(sentences), _ends(document.sentences)
+        total, missed, added = total + len(true), missed + len(true - found), added + len(found - true)
+        packed = "".join("".join(sentences).split())
+        for end in sorted(true ^ found) if show else ():
+            print("missed" if end in true else "added ", packed[max(0, end - 30) : end], "|", packed[end : end + 30])
+    return total, missed, added
+
+
+def _ends(sentences: Sequence[str]) -> set[int]:
+    """Returns where all sentences but the last end, in characters other than white space."""
+    return set(accumulate(len("".join(sentence.split())) for sentence in sentences[:-1]))
+
+
+def _print_row(name: str, total: int, missed: int, added: int) -> None:
+    print(f"{name:<12}{total:>11,}{missed:>8}{added:>8}{100 * (missed + added) / total:>8.1f}")
+
+
+def speed(folder: Path, against: Path | None) -> None:
+    """Prints the least CPU time of a few processes, each of which imports the reader and reads one file."""
+    releases = [Path(__file__).parents[1], *([against] if against else [])]
+    print(f"{'CPU seconds':<16}" + "".join(f"{release.resolve().name:>12}" for release in releases))
+    for file in _write_stories(folder):
+        rounds = [[_cpu_seconds(release, file) for release in releases] for _ in range(_REPEATS)]
+        print(f"{file.name:<16}" + "".join(f"{min(own):>12.2f}" for own in zip(*rounds, strict=True)), flush=True)
+
+
+def _write_stories(folder: Path) -> list[Path]:
+    """Returns files that hold the same stories of five sentences, each in another format."""
+    documents = read_documents(public_file("rocstories/valid.tsv")).items
+    stories = list(islice(cycle(document.sentences for document in documents), _DOCUMENTS))
+    texts = {
+        "lists.jsonl": "".join(json.dumps({"sentences": story}) + "\n" for story in stories),
+        "eos.txt": "".join(" <eos> ".join(story) + "\n" for story in stories),
+        "sentences.txt": "".join("\n".join(story) + "\n\n" for story in stories),
+        "running.jsonl": "".join(json.dumps({"text": " ".join(story)}) + "\n" for story in stories),
+    }
+    for name, text in texts.items():
+        (folder / name).write_text(text, encoding="utf-8")
+    with (folder / "columns.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([[f"sentence{place}" for place in range(1, 6)], *stories])
+    return [folder / name for name in (*texts, "columns.csv")]
+
+
+def _cpu_seconds(release: Path, file: Path) -> float:
+    # With -c, the current folder comes first on the import path.
+    output = subprocess.run([sys.executable, "-c", _TIMED, file], cwd=release, check=True, stdout=subprocess.PIPE)
+    count, seconds = output.stdout.split()
+    assert int(count) == _DOCUMENTS, f"{release} read {int(count)} documents from {file.name}"
+    return float(seconds)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("measure", choices=["boundaries", "speed"])
+    parser.add_argument("--show", action="store_true", help="print each error in PUD's dev half")
+    parser.add_argument("--against", type=Path, metavar="FOLDER", help="another release to time")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        if arguments.measure == "boundaries":
+            boundaries(Path(folder), arguments.show)
+        else:
+            speed(Path(folder), arguments.against)
+
+
+if __name__ == "__main__":
+    main()
