@@ -1,14 +1,15 @@
 """Measures the reader: its sentence boundaries against published ones, and its speed on 100,000 documents.
 
     python -m benchmarks.reading boundaries [--show]
-    python -m benchmarks.reading speed [--against FOLDER]
+    python -m benchmarks.reading speed [--against COMMIT]
 
-FOLDER holds another release, as `git archive` unpacks it. Both need SENTLAB_DATA.
+Both need SENTLAB_DATA. The other release's code comes from git.
 """
 
 import argparse
 import csv
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,7 @@ from collections.abc import Sequence
 from itertools import accumulate, cycle, islice
 from pathlib import Path
 
+from benchmarks.against_release import importing, unpack_release
 from benchmarks.data import public_file
 from corpora import read_documents
 
@@ -71,10 +73,10 @@ def _print_row(name: str, total: int, missed: int, added: int) -> None:
     print(f"{name:<12}{total:>11,}{missed:>8}{added:>8}{100 * (missed + added) / total:>8.1f}")
 
 
-def speed(folder: Path, against: Path | None) -> None:
+def speed(folder: Path, against: str | None) -> None:
     """Prints the least CPU time of a few processes, each of which imports the reader and reads one file."""
-    releases = [Path(__file__).parents[1], *([against] if against else [])]
-    print(f"{'CPU seconds':<16}" + "".join(f"{release.resolve().name:>12}" for release in releases))
+    releases = [Path(__file__).parents[1], *([unpack_release(folder / "release", against)] if against else [])]
+    print(f"{'CPU seconds':<16}{'this':>12}{against or '':>12}")
     for file in _write_stories(folder):
         rounds = [[_cpu_seconds(release, file) for release in releases] for _ in range(_REPEATS)]
         print(f"{file.name:<16}" + "".join(f"{min(own):>12.2f}" for own in zip(*rounds, strict=True)), flush=True)
@@ -98,8 +100,8 @@ def _write_stories(folder: Path) -> list[Path]:
 
 
 def _cpu_seconds(release: Path, file: Path) -> float:
-    # With -c, the current folder comes first on the import path.
-    output = subprocess.run([sys.executable, "-c", _TIMED, file], cwd=release, check=True, stdout=subprocess.PIPE)
+    command = [sys.executable, "-c", _TIMED, str(file)]
+    output = subprocess.run(command, env=os.environ | importing(release), check=True, stdout=subprocess.PIPE)
     count, seconds = output.stdout.split()
     assert int(count) == _DOCUMENTS, f"{release} read {int(count)} documents from {file.name}"
     return float(seconds)
@@ -109,7 +111,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("measure", choices=["boundaries", "speed"])
     parser.add_argument("--show", action="store_true", help="print each error in PUD's dev half")
-    parser.add_argument("--against", type=Path, metavar="FOLDER", help="another release to time")
+    parser.add_argument("--against", metavar="COMMIT", help="another release to time")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if arguments.measure == "boundaries":

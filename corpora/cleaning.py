@@ -8,7 +8,8 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import cache
-from itertools import count, islice, pairwise
+from itertools import count, islice, pairwise, takewhile
+from string import ascii_lowercase
 from typing import Any
 
 import regex
@@ -85,15 +86,19 @@ def is_html_tag(name: str) -> bool:
 
 FRONT_MATTER = re.compile(r"\s*(---|\+\+\+) *\n[\w-]+ *[:=].*\n(?:.*\n){0,100}?\1 *(?:\n|\Z)")
 _HEADING = re.compile(r"(?:\A\s*|\n\n)(?:#{2,6} \S|# \S.*\n\n|\S.*\n={3,} *\n)")
+_TOP_LINE = re.compile(r"\A# \S.*[^.!?\n](?=\n)")  # a heading or a comment, which shows nothing of the rest
+_HEADING_REACH = 10_000  # characters; a later heading belongs to one of many documents
 
 
 def without_markdown(text: str) -> tuple[str, int]:
     """Returns Markdown's paragraphs on their own lines, and how many other blocks it had. Other text stays as it is."""
     front = FRONT_MATTER.match(text)
-    if not front and not (("# " in text or "===" in text) and _HEADING.search(text)):
-        return text, 0
     if front:
         text = "\n" * front[0].count("\n") + text[front.end() :]
+    elif not (("# " in text or "===" in text) and _HEADING.search(text, 0, _HEADING_REACH)):
+        return _TOP_LINE.subn("", text)
+    if text.count("```") % 2:  # a fence that is never closed would take all the rest for code
+        text = "".join(text.rsplit("```", 1))
     lines, others = [""] * (text.count("\n") + 1), int(bool(front))
     for token, inline in pairwise([*_markdown().parse(text), None]):
         # A rule below a paragraph makes a heading of all its lines, which no writer means.
@@ -117,14 +122,16 @@ def _markdown() -> Any:
 
 # Step numbers and bullets
 
-_NUMBERED = (  # "2.", "Step 2:", "第二步："
-    r"(?:(?:\p{L}[\p{L}\p{M}]{0,11} ?)?[(\[（]?(?P<number>\d{1,4}|[一二三四五六七八九十])步?"
-    r"(?:[.:．](?!\d)|[)\]）、：])|(?P<number>[①-⑳]))"
+_NUMBER = r"(?P<number>\d{1,4}|[一二三四五六七八九十])"
+_NUMBERED = (  # "2.", "(2)", "Step 2:", "第二步：", "2 - ", "b)"
+    rf"(?:(?:\p{{L}}[\p{{L}}\p{{M}}]{{0,11}} ?)?[(\[（]?{_NUMBER}步?"
+    r"(?:[.:．](?!\d)|[、：]| [-–—] |(?P<bracket>[)\]）]))"
+    r"|\(?(?P<number>[a-z])(?P<bracket>\))|(?P<number>[①-⑳]))"
 )
 _BULLET = "[•‣◦▪●]"
 _STEP = regex.compile(rf"(?:{_NUMBERED}|{_BULLET}|[-*+] ) *(?=\S)")
 _STEP_IN_TEXT = regex.compile(
-    rf"(?:(?P<line>^[^\S\n]*+)(?:{_NUMBERED}|{_BULLET}|[-*+] )"
+    rf"(?:(?P<line>^[^\S\n]*+)(?:{_NUMBERED}|{_BULLET}|[-*+] |(?:\p{{L}}{{1,12}} )?{_NUMBER}\.? *\n)"
     rf"|(?<=[.!?] |[。！？]){_NUMBERED}| {_BULLET})[^\S\n]*(?=\S)",
     regex.MULTILINE,
 )
@@ -135,17 +142,25 @@ _INSIDE_A_SENTENCE = regex.compile(rf"(?r)(?:(?<!{STOP})[,;]| and| or)\s*")
 def without_steps(sentences: list[str]) -> tuple[list[str], int]:
     """Returns a list's sentences without their numbers or bullets, and how many had one.
 
-    A document is a list if it opens with a step or if most of it is steps. Other numbers are a part of its prose.
+    A document is a list if it opens with a step, or if most of it is steps. Other numbers are a part of its prose, and
+    so are those in brackets below an introduction, as in an abstract.
     """
     filled = [sentence for sentence in sentences if sentence]
-    steps = _counted([step for sentence in filled if (step := _STEP.match(sentence))])
-    if not steps and filled and _LINE_NUMBER.match(filled[0]):  # a bare number may be an amount, unless all have one
-        steps = _counted([step for sentence in filled if (step := _LINE_NUMBER.match(sentence))])
-        steps = steps if len({step["number"] for step in steps}) == len(filled) else []
-    if not steps or (steps[0].string != filled[0] and 2 * len(steps) <= len(filled)):
+    steps = _counted([step for sentence in filled if (step := _STEP.match(sentence))]) or _line_numbers(filled)
+    if not steps:
+        return sentences, 0
+    if steps[0].string != filled[0] and (2 * len(steps) <= len(filled) or steps[0]["bracket"]):
         return sentences, 0
     cut = {step.string: step.string[step.end() :] for step in steps}
     return [cut.get(sentence, sentence) for sentence in sentences], len(steps)
+
+
+def _line_numbers(sentences: list[str]) -> list[regex.Match[str]]:
+    """Returns bare numbers if every sentence has its own. Otherwise they may be amounts, as in "2 eggs"."""
+    numbers = list(takewhile(bool, map(_LINE_NUMBER.match, sentences)))
+    if len({number["number"] for number in _counted(numbers)}) < len(sentences):
+        return []
+    return numbers if len(numbers) > 2 or not any(one.string[one.end()].islower() for one in numbers) else []
 
 
 def split_steps(text: str) -> list[str]:
@@ -178,6 +193,8 @@ def _counted(marks: list[regex.Match[str]]) -> list[regex.Match[str]]:
 
 
 def _value(number: str) -> int:
+    if number.islower():
+        return ascii_lowercase.index(number) + 1
     return int(number if number.isdecimal() else unicodedata.numeric(number))
 
 

@@ -111,7 +111,7 @@ def numbered_texts(table: Table) -> list[int]:
     found = sorted((number, column) for column, name in enumerate(header) if (number := text_number(name)) is not None)
     if not counts_up([number for number, _ in found]):
         names = ", ".join(header[column] for _, column in found)
-        raise InputError(f"{table.path}: the numbers of the columns {names} repeat or leave a gap. Rename them.")
+        raise InputError(f"{table.path}: the numbers of the columns {names} must count from 1, with no gap.")
     return [column for _, column in found]
 
 
@@ -152,9 +152,9 @@ def sample_rows(table: Table) -> list[Row]:
 
 
 def values_by_path(table: Table, rows: Sequence[Row], without: Sequence[int | None] = ()) -> dict[str, list[str]]:
-    """Returns the non-empty values of each named column as text, and those of nested records by their dotted paths."""
+    """Returns each column's non-empty values as text, by its name or number, and nested ones by their dotted paths."""
     found = defaultdict(list)
-    for column, name in enumerate(table.header or ()):
+    for column, name in enumerate(table.header or map(str, range(1, table.width + 1))):
         if column not in without:
             for row in rows:
                 for path, value in _leaves(name, row.cell(column)):

@@ -169,7 +169,10 @@ def _find_sentences(table: Table, options: Options, split: bool) -> _Found:
         return _from_one(table, id_column, lists[0])._replace(notes=_unread(table, id_column, lists[:1], split))
     numbered = columns.numbered_texts(table)
     if len(numbered) == 2 and split:
-        raise InputError(f"{table.path}: its columns ({columns.listed(table)}) are those of pairs, not of documents.")
+        raise InputError(
+            f"{table.path}: its columns ({columns.listed(table)}) are those of pairs, not of documents. "
+            f"If they do hold each document's two sentences, name both with {option('columns')}."
+        )
     if len(numbered) > 1:
         return _from_several(table, id_column, numbered)._replace(notes=_unread(table, id_column, numbered, split))
 
@@ -238,6 +241,8 @@ def _by_content(table: Table, id_column: int | None) -> _Found:
         )
         id_column = 0 if has_ids else None
     texts = [column for column in range(table.width) if column != id_column]
+    if table.format == "csv":
+        _refuse_clauses(table)
     if table.delimited:
         for column in texts:
             _refuse_codes(table, column)
@@ -245,8 +250,6 @@ def _by_content(table: Table, id_column: int | None) -> _Found:
             return _from_one(table, id_column, filled[0])
         for column in filled:
             _refuse_tags(table, column)
-        if table.format == "csv":
-            _refuse_clauses(table)
     contents = [[cell for column, cell in enumerate(row.cells) if column != id_column] for row in table.rows]
     return _Found(table, id_column, contents)
 

@@ -37,6 +37,7 @@ _NAMES_AN_ID = re.compile(r"(?i:(?:^|[\W_])(?:id|idx|index|hash)|^qid\d|^unnamed
 
 _CLASS = re.compile(r"(not?|non)?(?:paraphrase|duplicate|equivalent|similar|same|match)")
 _OTHER_CLASSES = {"accept": 1, "reject": 0, "different": 0, "differentmeaning": 0}
+_LONGEST_LABEL = 30  # characters
 _WITHHELD = -1  # so the hub's data sets mark a label that they keep back
 _FLOAT32_ERROR = 1e-7  # stored as float32, 3.8 comes back as 3.79999995, also in the CSV or JSON made from it
 
@@ -80,7 +81,7 @@ def as_pairs(table: Table, options: Options, *, labelled: bool = True) -> Corpus
     if len(options.columns) == 3:
         options.refuse("triplets", "label_column", "threshold", "label_map")
     layout = _layout(table, options, labelled)
-    notes = _unread(table, layout, options, labelled) if table.header else ()
+    notes = _unread(table, layout, options, labelled)
     if not labelled:
         table = table.with_empty_records()
     is_triplet = len(layout.texts) == 3
@@ -192,7 +193,7 @@ def _unread(table: Table, layout: _Layout, options: Options, labelled: bool) -> 
             f"{table.path}: {columns.quoted(likely)} looks like labels. "
             f"Name the column of the labels with {option('label_column')}, or remove one that holds none."
         )
-    possible = [path for path, values in kinds.items() if lacks_labels and _could_be_labels(values)]
+    possible = [path for path, values in kinds.items() if _could_be_labels(values)]
     if not (names := list(dict.fromkeys([*texts, *likely, *possible]))):
         return ()
     if lacks_labels and not options.columns:
@@ -204,12 +205,12 @@ def _unread(table: Table, layout: _Layout, options: Options, labelled: bool) -> 
 
 
 def _are_labels(values: set[str], options: Options) -> bool:
-    """Says whether the distinct values have both classes, or are what the user's label map or threshold is for."""
+    """Says whether the distinct values are labels, or are what the user's label map or threshold is for."""
     if options.threshold is not None and all(number_of(value) is not None for value in values):
         return True
     if options.label_map and not _by_key(options.label_map).keys().isdisjoint(map(_key_of, values)):
         return True
-    return {_label_of(value) for value in values - {"ignore"}} == {0, 1}  # Prodigy's third answer
+    return None not in map(_label_of, values - {"ignore"})  # Prodigy's third answer
 
 
 def _could_be_labels(values: set[str]) -> bool:
@@ -265,6 +266,8 @@ def _by_content(table: Table, options: Options, labelled: bool) -> _Layout:
 
 def _label_of(value: str) -> int | None:
     """Returns what a usual spelling or a usual name of a class means."""
+    if len(value) > _LONGEST_LABEL:
+        return None
     if (key := _key_of(value)) in (0, 1):
         return int(key)
     if named := _CLASS.fullmatch(name := columns.fold(value)):
@@ -293,7 +296,7 @@ def _by_key(label_map: LabelMap | None) -> dict[str | float, int | None]:
 
 def _read_labels(table: Table, column: int, options: Options) -> list[int | None]:
     """Returns a label for each row, or None where its cell is empty."""
-    names = dict(enumerate(table.class_names.get(table.header[column], ()) if table.header else ()))
+    names = _class_names(table, column, options)
     mapped = _by_key(options.label_map)
     keys = {_key_of(value) for value in set(table.values(column))}
     if keys == {_WITHHELD} and _WITHHELD not in mapped:
@@ -303,9 +306,7 @@ def _read_labels(table: Table, column: int, options: Options) -> list[int | None
     labels: list[int | None] = []
     for row in table.rows:
         value = table.scalar(row, column)
-        # A class is known by its name, unless the user's map or threshold goes by its number.
-        if value.isdecimal() and (name := names.get(int(value))) and options.threshold is None:
-            value = value if _key_of(value) in mapped and _key_of(name) not in mapped else name
+        value = names.get(value, value)
         if not value:
             labels.append(None)
         elif mapped and _key_of(value) in mapped:
@@ -317,6 +318,21 @@ def _read_labels(table: Table, column: int, options: Options) -> list[int | None
         else:
             labels.append(_usual(table, row, column, value))
     return labels
+
+
+def _class_names(table: Table, column: int, options: Options) -> dict[str, str]:
+    """Returns the name of each number of a ClassLabel column, unless the user's map or threshold goes by numbers."""
+    classes = table.class_names.get(table.header[column], ()) if table.header else ()
+    names = {str(number): name for number, name in enumerate(classes)}
+    given = {str(name).casefold() for name in options.label_map or ()}
+    by_numbers = not given.isdisjoint(names) and given.isdisjoint(name.casefold() for name in classes)
+    if by_numbers and any(_key_of(name) == 1 - int(number) for number, name in names.items()):
+        # In YAML, `yes: 1` and `1: 1` are the same.
+        raise InputError(
+            f"{table.path}: its classes from 0 are {columns.quoted(classes)}, so {option('label_map')} could mean "
+            "their names or their numbers. Give the names, in a spec within quotes."
+        )
+    return {} if by_numbers or options.threshold is not None else names
 
 
 def _notes_on(labels: Sequence[int | None], threshold: float | None) -> tuple[str, ...]:

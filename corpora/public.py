@@ -76,7 +76,7 @@ PUBLIC = {
 
 
 def how_to_get(path: str) -> str:
-    """For a message that a file is missing: a sentence, if the file is one of these sets'."""
+    """Returns a sentence for the message that a file is missing, if the file belongs to one of these data sets."""
     name, *rest = PurePath(path).parts or ("",)
     if (data := PUBLIC.get(name)) and "/".join(rest) in data.files:
         return f" Run `sentlab fetch {name}` to download it."
@@ -84,14 +84,14 @@ def how_to_get(path: str) -> str:
 
 
 def is_present(target: Path, sha256: str | None) -> bool:
-    """Raises if another file has that name, as it may be the user's own."""
+    """Says whether the published file is there. Raises if another file has its name, as that may be the user's."""
     if target.exists() and sha256 and hashlib.sha256(target.read_bytes()).hexdigest() != sha256:
         raise InputError(f"{target} exists, and is not the published file. Move it away, or choose another folder.")
     return target.exists()
 
 
 def download(url: str, target: Path, sha256: str | None, on_progress: Callable[[int, int], None]) -> None:
-    """`on_progress` gets the bytes so far and in all, if the server says."""
+    """Writes the file whole or not at all. `on_progress` gets the bytes so far and in all, if the server says."""
     from http.client import HTTPException  # these would slow the start of every command
     from urllib.request import urlopen
 

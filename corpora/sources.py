@@ -138,15 +138,14 @@ def decode(path: str, data: bytes, encoding: str | None) -> tuple[str, tuple[str
     try:
         text = data.decode(encoding)
     except UnicodeError as error:
-        raise InputError(f"{path}: is not text in {encoding}: {error}. Mend it there, or {_NAME_IT}.") from None
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise error_at(path, line, f"is not text in {encoding}. Mend it there, or {_NAME_IT}.") from None
     if "\r" in text:
         text = re.sub(r"\r*\n|\r", "\n", text)
     text = text.lstrip(BOM).replace("\n" + BOM, "\n")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise error_at(
-            path, line, f"holds a NUL byte, so it is binary, damaged or not in {encoding}. Save it as UTF-8."
-        )
+        raise error_at(path, line, f"holds a NUL byte, so it is damaged or not in {encoding}. Mend it, or {_NAME_IT}.")
     if encoding.startswith("utf") or text.isascii():
         return text, ()
     # Nearly any bytes are valid in an 8-bit encoding, so the user is shown the words that a wrong one would spoil.

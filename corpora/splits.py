@@ -19,7 +19,7 @@ def split(items: Iterable[Item], shares: Sequence[float]) -> list[tuple[Item, ..
     """
     if any(share < 0 for share in shares) or not math.isclose(sum(shares), 1):
         raise InputError(f"The shares of a split must not be negative and must add up to 1, unlike {list(shares)}.")
-    from corpora.groups import divide  # the rest of this module needs only the standard library
+    from corpora.groups import divide  # numpy and scipy would slow the start of every command
 
     given = list(items)
     parts = divide(given, shares) if given else [()] * len(shares)
@@ -27,7 +27,7 @@ def split(items: Iterable[Item], shares: Sequence[float]) -> list[tuple[Item, ..
 
 
 def sample(items: Sequence[Item], at_most: int) -> tuple[Item, ...]:
-    """At most this many items, in the given order. A smaller sample lies inside a larger one."""
+    """Returns at most this many items, in the given order. A smaller sample lies inside a larger one."""
     if at_most < 0:
         raise InputError(f"The size of a sample must not be negative, unlike {at_most}.")
     ranked = sorted(range(len(items)), key=lambda index: draw("sample", content_of(items[index])))
@@ -35,7 +35,7 @@ def sample(items: Sequence[Item], at_most: int) -> tuple[Item, ...]:
 
 
 def fingerprint(items: Iterable[Item]) -> str:
-    """A SHA-256 of everything in the items, in order: ids, texts and labels."""
+    """Returns a SHA-256 of everything in the items, in order: ids, texts and labels."""
     digest = hashlib.sha256()
     for item in items:
         label: list[int | None] = [item.label] if isinstance(item, Pair) else []
@@ -44,6 +44,6 @@ def fingerprint(items: Iterable[Item]) -> str:
 
 
 def shared(a: Iterable[Item], b: Iterable[Item]) -> int:
-    """How many items of `b` also occur in `a`. The order of an item's texts plays no part."""
+    """Returns how many items of `b` also occur in `a`. The order of an item's texts plays no part."""
     known = {content_of(item) for item in a}
     return sum(content_of(item) in known for item in b)

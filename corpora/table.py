@@ -46,6 +46,11 @@ def error_at(path: str, line: int, cause: str) -> InputError:
     return InputError(f"{path}, line {line}: {cause}")
 
 
+def _path_advice(value: object) -> str:
+    advice = " Name one part with a dotted path: COLUMN.0 is a list's first item, and COLUMN.KEY is a key's value."
+    return advice if isinstance(value, list | dict) else ""
+
+
 @dataclass(frozen=True, slots=True)
 class Row:
     """`line` is where the row starts in the file, from 1."""
@@ -103,7 +108,7 @@ class Table:
         if value is None or value is ABSENT:
             return ""
         if not isinstance(value, str):
-            raise self.error(row, f"expected text, found {reprlib.repr(value)}.")
+            raise self.error(row, f"expected text, found {reprlib.repr(value)}.{_path_advice(value)}")
         self.check_length(row, value)
         return value
 
@@ -120,8 +125,7 @@ class Table:
         if isinstance(value, float) and (math.isnan(value) or value.is_integer()):
             return "" if math.isnan(value) else str(int(value))
         if isinstance(value, list | dict):
-            advice = "Choose one with a dotted path, such as label.0 for a list's first or label.value for a key."
-            raise self.error(row, f"expected a single value, found {reprlib.repr(value)}. {advice}")
+            raise self.error(row, f"expected a single value, found {reprlib.repr(value)}.{_path_advice(value)}")
         return "" if value is None or value is ABSENT else normalise(str(value))
 
     def values(self, column: int) -> list[str]:

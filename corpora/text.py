@@ -20,10 +20,10 @@ _WIDE = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\u3001-\u303f\uff01-\uff60]"  # wit
 _BREAK = r"[^\S\n]*+\n\s*+"
 _WIDE_WRAP = regex.compile(rf"(?<={_WIDE}){_BREAK}(?!\p{{Latin}})|(?<![\p{{Latin}}\s]){_BREAK}(?={_WIDE})")
 _LAST_STOP = regex.compile(rf"""(?r)[{STOP}…][\p{{Pe}}\p{{Pf}}\p{{Pi}}"'\s]*""")
-_INNER_STOP = regex.compile(r"[.!?] +\S|[^\P{Sentence_Terminal}.!?]\s*\w")
 _BLANK_LINE = regex.compile(r"\n[^\S\n]*\n\s*")
 _JOINING_COMMA = regex.compile(rf"(?<={STOP})(?<!\b(?:al|etc|\p{{L}})\.),(?= *\n\P{{Ll}})")  # as in wikiHow's steps
 
+_NARROWEST_WRAP, _LONGEST_WORD = 30, 12  # characters
 _LANGUAGE_TEXTS, _LANGUAGE_CHARACTERS = 100, 500
 _LANGUAGE_CONFIDENCE = 0.3
 
@@ -84,16 +84,27 @@ def _paragraphs(text: str) -> list[str]:
 
 
 def _unwrapped_lines(block: str) -> list[str]:
-    """Returns the block's lines if each is a sentence without its stop, or with a comma after it, or else the block."""
+    """Returns the block's lines if they are sentences that lack a stop or have a comma after it, or else the block."""
     if "\n" not in block:
         return [block]
     without_commas, commas = _JOINING_COMMA.subn("", block)
-    lines = [line.strip() for line in without_commas.split("\n")]
-    if commas == len(lines) - 1:
+    lines = [line.strip() for line in without_commas.split("\n") if line.strip()]
+    if commas >= len(lines) - 1:
         return lines
-    runs_on = not block[0].islower() and any(line[:1].islower() for line in lines)
-    is_wrapped = runs_on or ends_with_stop(block) or ",\n" in block or any(map(_INNER_STOP.search, lines))
-    return [block] if is_wrapped else lines
+    if any(map(ends_with_stop, lines)):
+        each_opens = len(lines) > 2 and all(line[0].isupper() and ". " not in line for line in lines)
+    else:
+        each_opens = lines[0][0].islower() or not any(line[0].islower() for line in lines)
+    if not each_opens or any(line.endswith(",") for line in lines):
+        return [block]
+    # A wrapped line ends where the next word would not have fitted.
+    width = max(_NARROWEST_WRAP, *map(len, lines))
+    has_room = [
+        len(line) + min(len(following.split()[0]), _LONGEST_WORD) < width
+        for line, following in pairwise(lines)
+        if not ends_with_stop(line) and not line.endswith(":")
+    ]
+    return lines if 2 * sum(has_room) > len(has_room) else [block]
 
 
 # Sentence boundaries
@@ -156,7 +167,7 @@ _GOES_ON: dict[str, _Rule] = {
     "Monsieur": ("fr", r"(?<![\w.-])M\.", r"\p{Lu}"),
 }
 # This one holds only in text that has capitals.
-_LOWER_CASE: _Rule = (None, r"\b(?:\w{1,3}|subsp|resp|approx|incl|excl|equiv|eqns)\.|\.\.|\d\]", r"\p{Ll}")
+_LOWER_CASE: _Rule = (None, r"\b(?:\w{1,3}[²³]?|subsp|resp|approx|incl|excl|equiv|eqns)\.|\.\.|\d\]", r"\p{Lowercase}")
 # Unlike a full stop, the stops of other scripts have no second use. Burmese has a comma among them.
 _OTHER_STOP = regex.compile(rf"""[^\P{{Sentence_Break=STerm}}!?၊]{STOP}*+[\p{{Pe}}\p{{Pf}}]*+(?!["']| ?\p{{Ll}})""")
 

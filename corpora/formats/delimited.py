@@ -37,7 +37,7 @@ _ABBREVIATED = regex.compile(r"(?:\p{Lu}\p{L}{0,4}\.? ?){1,3}|\S+(?: \S+)?\?")  
 _LONE_NAMES = (*SENTENCES, *ONE_SENTENCE, "question", "questions", "query", "pregunta")
 _LIKE_A_NAME = regex.compile(
     r"(?i)\p{L}_\w|句|文本|问题|問題|質問|\b(?:abstract|title|text|sentence|question|query|summary|description|id|label"
-    r"|t[ií]tulo|resumen|texto|oraci[oó]n|frase|pregunta|satz|frage|текст|предложение|вопрос)\d?\b"
+    r"|anchor|t[ií]tulo|resumen|texto|oraci[oó]n|frase|pregunta|satz|frage|текст|предложение|вопрос)\d?\b"
 )
 _TOTALS = ("total", "totals", "grandtotal", "sum", "suma", "summe", "gesamt", "итого", "合计", "合計", "总计")
 _UNIT = re.compile(r"\([^()]{1,20}\)|\[[^][]{1,20}\]|-|%")
@@ -171,7 +171,8 @@ def count_titles(rows: Sequence[Row]) -> int:
         cells = top[count - 1]
         if len(cells) != 1 or (ends_with_stop(cells[0]) and not cells[0].startswith("# ")):
             break
-        are_full = all(len(below) > 1 and any(map(ends_with_stop, below)) for below in top[count:])
+        data = top[count + 1 :] if _are_names(top[count]) and top[count + 1 :] else top[count:]  # below any header
+        are_full = all(len(below) > 1 and any(map(ends_with_stop, below)) for below in data)
         if cells[0].startswith("# ") or following.line > row.line + 1 or are_full:
             titles = count
     return titles
@@ -227,9 +228,10 @@ def _find_delimiter(sample: str, options: Options) -> str | None:
     if delimiter := _spaced_delimiter(sample):
         return delimiter
     # Chinese has no space after its commas, so they divide columns only if each line has as many and is no sentence.
+    # The option `header` says that the text is a table, and then the first condition is enough in any script.
     lines = [line for line in sample.split("\n")[:500] if line.strip()]
     is_prose = 2 * sum(map(ends_with_stop, lines)) > len(lines) or not _UNSPACED_COMMA.search(sample)
-    if is_prose and (options.header is not False or not _UNSPACED_COMMA.search(sample)):
+    if is_prose and options.header is None:
         return None
     for delimiter in ",;":
         widths = {len(cells) for _, cells in _filled(_scan("\n".join(lines), delimiter))}

@@ -18,6 +18,7 @@ from corpora.text import has_several_sentences
 # A bracket alone proves nothing: stories begin with "[female] went", and abstracts with "[1] shows".
 _OPENING = re.compile(r"""\s*(\{\s*(["'}]|$)|\[\s*(["'\[{\]]|$|\d+\s*,\s*"))""")
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]')
+_TRAILING_COMMA = re.compile(r",\s*[]}]\Z")
 _DEPTH_CHANGE = {"[": 1, "{": 1, "]": -1, "}": -1}
 _ONE_A_LINE = "JSON Lines has one whole object or list of sentences on each line."
 
@@ -118,6 +119,8 @@ def _load(path: str, number: int, text: str, advice: str = "") -> Any:
         if "\\u" in text:
             json.dumps(value, ensure_ascii=False).encode()
     except json.JSONDecodeError as error:
+        if _TRAILING_COMMA.search(text[max(0, error.pos - 100) : error.pos + 1]):
+            advice = "Remove the comma before the closing bracket."
         cause = f"invalid JSON at column {error.colno} ({error.msg}). {advice}"
         raise error_at(path, number + error.lineno - 1, cause.rstrip()) from None
     except UnicodeEncodeError:

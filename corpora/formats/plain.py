@@ -92,6 +92,7 @@ def _drop_titles(blocks: list[_Block]) -> int:
     while len(blocks) > 1 or len(blocks[0]) > 1:
         line = without_tags(blocks[0][0][1]).strip()
         alone = not count and len(blocks[0]) == 1 and word_count(line) <= 12 and not _is_closed(line)
+        alone = alone and not has_several_sentences(line)
         # Where no line ends in punctuation, the first is no title for lacking it.
         alone = alone and all(_is_closed(without_tags(block[-1][1])) for block in blocks[1:6])
         if not (alone or line.startswith("# ") or line.casefold() in SENTENCES):
@@ -118,14 +119,16 @@ def _is_wrapped(sample: list[list[str]], language: str) -> bool:
     lower_case = all(block[0][:1].islower() for block in sample)
     inside = 0
     for block in sample:
-        # A script without capitals shows less: a full line with no stop, in a paragraph that ends with one.
-        full = 0.7 * max(map(len, block)) if _is_closed(block[-1]) else _LINE_CHARACTERS
+        full = 0.7 * max(map(len, block))
         for line, following in pairwise(block):
             first = following[:1]
-            runs_on = (
-                not lower_case if first.islower() else first.isalpha() and not first.isupper() and len(line) > full
-            )
-            inside += not _is_closed(line) and (runs_on or has_several_sentences(line, language))
+            if _is_closed(line) or (first.isupper() and len(sample) == 1):  # which may be a document without its stop
+                continue
+            if first.islower() and not lower_case:
+                inside += 1
+            elif len(line) > full:  # all that text without capitals can show
+                is_caseless = first.isalpha() and first.lower() == first.upper()
+                inside += (is_caseless and _is_closed(block[-1])) or has_several_sentences(line, language)
     return inside > 0.2 * sum(len(block) - 1 for block in sample)
 
 
@@ -240,14 +243,14 @@ def _is_role(label: str) -> bool:
 # CoNLL-U, with a word a line and a blank line after each sentence
 
 _CONLLU = re.compile(
-    r"\s*(?:#.*\n\s*)*+1(?:-\d+)?(?:\t[^\t\n]+){2}\t(?:[A-Z]+|_)(?:\t[^\t\n]+){2}\t(?:\d+|_)(?:\t.+){3}"
+    r"^# *sent_id *=|^1(?:\t[^\t\n]+){2}\t(?:[A-Z]+|_)(?:\t[^\t\n]+){2}\t[\d_]+(?:\t.+){3}", re.MULTILINE
 )
 _NEW_DOCUMENT = re.compile(r"# *newdoc(?:[ _]id *=(.*))? *$", re.MULTILINE)
 _SENTENCE_TEXT = re.compile(r"^# *text *=(.*)", re.MULTILINE)
 
 
 def parse_conllu(path: str, text: str) -> Table | None:
-    if not _CONLLU.match(text):
+    if not _CONLLU.search(text, 0, _LINE_CHARACTERS):
         return None
     rows: list[Row] = []
     sentences: list[str] = []
@@ -257,8 +260,8 @@ def parse_conllu(path: str, text: str) -> Table | None:
             sentences = []
             rows.append(Row(block[0][0], (opening and opening[1], sentences)))
         if words := [(number, line) for number, line in block if not line.startswith("#")]:
-            given = _SENTENCE_TEXT.search(comments)
-            sentences.append(given[1] if given else _spelt_out(path, words))
+            given, spelt = _SENTENCE_TEXT.search(comments), _spelt_out(path, words)
+            sentences.append(given[1] if given else spelt)
     notes = () if _NEW_DOCUMENT.search(text) else ("has no '# newdoc' line, so all its sentences are one document.",)
     return Table(path, "conllu", ("id", "sentences"), rows, Counter(), notes)
 
@@ -270,6 +273,10 @@ def _spelt_out(path: str, words: _Block) -> str:
         fields = line.rstrip().split("\t")
         if len(fields) != 10 or not re.fullmatch(r"\d+([-.]\d+)?", fields[0]):
             raise error_at(path, number, "a word of CoNLL-U needs its number and nine more fields, between tabs.")
+        if int(re.split("[-.]", fields[0])[0]) > covered + 1:
+            raise error_at(
+                path, number, f"word {covered + 1} of this CoNLL-U sentence is missing, or set off by a gap."
+            )
         if "." not in fields[0] and (last := int(fields[0].rpartition("-")[2])) > covered:
             pieces.append(fields[1] if "SpaceAfter=No" in fields[9] else f"{fields[1]} ")
             covered = last

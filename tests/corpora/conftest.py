@@ -1,4 +1,5 @@
 import io
+import json
 from pathlib import Path
 
 import pytest
@@ -6,7 +7,7 @@ import pytest
 
 @pytest.fixture
 def write(tmp_path):
-    """Writes text or bytes, exactly as given, to a file whose name tells nothing of its form."""
+    """Writes text or bytes, exactly as given, to a file whose name tells nothing of its format."""
 
     def write(content):
         path = tmp_path / "my data"
@@ -52,3 +53,13 @@ def workbook():
 @pytest.fixture
 def cases():
     return Path(__file__).parent / "cases"
+
+
+@pytest.fixture
+def records(write):
+    """Writes JSON Lines. A string stands for a record of running text."""
+
+    def records(*items):
+        return write("".join(json.dumps({"text": item} if isinstance(item, str) else item) + "\n" for item in items))
+
+    return records

@@ -23,3 +23,27 @@ def test_a_wrong_encoding_shows_in_the_note(write):
 def test_an_encoding_that_does_not_fit_is_refused(write, encoding, message):
     with pytest.raises(InputError, match=message):
         read_documents(write(CSV.encode("cp850")), encoding=encoding)
+
+
+SPANISH = "La niña llegó tarde a la estación. ¿Quién compró el último billete? Mañana volverá con su tía Inés."
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        *((encoding, SPANISH) for encoding in ("cp1252", "mac_roman", "cp850", "utf-16-le")),
+        ("cp1252", "She said “stay”. It’s late – we pay €3 at the café."),
+        ("cp1251", "Девочка поздно пришла на вокзал. Кто купил последний билет? Завтра она вернётся."),
+        ("gb18030", "小女孩很晚才到车站。谁买了最后一张票？明天她会和姑姑一起回来。"),
+        ("cp932", "女の子は遅れて駅に着いた。誰が最後の切符を買ったのか。"),
+    ],
+)
+def test_an_encoding_is_detected_and_noted_unless_it_is_unicode(write, encoding, text):
+    corpus = read_documents(write(text.encode(encoding)))
+    assert corpus.items == read_documents(write(text)).items
+    assert len(corpus.notes) == ("utf" not in encoding)
+
+
+def test_the_first_letter_beyond_ascii_may_come_last(write):
+    text = "We met. <eos> We ate.\n" * 15_000 + "We met. <eos> We ate at the café.\n"
+    assert read_documents(write(text.encode("cp1252"))).items[-1].sentences[1] == "We ate at the café."

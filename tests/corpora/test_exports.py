@@ -111,60 +111,6 @@ def test_labels_and_line_numbers_are_no_part_of_a_sentence(write, content):
     assert sentences(write(content)) == [("We met.", "We ate."), ("It fell.", "It broke.")]
 
 
-def test_copyright_notices_are_removed_and_counted(cases):
-    corpus = read_documents(cases / "scopus-copyright-tail.csv")
-    assert [one.sentences for one in corpus.items] == [TIDES, FISH[:2]]
-    assert corpus.skipped == {"copyright notice": 2}
-
-
-@pytest.mark.parametrize(
-    "form",
-    [
-        "{} (C) 2020 Example B.V. All rights reserved.",
-        "{}© 2020, The Author(s), under exclusive licence to Example Nature B.V.",
-        "{} Copyright © 2020 J. Doe & Sons, Ltd.",
-        "{} Crown Copyright (c) 2020 Published by Example Ltd. This is an open access article under a CC BY license.",
-        "{} Published by Example Inc.",
-        "{} This article is protected by copyright. All rights reserved.",
-        "{} (PsycINFO Database Record (c) 2016 APA, all rights reserved)",
-        "{} Copyright 2020 by the authors.",
-        "{} Copyright (c) by the paper's authors.",
-        "{} © Author(s) (or their employer(s)) 2020. Re-use permitted under CC BY. Published by Example.",
-        "© 2020 Example Press. All rights reserved. {}",
-    ],
-)
-def test_a_notice_goes_however_it_is_worded(write, form):
-    assert sentences(write(table(["id", "abstract"], [1, form.format(" ".join(TIDES))]))) == [TIDES]
-
-
-@pytest.mark.parametrize(
-    "last",
-    ["Copyright law is old.", "Published by Example in 1990, it sold well.", "(c) 2019 was dry.", "The © sign is new."],
-)
-def test_a_sentence_about_copyright_stays(write, last):
-    assert sentences(write(table(["id", "abstract"], [1, f"{TIDES[0]} {last}"]))) == [(TIDES[0], last)]
-
-
-@pytest.mark.parametrize(
-    "last",
-    [
-        "Copyright 2019 Directive is the subject of our study.",
-        "The page bore the mark © 1998 Acme and nothing else.",
-        "We use Praat (v6) © Boersma to measure the pitch.",
-        "(c) 2019, when the drought came, was the worst year.",
-        "Copyright (C) and patents (P) differ in scope.",
-    ],
-)
-def test_a_sentence_that_goes_on_after_a_sign_of_copyright_stays_whole(write, last):
-    assert sentences(write(f"{TIDES[0]} <eos> {last}\n")) == [(TIDES[0], last)]
-
-
-@pytest.mark.parametrize("text", ["我们测量了潮汐。", "Мы измерили приливы."])
-def test_text_in_another_script_is_no_part_of_a_notice(write, text):
-    document = (f"© 2020 Example Ltd {text}", text)
-    assert sentences(write(" <eos> ".join(document))) == [document]
-
-
 @pytest.mark.parametrize(
     "content",
     [

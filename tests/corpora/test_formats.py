@@ -13,6 +13,8 @@ import pytest
 
 import corpora
 from corpora import Document, InputError, Pair, read_documents, read_pairs
+from corpora.documents import read_sentences
+from corpora.options import Options
 
 WORDS = ["the", "niño", "¿qué?", "NA", "null", "a,", "b;", "1,5", '"so"', '5"', "“así”", "it's", "€3", "[x]", "\\", "1"]
 SAVINGS = {
@@ -47,7 +49,7 @@ def json_lines(records):
 
 
 @pytest.mark.parametrize("saving", SAVINGS)
-def test_random_documents_survive_every_form(write, parquet, saving):
+def test_random_documents_survive_every_format(write, parquet, saving):
     rng = random.Random(saving)
     for _ in range(20):
         lists = [[sentence(rng) for _ in range(rng.randint(2, 6))] for _ in range(rng.randint(1, 8))]
@@ -66,7 +68,7 @@ def test_random_documents_survive_every_form(write, parquet, saving):
 
 
 @pytest.mark.parametrize("saving", SAVINGS)
-def test_random_pairs_survive_every_form(write, parquet, workbook, saving):
+def test_random_pairs_survive_every_format(write, parquet, workbook, saving):
     rng = random.Random(saving)
     for _ in range(20):
         count = rng.randint(1, 8)
@@ -89,6 +91,7 @@ def test_random_pairs_survive_every_form(write, parquet, workbook, saving):
 def test_random_damage_never_gives_another_exception(write, read):
     rng = random.Random(0)
     pieces = ["text1", "text2", "label", "id", "A b.", "1", "0", '{"text1":', '["a"]', "<eos>", *',,;\t\t\n\n""}] ']
+    pieces += ["1. ", "2) ", "## ", "```", "<p>", "雨", "。", "\x1c"]
     for _ in range(400):
         try:
             assert read(write("".join(rng.choices(pieces, k=rng.randint(1, 14))))).items
@@ -114,6 +117,7 @@ def test_only_line_feeds_and_returns_end_a_line_and_no_bom_survives(write):
         ("", "is empty"),
         ("\ufeff \r\n", "is empty"),
         ("id,text1,text2\n", "empty but for its header"),
+        ("text\n", "empty but for its header"),
         ("<!DOCTYPE html><p>A.</p>", "web page"),
         ('<?xml version="1.0"?>\n<a>\n<b></a>', "line 3: invalid XML"),
         ('<!DOCTYPE a [\n<!ENTITY e "x">]><a><doc>&e;</doc></a>', "line 2: .*never expanded"),
@@ -135,7 +139,7 @@ def test_only_line_feeds_and_returns_end_a_line_and_no_bom_survives(write):
         pytest.param("[" * 100_000, "line 1: .*nested more than 50", id="deep JSON"),
     ],
 )
-def test_other_forms_are_refused_not_misread(write, read, content, message):
+def test_other_formats_are_refused_not_misread(write, read, content, message):
     with pytest.raises(InputError, match=message):
         read(write(content))
 
@@ -208,3 +212,56 @@ def test_importing_loads_no_library_that_is_slow_to_start():
     root = Path(corpora.__file__).parents[1]
     loaded = subprocess.run([sys.executable, "-c", code], cwd=root, check=True, capture_output=True, text=True).stdout
     assert not {"numpy", "scipy", "pyarrow", "chardet", "openpyxl", "markdown_it"} & set(loaded.split())
+
+
+TABLE = "id,text1,text2,label\n7,We met.,We did meet.,1\n8,It fell.,It rose.,0\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"sep=,\n{TABLE}",
+        f"sep=;\n{TABLE.replace(',', ';')}",
+        f"```csv\n{TABLE}```\n",
+        f"Our pairs,,,\n,,,\n{TABLE}",
+        TABLE.replace(",", ", "),
+        TABLE.replace("\n", ",,\n"),
+        f"{TABLE}Total,,,1\n",
+        TABLE.replace("label\n", "label\n,(text),(text),(0/1)\n"),
+    ],
+    ids=["sep", "sep;", "fence", "title", "spaces", "trailing commas", "totals", "units"],
+)
+def test_what_spreadsheets_and_people_add_to_a_table_is_no_data(write, content):
+    assert read_pairs(write(content)).items == (
+        Pair("7", "We met.", "We did meet.", 1),
+        Pair("8", "It fell.", "It rose.", 0),
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        ("question\nWhere is my hat?\nIs it raining?\n", ["Where is my hat?", "Is it raining?"]),
+        (
+            "我去了公园,看了花。\n他病了,没有来。\n我在公园看了花。\n",
+            ["我去了公园,看了花。", "他病了,没有来。", "我在公园看了花。"],
+        ),
+        ("sentence1,sentence2\nWe met.,We did meet.\n", ["We met.", "We did meet."]),
+    ],
+)
+def test_a_list_of_sentences_has_no_header_and_no_half_sentences(write, content, texts):
+    assert [one.sentences[0] for one in read_sentences(write(content), Options()).items] == texts
+
+
+def test_a_first_pair_in_chinese_is_no_header(write):
+    content = "怎么修改密码\t密码在哪里改\niPad 怎么截图\t平板如何截屏\n可以开发票吗\t能不能开 VAT 发票\n"
+    assert [pair.text1 for pair in read_pairs(write(content)).items] == [
+        "怎么修改密码",
+        "iPad 怎么截图",
+        "可以开发票吗",
+    ]
+
+
+def test_a_header_may_have_abbreviations(write):
+    content = 'Authors,Year,Art. No.,Abstract\n"Rowe A., Tam B.",2020,101,We met. We ate.\nTam B.,2021,,It fell.\n'
+    assert [one.sentences for one in read_documents(write(content)).items] == [("We met.", "We ate."), ("It fell.",)]

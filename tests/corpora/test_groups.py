@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 from corpora import Document, Pair
-from corpora.groups import Overlap, group_numbers
-from corpora.near_copies import text_numbers
+from corpora.groups import Overlap, group_numbers, text_numbers
 from corpora.splits import split
 from corpora.values import texts_of
 from tests.connected import one_component, sentence, topics

@@ -55,6 +55,6 @@ def test_running_out_of_memory_names_the_file(write, monkeypatch):
     def exhaust(*_):
         raise MemoryError
 
-    monkeypatch.setattr("corpora.formats.decode", exhaust)
+    monkeypatch.setattr("corpora.reading.decode", exhaust)
     with pytest.raises(InputError, match="my data: does not fit into the memory"):
         read_documents(write("A b."))

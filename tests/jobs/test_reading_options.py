@@ -1,4 +1,4 @@
-"""The encoding and the label map, on the command line and in a spec."""
+"""The encoding, the label map and the header, on the command line and in a spec."""
 
 import json
 
@@ -42,3 +42,14 @@ def test_a_data_set_takes_both_as_keys_and_passes_on_the_note(file):
     splits = load_splits("pares", dataset, Limit(), file.parent, as_pairs, needs_dev=False)
     assert [(pair.text2, pair.label) for pair in splits.items["train"]] == [("Ana pagó.", 1), ("Hace sol.", 0)]
     assert "decoded as mac-roman" in splits.notes[0]
+
+
+@pytest.mark.parametrize(("flag", "count"), [("--header", 1), ("--no-header", 2)])
+def test_a_flag_or_a_key_settles_the_first_row(command_line, tmp_path, flag, count):
+    (file := tmp_path / "pairs.tsv").write_text("left\tright\nWe met.\tWe did meet.\n")
+    arguments = ("read", file, "--as", "pairs", "--column", "1", "--column", "2")
+    status, _, err = command_line(*arguments)
+    assert status == 2 and flag in err
+    assert len(command_line(*arguments, flag)[1].splitlines()) == count
+    dataset = Dataset.model_validate({"train": file.name, "read": {"header": flag == "--header", "columns": [1, 2]}})
+    assert len(load_splits("pairs", dataset, Limit(), tmp_path, as_pairs, needs_dev=False).items["train"]) == count

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from corpora import Pair
-from corpora.near_copies import text_numbers
+from corpora.groups import text_numbers
 from corpora.values import texts_of
 from jobs.cluster.job import CheckpointWriter, Context, Note
 from jobs.cluster.shared_models import SharedModel

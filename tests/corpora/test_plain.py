@@ -68,3 +68,40 @@ def test_entities_are_decoded_and_another_language_can_be_named(write):
 )
 def test_what_resembles_another_form_is_read_as_meant(write, content, documents):
     assert [document.sentences for document in read_documents(write(content)).items] == documents
+
+
+SCRIPTS = {
+    "hi": ("सीता स्कूल गई।", "उसने पाठ पढ़ा।", "क्या वह घर लौटी?"),
+    "ur": ("وہ بازار گئی۔", "اس نے آم خریدے۔", "کیا وہ گھر آئی؟"),
+    "am": ("ዝናብ ጣለ።", "ልጆች ወጡ።", "ነገ እሄዳለሁ።"),
+    "hy": ("Անձրևը կտրվեց։", "Նա եկավ։", "Նա գնաց։"),
+    "ko": ("비가 그쳤다.", "아이들이 나왔다.", "밥을 먹었다."),
+    "zh": ("小王去了学校,很早。", "他读了一本书。", "天居然黑了！"),
+    "ja": ("雨がやんだ。", "子どもが出てきた。", "誰が遊ぶの？"),
+}
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+@pytest.mark.parametrize(("between", "within"), [("\n", None), ("\n\n", None), ("\n\n", "\n")])
+def test_layouts_are_told_alike_in_every_script(write, script, between, within):
+    texts = [SCRIPTS[script], SCRIPTS[script][::-1], SCRIPTS[script][:2]]
+    joint = within or ("" if script in ("zh", "ja") else " ")
+    corpus = read_documents(write(between.join(map(joint.join, texts))))
+    assert ([document.sentences for document in corpus.items], corpus.skipped) == (texts, {})
+
+
+@pytest.mark.parametrize(
+    ("content", "counts"),
+    [
+        ("Good tea. Slow post\nBad cup. It broke.\nFine pot. I like it", [2, 2, 2]),
+        ("Good tea. Slow post\n\nBad cup. It broke.\n\nFine pot. I like it.", [2, 2, 2]),
+        ("茶很好。快递慢\n杯子坏了。我已经把它退回去了，再也不买了。\n壶不错。喜欢", [2, 2, 2]),
+        ("我的故事\n\n雨停了。我们出门了。\n\n天黑了。", [2, 1]),
+        (
+            "爷爷在院子里种了许多黄瓜，每天都去给它\n们浇水。\n\n雨停了以后，我们一起去了河边的那个公\n园。天黑了。",
+            [1, 2],
+        ),
+    ],
+)
+def test_a_missing_stop_alone_makes_no_title_and_no_wrapped_line(write, content, counts):
+    assert [len(document.sentences) for document in read_documents(write(content)).items] == counts
