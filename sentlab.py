@@ -13,7 +13,7 @@ _PACKAGES = ("corpora", "encoder_kit", "coherence", "paraphrase", "jobs")  # non
 
 
 def _refuse_clashes() -> None:
-    """The process is the user's, whose own imports of such a name must not get our package in silence."""
+    """Raises if a user's module hides a package of ours, as the user's imports must not get ours in silence."""
     for name in _PACKAGES:
         spec = find_spec(name)
         place = next(iter(spec.submodule_search_locations or ()), spec.origin) if spec else None
@@ -54,14 +54,14 @@ def run(spec: Mapping[str, Any] | _Name, *overrides: str) -> Results:
 
 
 def results(name: _Name, storage: _Name | None = None) -> Results:
-    """An experiment as the storage has it now. `name` is EXPERIMENT[/DATASET][/VARIANT], or a folder or URI."""
+    """Returns an experiment as the storage has it now. `name` is EXPERIMENT[/DATASET][/VARIANT], a folder or a URI."""
     from jobs.api.results import open_results
 
     return open_results(name, storage)
 
 
 def load(name: _Name, *, storage: _Name | None = None, device: str = "cpu", trust_code: bool = False) -> Any:
-    """A saved model, as `coherence.load` or `paraphrase.load` gives it. `name` may be an experiment or a hub id."""
+    """Returns a saved model, as its task loads it. `name` may be a folder, a URI, an experiment or a hub id."""
     from jobs.api.models import load
 
     return load(name, storage, device, trust_code=trust_code)
@@ -85,7 +85,7 @@ def evaluate(
     label_map: LabelMap | None = None,
     header: bool | None = None,
 ) -> dict[str, Any]:
-    """A saved model's figures on a file or on data in memory, with the keys of a trial's `test`."""
+    """Returns a saved model's metrics on a file or on data in memory, with the keys of a trial's `test`."""
     from jobs.api.models import evaluate
 
     options = {

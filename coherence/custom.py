@@ -19,8 +19,7 @@ from torch import nn
 from coherence.augment import CustomAugment
 from coherence.pair_head import PairScores, Scores
 from corpora.errors import InputError, SentlabError, first_line
-from corpora.user_code import Code, blame
-from corpora.user_modules import PREFIX
+from corpora.user_code import PREFIX, Code, blame
 
 _LENGTHS = (7, 2, 5)  # sentences
 _SHORT = _LENGTHS[-1]

@@ -16,7 +16,7 @@ class Unreadable(InputError):
 
 
 def first_line(error: BaseException) -> str:
-    """The part of a library's error that fits into a message of ours."""
+    """Returns the part of a library's error that fits into a message of ours."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 

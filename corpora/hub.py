@@ -14,7 +14,7 @@ _DATA_FILE = re.compile(r"(?!(.*/)?dataset_infos?\.json$).*\.(parquet|csv|tsv|js
 
 
 def download(address: str) -> dict[str, Path]:
-    """The files that `address` means, by their own addresses. They stay in the hub's cache."""
+    """Returns the files that `address` means, by their own addresses. They stay in the hub's cache."""
     from huggingface_hub import HfApi, hf_hub_download
 
     if not (match := _ADDRESS.fullmatch(address)):

@@ -33,7 +33,7 @@ class Pretrained:
 
     @property
     def load_arguments(self) -> dict[str, str]:
-        """What `from_pretrained(name, …)` needs to load this revision."""
+        """Returns what `from_pretrained(name, …)` needs to load this revision."""
         return {} if self.folder else {"revision": self.revision}
 
 
@@ -53,7 +53,7 @@ def resolve(name: str, stored: Iterable[str] | None = None) -> Pretrained:
 
 
 def folder_revisions(folder: Path) -> list[str]:
-    """The hash of the model files alone, and then those that the folder may have had with its other files.
+    """Returns the hash of the model files alone, and then those that the folder may have had with its other files.
 
     Earlier releases hashed every file, and a README or the like may have been added since.
     """
@@ -74,7 +74,7 @@ def _revision(folder: Path, stored: Iterable[str] | None) -> str:
 
 
 def model_files(folder: Path) -> list[str]:
-    """The paths within the folder of the files that a model may be loaded from."""
+    """Returns the paths within the folder of the files that a model may be loaded from."""
     return [name for name in visible_files(folder) if _is_model_file(PurePosixPath(name))]
 
 
@@ -99,12 +99,12 @@ def _is_model_file(path: PurePosixPath) -> bool:
 
 
 def config_path(model: Pretrained) -> Path:
-    """The model's config.json on this machine."""
+    """Returns the model's config.json on this machine."""
     return Path(model.name, "config.json") if model.folder else _hub_config(model.name, model.revision)
 
 
 def read_config(model: Pretrained, file: str = "config.json") -> dict[str, Any]:
-    """One of the model's JSON files. Raises InputError if it can't be had, or holds no JSON object."""
+    """Returns one of the model's JSON files. Raises an InputError if it can't be had, or holds no JSON object."""
     try:
         if model.folder:
             path = Path(model.name, file)
@@ -121,13 +121,13 @@ def read_config(model: Pretrained, file: str = "config.json") -> dict[str, Any]:
 
 
 def read_optional_config(model: Pretrained, file: str) -> dict[str, Any]:
-    """Empty if the model lacks the file."""
+    """Returns one of the model's JSON files, or an empty one if the model lacks it."""
     has_file = not known_to_lack(model, file) if model.folder else hub_has_file(model, file)
     return read_config(model, file) if has_file else {}
 
 
 def known_to_lack(model: Pretrained, file: str) -> bool:
-    """Asks no server: a hub model lacks a file once the hub has said so, which its cache remembers."""
+    """Returns whether the model lacks the file. It asks no server: the hub's cache remembers an earlier answer."""
     if model.folder:
         return not Path(model.name, file).is_file()
     from huggingface_hub import _CACHED_NO_EXIST, try_to_load_from_cache
@@ -136,7 +136,7 @@ def known_to_lack(model: Pretrained, file: str) -> bool:
 
 
 def hub_has_file(model: Pretrained, name: str) -> bool:
-    """Offline, only a file in the cache counts."""
+    """Returns whether the hub has the model's file. Offline, only a file in the cache counts."""
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError
 

@@ -1,4 +1,8 @@
-"""Reads from a user's source, without running it, which modules it imports and which of them it can't do without."""
+"""Finds what a user's code needs by reading its source, and runs none of it.
+
+The first half follows imports, and tells which of them a call of one function can reach. The second half finds those
+modules and their data on this machine, and tells the packages that can be copied from those that must stay in place.
+"""
 
 import ast
 import glob
@@ -8,15 +12,15 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache, partial
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
 from importlib.machinery import EXTENSION_SUFFIXES
-from importlib.util import find_spec, resolve_name
+from importlib.util import decode_source, find_spec, resolve_name
 from pathlib import Path
 from typing import NamedTuple
 
 from corpora.errors import InputError, first_line
 from corpora.files import file_hash, visible_files
-from corpora.user_modules import DataFile, Module
 
 _IMPORTING_FUNCTIONS = {"import_module", "__import__"}
 _OWN_LOOKUPS = {"globals", "locals", "eval", "exec"}
@@ -35,11 +39,42 @@ _LOADERS = {"import_module", "__import__", "__path__", "__spec__", "pkgutil", "p
 _LOADING_MODULES = ("importlib.resources", "importlib.util", "importlib.machinery")
 
 
+@dataclass(frozen=True)
+class Module:
+    name: str
+    path: str  # where it was read, for messages
+    content: bytes
+
+    @property
+    def source(self) -> str:
+        """Returns the text, which is the same whatever the file's encoding and line ends."""
+        return decode_source(self.content)
+
+    @property
+    def is_package(self) -> bool:
+        return self.path.endswith("__init__.py")
+
+    @property
+    def file(self) -> str:
+        """Returns its path in a folder that holds the code."""
+        return self.name.replace(".", "/") + ("/__init__.py" if self.is_package else ".py")
+
+
+@dataclass(frozen=True)
+class DataFile:
+    file: str  # its path in a folder that holds the code
+    content: bytes = field(repr=False)
+
+    @cached_property
+    def checksum(self) -> str:
+        return hashlib.sha256(self.content).hexdigest()
+
+
 Find = Callable[[str], Module | None]
 
 
 def follow_imports(first: str, find: Find, nodes_of: Callable[[Module], Iterable[ast.AST]]) -> dict[str, Module]:
-    """The module and all that it leads to, by the import statements among each module's `nodes_of`."""
+    """Returns the module and all that it leads to, by the import statements among each module's `nodes_of`."""
     found: dict[str, Module] = {}
     wanted, asked = [first], set()
     while wanted:
@@ -57,7 +92,7 @@ def follow_imports(first: str, find: Find, nodes_of: Callable[[Module], Iterable
 
 
 def needed_modules(name: str, find: Find) -> dict[str, Module]:
-    """Those that a call of `module:name` can import. A function that nothing leads to, such as `main`, imports none."""
+    """Returns the modules that a call of `module:name` can import. An unreached function such as `main` adds none."""
     first, _, attribute = name.partition(":")
     reach = _Reach(attribute)
     while True:
@@ -76,7 +111,7 @@ def running_code(module: Module) -> Iterator[ast.AST]:
 
 
 def running_nodes(node: ast.AST) -> Iterator[ast.AST]:
-    """As `ast.walk`, without the blocks that are only for a script or a type checker."""
+    """Yields what `ast.walk` does, without the blocks that are only for a script or a type checker."""
     yield node
     children = list(ast.iter_child_nodes(node))
     if isinstance(node, ast.If) and _is_false_on_import(node.test):
@@ -86,7 +121,7 @@ def running_nodes(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def words_in(nodes: Iterable[ast.AST]) -> Iterator[str]:
-    """The names, attributes and strings, any of which may refer to a function."""
+    """Yields the names, attributes and strings, any of which may refer to a function."""
     for node in nodes:
         match node:
             case ast.Name(id=word) | ast.Attribute(attr=word) | ast.alias(name=word) | ast.Constant(value=str(word)):
@@ -94,7 +129,7 @@ def words_in(nodes: Iterable[ast.AST]) -> Iterator[str]:
 
 
 def imported_by_call(module: Module) -> Iterator[str]:
-    """What it asks for as in `import_module("name")`."""
+    """Yields the modules that it asks for as in `import_module("name")`."""
     for node in running_code(module):
         match node:
             case ast.Call(func=ast.Name(id=called) | ast.Attribute(attr=called), args=[ast.Constant(str(name)), *_]):
@@ -113,7 +148,7 @@ def parse(module: Module) -> ast.Module:
 
 
 def _imports(module: Module, nodes: Iterable[ast.AST]) -> Iterator[str]:
-    """All that the import statements may mean as a module."""
+    """Yields all that the import statements may mean as a module."""
     package = module.name if module.is_package else module.name.rpartition(".")[0]
     for node in nodes:
         if isinstance(node, ast.Import):
@@ -127,7 +162,7 @@ def _imports(module: Module, nodes: Iterable[ast.AST]) -> Iterator[str]:
 
 
 def _exported(package: Module) -> Iterator[str]:
-    """The names in its `__all__`. A `*` imports those that are modules."""
+    """Yields the names in its `__all__`. A `*` imports those that are modules."""
     for node in parse(package).body:
         if isinstance(node, ast.Assign) and "__all__" in words_in(node.targets):
             yield from filter(str.isidentifier, words_in(ast.walk(node.value)))
@@ -177,9 +212,9 @@ class _Reach:
         return nodes
 
     def _parts(self, node: ast.stmt, has_commands: bool) -> list[ast.AST]:
-        """Of a function that nothing calls, only what runs as it is defined. Python itself calls `__getattr__`."""
+        """Returns the parts of a statement that can run: of an uncalled function, what runs as it is defined."""
         if not isinstance(node, ast.FunctionDef) or node.name in self._used or node.name.startswith("__"):
-            return [node]
+            return [node]  # Python itself calls a module's `__getattr__`
         parts: list[ast.AST] = [node.args, *filter(None, [node.returns])]
         for decorator in node.decorator_list:
             if isinstance(decorator, ast.Call):
@@ -217,7 +252,7 @@ class _Reach:
 
 
 def _looks_into(node: ast.AST, module: Module) -> str | None:
-    """The module whose functions it can reach though no import statement gave it that module."""
+    """Returns the module whose functions the node can reach, though no import statement gave it that module."""
     match node:
         case ast.Name(id=word) | ast.Attribute(value=ast.Name(id="builtins"), attr=word) if word in _OWN_LOOKUPS:
             return module.name
@@ -247,7 +282,7 @@ Sources = tuple[tuple[Module, ...], tuple[DataFile, ...], tuple[Library, ...]]
 
 
 def gather(first: str, places: Sequence[Path], data: Sequence[str]) -> Sources:
-    """`places` come before the Python path."""
+    """Returns all that the module `first` needs. `places` come before the Python path."""
     places = [place for place in places if not is_installed(place)]
     anywhere = cache(partial(_find, places=places, packages=True))
     running = follow_imports(first, anywhere, running_code)
@@ -262,7 +297,7 @@ def gather(first: str, places: Sequence[Path], data: Sequence[str]) -> Sources:
 
 
 def gather_stored(name: str, root: Path) -> Sources:
-    """Of the `module:name` that was saved. What its folder lacks is imported where it lies."""
+    """Returns all that a saved `module:name` needs. What its folder lacks is imported where it lies."""
     first, find = name.partition(":")[0], in_folders([root])
     if record := stored_record(name, root):
         # The folder may hold a part of one of its libraries, which another name needs.
@@ -275,7 +310,7 @@ def gather_stored(name: str, root: Path) -> Sources:
 
 
 def needed_files(name: str, modules: Sequence[Module], libraries: Sequence[Library]) -> list[Module | DataFile]:
-    """The modules that `module:name` can import. With libraries, also a record of those modules and libraries."""
+    """Returns the modules that `module:name` can import and, if it has libraries, a record of both."""
     copied, by_top = {module.name: module for module in modules}, {own.name: own for own in libraries}
     asked: set[str] = set()
 
@@ -301,9 +336,9 @@ def stored_data(root: Path) -> tuple[DataFile, ...]:
     return tuple(DataFile(name, (root / name).read_bytes()) for name in sorted(filter(_is_data, visible_files(root))))
 
 
-@cache
+@cache  # a process imports it only once
 def check_library(library: Library) -> None:
-    """Once in a process, which imports it only once. Each node may have compiled its own."""
+    """Raises an InputError if its source has changed. Its compiled files may differ from node to node."""
     if _library(library.name).source_hash != library.source_hash:
         raise InputError(
             f"The package {library.name} is missing on this machine, or is not as it was when the run began or the "
@@ -316,12 +351,12 @@ def in_folders(places: Sequence[Path]) -> Find:
 
 
 def locations_in(places: Iterable[Path], top: str) -> list[Path]:
-    """A location is the folder of a top-level package, or the file of such a module without its suffix."""
+    """Returns where `top` may be. A location is a top-level package's folder, or a module's file less its suffix."""
     return [place / top for place in places]
 
 
 def on_the_python_path(top: str) -> list[Path]:
-    """The locations of the module or package of that name."""
+    """Returns the locations of the module or package of that name."""
     try:
         found = find_spec(top)
     except (ImportError, ValueError):
@@ -345,7 +380,7 @@ def read_module(name: str, locations: Iterable[Path]) -> Module | None:
 
 
 def _find(name: str, places: Sequence[Path], packages: bool) -> Module | None:
-    """In `places`, and then on the Python path, where without `packages` only lone files count."""
+    """Returns the module from `places` or else the Python path, where without `packages` only lone files count."""
     if not _may_be_the_users(name):
         return None
     top = _top(name)
@@ -380,7 +415,7 @@ def _in_order(modules: dict[str, Module]) -> tuple[Module, ...]:
 
 
 def _can_be_copied(top: str, modules: Iterable[Module], data: Sequence[DataFile]) -> bool:
-    """Whether the imported modules of a package on the Python path are all that it needs."""
+    """Returns whether the imported modules of a package on the Python path are all that it needs."""
     locations = on_the_python_path(top)
     if not any(location.is_dir() for location in locations):  # a lone file
         return True
@@ -394,7 +429,7 @@ def _can_be_copied(top: str, modules: Iterable[Module], data: Sequence[DataFile]
 
 
 def _libraries(running: dict[str, Module], copied: dict[str, Module]) -> tuple[Library, ...]:
-    """The user's code that runs and is not copied."""
+    """Returns the user's packages that run and are not copied."""
     imported = set(running)
     for module in running.values():
         for node in running_code(module):  # a compiled module has no source, and so is not among `running`
@@ -417,7 +452,7 @@ def _library(top: str) -> Library:
 
 
 def _code_files(top: str) -> dict[str, Path]:
-    """All of a module or package on the Python path, by their names within it. A server may have it installed."""
+    """Returns the code files of a module or package on the Python path, by name. A server may have it installed."""
     found: dict[str, Path] = {}
     for location in _own_locations(top) or on_the_python_path(top):
         if location.is_dir():
@@ -431,7 +466,7 @@ def _code_files(top: str) -> dict[str, Path]:
 
 
 def _data_files(patterns: Sequence[str], roots: Sequence[Path]) -> tuple[DataFile, ...]:
-    """Each pattern's files, from the first of the code's folders that has any."""
+    """Returns each pattern's files, from the first of the code's folders that has any."""
     found: dict[str, Path] = {}
     for pattern in patterns:
         if Path(pattern).is_absolute() or ".." in Path(pattern).parts or pattern.startswith("~"):

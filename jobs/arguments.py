@@ -1,13 +1,16 @@
 """The arguments that several commands take."""
 
 import re
+from collections.abc import Callable, Collection
 from enum import StrEnum
-from typing import Annotated
+from functools import wraps
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any
 
 import typer
 
 from corpora.errors import InputError
-from corpora.options import LabelMap, Layout
+from corpora.options import LabelMap, Layout, Options
 
 
 class Device(StrEnum):
@@ -51,3 +54,40 @@ def label_map_of(entries: list[str] | None) -> LabelMap | None:
         if label_map.setdefault(name, _LABELS[label]) != _LABELS[label]:
             raise InputError(f"--label-map gives {name!r} two different labels.")
     return label_map or None
+
+
+# By the fields of Options, in the order of the help.
+_READING = {
+    "columns": Columns,
+    "id_column": IdColumn,
+    "label_column": LabelColumn,
+    "threshold": Threshold,
+    "layout": TextLayout,
+    "language": Language,
+    "sheet": Sheet,
+    "encoding": Encoding,
+    "header": Header,
+    "label_map": LabelNames,
+}
+LABEL_OPTIONS = ("label_column", "threshold", "label_map")
+
+Command = Callable[..., None]
+
+
+def reading_options(without: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Returns a decorator that gives a command the reading options, which it gets as one `options: Options`."""
+    names = [name for name in _READING if name not in without]
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def call(**given: Any) -> None:
+            reading = {name: given.pop(name) for name in names}
+            reading |= {"columns": reading["columns"] or (), "label_map": label_map_of(reading.get("label_map"))}
+            command(**given, options=Options(**reading))
+
+        own = [parameter for parameter in signature(command).parameters.values() if parameter.name != "options"]
+        added = [Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=_READING[name]) for name in names]
+        call.__signature__ = Signature([*own, *added])  # type: ignore[attr-defined]
+        return call
+
+    return decorate

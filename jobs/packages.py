@@ -14,7 +14,7 @@ ROOT = str(Path(__file__).absolute().parents[1])
 
 
 class _Finder:
-    """Moving our folder to the front of the path would bring all of site-packages with it."""
+    """Finds our packages alone. Moving their folder to the front of the path would bring all of site-packages too."""
 
     def __init__(self, root: str) -> None:
         self._root = root
@@ -24,13 +24,13 @@ class _Finder:
 
 
 def put_ours_first() -> None:
-    """Another node may have sentlab in another folder than the driver has."""
+    """Makes our packages win over a user's. Another node may have them in another folder than the driver has."""
     if root := next((folder for folder in (ROOT, *sys.path) if Path(folder, "jobs", "packages.py").exists()), None):
         sys.meta_path.insert(0, _Finder(root))
 
 
 def clashes(folders: Sequence[str]) -> list[str]:
-    """The files and folders that a process with this path would import in place of ours."""
+    """Returns the files and folders that a process with this path would import in place of ours."""
     found = (PathFinder.find_spec(name, list(folders)) for name in NAMES)
     places = [next(iter(spec.submodule_search_locations or ()), spec.origin) for spec in found if spec]
     return [place for place in places if place and not Path(place).parent.samefile(ROOT)]

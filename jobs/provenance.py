@@ -22,7 +22,7 @@ _SOURCES = (
 
 
 def code_version() -> dict[str, Any]:
-    """The release and the commit where they are known, and a hash of the source, as an upload has no commit."""
+    """Returns the release and the commit where they are known, and a hash of the source, which an upload has too."""
     digest = hashlib.sha256()
     for path in sorted(path for pattern in _SOURCES for path in _ROOT.glob(pattern)):
         digest.update(path.read_bytes())
@@ -30,7 +30,7 @@ def code_version() -> dict[str, Any]:
 
 
 def release() -> str | None:
-    """A checkout or an uploaded job has its own pyproject.toml, and what is installed beside it may be another."""
+    """Returns the version. A checkout's or an upload's pyproject.toml comes first, as another may be installed."""
     file = _ROOT / "pyproject.toml"
     project = tomllib.loads(file.read_text(encoding="utf-8")).get("project", {}) if file.is_file() else {}
     if project.get("name") == "sentlab":
@@ -42,7 +42,7 @@ def release() -> str | None:
 
 
 def hardware(device: str) -> str:
-    """The name of the card or the processor."""
+    """Returns the name of the GPU or the processor."""
     if device == "cuda":
         import torch
 

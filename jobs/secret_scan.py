@@ -33,12 +33,12 @@ class LikelySecret(InputError):
 
 
 def users_files(folder: Path) -> list[str]:
-    """Those of a model's files that hold the user's code, its data, or its objects."""
+    """Returns those of a model's files that hold the user's code, its data, or its objects."""
     return code_files(folder) + [file.name for file in folder.glob("*.pickle")]
 
 
 def refuse_secrets(folder: Path, harmless: Collection[str] = ()) -> None:
-    """`harmless` has places as the message gives them. The message never holds the secret."""
+    """Raises LikelySecret with the places, and never the secret. `harmless` has places as that message gives them."""
     found = {place: kind for name in users_files(folder) for place, kind in _in_file(folder, name)}
     if places := [f"{place} ({kind})" for place, kind in found.items() if place not in harmless]:
         more = f" and {len(places) - 10} more places" if len(places) > 10 else ""
@@ -49,7 +49,7 @@ def refuse_secrets(folder: Path, harmless: Collection[str] = ()) -> None:
 
 
 def _in_file(folder: Path, name: str) -> Iterator[tuple[str, str]]:
-    """Each place, as FILE:LINE or for a binary file FILE, with the kind of secret."""
+    """Yields each place, as FILE:LINE or for a binary file FILE, with the kind of secret."""
     content = (folder / name).read_bytes()
     if b"\0" in content or name.endswith(".pickle"):
         text = b"\n".join(re.findall(rb"[ -~]{16,}", content)).decode()
@@ -64,7 +64,7 @@ def _in_file(folder: Path, name: str) -> Iterator[tuple[str, str]]:
 
 
 def _known_tokens(text: str) -> Iterator[tuple[int, str]]:
-    """Those whose form shows the service that they are for."""
+    """Yields the position and kind of each token whose form shows the service that it is for."""
     from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
     from detect_secrets.plugins.base import RegexBasedDetector
 
@@ -81,7 +81,7 @@ def _known_tokens(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _named_secrets(text: str, file: str) -> Iterator[tuple[int, str]]:
-    """Values under a name such as `api_key`."""
+    """Yields the position and kind of each value under a name such as `api_key`."""
     from detect_secrets.plugins.keyword import DENYLIST_REGEX, REGEX_BY_FILETYPE, KeywordDetector
     from detect_secrets.util.filetype import determine_file_type
 
@@ -96,7 +96,7 @@ def _named_secrets(text: str, file: str) -> Iterator[tuple[int, str]]:
 
 
 def _random_strings(text: str) -> Iterator[tuple[int, str]]:
-    """Hexadecimal ones, such as a commit, stay below the detector's limit."""
+    """Yields the position and kind of each. Hexadecimal ones, such as a commit, stay below the detector's limit."""
     from detect_secrets.plugins.high_entropy_strings import Base64HighEntropyString
 
     detector = Base64HighEntropyString()
@@ -109,7 +109,7 @@ def _random_strings(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _is_no_word(value: str) -> bool:
-    """False for a word of a lexicon, a placeholder, and the name of a variable or a file."""
+    """Returns False for a word of a lexicon, a placeholder, and the name of a variable or a file."""
     if len(value) < 6 or re.search(r"[\s{<]|^\$|\.[a-z]{2,5}$|^[A-Z0-9]+(_[A-Z0-9]+)+$", value):
         return False
     has_digits_and_letters = re.search(r"\d", value) and re.search("[A-Za-z]", value)

@@ -33,26 +33,26 @@ _QUIET_LIBRARIES = {"HF_HUB_VERBOSITY": "error", "TRANSFORMERS_VERBOSITY": "erro
 
 
 def prepare_process() -> None:
-    """A cluster's workers don't inherit the driver's variables, so each sets its own."""
+    """Sets the libraries' defaults. A cluster's workers don't inherit the driver's variables, so each does this."""
     collect_garbage_less_often()
     for name, value in _LIBRARY_DEFAULTS.items():
         os.environ.setdefault(name, value)
 
 
 def keep_freed_memory() -> None:
-    """glibc would hand each step's tensors back to the system, and fetching them again takes a tenth of a step."""
+    """Keeps glibc from handing each step's tensors back to the system, as getting them again is a tenth of a step."""
     if platform.libc_ver()[0] == "glibc":
         for option, size in _MALLOC_OPTIONS.items():
             ctypes.CDLL(None).mallopt(option, size)
 
 
 def collect_garbage_less_often() -> None:
-    """At Python's default pace, a quarter of the time that importing torch and transformers takes is collection."""
+    """Slows the collector, which otherwise takes a quarter of the time of importing torch and transformers."""
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
 
 
 def prepare_driver() -> None:
-    """Only for a process of our own, as it changes the variables, the streams and a signal's handler."""
+    """Prepares a process that is ours alone, as it changes the variables, the streams and a signal's handler."""
     prepare_process()
     keep_freed_memory()
     for name, value in _QUIET_LIBRARIES.items():
@@ -69,6 +69,7 @@ def _interrupt(*_: object) -> NoReturn:
 
 @contextmanager
 def explaining_os_errors() -> Iterator[None]:
+    """Turns an OSError of the block into one message, with advice where there is any."""
     try:
         yield
     except OSError as error:

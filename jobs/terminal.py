@@ -1,29 +1,25 @@
 """What commands print: results on stdout, and notes and progress bars on stderr."""
 
 import json
+import re
 import sys
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
 
 from corpora.values import Corpus, Item
 
 if TYPE_CHECKING:
     from rich.progress import TaskID
-import re
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
 
 # All control characters but tab and newline; those that reverse the direction of text; and halves of UTF-16 pairs.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-_LINE_SECONDS = 30.0
+_LINE_SECONDS = 30.0  # between two lines on progress, where there is no terminal for a bar
 
 
 def print_lines(records: Iterable[Mapping[str, Any]]) -> None:
-    """Each line leaves at once, so that the other end of a pipe has it while later ones are computed."""
+    """Prints each as a line of JSON at once, so that the other end of a pipe has it while later ones are computed."""
     out = sys.stdout  # computing the records may start a Ray session, which sends all other printing to stderr
     for record in records:
         print(printable(json.dumps(record, ensure_ascii=False)), file=out, flush=True)
@@ -39,7 +35,7 @@ def note_skipped(skipped: Mapping[str, int]) -> None:
 
 
 def noted_items(corpus: Corpus[Item]) -> tuple[Item, ...]:
-    """Its items, once the user has been told what was left out and what to check."""
+    """Returns its items, once the user has been told what was left out and what to check."""
     note_skipped(corpus.skipped)
     for text in corpus.notes:
         note(text)
@@ -47,12 +43,12 @@ def noted_items(corpus: Corpus[Item]) -> tuple[Item, ...]:
 
 
 def printable(text: str) -> str:
-    """Spells such characters as JSON does, so a line of JSON keeps its value."""
+    """Returns the text with unsafe characters spelt as in JSON, so that a line of JSON keeps its value."""
     return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Leaves out the columns that are empty. Nothing is wrapped or cut."""
+    """Returns a plain table, less its empty columns. Nothing is wrapped or cut."""
     from tabulate import tabulate
 
     used = [place for place in range(len(header)) if any(row[place] for row in rows)]
@@ -76,6 +72,8 @@ class _Bar:
 
 
 class Display:
+    """Progress bars and notes on stderr. Without a terminal, a line now and then takes the place of each bar."""
+
     def __init__(self) -> None:
         from rich.console import Console
         from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
@@ -130,7 +128,7 @@ class Display:
             self.note(f"{label}: {fraction:.0%}, {left}")
 
     def bar_texts(self) -> list[str]:
-        """Of the bars that are not full. Any thread may ask."""
+        """Returns a line on each bar that is not full. Any thread may ask."""
         bars = [task for task in self._progress.tasks if task.completed < 1]
         return [f"{bar.description}: {bar.completed:.0%}, {bar.fields['left']}".removesuffix(", ") for bar in bars]
 
@@ -140,7 +138,7 @@ class Display:
             self._progress.refresh()  # or a line on stdout would be printed after what is left of the bar
 
     def count(self, name: str, done: int, total: int) -> None:
-        """A bar over `total` items, announced when it appears and gone once it is full."""
+        """Shows a bar over `total` items, which is announced when it appears and gone once it is full."""
         if name not in self._bars and done < total:
             self.note(f"{name}: {total - done} to do")
         self.advance(name, done / total)

@@ -1,1 +1,1 @@
-"""What `import sentlab` does. It runs in the user's process, and so changes nothing that is global there."""
+"""The functions behind `sentlab`. They run in the user's process, and so change nothing that is global there."""

@@ -43,7 +43,7 @@ class InMemory:
 
 
 def sources_of(data: Any, where: str) -> list[str | InMemory]:
-    """The paths and the collections that a split is given as. A list may hold several of either."""
+    """Returns the paths and the collections that a split is given as. A list may hold several of either."""
     if _is_path(data):
         return [_checked_path(data, where)]
     if isinstance(data, pd.DataFrame | pd.Series | Corpus):
@@ -61,7 +61,7 @@ def sources_of(data: Any, where: str) -> list[str | InMemory]:
 
 @contextmanager
 def naming_origins(files: Mapping[Path, str]) -> Iterator[None]:
-    """An error of the block names what the user gave, and not the file that it was written to."""
+    """Makes an error of the block name what the user gave, and not the file that it was written to."""
     try:
         yield
     except InputError as error:
@@ -80,7 +80,7 @@ def _is_record(value: Any) -> bool:
 
 
 def _is_collection(value: Any) -> bool:
-    """Unlike one document or pair, it holds no bare text."""
+    """Returns whether it is several documents or pairs, which unlike a single one hold no bare text."""
     if isinstance(value, pd.DataFrame | Corpus):
         return True
     return is_sequence(value) and len(value) > 0 and all(map(_is_record, value))
@@ -134,7 +134,7 @@ def _record(item: Any, where: str) -> Any:
 
 
 def _check_fields(record: dict[str, Any], where: str) -> None:
-    """For what the readers would take in another sense, without a word."""
+    """Refuses fields that the readers would silently take in another sense."""
     seen: dict[str, str] = {}
     for name, value in record.items():
         folded = fold(name)

@@ -1,4 +1,4 @@
-"""`sentlab.run`."""
+"""`sentlab.run`, which takes a spec as a file or as a dict that may hold its data."""
 
 import hashlib
 import json
@@ -56,12 +56,12 @@ def _what_is_missing(results: Results) -> str:
     trials = results.trials.drop_duplicates("id")
     errors = trials["error"][trials["status"] == "failed"]
     if errors.empty:
-        return f"{results.name} is not complete: a trial or a further test set has no result. Run it again."
+        return f"{results.name} is not complete: a trial or an extra test set has no result. Run it again."
     return f"{len(errors)} of the {len(trials)} trials of {results.name} failed. The first says: {errors.iloc[0]}"
 
 
 def spec_of(given: Mapping[str, Any], overrides: Sequence[str]) -> tuple[Spec, dict[Path, str]]:
-    """Also writes the data that is in memory, and returns each file with the key that held its data."""
+    """Returns the spec, and the file that it wrote for each data in memory, with the key that held that data."""
     values = _converted(given, ())
     # Where the data goes depends on the storage, which an override may set. Until then, files have bare names.
     draft = _as_json(values, lambda data: data.file_name)
@@ -75,7 +75,7 @@ def spec_of(given: Mapping[str, Any], overrides: Sequence[str]) -> tuple[Spec, d
 
 
 def _converted(value: Any, keys: tuple[str, ...]) -> Any:
-    """As JSON's values, but for an InMemory wherever a split holds data."""
+    """Returns it as JSON's values, but for an InMemory wherever a split holds data."""
     where = ".".join(keys) or "The spec"
     if _is_split(keys) and value is not None:
         return sources_of(value, where)
@@ -108,7 +108,7 @@ def _as_json(values: dict[str, Any], path_of: Callable[[InMemory], str]) -> str:
 
 
 def _default_name(task: Any, text: str, overrides: Sequence[str]) -> str:
-    """The same call gets the same name, and another doesn't replace its report."""
+    """Returns a name that is the same for the same call, so that another call doesn't replace its report."""
     digest = hashlib.sha256(json.dumps([json.loads(text), list(overrides)], sort_keys=True).encode()).hexdigest()
     return f"{task if task in list(tasks()) else 'experiment'}-{digest[:8]}"
 
@@ -122,7 +122,7 @@ def _validated(text: str, overrides: Sequence[str]) -> Spec:
 
 
 def _data_folder(storage: Location) -> Path:
-    """The readers take no file from a bucket, so beside one the data stays on this machine."""
+    """Returns where data from memory goes. The readers take no file from a bucket, so it is on this machine."""
     if storage.is_remote:
         return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share", "sentlab", "given").absolute()
     return Path(storage.path, "inputs", "given")

@@ -24,12 +24,9 @@ from jobs.packages import ROOT, clashes
 from jobs.startup import explaining_os_errors, prepare_driver
 
 _POLL_SECONDS = 0.1
-
-
-CALL = "call.pickle"
-OUTCOME = "outcome.pickle"  # what the call returned, or the error to raise
+_CALL = "call.pickle"
+_OUTCOME = "outcome.pickle"  # what the call returned, or the error to raise
 _INTERRUPTED = 130
-
 
 Value = TypeVar("Value")
 
@@ -52,23 +49,23 @@ class _Relay:
 
 
 def call_in_subprocess(call: Callable[[], Value]) -> Value:
-    """`call` and its value must pickle. What it prints reaches the caller's streams, from the caller's thread."""
-    environment = {**os.environ, **joining_variables(), "PYTHONPATH": _python_path()}
+    """Returns the call's value. Both must pickle. What it prints reaches the caller's streams, in its thread."""
+    environment = {**os.environ, **_joining_variables(), "PYTHONPATH": _python_path()}
     with tempfile.TemporaryDirectory(prefix="sentlab-") as scratch:
         folder = Path(scratch)
-        (folder / CALL).write_bytes(pickle.dumps(call))
+        (folder / _CALL).write_bytes(pickle.dumps(call))
         status = _run_child(folder, environment)
-        if not (folder / OUTCOME).exists():
+        if not (folder / _OUTCOME).exists():
             how = f"was ended by signal {-status}" if status < 0 else f"ended with status {status}"
             raise SentlabError(f"sentlab's process {how} before it was done. Finished trials are kept: call again.")
-        outcome = pickle.loads((folder / OUTCOME).read_bytes())
+        outcome = pickle.loads((folder / _OUTCOME).read_bytes())
     if isinstance(outcome, SentlabError):
         raise outcome
     return outcome
 
 
 def _python_path() -> str:
-    """The caller's, on which its own `module:name` may lie."""
+    """Returns the caller's path, on which its own `module:name` may lie."""
     folders = [str(Path(entry).absolute()) for entry in sys.path]
     if ROOT not in folders or clashes(folders):  # the caller has changed its folder or its path since the import
         folders.insert(0, ROOT)
@@ -76,7 +73,7 @@ def _python_path() -> str:
 
 
 def _run_child(folder: Path, environment: dict[str, str]) -> int:
-    """Its output goes to files, as a pipe would stay open for as long as any process that Ray starts."""
+    """Returns its exit status. Its output goes to files, as a pipe would stay open while any of Ray's processes do."""
     out, err = folder / "stdout", folder / "stderr"
     with (
         out.open("ab") as to_out,
@@ -115,8 +112,8 @@ def _follow(process: subprocess.Popen[bytes], relays: Sequence[_Relay]) -> None:
             relay.pass_on(is_last=has_ended)
 
 
-def joining_variables() -> dict[str, str]:
-    """Those under which a child process joins it. It finds the token where the caller did: in a variable or a file."""
+def _joining_variables() -> dict[str, str]:
+    """Returns the variables under which a child joins the caller's Ray. It finds the token where the caller did."""
     ray = sys.modules.get("ray")
     if ray is None or not ray.is_initialized():
         return {}
@@ -133,7 +130,7 @@ def joining_variables() -> dict[str, str]:
 
 
 def _stop_with_the_caller() -> None:
-    """The caller writes nothing, so the input ends only when the caller does, as when a notebook's kernel restarts."""
+    """Stops this process when its input ends, which is when the caller does, as when a notebook's kernel restarts."""
     os.read(sys.stdin.fileno(), 1)
     os.kill(os.getpid(), signal.SIGTERM)
 
@@ -141,7 +138,7 @@ def _stop_with_the_caller() -> None:
 def _outcome(folder: Path) -> Any:
     try:
         with explaining_os_errors():
-            return pickle.loads((folder / CALL).read_bytes())()
+            return pickle.loads((folder / _CALL).read_bytes())()
     except InputError as error:
         return InputError(str(error))
     except SentlabError as error:
@@ -157,7 +154,7 @@ def _main() -> None:
     sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     threading.Thread(target=_stop_with_the_caller, daemon=True).start()
     try:
-        (folder / OUTCOME).write_bytes(pickle.dumps(_outcome(folder)))
+        (folder / _OUTCOME).write_bytes(pickle.dumps(_outcome(folder)))
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
 

@@ -40,7 +40,7 @@ def is_sequence(value: Any) -> bool:
 
 
 def plain(value: Any, where: str, *, nan_is_null: bool = False) -> Any:
-    """`where` names the value in a message. In data, NaN means that a value is missing; in a setting, it is a slip."""
+    """Returns it as JSON's values. `where` names it in a message. NaN is missing in data, and a slip in a setting."""
     if value is None or (nan_is_null and is_missing(value)):
         return None
     if isinstance(value, bool | np.bool_):

@@ -5,33 +5,35 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from corpora.errors import InputError
 from corpora.options import Options
 from jobs.arguments import (
-    Columns,
     Device,
-    Encoding,
     File,
-    Header,
-    IdColumn,
-    LabelColumn,
-    LabelNames,
-    Language,
     Model,
-    Sheet,
     Storage,
-    TextLayout,
-    Threshold,
     TrustCode,
-    label_map_of,
+    reading_options,
 )
 from jobs.terminal import note, print_lines, printable
 
-_FORMAT = 1
+if TYPE_CHECKING:
+    from jobs.store.location import Location
+
+_LIST_FORMAT = 1
+
+Name = Annotated[str, typer.Argument(help="An experiment.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+def _location(storage: str) -> "Location":
+    from jobs.store.location import Location
+
+    return Location.parse(storage)
 
 
 def run(
@@ -56,9 +58,9 @@ def run(
         print_estimate(settings, path.parent)
         return
 
-    from jobs.run import driver as engine
+    from jobs.run import driver
 
-    if ending := engine.run(settings, path.parent, dry_run=dry_run):
+    if ending := driver.run(settings, path.parent, dry_run=dry_run):
         sys.exit(int(ending))
 
 
@@ -68,34 +70,27 @@ def report(
 ) -> None:
     """Rebuild results.json, the report and MLflow from the storage. Several names give one report over all."""
     from jobs.run.publish import rebuild
-    from jobs.store.location import Location
 
-    print(printable(str(rebuild(Location.parse(storage), names, note))))
+    print(printable(str(rebuild(_location(storage), names, note))))
 
 
 def ui(storage: Storage = "runs", port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     """Open MLflow on the storage."""
-    from jobs.store.location import Location
     from jobs.tracking.backend import TrackingBackend
     from jobs.tracking.ui import serve
 
-    serve(TrackingBackend.of(Location.parse(storage)), port)
-
-
-Name = Annotated[str, typer.Argument(help="An experiment.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+    serve(TrackingBackend.of(_location(storage)), port)
 
 
 def list_experiments(storage: Storage = "runs", as_json: AsJson = False) -> None:
     """List the experiments in the storage, and where each stands."""
     from jobs.results.status import list_text, statuses
-    from jobs.store.location import Location
 
-    location = Location.parse(storage)
+    location = _location(storage)
     found = statuses(location)
     if as_json:
         experiments = [own.as_json(with_trials=False) for own in found]
-        print_lines([{"format": _FORMAT, "storage": str(location), "experiments": experiments}])
+        print_lines([{"format": _LIST_FORMAT, "storage": str(location), "experiments": experiments}])
     elif found:
         print(printable(list_text(found)))
     if not found:
@@ -105,9 +100,8 @@ def list_experiments(storage: Storage = "runs", as_json: AsJson = False) -> None
 def status(name: Name, storage: Storage = "runs", as_json: AsJson = False) -> None:
     """Show an experiment's trials, its progress and its time left."""
     from jobs.results.status import status_of, status_text
-    from jobs.store.location import Location
 
-    found = status_of(Location.parse(storage), name)
+    found = status_of(_location(storage), name)
     if as_json:
         print_lines([found.as_json(with_trials=True)])
     else:
@@ -121,9 +115,8 @@ def remove(
 ) -> None:
     """Remove an experiment, with the trials, inputs and MLflow runs that no other uses. It lists them and asks."""
     from jobs.run.remove import carry_out, plan_removal, removal_text
-    from jobs.store.location import Location
 
-    removal = plan_removal(Location.parse(storage), name)
+    removal = plan_removal(_location(storage), name)
     print(printable(removal_text(removal)), flush=True)
     if not yes and not (sys.stdin and sys.stdin.isatty()):
         raise InputError("Nothing is removed, as there is no terminal to ask on. Add --yes.")
@@ -172,7 +165,7 @@ def _is_here(file: Path) -> bool:
 
 
 def _copy_here(files: Sequence[Path]) -> None:
-    """All or none, so that the command can be given again."""
+    """Copies all of the files or none, so that the command can be given again."""
     written = []
     try:
         for file in files:
@@ -185,41 +178,21 @@ def _copy_here(files: Sequence[Path]) -> None:
         raise
 
 
+@reading_options()
 def evaluate(
     model: Model,
     file: File = "-",
     device: Device = Device.cpu,
     storage: Storage = "runs",
     trust_code: TrustCode = False,
-    columns: Columns = None,
-    id_column: IdColumn = None,
-    label_column: LabelColumn = None,
-    threshold: Threshold = None,
-    layout: TextLayout = None,
-    language: Language = None,
-    sheet: Sheet = None,
-    encoding: Encoding = None,
-    header: Header = None,
-    label_map: LabelNames = None,
+    *,
+    options: Options,
 ) -> None:
-    """Print a model's figures on a file as one JSON object, with the keys of a trial's `test`."""
+    """Print a model's metrics on a file as one JSON object, with the keys of a trial's `test`."""
     from jobs.run.evaluate import MetricsFailed, evaluate
-    from jobs.store.location import Location
 
-    options = Options(
-        columns or (),
-        id_column,
-        label_column,
-        threshold,
-        layout,
-        language,
-        sheet,
-        encoding,
-        label_map_of(label_map),
-        header,
-    )
     try:
-        print_lines([evaluate(model, file, options, Location.parse(storage), device.value, trust_code=trust_code)])
+        print_lines([evaluate(model, file, options, _location(storage), device.value, trust_code=trust_code)])
     except MetricsFailed as error:
         print_lines([error.metrics])
         raise
@@ -236,23 +209,15 @@ def export(
 ) -> None:
     """Write a model to a folder that needs no storage, with a model card, in the hub's layout."""
     from jobs.models.export import export
-    from jobs.store.location import Location
 
-    print(printable(str(export(model, folder, Location.parse(storage), not_secret or ()))))
+    print(printable(str(export(model, folder, _location(storage), not_secret or ()))))
 
 
-def doctor(
-    storage: Storage = "runs",
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-) -> None:
-    """Check this machine or cluster: driver, cards, storage, MLflow, the hub, and the training step."""
-    from jobs.cli import doctor as findings
-    from jobs.cluster.session import cluster_address
-    from jobs.store.location import Location
+def doctor(storage: Storage = "runs", as_json: AsJson = False) -> None:
+    """Check this machine or cluster: driver, GPUs, storage, MLflow, the hub, and the training step."""
+    from jobs.cli.doctor import examine
 
-    location, owner = Location.parse(storage), "cluster" if cluster_address() else "machine"
-    note(f"Checking this {owner}. That takes about a minute.")
-    reports = findings.examine(location)
-    print(json.dumps(findings.as_json(reports, owner)) if as_json else printable(findings.as_text(reports, owner)))
-    if not findings.is_healthy(reports):
+    diagnosis = examine(_location(storage))
+    print(json.dumps(diagnosis.as_json()) if as_json else printable(diagnosis.as_text()))
+    if not diagnosis.is_healthy:
         sys.exit(1)

@@ -1,6 +1,5 @@
 """`sentlab doctor`: checks whether this machine or cluster is fit for a run."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -17,16 +16,15 @@ from jobs.spec.paths import refuse_temporary_storage
 from jobs.startup import prepare_process
 from jobs.store.location import Location
 from jobs.task import Finding
+from jobs.terminal import note
 from jobs.tracking.backend import TrackingBackend
 
 _FORMAT = 1
-
-_NODE_SECONDS = 600  # a node may have eight cards
+_NODE_SECONDS = 600  # a node may have eight GPUs
 _MOST_THREADS = 4
-
-
 _HUB_SECONDS = 10
 _PUBLIC_MODEL = "FacebookAI/roberta-base"
+_GPU_CHECK = "card"  # its name in the JSON, which scripts read
 
 
 @dataclass(frozen=True)
@@ -36,38 +34,43 @@ class NodeReport:
     gpus: int = 0  # that torch can compute on
 
 
-def is_healthy(reports: Sequence[NodeReport]) -> bool:
-    return not _count(reports, "failed")
+@dataclass(frozen=True)
+class Diagnosis:
+    subject: str  # machine or cluster
+    reports: list[NodeReport]  # the driver's first
+
+    @property
+    def is_healthy(self) -> bool:
+        return not self._count("failed")
+
+    @property
+    def verdict(self) -> str:
+        if failed := self._count("failed"):
+            return f"Checks that failed: {failed}."
+        if any((finding.check, finding.status) == ("ray", "warning") for finding in self.reports[0].findings):
+            return "No check failed, but the workers are unchecked."
+        gpus, warnings = sum(report.gpus for report in self.reports), self._count("warning")
+        kind = f"{self.subject} with {gpus} GPU{'s' if gpus > 1 else ''}" if gpus else f"CPU-only {self.subject}"
+        return f"This is a healthy {kind}." + (f" Warnings: {warnings}." if warnings else "")
+
+    def as_json(self) -> dict[str, Any]:
+        nodes = [asdict(report) for report in self.reports]
+        return {"format": _FORMAT, "healthy": self.is_healthy, "verdict": self.verdict, "nodes": nodes}
+
+    def as_text(self) -> str:
+        lines = []
+        for report in self.reports:
+            lines += [report.name, *(f"  {one.status:8} {one.check:8} {one.detail}" for one in report.findings), ""]
+        return "\n".join([*lines, self.verdict])
+
+    def _count(self, status: str) -> int:
+        return sum(finding.status == status for report in self.reports for finding in report.findings)
 
 
-def verdict(reports: Sequence[NodeReport], owner: str) -> str:
-    if failed := _count(reports, "failed"):
-        return f"Checks that failed: {failed}."
-    if any((finding.check, finding.status) == ("ray", "warning") for finding in reports[0].findings):
-        return "No check failed, but the workers are unchecked."
-    gpus, warnings = sum(report.gpus for report in reports), _count(reports, "warning")
-    kind = f"{owner} with {gpus} GPU{'s' if gpus > 1 else ''}" if gpus else f"CPU-only {owner}"
-    return f"This is a healthy {kind}." + (f" Warnings: {warnings}." if warnings else "")
-
-
-def as_json(reports: Sequence[NodeReport], owner: str) -> dict[str, Any]:
-    nodes = [asdict(report) for report in reports]
-    return {"format": _FORMAT, "healthy": is_healthy(reports), "verdict": verdict(reports, owner), "nodes": nodes}
-
-
-def as_text(reports: Sequence[NodeReport], owner: str) -> str:
-    lines = []
-    for report in reports:
-        lines += [report.name, *(f"  {one.status:8} {one.check:8} {one.detail}" for one in report.findings), ""]
-    return "\n".join([*lines, verdict(reports, owner)])
-
-
-def _count(reports: Sequence[NodeReport], status: str) -> int:
-    return sum(finding.status == status for report in reports for finding in report.findings)
-
-
-def examine(storage: Location) -> list[NodeReport]:
-    """The driver's report comes first."""
+def examine(storage: Location) -> Diagnosis:
+    """Returns what the checks find on the driver and on each running node."""
+    subject = "cluster" if cluster_address() else "machine"
+    note(f"Checking this {subject}. That takes about a minute.")
     with ExitStack() as stack:
         marker: Location | None = None
         try:
@@ -81,7 +84,7 @@ def examine(storage: Location) -> list[NodeReport]:
         try:
             stack.enter_context(ray_session())
         except SentlabError as error:
-            return [NodeReport("The driver", [*driver, Finding("ray", "failed", str(error))])]
+            return Diagnosis(subject, [NodeReport("The driver", [*driver, Finding("ray", "failed", str(error))])])
 
         reports = [NodeReport("The driver", [*driver, _check_coverage()])]
         backend = TrackingBackend.of(storage) if tracked.status == "ok" else None
@@ -90,11 +93,11 @@ def examine(storage: Location) -> list[NodeReport]:
             if isinstance(answer, InputError):
                 answer = [Finding("ray", "failed", str(answer))], 0
             reports.append(NodeReport(f"The node {node_name(node)}", *answer))
-    return reports
+    return Diagnosis(subject, reports)
 
 
 def _check_coverage() -> Finding:
-    """An autoscaler's cluster at rest has none of the nodes that trials would run on."""
+    """Warns if no node that trials would run on is up, as in an autoscaler's cluster at rest."""
     awaits_gpus = cluster_address() and any(nodes.gpu for nodes in launcher_nodes()) and not running_nodes("GPU")
     if awaits_gpus or not running_nodes("CPU"):
         kind = "with a GPU" if awaits_gpus else "that takes trials"
@@ -127,36 +130,38 @@ def _check_storage(marker: Location | None) -> Finding:
 
 
 def check_computing(declared_gpus: float | None, threads: int) -> tuple[list[Finding], int]:
-    """Also returns how many GPUs trials can use here.
+    """Returns the findings on this node's GPUs and training, and how many GPUs trials can use.
 
     `declared_gpus` are those that a cluster's Ray offers on this node. A private Ray offers what torch finds.
     """
     import torch
 
     torch.set_num_threads(max(1, threads))
-    cards = inspect_gpus()
-    findings = [_driver(), *map(_card, cards)]
-    sound = {f"cuda:{index}": card.name for index, card in enumerate(cards) if not card.fault}
+    gpus = inspect_gpus()
+    findings = [_check_driver(), *map(_check_gpu, gpus)]
+    sound = {f"cuda:{index}": gpu.name for index, gpu in enumerate(gpus) if not gpu.fault}
     offered = len(sound) if declared_gpus is None else int(declared_gpus)
-    if len(cards) < offered:
-        detail = f"Ray offers {offered} GPUs on this node, and torch finds {len(cards)}"
-        findings.append(Finding("card", "failed", detail))
+    if len(gpus) < offered:
+        detail = f"Ray offers {offered} GPUs on this node, and torch finds {len(gpus)}"
+        findings.append(Finding(_GPU_CHECK, "failed", detail))
     elif offered < len(sound):
         detail = (
             f"torch computes on {len(sound)} GPUs on this node, and Ray offers {offered}, so no trial uses the others. "
             f"Start the node with `ray start --num-gpus={len(sound)}`."
         )
-        findings.append(Finding("card", "warning", detail))
-    elif not cards:
+        findings.append(Finding(_GPU_CHECK, "warning", detail))
+    elif not gpus:
         hidden = f", as {variable} hides them" if (variable := hiding_variable()) else ""
-        findings.append(Finding("card", "ok", f"none{hidden}: CPU-only, {hardware('cpu')}, torch {torch.__version__}"))
+        findings.append(
+            Finding(_GPU_CHECK, "ok", f"none{hidden}: CPU-only, {hardware('cpu')}, torch {torch.__version__}")
+        )
 
     for task in tasks().values():
         findings += task.check_training(sound)
     return findings, min(offered, len(sound))
 
 
-def _driver() -> Finding:
+def _check_driver() -> Finding:
     if hip := torch_build().hip:
         return Finding("driver", "skipped", f"torch is built for ROCm (HIP {hip})")
     try:
@@ -168,15 +173,15 @@ def _driver() -> Finding:
     return Finding("driver", "ok", f"NVIDIA {', '.join(versions)}")
 
 
-def _card(card: Gpu) -> Finding:
-    figures = {"name": card.name, "memory": card.memory}
-    if card.fault:
-        return Finding("card", "failed", card.fault, figures)
-    return Finding("card", "ok", f"{card.name}, {card.memory / 1e9:.0f} GB", figures)
+def _check_gpu(gpu: Gpu) -> Finding:
+    details = {"name": gpu.name, "memory": gpu.memory}
+    if gpu.fault:
+        return Finding(_GPU_CHECK, "failed", gpu.fault, details)
+    return Finding(_GPU_CHECK, "ok", f"{gpu.name}, {gpu.memory / 1e9:.0f} GB", details)
 
 
 def check_mlflow(storage: Location, storage_serves: bool = True) -> Finding:
-    """From the driver, which alone has to reach it."""
+    """Returns whether MLflow answers the driver, which alone has to reach it."""
     try:
         backend = TrackingBackend.of(storage)
     except InputError as error:
@@ -190,7 +195,7 @@ def check_mlflow(storage: Location, storage_serves: bool = True) -> Finding:
 
 
 def check_mlflow_from_a_node(backend: TrackingBackend | None) -> Finding:
-    """`backend` is None if the driver has none that works."""
+    """Returns whether MLflow answers this node. `backend` is None if the driver has none that works."""
     if backend is None:
         return Finding("mlflow", "skipped", "the driver can't use it")
     if not backend.is_server:
@@ -210,7 +215,7 @@ def _mlflow_problem(backend: TrackingBackend) -> str | None:
 
 
 def check_hub() -> Finding:
-    """Never a failure: folders and cached models serve without it."""
+    """Returns whether the hub answers. That never fails, as folders and cached models serve without it."""
     from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url
 
     if constants.HF_HUB_OFFLINE:

@@ -20,7 +20,7 @@ from paraphrase.features.steps import SuspectTranslator
 from paraphrase.inference import classify_in_chunks, growing_chunks
 from paraphrase.saved import Prediction, read_model
 from tests.jobs.lab import ROOT
-from tests.jobs.test_using_models import DAY, lines
+from tests.jobs.models.test_using_models import DAY, lines
 
 WITH_GAPS = ["", DAY[3], " ", *DAY[:3]]
 DOCUMENTS = [[], WITH_GAPS, ["", DAY[0]]]

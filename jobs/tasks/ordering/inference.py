@@ -53,21 +53,21 @@ def load(name: str, storage: str, device: str, *, trust_code: bool = False) -> "
 def ordered(
     model: "Orderer", documents: Sequence[Document], note: Note, *, exact: bool = True
 ) -> Iterator[dict[str, Any]]:
-    """A line for each document. Empty sentences are left out of the order, and count in its indices."""
+    """Yields a line for each document. Empty sentences are left out of the order, and count in its indices."""
     for document, filled, orders, unread in _answers(model, model.rank, documents, note, exact):
         if orders is None:
             yield {"id": document.id, "order": None, "sentences": None, "confidence": None, "reason": _EMPTY}
             continue
         order = filled.order_as_given(orders[0].order)
         sentences = [document.sentences[index] for index in order]
-        figures = {"confidence": None, "reason": unread} if unread else {"confidence": orders[0].confidence}
-        yield {"id": document.id, "order": order, "sentences": sentences, **figures}
+        rest = {"confidence": None, "reason": unread} if unread else {"confidence": orders[0].confidence}
+        yield {"id": document.id, "order": order, "sentences": sentences, **rest}
 
 
 def rated(
     model: "Orderer", documents: Sequence[Document], note: Note, *, exact: bool = True
 ) -> Iterator[dict[str, Any]]:
-    """A line for each document."""
+    """Yields a line for each document."""
     can_rate, no_rating = METHODS[model.method].gives_scores, f"the method {model.method} can't rate a text"
     if not can_rate:
         note(f"{no_rating}, so coherence and out_of_place are null")
@@ -91,7 +91,7 @@ def served(folder: Path, *, trust_code: bool) -> Callable[[Rows], Rows]:
 
 
 def _document_of(sentences: Iterable[str | None] | None) -> Document:
-    """A null is empty, as it is in a file."""
+    """Returns a served row as a document, in which a null is empty, as it is in a file."""
     return Document("", () if sentences is None else tuple(clean_sentences([one or "" for one in sentences])))
 
 
@@ -128,7 +128,7 @@ def _answers(
     note: Note,
     exact: bool,
 ) -> Iterator[tuple[Document, "FilledSentences", _Answer | None, str | None]]:
-    """Each document with what the model read of it, the answer on that, and why its figures are guesses, if they are.
+    """Yields each document with what the model read of it, the answer, and why that is a guess, if it is.
 
     An empty document has no answer.
     """

@@ -14,19 +14,15 @@ from corpora.options import Options
 from corpora.pairs import as_unlabelled_pairs
 from corpora.sources import STDIN
 from jobs.arguments import (
-    Columns,
+    LABEL_OPTIONS,
     Device,
-    Encoding,
     File,
-    Header,
-    IdColumn,
     Model,
     Precision,
     PrecisionOption,
-    Sheet,
     Storage,
-    TextLayout,
     TrustCode,
+    reading_options,
 )
 from jobs.terminal import noted_items, print_lines
 
@@ -36,6 +32,7 @@ class Form(StrEnum):
     parmex = "parmex"
 
 
+@reading_options(without=(*LABEL_OPTIONS, "layout", "language"))
 def predict(
     model: Model,
     file: File = "-",
@@ -44,16 +41,12 @@ def predict(
     precision: PrecisionOption = Precision.auto,
     storage: Storage = "runs",
     trust_code: TrustCode = False,
-    columns: Columns = None,
-    id_column: IdColumn = None,
-    sheet: Sheet = None,
-    encoding: Encoding = None,
-    header: Header = None,
+    *,
+    options: Options,
 ) -> None:
     """Say for each pair in a file whether it is a paraphrase. A large file's features are cached in the storage."""
     from jobs.tasks.paraphrase import inference
 
-    options = Options(columns or (), id_column, sheet=sheet, encoding=encoding, header=header)
     pairs = noted_items(reading.read(file, options, as_unlabelled_pairs))
     exact = precision is Precision.fp32
     with closing(inference.predict(model, pairs, storage, device.value, trust_code=trust_code, exact=exact)) as answers:
@@ -63,6 +56,7 @@ def predict(
             print_lines({"id": pair.id, **asdict(answer)} for pair, answer in zip(pairs, answers, strict=True))
 
 
+@reading_options(without=(*LABEL_OPTIONS, "language"))
 def mine(
     model: Model,
     file: File = "-",
@@ -83,12 +77,8 @@ def mine(
     precision: PrecisionOption = Precision.auto,
     storage: Storage = "runs",
     trust_code: TrustCode = False,
-    columns: Columns = None,
-    id_column: IdColumn = None,
-    sheet: Sheet = None,
-    encoding: Encoding = None,
-    header: Header = None,
-    layout: TextLayout = None,
+    *,
+    options: Options,
 ) -> None:
     """Find the paraphrases in a list of sentences, or between two. A large list's features are cached."""
     from jobs.tasks.paraphrase import inference
@@ -104,7 +94,6 @@ def mine(
         raise InputError("Only one list can come from standard input. Name a file as FILE or after --against.")
     if against == "":  # such as a variable that is not set, which would name the current folder
         raise InputError("--against is empty. Name the other list's file.")
-    options = Options(columns or (), id_column, sheet=sheet, encoding=encoding, header=header, layout=layout)
     sentences = noted_items(read_sentences(file, options))
     lines = inference.mine(
         model,

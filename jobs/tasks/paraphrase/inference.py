@@ -42,7 +42,7 @@ _TRANSLATES = "It translates its texts into English, so they must be in the lang
 def predict(
     model: str, pairs: Sequence[Pair], storage: str, device: str, *, trust_code: bool, exact: bool = True
 ) -> Generator[Answer, None, None]:
-    """An answer for each pair, in order, as its chunk finishes. Close it to end the Ray that it may have started."""
+    """Yields an answer for each pair, in order, as its chunk finishes. Closing it ends any Ray that it started."""
     whole, notes = answerable(pairs)
     with Display() as display, ExitStack() as session:
         saved, source = _open(model, len(whole), Location.parse(storage), device, display, session, trust_code)
@@ -111,7 +111,7 @@ def mine(
 
 
 def _work(texts: Sequence[str], others: Sequence[str] | None, neighbours: int) -> int:
-    """The most pairs to classify, or the texts to embed if those are more."""
+    """Returns the most pairs to classify, or the texts to embed if those are more."""
     distinct = len(set(texts))
     if others is None:
         return distinct * min(neighbours, distinct // 2)
@@ -133,7 +133,7 @@ def _cluster_line(cluster: Cluster, members: Sequence[Document], heads: Sequence
 def _open(
     model: str, pairs: int, storage: Location, device: str, display: Display, session: ExitStack, trust_code: bool
 ) -> tuple[SavedModel, Source]:
-    if device == "cuda" and pairs < LARGE:  # more go to Ray's actors, whose cards are checked as Ray starts
+    if device == "cuda" and pairs < LARGE:  # more go to Ray's actors, whose GPUs are checked as Ray starts
         require_gpu(WITHOUT_CUDA)
     folder = session.enter_context(found_model(model, storage, "paraphrase", trust_code=trust_code)).folder
     if device == "cuda" and read_record(folder).has_network:  # a fine-tuned network always runs here
@@ -145,7 +145,7 @@ def _open(
 
 
 def through_ray(storage: Location, device: str, display: Display, session: ExitStack) -> Source:
-    """Ray starts when a feature is first missing from the cache, and lasts as long as `session`."""
+    """Returns a source of features that starts Ray when one is missing from the cache, for as long as `session`."""
     refuse_temporary_storage(storage.uri, "--storage ")
     display.note(f"So many pairs go through Ray Data, and their features are cached in {storage}")
 
@@ -164,7 +164,7 @@ def through_ray(storage: Location, device: str, display: Display, session: ExitS
 
 
 def print_submission(pairs: Sequence[Pair], answers: Iterable[Answer]) -> None:
-    """The PAR-MEX shared task's file. A pair with no answer has an empty label."""
+    """Prints the PAR-MEX shared task's file. A pair with no answer has an empty label."""
     out = sys.stdout  # before a Ray session sends it to stderr
     writer = csv.writer(out, delimiter="\t", quoting=csv.QUOTE_ALL, lineterminator="\n")
     for pair, answer in zip(pairs, answers, strict=True):

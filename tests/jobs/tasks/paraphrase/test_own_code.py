@@ -12,7 +12,7 @@ import pytest
 import paraphrase
 from corpora import InputError
 from corpora.errors import Unreadable
-from corpora.user_modules import PREFIX
+from corpora.user_code import PREFIX
 from jobs.tasks.paraphrase.task import TASK
 from jobs.terminal import Display
 from paraphrase.classifiers import stack_width
@@ -51,7 +51,7 @@ def forget_user_modules(monkeypatch):
     """As in a new process, where only the model's own folder can supply the classes that its pickle names."""
     for name in [name for name in sys.modules if name.startswith(PREFIX)]:
         monkeypatch.delitem(sys.modules, name)
-    others = [finder for finder in sys.meta_path if type(finder).__module__ != "corpora.user_modules"]
+    others = [finder for finder in sys.meta_path if type(finder).__module__ != "corpora.user_code"]
     monkeypatch.setattr(sys, "meta_path", others)
 
 

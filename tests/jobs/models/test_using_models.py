@@ -87,7 +87,7 @@ def logged_uri(command_line, name):
     return re.search(r"models:/\S+", command_line("report", name)[2])[0]
 
 
-def test_a_best_model_is_logged_once_and_can_be_registered_and_loaded(stored, command_line, monkeypatch):
+def test_a_best_model_is_logged_once_and_can_be_registered_and_loaded(stored, command_line, blank_report, monkeypatch):
     import mlflow.pyfunc
     import pandas as pd
 
@@ -108,7 +108,7 @@ def test_a_best_model_is_logged_once_and_can_be_registered_and_loaded(stored, co
     assert list(found) == ["label", "probability", "reason"] and found["label"].dtype == int
 
 
-def test_a_served_model_answers_as_the_command_line_does(stored, command_line):
+def test_a_served_model_answers_as_the_command_line_does(stored, command_line, blank_report):
     lab, port, documents = stored("format-1"), free_port(), [MOVED, DAY, DAY[:1]]
     text = "\n".join(map(json.dumps, documents))
     ordered, rated = (lines(command_line(command, "tiny", stdin=text)) for command in ("order", "score"))

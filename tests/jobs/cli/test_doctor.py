@@ -8,7 +8,7 @@ import torch
 from corpora import InputError
 from encoder_kit.devices import has_bf16
 from jobs.cli import doctor as checks
-from jobs.cli.doctor import NodeReport, as_text, check_hub, check_mlflow, is_healthy
+from jobs.cli.doctor import Diagnosis, NodeReport, check_hub, check_mlflow
 from jobs.cluster.gpus import Gpu
 from jobs.store.location import Location
 from jobs.task import Finding
@@ -21,7 +21,7 @@ def by_check(node):
 
 
 @pytest.mark.ray
-def test_a_machine_without_a_card_is_healthy_and_called_cpu_only(lab, warm_python):
+def test_a_machine_without_a_gpu_is_healthy_and_called_cpu_only(lab, warm_python):
     answer = json.loads(lab.sentlab("doctor", "--json", environment={**warm_python, "CUDA_VISIBLE_DEVICES": ""}).stdout)
     driver, node = map(by_check, answer["nodes"])
     assert answer["healthy"] and answer["verdict"].startswith("This is a healthy CPU-only machine.")
@@ -34,7 +34,7 @@ def test_a_machine_without_a_card_is_healthy_and_called_cpu_only(lab, warm_pytho
 
 @pytest.mark.gpu
 @pytest.mark.ray
-def test_a_card_agrees_with_the_cpu_and_replays_its_step(lab):
+def test_a_gpu_agrees_with_the_cpu_and_replays_its_step(lab):
     answer = json.loads(lab.sentlab("doctor", "--json").stdout)
     steps = [finding for finding in answer["nodes"][1]["findings"] if finding["check"] in ("trial", "step", "speed")]
     assert len(steps) >= 4 and "GPU" in answer["verdict"]
@@ -43,9 +43,9 @@ def test_a_card_agrees_with_the_cpu_and_replays_its_step(lab):
 
 def test_an_mlflow_that_does_not_answer_fails_and_its_password_is_not_shown(monkeypatch, tmp_path):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{free_port()}")
-    reports = [NodeReport("The driver", [check_mlflow(Location(str(tmp_path)))])]
-    text = as_text(reports, "machine")
-    assert not is_healthy(reports) and "does not answer" in text and "secret" not in text
+    diagnosis = Diagnosis("machine", [NodeReport("The driver", [check_mlflow(Location(str(tmp_path)))])])
+    text = diagnosis.as_text()
+    assert not diagnosis.is_healthy and "does not answer" in text and "secret" not in text
 
 
 def test_a_hub_that_does_not_answer_is_only_a_warning(monkeypatch):
@@ -55,7 +55,7 @@ def test_a_hub_that_does_not_answer_is_only_a_warning(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
     monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", refuse)
     reports = [NodeReport("a", [check_hub(), Finding("card", "ok", "")], gpus=2)]
-    assert as_text(reports, "cluster").endswith("This is a healthy cluster with 2 GPUs. Warnings: 1.")
+    assert Diagnosis("cluster", reports).as_text().endswith("This is a healthy cluster with 2 GPUs. Warnings: 1.")
 
 
 @pytest.mark.parametrize("offers", [[], ["CPU"]])
@@ -64,7 +64,7 @@ def test_a_cluster_whose_gpu_workers_are_down_is_not_called_cpu_only(monkeypatch
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setattr(checks, "cluster_address", lambda: "the head")
     monkeypatch.setattr(checks, "running_nodes", lambda offering=None: [{}] * (offering in (None, *offers)))
-    text = as_text([NodeReport("The driver", [checks._check_coverage()])], "cluster")
+    text = Diagnosis("cluster", [NodeReport("The driver", [checks._check_coverage()])]).as_text()
     assert "No node with a GPU is up" in text and text.endswith("the workers are unchecked.")
 
 
@@ -81,7 +81,7 @@ def test_a_bad_storage_and_a_ray_that_fails_are_findings(command_line, monkeypat
 
 @pytest.mark.parametrize(("declared", "usable", "warnings"), [(0, 0, 1), (1, 1, 1), (2, 2, 0), (None, 2, 0)])
 def test_a_gpu_that_a_clusters_ray_does_not_offer_is_a_warning(monkeypatch, declared, usable, warnings):
-    monkeypatch.setattr(checks, "inspect_cards", lambda: [Gpu("a"), Gpu("b")])
+    monkeypatch.setattr(checks, "inspect_gpus", lambda: [Gpu("a"), Gpu("b")])
     monkeypatch.setattr(checks, "tasks", dict)
     monkeypatch.setattr("torch.set_num_threads", lambda count: None)
     findings, gpus = checks.check_computing(declared, 1)

@@ -62,7 +62,7 @@ def test_a_folder_of_files_is_found_by_name_checked_exported_and_removed(task, c
     task.load = lambda folder, device, trust_code: (json.loads((folder / "guess.json").read_text()), device)
     assert command_line("export", "mine", "exported")[0] == 0
     assert sentlab.load("mine") == sentlab.load("exported") == (1, "cpu")
-    assert "# Guessing lengths" in ModelCard.load("exported/README.md").text
+    assert "This is a model of the task toy." in ModelCard.load("exported/README.md").text
     Path("exported/guess.json").write_text("7")
     with pytest.raises(InputError, match=r"guess\.json is not the file that was saved"):
         sentlab.load("exported")
