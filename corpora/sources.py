@@ -8,18 +8,22 @@ import re
 import sys
 import zlib
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
+from urllib.parse import unquote
 
 import regex
 
-from corpora import hub
-from corpora.errors import InputError
+from corpora.errors import InputError, first_line
 from corpora.options import option
 from corpora.table import check_growth, error_at
 from corpora.text import BOM
 
 STDIN = "-"
+HUB_SCHEME = "hf://"
+_HUB_ADDRESS = re.compile(r"hf://(?:datasets/)?([\w.-]+/[\w.-]+)(?:@(refs/convert/\w+|[^/]+))?(?:/(.*))?")
+_DATA_FILE = re.compile(r"(?!(.*/)?dataset_infos?\.json$).*\.(parquet|csv|tsv|jsonl?|txt|xlsx|xml)(\.gz)?")
 _GZIP = b"\x1f\x8b"
 _CHUNK = 2**24
 _CLUTTER = re.compile(r"(\.|~\$|__MACOSX$|(thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.\w+)?)$)", re.IGNORECASE)
@@ -55,8 +59,8 @@ def files_of(source: str | Path) -> tuple[list[File], int]:
     """Returns the files in order, and how many of a folder's are left out as not being data, such as a README."""
     if source == STDIN:
         return [File("standard input", None)], 0
-    if isinstance(source, str) and source.startswith(hub.SCHEME):
-        return [File(name, path) for name, path in hub.download(source).items()], 0
+    if isinstance(source, str) and source.startswith(HUB_SCHEME):
+        return _from_the_hub(source), 0
     path = Path(source).expanduser()
     if path.is_dir():
         return _folder(path)
@@ -66,6 +70,42 @@ def files_of(source: str | Path) -> tuple[list[File], int]:
             raise InputError(f"{source}: no file matches.")
         return files, 0
     return [File(str(source), path)], 0
+
+
+def _from_the_hub(address: str) -> list[File]:
+    """Returns the files of hf://datasets/OWNER/NAME[@REVISION]/PATH, which stay in the hub's cache."""
+    from huggingface_hub import HfApi, hf_hub_download
+
+    if not (match := _HUB_ADDRESS.fullmatch(address)):
+        raise InputError(f"{address} is not of the form hf://datasets/OWNER/NAME/PATH.")
+    repository, revision, pattern = match[1], match[2] and unquote(match[2]), (match[3] or "").strip("/")
+    try:
+        if _DATA_FILE.fullmatch(pattern) and not glob.has_magic(pattern):
+            names = [pattern]  # with no listing, so that a cached file serves offline
+        else:
+            listed = HfApi().list_repo_files(repository, repo_type="dataset", revision=revision)
+            names = _hub_files(address, pattern, sorted(listed))
+        paths = {name: hf_hub_download(repository, name, repo_type="dataset", revision=revision) for name in names}
+        return [File(f"{HUB_SCHEME}datasets/{repository}/{name}", Path(path)) for name, path in paths.items()]
+    except InputError:
+        raise
+    except Exception as error:  # the hub's client and its HTTP library share no exception
+        raise InputError(
+            f"{address}: the hub does not give it ({first_line(error)}). "
+            "Check the name; private data needs `hf auth login`."
+        ) from error
+
+
+def _hub_files(address: str, pattern: str, names: list[str]) -> list[str]:
+    if chosen := [name for name in names if fnmatchcase(name, pattern)]:
+        return chosen
+    data = [name for name in names if _DATA_FILE.fullmatch(name)]
+    inside = [name for name in data if not pattern or name.startswith(f"{pattern}/")]
+    if len(inside) == 1:
+        return inside
+    # Reading them all would mix the training and test splits.
+    found = ", ".join((inside or data)[:12]) or "none"
+    raise InputError(f"{address}: add the path or glob of the files to read. The data set's files include: {found}.")
 
 
 def _folder(folder: Path) -> tuple[list[File], int]:

@@ -21,7 +21,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from importlib import import_module, metadata
+from importlib import import_module
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -182,6 +182,8 @@ def find_code(name: str, places: Sequence[Path], data: Sequence[str] = ()) -> Co
     for location in [*locations_in(places, top), *on_the_python_path(top)]:
         if read_module(module, [location]):
             if is_installed(location):
+                from importlib import metadata  # it would slow the start of every command
+
                 versions = [metadata.version(own) for own in metadata.packages_distributions().get(top, ())]
                 return Code(name, (), " ".join(sorted(set(versions))))
             modules, files, libraries = gather(module, [location.parent, *places], data)

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from pathspec import GitIgnoreSpec
 
-from corpora import hub
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained, resolve
 from corpora.public import how_to_get
+from corpora.sources import HUB_SCHEME
 from corpora.user_code import Code, find_code
 from jobs.spec.schema import Spec
 
@@ -71,7 +71,7 @@ def _package_root(path: Path) -> Path | None:
 
 def find_files(pattern: str, spec_folder: Path) -> Sequence[Path | str]:
     """What a path or glob means, from the first place that has it: beside the spec, here, under SENTLAB_DATA."""
-    if pattern.startswith(hub.SCHEME):
+    if pattern.startswith(HUB_SCHEME):
         return [pattern]
     path = Path(pattern).expanduser()
     places = [Path(path.anchor)] if path.is_absolute() else _places(spec_folder)
