@@ -1,12 +1,14 @@
 """Connects to the MLflow database or server that a storage logs to, and explains its failures."""
 
 import errno
+import hashlib
+import sqlite3
 import logging
 import os
 import shlex
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -119,7 +121,7 @@ class TrackingBackend:
             with FileLock(f"{self.database}.lock"):
                 if not self.database.exists():
                     with Location(str(self.database)).writing() as new:
-                        MlflowClient(_sqlite_uri(new)).search_experiments()
+                        _make_database(new)
         return MlflowClient(self.uri)
 
     @contextmanager
@@ -193,6 +195,25 @@ class TrackingBackend:
 
 def artifact_folder(uri: str) -> Location:
     return Location(url2pathname(urlsplit(uri).path) if uri.startswith("file:") else uri)
+
+
+def _make_database(file: Path) -> None:
+    """Copies an empty database from the user's cache, as MLflow's migrations take longer than all other logging."""
+    from huggingface_hub import constants
+    from mlflow import MlflowClient, __version__
+
+    empty = Path(constants.HF_ASSETS_CACHE, "sentlab", "mlflow", f"empty-{__version__}")  # a SHA-256, and the database
+    with suppress(OSError):  # then it is made anew
+        content = empty.read_bytes()
+        if hashlib.sha256(content[32:]).digest() == content[:32]:
+            file.write_bytes(content[32:])
+            return
+    MlflowClient(_sqlite_uri(file)).search_experiments()
+    with closing(sqlite3.connect(file)) as database, database:
+        database.execute("DELETE FROM experiments")  # the default one names this working folder; MLflow adds it again
+    with suppress(OSError):  # the cache may be read-only
+        content = file.read_bytes()
+        Location(str(empty)).write_bytes(hashlib.sha256(content).digest() + content)
 
 
 def _sqlite_uri(file: Path) -> str:
