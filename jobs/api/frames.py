@@ -1,4 +1,4 @@
-"""A DataFrame or a Series as a list of records."""
+"""Turns a DataFrame or a Series into a list of records."""
 
 from collections import Counter
 from typing import Any
@@ -10,7 +10,7 @@ from jobs.api.values import is_missing, is_sequence
 
 
 def frame_records(frame: pd.DataFrame, where: str) -> list[Any]:
-    """Each row as a dict. A named index counts as a column, after the others."""
+    """Returns each row as a dict. A named index counts as a column, after the others."""
     names = list(frame.columns)
     if names == [0]:
         return series_records(frame[0], where)
@@ -30,7 +30,7 @@ def frame_records(frame: pd.DataFrame, where: str) -> list[Any]:
 
 
 def series_records(series: pd.Series, where: str) -> list[Any]:
-    """Its values are running texts, or what a list of data may hold."""
+    """Returns the records of a Series of running texts, or of what a list of data may hold."""
     given = [value for value in series if not is_missing(value)]
     if all(isinstance(value, str) for value in given):
         return frame_records(series.to_frame(series.name if isinstance(series.name, str) else "text"), where)

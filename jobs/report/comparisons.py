@@ -20,6 +20,7 @@ from jobs.results.bootstrap import (
     Difference,
     Groups,
     Resampled,
+    Scores,
     difference,
     holm,
     resample,
@@ -92,7 +93,8 @@ class Differences:
             return {}
         reporter, fingerprint = self.results.reporter, self.results.fingerprint(dataset, split)
         called = [measure.metric for measure in measures if not measure.is_ratio]
-        ratios, found = {}, {}
+        ratios: dict[tuple[Key, str], Scores] = {}
+        found = {}
         for key, seeds in systems.items():
             scores = reporter.item_scores(self.results, seeds, split)
             ratios |= {(key, one.metric): scores[one.metric] for one in measures if one.metric in scores}
@@ -251,7 +253,7 @@ def comparison_tables(
 def _line(comparison: Comparison, verdict: _Corrected) -> Sequence[Cell]:
     found, measure = comparison.difference, comparison.measure
     value, low, high = (Number(number, measure.digits, signed=True) for number in (found.value, found.low, found.high))
-    start = (*comparison.labels, comparison.first, comparison.second, value)
+    start: Sequence[Cell] = (*comparison.labels, comparison.first, comparison.second, value)
     if comparison.chosen_here:
         return (*start, "", "", "", _CHOSEN, *comparison.extra, "")
     needed: Cell = ""

@@ -11,7 +11,7 @@ from jobs.report.plots import Plot, add_colour_bar, draw_cells, panels, saved
 from jobs.report.table import MARK, OVER_SEEDS, Cell, Number, Table, in_blocks, number_cell, over_seeds
 from jobs.results.bootstrap import ALPHA, REPLICATES
 from jobs.results.reporter import Column, Measure
-from jobs.results.results import Results, has_failed, seed_count, split_heading
+from jobs.results.results import Results, file_stem, has_failed, seed_count, split_heading
 from jobs.store.job_files import CUSTOM_REPLICATES
 from jobs.store.records import TESTS, by_row_and_dataset
 
@@ -224,7 +224,7 @@ def _transfer_table(results: Results, measure: Measure, *, with_baselines: bool)
         f"{measure.heading} by training set and test set",
         ("trained on", "model", *columns.values()),
         blocks,
-        name=f"transfer-{measure.metric}",
+        name=f"transfer-{file_stem(measure.metric, [one.metric for one in results.measures])}",
         groups=("", "", *("tested on" for _ in columns)),
         notes=[*notes, reporter.baseline_note] if with_baselines and reporter.baseline_note else notes,
     )

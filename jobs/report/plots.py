@@ -179,7 +179,7 @@ def cost_plots(results: Results, accuracy: Measure, fallback: tuple[str, Amount]
     `fallback` is a label and the amount to plot where some trial has no recorded cost. Without that there is no plot.
     """
     splits = {name: main[0] for name in results.scored if (main := results.reporter.main_splits(results, name))}
-    trials = defaultdict(list)
+    trials: dict[str, list[TrialRecord]] = defaultdict(list)
     for dataset, split in splits.items():
         for row, seeds in results.scored_on(dataset, split).items():
             trials[row] += seeds

@@ -1,1 +1,1 @@
-"""What a stored experiment has come to: its best trials, their models, and any damage."""
+"""Reads what a stored experiment has come to: its metrics and their statistics, its best trials, and any damage."""

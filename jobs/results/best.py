@@ -36,7 +36,7 @@ class Standing:
 
     @property
     def partial_score(self) -> float | None:
-        """The same over the trials that have finished."""
+        """The mean over the trials that have finished."""
         return mean_score(finished(self.records)) if finished(self.records) else None
 
 
@@ -47,14 +47,14 @@ class StepCounts:
 
 
 def standings(records: Iterable[TrialRecord]) -> dict[str, list[Standing]]:
-    """By row, in the order tried. Outside a search there are none."""
+    """Returns each row's points in the order tried. Outside a search there are none."""
     groups = defaultdict(list)
     for record in records:
         if record.trial.point:
             groups[record.trial.row, tuple(record.trial.point.items())].append(record)
     by_row = defaultdict(list)
-    for (row, point), own in groups.items():
-        by_row[row].append(Standing(row, dict(point), tuple(own)))
+    for (row, point), trials in groups.items():
+        by_row[row].append(Standing(row, dict(point), tuple(trials)))
     return dict(by_row)
 
 
@@ -63,7 +63,7 @@ def all_standings(records: Iterable[TrialRecord]) -> list[Standing]:
 
 
 def winners(records: Iterable[TrialRecord]) -> dict[str, Standing]:
-    """Each row's finished point with the best score; of equal ones, the first."""
+    """Returns each row's finished point with the best score; of equal ones, the first."""
     return {
         row: max(scored, key=lambda standing: standing.score or 0.0)
         for row, points in standings(records).items()
@@ -72,13 +72,13 @@ def winners(records: Iterable[TrialRecord]) -> dict[str, Standing]:
 
 
 def chosen(records: Sequence[TrialRecord]) -> list[TrialRecord]:
-    """The trials that stand for their row: in a search those of its best point, and otherwise all."""
+    """Returns the trials that stand for their row: in a search those of its best point, and otherwise all."""
     best = {row: standing.point for row, standing in winners(records).items()}
     return [record for record in records if record.trial.point == best.get(record.trial.row, {})]
 
 
 def step_counts(records: Iterable[TrialRecord]) -> StepCounts:
-    """Points with a failed trial are left out: those were not pruned for their score."""
+    """Counts the steps of the points with no failed trial, as the others were not pruned for their score."""
     sound = [standing for standing in all_standings(records) if standing.status != "failed"]
     distinct = {record.trial.id: record for standing in sound for record in standing.records}.values()
     cut = [record.trial.steps - record.steps for record in distinct if record.status == "pruned"]
@@ -86,7 +86,7 @@ def step_counts(records: Iterable[TrialRecord]) -> StepCounts:
 
 
 def search_summary(records: Sequence[TrialRecord]) -> dict[str, Any]:
-    """The `search` key of results.json."""
+    """Returns the `search` key of results.json."""
     best = winners(records)
     models = {
         row: {
@@ -122,7 +122,7 @@ class Best:
 
 
 def best_by_dataset(experiment: Experiment, records: Sequence[TrialRecord]) -> dict[str, Best]:
-    """A data set on which nothing has finished is left out."""
+    """Returns the best row and seed on each data set on which a trial has finished."""
     standing, best = chosen(records), {}
     for dataset in experiment.datasets:
         cells = by_row_and_dataset(judged_alike(record for record in standing if record.trial.dataset == dataset))
@@ -143,6 +143,6 @@ def best_by_dataset(experiment: Experiment, records: Sequence[TrialRecord]) -> d
 
 
 def untested(records: Sequence[TrialRecord]) -> list[tuple[TrialRecord, str]]:
-    """Each model that stands for its row, with each further test set that it has yet to be scored on."""
+    """Returns each model that stands for its row, with each extra test set that it has yet to be scored on."""
     with_models = [record for record in chosen(records) if record.has_model]
     return [(record, name) for record in with_models for name, result in record.tests.items() if not result]

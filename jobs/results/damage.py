@@ -17,7 +17,7 @@ Records = Sequence[TrialRecord]
 
 
 def checked(experiment: Experiment, records: Records) -> list[TrialRecord]:
-    """The records, with `damage` on those whose predictions are damaged, or whose model would be best and is."""
+    """Returns the records, with `damage` on those with damaged predictions or a damaged best model."""
 
     def best_trials(known: Records) -> list[str]:
         return [best.trial for best in best_by_dataset(experiment, known).values()]
@@ -47,7 +47,7 @@ def with_checked_models(
 
 
 def model_fault(task: str, folder: Path, name: str) -> str | None:
-    """A sentence on what is wrong with the model. `name` is where it is stored, as `folder` may be a download."""
+    """Returns a sentence on any damage. `name` is where the model is stored, as `folder` may be a download."""
     try:
         task_named(task).manifest(folder).check()
     except (Unreadable, PermissionError):
@@ -65,7 +65,7 @@ def with_damaged_model(experiment: Experiment, records: Records, trial_id: str, 
 
 
 def damaged_splits(storage: Location, datasets: Iterable[DataRecord]) -> Iterator[tuple[Location, str]]:
-    """Each stored split that can't be read, with a sentence that names it."""
+    """Yields each stored split that can't be read, with a sentence that names it."""
     for fingerprint in sorted({own for data in datasets for own in data.fingerprints.values()}):
         file = split_file(storage, fingerprint)
         if file.exists() and (fault := parquet_fault(file)):

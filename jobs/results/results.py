@@ -3,6 +3,7 @@
 The Python API, results.json, the report and MLflow all take their numbers from here.
 """
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -118,8 +119,8 @@ class Results:
             if experiment.spec.get("reference") == (trial.variant or trial.model) and not trial.members:
                 self.references.add(label)
             renamed = replace(trial, model=label, variant=None, dataset=names[trial.dataset])
-            tests = {test_names[trial.dataset][name]: result for name, result in record.tests.items()}
-            self.records.append(replace(record, trial=renamed, tests=tests))
+            scorings = {test_names[trial.dataset][name]: result for name, result in record.tests.items()}
+            self.records.append(replace(record, trial=renamed, tests=scorings))
 
     # Rows and their metrics
 
@@ -137,14 +138,14 @@ class Results:
         return {row: seeds for row, seeds in _by_row(_on_dataset(self.records, dataset)).items() if has_failed(seeds)}
 
     def values(self, row: str, dataset: str, split: str, metric: str) -> list[float]:
-        """Returns the metric for each of the row's finished seeds that has it."""
+        """Returns the metric for each of the row's finished seeds that has a finite one."""
         return self._values.get((row, dataset, split, metric), [])
 
     @cached_property
     def _values(self) -> Mapping[tuple[str, str, str, str], list[float]]:
         values = defaultdict(list)
         for trial, split, metric, value in metric_table(finished(self.records)):
-            if value is not None:
+            if value is not None and math.isfinite(value):
                 values[trial.model, trial.dataset, split, metric].append(value)
         return values
 

@@ -1,4 +1,4 @@
-"""Where experiments stand, from the trials' files and the drivers' heartbeats."""
+"""Tells where experiments stand, from the trials' files and the drivers' heartbeats."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -47,8 +47,8 @@ class TrialStatus:
 
     def as_json(self) -> dict[str, Any]:
         listed = {key: getattr(self.trial, key) for key in ("id", "model", "variant", "dataset", "point", "seed")}
-        figures = {key: value for key, value in vars(self).items() if key not in ("trial", "state")}
-        return {**listed, "status": self.state, **figures, "planned_steps": self.trial.steps or None}
+        progress = {key: value for key, value in vars(self).items() if key not in ("trial", "state")}
+        return {**listed, "status": self.state, **progress, "planned_steps": self.trial.steps or None}
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class ExperimentStatus:
     trials: list[TrialStatus] = field(default_factory=list)
     is_partly_removed: bool = False
     error: str | None = None
-    lacks_scorings: bool = False  # on further test sets
+    lacks_scorings: bool = False  # on extra test sets
 
     @property
     def state(self) -> State:
@@ -255,7 +255,7 @@ def _counts(experiment: ExperimentStatus) -> str:
 
 
 def _percent(share: float) -> str:
-    """Rounded down, so that 100% means all."""
+    """Rounds down, so that 100% means all."""
     return f"{int(100 * share + 1e-9)}%"
 
 

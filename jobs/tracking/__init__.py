@@ -1,1 +1,1 @@
-"""MLflow, which only the driver writes to and which can be rebuilt from the storage."""
+"""Logs to MLflow, which only the driver writes to and which can be rebuilt from the storage."""

@@ -2,11 +2,11 @@
 
 import errno
 import hashlib
-import sqlite3
 import logging
 import os
 import shlex
 import socket
+import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -33,8 +33,6 @@ _CLIENT_DEFAULTS = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
-
-
 _LONGEST_CAUSE = 1000  # characters; a proxy may answer with a whole page
 
 
@@ -62,7 +60,7 @@ class TrackingBackend:
 
     @classmethod
     def all_of(cls, storage: Location) -> list["TrackingBackend"]:
-        """Those that may know of its models. Its own database counts even while MLFLOW_TRACKING_URI names another."""
+        """Returns those that may know of the storage's models. Its own database always counts."""
         backends = [cls.of(storage)]
         if not storage.is_remote and not backends[0].is_in_storage:
             backends.append(cls.inside(storage))
@@ -76,7 +74,7 @@ class TrackingBackend:
             )
 
     def __str__(self) -> str:
-        """The URI without its password."""
+        """Returns the URI without its password."""
         return self._without_password(self.uri)
 
     def _without_password(self, text: str) -> str:
@@ -260,13 +258,13 @@ def kind_of(error: BaseException) -> Fault:
 
 
 def root_cause(error: BaseException) -> str:
-    """The innermost error says it best, as "Connection refused" does. It is given whole, with MLflow's advice."""
+    """Returns the innermost error, such as "Connection refused", whole and with MLflow's advice."""
     *_, innermost = _chain(error)
     return (" ".join(str(innermost).split()) or type(innermost).__name__)[:_LONGEST_CAUSE]
 
 
 def _chain(error: BaseException) -> Iterator[BaseException]:
-    """It stops at an error that was being handled before MLflow was called, such as Ctrl-C."""
+    """Yields the error and its causes, short of one that was being handled before the call, such as Ctrl-C."""
     cause: BaseException | None = error
     while isinstance(cause, Exception):
         yield cause

@@ -25,7 +25,7 @@ CURRENT = "sentlab.current"  # whether the spec as last run has the trial or row
 PARENT_RUN = "mlflow.parentRunId"
 RECIPE = "recipe"
 EXTRA_TESTS = "tests/"
-_SETTING = "long_from"  # it stands among a split's figures, to say what they cover
+_SETTING = "long_from"  # it stands among a split's metrics, to say what they cover
 
 SEEDS = "seeds"  # the metric that counts the finished ones
 DEVIATION = "_sd"
@@ -36,7 +36,7 @@ _COMPARISON = "sentlab"
 _RANKING = "sentlab-ranking"
 _IS_CURRENT = f"tags.`{CURRENT}` = 'True'"
 _NAME_COLUMN = "attributes.`Run Name`"
-_MOST_FIGURES = 12  # a tag's length is limited
+_MOST_METRICS = 12  # a tag's length is limited
 
 
 def run_name(experiment: Experiment, label: str) -> str:
@@ -63,8 +63,13 @@ def metrics_of(task: Task, record: TrialRecord) -> dict[str, float]:
     for _, split, metric, value in metric_table([record]):
         if (split or metric) in logged and value is not None and not metric.endswith(_SETTING):
             section = extra_test_name(split.removeprefix(TESTS)) if split.startswith(TESTS) else split
-            metrics[f"{section}_{metric}" if section else metric] = float(value)
+            metrics[_allowed(f"{section}_{metric}" if section else metric)] = float(value)
     return metrics
+
+
+def _allowed(name: str) -> str:
+    """Returns the name without the characters that MLflow refuses, such as the @ of a task's acc@1."""
+    return re.sub(r"[^\w/.: -]", "-", name)
 
 
 def _logged(task: Task) -> tuple[str, ...]:
@@ -83,17 +88,17 @@ def note_of(record: TrialRecord) -> str:
 
 
 def extra_test_name(test: str) -> str:
-    """MLflow refuses other characters."""
+    """Returns the start of an extra test set's metrics, in the characters that MLflow takes."""
     return EXTRA_TESTS + re.sub(r"[^\w -]", "-", test)[:100]
 
 
 def point_score_name(task: Task) -> str:
-    """It names the split, unless that depends on the data."""
+    """Returns the name of a search point's score, which has the split unless that depends on the data."""
     return f"point_{task.primary_metric.metric if task.primary_metric.preferred else task.primary_metric.key}"
 
 
 def outcome_of(record: TrialRecord) -> str:
-    """A text that changes whenever the trial's run has to."""
+    """Returns a text that changes whenever the trial's run has to."""
     if record.result:
         mark: object = record.model_path or record.result.outputs
         if record.result.custom_metrics or record.tests:  # these can come after the result
@@ -109,14 +114,14 @@ Place = tuple[str, str | None, str, str]
 
 @dataclass(frozen=True)
 class Row:
-    id: str  # other settings make another row, so that the earlier one keeps its figures and its seeds
+    id: str  # other settings make another row, so that the earlier one keeps its metrics and its seeds
     name: str
     head_start: str  # the part of the name that says so, if any
     params: dict[str, str]
 
 
 def place_of(trial: Trial) -> Place:
-    """What the seeds of a row have in common."""
+    """Returns what the seeds of a row have in common."""
     return trial.model, trial.variant, trial.dataset, point_label(trial.point)
 
 
@@ -128,7 +133,7 @@ def by_place(records: Iterable[TrialRecord]) -> dict[Place, list[TrialRecord]]:
 
 
 def rows_of(experiment: Experiment, records: Iterable[TrialRecord]) -> dict[Place, Row]:
-    """Those of one data set stand together."""
+    """Returns the rows, with those of one data set together."""
     datasets = list(experiment.datasets)
     in_order = sorted(records, key=lambda record: datasets.index(record.trial.dataset))
     return {place: _row(experiment, [own.trial for own in seeds]) for place, seeds in by_place(in_order).items()}
@@ -144,29 +149,29 @@ def _row(experiment: Experiment, seeds: Sequence[Trial]) -> Row:
 
 
 def row_metrics(task: Task, seeds: Sequence[TrialRecord], earlier: Iterable[str]) -> dict[str, float]:
-    """The mean and sample deviation of each figure that all finished seeds have, and NaN for `earlier` ones besides.
+    """Returns the mean and deviation of each metric that all finished seeds have, and NaN for other `earlier` ones.
 
-    A mean has the name of the seeds' figure, so that they stand in one column.
+    A mean has the name of the seeds' metric, so that they stand in one column.
     """
     metrics = {name: math.nan for name in earlier if name.startswith((*_logged(task), EXTRA_TESTS))}
-    figures = [metrics_of(task, record) for record in finished(seeds)]
-    for name in figures[0] if figures else ():
-        values = [own.get(name, math.nan) for own in figures]
+    by_seed = [metrics_of(task, record) for record in finished(seeds)]
+    for name in by_seed[0] if by_seed else ():
+        values = [seed.get(name, math.nan) for seed in by_seed]
         if all(map(math.isfinite, values)):
             metrics[name] = fmean(values)
             if len(values) > 1:
                 metrics[name + DEVIATION] = stdev(values)
-    return metrics | {SEEDS: len(figures)}
+    return metrics | {SEEDS: len(by_seed)}
 
 
 def row_seconds(seeds: Sequence[TrialRecord]) -> float:
-    """What its seeds took together."""
+    """Returns what a row's seeds took together."""
     environments = [record.environment for record in seeds]
     return sum(own.ended - own.started for own in environments if own.started and own.ended)
 
 
 def opening_view(tags: Mapping[str, str]) -> str | None:
-    """The key of the view that a link should name, given the experiment's tags. An earlier release saved none."""
+    """Returns the key of the view that a link should name, if the experiment's tags have it."""
     return _COMPARISON if _TAG + _COMPARISON in tags else None
 
 
@@ -193,7 +198,7 @@ def view_tags(task: Task, experiment: Experiment, records: Sequence[TrialRecord]
 
 def _layout(task: Task, experiment: Experiment, records: Sequence[TrialRecord]) -> dict[str, Any]:
     metrics = [point_score_name(task)] if experiment.has_search else []
-    metrics += [name + suffix for name in _figures(task, experiment, records) for suffix in ("", DEVIATION)]
+    metrics += [name + suffix for name in _shown_metrics(task, experiment, records) for suffix in ("", DEVIATION)]
     params = [RECIPE, *(POINT + name for name in _searched(experiment))]
     models = {trial.model for trial in experiment.trials}
     if len(set(map(short_name, models))) < len(models):
@@ -207,8 +212,8 @@ def _layout(task: Task, experiment: Experiment, records: Sequence[TrialRecord]) 
     return layout | (_parallel_coordinates(task, experiment) if experiment.has_search else {})
 
 
-def _figures(task: Task, experiment: Experiment, records: Sequence[TrialRecord]) -> list[str]:
-    """The primary metric on every split, and on the last of them the report's other measures and the user's own."""
+def _shown_metrics(task: Task, experiment: Experiment, records: Sequence[TrialRecord]) -> list[str]:
+    """Returns the primary metric on every split, and on the last of them the main table's other metrics."""
     primary_metric = task.primary_metric
     given = [split for split in ("dev", "test") if any(split in data.sizes for data in experiment.datasets.values())]
     splits, done = list(dict.fromkeys([*primary_metric.splits, *given])), finished(records)
@@ -220,7 +225,7 @@ def _figures(task: Task, experiment: Experiment, records: Sequence[TrialRecord])
     names += [f"{given[-1] if given else splits[0]}_{measure}" for measure in measures]
     tests = [test for dataset in experiment.datasets for test in experiment.test_sets(dataset)]
     names += [f"{extra_test_name(test)}_{primary_metric.metric}" for test in tests]
-    return list(dict.fromkeys(names))[:_MOST_FIGURES]
+    return list(dict.fromkeys(names))[:_MOST_METRICS]
 
 
 def _searched(experiment: Experiment) -> list[str]:
@@ -241,9 +246,9 @@ def _parallel_coordinates(task: Task, experiment: Experiment) -> dict[str, Any]:
 
 
 def _metric(name: str) -> str:
-    return f"metrics.`{name}`"
+    return f"metrics.`{_allowed(name)}`"
 
 
 def _width(heading: str) -> int:
-    """In pixels."""
+    """Returns a column's width in pixels."""
     return max(80, 30 + 7 * len(heading))

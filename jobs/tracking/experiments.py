@@ -40,6 +40,8 @@ class _Place(NamedTuple):
 
 
 class Identity:
+    """A storage's ids, one for each place where it has been. They tell it from its copies."""
+
     def __init__(self, storage: Location) -> None:
         self._storage, self._folder = storage, storage / _FOLDER
         self._host = None if storage.is_remote else socket.gethostname()
@@ -62,7 +64,7 @@ class Identity:
 
     @property
     def ids(self) -> list[str]:
-        """That of this place comes first."""
+        """The storage's ids, with that of this place first."""
         return sorted(self._own, key=lambda key: (not self._is_here(self._own[key]), key))
 
     def has(self, key: str) -> bool:
@@ -112,16 +114,18 @@ class _Outputs(NamedTuple):
 
 
 class Owner:
+    """Tells a storage's runs from those of users and of other storages."""
+
     def __init__(self, backend: TrackingBackend) -> None:
         self._backend, self._identity = backend, Identity(backend.storage)
 
     @property
     def tags(self) -> dict[str, str]:
-        """They mark what is this storage's. Its own database goes wherever it goes, and needs none."""
+        """The tags that mark what is this storage's. Its own database goes wherever it goes, and needs none."""
         return {} if self._backend.is_in_storage else {OWNER: self._identity.current}
 
     def second_names(self, name: str) -> list[str]:
-        """What its experiment may be called, if another storage was first to take `name`."""
+        """Returns what the storage's experiment may be called, if another storage was first to take `name`."""
         return [f"{name}-{key}" for key in self._identity.ids]
 
     def new_second_name(self, name: str) -> str:
@@ -133,13 +137,13 @@ class Owner:
         return self._backend.is_in_storage
 
     def may_use(self, experiment: Any, runs: Sequence[Any]) -> bool:
-        """Whether the MLflow experiment that has these runs is this storage's, in whole or in part, or is nobody's."""
+        """Tells whether the MLflow experiment with these runs is this storage's, in whole or in part, or nobody's."""
         if self.has_marked(experiment) or self.own_runs(runs):
             return True
         return OWNER not in experiment.tags and not any(map(is_from_sentlab, runs))
 
     def own_runs(self, runs: Sequence[Any]) -> list[Any]:
-        """Of all the runs of one experiment."""
+        """Returns this storage's runs, among all those of one experiment."""
         made = list(filter(is_from_sentlab, runs))
         unmarked = {run.info.run_id for run in made if OWNER not in run.data.tags}
         if unmarked and not self._backend.is_in_storage:
@@ -158,7 +162,7 @@ class Owner:
         return {run.info.run_id for place, made in by_place.items() for run in self._made_here(place, made)}
 
     def _made_here(self, place: str, runs: Sequence[Any]) -> list[Any]:
-        """Those of the runs made at `place` that this storage made. Two machines may each have a storage there."""
+        """Returns the runs made at `place` that this storage made. Two machines may each have a storage there."""
         if not self._identity.has_been_at(place):  # the trials' files prove nothing, as a copy has them too
             return []
         native = {own for own in map(_outputs, runs) if own and own.storage == place}
@@ -176,7 +180,7 @@ def _outputs(run: Any) -> _Outputs | None:
 
 
 def open_experiment(client: Any, backend: TrackingBackend, owner: Owner, name: str, note: Callable[[str], None]) -> Any:
-    """It is called `name`, unless another storage has taken that."""
+    """Returns the storage's experiment in MLflow, which is called `name` unless another storage has taken that."""
     seconds = (client.get_experiment_by_name(backend.experiment_name(own)) for own in owner.second_names(name))
     if not (found := next(filter(None, seconds), None)):
         found = _made(client, backend, owner, name)
@@ -217,7 +221,7 @@ def _runs(client: Any, experiment: Any) -> list[Any]:
 
 
 def follow_moves(client: Any, backend: TrackingBackend) -> None:
-    """For a command that only reads. The artifacts of a database that is a file lie beside it."""
+    """Points a moved database at the artifacts that lie beside it, for a command that only reads."""
     from sqlalchemy.exc import OperationalError
 
     with suppress(OperationalError):  # a copy that may only be read still leads to the original's files

@@ -1,4 +1,4 @@
-"""Saved models as MLflow models: the model's own folder, with an MLmodel file that names `served` as its loader."""
+"""Logs and fetches saved models. In MLflow, one is its folder with an MLmodel file that names `served`."""
 
 import json
 import os
@@ -62,7 +62,7 @@ def _unmarked_copy(client: Any, known: Sequence[Any], model: Location, outputs: 
 
 @contextmanager
 def _fit_to_share(task: Task, model: Location) -> Iterator[Path]:
-    """The model with only as much of the user's code as it needs. Raises LikelySecret if that holds one."""
+    """Yields the model with only as much of the user's code as it needs. Raises LikelySecret if that holds one."""
     with model.reading() as folder, tempfile.TemporaryDirectory(prefix="sentlab-") as scratch:
         if not users_files(folder):
             yield folder

@@ -47,7 +47,6 @@ from jobs.tracking.contents import (
 )
 from jobs.tracking.experiments import OWNER, PLACE, RECORDED, Owner, is_from_sentlab, open_experiment
 from jobs.tracking.models import log_model
-from jobs.tracking.steps import Step
 
 _NOTE = "mlflow.note.content"
 _OUR_NOTE = "sentlab.note"  # the note as we wrote it, which tells it from one that a user has written or edited
@@ -59,6 +58,12 @@ _LONGEST_NAME = 250
 _ROWS_LEAD = 60_000  # milliseconds
 
 _STATUS = {"finished": "FINISHED", "failed": "FAILED", "pruned": "KILLED"}  # MLflow has no status for pruned
+
+
+class Step(NamedTuple):
+    step: int
+    metrics: Mapping[str, float]
+    seconds: float  # the time of day
 
 
 class Value(NamedTuple):
@@ -96,7 +101,7 @@ class Run:
         self.status, self._end = status, end
 
     def add_params(self, params: Mapping[str, str]) -> None:
-        """Those that it lacks. MLflow lets none change."""
+        """Adds those that the run lacks, as MLflow lets none change."""
         from mlflow.entities import Param
 
         new = [Param(name, value) for name, value in params.items() if name not in self.params]
@@ -114,7 +119,7 @@ class Run:
             self.tags |= changed
 
     def set_note(self, text: str) -> None:
-        """A user's own note stays."""
+        """Sets the run's note, unless a user has written one."""
         if tag_text(text) == self.tags.get(_OUR_NOTE, self.tags.get(_NOTE, "")):
             return
         note = self._client.get_run(self.id).data.tags.get(_NOTE, "")  # it may have been written a moment ago
@@ -137,7 +142,8 @@ class Run:
         self.metrics |= {metric.key: metric.value for metric in metrics}
 
     def steps_of(self, name: str) -> set[int]:
-        return {metric.step for metric in self._client.get_metric_history(self.id, name)}
+        history = self._client.get_metric_history(self.id, name) if name in self.metrics else ()
+        return {metric.step for metric in history}
 
     def _has(self, name: str, value: float) -> bool:
         known = self.metrics.get(name, math.nan)
@@ -151,7 +157,7 @@ def tag_text(value: Any) -> str:
 
 
 def fitted_name(name: str) -> str:
-    """Too long a name loses its middle, as its end has the seed."""
+    """Returns the name without its middle if it is too long, as its end has the seed."""
     half = _LONGEST_NAME // 2
     return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
 
@@ -263,9 +269,8 @@ class Runs:
         self.experiment_id = str(found.experiment_id)
         self._created: int = found.creation_time or 0
         self._experiment_tags: dict[str, str] = dict(found.tags)
-        self.plan(
-            experiment, [TrialRecord(trial, experiment.name, experiment.primary_metric) for trial in experiment.trials]
-        )
+        unstarted = [TrialRecord(trial, experiment.name, experiment.primary_metric) for trial in experiment.trials]
+        self.plan(experiment, unstarted)
         self._found: Index | None = None
         self._last_steps: dict[str, int] = {}  # by the run's id
         if not self.view:
@@ -276,7 +281,7 @@ class Runs:
         return opening_view(self._experiment_tags)
 
     def forget(self) -> None:
-        """Look again before the next call: a request that timed out may have succeeded."""
+        """Makes the next call look at MLflow again, as a request that timed out may have succeeded."""
         self._found = None
         self._last_steps.clear()
 
@@ -381,7 +386,7 @@ class Runs:
         return run_name(self._experiment, label)
 
     def _sharing(self, trial_id: str) -> list[Trial]:
-        """The trial as each of the variants that share it has it."""
+        """Returns the trial as each of the variants that share it has it."""
         same = _with_a_run_each(record for record in self._records if record.trial.id == trial_id)
         return [record.trial for record in same.values()]
 
@@ -443,7 +448,7 @@ class Runs:
 
 
 def _with_a_run_each(records: Iterable[TrialRecord]) -> dict[str, TrialRecord]:
-    """By `trial_key`. A spec may name the same model or data twice, and then the first name has the run."""
+    """Returns them by `trial_key`. Where a spec names the same model or data twice, the first name has the run."""
     first: dict[str, TrialRecord] = {}
     for record in records:
         first.setdefault(trial_key(record.trial.id, record.trial.variant), record)

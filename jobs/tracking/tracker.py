@@ -1,18 +1,60 @@
 """Logs to MLflow from a thread of its own, so that a slow or dead server neither stops nor stalls training."""
 
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord
 from jobs.store.trials import Trial
 from jobs.tracking.backend import TrackingBackend
-from jobs.tracking.runs import Runs
-from jobs.tracking.steps import WaitingSteps
+from jobs.tracking.runs import Runs, Step
 
 _PAUSE_SECONDS = 30  # after a failure; the live updates of that time are dropped, and `close` makes up for them
+_MOST_WAITING = 200  # steps of each trial
+
+
+@dataclass
+class _Curve:
+    """When it is full it keeps every other step, from then on too, and so gets coarser and keeps its shape."""
+
+    steps: list[Step] = field(default_factory=list)
+    stride: int = 1
+    count: int = 0
+
+    def add(self, step: Step) -> None:
+        if self.steps and (self.count - 1) % self.stride:
+            self.steps.pop()  # it was there only as the latest
+        if len(self.steps) >= _MOST_WAITING:
+            del self.steps[1::2]
+            self.stride *= 2
+        self.steps.append(step)
+        self.count += 1
+
+
+class _WaitingSteps:
+    """The running trials' metrics that wait for MLflow. However slow that is, they take little room."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._by_trial: dict[str, _Curve] = {}
+
+    def add(self, trial: str, step: int, metrics: Mapping[str, float]) -> None:
+        with self._lock:
+            self._by_trial.setdefault(trial, _Curve()).add(Step(step, metrics, time.time()))
+
+    def all(self) -> dict[str, list[Step]]:
+        """Returns them by the trial's id. They stay until they are dropped, as logging them may fail."""
+        with self._lock:
+            return {trial: list(curve.steps) for trial, curve in self._by_trial.items()}
+
+    def drop(self, trial: str, last_logged: int) -> None:
+        with self._lock:
+            if rest := [one for one in self._by_trial.pop(trial).steps if one.step > last_logged]:
+                self._by_trial[trial] = _Curve(rest)
 
 
 class Tracker:
@@ -22,7 +64,7 @@ class Tracker:
         self._backend, self._note = backend, note
         self._thread = ThreadPoolExecutor(1)
         self._paused_until = 0.0
-        self._steps = WaitingSteps()
+        self._steps = _WaitingSteps()
         self._steps_job: Future[None] | None = None
 
     @property
@@ -30,7 +72,7 @@ class Tracker:
         return self._backend.directions(self._runs.experiment_id, self._runs.view)
 
     def begin(self, experiment: Experiment) -> None:
-        """Before each round of trials."""
+        """Shows the plan, before each round of trials."""
         records = experiment.records()
         self._thread.submit(self._runs.plan, experiment, records)  # also during a pause
         self.later(Runs.show_plan)
@@ -65,7 +107,7 @@ class Tracker:
     def _log_steps(self, runs: Runs) -> None:
         for trial_id, steps in self._steps.all().items():
             runs.add_steps(trial_id, steps)
-            self._steps.drop(trial_id, max(own.step for own in steps))
+            self._steps.drop(trial_id, max(one.step for one in steps))
 
     def _live(self, update: Callable[[Runs], None]) -> None:
         if time.monotonic() < self._paused_until:

@@ -85,6 +85,23 @@ def wait_for(tracker):
     done.wait()
 
 
+def test_a_new_database_is_a_copy_that_names_no_other_folder_and_a_damaged_original_is_made_anew(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path / "cache"))
+
+    def default_artifacts(name):
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        (default,) = TrackingBackend.of(Location(str(tmp_path / name))).client().search_experiments()
+        return default.artifact_location
+
+    default_artifacts("first")
+    with patch("alembic.command.upgrade", side_effect=AssertionError("it migrates again")):
+        assert str(tmp_path / "second") in default_artifacts("second")
+    (original,) = (tmp_path / "cache").glob("sentlab/mlflow/*")
+    original.write_bytes(original.read_bytes()[:5000])
+    assert str(tmp_path / "third") in default_artifacts("third") and original.stat().st_size > 5000
+
+
 def test_the_link_opens_on_rows_with_means_and_deviations_and_their_seeds_beneath(lab):
     odd = 'it\'s `a` & "b"'
     grid = planned(lab.location, "grid", variants={"ours": "best", odd: "paper"}, seeds=(0, 1, 2))

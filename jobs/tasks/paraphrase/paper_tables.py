@@ -1,7 +1,7 @@
 """Sets systems beside the PAR-MEX paper's results and beside constant answers, and flags those that beat neither."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import fmean
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from jobs.report.metric_tables import seed_table
 from jobs.report.provenance import published_data
-from jobs.report.table import Number, Table
+from jobs.report.table import Cell, Number, Table
 from jobs.results.reporter import Column
 from jobs.results.results import Results
 from paraphrase.metrics import measure
@@ -143,7 +143,7 @@ def paper_tables(results: Results) -> Iterator[Table]:
 
 
 def _with_baselines(table: Table, split: str, results: Results) -> Table:
-    rows = tuple(
+    rows: Sequence[Sequence[Cell]] = tuple(
         (dataset, name, "baseline", *(Number(metrics[metric], 3) for metric in table.header[3:]))
         for dataset in results.scored
         for name, metrics in baselines(results, dataset, split).items()
@@ -166,7 +166,7 @@ def _warnings(results: Results, split: str) -> Iterator[str]:
 
 def _with_published(table: Table, published: Mapping[str, Mapping[str, float]], results: Results) -> Table:
     ours = [name for name in results.scored if published_data(results, name, "train", KNOWN_DATA) == "parmex"]
-    rows = tuple(
+    rows: Sequence[Sequence[Cell]] = tuple(
         ("PAR-MEX", system, "published", *(Number(metrics[key], 2) for key in table.header[3:]))
         for system, metrics in published.items()
         if ours and set(metrics) == set(table.header[3:])

@@ -1,5 +1,6 @@
 """A task with no reporter gets the main table, tests of differences, the summary, DataFrames and MLflow's metrics."""
 
+import math
 import random
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -129,3 +130,11 @@ def test_what_cannot_be_resampled_is_not_tested_and_the_report_says_why(task, tm
     files = report_files([classified(tmp_path, left_out=left_out)])
     assert cause.encode() in files["report.html"] and "tables/news-test-comparisons.csv" not in files
     assert "†" not in files["tables/main.md"].decode()
+
+
+def test_a_metric_may_have_any_name_and_no_finite_value(task, tmp_path):
+    experiment, records = classified(tmp_path, seeds=2)
+    for record, value in zip(records, (0.5, 0.7, 0.1, math.nan), strict=True):
+        record.metrics["test"]["hits@1"] = value
+    assert [row["news test hits@1"] for row in rows(report_files([(experiment, records)]), "main")] == ["0.6", ""]
+    assert metrics_of(task, records[0])["test_hits-1"] == 0.5
