@@ -78,12 +78,12 @@ class Results:
         self.tests: dict[str, dict[str, str]] = {}  # by data set, the fingerprint of each extra test set
         self.variants: dict[str, str | None] = {}  # by row
         self.dataset_names: dict[str, dict[str, str]] = {}  # the report's, by experiment and then by the spec's
-        self._chosen_on: dict[str, set[str]] = defaultdict(set)  # by row, the fingerprints of the data that chose it
+        self._outcomes = {f"{one[0].name}: " if len(outcomes) > 1 else "": one for one in outcomes}  # by labels' start
         self._groups: dict[str, Groups] = {}  # by fingerprint
         self._base_models: dict[str, str] = {}  # by row
         self._tables: dict[Location, pa.Table | None] = {}
-        for experiment, records in outcomes:
-            self._add(experiment, records, f"{experiment.name}: " if len(outcomes) > 1 else "")
+        for owner, (experiment, records) in self._outcomes.items():
+            self._add(experiment, records, owner)
 
         done = finished(self.records)
         self.models = list(dict.fromkeys(record.trial.model for record in done))
@@ -111,8 +111,6 @@ class Results:
             if (said := published.get(name, True) if isinstance(published, dict) else published) is not True:
                 self.published.setdefault(names[name], said)
         labels = row_labels(records)
-        for row, fingerprint in _choosing_data(experiment, records):
-            self._chosen_on[owner + labels[row]].add(fingerprint)
         for record in _standing_for_their_row(records):
             trial, label = record.trial, owner + labels[record.trial.row]
             self._base_models[label], self.variants[label] = trial.base_model, trial.variant
@@ -165,7 +163,15 @@ class Results:
 
     def chosen_on(self, dataset: str, split: str) -> list[str]:
         """Returns the rows whose point or epoch was chosen on the split's items, under whatever name."""
-        return [row for row in self.models if self.fingerprint(dataset, split) in self._chosen_on[row]]
+        return [row for row in self.models if (row, self.fingerprint(dataset, split)) in self._choices]
+
+    @cached_property
+    def _choices(self) -> set[tuple[str, str]]:
+        choices = set()
+        for owner, (experiment, records) in self._outcomes.items():
+            labels = row_labels(records)
+            choices |= {(owner + labels[row], data) for row, data in _choosing_data(experiment, records)}
+        return choices
 
     # Splits
 
