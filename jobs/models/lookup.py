@@ -130,7 +130,8 @@ def find_experiment(name: Name, storage: Location) -> Experiment:
 
 
 def _manifest_names() -> list[str]:
-    return list(dict.fromkeys([*(task.model_record for task in tasks().values()), PLAIN_MANIFEST]))
+    """Returns the plain one first, as the files that it lists may have any name, such as model.json."""
+    return list(dict.fromkeys([PLAIN_MANIFEST, *(task.model_record for task in tasks().values())]))
 
 
 def _has_manifest(place: Location) -> bool:

@@ -301,7 +301,7 @@ def test_a_model_on_the_hub_serves_and_then_offline_from_the_cache(
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"config.json": b"{}"}, "not a model of sentlab's: it has no ordering.json or model.json"),
+        ({"config.json": b"{}"}, "not a model of sentlab's: it has no sentlab.json or ordering.json or model.json"),
         ({"model.json": b'{"format": "layers-model"}'}, "not a model of sentlab's"),
         ({"ordering.json": b"[1]"}, "not a model of sentlab's"),
         ({"ordering.json": b'{"format": 99}'}, "Upgrade sentlab"),
