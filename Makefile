@@ -44,6 +44,8 @@ check: lint test
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.engine
 	$(BIN)/python -m benchmarks.status 200
+	$(BIN)/python -m benchmarks.reading boundaries
+	$(BIN)/python -m benchmarks.reading speed
 	$(BIN)/python -m benchmarks.comparisons
 	$(BIN)/python -m benchmarks.related_items
 	$(BIN)/python -m benchmarks.ordering

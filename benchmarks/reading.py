@@ -13,10 +13,12 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import accumulate, cycle, islice
 from pathlib import Path
+
+from sentencex import segment
 
 from benchmarks.against_release import importing, unpack_release
 from benchmarks.data import public_file
@@ -40,37 +42,44 @@ def boundaries(folder: Path, show: bool) -> None:
     for line in public_file("boundaries/pud.jsonl").read_text(encoding="utf-8").splitlines():
         record = json.loads(line)
         by_language[record["language"]].append((record["text"], record["gold"]))
-    print(f"{'':<12}{'boundaries':>11}{'missed':>8}{'added':>8}{'in 100':>8}")
+    print(f"{'':<12}{'boundaries':>11}{'missed':>8}{'added':>8}{'in 100':>8}  sentencex alone")
     for half, name in enumerate(("dev", "test")):
-        counts = {one: _errors(folder, golds[half::2], show and not half) for one, golds in by_language.items()}
-        for language, own in counts.items():
-            _print_row(f"{name} {language}", *own)
-        _print_row(f"{name} all", *map(sum, zip(*counts.values(), strict=True)))
+        total = Counter[str]()
+        for language, golds in by_language.items():
+            counts = _count_errors(folder, golds[half::2], language, show=show and name == "dev")
+            _print_row(f"{name} {language}", counts)
+            total += counts
+        _print_row(f"{name} all", total)
     abstracts = [one for part in ("val", "test") for one in read_documents(public_file(f"nips-cased/{part}.txt")).items]
-    _print_row("nips", *_errors(folder, [(" ".join(one.sentences), one.sentences) for one in abstracts], show=False))
+    golds = [(" ".join(one.sentences), one.sentences) for one in abstracts]
+    _print_row("nips", _count_errors(folder, golds, "en", show=False))
 
 
-def _errors(folder: Path, golds: Sequence[Gold], show: bool) -> tuple[int, int, int]:
-    """Returns how many boundaries the documents have, and how many the reader misses and adds, with no option."""
+def _count_errors(folder: Path, golds: Sequence[Gold], language: str, *, show: bool) -> Counter[str]:
+    """Returns the errors of the reader, which has to detect the language, and of sentencex, which is told it."""
     file = folder / "texts.jsonl"
     file.write_text("".join(json.dumps({"text": text}) + "\n" for text, _ in golds))
-    total = missed = added = 0
-    for (_, sentences), document in zip(golds, read_documents(file).items, strict=True):
-        true, found = _ends(sentences), _ends(document.sentences)
-        total, missed, added = total + len(true), missed + len(true - found), added + len(found - true)
-        packed = "".join("".join(sentences).split())
+    counts = Counter[str]()
+    for (text, sentences), document in zip(golds, read_documents(file).items, strict=True):
+        true, found, alone = _ends(sentences), _ends(document.sentences), _ends(segment(language, text))
+        counts.update(boundaries=len(true), missed=len(true - found), added=len(found - true))
+        counts.update(missed_alone=len(true - alone), added_alone=len(alone - true))
+        packed = "".join(text.split())
         for end in sorted(true ^ found) if show else ():
             print("missed" if end in true else "added ", packed[max(0, end - 30) : end], "|", packed[end : end + 30])
-    return total, missed, added
+    return counts
 
 
 def _ends(sentences: Sequence[str]) -> set[int]:
     """Returns where all sentences but the last end, in characters other than white space."""
-    return set(accumulate(len("".join(sentence.split())) for sentence in sentences[:-1]))
+    lengths = [length for sentence in sentences if (length := len("".join(sentence.split())))]
+    return set(accumulate(lengths[:-1]))
 
 
-def _print_row(name: str, total: int, missed: int, added: int) -> None:
-    print(f"{name:<12}{total:>11,}{missed:>8}{added:>8}{100 * (missed + added) / total:>8.1f}")
+def _print_row(name: str, counts: Counter[str]) -> None:
+    total, missed, added = counts["boundaries"], counts["missed"], counts["added"]
+    alone = f"{counts['missed_alone']}, {counts['added_alone']}"
+    print(f"{name:<12}{total:>11,}{missed:>8}{added:>8}{100 * (missed + added) / total:>8.1f}  {alone}")
 
 
 def speed(folder: Path, against: str | None) -> None:

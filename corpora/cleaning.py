@@ -8,7 +8,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import cache
-from itertools import count, islice, pairwise, takewhile
+from itertools import count, islice, takewhile
 from string import ascii_lowercase
 from typing import Any
 
@@ -100,10 +100,11 @@ def without_markdown(text: str) -> tuple[str, int]:
     if text.count("```") % 2:  # a fence that is never closed would take all the rest for code
         text = "".join(text.rsplit("```", 1))
     lines, others = [""] * (text.count("\n") + 1), int(bool(front))
-    for token, inline in pairwise([*_markdown().parse(text), None]):
+    tokens = _markdown().parse(text)
+    for place, token in enumerate(tokens):
         # A rule below a paragraph makes a heading of all its lines, which no writer means.
-        if token.type == "paragraph_open" or (token.type == "heading_open" and "\n" in inline.content):
-            words = "".join(child.content for child in inline.children if child.type != "image")
+        if token.type == "paragraph_open" or (token.type == "heading_open" and "\n" in tokens[place + 1].content):
+            words = "".join(child.content for child in tokens[place + 1].children if child.type != "image")
             for number, line in enumerate(words.split("\n"), token.map[0]):
                 lines[number] = line
         elif token.type in ("heading_open", "fence", "table_open"):
@@ -146,6 +147,8 @@ def without_steps(sentences: list[str]) -> tuple[list[str], int]:
     so are those in brackets below an introduction, as in an abstract.
     """
     filled = [sentence for sentence in sentences if sentence]
+    if len(filled) < 2:
+        return sentences, 0
     steps = _counted([step for sentence in filled if (step := _STEP.match(sentence))]) or _line_numbers(filled)
     if not steps:
         return sentences, 0

@@ -357,7 +357,7 @@ def _unclear_first_row(path: str, top: list[Record]) -> InputError | None:
         is_unclear = _are_names(first) and (is_like_names or not any(map(_are_names, below)))
     else:
         name, texts = first[0], [cells[-1] for cells in below]
-        is_shorter = word_count(name) == 1 and 2 * sum(word_count(text) > 1 for text in texts) > len(texts)
+        is_shorter = word_count(name) == 1 and 4 * sum(word_count(text) > 1 for text in texts) > 3 * len(texts)
         lacks_stop = word_count(name) <= 3 and all(map(ends_with_stop, texts))
         is_name = name[0].isalpha() and name[-1] not in ":：" and not ends_with_stop(name)
         is_unclear = is_name and (is_shorter or lacks_stop) and all(len(cells) == 1 for cells in below)
