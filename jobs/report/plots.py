@@ -36,7 +36,7 @@ _STYLE: Any = {
     "svg.hashsalt": "sentlab",
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "figure.autolayout": False,
-    "figure.constrained_layout.use": False,  # `saved` lays each figure out once
+    "figure.constrained_layout.use": False,  # so that `saved` can take a figure's layout engine away
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
@@ -82,18 +82,15 @@ def panels(count: int, width: float = 3.4, height: float = 2.8) -> tuple["Figure
 
 def saved(name: str, caption: str, figure: "Figure", lines: Lines | None = None) -> Plot:
     """Returns the finished plot, with a legend of `lines`."""
-    from matplotlib.layout_engine import ConstrainedLayoutEngine
     from matplotlib.text import Text
 
     if lines:
         _add_legend(figure, lines)
     for text in figure.findobj(Text):
         text.set_text(visible(text.get_text()))
-    # While it has a layout engine, even "none", a figure is drawn twice for each file.
-    ConstrainedLayoutEngine().execute(figure)
-    figure.set_layout_engine(None)
     svg, pdf = io.BytesIO(), io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    figure.set_layout_engine(None)  # it is laid out, and with any engine, even "none", it would be drawn twice
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     return Plot(name, caption, svg.getvalue(), pdf.getvalue(), figure.get_figwidth() > 6.6)
 
