@@ -23,7 +23,7 @@ from corpora.text import BOM
 STDIN = "-"
 HUB_SCHEME = "hf://"
 _HUB_ADDRESS = re.compile(r"hf://(?:datasets/)?([\w.-]+/[\w.-]+)(?:@(refs/convert/\w+|[^/]+))?(?:/(.*))?")
-_DATA_FILE = re.compile(r"(?!(.*/)?dataset_infos?\.json$).*\.(parquet|csv|tsv|jsonl?|txt|xlsx|xml)(\.gz)?")
+_DATA_FILE = re.compile(r"(?!(.*/)?dataset_infos?\.json$).*\.(parquet|arrow|csv|tsv|jsonl?|txt|xlsx|xml|conllu)(\.gz)?")
 _GZIP = b"\x1f\x8b"
 _CHUNK = 2**24
 _CLUTTER = re.compile(r"(\.|~\$|__MACOSX$|(thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.\w+)?)$)", re.IGNORECASE)

@@ -43,7 +43,7 @@ def test_scientific_sentences_keep_their_ends_in_any_company():
 
 
 def test_a_letter_ends_a_sentence_before_a_word_that_is_no_surname():
-    sentences = ["We study the action of G.", "They are finite."]
+    sentences = ["We study the action of G.", "They have order p.", "The rest is easy."]
     assert split_sentences(" ".join(sentences), "en") == sentences
 
 
@@ -64,10 +64,11 @@ def test_no_character_is_lost_or_added(language):
         ["In 1859 C. Darwin wrote it.", "It was cooled to 300 K.", "Nothing moved."],
         ["The ratio was 3: 1.", "The score was: 10.", "We left."],
         ["We do two things: 1. We parse; 2. We tag.", "We left."],
+        ["It grew, etc.. , and fell.", "It may apply. ??"],
         ["See art.5 Directive 95 for that.", "We left."],
     ],
 )
-def test_intervals_years_and_ratios_move_no_end(sentences):
+def test_intervals_years_ratios_and_stray_marks_move_no_end(sentences):
     assert split_sentences(" ".join(sentences), "en") == sentences
 
 
