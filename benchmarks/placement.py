@@ -47,7 +47,7 @@ def hours(placement: Placement, planned: Mapping[str, float], actual: Mapping[st
             placement.advance(trial, max(done[trial], 0) / planned[trial], 3600 * now)
             if done[trial] >= actual[trial] - 1e-9:
                 del running[slot]
-                placement.release(slot)
+                placement.release(slot, 3600 * now)
     return now
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from corpora.errors import InputError
 from corpora.saved_model import PLAIN_MANIFEST, Manifest, ModelFormat, plain_task
@@ -17,16 +17,15 @@ if TYPE_CHECKING:
     from corpora.options import Options
     from corpora.table import Table
     from jobs.cluster.job import Runner
-    from jobs.cluster.probing import Forecast
     from jobs.cluster.resources import Allocation, Capacity
+    from jobs.plan.preparation import Preparation
     from jobs.results.reporter import Reporter
-    from jobs.spec.schema import Resources, Spec
+    from jobs.spec.schema import Spec
     from jobs.spec.search import Point
     from jobs.store.job_files import Result
     from jobs.store.location import Location
     from jobs.store.tables import Splits
     from jobs.store.trials import PrimaryMetric, Trial
-    from jobs.terminal import Display
 
 Rows = list[dict[str, Any]]
 
@@ -44,7 +43,7 @@ class Task(Protocol):
 
     def spec_type(self) -> type[Spec]: ...
 
-    def plan(self, spec: Any, spec_folder: Path, capacity: Capacity) -> Plan:
+    def plan(self, spec: Any, spec_folder: Path, capacity: Capacity) -> Planner:
         """Reads the data, pins the models and fits the resources. It writes nothing."""
 
     def reporter(self) -> Reporter | None:
@@ -106,43 +105,27 @@ class Description(NamedTuple):
     had_extra_data: bool = False  # as far as its manifest says
 
 
-class Plan(Protocol):
+class Planner(Protocol):
+    """Turns one variant of a spec into trials, and those into runners."""
+
     allocation: Allocation  # a trial's
-    checkpoint_size: int  # as a multiple of a trial's `disk`; 0 if it has no checkpoints
-
-    @property
-    def splits(self) -> Mapping[str, Splits[Any]]:
-        """By data set."""
-
-    @property
-    def notes(self) -> Sequence[str]:
-        """What the user should know about the trials so far."""
+    checkpoint_size: int = 0  # as a multiple of a trial's `disk`
+    splits: Mapping[str, Splits[Any]]  # by data set
+    notes: Sequence[str] = ()  # what the user should know about the trials
 
     def trials_at(self, model: str, point: Point) -> list[Trial]:
-        """By data set and then by seed. Outside a search, the point is empty."""
-
-    def prepare(self, trials: Sequence[Trial], storage: Location, display: Display) -> dict[str, Runner]:
-        """Puts what `trials` need in the storage, inside a Ray session, and returns their runners by id."""
-
-    def forecast(
-        self,
-        trials: Sequence[Trial],
-        scorings: Sequence[tuple[Trial, str]],
-        tests: Mapping[str, Splits[Any]],
-        storage: Location,
-    ) -> Forecast:
-        """For an estimate: the work that is left of `trials`, and of scoring models on the named further test sets.
-
-        `tests` is by data set. This runs no model, and a private Ray has not started yet.
-        """
-
-
-@runtime_checkable
-class MixedPlan(Protocol):
-    """A plan of which some trials need more than its `allocation`."""
+        """Returns a model's trials, by data set and then by seed. Outside a search, the point is empty."""
 
     def allocation_of(self, trial: Trial) -> Allocation:
-        """Before `prepare`, the most that it may take."""
+        """Returns what the trial takes. Before `prepare`, that is the most that it may take."""
+        return self.allocation
+
+    def prepare(self, trials: Sequence[Trial], preparation: Preparation) -> dict[str, Runner]:
+        """Puts what `trials` need in the storage, inside a Ray session, and returns their runners by id."""
+
+    def prepare_scoring(self, trials: Sequence[Trial], items: Sequence[Any], preparation: Preparation) -> None:
+        """Stands in for `Scorer.prepare` in an estimate, where these trials have no models yet."""
+        return None
 
 
 class Scored(NamedTuple):
@@ -163,10 +146,7 @@ class Scorer(Protocol):
         self,
         models: Sequence[Location],
         items: Sequence[Any],
-        storage: Location,
-        capacity: Capacity,
-        resources: Resources,
-        display: Display,
+        preparation: Preparation,
         trusted: Sequence[Location] = (),
     ) -> list[Allocation]:
         """Caches what these models share, inside a Ray session. Returns what scoring each one takes.

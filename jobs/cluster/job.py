@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 
 from corpora.errors import SentlabError, is_disk_full
 from corpora.user_code import blame
@@ -21,6 +21,7 @@ from jobs.cluster.resources import Allocation
 from jobs.provenance import hardware
 from jobs.store.job_files import Cost, CurvePoint, Environment, Failure, JobFiles, Pause, Result
 from jobs.store.location import Damaged, Location
+from jobs.store.trials import Trial
 
 if TYPE_CHECKING:
     import torch
@@ -34,7 +35,7 @@ _LIBRARIES = ("torch", "transformers", "sentence-transformers", "scikit-learn", 
 
 
 class StepMeter:
-    """Losses stay on their device until they are read, so a step never waits for a card."""
+    """Losses stay on their device until they are read, so a step never waits for a GPU."""
 
     def __init__(self) -> None:
         self._losses: list[torch.Tensor] = []
@@ -62,15 +63,15 @@ class StepMeter:
         if not self._losses:
             return {}
         losses = torch.stack(self._losses)
-        figures = {"loss": sum(losses.tolist()) / self._items, "learning_rate": self._rate}
-        now = time.perf_counter()  # only now has a card taken all these steps
+        metrics = {"loss": sum(losses.tolist()) / self._items, "learning_rate": self._rate}
+        now = time.perf_counter()  # only now has a GPU taken all these steps
         if self._since is not None and self._timed_items:
-            figures["items_a_second"] = self._timed_items / (now - self._since)
+            metrics["items_a_second"] = self._timed_items / (now - self._since)
         if losses.is_cuda:
-            figures["gpu_memory"] = torch.cuda.memory_reserved(losses.device)
+            metrics["gpu_memory"] = torch.cuda.memory_reserved(losses.device)
         self._losses, self._items, self._timed_items, self._since = [], 0, 0, now
         # Training itself reports a loss that is not finite, and JSON can't hold it.
-        return {name: value for name, value in figures.items() if math.isfinite(value)}
+        return {name: value for name, value in metrics.items() if math.isfinite(value)}
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,38 @@ class Halt:
     step: int | None = None
 
 
-Event = Progress | CurvePoint | Note | Checkpointed | Pause | Halt | Failure
+@dataclass(frozen=True)
+class Retried:
+    """The job's worker, node or connection failed, and it waits again."""
+
+
+@dataclass(frozen=True)
+class Ended:
+    """The job has a result, a pause or a failure."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    """What an estimate found out about a job. Times are in seconds."""
+
+    loading: float  # until its first progress
+    working: float  # all the rest, had it run to its end
+    steps: int  # of an optimiser
+    scoring: float  # one item
+    disk: int  # bytes, or 0 if it saved nothing
+
+
+Event = Progress | CurvePoint | Note | Checkpointed | Pause | Halt | Failure | Retried | Ended | Timing
+
+
+@dataclass(frozen=True)
+class Evaluating:
+    """The work of a job that its progress does not count, in a form that an estimate can time."""
+
+    score: Callable[[list[int]], object]  # scores the items at these places of one split
+    available: int  # items of that split
+    items: float  # that the whole job scores, with every validation
+    save: Callable[[Path], object]  # saves its model
 
 
 class Context:
@@ -110,17 +142,16 @@ class Context:
         allocation: Allocation,
         send: Callable[[Event], None],
         price: float | None = None,
-        is_told_to_halt: Callable[[], bool] = lambda: False,
         gpu_share: Callable[[], float] | None = None,
     ) -> None:
-        """`gpu_share` gives the mean part of its GPU that it has had so far, where that isn't the allocation's."""
+        """`gpu_share` gives the mean part of its GPU that it has had so far. Without it, the allocation's counts."""
         self.files = files
         self.allocation = allocation
         self.send = send
         self.outputs = files.new_outputs()
         self.meter = StepMeter()
         self.should_halt = False  # a runner that has checkpoints then saves one, and returns a Halt
-        self._price, self._is_told_to_halt, self._gpu_share = price, is_told_to_halt, gpu_share
+        self._price, self._gpu_share = price, gpu_share
         self._last_progress = 0.0
         self._started = time.monotonic()
         self._earlier: Cost | None = None
@@ -131,8 +162,10 @@ class Context:
         # Each message waits for the driver, so a step doesn't send one.
         if time.monotonic() - self._last_progress >= _PROGRESS_SECONDS:
             self.send(Progress(done / total, done if in_steps else None, self.meter.read()))
-            self.should_halt = self.should_halt or self._is_told_to_halt()
             self._last_progress = time.monotonic()
+
+    def will_evaluate(self, work: Evaluating) -> None:
+        """Tells an estimate what goes with the steps. In a run it does nothing."""
 
     def checkpointed(self) -> None:
         self.record_cost()
@@ -171,7 +204,21 @@ class Runner(Protocol):
     """A task's part of a trial. It pickles, and holds no data, only where the data is."""
 
     def run(self, context: Context) -> dict[str, Any] | Pause | Halt:
-        """Writes the outputs and returns the figures, as JSON values; or stops part of the way."""
+        """Writes the outputs and returns the metrics, as JSON values; or stops part of the way."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """One piece of work. Its id is a hash of its inputs, and names its folder in the storage."""
+
+    id: str
+    kind: Literal["pretraining", "trial", "ensemble", "scoring"]
+    label: str
+    runner: Runner
+    allocation: Allocation
+    cost: float = 1.0  # proportional to its running time, within an experiment
+    needs: tuple[str, ...] = ()  # the ids of jobs that must end first
+    trial: Trial | None = None  # of every kind but a scoring
 
 
 def run_job(runner: Runner, context: Context, code: dict[str, Any]) -> None:

@@ -57,7 +57,7 @@ class Allocation:
     def claim(self) -> str:
         """Holds torch in this worker to the threads and the device that Ray assigned, and returns the device."""
         if self.device == "cpu":
-            # Ray shows such a worker every card, and some of torch, Adam included, starts CUDA wherever it can.
+            # Ray shows such a worker every GPU, and some of torch, Adam included, starts CUDA wherever it can.
             hide_gpus()
             keep_freed_memory()
         else:
@@ -89,12 +89,12 @@ class Capacity:
     nodes: tuple[Nodes, ...]
     owner: str  # for messages
     running: tuple[Nodes, ...] | None = None  # those that are up now, where an autoscaler may add more
-    cards: tuple[Gpu, ...] = ()  # of a single machine, with those that don't count
+    machine_gpus: tuple[Gpu, ...] = ()  # of a single machine, with those that don't count
     plans: int = 1  # how many share it, each with about as many workers: one for each variant
 
     @property
     def gpu_fault(self) -> str | None:
-        return next((card.fault for card in self.cards if card.fault), None)
+        return next((gpu.fault for gpu in self.machine_gpus if gpu.fault), None)
 
     def slots(self, allocation: Allocation) -> int:
         """How many can run at once."""
@@ -106,6 +106,12 @@ class Capacity:
 
     def slots_now(self, allocation: Allocation) -> int:
         return sum(nodes.slots(allocation) for nodes in (self.nodes if self.running is None else self.running))
+
+    def side_by_side(self, allocation: Allocation) -> int:
+        """Returns how many would slow each other: those on one GPU, or without a GPU those on one node."""
+        up = [nodes for nodes in self.running or () if nodes.slots(allocation)]
+        on_a_node = max(nodes.slots(allocation) // nodes.count for nodes in up or self.nodes)
+        return max(1, min(on_a_node, allocation.on_a_gpu or on_a_node))
 
     def filled(self, request: Resources) -> Allocation:
         """All that a pool of workers takes together, if it fills the nodes that are up."""
@@ -122,8 +128,8 @@ class Capacity:
         gpu = request.gpu
         if gpu is None:
             gpu = 1 if with_gpus and request.device == "auto" else 0
-        # On CPUs, a run that was meant for the card would take days, and would not find the trials that it has stored.
-        is_meant = request.may_use_cuda and any(card.is_found for card in self.cards)
+        # On CPUs, a run that was meant for the GPU would take days, and would not find the trials that it has stored.
+        is_meant = request.may_use_cuda and any(own.is_found for own in self.machine_gpus)
         if (gpu or is_meant) and not with_gpus and self.gpu_fault:
             raise InputError(f"{self.gpu_fault} {WITHOUT_GPU}")
         if gpu and not with_gpus:
@@ -160,21 +166,21 @@ def _cpus_each(nodes: Nodes, workers: int, memory: float) -> int:
 
 
 def machine_capacity(request: Resources) -> Capacity:
-    """This machine's, without starting Ray. A card counts only if torch can compute on it."""
+    """This machine's, without starting Ray. A GPU counts only if torch can compute on it."""
     import joblib
     import psutil
 
-    cards = _cards(request)
-    sound = [index for index, card in enumerate(cards) if not card.fault]
-    if 0 < len(sound) < len(cards):  # Ray would hand out the others too
-        show_only(sound, len(cards))
+    gpus = _find_gpus(request)
+    sound = [index for index, gpu in enumerate(gpus) if not gpu.fault]
+    if 0 < len(sound) < len(gpus):  # Ray would hand out the others too
+        show_only(sound, len(gpus))
     cpus = joblib.cpu_count()  # it heeds a container's quota
     limits = (file.read_text().strip() for file in _CONTAINER_MEMORY if file.is_file())
     memory = min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
-    return Capacity((Nodes(cpus, len(sound), _USABLE_MEMORY * memory),), "this machine", cards=tuple(cards))
+    return Capacity((Nodes(cpus, len(sound), _USABLE_MEMORY * memory),), "this machine", machine_gpus=tuple(gpus))
 
 
-def _cards(request: Resources) -> list[Gpu]:
+def _find_gpus(request: Resources) -> list[Gpu]:
     """A torch for CPUs, and runs that want no GPU, are spared the seconds that starting torch and CUDA takes."""
     if not may_have_gpus():
         return []
@@ -235,10 +241,6 @@ class Budget:
         self._started = time.monotonic()
         self._held: dict[str, tuple[Allocation, float]] = {}  # and since when
         self._settled = 0.0
-
-    @property
-    def has_limit(self) -> bool:
-        return self._max_cost is not None or self._max_hours is not None
 
     def hold(self, name: str, allocation: Allocation) -> None:
         self._held.setdefault(name, (allocation, time.monotonic()))

@@ -1,6 +1,9 @@
-"""Runs trials on Ray Tune. Import it inside a Ray session.
+"""Runs jobs on Ray Tune, each once those that it needs have ended. Import it inside a Ray session.
 
-Tune only schedules. Results and checkpoints are ours, under each trial's id, so that a fresh Tuner resumes them.
+Each Tune trial starts empty and asks the driver for a job. So the driver chooses knowing the worker's GPU, and a worker
+stays, with its libraries loaded, for jobs that do not exist yet, such as those of a search's next round.
+
+Tune only schedules. Results and checkpoints are ours, under each job's id, so that any later run resumes them.
 """
 
 import gc
@@ -9,339 +12,272 @@ import os
 import tempfile
 import time
 import uuid
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
-from statistics import fmean
-from typing import Any
+from typing import Any, Self
 
 import ray
-from ray import tune
+from greenlet import getcurrent, greenlet
+from ray import cloudpickle, tune
 from ray.tune.search import BasicVariantGenerator
-from ray.util.queue import Queue
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from jobs.cluster.job import Checkpointed, Context, Event, Halt, Note, Progress, Runner, run_job
+from jobs.cluster.job import Checkpointed, Context, Ended, Event, Halt, Job, Note, Progress, Retried, run_job
 from jobs.cluster.nodes import cause_of_death
-from jobs.cluster.resources import Allocation, Budget
+from jobs.cluster.resources import Allocation, Budget, Capacity
 from jobs.cluster.sharing import Placement
 from jobs.provenance import code_version
-from jobs.spec.schema import Resources
-from jobs.startup import prepare_process
+from jobs.startup import LOADED_MODELS, prepare_process
 from jobs.store.job_files import Failure, JobFiles
 from jobs.store.location import Location
 
 _RETRIES = 3  # since the last checkpoint, so that a long trial outlives any number of spot nodes
-_MOST_KEPT = 10**9  # bytes of a card between trials; cuBLAS keeps some of its own
-_ASKING_SECONDS = 1.0  # between the questions of a worker that has no trial
-_MOVE = "move"
+_MOST_KEPT = 10**9  # bytes of a GPU between jobs; cuBLAS keeps some of its own
+_IDLE_SECONDS = 60  # that a worker waits for another job. Then it gives its share of the node back
+_LONGEST_PAUSE_SECONDS = 1.0  # between the questions of a worker that has no job
+
+Listener = Callable[[Job, Event], None]
 
 
-def run_trials(
-    runners: Mapping[str, Runner],
-    storage: Location,
-    allocation: Allocation,
-    slots: int,
-    on_event: Callable[[str, Event], None],
-    on_retry: Callable[[str], None],
-    on_end: Callable[[str], None],
-    budget: Budget | None = None,
-    placement: Placement | None = None,
+class Scheduler:
+    """Keeps its workers from one `run` to the next, for as long as the jobs take the same resources."""
+
+    def __init__(self, storage: Location, capacity: Capacity, budget: Budget, listener: Listener) -> None:
+        """`listener` is called in this thread, and the job waits for it."""
+        self._storage, self._capacity, self._budget, self._listener = storage, capacity, budget, listener
+        self._pool: _WorkerPool | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        """Leaves the workers to end with the Ray session, which is faster than asking them."""
+        if self._pool:
+            self._pool.abandon()
+
+    def run(self, jobs: Sequence[Job]) -> None:
+        """Returns when all have ended, or the budget is spent. One that the budget halts or keeps back has no Ended."""
+        left = {job.id: job for job in jobs}
+        while left and not self._budget.reached:
+            allocation = next(job.allocation for job in left.values() if left.keys().isdisjoint(job.needs))
+            count = sum(job.allocation == allocation for job in left.values())
+            gpus = self._capacity.gpus(allocation) if allocation.on_a_gpu > 1 and count > 1 else 1
+            if self._pool and not self._pool.serves(allocation, gpus):
+                self.release_workers()
+            if not self._pool:
+                slots = self._capacity.slots(allocation)
+                placement = Placement({}, gpus, self._has_one_kind_of_gpu)
+                self._pool = _WorkerPool(self._storage, allocation, slots, placement, self._budget, self._listener)
+            self._pool.run(left)
+
+    def release_workers(self) -> None:
+        """Gives their resources back, for work that does not go through this scheduler."""
+        pool, self._pool = self._pool, None
+        if pool:
+            pool.close()
+
+    def _has_one_kind_of_gpu(self) -> bool:
+        """On another kind, a trial's precision may differ, and it would start over."""
+        resources = {name for node in ray.nodes() for name in node["Resources"]}
+        in_cluster = {name for name in resources if name.startswith("accelerator_type:")}
+        in_machine = {gpu.name for gpu in self._capacity.machine_gpus if not gpu.fault}
+        return len(in_cluster) < 2 and len(in_machine) < 2
+
+
+@dataclass(frozen=True)
+class _Reply:
+    """The driver's answer to a worker's report."""
+
+    job: str | None = None  # the id of a new one
+    runner: bytes = b""  # pickled, so that only the worker imports its task
+    should_leave: bool = False  # for a worker without a job
+    should_halt: bool = False
+    gpu_share: float = 0.0  # the mean part of its GPU that the job has had
+
+
+def _work(
+    _: object, storage: Location, allocation: Allocation, code: dict[str, Any], price: float | None, mailbox: Any
 ) -> None:
-    """Runs `runners`, by trial id, in their order. The callbacks run in this thread, and trials wait for them.
-
-    With a `placement`, each Tune trial learns from it which of them to run, once Ray has given it a GPU.
-    Once the budget is spent no trial starts. One that it halts, or keeps from starting, never comes to `on_end`.
-    """
-    budget = budget or Budget(Resources())
-    brake = _Brake(budget, allocation, on_event)
-    if placement:
-        relay: _Relay = _Dispatcher(on_event, on_retry, on_end, brake, placement, allocation, slots)
-    else:
-        relay = _Relay(on_event, on_retry, on_end, brake)
-    os.environ.update(
-        TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
-        TUNE_DISABLE_SIGINT_HANDLER="1",  # it would make Ctrl-C look like success
-        TUNE_GLOBAL_CHECKPOINT_S=str(10**9),  # its snapshots are never restored
-        TUNE_MAX_PENDING_TRIALS_PG=str(min(slots, 200)),  # enough for an autoscaler to see the demand
-    )
-    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    trainable = tune.with_parameters(
-        partial(_trainable, storage=storage, allocation=allocation, code=code_version(), price=budget.price),
-        runners=dict(runners),
-        signal=brake.signal,
-        answers=relay.answers,
-    )
-    with tempfile.TemporaryDirectory(prefix="sentlab-tune-") as scratch:
-        tune.Tuner(
-            tune.with_resources(trainable, {"cpu": allocation.cpu, "gpu": allocation.gpu}),
-            param_space={} if placement else {"trial": tune.grid_search(list(runners))},
-            tune_config=tune.TuneConfig(
-                reuse_actors=True,  # imports take a worker ten seconds, and CUDA's start some more
-                search_alg=_OnDemand(relay) if isinstance(relay, _Dispatcher) else None,
-                num_samples=-1 if placement else 1,
-                trial_name_creator=_name,
-                trial_dirname_creator=_name,
-            ),
-            run_config=tune.RunConfig(
-                name=scratch.rpartition("/")[2],
-                storage_path=scratch,
-                verbose=0,
-                failure_config=tune.FailureConfig(max_failures=_RETRIES),
-                callbacks=[relay],
-                stop=brake,
-            ),
-        ).fit()
-
-
-def _name(trial: Any) -> str:
-    return str(trial.config.get("trial", trial.trial_id))
-
-
-def _trainable(
-    config: dict[str, str],
-    runners: Mapping[str, Runner],
-    storage: Location,
-    allocation: Allocation,
-    code: dict[str, Any],
-    price: float | None,
-    signal: Queue | None,
-    answers: Any,
-) -> None:
-    def is_budget_spent() -> bool:
-        return signal is not None and not signal.empty()
-
-    question = uuid.uuid4().hex  # under which the driver answers this attempt
-
-    def is_told_to_halt() -> bool:
-        return is_budget_spent() or (answers is not None and ray.get(answers.pop.remote(question)) == _MOVE)
-
-    def send(event: Event) -> None:
-        tune.report({"events": [event]})
-
-    if is_budget_spent():
-        send(Halt())
-        return
-    key = config.get("trial") or _ask_for_trial(answers, question)
-    if not key:
-        return
+    """Is a Tune trial: it waits for a job, and runs it."""
     prepare_process()
-    gc.collect()  # whatever an earlier trial in this process left in cycles
+    LOADED_MODELS.clear()  # Ray may have given this process to features before
+    gc.collect()  # whatever an earlier job in this process left in cycles
     if allocation.device == "cuda":
         _clear_gpu()
-    send(Progress(0.0))
-    gpu_share = None if answers is None else lambda: ray.get(answers.mean_share.remote(question))
-    context = Context(JobFiles(storage, key), allocation, send, price, is_told_to_halt, gpu_share)
-    run_job(runners[key], context, code)
+    address = uuid.uuid4().hex
+    gpu = f"{ray.get_runtime_context().get_node_id()}:{ray.get_gpu_ids()}"
 
+    def report(*events: Event) -> _Reply:
+        tune.report({"events": events, "address": address, "gpu": gpu})  # it returns once the driver has dealt with it
+        return _Reply(**ray.get(mailbox.take.remote(address)))
 
-def _ask_for_trial(answers: Any, question: str) -> str:
-    """Waits until the driver has a trial for this worker's GPU. Empty if none is left."""
-    gpu = f"{ray.get_runtime_context().get_node_id()}:{ray.get_gpu_ids()[0]}"
-    while True:
-        tune.report({"events": [], "question": question, "gpu": gpu})  # it returns once the driver has dealt with it
-        if (key := ray.get(answers.pop.remote(question))) is not None:
-            return str(key)
-        time.sleep(_ASKING_SECONDS)
+    pause = _LONGEST_PAUSE_SECONDS / 16
+    while not (reply := report()).job:
+        if reply.should_leave:
+            return
+        time.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
+    def send(event: Event) -> None:
+        context.should_halt |= report(event).should_halt
 
-def _is_one_kind_of_gpu() -> bool:
-    """As far as Ray tells the nodes apart. On another kind, a trial's precision may differ, and it would start over."""
-    return len({name for node in ray.nodes() for name in node["Resources"] if name.startswith("accelerator_type:")}) < 2
-
-
-def _beside_the_driver() -> dict[str, Any]:
-    """An actor's options. A worker's node may go at any time."""
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    return {"num_cpus": 0, "scheduling_strategy": here}
+    context = Context(JobFiles(storage, reply.job), allocation, send, price, lambda: report().gpu_share)
+    report(Progress(0.0))
+    run_job(cloudpickle.loads(reply.runner), context, code)
 
 
 def _clear_gpu() -> None:
-    """Raises if an earlier trial broke CUDA or kept memory, as a failed recording can. Tune then starts afresh."""
+    """Raises if an earlier job broke CUDA or kept memory, as a failed recording can. Tune then starts a new process."""
     import torch
 
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
         torch.cuda.empty_cache()
         if (kept := torch.cuda.memory_reserved()) > _MOST_KEPT:
-            raise RuntimeError(f"An earlier trial in this process still holds {kept / 1e9:.1f} GB of the card")
+            raise RuntimeError(f"An earlier trial in this process still holds {kept / 1e9:.1f} GB of the GPU")
 
 
-class _Brake(tune.Stopper):
-    """Charges running trials to the budget. When that is spent it tells them so, and ends the Tuner after the last."""
+def _new_mailbox() -> Any:
+    """Returns an actor that holds the driver's replies, since Tune carries messages only the other way."""
 
-    def __init__(self, budget: Budget, allocation: Allocation, on_event: Callable[[str, Event], None]) -> None:
-        self.budget, self._allocation, self._on_event = budget, allocation, on_event
-        self._running: set[str] = set()
-        self.has_signalled = False
-        self.is_all_done = False  # though Tune may still wait for workers
-        self.signal: Queue | None = None  # empty until the budget is spent
-        if budget.has_limit:
-            self.signal = Queue(actor_options=_beside_the_driver())
+    class Mailbox:  # a local class travels by value, so its process imports nothing of ours
+        def __init__(self) -> None:
+            self._replies: dict[str, dict[str, Any]] = {}
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {}  # the Tuner pickles its stopper too
+        def put(self, address: str, reply: dict[str, Any]) -> None:
+            self._replies[address] = reply
 
-    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        return False
+        def take(self, address: str) -> dict[str, Any]:
+            return self._replies.pop(address, {})
 
-    def began(self, key: str) -> None:
-        self._running.add(key)
-        self.budget.hold(key, self._allocation)
-
-    def ended(self, key: str) -> bool:
-        """Returns whether the trial was running."""
-        was_running = key in self._running
-        self._running.discard(key)
-        self.budget.release(key)
-        return was_running
-
-    def stop_all(self) -> bool:
-        if self.signal is not None and not self.has_signalled and (limit := self.budget.reached):
-            self.signal.put(limit)
-            self.has_signalled = True
-            for key in self._running:
-                self._on_event(key, Note(f"{limit} is reached. It stops at a checkpoint, or without any at its end"))
-        return (self.has_signalled or self.is_all_done) and not self._running
+    # A worker's node may go at any time.
+    beside_the_driver = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    return ray.remote(num_cpus=0, scheduling_strategy=beside_the_driver)(Mailbox).remote()
 
 
-class _Relay(tune.Callback):
-    answers: Any = None
+class _WorkerPool(tune.Callback):
+    """One Tuner, and the jobs that its trials run. A worker is known by the id of its present Tune trial.
+
+    `Tuner.fit` keeps control until its last trial ends. So it runs as a coroutine, which pauses when nothing is to do.
+    """
 
     def __init__(
         self,
-        on_event: Callable[[str, Event], None],
-        on_retry: Callable[[str], None],
-        on_end: Callable[[str], None],
-        brake: _Brake,
+        storage: Location,
+        allocation: Allocation,
+        slots: int,
+        placement: Placement,
+        budget: Budget,
+        listener: Listener,
     ) -> None:
-        self._on_event, self._on_retry, self._on_end, self._brake = on_event, on_retry, on_end, brake
+        self._storage, self._allocation, self._slots = storage, allocation, slots
+        self._placement, self._budget, self._listener = placement, budget, listener
+        self._left: dict[str, Job] = {}  # those that have not ended, of any allocation
+        self._blocked: list[Job] = []  # by jobs that they need
+        self._runners: dict[str, bytes] = {}
+        self._failures: Counter[str] = Counter()  # by job, as Tune counts them by its own trials
+        self._idle: set[str] = set()  # workers that wait for a job
+        self._end_times: list[float] = []  # of jobs whose workers have had no other job since
+        self._is_budget_spent = self.is_closing = False
+        self._mailbox = _new_mailbox()
+        self._tuner = greenlet(self._fit)
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # the Tuner pickles its callbacks, for a restore that we don't use
 
-    def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any) -> None:
-        self._pass_on(trial.config["trial"], trial, result["events"])
+    def serves(self, allocation: Allocation, gpus: int) -> bool:
+        return (allocation, gpus) == (self._allocation, self._placement.gpus) and not self._tuner.dead
 
-    def on_trial_recover(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        self._retry(trial.config["trial"])
+    def run(self, left: dict[str, Job]) -> None:
+        """Runs those of its allocation that are or become ready. It takes each job out of `left` as that ends."""
+        self._left = left
+        self._blocked = [job for job in left.values() if job.allocation == self._allocation]
+        self._runners = {job.id: cloudpickle.dumps(job.runner) for job in self._blocked}
+        self._queue_ready_jobs()
+        self._tuner.switch()
 
-    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        self._end(trial.config["trial"])
+    def close(self) -> None:
+        self.is_closing = True
+        self._tuner.switch()
+        ray.kill(self._mailbox)
 
-    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        self._give_up(trial.config["trial"], trial)
+    def abandon(self) -> None:
+        self._tuner.throw()
 
-    def _pass_on(self, key: str, trial: Any, events: list[Event]) -> None:
-        for event in events:
-            if isinstance(event, Checkpointed):
-                trial.run_metadata.num_failures = 0
-            if not isinstance(event, Halt):
-                self._brake.began(key)
-                self._on_event(key, event)
-            elif self._brake.ended(key):
-                self._on_event(key, event)
-
-    def _retry(self, key: str) -> None:
-        self._brake.ended(key)
-        self._on_retry(key)
-
-    def _end(self, key: str) -> None:
-        if self._brake.ended(key):
-            self._on_end(key)
-
-    def _give_up(self, key: str, trial: Any) -> None:
-        self._brake.ended(key)
-        # `get_error` reads a copy of this file, which Tune may not have made yet.
-        reports = Path(trial.error_file).read_text(errors="replace")
-        cause = cause_of_death(reports.rpartition("Failure # ")[2])
-        self._on_event(key, Failure(f"Gave up after {_RETRIES} retries: {cause}", reports))
-        self._on_end(key)
-
-
-class _Answers:
-    """An actor through which the driver answers workers, since Tune carries messages only the other way."""
-
-    def __init__(self) -> None:
-        self._answers: dict[str, str] = {}
-        self._shares: dict[str, list[tuple[float, float]]] = defaultdict(list)  # by question: a time, and a share
-
-    def put(self, question: str, answer: str) -> None:
-        self._answers[question] = answer
-
-    def pop(self, question: str) -> str | None:
-        return self._answers.pop(question, None)
-
-    def put_shares(self, shares: dict[str, float]) -> None:
-        """By question, the part of its GPU that an attempt has from now on."""
-        for question, share in shares.items():
-            self._shares[question].append((time.monotonic(), share))
-
-    def mean_share(self, question: str) -> float:
-        times, shares = zip(*self._shares[question], strict=True)
-        return fmean(shares, [later - earlier for earlier, later in pairwise([*times, time.monotonic()])])
-
-
-class _Dispatcher(_Relay):
-    """For Tune trials that start without a trial of ours. It is their `Placement`'s line to Tune."""
-
-    def __init__(
-        self,
-        on_event: Callable[[str, Event], None],
-        on_retry: Callable[[str], None],
-        on_end: Callable[[str], None],
-        brake: _Brake,
-        placement: Placement,
-        allocation: Allocation,
-        slots: int,
-    ) -> None:
-        super().__init__(on_event, on_retry, on_end, brake)
-        self._placement, self._allocation, self._slots = placement, allocation, slots
-        self._failures: Counter[str] = Counter()  # Tune counts them by its own trials
-        self._questions: dict[Hashable, str] = {}  # by Tune's trial
-        self.answers = ray.remote(**_beside_the_driver())(_Answers).remote()
+    def _fit(self) -> None:
+        os.environ.update(
+            TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
+            TUNE_DISABLE_SIGINT_HANDLER="1",  # it would make Ctrl-C look like success
+            TUNE_GLOBAL_CHECKPOINT_S=str(10**9),  # its snapshots are never restored
+            TUNE_MAX_PENDING_TRIALS_PG=str(min(self._slots, 200)),  # enough for an autoscaler to see the demand
+        )
+        logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+        allocation, price = self._allocation, self._budget.price
+        work = partial(_work, storage=self._storage, allocation=allocation, code=code_version(), price=price)
+        with tempfile.TemporaryDirectory(prefix="sentlab-tune-", ignore_cleanup_errors=True) as scratch:
+            tune.Tuner(
+                tune.with_resources(
+                    tune.with_parameters(work, mailbox=self._mailbox), {"cpu": allocation.cpu, "gpu": allocation.gpu}
+                ),
+                tune_config=tune.TuneConfig(
+                    reuse_actors=True,  # imports take a worker ten seconds, and CUDA's start some more
+                    search_alg=_OnDemand(self),
+                    num_samples=-1,
+                ),
+                run_config=tune.RunConfig(
+                    name=Path(scratch).name,
+                    storage_path=scratch,
+                    verbose=0,
+                    failure_config=tune.FailureConfig(max_failures=_RETRIES),
+                    callbacks=[self],
+                    stop=_WhenClosing(self),
+                ),
+            ).fit()
 
     @property
     def workers_wanted(self) -> int:
-        """So many that they reach a GPU for each trial, however Ray packs them. An autoscaler sees this demand."""
-        if not self._placement.waiting or self._brake.has_signalled:
-            return 0
-        trials = len(self._placement.waiting) + len(self._placement.running)
-        return min(self._slots, trials * self._allocation.on_a_gpu)
-
-    def on_experiment_end(self, trials: Any, **info: Any) -> None:
-        for trial in trials:  # those that Tune stopped as they waited
-            self._release(trial)
-        ray.kill(self.answers)
+        """Counts those with a job, those that stay, and new ones for the jobs that wait. An autoscaler sees this."""
+        waiting, running = len(self._placement.waiting), len(self._placement.running)
+        if self._is_budget_spent:
+            return running
+        staying = sum(time.monotonic() - ended < _IDLE_SECONDS for ended in self._end_times)
+        # Ray packs workers onto few GPUs, so it takes this many to reach a GPU for each job.
+        for_each = self._allocation.on_a_gpu if waiting and self._placement.gpus > 1 else 1
+        return min(self._slots, max((waiting + running) * for_each, running + staying))
 
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
-        self._brake.is_all_done = not self._placement.waiting and not self._placement.running
-        if not self._brake.has_signalled and (worker := self._placement.next_to_move()) and _is_one_kind_of_gpu():
-            self._on_event(self._placement.running[worker], Note("moving to a GPU that has come free"))
-            self.answers.put.remote(self._questions[worker], _MOVE)
+        placement = self._placement
+        if not self._is_budget_spent and (limit := self._budget.reached):
+            self._is_budget_spent = True
+            for key in placement.running.values():
+                self._tell(key, Note(f"{limit} is reached. It stops at a checkpoint, or without any at its end"))
+        if not self._is_budget_spent and (worker := placement.next_to_move()):
+            self._tell(placement.running[worker], Note("moving to a GPU that has come free"))
+        if not self.is_closing and not placement.running and (self._is_budget_spent or not placement.waiting):
+            getcurrent().parent.switch()
 
     def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any) -> None:
-        if "question" in result:
-            self._questions[trial.trial_id] = result["question"]
-            if (answer := self._answer(trial, result["gpu"])) is not None:
-                ray.get(self.answers.put.remote(result["question"], answer))
-        elif key := self._placement.running.get(trial.trial_id):
-            self._pass_on(key, trial, result["events"])
+        worker = trial.trial_id
+        if worker not in self._placement.running:
+            reply = self._assign(trial, result["gpu"]) if not result["events"] else _Reply()
+        else:
+            share = self._placement.mean_share(worker, time.monotonic()) or self._allocation.gpu
             for event in result["events"]:
-                if isinstance(event, Progress):
-                    self._placement.advance(key, event.fraction, time.monotonic())
-                elif isinstance(event, Halt):
-                    self._put_back(trial)
+                self._take(trial, event)
+            reply = _Reply(should_halt=self._is_budget_spent or worker in self._placement.moving, gpu_share=share)
+        ray.get(self._mailbox.put.remote(result["address"], vars(reply)))
 
     def on_trial_recover(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self._idle.discard(trial.trial_id)
         if key := self._put_back(trial):
-            self._retry(key)
+            self._tell(key, Retried())
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         if key := self._release(trial):
+            self._end_times.append(time.monotonic())
             self._end(key)
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
@@ -349,18 +285,51 @@ class _Dispatcher(_Relay):
         if not key and self._placement.waiting:  # or workers that can't even start would be asked for without end
             key = self._placement.waiting.pop(0)
         if key:
-            self._give_up(key, trial)
+            # `get_error` reads a copy of this file, which Tune may not have made yet.
+            reports = Path(trial.error_file).read_text(errors="replace")
+            cause = cause_of_death(reports.rpartition("Failure # ")[2])
+            self._tell(key, Failure(f"Gave up after {_RETRIES} retries: {cause}", reports))
+            self._end(key)
 
-    def _answer(self, trial: Any, gpu: str) -> str | None:
-        """A trial's id, an empty one to let the worker go, or None to have it ask again."""
-        if not self.workers_wanted:
-            self._placement.offer(gpu)
-            return ""
-        key = self._placement.assign(trial.trial_id, gpu, time.monotonic())
-        trial.run_metadata.num_failures = self._failures[key] if key else 0
-        if key:
-            self._charge_anew()
-        return key
+    def _assign(self, trial: Any, gpu: str) -> _Reply:
+        worker, placement = trial.trial_id, self._placement
+        self._idle.add(worker)
+        if self._is_budget_spent or not placement.waiting:
+            placement.offer(gpu)
+            if is_spare := len(self._idle) + len(placement.running) > self.workers_wanted:
+                self._idle.remove(worker)
+            return _Reply(should_leave=is_spare)
+        if not (key := placement.assign(worker, gpu, time.monotonic())):
+            return _Reply()
+        self._idle.remove(worker)
+        del self._end_times[-1:]
+        trial.run_metadata.num_failures = self._failures.pop(key, 0)
+        self._charge_anew()
+        return _Reply(key, self._runners[key])
+
+    def _take(self, trial: Any, event: Event) -> None:
+        key = self._placement.running[trial.trial_id]
+        self._tell(key, event)
+        if isinstance(event, Checkpointed):
+            trial.run_metadata.num_failures = 0
+        elif isinstance(event, Progress):
+            self._placement.advance(key, event.fraction, time.monotonic())
+        elif isinstance(event, Halt):
+            self._put_back(trial)
+
+    def _tell(self, key: str, event: Event) -> None:
+        self._listener(self._left[key], event)
+
+    def _end(self, key: str) -> None:
+        self._tell(key, Ended())
+        del self._left[key]
+        self._queue_ready_jobs()
+
+    def _queue_ready_jobs(self) -> None:
+        """A job is ready even if one that it needs has failed. It then fails too, and says why."""
+        ready = {job.id: job.cost for job in self._blocked if self._left.keys().isdisjoint(job.needs)}
+        self._blocked = [job for job in self._blocked if job.id not in ready]
+        self._placement.add(ready)
 
     def _put_back(self, trial: Any) -> str | None:
         if key := self._placement.put_back(trial.trial_id, time.monotonic()):
@@ -369,30 +338,41 @@ class _Dispatcher(_Relay):
         return key
 
     def _release(self, trial: Any) -> str | None:
-        if key := self._placement.release(trial.trial_id):
+        self._idle.discard(trial.trial_id)
+        if key := self._placement.release(trial.trial_id, time.monotonic()):
             self._charge_anew(key)
         return key
 
     def _charge_anew(self, *ended: str) -> None:
-        """A GPU's trials pay for all of it between them, so one that is kept alone pays for more than it reserved."""
-        shares, budget = self._placement.shares(), self._brake.budget
+        """Jobs that are spread over GPUs pay for all of theirs between them, and any other for what it reserves."""
+        shares = self._placement.shares()
         for key in (*ended, *self._placement.running.values()):
-            budget.release(key)
-        for worker, share in shares.items():
-            budget.hold(self._placement.running[worker], replace(self._allocation, gpu=share))
-        self.answers.put_shares.remote({self._questions[worker]: share for worker, share in shares.items()})
+            self._budget.release(key)
+        for worker, key in self._placement.running.items():
+            self._budget.hold(key, replace(self._allocation, gpu=shares.get(worker, self._allocation.gpu)))
 
 
 class _OnDemand(BasicVariantGenerator):
-    """Makes Tune trials while a dispatcher wants workers, and again when a retry makes it want more."""
+    """Makes as many Tune trials as a pool wants workers."""
 
-    def __init__(self, dispatcher: _Dispatcher) -> None:
+    def __init__(self, pool: _WorkerPool) -> None:
         super().__init__()
-        self._dispatcher = dispatcher
+        self._pool = pool
 
     def next_trial(self) -> Any:
-        self.max_concurrent = self._dispatcher.workers_wanted
+        self.max_concurrent = self._pool.workers_wanted
         return super().next_trial()
 
     def is_finished(self) -> bool:
-        return super().is_finished() or not self._dispatcher.workers_wanted
+        return super().is_finished() or not self._pool.workers_wanted
+
+
+class _WhenClosing(tune.Stopper):
+    def __init__(self, pool: _WorkerPool) -> None:
+        self._pool = pool
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return self._pool.is_closing

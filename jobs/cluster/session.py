@@ -15,14 +15,17 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import psutil
 
 from corpora.errors import InputError, SentlabError
 from jobs import packages as packages
 from jobs.cluster.gpus import agree_on_visible_gpus
+from jobs.cluster.nodes import check_nodes_gpus
+from jobs.cluster.resources import Capacity, cluster_capacity, machine_capacity
 from jobs.cluster.watchdog import watch
+from jobs.spec.schema import Resources
 
 # A socket's path holds 103 bytes on macOS and 107 on Linux, and Ray adds up to 64 to its folder's.
 _LONGEST_FOLDER = 39
@@ -205,3 +208,35 @@ def _start_private(home: Path, cpus: int | None, gpus: int, folder: str | None) 
         )
     finally:
         os.environ["HOME"] = real_home
+
+
+class Runtime(ExitStack):
+    """Entering it finds the capacity, for which a cluster is joined at once. Closing it lets go of Ray."""
+
+    capacity: Capacity
+
+    def __init__(self, request: Resources) -> None:
+        super().__init__()
+        self.is_cluster = cluster_address() is not None
+        self._request = request
+
+    def __enter__(self) -> Self:
+        with ExitStack() as joined:
+            if self.is_cluster:
+                joined.enter_context(ray_session())
+            self.capacity = cluster_capacity(self._request) if self.is_cluster else machine_capacity(self._request)
+            self.push(joined.pop_all())
+        return self
+
+    def check_gpus(self) -> float:
+        """Of a cluster that is to use them; a machine's were checked on entering. Returns the smallest one's memory."""
+        gpus = self.capacity.machine_gpus
+        if self.is_cluster and self._request.may_use_cuda and any(nodes.gpu for nodes in self.capacity.nodes):
+            gpus = tuple(check_nodes_gpus())
+        return min((gpu.memory for gpu in gpus if gpu.memory and not gpu.fault), default=math.inf)
+
+    def start(self) -> None:
+        """Call once, before anything imports Ray."""
+        if not self.is_cluster:
+            (machine,) = self.capacity.nodes
+            self.enter_context(ray_session(int(machine.cpu), int(machine.gpu)))

@@ -1,47 +1,46 @@
 """Expands a spec into trials (model × variant × data set × seed, and in a search × point), and those into jobs."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from corpora.errors import InputError
-from jobs.cluster.job import Runner
-from jobs.cluster.probing import Forecast
+from corpora.user_code import is_code
+from jobs.cluster.job import Context, Job, Runner
 from jobs.cluster.resources import Allocation, Capacity
 from jobs.models.lookup import trial_of
 from jobs.plan.datasets import load_tests, reading_once
-from jobs.plan.moved_recipes import KeptRecipes
+from jobs.plan.preparation import Preparation
 from jobs.plan.search import Search
 from jobs.registry import task_named, task_of_model
 from jobs.results.custom_metrics import CustomMetrics
 from jobs.spec.paths import located
 from jobs.spec.schema import Spec
 from jobs.spec.search import Point, SearchableSpec, SearchSpec
-from jobs.store.experiment import Experiment
+from jobs.store.drivers import share_to_stop
+from jobs.store.experiment import Experiment, evaluation_id
 from jobs.store.location import Location
-from jobs.store.tables import DataRecord, Splits
-from jobs.store.trials import EXTRA_TRAIN, START_HAD_EXTRA_DATA, TRAINED_START, Trial
-from jobs.task import Description, MixedPlan, Plan
-from jobs.terminal import Display
+from jobs.store.records import TrialRecord
+from jobs.store.tables import DataRecord, SharedSplit, Splits, share_splits, write_predictions
+from jobs.store.trials import EXTRA_TRAIN, START_HAD_EXTRA_DATA, TRAINED_START, Trial, dotted
+from jobs.task import Description, Planner, Scorer
 
 
-class Grid:
-    """Building one reads the data, pins the models and checks the user's code. It writes nothing."""
+class Plan:
+    """The trials of a spec, and their jobs. Making one reads the data, pins the models and checks the user's code."""
 
     def __init__(self, spec: Spec, spec_folder: Path, capacity: Capacity) -> None:
-        self._recipes = KeptRecipes(spec)
-        spec = self._recipes.spec
         spec_folder = Path(spec.folder).expanduser().resolve() if spec.folder else spec_folder
         self._task, self._spec_folder = task_named(spec.task), spec_folder
-        self._specs: dict[str | None, Spec] = dict(spec.variant_specs.items()) or {None: spec}
+        self.specs: dict[str | None, Spec] = dict(spec.variant_specs.items()) or {None: spec}
         self.metrics = CustomMetrics(spec.metrics, spec_folder, self._task, spec.code_files)
-        shared = replace(capacity, plans=len(self._specs))
+        shared = replace(capacity, plans=len(self.specs))
         with reading_once():
-            self._plans = {variant: self._plan(variant, shared) for variant in self._specs}
-        self._splits = next(iter(self._plans.values())).splits
+            self._planners = {variant: self._planner(variant, shared) for variant in self.specs}
+        self._splits = next(iter(self._planners.values())).splits
         read = self._task.scorer().read if any(dataset.tests for dataset in spec.datasets.values()) else None
         self.tests = {
             name: load_tests(name, dataset, spec.limit, spec_folder, read, self._training_sets(name))
@@ -59,18 +58,17 @@ class Grid:
             variants={name: own.model_dump(mode="json") for name, own in spec.variant_specs.items()},
             tests={name: splits.record for name, splits in self.tests.items()},
             metrics_digest=self.metrics.digest,
-            kept_recipes=self._recipes.values,
             restate=self._task.restate,
         )
         self._spec, self._starts = spec, TrainedStarts()
         self._searches: dict[str | None, Search] = {}
         for variant, part in self._without_trials.parts().items():
-            if isinstance(own := self._specs[variant], SearchableSpec) and own.search:
+            if isinstance(own := self.specs[variant], SearchableSpec) and own.search:
                 self._searches[variant] = Search(own.search, part, partial(self.trials_at, variant))
 
-    def _plan(self, variant: str | None, capacity: Capacity) -> Plan:
+    def _planner(self, variant: str | None, capacity: Capacity) -> Planner:
         try:
-            return self._task.plan(self._specs[variant], self._spec_folder, capacity)
+            return self._task.plan(self.specs[variant], self._spec_folder, capacity)
         except InputError as error:
             if variant is None:
                 raise
@@ -80,8 +78,8 @@ class Grid:
         """Each distinct one, and a split that chooses the model, by what a note calls it."""
         first, validation = self._splits[dataset], self._task.primary_metric.splits[0]
         named = {validation: first.items[validation]} if validation in first.items else {}
-        for variant, plan in self._plans.items():
-            own = plan.splits[dataset]
+        for variant, planner in self._planners.items():
+            own = planner.splits[dataset]
             is_shared = own.fingerprints == first.fingerprints
             named["train" if is_shared else f"the training data of {variant}"] = own.items["train"]
             if own.pretrain:
@@ -94,22 +92,22 @@ class Grid:
         record = self._splits[dataset].record
         others = [
             f"in the variant {variant}, {note}"
-            for variant, plan in self._plans.items()
-            for note in plan.splits[dataset].notes
+            for variant, planner in self._planners.items()
+            for note in planner.splits[dataset].notes
             if note not in record.notes
         ]
         return replace(record, notes=[*record.notes, *others])
 
     def _check_variants_data(self, spec: Spec) -> None:
         """Rows are compared item by item. A task that is judged on folds of its training data needs that alike too."""
-        first = next(iter(self._specs))
-        for variant, plan in self._plans.items():
-            for name, splits in plan.splits.items():
+        first = next(iter(self.specs))
+        for variant, planner in self._planners.items():
+            for name, splits in planner.splits.items():
                 ours, theirs = splits.fingerprints, self._splits[name].fingerprints
                 differing = [split for split in ours | theirs if ours.get(split) != theirs.get(split)]
                 if self._task.primary_metric.splits[0] in ours:
                     differing = [split for split in differing if split != "train"]
-                if differing or self._specs[variant].datasets[name].tests != spec.datasets[name].tests:
+                if differing or self.specs[variant].datasets[name].tests != spec.datasets[name].tests:
                     raise InputError(
                         f"The variants {first} and {variant} would be judged on different data: {name} has other "
                         f"{' and '.join(differing) or 'tests'} data in each. Give the spec one fixed set to judge on."
@@ -122,25 +120,25 @@ class Grid:
     @property
     def searches(self) -> dict[str | None, SearchSpec]:
         """By variant."""
-        return {name: own.search for name, own in self._specs.items() if isinstance(own, SearchableSpec) and own.search}
+        return {name: own.search for name, own in self.specs.items() if isinstance(own, SearchableSpec) and own.search}
 
     @property
     def splits(self) -> list[Splits[Any]]:
-        given = [splits for plan in self._plans.values() for splits in plan.splits.values()]
+        given = [splits for planner in self._planners.values() for splits in planner.splits.values()]
         return [*given, *(splits.pretrain for splits in given if splits.pretrain), *self.tests.values()]
 
     @property
     def notes(self) -> list[str]:
-        return [*self._recipes.notes, *dict.fromkeys(note for plan in self._plans.values() for note in plan.notes)]
+        return list(dict.fromkeys(note for planner in self._planners.values() for note in planner.notes))
 
     @property
     def checkpoint_size(self) -> int:
-        return max(plan.checkpoint_size for plan in self._plans.values())
+        return max(planner.checkpoint_size for planner in self._planners.values())
 
     def experiment(self, failed: Collection[str] = ()) -> Experiment:
         """With the trials of the points that each search has come to, given those that `failed` in this run."""
         trials: list[Trial] = []
-        for variant, spec in self._specs.items():
+        for variant, spec in self.specs.items():
             if variant in self._searches:
                 trials += self._searches[variant].trials(failed)
             else:
@@ -152,13 +150,13 @@ class Grid:
         return replace(self._without_trials, trials=trials, located=places)
 
     def trials_at(self, variant: str | None, model: str, point: Point) -> list[Trial]:
-        plan, trials = self._plans[variant], []
-        for trial in plan.trials_at(model, point):
-            data = plan.splits[trial.dataset].record
+        planner, trials = self._planners[variant], []
+        for trial in planner.trials_at(model, point):
+            data = planner.splits[trial.dataset].record
             if data.fingerprints != self._splits[trial.dataset].fingerprints:
                 own_data = {"train": data.summary("train")}
                 trial = replace(trial, settings={**trial.settings, "data": own_data})
-            files, shared = (own.datasets[trial.dataset].parts for own in (self._specs[variant], self._spec))
+            files, shared = (own.datasets[trial.dataset].parts for own in (self.specs[variant], self._spec))
             if "train" in shared and set(files.get("train", ())) > set(shared["train"]):
                 trial = replace(trial, settings={**trial.settings, EXTRA_TRAIN: True})
             trials.append(replace(self._starts.listed(trial), variant=variant))
@@ -169,40 +167,79 @@ class Grid:
             search.save()
 
     def allocations(self) -> set[Allocation]:
-        return {plan.allocation for plan in self._plans.values()}
+        return {planner.allocation for planner in self._planners.values()}
 
-    def _allocation(self, trial: Trial) -> Allocation:
-        plan = self._plans[trial.variant]
-        return plan.allocation_of(trial) if isinstance(plan, MixedPlan) else plan.allocation
-
-    def forecasts(
-        self, trials: Sequence[Trial], scorings: Sequence[tuple[Trial, str]]
-    ) -> list[tuple[Allocation, Forecast]]:
-        """Of each plan that has any of this work, with what its trials take."""
-        found = []
-        for variant, plan in self._plans.items():
-            work = [trial for trial in (*trials, *(trial for trial, _ in scorings)) if trial.variant == variant]
-            takes = {(variant, trial.id): self._allocation(trial) for trial in work}
-            for allocation in dict.fromkeys(takes.values()):
-                own = [trial for trial in trials if takes.get((trial.variant, trial.id)) == allocation]
-                scored = [
-                    (trial, name) for trial, name in scorings if takes.get((trial.variant, trial.id)) == allocation
-                ]
-                found.append((allocation, plan.forecast(own, scored, self.tests, self._without_trials.storage)))
-        return found
-
-    def prepare(self, waves: Sequence[Sequence[Trial]], display: Display) -> list[tuple[Allocation, dict[str, Runner]]]:
-        """The trials' runners by id, in the trials' order, grouped by wave and by what each takes of a node."""
-        trials = [trial for wave in waves for trial in wave]
+    def trial_jobs(self, trials: Sequence[Trial], preparation: Preparation) -> list[Job]:
+        """Stores what these trials need, and returns their jobs in the same order."""
         runners: dict[str, Runner] = {}
-        for variant, plan in self._plans.items():
+        for variant, planner in self._planners.items():
             if own := [trial for trial in trials if trial.variant == variant]:
-                runners |= plan.prepare(own, self._without_trials.storage, display)
-        groups: dict[tuple[int, Allocation], dict[str, Runner]] = defaultdict(dict)
-        for number, wave in enumerate(waves):
-            for trial in wave:
-                groups[number, self._allocation(trial)][trial.id] = runners[trial.id]
-        return [(allocation, own) for (_, allocation), own in groups.items()]
+                runners |= planner.prepare(own, preparation)
+        parents = {trial.parent.id for trial in trials if trial.parent}
+        return [
+            Job(
+                trial.id,
+                "pretraining" if trial.id in parents else "ensemble" if trial.members else "trial",
+                trial.label,
+                runners[trial.id],
+                self._planners[trial.variant].allocation_of(trial),
+                trial.cost * share_to_stop(trial),
+                tuple(needed.id for needed in trial.needs),
+                trial,
+            )
+            for trial in trials
+        ]
+
+    def scoring_jobs(self, wanted: Sequence[tuple[TrialRecord, str]], preparation: Preparation) -> list[Job]:
+        """Stores what it takes to score these trials' models on the named extra test sets, and returns those jobs."""
+        scorer = self._task.scorer()
+        jobs: dict[str, Job] = {}
+        for dataset, name in dict.fromkeys((record.trial.dataset, name) for record, name in wanted):
+            tests = self.tests[dataset]
+            records = [record for record, test in wanted if (record.trial.dataset, test) == (dataset, name)]
+            models = [Location(str(record.model_path)) for record in records]
+            trusted = [model for own, model in zip(records, models, strict=True) if _names_code(own.trial.settings)]
+            allocations = scorer.prepare(models, tests.items[name], preparation, trusted)
+            split = share_splits(tests, preparation.storage)[name]
+            for record, model, allocation in zip(records, models, allocations, strict=True):
+                assert record.result
+                key = evaluation_id(record.trial, record.result, tests.fingerprints[name])
+                runner = ScoringRunner(scorer, model, split, record.trial.settings)
+                jobs.setdefault(key, Job(key, "scoring", f"{record.trial.label} on {name}", runner, allocation))
+        return list(jobs.values())
+
+    def prepare_scoring(self, wanted: Sequence[tuple[Trial, str]], preparation: Preparation) -> None:
+        """Stands in for `scoring_jobs` in an estimate, where the trials have no models yet."""
+        groups: dict[tuple[str | None, str, str], list[Trial]] = defaultdict(list)
+        for trial, name in wanted:
+            groups[trial.variant, trial.dataset, name].append(trial)
+        for (variant, dataset, name), trials in groups.items():
+            self._planners[variant].prepare_scoring(trials, self.tests[dataset].items[name], preparation)
+
+
+@dataclass(frozen=True)
+class ScoringRunner:
+    """Scores a stored model on an extra test set."""
+
+    scorer: Scorer
+    model: Location
+    split: SharedSplit[Any]
+    settings: dict[str, Any]
+
+    def run(self, context: Context) -> dict[str, Any]:
+        device, storage = context.allocation.claim(), context.files.storage
+        with self.model.reading() as folder:
+            trusted = _names_code(self.settings)
+            scored = self.scorer.score(folder, self.split.read(), self.settings, device, storage, trust_code=trusted)
+        with context.writing_outputs() as outputs:
+            write_predictions(outputs, "test", scored.predictions)
+        return {"test": scored.metrics, "notes": scored.notes}
+
+
+def _names_code(settings: Mapping[str, Any]) -> bool:
+    """A stored model's code runs only where the spec itself asks for code. A hash may follow a name, after an @."""
+    values = [one for value in dotted(settings).values() for one in (value if isinstance(value, list) else [value])]
+    return any(is_code(str(value).partition("@")[0]) for value in values)
 
 
 class TrainedStarts:

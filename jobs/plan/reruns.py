@@ -1,17 +1,20 @@
 """Says why trials that an experiment has had before are to run again."""
 
 import json
+import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from jobs.results.plans import as_last_run
+from jobs.spec.schema import Spec
+from jobs.spec.search import value_text
 from jobs.store.experiment import Experiment
 from jobs.store.trials import Trial, dotted
 
 
-def rerun_notes(experiment: Experiment, pending: Sequence[Trial]) -> list[str]:
-    """A line for each reason. A trial is known by its row, data set, seed and point in the spec as last run."""
+def rerun_notes(experiment: Experiment, pending: Sequence[Trial], specs: Mapping[str | None, Spec]) -> list[str]:
+    """Returns a line for each reason. A trial is known by its row, data set, seed and point in the spec as last run."""
     if not pending or not (last := as_last_run(experiment)):
         return []
     known = {_cell(trial): trial for trial in last.trials}
@@ -20,7 +23,10 @@ def rerun_notes(experiment: Experiment, pending: Sequence[Trial]) -> list[str]:
     for (old, new), record in zip(pairs, last.records(old for old, _ in pairs), strict=True):
         if old.id != new.id:
             changes = [*_data_changes(last, experiment, new.dataset), *_setting_changes(old, new)]
-            reasons["; ".join(changes) or "this version of sentlab computes it differently"] += 1
+            reason = "; ".join(changes) or "this version of sentlab computes it differently"
+            if overrides := list(_overrides_back(old, new, specs[new.variant])):
+                reason += f". To keep the stored ones, add {' '.join(overrides)}"
+            reasons[reason] += 1
         elif record.failure:
             reasons["the last attempt failed"] += 1
     return [
@@ -48,6 +54,21 @@ def _setting_changes(old: Trial, new: Trial) -> Iterator[str]:
             yield f"{key} was {json.dumps(before.get(key))} and is {json.dumps(now.get(key))}"
         elif key.endswith(".revision"):  # a name alone decides nothing
             yield f"the {key.split('.')[1]} has other files or a new revision"
+
+
+def _overrides_back(old: Trial, new: Trial, spec: Spec) -> Iterator[str]:
+    """Yields an override for each setting that a recipe or a default has moved, and that the user does not give."""
+    before, now, given = _as_stored(old), _as_stored(new), dotted(spec.given)
+    for key in before | now:
+        section, _, name = key.partition(".")
+        settings = getattr(spec, section, None)
+        if key in given or before.get(key) == now.get(key) or not hasattr(settings, name):
+            continue
+        # A trial does not list a setting that has its neutral value, which is its class's default.
+        value = before[key] if key in before else getattr(type(settings)(), name)
+        if value != now.get(key):
+            text = f"[{','.join(map(value_text, value))}]" if isinstance(value, list) else value_text(value)
+            yield shlex.quote(f"{key}={text}")
 
 
 def _as_stored(trial: Trial) -> dict[str, Any]:

@@ -1,122 +1,105 @@
-"""`sentlab run --estimate`: what is missing, how long samples of it take, and what that comes to."""
+"""`sentlab run --estimate`: finds the jobs that are left, times them in a scratch storage, and adds them up."""
 
 import heapq
 import json
-import math
+import pickletools
 import sys
+import tempfile
 import time
+import uuid
+import zipfile
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from contextlib import redirect_stdout
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+from jobs.cluster.job import Job
 from jobs.cluster.nodes import check_nodes_see_storage, check_storage_is_writable
-from jobs.cluster.probing import BYTES, ONCE, START, Forecast, Job, Probe, Rates, side_by_side, time_jobs
-from jobs.cluster.resources import Allocation
-from jobs.cluster.runtime import Runtime
+from jobs.cluster.resources import Allocation, Capacity
+from jobs.cluster.session import Runtime
 from jobs.cluster.sharing import GpuSharing
-from jobs.plan.plan import Grid
+from jobs.plan.plan import Plan
+from jobs.plan.preparation import Extrapolation, Preparation
 from jobs.results.best import untested
+from jobs.run.timing import Timed, time_jobs
 from jobs.spec.schema import Resources, Spec
 from jobs.spec.search import SearchSpec
 from jobs.store.experiment import Experiment
-from jobs.store.job_files import HOUR, Cost
+from jobs.store.job_files import HOUR, Cost, JobFiles
 from jobs.store.location import Location
 from jobs.store.tables import split_file
 from jobs.store.trials import Trial
 from jobs.terminal import Display
 
-_RUNGS = 2  # where the spec names no steps to prune at
-
-# These can't be timed without results. Seconds, on a machine of two cores; `benchmarks.engine` shows them.
+# These can't be timed without results. They are seconds on a machine of two cores.
 _REPORT = 14.0  # opening MLflow, drawing the report, logging the best model, and ending Ray
-_TUNER = 3.0  # starting and ending Tune, or a pool of Ray Data
 _EACH_JOB = 0.4  # Tune, the result's files and MLflow
-_COMPRESSED = 0.5  # Parquet's bytes for a character of text
 
 
 @dataclass(frozen=True)
 class Remaining:
-    waves: list[list[Trial]]  # each begins when the one before has ended
-    rounds: int  # that a wave takes, as pruning pauses it
-    forecasts: list[tuple[Allocation, Forecast]]  # of each plan that has work
+    """The work that a run would do. A trial that a search has yet to propose has the id of one that stands in."""
+
+    batches: list[list[Trial]]  # with their pretraining. Each begins when the one before has ended
+    scorings: list[tuple[Trial, str]]  # with the name of an extra test set
     bounds: list[str]  # why there may be less to do
 
-    @property
-    def trials(self) -> list[Trial]:
-        """Without their stages."""
-        trials = [trial for wave in self.waves for trial in wave]
-        stages = {trial.stage.id for trial in trials if trial.stage}
-        return [trial for trial in trials if trial.id not in stages]
 
-
-def remaining(grid: Grid, experiment: Experiment) -> Remaining:
+def remaining(plan: Plan, experiment: Experiment) -> Remaining:
     records = experiment.records()
     open_trials = [record.trial for record in records if record.status not in ("finished", "pruned")]
-    batches = [sorted(replace(experiment, trials=open_trials).distinct_trials, key=lambda trial: -trial.cost)]
+    first = sorted(replace(experiment, trials=open_trials).distinct_trials, key=lambda trial: -trial.cost)
     later = [
-        _later_batches(grid, experiment, variant, model, search)
-        for variant, search in grid.searches.items()
+        _later_batches(plan, experiment, variant, model, search)
+        for variant, search in plan.searches.items()
         for model in experiment.parts()[variant].spec["models"]
         # A search always has a batch under way, unless it has ended.
         if any((trial.variant, trial.model) == (variant, model) for trial in open_trials)
     ]
+    batches = [[*experiment.pretrainings(first), *first]] if first else []
     batches += [[trial for batch in together for trial in batch] for together in zip_longest(*later, fillvalue=[])]
-    trials = [trial for batch in batches for trial in batch]
-    waves = [wave for batch in batches for wave in experiment.waves(batch)]
 
-    prunings = [search.prune for search in grid.searches.values() if search.prune and trials]
-    rounds = 1 + max((len(own.steps) if own.steps else _RUNGS for own in prunings), default=0)
-    bounds = ["pruning ends some trials early"] if prunings else []
+    bounds = ["pruning ends some trials early"] if first and any(own.prune for own in plan.searches.values()) else []
     if len(batches) > 1:
         bounds.append("points that are yet to be proposed count as the search's longest")
 
-    points = {trial.row: trial.point for trial in reversed(trials)}  # only one point of a search's row is scored
-    scored = [trial for trial in [*experiment.trials, *trials] if trial.point and points.get(trial.row) == trial.point]
-    scored = list({(trial.row, trial.dataset, trial.seed): trial for trial in scored}.values())
-    scored += [trial for trial in trials if not trial.point]
+    points = {trial.row: trial.point for trial in reversed(first)}  # only one point of a search's row is scored
+    scored = [trial for trial in experiment.trials if trial.point and points.get(trial.row) == trial.point]
+    scored += [trial for trial in first if not trial.point]
     scorings = [(trial, name) for trial in scored for name in experiment.test_sets(trial.dataset)]
     scorings += [
         (own.trial, name) for own, name in untested(records) if not own.trial.point or own.trial.row not in points
     ]
-    return Remaining(waves, rounds, grid.forecasts([trial for wave in waves for trial in wave], scorings), bounds)
+    return Remaining(batches, scorings, bounds)
 
 
 def _later_batches(
-    grid: Grid, experiment: Experiment, variant: str | None, model: str, search: SearchSpec
+    plan: Plan, experiment: Experiment, variant: str | None, model: str, search: SearchSpec
 ) -> list[list[Trial]]:
-    """Stand-ins, with ids that no trial has."""
     own = [trial for trial in experiment.trials if (trial.variant, trial.model) == (variant, model)]
     count = (search.points or 0) - len({tuple(trial.point.items()) for trial in own})
     if count <= 0:
         return []
-    corners = [grid.trials_at(variant, model, corner) for corner in search.corners()]
-    longest = max(corners, key=lambda trials: sum(map(_cost_with_stage, trials)))
-    if len({frozenset(trial.stage.id for trial in trials if trial.stage) for trials in corners}) == 1:
-        longest = [replace(trial, stage=None) for trial in longest]  # the batch under way brings their pretraining
-    return [
-        [_to_come(trial, number) for number in range(first, min(first + search.batch, count)) for trial in longest]
-        for first in range(0, count, search.batch)
-    ]
-
-
-def _cost_with_stage(trial: Trial) -> float:
-    return trial.cost + (trial.stage.cost if trial.stage else 0.0)
-
-
-def _to_come(trial: Trial, number: int) -> Trial:
-    return replace(trial, id=f"{trial.id}-to-come-{number}", stage=trial.stage and _to_come(trial.stage, number))
+    corners = [plan.trials_at(variant, model, corner) for corner in search.corners()]
+    longest = max(corners, key=lambda trials: sum(one.cost for trial in trials for one in (trial, *trial.needs)))
+    # If all points share their pretraining, the batch under way brings it.
+    if len({frozenset(trial.parent.id for trial in trials if trial.parent) for trials in corners}) > 1:
+        longest = [*(replace(trial.parent, variant=variant) for trial in longest if trial.parent), *longest]
+    return [longest * min(search.batch, count - first) for first in range(0, count, search.batch)]
 
 
 @dataclass
 class _Total:
     price: float | None
+    trials: int = 0
+    steps: int = 0
     seconds: float = 0.0
     disk: float = 0.0
     cost: Cost = field(default_factory=Cost)
+    bounds: list[str] = field(default_factory=list)
 
     def reserve(self, allocation: Allocation, seconds: float) -> None:
         self.cost += allocation.cost(seconds, self.price)
@@ -127,95 +110,114 @@ def estimate(spec: Spec, spec_folder: Path) -> None:
     began, total = time.monotonic(), _Total(spec.resources.price)
     # Planning runs the user's code, which may print.
     with Display() as display, redirect_stdout(sys.stderr), Runtime(spec.resources) as runtime:
-        grid = Grid(spec, spec_folder, runtime.capacity)
-        experiment = grid.experiment()
-        planning = time.monotonic() - began
-        if runtime.is_cluster:  # a model's folder reaches the workers through the storage
-            check_storage_is_writable(experiment.storage)
-        left = remaining(grid, experiment)
-        if left.forecasts:
-            began = time.monotonic()
-            if runtime.is_cluster:
-                check_nodes_see_storage(experiment.storage)
-            memory = runtime.check_gpus()
-            runtime.start()
-            total.seconds = planning + time.monotonic() - began + _REPORT
-            total.disk = _input_bytes(grid, experiment.storage)
-            sharing = GpuSharing(runtime.capacity, spec.resources, memory, experiment.storage, display.note)
-            _add_stages(total, left, runtime, experiment.storage, display)
-            _add_trials(total, left, runtime, sharing, experiment, display)
+        plan = Plan(spec, spec_folder, runtime.capacity)
+        experiment = plan.experiment()
+        left = remaining(plan, experiment)
+        if left.batches or left.scorings:
+            with _scratch_storage(experiment.storage, runtime.is_cluster) as scratch:
+                gpu_memory = runtime.check_gpus()
+                runtime.start()
+                undone = Extrapolation(experiment.storage)
+                preparation = Preparation(scratch, runtime.capacity, spec.resources, display, estimate=undone)
+                jobs = _prepare(plan, left, preparation)
+                sharing = GpuSharing(runtime.capacity, spec.resources, gpu_memory, scratch, display.note)
+                batches = [sharing.share([jobs[trial.id] for trial in batch]) for batch in left.batches]
+                total.seconds = time.monotonic() - began + undone.seconds + _REPORT
+                for allocation, seconds in undone.reserved:
+                    total.reserve(allocation, seconds)
+                total.disk = undone.disk + _input_bytes(plan, scratch, experiment.storage)
+                total.bounds = list(dict.fromkeys([*left.bounds, *undone.bounds]))
+                jobs |= {job.id: job for batch in batches for job in batch}
+                timings = time_jobs(list(jobs.values()), preparation)
+                runtime.close()
+            _add_jobs(total, batches, left.scorings, timings, experiment, runtime.capacity)
         runtime.close()
-        answer = _answer(total, left)
+        answer = _answer(total)
         for text in _remarks(answer, spec.resources):
             display.note(text)
     print(json.dumps(answer))
 
 
-def _add_stages(total: _Total, left: Remaining, runtime: Runtime, storage: Location, display: Display) -> None:
-    total.seconds += sum(forecast.driver_seconds for _, forecast in left.forecasts)
-    stages = {key: stage for _, forecast in left.forecasts for key, stage in forecast.stages.items()}
-    for stage in stages.values():
-        copies = side_by_side(runtime.capacity, stage.allocation, stage.workers)
-        (rates,) = time_jobs([stage.job], stage.allocation, copies, storage, display.note).values()
-        seconds = rates[START] + stage.job.seconds(rates)
-        total.seconds += _TUNER + seconds
-        total.reserve(stage.allocation, stage.workers * seconds)
-        total.disk += rates[BYTES]
+@contextmanager
+def _scratch_storage(storage: Location, is_cluster: bool) -> Iterator[Location]:
+    """On a cluster it lies within the run's storage, which every node sees."""
+    if is_cluster:
+        check_storage_is_writable(storage)
+        check_nodes_see_storage(storage)
+    with tempfile.TemporaryDirectory(prefix="sentlab-estimate-") as folder:
+        scratch = storage / f".estimate-{uuid.uuid4().hex[:8]}" if is_cluster else Location(folder) / "storage"
+        try:
+            (scratch / "experiments" / ".estimate").write_bytes(b"")  # by which a job knows a storage
+            yield scratch
+        finally:
+            scratch.remove()
 
 
-def _add_trials(
-    total: _Total, left: Remaining, runtime: Runtime, sharing: GpuSharing, experiment: Experiment, display: Display
-) -> None:
-    trials: dict[Allocation, dict[str, Job]] = defaultdict(dict)
-    scorings: dict[Allocation, list[Job]] = defaultdict(list)
-    for whole, forecast in left.forecasts:
-        trials[whole] |= forecast.trials
-        scorings[whole] += forecast.scorings
-    sizes: dict[str, float] = {}
-    for whole, own in trials.items():
-        waves = [jobs for wave in left.waves if (jobs := [own[trial.id] for trial in wave if trial.id in own])]
-        if not waves and not scorings[whole]:
-            continue
-        began = time.monotonic()
-        allocation = sharing.allocate(whole, [job.probe for job in waves[0]]) if waves else whole
-        total.seconds += time.monotonic() - began  # the run measures the same
-        gpus = runtime.capacity.gpus(allocation) if allocation.on_a_gpu > 1 else 0
-        most = max(map(len, waves or [scorings[whole]]))
-        copies = side_by_side(runtime.capacity, allocation, math.ceil(most / (gpus or 1)))
-        rates = time_jobs([*own.values(), *scorings[whole]], allocation, copies, experiment.storage, display.note)
-        sizes |= {key: job.models * rates[job.probe][BYTES] for key, job in own.items()}
-        paid: set[Probe] = set()
-        for jobs in waves:
-            slots = runtime.capacity.slots(allocation)
-            _add_wave(total, jobs, rates, allocation, slots, paid, left.rounds, copies if gpus > 1 else 1, gpus)
-        if scorings[whole]:
-            _add_wave(total, scorings[whole], rates, whole, runtime.capacity.slots(whole), paid, rounds=1)
-    total.disk += _model_bytes(left, sizes, experiment.keeps_all_models)
+def _prepare(plan: Plan, left: Remaining, preparation: Preparation) -> dict[str, Job]:
+    """Returns the jobs by id, with those of finished trials whose scoring must be timed. None waits or pauses."""
+    wanted = [*(trial for batch in left.batches for trial in batch), *(trial for trial, _ in left.scorings)]
+    trials = {trial.id: trial for trial in wanted}
+    trials |= {own.id: replace(own, variant=trial.variant) for trial in wanted for own in trial.members}
+    parents = {trial.parent.id for trial in trials.values() if trial.parent}
+    jobs = plan.trial_jobs([replace(trial, parent=None, stop=None) for trial in trials.values()], preparation)
+    plan.prepare_scoring(left.scorings, preparation)
+    return {job.id: replace(job, kind="pretraining") if job.id in parents else job for job in jobs}
 
 
-def _add_wave(
+def _add_jobs(
     total: _Total,
-    jobs: Sequence[Job],
-    rates: Mapping[Probe, Rates],
-    allocation: Allocation,
-    slots: int,
-    paid: set[Probe],
-    rounds: int,
-    turns: int = 1,
-    gpus: int = 0,
+    batches: Sequence[Sequence[Job]],
+    scorings: Sequence[tuple[Trial, str]],
+    timings: Mapping[str, Timed],
+    experiment: Experiment,
+    capacity: Capacity,
 ) -> None:
-    """Each of a wave's `rounds` starts its workers anew. `turns` were timed together on one of `gpus` shared GPUs."""
-    workers = min(slots, len(jobs))
-    durations = [job.seconds(rates[job.probe]) + _EACH_JOB for job in jobs]
-    for probe in {job.probe for job in jobs} - paid:  # those that start beside the first wait for it
-        for place in [place for place, job in enumerate(jobs) if job.probe == probe][:workers]:
-            durations[place] += rates[probe][ONCE]
-        paid.add(probe)
-    start = rounds * rates[jobs[0].probe][START]
-    # Shared GPUs get equal amounts of work, and a long trial has its GPU to itself.
-    wall = wall_seconds(durations, gpus) / turns if turns > 1 else wall_seconds(durations, workers)
-    total.seconds += rounds * _TUNER + start + wall
-    total.reserve(replace(allocation, gpu=1 / turns) if gpus > 1 else allocation, workers * start + sum(durations))
+    """Counts each batch's pretraining, trials and ensembles, and then the scorings, as running one after the other."""
+
+    def scoring_seconds(timed: Timed, items: int) -> float:
+        models = len(timed.job.needs) if timed.job.kind == "ensemble" else 1
+        return models * (timed.timing.loading + items * timed.timing.scoring)
+
+    phases: dict[Hashable, list[tuple[Timed, float]]] = defaultdict(list)  # each job with its seconds
+    kept: dict[Hashable, float] = {}  # bytes
+    logged: dict[str, float] = defaultdict(float)  # MLflow's copy of the best model on each data set
+    for number, batch in enumerate(batches):
+        for place, job in enumerate(batch):
+            timed, trial = replace(timings[job.id], job=job), job.trial
+            assert trial
+            if job.kind == "ensemble":
+                sizes = experiment.datasets[trial.dataset].sizes
+                seconds = scoring_seconds(timed, sum(sizes.values()) - sizes["train"])
+            else:
+                steps = trial.steps or round(timed.timing.steps * timed.scale)
+                done = 0 if number else min(steps, _steps_done(JobFiles(experiment.storage, job.id).checkpoint))
+                seconds = timed.timing.loading + timed.timing.working * timed.scale * (1 - done / (steps or 1))
+                total.steps += steps - done
+            phases[number, job.kind, job.allocation].append((timed, seconds))
+            disk = (len(trial.members) or 1) * timed.timing.disk or trial.disk
+            is_kept = experiment.keeps_all_models or job.kind == "pretraining"
+            kept[(number, place) if is_kept else (trial.row, trial.dataset)] = disk
+            if job.kind != "pretraining":
+                total.trials += 1
+                logged[trial.dataset] = max(logged[trial.dataset], disk)
+    for trial, name in scorings:
+        timed, items = timings[trial.id], experiment.tests[trial.dataset].sizes[name]
+        phases["scoring", timed.job.allocation].append((timed, scoring_seconds(timed, items)))
+    total.disk += sum(kept.values()) + sum(logged.values())
+
+    last: Allocation | None = None
+    for phase in phases.values():
+        first, durations = phase[0][0], [seconds + _EACH_JOB for _, seconds in phase]
+        allocation, turns = first.job.allocation, first.side_by_side
+        start, last = first.start if allocation != last else 0.0, allocation
+        workers, gpus = min(capacity.slots(allocation), len(phase)), capacity.gpus(allocation)
+        if allocation.on_a_gpu > 1 and gpus > 1:
+            # Shared GPUs get equal amounts of work, and a long trial has its GPU to itself.
+            wall, allocation = wall_seconds(durations, gpus) / turns, replace(allocation, gpu=1 / turns)
+        else:
+            wall = wall_seconds(durations, workers)
+        total.seconds += start + wall
+        total.reserve(allocation, workers * start + sum(durations))
 
 
 def wall_seconds(durations: Sequence[float], workers: int) -> float:
@@ -226,37 +228,42 @@ def wall_seconds(durations: Sequence[float], workers: int) -> float:
     return max(free_at)
 
 
-def _model_bytes(left: Remaining, sizes: Mapping[str, float], keeps_all: bool) -> float:
-    """With MLflow's copy of the best model on each data set."""
-    kept: dict[object, float] = {}
-    logged: dict[str, float] = defaultdict(float)
-    for trial in left.trials:
-        kept[trial.id if keeps_all else (trial.row, trial.dataset)] = sizes[trial.id]
-        logged[trial.dataset] = max(logged[trial.dataset], sizes[trial.id])
-    stages = {trial.stage.id for trial in left.trials if trial.stage} & sizes.keys()
-    return sum(kept.values()) + sum(logged.values()) + sum(sizes[stage] for stage in stages)
+def _steps_done(checkpoint: Location) -> int:
+    return checkpoint.read_with(checkpoint_step) if checkpoint.exists() else 0
 
 
-def _input_bytes(grid: Grid, storage: Location) -> float:
-    splits = {own.fingerprints[name]: items for own in grid.splits for name, items in own.items.items()}
-    missing = [items for fingerprint, items in splits.items() if not split_file(storage, fingerprint).exists()]
-    samples = [(len(items), items[:: 1 + len(items) // 1000]) for items in missing]
-    return _COMPRESSED * sum(count * len(repr(sample)) / len(sample) for count, sample in samples if sample)
+def checkpoint_step(file: IO[bytes]) -> int:
+    """Reads a TrainingState's step, without torch or the weights, and runs nothing. Any other file gives 0."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            record = archive.read(next(name for name in archive.namelist() if name.endswith("/data.pkl")))
+        # The progress comes before the weights and the optimiser, so the first "step" is its own.
+        values = (value for code, value, _ in pickletools.genops(record) if "PUT" not in code.name)
+        next(value for value in values if value == "step")
+        step = next(values)
+    except (zipfile.BadZipFile, StopIteration, ValueError):
+        return 0
+    return step if isinstance(step, int) else 0
 
 
-def _answer(total: _Total, left: Remaining) -> dict[str, Any]:
-    jobs = {key: job for _, forecast in left.forecasts for key, job in forecast.trials.items()}
-    reasons = list(dict.fromkeys([*left.bounds, *(why for _, own in left.forecasts for why in own.bounds)]))
+def _input_bytes(plan: Plan, scratch: Location, storage: Location) -> int:
+    """Returns the size of the splits that the jobs read, and that the storage lacks."""
+    fingerprints = {fingerprint for splits in plan.splits for fingerprint in splits.fingerprints.values()}
+    missing = {split_file(storage, own).name for own in fingerprints if not split_file(storage, own).exists()}
+    return sum(size for file, size in (scratch / "inputs" / "data").files().items() if Path(file).name in missing)
+
+
+def _answer(total: _Total) -> dict[str, Any]:
     return {
-        "trials": len({trial.id for trial in left.trials}),
-        "steps": sum(job.steps for job in jobs.values()),
+        "trials": total.trials,
+        "steps": total.steps,
         "seconds": round(total.seconds, 1),
         "cost": None if total.price is None else _rounded(total.cost.money or 0.0),
         "disk_bytes": round(total.disk),
         "gpu_hours": _rounded(total.cost.gpu_hours),
         "cpu_hours": _rounded(total.cost.cpu_hours),
-        "upper_bound": bool(reasons),
-        "upper_bound_reasons": reasons,
+        "upper_bound": bool(total.bounds),
+        "upper_bound_reasons": total.bounds,
     }
 
 

@@ -51,7 +51,7 @@ class Pace:
 
     def __init__(self, pending: Sequence[Trial]) -> None:
         self._costs = {trial.id: trial.cost * share_to_stop(trial) for trial in pending}
-        self._courses = {trial.id: _JobPace() for trial in pending}
+        self._paces = {trial.id: _JobPace() for trial in pending}
         self._running: set[str] = set()
         self._ended: set[str] = set()
         self._started: float | None = None  # with the first trial, as a wait for nodes says nothing about the pace
@@ -60,40 +60,40 @@ class Pace:
         if self._started is None:
             self._started = now
         self._running.add(trial_id)
-        course = self._courses[trial_id]
-        if not course.first_fraction:  # nor does loading a model
-            course.first_fraction, course.first_time = progress.fraction, now
-        course.fraction, course.last_time = progress.fraction, now
+        pace = self._paces[trial_id]
+        if not pace.first_fraction:  # nor does loading a model
+            pace.first_fraction, pace.first_time = progress.fraction, now
+        pace.fraction, pace.last_time = progress.fraction, now
         if progress.step is not None:
-            course.step = progress.step
+            pace.step = progress.step
         if (loss := progress.metrics.get("loss")) is not None:
-            course.loss = loss if math.isfinite(loss) else None
+            pace.loss = loss if math.isfinite(loss) else None
 
     def retry(self, trial_id: str) -> None:
         self._running.discard(trial_id)
-        self._courses[trial_id] = _JobPace()
+        self._paces[trial_id] = _JobPace()
 
     def end(self, trial_id: str, *, failed: bool) -> None:
         self._running.discard(trial_id)
         self._ended.add(trial_id)
         if not failed:
-            self._courses[trial_id].fraction = 1.0
+            self._paces[trial_id].fraction = 1.0
 
     @property
     def has_ended(self) -> bool:
-        return len(self._ended) == len(self._courses)
+        return len(self._ended) == len(self._paces)
 
     def running(self) -> dict[str, Running]:
-        courses = {key: self._courses[key] for key in self._running}
-        return {key: Running(own.fraction, own.step, own.loss, own.seconds_left) for key, own in courses.items()}
+        paces = {key: self._paces[key] for key in self._running}
+        return {key: Running(own.fraction, own.step, own.loss, own.seconds_left) for key, own in paces.items()}
 
     def seconds_left(self, now: float) -> float | None:
         """The work that is left, at the rate of all trials together. It ends no sooner than its slowest trial."""
-        gained = sum(self._costs[key] * course.gained for key, course in self._courses.items())
+        gained = sum(self._costs[key] * pace.gained for key, pace in self._paces.items())
         if self._started is None or gained <= 0 or self.has_ended:
             return None
-        left = sum(self._costs[key] * course.left for key, course in self._courses.items() if key not in self._ended)
-        slowest = max((self._courses[key].seconds_left or 0.0 for key in self._running), default=0.0)
+        left = sum(self._costs[key] * pace.left for key, pace in self._paces.items() if key not in self._ended)
+        slowest = max((self._paces[key].seconds_left or 0.0 for key in self._running), default=0.0)
         return max((now - self._started) * left / gained, slowest)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from corpora.errors import InputError
-from jobs.cluster.job import Event, Halt, Note, Progress
+from jobs.cluster.job import Ended, Event, Halt, Job, Note, Progress, Retried
 from jobs.run.garbage import remove_unwanted_models
 from jobs.run.heartbeat import Heartbeat
 from jobs.store.experiment import Experiment
@@ -18,6 +18,7 @@ from jobs.terminal import Display
 from jobs.tracking.tracker import Tracker
 
 _ALL = "all trials"
+_SCORING = "scoring on further test sets"
 _NFS_SECONDS = 70  # for so long a shared folder may remember that a worker's result was not there yet
 _REMOVAL_PAUSE_SECONDS = 300  # after a refusal, as asking a silent MLflow holds up the driver
 
@@ -28,12 +29,14 @@ class Monitor:
         self._failures: dict[str, Failure] = {}
         self._runs: set[tuple[str, int | None]] = set()  # each trial that has ended, with the stop that it had
         self._removal_paused_until = 0.0
+        self._scored = self._to_score = 0
         self.begin(experiment, ())
 
-    def begin(self, experiment: Experiment, pending: Sequence[Trial]) -> None:
+    def begin(self, experiment: Experiment, jobs: Sequence[Job]) -> None:
         """Starts a round. Only a search has several."""
         self._experiment = experiment
-        self._stages = {trial.stage.id for trial in pending if trial.stage}  # which MLflow doesn't list
+        self._pretrainings = {job.id for job in jobs if job.kind == "pretraining"}  # which MLflow doesn't list
+        pending = [job.trial for job in jobs if job.trial]
         self._trials = {trial.id: trial for trial in pending}
         self._fractions: dict[str, float] = {}
         self._ended: set[str] = set()
@@ -41,6 +44,10 @@ class Monitor:
         if pending:
             self._tracker.begin(experiment)
             self._heartbeat.begin(experiment, pending)
+
+    def begin_scoring(self, jobs: Sequence[Job]) -> None:
+        self._to_score = len(jobs)
+        self._display.count(_SCORING, 0, len(jobs))
 
     @property
     def failed(self) -> set[str]:
@@ -50,8 +57,17 @@ class Monitor:
         """Whether this command has given the trial its try."""
         return trial.id in self._failures or (trial.id, trial.stop) in self._runs
 
-    def on_event(self, trial_id: str, event: Event) -> None:
-        trial = self._trials[trial_id]
+    def on_event(self, job: Job, event: Event) -> None:
+        if job.trial:
+            self._on_trial_event(job.trial, event)
+        elif isinstance(event, Failure):  # the next run tries this scoring again
+            self._display.note(f"{job.label}: FAILED: {event.error}")
+        elif isinstance(event, Ended):
+            self._scored += 1
+            self._display.count(_SCORING, self._scored, self._to_score)
+
+    def _on_trial_event(self, trial: Trial, event: Event) -> None:
+        trial_id = trial.id
         match event:
             case Progress(fraction):
                 if trial_id not in self._fractions:
@@ -60,11 +76,11 @@ class Monitor:
                 self._display.advance(trial_id, fraction, trial.label)
                 self._advance(trial_id, fraction)
                 self._heartbeat.on_progress(trial_id, event)
-                if event.metrics and event.step is not None and trial_id not in self._stages:
+                if event.metrics and event.step is not None and trial_id not in self._pretrainings:
                     self._tracker.add_step(trial, event.step, event.metrics)
             case CurvePoint(epoch, metrics):
-                figures = ", ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in metrics.items())
-                self._display.note(f"{trial.label}: epoch {epoch}, {figures}")
+                values = ", ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in metrics.items())
+                self._display.note(f"{trial.label}: epoch {epoch}, {values}")
                 self._track(trial, lambda runs: runs.add_curve(trial, [event]))
             case Note(text):
                 self._display.note(f"{trial.label}: {text}")
@@ -74,7 +90,7 @@ class Monitor:
                 try:
                     JobFiles(self._experiment.storage, trial_id).record_pause(event, primary_metric)
                 except OSError as error:
-                    self.on_event(trial_id, Failure(f"Its score at step {steps} could not be stored: {error}", ""))
+                    self._on_trial_event(trial, Failure(f"Its score at step {steps} could not be stored: {error}", ""))
             case Halt(step):
                 self._display.note(f"{trial.label}: saved at step {step}")
                 self._display.drop(trial_id)
@@ -85,13 +101,14 @@ class Monitor:
                 self._failures[trial_id] = event
                 with suppress(OSError):  # a full disk, which the failure itself then reports
                     JobFiles(self._experiment.storage, trial_id).fail(event)
+            case Retried():
+                self._display.note(f"{trial.label}: its worker, node or connection failed; trying again")
+                self._display.drop(trial_id)
+                self._heartbeat.on_retry(trial_id)
+            case Ended():
+                self._on_end(trial_id)
 
-    def on_retry(self, trial_id: str) -> None:
-        self._display.note(f"{self._trials[trial_id].label}: its worker, node or connection failed; trying again")
-        self._display.drop(trial_id)
-        self._heartbeat.on_retry(trial_id)
-
-    def on_end(self, trial_id: str) -> None:
+    def _on_end(self, trial_id: str) -> None:
         self._ended.add(trial_id)
         self._runs.add((trial_id, self._trials[trial_id].stop))
         self._display.drop(trial_id)
@@ -108,19 +125,19 @@ class Monitor:
         self._tracker.later(lambda runs: runs.record(record))
 
     def _track(self, trial: Trial, write: Callable[[Any], None]) -> None:
-        if trial.id not in self._stages:
+        if trial.id not in self._pretrainings:
             self._tracker.later(write)
 
     def _take_outcome(self, trial: Trial) -> None:
         record = self._with_failure(self._experiment.record(trial))
         if record.result:
-            figure = f"{record.judged_on} {record.primary_metric.metric} {record.score:.4g}"
-            self._display.note(f"{trial.label}: finished, {figure}")
+            score = f"{record.judged_on} {record.primary_metric.metric} {record.score:.4g}"
+            self._display.note(f"{trial.label}: finished, {score}")
         elif record.failure:
             self._display.note(f"{trial.label}: FAILED: {record.failure.error}")
         else:
             return
-        if trial.id in self._stages:
+        if trial.id in self._pretrainings:
             return
         self._tracker.later(lambda runs: runs.record(record))
         # Now, as a grid may not fit on the disk whole. But further test sets need every model first.

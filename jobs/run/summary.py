@@ -65,10 +65,10 @@ def plan_text(experiment: Experiment, pending: Sequence[Trial], checkpoint_size:
     total = f"{len(pending)} to run, {counts['done']} done"
     total += "".join(f", {counts[state]} {state}" for state in ("paused", "pruned") if counts[state]) + "."
     if pending:
-        with_stages = [trial for wave in experiment.waves(pending) for trial in wave]
-        if stages := len(with_stages) - len(pending):
-            total += f" Pretraining comes first, {stages} {'time' if stages == 1 else 'times'}."
-        sizes = [trial.disk for trial in with_stages]
+        pretrainings = experiment.pretrainings(pending)
+        if count := len(pretrainings):
+            total += f" Pretraining comes first, {count} {'time' if count == 1 else 'times'}."
+        sizes = [trial.disk for trial in [*pretrainings, *pending]]
         total += f" Their models take about {_size(sum(sizes))} of disk in {experiment.storage}"
         if checkpoint_size and (trained := [trial.disk for trial in pending if not trial.members]):
             total += f", and a running trial's checkpoint up to {_size(checkpoint_size * max(trained))} more"

@@ -165,11 +165,6 @@ def read_spec(path: Path, overrides: Sequence[str], kinds: Mapping[str, type[Spe
     return spec
 
 
-def with_values(spec: Spec, values: dict[str, Any]) -> Spec:
-    """As if the user had also given these dotted keys. Its `variant_specs` are empty."""
-    return _validated(_merged(spec.given, _variant_values(values, spec.name)), type(spec), spec.name)
-
-
 def _validated(given: dict[str, Any], kind: type[Spec], origin: str) -> Spec:
     values = _merged(kind.defaults(given), given)
     if isinstance(evaluate := values.get("evaluate"), dict) and "metrics" in evaluate:

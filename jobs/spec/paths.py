@@ -5,7 +5,7 @@ Under `ray job submit`, the driver runs in a temporary copy of the working folde
 
 import glob
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -88,10 +88,10 @@ def find_files(pattern: str, spec_folder: Path) -> Sequence[Path | str]:
     raise InputError(f"The data file {pattern} is not in {' or '.join(map(str, places))}.{advice}")
 
 
-def find_model(name: str, spec_folder: Path, stored: Callable[[], Iterable[str]] | None = None) -> Pretrained:
-    """Pins a model folder, looked for where data is, or a hub id. `stored` gives the revisions in the storage."""
+def find_model(name: str, spec_folder: Path) -> Pretrained:
+    """Pins a model folder, looked for where data is, or a hub id."""
     try:
-        return resolve(str(model_folder(name, spec_folder) or name), stored() if stored else None)
+        return resolve(str(model_folder(name, spec_folder) or name))
     except InputError as error:
         raise InputError(f"{error}{why_not_uploaded(Path(name), _places(spec_folder))}") from error
 

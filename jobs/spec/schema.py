@@ -254,11 +254,6 @@ class Spec(Section):
         yield from ()
 
     @classmethod
-    def earlier_recipes(cls) -> dict[str, dict[str, Any]]:
-        """By recipe: the dotted keys that had another value up to release 0.3, with that value."""
-        return {}
-
-    @classmethod
     def inherited(cls, values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
         """What a variant with these `changes` takes over from the spec's `values`."""
         return values

@@ -11,8 +11,7 @@ from jobs.store.records import TrialRecord
 from jobs.store.tables import DataRecord
 from jobs.store.trials import PrimaryMetric, Trial, trial_id
 
-# 1 has no variants, further test sets, sources or metrics. 2 has no stages or ensembles, and is written without them.
-_FORMAT = 3
+_FORMAT = 4
 PLAN = "plan.json"
 RESULTS = "results.json"
 
@@ -29,8 +28,6 @@ class Experiment:
     variants: dict[str, dict[str, Any]] = field(default_factory=dict)  # each as a whole spec
     tests: dict[str, DataRecord] = field(default_factory=dict)  # by data set; each further test set is a split
     metrics_digest: str = ""  # of the user's metrics
-    # By recipe, the earlier values that it keeps of settings that have moved. None up to release 0.3.
-    kept_recipes: dict[str, dict[str, Any]] | None = None
     restate: Callable[[Trial, Result], Result] = field(default=lambda _, result: result, compare=False)  # its task's
 
     @classmethod
@@ -39,25 +36,25 @@ class Experiment:
         plan = storage / "experiments" / name / file
         stored = plan.read_json(_FORMAT)
         try:
+            stored = _upgrade(stored)
             spec, trials = stored["spec"], [Trial.from_json(trial) for trial in stored["trials"]]
             datasets = {dataset: DataRecord(**data) for dataset, data in stored["datasets"].items()}
             tests = {dataset: DataRecord(**data) for dataset, data in stored.get("tests", {}).items()}
             task = str(spec["task"])
         except (KeyError, TypeError, AttributeError) as error:
             raise Damaged(plan, repr(error)) from error
-        optional = ("located", "variants", "metrics_digest", "kept_recipes")
+        optional = ("located", "variants", "metrics_digest")
         others = {key: stored[key] for key in optional if key in stored}
         primary_metric = primary_metric_of(task)
-        if others.get("kept_recipes") is None:  # until it runs again, its name means the model that it always did
+        if not stored["ranks_on_preferred_split"]:
             primary_metric = replace(primary_metric, preferred=None)
         return cls(storage, name, spec, datasets, trials, primary_metric, tests=tests, **others)
 
     def write(self, file: str) -> None:
         not_stored = ("storage", "name", "primary_metric", "restate")
         stored = {key: value for key, value in asdict(self).items() if key not in not_stored}
-        stored["trials"] = [trial.as_json() for trial in self.trials]
-        needs_newest = any(trial.stage or trial.members for trial in self.trials)
-        (self.folder / file).write_json(stored, _FORMAT if needs_newest else 2)
+        stored["ranks_on_preferred_split"] = self.primary_metric.preferred is not None
+        (self.folder / file).write_json(stored, _FORMAT)
 
     @property
     def folder(self) -> Location:
@@ -127,15 +124,29 @@ class Experiment:
         trials = [record.trial for record in self.records() if not record.has_arrived]
         return sorted(replace(self, trials=trials).distinct_trials, key=lambda trial: -trial.cost)
 
-    def waves(self, trials: Sequence[Trial]) -> list[list[Trial]]:
-        """In the order in which they can run: the unfinished stages of `trials`, those that train, the ensembles."""
-        stages = {trial.stage.id: replace(trial.stage, variant=trial.variant) for trial in trials if trial.stage}
-        waves = [
-            [stage for stage in stages.values() if not JobFiles(self.storage, stage.id).result()],
-            [trial for trial in trials if not trial.members],
-            [trial for trial in trials if trial.members],
-        ]
-        return [wave for wave in waves if wave]
+    def pretrainings(self, trials: Sequence[Trial]) -> list[Trial]:
+        """Returns the parents of `trials` that have no result yet, each once."""
+        parents = {trial.parent.id: replace(trial.parent, variant=trial.variant) for trial in trials if trial.parent}
+        return [parent for parent in parents.values() if not JobFiles(self.storage, parent.id).result()]
+
+
+def _upgrade(stored: dict[str, Any]) -> dict[str, Any]:
+    """Returns a plan of any format in the newest.
+
+    Format 1 lacks variants, extra test sets and metrics, and 2 pretraining and ensembles. All have defaults.
+    """
+    if stored["format"] == _FORMAT:
+        return stored
+
+    def upgraded(trial: dict[str, Any]) -> dict[str, Any]:
+        others = {key: value for key, value in trial.items() if key != "stage"}
+        return {**others, "parent": trial.get("stage"), "members": list(map(upgraded, trial.get("members", ())))}
+
+    # Up to release 0.3, which stored no `kept_recipes`, no split was preferred. Until such an experiment runs again,
+    # its name means the model that it always did.
+    ranks_on_preferred_split = stored.get("kept_recipes") is not None
+    trials = list(map(upgraded, stored["trials"]))
+    return {**stored, "trials": trials, "ranks_on_preferred_split": ranks_on_preferred_split}
 
 
 def evaluation_id(trial: Trial, result: Result, fingerprint: str) -> str:

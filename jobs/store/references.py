@@ -110,7 +110,7 @@ def references_of(experiment: Experiment) -> References:
     # Of a variant's own training data, a plan has only the start of the fingerprint.
     data |= {trial.settings["data"]["train"].rpartition(" ")[2] for trial in trials if "data" in trial.settings}
     data |= {trial.settings["pretrain"]["data"] for trial in trials if "pretrain" in trial.settings}
-    parents = [trial.stage for trial in trials if trial.stage]
+    parents = [trial.parent for trial in trials if trial.parent]
     models = {model for trial in trials for model in trial.pretrained.values()}
     specs = [experiment.spec, *experiment.variants.values()]
     values = [value for spec in specs for key, value in spec.items() if key not in ("storage", "folder")]

@@ -3,13 +3,13 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from jobs.spec.search import Point, point_label
 
-# Among a trial's settings, if it starts from a model that sentlab trained, and if that one had extra data.
 EXTRA_TRAIN = "extra_train"  # among the settings of a variant that adds files to the spec's `train`
+# Among a trial's settings, if it starts from a model that sentlab trained, and if that one had extra data.
 TRAINED_START = {"start": "trained model"}
 START_HAD_EXTRA_DATA = {"start_had_extra_data": True}
 
@@ -55,21 +55,18 @@ class Trial:
     stop: int | None = None  # the step at which a search compares it next, or pruned it
     pruned: bool = False
     variant: str | None = None
-    stage: "Trial | None" = None  # its pretraining, which runs before it, has no row, and may serve other trials too
+    parent: "Trial | None" = None  # its pretraining, which runs before it, has no row, and may serve other trials too
     members: "list[Trial]" = field(default_factory=list)  # the seeds that an ensemble joins
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Trial":
-        stage = cls.from_json(stored["stage"]) if "stage" in stored else None
-        return cls(**{**stored, "stage": stage, "members": [cls.from_json(own) for own in stored.get("members", ())]})
+        parent = stored.get("parent") and cls.from_json(stored["parent"])
+        return cls(**{**stored, "parent": parent, "members": [cls.from_json(own) for own in stored.get("members", ())]})
 
-    def as_json(self) -> dict[str, Any]:
-        stored = {key: value for key, value in asdict(self).items() if key not in ("stage", "members")}
-        if self.stage:
-            stored["stage"] = self.stage.as_json()
-        if self.members:
-            stored["members"] = [member.as_json() for member in self.members]
-        return stored
+    @property
+    def needs(self) -> "list[Trial]":
+        """Returns the trials whose models it builds on."""
+        return [self.parent] if self.parent else self.members
 
     @property
     def own_seed(self) -> int:
@@ -129,9 +126,9 @@ def short_name(model: str) -> str:
     return model.rstrip("/").rpartition("/")[2]
 
 
-def trial_id(decisive: Mapping[str, Any]) -> str:
-    """A hash of everything that decides a result. 100 and 100.0 are one value."""
-    canonical = json.loads(json.dumps(decisive), parse_float=lambda text: _whole_if_possible(float(text)))
+def trial_id(cache_key: Mapping[str, Any]) -> str:
+    """Returns a hash of everything that decides a result. 100 and 100.0 are one value."""
+    canonical = json.loads(json.dumps(cache_key), parse_float=lambda text: _whole_if_possible(float(text)))
     return hashlib.sha256(json.dumps(canonical, sort_keys=True).encode()).hexdigest()[:16]
 
 

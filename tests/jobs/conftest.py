@@ -9,7 +9,7 @@ import yaml
 from pyarrow.fs import PyFileSystem
 
 from tests.jobs.bare_bucket import BareBucket
-from tests.jobs.lab import ROOT, Lab, Process, python_path, write_lines, write_ordering
+from tests.jobs.lab import AS_THEN, ROOT, Lab, Process, python_path, write_lines, write_ordering
 from tests.jobs.ray_cluster import RayCluster
 from tests.tiny_encoders import tiny_encoder
 
@@ -100,13 +100,19 @@ def finished_lab(first_run, new_lab):
 
 @pytest.fixture
 def stored(tmp_path, monkeypatch):
-    """Copies one of tests/stored, and makes it the current folder."""
+    """Copies one of tests/stored, and makes it the current folder. `as_then`, its spec keeps its trials."""
 
-    def restore(name="format-1"):
+    def restore(name="format-1", as_then=True):
         lab = Lab(shutil.copytree(ROOT / "tests" / "stored" / name, tmp_path / "my old lab"))
         (lab.folder / "storage").rename(lab.storage)
         for file in lab.storage.rglob("*.json"):
             file.write_text(file.read_text().replace("{LAB}", str(lab.folder)))
+        if as_then and name in AS_THEN:
+            spec = yaml.safe_load((lab.folder / "ordering.yaml").read_text())
+            for dotted, value in AS_THEN[name].items():
+                section, key = dotted.split(".")
+                spec[section][key] = value
+            (lab.folder / "ordering.yaml").write_text(yaml.safe_dump(spec, sort_keys=False))
         monkeypatch.chdir(lab.folder)
         return lab
 

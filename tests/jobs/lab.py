@@ -17,6 +17,15 @@ import yaml
 from tests.tiny_encoders import learnable_documents
 
 ROOT = Path(__file__).parents[2]
+_FP32 = {"train.precision": "fp32"}  # which `auto` meant on a CPU when these were stored
+# The overrides under which today's planning gives the ids of the ordering trials in tests/stored.
+AS_THEN = {
+    "format-1": {**_FP32, "network.match_tokens": False},
+    "format-3": {**_FP32, "network.match_tokens": False},
+    "format-4": _FP32,
+    "format-5": _FP32,
+    "format-9": _FP32,
+}
 PATIENCE = 600  # seconds; only a hang takes this long
 TRIAL_WORKER = "ray::ImplicitFunc"  # the title of a process that runs a trial
 

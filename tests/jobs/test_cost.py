@@ -2,26 +2,26 @@
 
 import io
 import json
-import pickle
 import sys
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from encoder_kit.checkpoint import TrainingState
-from encoder_kit.training.checkpoint_step import checkpoint_step
-from jobs.cluster.job import StepMeter
-from jobs.cluster.resources import Allocation, Budget, BudgetSpent
+from jobs.cluster.job import Context, Evaluating, StepMeter, Timing
+from jobs.cluster.resources import Allocation, Budget, BudgetSpent, Capacity, Nodes
+from jobs.cluster.session import Runtime
 from jobs.results.status import status_of
-from jobs.run.driver import MeteredDisplay
-from jobs.run.estimate import remaining, wall_seconds
+from jobs.run.estimate import checkpoint_step, remaining, wall_seconds
+from jobs.run.timing import Timed, TimedRunner
 from jobs.spec.schema import Resources
-from jobs.store.job_files import Cost, JobFiles
+from jobs.store.job_files import Cost, CurvePoint, JobFiles
 from jobs.store.location import Location
-from tests.jobs.lab import Process, figures
-from tests.jobs.made_up import Planned
-from tests.jobs.test_toy_task import write_toy
+from paraphrase.features.extraction import load_model
+from tests.jobs.lab import figures
+from tests.jobs.made_up import Planned, preparation
 
 
 def left_of(lab, spec, *overrides):
@@ -43,10 +43,10 @@ def test_a_budget_halts_at_a_checkpoint_and_the_run_goes_on_to_the_same_results(
     assert all(0 < cost.money == pytest.approx(2 * cost.seconds / 3600) for cost in earlier.values())
 
     whole = figures(first_run[0].results())
-    ((_, forecast),) = left_of(lab, "ordering.yaml").forecasts
-    assert {key: job.steps for key, job in forecast.trials.items()} == {
-        key: trial["steps"] - steps.get(key, 0) for key, trial in whole.items()
-    }
+    estimated = json.loads(lab.sentlab(*arguments, "--estimate", environment=shared_ray).stdout)
+    assert estimated["steps"] == sum(trial["steps"] - steps.get(key, 0) for key, trial in whole.items())
+    assert estimated["trials"] == 2 and estimated["cost"] == pytest.approx(2 * estimated["cpu_hours"], rel=0.01)
+    assert not list(lab.storage.glob(".estimate-*")) and not list(lab.storage.glob("trials/*/result.json"))
 
     lab.sentlab(*arguments, "resources.max_hours=1", environment=shared_ray)
     assert figures(lab.results()) == whole
@@ -59,60 +59,90 @@ def test_a_budget_halts_at_a_checkpoint_and_the_run_goes_on_to_the_same_results(
     assert not list(lab.storage.glob("trials/*/cost.json"))
 
 
-def test_an_estimate_adds_up_the_probes_rates_over_the_workers(lab, shared_ray):
-    write_toy(lab.folder)
-    command = [sys.executable, "-m", "tests.jobs.toy_task", "run", "toy.yaml", "resources.price=0.5", "--estimate"]
-    with Process(command, lab.folder, shared_ray) as process:
-        answer = json.loads(process.finish().stdout)
-    # Four trials of eight hours, two at a time; and MLflow's copy of the best.
-    assert (answer["trials"], answer["steps"]) == (4, 32)
-    assert answer["seconds"] == pytest.approx(16 * 3600, rel=0.01) and answer["cost"] == pytest.approx(16, rel=0.01)
-    assert answer["disk_bytes"] == pytest.approx(5e6, rel=0.01)
-    assert answer["upper_bound"] and "upper bounds: pruning" in process.stderr
-    assert not (lab.storage / "trials").exists() and not (lab.storage / "experiments" / "toy").exists()
+class Clock:
+    now = 0.0
+
+    def work(self, seconds):
+        self.now += seconds
+
+
+@dataclass
+class Training:
+    """It loads for 7 s, takes 1,000 steps of 2 s, validates for 50 s after every fourth, and scores an item in 1 s."""
+
+    clock: Clock
+
+    def run(self, context):
+        self.clock.work(7)
+        score, save = lambda places: self.clock.work(len(places)), lambda file: file.write_bytes(bytes(300))
+        context.will_evaluate(Evaluating(score, 50, 250 * 50, save))
+        for step in range(1, 1001):
+            self.clock.work(2)
+            context.progress(step, 1000, in_steps=True)
+            if step % 4 == 0:
+                self.clock.work(50)
+                context.send(CurvePoint(step // 4, {}))
+
+
+def test_a_timing_scales_a_few_steps_and_scored_items_up_to_the_whole_job(tmp_path, monkeypatch):
+    clock, events = Clock(), []
+    monkeypatch.setattr("jobs.run.timing.time", SimpleNamespace(perf_counter=lambda: clock.now))
+    context = Context(JobFiles(Location(str(tmp_path)), "job"), Allocation(1, 0, "cpu"), events.append)
+    TimedRunner(Training(clock), 20).run(context)
+    assert events == [Timing(loading=7 + 2, working=999 * 2 + 250 * 50, steps=1000, scoring=1, disk=300)]
+    assert clock.now < 100
+
+
+def test_an_estimate_adds_up_pretraining_trials_an_ensemble_and_scorings(lab, command_line, monkeypatch):
+    def time_jobs(jobs, preparation):
+        timing = Timing(loading=100, working=10_000, steps=0, scoring=10, disk=10**6)
+        return {job.id: Timed(job, timing, scale=1, start=1000, side_by_side=2) for job in jobs}
+
+    monkeypatch.chdir(lab.folder)
+    monkeypatch.setattr("jobs.run.estimate.time_jobs", time_jobs)
+    monkeypatch.setattr(Runtime, "start", lambda runtime: None)
+    monkeypatch.setattr("jobs.cluster.session.machine_capacity", lambda _: Capacity((Nodes(2, 0),), "here"))
+    more = ["seeds=[0, 1, 2]", "ensemble=true", "datasets.day.pretrain=train.jsonl", "datasets.day.tests.b=test.jsonl"]
+    answer = json.loads(command_line("run", "ordering.yaml", *more, "resources={cpu: 1, price: 36}", "--estimate")[1])
+    trained, ensemble, scored = 10_100, 3 * (100 + 10 * (30 + 40)), 100 + 10 * 40
+    # Two run at a time: three pretrainings, three trials, the ensemble, and the scorings of those four.
+    assert answer["seconds"] == pytest.approx(1000 + 4 * trained + ensemble + (scored + 3 * scored), abs=60)
+    assert answer["cost"] == pytest.approx((2 * 1000 + 6 * trained + ensemble + 6 * scored) / 100, rel=0.001)
+    assert answer["trials"] == 4 and answer["disk_bytes"] == pytest.approx((3 + 3 + 3 + 3) * 10**6, rel=0.01)
+    assert not lab.storage.exists()
 
 
 def test_with_nothing_missing_an_estimate_starts_no_ray(stored, command_line, monkeypatch):
-    stored("format-3")
-    monkeypatch.delattr("jobs.cluster.runtime.ray_session")
+    stored("format-8")
+    monkeypatch.delattr("jobs.cluster.session.ray_session")
     status, out, _ = command_line("run", "ordering.yaml", "--estimate")
     answer = json.loads(out)
     assert status == 0 and answer["cost"] is None
     assert [answer[key] for key in ("trials", "steps", "seconds", "disk_bytes")] == [0, 0, 0, 0]
 
 
-@pytest.mark.parametrize(
-    ("spec", "overrides"),
-    [
-        ("ordering.yaml", ["datasets.day.tests={other: dev.jsonl}"]),
-        (
-            "paraphrase.yaml",
-            [
-                "recipe=fast",
-                "models=[es-cosine, stack-cascade, fine-tuned]",
-                "fine_tuning={encoder: models/source, stack_below: 1}",
-            ],
-        ),
-    ],
-)
-def test_a_tasks_probes_time_every_part_of_its_jobs_and_store_nothing(lab, monkeypatch, spec, overrides):
+def test_paraphrase_jobs_are_timed_on_stand_in_features_that_never_reach_the_storage(lab, tmp_path, monkeypatch):
+    def first_batch(step, shared, inputs, pool, shuffled):
+        yield dict(zip(inputs[:20], load_model(step, "cpu")(inputs[:20]), strict=True))
+
+    monkeypatch.setitem(sys.modules, "jobs.tasks.paraphrase.features.pool", SimpleNamespace(run_pool=first_batch))
     monkeypatch.setattr(Allocation, "claim", lambda allocation: "cpu")  # it would change this process for good
-    forecasts = left_of(lab, spec, "seeds=[0]", *overrides).forecasts
-    assert any(forecast.scorings or forecast.stages for _, forecast in forecasts)
-    for allocation, forecast in forecasts:
-        for job in [*forecast.trials.values(), *forecast.scorings, *(stage.job for stage in forecast.stages.values())]:
-            rates = pickle.loads(pickle.dumps(job.probe)).time(job.parts, allocation, Location(str(lab.storage)), 0.05)
-            assert job.seconds(rates) > 0 and rates["bytes"] > 0
+    models = "models=[es-cosine, stack-cascade, fine-tuned]", "fine_tuning={encoder: models/source, stack_below: 1}"
+    quick = "recipe=fast", "seeds=[0]", "evaluate={folds: 2, curve_step: null}", "augment.hard_negatives=20"
+    planned = Planned(lab.folder / "paraphrase.yaml", f"storage={lab.storage}", *models, *quick)
+    timings, undone = planned.timings(Location(str(tmp_path / "scratch")))
+    assert [bool(timing.steps) for timing in timings] == [False, True, True]
+    assert all(timing.working > 0 for timing in timings) and timings[-1].disk > 0
+    assert undone.reserved and undone.disk > 0 and any("band is unknown" in reason for reason in undone.bounds)
     assert not lab.storage.exists()
 
 
 def test_a_search_counts_the_points_that_it_has_yet_to_propose_as_its_longest(lab):
     search = "search={max_steps: {low: 5, high: 40}, points: 5, batch: 2}"
     left = left_of(lab, "ordering.yaml", search, "train.patience=1", "datasets.day.tests={other: dev.jsonl}")
-    assert [len(wave) for wave in left.waves] == [4, 4, 2]
-    assert {trial.steps for wave in left.waves[1:] for trial in wave} == {40}
-    ((_, forecast),) = left.forecasts
-    assert len(forecast.trials) == 10 and len(forecast.scorings) == 2 and left.bounds
+    assert [len(batch) for batch in left.batches] == [4, 4, 2]
+    assert {trial.steps for batch in left.batches[1:] for trial in batch} == {40}
+    assert len(left.scorings) == 2 and left.bounds
 
 
 def test_a_job_goes_to_the_first_free_worker():
@@ -130,12 +160,10 @@ def test_a_price_is_a_gpu_hours_or_else_a_cpu_hours():
 
 
 def test_a_spent_budget_ends_features_between_batches_but_not_after_the_last():
-    display = MeteredDisplay(Budget(Resources(max_hours=1e-15)))
-    display.count("scoring", 1, 2)
-    with display.metering(Allocation(1, 0, "cpu")):
-        display.count("features", 2, 2)
-        with pytest.raises(BudgetSpent):
-            display.count("features", 1, 2)
+    spent = replace(preparation(None), budget=Budget(Resources(max_hours=1e-15)))
+    spent.count("features", 2, 2)
+    with pytest.raises(BudgetSpent):
+        spent.count("features", 1, 2)
 
 
 def test_max_cost_needs_a_price(sentlab_here):

@@ -172,8 +172,8 @@ _DYING = """
 import os, sys
 from dataclasses import dataclass
 from pathlib import Path
-from jobs.cluster.job import Checkpointed, Failure
-from jobs.cluster.resources import Allocation
+from jobs.cluster.job import Checkpointed, Failure, Job
+from jobs.cluster.resources import Allocation, Budget, Capacity, Nodes, Resources
 from jobs.cluster.session import ray_session
 from jobs.store.location import Location
 
@@ -204,12 +204,16 @@ Path("corpora").mkdir()
 for name in ("jobs.py", "paraphrase.py", "corpora/__init__.py"):  # Ray puts this folder first on its workers' path
     Path(name).write_text("raise ValueError")
 with ray_session(2):
-    from jobs.cluster.scheduler import run_trials
+    from jobs.cluster.scheduler import Scheduler
 
     fates = {"advancing": 4, "always": 99, "unplugged": 1, "cut off": 99}
-    works = {name: Dying(Path(name).resolve(), deaths) for name, deaths in fates.items()}
-    run_trials(works, Location.parse("runs"), Allocation(1, 0, "cpu"), 2,
-               lambda key, event: isinstance(event, Failure) and print(key, event.error), bool, bool)
+    one = Allocation(1, 0, "cpu")
+    works = [Job(name, "trial", name, Dying(Path(name).resolve(), deaths), one) for name, deaths in fates.items()]
+    def hear(job, event):
+        if isinstance(event, Failure):
+            print(job.id, event.error)
+    with Scheduler(Location.parse("runs"), Capacity((Nodes(2, 0),), ""), Budget(Resources()), hear) as scheduler:
+        scheduler.run(works)
 """
 
 

@@ -15,9 +15,10 @@ from corpora.pretrained import resolve
 from jobs.cluster import shared_models
 from jobs.cluster.job import Context, run_job
 from jobs.cluster.resources import Allocation
-from jobs.cluster.runtime import Runtime
+from jobs.cluster.session import Runtime
 from jobs.models.lookup import found_model
 from jobs.plan.reruns import rerun_notes
+from jobs.registry import load_spec
 from jobs.results.best import best_by_dataset
 from jobs.results.damage import checked
 from jobs.results.plans import earlier_plan, forget_earlier_plan, open_experiment, save_plan
@@ -124,7 +125,7 @@ def test_a_run_that_fails_at_its_start_leaves_the_experiment_as_it_was(stored, c
     before = {file: file.read_bytes() for file in lab.storage.glob("experiments/tiny/*")}
     monkeypatch.setattr(Runtime, "start", fail)
     status, _, notes = command_line("run", "ordering.yaml", "train.learning_rate=0.5")
-    assert status == 1 and "1 known trial runs again: train.learning_rate was " in notes and "and is 0.5;" in notes
+    assert status == 1 and "1 known trial runs again: train.learning_rate was 0.003 and is 0.5." in notes
     assert {file: file.read_bytes() for file in lab.storage.glob("experiments/tiny/*")} == before
 
 
@@ -187,7 +188,7 @@ def test_each_reason_to_run_a_known_trial_again_is_given(stored):
 
     def reasons(datasets=last.datasets, **changes):
         changed = replace(last, datasets=datasets, trials=[replace(trial, id="new", **changes)])
-        return " ".join(rerun_notes(changed, changed.trials))
+        return " ".join(rerun_notes(changed, changed.trials, {None: load_spec(Path("ordering.yaml"))}))
 
     other_test = {name: replace(data, fingerprints={**data.fingerprints, "test": "0"})}
     moved_on = {**trial.settings, "pretrained": {"encoder": {"name": "elsewhere", "revision": "2"}}}

@@ -2,8 +2,8 @@
 
 import json
 import os
+import re
 import shutil
-from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -16,7 +16,7 @@ from corpora import read_documents, read_pairs
 from corpora.pretrained import resolve
 from encoder_kit.checkpoint import TrainingState
 from jobs.cluster.shared_models import share
-from jobs.results.plans import open_experiment, save_plan
+from jobs.results.plans import open_experiment
 from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
 from jobs.store.tables import write_predictions
@@ -24,7 +24,7 @@ from jobs.tasks.paraphrase.features.stage import load_features
 from jobs.tasks.paraphrase.trainings import Trained
 from jobs.tracking.experiments import Identity
 from paraphrase.saved import read_model
-from tests.jobs.lab import ROOT
+from tests.jobs.lab import AS_THEN, ROOT
 from tests.jobs.made_up import Planned
 
 EXPERIMENTS = [
@@ -107,19 +107,19 @@ def test_the_feature_cache_still_serves(stored, version):
 )
 def test_a_trial_that_a_gpu_trained_in_fp16_does_not_run_again(stored, recipe, trial_id, problem):
     """The ids are those that release 5556db0 gives this spec on a GPU."""
-    lab = stored("format-1")
+    lab = stored("format-1", as_then=recipe == "best")
     (lab.storage / "trials" / lab.results()["trials"][0]["id"]).rename(lab.storage / "trials" / trial_id)
-    plan = Planned(lab.folder / "ordering.yaml", f"recipe={recipe}", gpus=1)
+    plan = Planned(lab.folder / "ordering.yaml", f"recipe={recipe}", "train.precision=fp16", gpus=1)
     assert [(trial.id, trial.problem) for trial in plan.trials] == [(trial_id, problem)]
     assert not plan.experiment.pending()
 
 
 def test_a_readme_in_a_pretrained_folder_changes_no_paraphrase_trial_or_model(stored):
     lab = stored("format-2")
-    before = Planned(lab.folder / "paraphrase.yaml").trials
+    before = Planned(lab.folder / "paraphrase.yaml", "veto=false").trials
     for folder in (lab.folder / "models").iterdir():
         (folder / "README.md").write_text("Ours.")
-    assert Planned(lab.folder / "paraphrase.yaml").trials == before
+    assert Planned(lab.folder / "paraphrase.yaml", "veto=false").trials == before
     assert all(read_model(trial["model_path"]).system == trial["model"] for trial in lab.results("pairs")["trials"])
 
 
@@ -195,45 +195,20 @@ def test_fine_tuning_from_a_stored_models_network_says_so_in_its_label(stored):
     assert planned.trials[0].label.startswith("fine-tuned (from a trained model) / ")
 
 
-def test_an_experiment_keeps_the_recipe_that_it_began_with_and_says_what_has_moved(stored):
-    lab = stored("format-3")
-
-    def planned(*overrides):
-        return Planned(lab.folder / "ordering.yaml", *overrides)
-
-    def has_matches(*overrides):
-        return ["match_tokens" in trial.settings["network"] for trial in planned(*overrides).trials]
-
-    for _ in range(2):  # under the plan of its release, and under the one that a rerun stores
-        again = planned()
-        assert not again.experiment.pending()
-        assert "Recipe best has moved" in again.notes[0] and "add network.match_tokens=true" in again.notes[0]
-        assert has_matches("variants={old: {}, new: {network.match_tokens: true}}", "seeds=[1]") == [False, True]
-        save_plan(again.experiment)
-    assert has_matches("name=new") == [True] and not planned("name=new").notes
-    shared = planned("name=new", "network.match_tokens=false").experiment
-    assert not shared.pending()
-    save_plan(shared)
-    assert has_matches("name=new") == [True]
-
-
-def test_the_final_spec_of_an_old_search_keeps_that_searchs_recipe(stored):
-    lab = stored("format-3")
-    old = open_experiment(Location(str(lab.storage)), "tiny")
-    assert Planned(lab.folder / "ordering.yaml", "name=tiny-final").experiment.pending()
-    replace(old, spec={**old.spec, "search": {"remove": [0, 25]}}).write("plan.json")
-    assert not Planned(lab.folder / "ordering.yaml", "name=tiny-final").experiment.pending()
-
-
-def test_an_old_experiment_keeps_a_recipe_that_it_ran_before_its_last_one(stored):
-    lab = stored("format-3")
-    save_plan(replace(Planned(lab.folder / "ordering.yaml", "recipe=fast").experiment, kept_recipes=None))
-    assert not Planned(lab.folder / "ordering.yaml").experiment.pending()
+@pytest.mark.parametrize("version", AS_THEN)
+def test_a_rerun_under_moved_defaults_gives_the_overrides_that_keep_the_stored_trials(stored, command_line, version):
+    stored(version, as_then=False)
+    _, plan, notes = command_line("run", "ordering.yaml", "--dry-run")
+    overrides = {
+        word for found in re.findall(r"To keep the stored ones, add (.+)\.\n", notes) for word in found.split()
+    }
+    assert overrides == {f"{key}={str(value).lower()}" for key, value in AS_THEN[version].items()} and "0 done" in plan
+    assert "0 to run" in command_line("run", "ordering.yaml", *overrides, "--dry-run")[1]
 
 
 @pytest.mark.parametrize("version", ["format-2", "format-7"])
 def test_paraphrase_trials_on_folds_by_first_sentence_run_again(stored, version):
-    plan = Planned(stored(version).folder / "paraphrase.yaml")
+    plan = Planned(stored(version).folder / "paraphrase.yaml", "veto=false")
     assert len(plan.experiment.pending()) == len(plan.trials)
 
 

@@ -13,13 +13,12 @@ from corpora.documents import as_documents
 from corpora.saved_model import write_plain_manifest
 from jobs import cli, registry
 from jobs.cluster.job import Note
-from jobs.cluster.probing import Forecast, Job
 from jobs.plan.datasets import load_splits
 from jobs.spec.search import SearchableSpec, SearchSpec, Tunable
 from jobs.store.job_files import CurvePoint, Pause
 from jobs.store.tables import share_splits, write_predictions
 from jobs.store.trials import PrimaryMetric, Trial, trial_id
-from jobs.task import Task
+from jobs.task import Planner, Task
 
 STEPS = 8
 
@@ -69,19 +68,7 @@ class ToyRunner:
         return {**fits, "steps": STEPS, "curve": list(map(asdict, curve))}
 
 
-@dataclass(frozen=True)
-class ToyProbe:
-    """Says that a step takes an hour, and a model a megabyte."""
-
-    model: str = "guess"
-
-    def time(self, parts, allocation, storage, seconds):
-        return {"step": 3600.0, "bytes": 1e6}
-
-
-class ToyPlan:
-    checkpoint_size, notes = 0, ()
-
+class ToyPlan(Planner):
     def __init__(self, spec, spec_folder, capacity):
         self.spec = spec
         self.allocation = capacity.allocate(spec.resources, workers=2, memory=1)
@@ -97,12 +84,9 @@ class ToyPlan:
             trials.append(Trial(key, model, name, seed, settings, cost=1, disk=1, steps=STEPS, point=point))
         return trials
 
-    def prepare(self, trials, storage, display):
-        shared = {name: share_splits(splits, storage) for name, splits in self.splits.items()}
+    def prepare(self, trials, preparation):
+        shared = {name: share_splits(splits, preparation.storage) for name, splits in self.splits.items()}
         return {own.id: ToyRunner(shared[own.dataset], own.settings["descent"]["rate"], own.stop) for own in trials}
-
-    def forecast(self, trials, scorings, tests, storage):
-        return Forecast({trial.id: Job(ToyProbe(), {"step": STEPS}, STEPS) for trial in trials})
 
 
 class Toy(Task):

@@ -28,7 +28,7 @@ def ensemble_of(seeds: Sequence[Trial], scoring_cost: float) -> Trial:
         cost=len(members) * scoring_cost,
         disk=len(members) * first.disk,
         steps=0,
-        stage=None,
+        parent=None,
         members=members,
     )
 

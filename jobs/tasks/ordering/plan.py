@@ -1,5 +1,6 @@
 """Expands an ordering spec into trials."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -7,53 +8,43 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from coherence.augment import documents_per_epoch, planned_steps, weighted
-from coherence.saved import check_network
-from coherence.settings import ENCODERS, METHOD_VERSION, METHODS, Settings
+from coherence.augment import documents_per_epoch, planned_steps, steps_per_epoch, weighted
+from coherence.saved import check_network, documents_to_check
+from coherence.settings import ENCODERS, METHOD_VERSION, METHODS, TUNED_ENCODERS, Settings
 from corpora import Document
-from corpora.pretrained import Pretrained, folder_revisions, has_other_files
+from corpora.pretrained import Pretrained
 from encoder_kit.precision import resolve_precision, without_bf16
 from jobs.cluster.job import Runner
-from jobs.cluster.probing import Forecast
 from jobs.cluster.resources import Allocation, Capacity
 from jobs.cluster.session import cluster_address
 from jobs.cluster.shared_models import share
 from jobs.plan.datasets import load_splits
-from jobs.plan.stored_precision import StoredPrecision
+from jobs.plan.preparation import Preparation
+from jobs.spec.paths import find_model, model_folder
 from jobs.spec.search import Point
-from jobs.store.job_files import stored_job_ids
-from jobs.store.location import Location
-from jobs.store.records import TESTS
 from jobs.store.tables import SharedSplit, Splits, share_splits
 from jobs.store.trials import TRAINED_START, Trial, trial_id
-from jobs.tasks.ordering.aliases import pin_encoder
+from jobs.task import Planner
 from jobs.tasks.ordering.encoder_size import encoder_size
 from jobs.tasks.ordering.ensemble import EnsembleRunner, ensemble_of
-from jobs.tasks.ordering.forecast import EARLY_STOPPING, may_stop_early, samples_of, scoring_job, trial_job
 from jobs.tasks.ordering.orderable import as_orderable
 from jobs.tasks.ordering.planned_code import PlannedCode
 from jobs.tasks.ordering.pretraining import stage_decisive, stage_settings, stage_splits
-from jobs.tasks.ordering.probe import OrderingProbe, Sample
 from jobs.tasks.ordering.spec import TUNABLE, OrderingSpec
 from jobs.tasks.ordering.trained_start import shorter_context_notes, starts_trained
 from jobs.tasks.ordering.trial import OrderingRunner
-from jobs.terminal import Display
-
-_TRIED = 32  # points and revisions, in looking for a folder's stored trials
 
 
-class OrderingPlan:
+class OrderingPlanner(Planner):
     checkpoint_size = 4  # the weights, the best ones so far, and Adam's two moments
 
     def __init__(self, spec: OrderingSpec, spec_folder: Path, capacity: Capacity) -> None:
         self._spec, self._capacity = spec, capacity
-        storage = Location.parse(spec.storage)
-        self._stored = StoredPrecision(storage)
         self.splits = {
             name: load_splits(name, dataset, spec.limit, spec_folder, as_orderable, needs_dev=True)
             for name, dataset in spec.datasets.items()
         }
-        self._encoders = {name: pin_encoder(name, spec, spec_folder) for name in spec.models}
+        self._encoders = {name: _pin_encoder(name, spec, spec_folder) for name in spec.models}
         self._trained = {
             name
             for name, encoder in self._encoders.items()
@@ -67,7 +58,6 @@ class OrderingPlan:
             workers=len(spec.models) * len(spec.datasets) * len(spec.seeds) * at_once,
             memory=max(size.training_memory for size in self._sizes.values()),
         )
-        self._twin_precision = without_bf16(self.allocation.device)
         self._code = PlannedCode(spec_folder, spec.code_files)
         self._beside_pair_loss: set[str] = set()
         self._context_notes: list[str] = []
@@ -87,8 +77,7 @@ class OrderingPlan:
             self.splits = {name: replace(splits, pretrain=None) for name, splits in self.splits.items()}
         self._stages: dict[str, tuple[Settings, Splits[Document]]] = {}  # by id
         self._characters: dict[Hashable, float] = {}
-        for model in spec.models:
-            self._encoders[model] = self._as_stored(model, corners, storage)
+        self.notes = self._notes()
 
     def allocation_of(self, trial: Trial) -> Allocation:
         """An ensemble holds all its members' weights, which can take more memory than training one of them."""
@@ -99,34 +88,12 @@ class OrderingPlan:
         ensembles = len(self._spec.models) * len(self._spec.datasets)
         return self._capacity.allocate(self._spec.resources, workers=ensembles, memory=joined)
 
-    def _as_stored(self, model: str, corners: Sequence[Point], storage: Location) -> Pretrained:
-        """Finds trials that no plan lists any more, from a release that hashed a folder's README with its model."""
-        pinned = self._encoders[model]
-        if not pinned.folder or not has_other_files(Path(pinned.name)):
-            return pinned
-        stored = stored_job_ids(storage)
-        settings = [self._settings(model, corner) for corner in corners[:_TRIED]]
-        settings += [
-            TUNABLE.at(one, {"precision": self._twin_precision}) for one in settings if one.train.precision == "auto"
-        ]
-
-        def count_stored(revision: str) -> int:
-            cases = product(self.splits, settings, self._spec.seeds)
-            return sum(
-                trial_id({**self._decisive(model, revision, dataset, one), "seed": seed}) in stored
-                for dataset, one, seed in cases
-            )
-
-        revisions = [pinned.revision, *folder_revisions(Path(pinned.name))[:_TRIED]]
-        return replace(pinned, revision=max(revisions, key=count_stored))
-
     def _settings(self, model: str, point: Point) -> Settings:
         settings = TUNABLE.at(self._spec.settings, {**self._spec.per_model.get(model, {}), **point})
         precision = resolve_precision(settings.train.precision, self.allocation.device, self._spec.recipe)
         return TUNABLE.at(settings, {"precision": precision})
 
-    @property
-    def notes(self) -> list[str]:
+    def _notes(self) -> list[str]:
         notes = [
             f"With the pair head, {loss} is averaged with that head's own loss. "
             "To train on it alone, set network.head=scalar."
@@ -135,20 +102,12 @@ class OrderingPlan:
         notes += self._context_notes
         if self._spec.train.pretrain_epochs > 1 and not any(splits.pretrain for splits in self.splits.values()):
             notes.append("train.pretrain_epochs changes nothing, because no data set has `pretrain`.")
-        if self._stored.kept:
-            notes.append(
-                f"{len(self._stored.kept)} trials stay in {self._twin_precision}, as they or their other seeds are "
-                "stored in it. On hardware with bf16, set train.precision=bf16 to train them anew."
-            )
         return notes
 
     def trials_at(self, model: str, point: Point) -> list[Trial]:
         settings, trials = self._settings(model, point), []
         for dataset, splits in self.splits.items():
             seeds = self._seeds(model, dataset, point, settings)
-            if settings.train.precision == "auto":
-                twins = self._seeds(model, dataset, point, TUNABLE.at(settings, {"precision": self._twin_precision}))
-                seeds = self._stored.choose(seeds, twins)
             trials += seeds
             if self._spec.ensemble:
                 trials.append(ensemble_of(seeds, self._cost(model, splits, examples=0)))
@@ -161,12 +120,15 @@ class OrderingPlan:
         decisive = self._decisive(model, encoder.revision, dataset, settings)
         steps = planned_steps(documents_per_epoch(len(splits.items["train"]), splits.weights), settings)
         cost = self._cost(model, splits, settings.train.batch_size * steps)
+        # A stored search finds its proposals by the problem, in which `auto` stands as the device's other precision.
+        fixed = {"precision": without_bf16(self.allocation.device)} if settings.train.precision == "auto" else {}
+        problem = trial_id(self._decisive(model, encoder.revision, dataset, TUNABLE.at(settings, fixed)))
         trials = []
         for seed in self._spec.seeds:
             trial = Trial(trial_id({**decisive, "seed": seed}), model, dataset, seed, listed, cost, size.disk)
-            trial = replace(trial, steps=steps, point=point, problem=trial_id(decisive))
+            trial = replace(trial, steps=steps, point=point, problem=problem)
             if "pretrain" in decisive:
-                trial = replace(trial, stage=self._stage(trial, settings, decisive))
+                trial = replace(trial, parent=self._stage(trial, settings, decisive))
             trials.append(trial)
         return trials
 
@@ -220,7 +182,8 @@ class OrderingPlan:
             used["pretrain"] = {"items": items, "data": data, "passes": passes}
         return used
 
-    def prepare(self, trials: Sequence[Trial], storage: Location, display: Display) -> dict[str, Runner]:
+    def prepare(self, trials: Sequence[Trial], preparation: Preparation) -> dict[str, Runner]:
+        storage = preparation.storage
         encoder = cache(lambda model: share(self._encoders[model], storage))
         shared: dict[str, dict[str, SharedSplit[Document]]] = {}
         runners: dict[str, Runner] = {}
@@ -235,6 +198,13 @@ class OrderingPlan:
                 revision = self._encoders[trial.base_model].revision
                 runners[trial.id] = EnsembleRunner(members, revision, data, settings, code, exact)
                 continue
+            epoch_steps = steps_per_epoch(documents_per_epoch(len(splits.items["train"]), splits.weights), settings)
+            epochs = math.ceil(trial.steps / epoch_steps)
+            if epochs > settings.train.patience + 1:
+                preparation.may_do_less("early stopping may end training sooner")
+            scored = max(1, epochs) * len(splits.items["dev"]) + len(splits.items.get("test", ()))
+            if not exact:  # the check of a lower precision for inference
+                scored += documents_to_check(len(splits.items["dev"]))
             runners[trial.id] = OrderingRunner(
                 encoder(trial.model),
                 data,
@@ -245,47 +215,24 @@ class OrderingPlan:
                 self._spec.resources.cuda_graphs,
                 code,
                 splits.weights,
-                trial.stage.id if trial.stage else None,
+                trial.parent.id if trial.parent else None,
                 exact,
+                scored,
             )
         return runners
 
     def _inputs_of(self, trial: Trial) -> tuple[Settings, Splits[Document]]:
-        if trial.id.partition("-")[0] in self._stages:  # an estimate's stand-in has a suffix
-            return self._stages[trial.id.partition("-")[0]]
-        settings = self._settings(trial.base_model, trial.point)
-        return TUNABLE.at(settings, {"precision": trial.settings["train"]["precision"]}), self.splits[trial.dataset]
+        return self._stages.get(trial.id) or (self._settings(trial.base_model, trial.point), self.splits[trial.dataset])
 
-    def forecast(
-        self,
-        trials: Sequence[Trial],
-        scorings: Sequence[tuple[Trial, str]],
-        tests: Mapping[str, Splits[Document]],
-        storage: Location,
-    ) -> Forecast:
-        encoder = cache(lambda model: share(self._encoders[model], storage))
-        samples: dict[str, Mapping[str, Sample]] = {}
-        probes: dict[Hashable, OrderingProbe] = {}
 
-        def probe_of(trial: Trial) -> OrderingProbe:
-            (settings, splits), graphs = self._inputs_of(trial), self._spec.resources.cuda_graphs
-            if trial.dataset not in samples:
-                samples[trial.dataset] = samples_of(splits, tests.get(trial.dataset), storage)
-            train, code = settings.train, self._code.of(settings)
-            step = settings.design, train.batch_size, train.precision, train.weight_decay > 0, code
-            probe = OrderingProbe(encoder(trial.base_model), samples[trial.dataset], settings, graphs, code)
-            return probes.setdefault((trial.base_model, trial.dataset, step), probe)
-
-        found = Forecast()
-        for trial in trials:
-            settings, splits = self._inputs_of(trial)
-            found.trials[trial.id] = trial_job(
-                trial, probe_of(trial), settings, splits, storage, self.allocation.device
-            )
-            if may_stop_early(trial, settings, splits):
-                found.bounds = [EARLY_STOPPING]
-        found.scorings = [scoring_job(trial, probe_of(trial), [TESTS + name]) for trial, name in scorings]
-        return found
+def _pin_encoder(name: str, spec: OrderingSpec, spec_folder: Path) -> Pretrained:
+    """An alias's defaults go into the spec's `per_model`, so that the stored spec says what was run."""
+    source = ENCODERS.get(name, name)
+    if name in TUNED_ENCODERS and not model_folder(name, spec_folder):
+        source = TUNED_ENCODERS[name].hub_id
+        if spec.recipe != "paper":
+            spec.add_model_defaults(name, TUNED_ENCODERS[name].defaults)
+    return find_model(source, spec_folder)
 
 
 def _require_bf16() -> None:

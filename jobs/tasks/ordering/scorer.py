@@ -15,13 +15,12 @@ from coherence.settings import EvaluateSettings
 from corpora import Corpus, Document
 from corpora.options import Options
 from corpora.table import Table
-from jobs.cluster.resources import Allocation, Capacity
-from jobs.spec.schema import Resources
+from jobs.cluster.resources import Allocation
+from jobs.plan.preparation import Preparation
 from jobs.store.location import Location
 from jobs.task import Scored, Scorer
 from jobs.tasks.ordering.encoder_size import size_of_config
 from jobs.tasks.ordering.orderable import as_orderable
-from jobs.terminal import Display
 
 
 class OrderingScorer(Scorer):
@@ -34,14 +33,12 @@ class OrderingScorer(Scorer):
         self,
         models: Sequence[Location],
         items: Sequence[Document],
-        storage: Location,
-        capacity: Capacity,
-        resources: Resources,
-        display: Display,
+        preparation: Preparation,
         trusted: Sequence[Location] = (),
     ) -> list[Allocation]:
         """Caches nothing, as tokenising takes little time beside the encoder."""
-        return [capacity.allocate(resources, workers=len(models), memory=max(map(_memory, models)))] * len(models)
+        memory = max(map(_memory, models))
+        return [preparation.capacity.allocate(preparation.resources, workers=len(models), memory=memory)] * len(models)
 
     def score(
         self,

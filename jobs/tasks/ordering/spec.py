@@ -111,10 +111,6 @@ class OrderingSpec(SearchableSpec):
         return {name: asdict(settings) for name, settings in RECIPES.items()}
 
     @classmethod
-    def earlier_recipes(cls) -> dict[str, dict[str, Any]]:
-        return {"best": {"network.match_tokens": False}}
-
-    @classmethod
     def defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
         method, recipe = _method_in(given), str(given.get("recipe"))
         return of_the_method(asdict(recipe_of(method, recipe if recipe in RECIPES else "fast")), method)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import coherence
 from jobs.store.trials import PrimaryMetric
-from jobs.task import Description, Plan, Rows, Scorer, Task
+from jobs.task import Description, Planner, Rows, Scorer, Task
 from jobs.tasks.ordering.commands import order, score
 
 if TYPE_CHECKING:
@@ -47,10 +47,10 @@ class Ordering(Task):
 
         return OrderingSpec
 
-    def plan(self, spec: Any, spec_folder: Path, capacity: Capacity) -> Plan:
-        from jobs.tasks.ordering.plan import OrderingPlan
+    def plan(self, spec: Any, spec_folder: Path, capacity: Capacity) -> Planner:
+        from jobs.tasks.ordering.plan import OrderingPlanner
 
-        return OrderingPlan(spec, spec_folder, capacity)
+        return OrderingPlanner(spec, spec_folder, capacity)
 
     def reporter(self) -> Reporter:
         from jobs.tasks.ordering.report import OrderingReporter

@@ -9,7 +9,7 @@ from coherence.augment import Weights
 from coherence.settings import NO_CODE, CustomCode, Settings
 from corpora import Document
 from corpora.pretrained import Pretrained
-from jobs.cluster.job import CheckpointWriter, Context, Halt, Note
+from jobs.cluster.job import CheckpointWriter, Context, Evaluating, Halt, Note
 from jobs.cluster.shared_models import SharedModel
 from jobs.cluster.sharing import Footprint
 from jobs.store.job_files import CurvePoint, JobFiles, Pause, Result
@@ -42,6 +42,7 @@ class OrderingRunner:
     weights: Weights = ()
     stage: str | None = None  # the id of its pretraining
     exact: bool = False  # whether validation and the saved model stay in fp32
+    scored: int = 0  # documents, with every validation
 
     @property
     def size(self) -> Hashable:
@@ -109,12 +110,18 @@ class OrderingRunner:
             yield replace(self.encoder.model, name=str(folder), folder=True), result
 
     def _train(self, model: "Orderer", tokens: "TokenCache", context: Context) -> "Outcome":
+        from coherence.evaluation import evaluate_shuffled
         from coherence.training import advice_at_chance, train
         from encoder_kit.checkpoint import Checkpoints, DamagedCheckpoint, TrainingState
 
         file = context.files.checkpoint
         corpus, dev = tokens.for_training(self.splits["train"]), tokens.for_evaluation(self.splits["dev"])
         texts = [document.sentences for document in self.splits["train"].read()] if self.code.augment else []
+
+        def score(places: list[int]) -> None:
+            evaluate_shuffled(model.eval(), dev.select(places), self.settings.evaluate)
+
+        context.will_evaluate(Evaluating(score, len(dev.ids), self.scored, model.save))
 
         def on_epoch(epoch: "Epoch") -> None:
             context.meter.stop_clock()

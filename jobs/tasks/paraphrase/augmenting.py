@@ -76,13 +76,6 @@ def added_pairs(
     return {extractor: list(pairs) for extractor, pairs in wanted.items()}
 
 
-def stand_ins(runner: FeatureRunner, train: Sequence[Pair]) -> list[Pair]:
-    """For an estimate, while the added pairs can't be known: as many new pairs, of the same lengths."""
-    count = round(len(train) * runner.augmentation.settings.share) if runner.augmentation else 0
-    rows = (divmod(number, len(train)) for number in range(count))
-    return [Pair("", train[row].text1, f"{train[row].text2} {lap}") for lap, row in rows]
-
-
 def _most_translated_first(runners: Sequence[FeatureRunner]) -> Iterator[FeatureRunner]:
     """A smaller percentage then finds its translations cached, and starts no actors."""
     percentages = [(own.augmentation.settings.round_trip, own) for own in runners if own.augmentation]

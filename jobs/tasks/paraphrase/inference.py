@@ -11,8 +11,7 @@ from typing import Any, Literal
 
 from corpora import Document, InputError, Pair
 from jobs.cluster.gpus import WITHOUT_CUDA, require_gpu
-from jobs.cluster.runtime import Runtime
-from jobs.cluster.session import cluster_address
+from jobs.cluster.session import Runtime, cluster_address
 from jobs.models.lookup import found_model
 from jobs.spec.paths import find_model, refuse_temporary_storage
 from jobs.spec.schema import Resources

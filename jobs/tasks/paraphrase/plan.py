@@ -1,6 +1,6 @@
 """Expands a paraphrase spec into trials, and computes their features before they start."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import product
@@ -11,32 +11,27 @@ from corpora import InputError, Pair
 from corpora.pairs import as_pairs
 from corpora.user_code import Code, is_code
 from jobs.cluster.job import Runner
-from jobs.cluster.probing import Forecast
 from jobs.cluster.resources import Allocation, Capacity
 from jobs.plan.datasets import load_splits
-from jobs.plan.revisions import stored_revisions
-from jobs.plan.stored_precision import StoredPrecision
+from jobs.plan.preparation import Preparation
 from jobs.spec.paths import find_model, find_user_code, refuse_temporary_model
 from jobs.spec.search import Point
-from jobs.store.job_files import JobFiles
-from jobs.store.location import Location
 from jobs.store.tables import SharedSplit, Splits, share_splits
 from jobs.store.trials import Trial, trial_id
+from jobs.task import Planner
 from jobs.tasks.paraphrase.augmenting import AugmentModels, added_pairs
 from jobs.tasks.paraphrase.bands import in_band, needed_of_every_pair, with_own_band
 from jobs.tasks.paraphrase.features.pool_size import feature_pool, trial_allocation
-from jobs.tasks.paraphrase.features.stage import check_translator, computing, ensure_features
+from jobs.tasks.paraphrase.features.stage import check_translator, preparing
 from jobs.tasks.paraphrase.fine_tuning import FineTuningRunner
-from jobs.tasks.paraphrase.forecaster import Forecaster
 from jobs.tasks.paraphrase.spec import ParaphraseSpec
 from jobs.tasks.paraphrase.trial import FeatureRunner
 from jobs.tasks.paraphrase.tuned_stack import TunedStackRunner
 from jobs.tasks.paraphrase.tuning_plan import Described, TuningPlan
-from jobs.terminal import Display
 from paraphrase.augment import check_chains
-from paraphrase.classifiers import stack_width
+from paraphrase.classifiers import as_scored, stack_width
 from paraphrase.estimator import try_estimator
-from paraphrase.features.extraction import custom_step
+from paraphrase.features.extraction import custom_step, extract
 from paraphrase.features.extractor import (
     IN_TRIALS,
     Compute,
@@ -44,7 +39,6 @@ from paraphrase.features.extractor import (
     in_precision,
     resolve_extractor,
     with_encoders_in,
-    without_tf32,
 )
 from paraphrase.inference import sample_to_check
 from paraphrase.metrics import check_all_or_none, check_labels
@@ -59,11 +53,12 @@ _COST = {
     "stack": 20,
     "fine-tuned": 10**5,
 }  # of one pair
+_UNKNOWN_BAND = "a cascade's band is unknown until its first features are there, so nearly all pairs count as in it"
 _DISK, _FINE_TUNED_DISK = 2 * 10**6, 5 * 10**8
 _CHECKPOINT_SIZE = 2  # four copies of the weights that are trained, and a word table is most of a model
 
 
-class ParaphrasePlan:
+class ParaphrasePlanner(Planner):
     def __init__(self, spec: ParaphraseSpec, spec_folder: Path, capacity: Capacity) -> None:
         self._spec = spec
         self.splits = {
@@ -78,8 +73,7 @@ class ParaphrasePlan:
         features = features_of(system_named(name) for name in spec.models)
         if spec.veto and "alignment" in features:
             features += ("veto",)
-        stored = partial(stored_revisions, Location.parse(spec.storage), spec.name)
-        self._find = find = cache(partial(find_model, spec_folder=spec_folder, stored=stored))
+        self._find = find = cache(partial(find_model, spec_folder=spec_folder))
         self._pool = feature_pool(capacity, spec.resources)
         compute = Compute(self._pool.device, spec.int8, exact=spec.recipe == "paper")
         self._engine_notes: list[str] = []
@@ -111,46 +105,17 @@ class ParaphrasePlan:
         self.checkpoint_size = _CHECKPOINT_SIZE if fine_tuned else 0
         self._tuning = TuningPlan(self.splits, find)
 
-        more_exact = [without_tf32(self._extractor), *([in_fp32] if spec.precision == "auto" else [])]
-        self._more_exact = [extractor for extractor in dict.fromkeys(more_exact) if extractor != self._extractor]
-        self._stored = StoredPrecision(Location.parse(spec.storage))
-        self._reused: set[str] = set()
         for model, point in product(spec.models, spec.corners):
             self._method(system_named(model), self._extractor, spec.at(model, point))  # pins any point's models now
-
-    @property
-    def notes(self) -> list[str]:
-        note = (
-            f"Reusing {len(self._reused)} finished on fp32 features, where a new trial would have a lower "
-            "precision. Set precision=fp32 to have all trials alike."
-        )
-        return [note] if self._reused else []
 
     def allocation_of(self, trial: Trial) -> Allocation:
         settings = self._spec.at(trial.model, trial.point).fine_tuning
         return self._to_fine_tune if self._tuning.fine_tunes(trial, settings) else self.allocation
 
     def trials_at(self, model: str, point: Point) -> list[Trial]:
-        """A finished trial stands in for its twin if it had fp32 features."""
-        system, spec, storage = system_named(model), self._spec.at(model, point), Location.parse(self._spec.storage)
-        exact = self._trials(model, point, *self._method(system, self._extractor, spec))
-        trials, seeds = list(exact), len(self._spec.seeds)
-        if not spec.is_exact:
-            for first in range(0, len(exact), seeds):
-                twins = exact[first : first + seeds]
-                trials[first : first + seeds] = self._stored.choose(list(map(_lowered, twins)), twins)
-
-        def reuse(twins: list[Trial]) -> None:
-            for place, twin in enumerate(twins):
-                if not JobFiles(storage, trials[place].id).result() and JobFiles(storage, twin.id).result():
-                    trials[place] = twin
-                    self._reused.add(twin.id)
-
-        for extractor in self._more_exact:
-            twins = self._trials(model, point, *self._method(system, extractor, spec))
-            reuse(twins)
-            reuse(list(map(_lowered, twins)))
-        return trials
+        spec = self._spec.at(model, point)
+        trials = self._trials(model, point, *self._method(system_named(model), self._extractor, spec))
+        return trials if spec.is_exact else list(map(_lowered, trials))
 
     def _trials(self, model: str, point: Point, method: dict[str, Any], settings: dict[str, Any]) -> list[Trial]:
         system, tuning, trials = system_named(model), self._spec.at(model, point).fine_tuning, []
@@ -208,30 +173,37 @@ class ParaphrasePlan:
             settings["estimator"] = _with_digest(estimator)
         return settings
 
-    def prepare(self, trials: Sequence[Trial], storage: Location, display: Display) -> dict[str, Runner]:
+    def prepare(self, trials: Sequence[Trial], preparation: Preparation) -> dict[str, Runner]:
+        storage = preparation.storage
         for note in dict.fromkeys(self._engine_notes):
-            display.note(note)
+            preparation.display.note(note)
         needed = features_of(system_named(trial.model) for trial in trials)
-        check_translator(self._extractor.only(needed), storage, self._pool)
+        check_translator(self._extractor.only(needed), preparation, self._pool)
         runners: dict[str, Runner] = {}
         for name in dict.fromkeys(trial.dataset for trial in trials):
             splits = share_splits(self.splits[name], storage)
             own = [(trial, self._runner(trial, splits)) for trial in trials if trial.dataset == name]
-            self._compute_features(name, [runner for _, runner in own], storage, display)
-            runners |= {trial.id: self._with_tuning(trial, runner, storage) for trial, runner in own}
+            self._compute_features(name, [runner for _, runner in own], preparation)
+            runners |= {trial.id: self._with_tuning(trial, runner, preparation) for trial, runner in own}
         return runners
 
-    def _with_tuning(self, trial: Trial, plain: FeatureRunner, storage: Location) -> Runner:
-        spec = self._spec.at(trial.model, trial.point)
+    def _with_tuning(self, trial: Trial, plain: FeatureRunner, preparation: Preparation) -> Runner:
+        spec, storage = self._spec.at(trial.model, trial.point), preparation.storage
         if not plain.system.may_fine_tune(spec.fine_tuning):
             return plain
+        if plain.system.classifier != "fine-tuned":
+            self._tuning.look_at(trial.dataset, plain, spec.seeds, storage)
+            if why_not := self._tuning.why_not(trial.dataset, spec.fine_tuning):
+                return replace(plain, notes=(why_not,))
+        if spec.fine_tuning.epochs > spec.fine_tuning.patience + 1:
+            preparation.may_do_less("fine-tuning may stop early, and counts with all of its epochs")
+        tuning = self._tuning.tuning(trial.dataset, spec, storage, exact=plain.exact)
         if plain.system.classifier == "fine-tuned":
-            tuning = self._tuning.tuning(trial.dataset, spec, storage, exact=plain.exact)
             return FineTuningRunner(tuning, plain.splits, plain.seed, plain.weights, spec.threshold, plain.augmentation)
-        self._tuning.look_at(trial.dataset, plain, spec.seeds, storage)
-        if why_not := self._tuning.why_not(trial.dataset, spec.fine_tuning):
-            return replace(plain, notes=(why_not,))
-        return TunedStackRunner(plain, self._tuning.tuning(trial.dataset, spec, storage, exact=plain.exact))
+        preparation.may_do_less(
+            "a stack may do without a fine-tuned score, and counts as training all three of its networks"
+        )
+        return TunedStackRunner(plain, tuning)
 
     def _runner(self, trial: Trial, splits: dict[str, SharedSplit[Pair]]) -> FeatureRunner:
         """Without any fine-tuning. That of `fine-tuned` has no features, and serves only for its augmentation."""
@@ -250,20 +222,24 @@ class ParaphrasePlan:
             weights,
             spec.fitting_of(trial.model),
             augmentation,
-            exact=spec.is_exact or trial.id in self._stored.kept,
+            exact=spec.is_exact,
         )
 
-    def _compute_features(self, name: str, runners: list[FeatureRunner], storage: Location, display: Display) -> None:
+    def _compute_features(self, name: str, runners: list[FeatureRunner], preparation: Preparation) -> None:
         """First what every pair needs, then the costly features in any band, then those that check int8."""
+        storage, display, source = preparation.storage, preparation.display, preparing(preparation, self._pool)
+
+        def say(note: str) -> None:
+            if not preparation.estimate:  # whose features may be stand-ins
+                display.note(f"{name}: {note}")
 
         def compute(pairs: Sequence[Pair], extractor: Extractor) -> None:
-            for note in ensure_features(pairs, extractor, storage, self._pool, display.count).notes:
-                display.note(f"{name}: {note}")
+            for note in extract(pairs, extractor, source).notes:
+                say(note)
 
         train, *rest = self.splits[name].items.values()
         others = [pair for split in rest for pair in split]
         compute([*train, *others], self._extractor.only(needed_of_every_pair(runners)))
-        source = computing(storage, lambda: self._pool, display.count)
         for runner in runners:
             if not runner.system.features:
                 runner.augmenter(train, others, source)  # which caches its translations and embeddings
@@ -273,22 +249,22 @@ class ParaphrasePlan:
         if banded := with_own_band(runners):
             uncertain = dict.fromkeys(pair for runner in banded for pair in in_band(runner, train, others, storage))
             count = len(_either_way(uncertain) & _either_way([*train, *others]))
-            display.note(f"{name}: {count} of {len(train) + len(others)} pairs lie in a cascade's band")
+            say(f"{count} of {len(train) + len(others)} pairs lie in a cascade's band")
+            if preparation.estimate and preparation.estimate.has_stand_ins:
+                preparation.may_do_less(_UNKNOWN_BAND)
             compute(list(uncertain), self._extractor.only(COSTLY, custom=False))
         checked = features_of(runner.system for runner in runners if not (runner.exact or runner.system.has_band))
         if checked and (sample := sample_to_check(train, self.splits[name].items.get("dev", ()))):
             in_int8 = with_encoders_in(self._extractor.only(checked, custom=False), "int8")
-            ensure_features(sample.pairs, in_int8, storage, self._pool, display.count)
+            extract(sample.pairs, in_int8, source)
 
-    def forecast(
-        self,
-        trials: Sequence[Trial],
-        scorings: Sequence[tuple[Trial, str]],
-        tests: Mapping[str, Splits[Pair]],
-        storage: Location,
-    ) -> Forecast:
-        forecaster = Forecaster(self._spec, self.splits, self._extractor, self._pool, self._tuning, self._runner)
-        return forecaster.forecast(trials, scorings, tests, storage)
+    def prepare_scoring(self, trials: Sequence[Trial], items: Sequence[Pair], preparation: Preparation) -> None:
+        runners, source = [self._runner(trial, {}) for trial in trials], preparing(preparation, self._pool)
+        extract(items, self._extractor.only(needed_of_every_pair(runners)), source)
+        for runner in with_own_band(runners):
+            preparation.may_do_less(_UNKNOWN_BAND)
+            shown = [as_scored(runner.system.classifier, pair) for pair in items]
+            extract(shown, self._extractor.only(COSTLY, custom=False), source)
 
 
 def _lowered(exact: Trial) -> Trial:

@@ -16,15 +16,15 @@ from corpora.options import Options
 from corpora.pairs import as_pairs
 from corpora.saved_model import check_pretrained
 from corpora.table import Table
-from jobs.cluster.resources import Allocation, Capacity
+from jobs.cluster.resources import Allocation
 from jobs.cluster.session import cluster_address
-from jobs.spec.schema import Resources
+from jobs.plan.preparation import Preparation
 from jobs.store.location import Location
 from jobs.task import Scored, Scorer
 from jobs.tasks.paraphrase import inference
 from jobs.tasks.paraphrase.features.cache import StepCache
 from jobs.tasks.paraphrase.features.pool_size import feature_pool, trial_allocation
-from jobs.tasks.paraphrase.features.stage import computing
+from jobs.tasks.paraphrase.features.stage import preparing
 from jobs.tasks.paraphrase.trial import score_pairs
 from jobs.terminal import Display
 from paraphrase.features.extraction import InProcess, Source, extract
@@ -46,17 +46,14 @@ class ParaphraseScorer(Scorer):
         self,
         models: Sequence[Location],
         items: Sequence[Pair],
-        storage: Location,
-        capacity: Capacity,
-        resources: Resources,
-        display: Display,
+        preparation: Preparation,
         trusted: Sequence[Location] = (),
     ) -> list[Allocation]:
         """First what every pair needs, then the costly features of the pairs in any model's band."""
         check_all_or_none(items, "A further test set")
         on_features, with_network = _read_models(models, trusted)
-        pool = feature_pool(capacity, resources)
-        features = partial(extract, source=computing(storage, lambda: pool, display.count))
+        capacity, resources = preparation.capacity, preparation.resources
+        features = partial(extract, source=preparing(preparation, feature_pool(capacity, resources)))
         for extractor in dict.fromkeys(model.for_every_pair for model in on_features):
             features(items, extractor)
         in_bands: dict[Extractor, list[Pair]] = defaultdict(list)

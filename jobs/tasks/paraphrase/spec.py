@@ -135,10 +135,6 @@ class ParaphraseSpec(SearchableSpec):
             for name, recipe in RECIPES.items()
         }
 
-    @classmethod
-    def earlier_recipes(cls) -> dict[str, dict[str, Any]]:
-        return {"best": {"fine_tuning.stack_below": 0.0}}
-
     @field_validator("features", mode="before")
     @classmethod
     def _one_or_several(cls, given: Any) -> Any:

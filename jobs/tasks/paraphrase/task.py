@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import paraphrase
 from jobs.store.trials import PrimaryMetric
-from jobs.task import Description, Plan, Rows, Scorer, Task
+from jobs.task import Description, Planner, Rows, Scorer, Task
 from jobs.tasks.paraphrase.commands import mine, predict
 
 if TYPE_CHECKING:
@@ -57,10 +57,10 @@ class Paraphrase(Task):
 
         return ParaphraseSpec
 
-    def plan(self, spec: Any, spec_folder: Path, capacity: Capacity) -> Plan:
-        from jobs.tasks.paraphrase.plan import ParaphrasePlan
+    def plan(self, spec: Any, spec_folder: Path, capacity: Capacity) -> Planner:
+        from jobs.tasks.paraphrase.plan import ParaphrasePlanner
 
-        return ParaphrasePlan(spec, spec_folder, capacity)
+        return ParaphrasePlanner(spec, spec_folder, capacity)
 
     def reporter(self) -> Reporter:
         from jobs.tasks.paraphrase.report import ParaphraseReporter

@@ -10,7 +10,7 @@ import numpy as np
 from corpora import Pair
 from corpora.groups import text_numbers
 from corpora.values import texts_of
-from jobs.cluster.job import CheckpointWriter, Context, Note
+from jobs.cluster.job import CheckpointWriter, Context, Evaluating, Note
 from jobs.cluster.shared_models import SharedModel
 from jobs.store.job_files import CurvePoint
 from jobs.store.tables import SharedSplit
@@ -39,6 +39,7 @@ class Tuning:
     cuda_graphs: bool
     pretrain: SharedSplit[Pair] | None = None
     exact: bool = False  # as in `fine_tune`; the saved model then stays in fp32
+    held_out: int = 0  # pairs of dev and test, which the saved model scores
 
 
 class Trained(NamedTuple):
@@ -131,6 +132,7 @@ class Trainings:
         lessons, judged = self._lessons[name], self._chosen(self._parts[name].judged)
         if left_out := len(self._pretrain) - len(lessons.pretrain):
             notes.append(f"{left_out} pretraining pairs were left out, as they share a sentence with held-out pairs.")
+        self._context.will_evaluate(self._evaluating(network))
         outcome = self._resumed_or_new(network, lessons, name)
         figures = {
             "train_seconds": outcome.seconds,
@@ -143,6 +145,16 @@ class Trainings:
         scores = network.logits(judged).tolist()
         self._finished.append(Trained(outcome.logits.tolist(), scores, curve, figures, [*notes, *outcome.notes]))
         return network, self._finished[-1]
+
+    def _evaluating(self, network: "Network") -> Evaluating:
+        settings = self._tuning.settings
+        epochs = settings.epochs + (settings.pretrain_epochs if self._pretrain else 0)
+        items = sum(epochs * len(own.calibration) + len(own.judged) for own in self._parts.values())
+
+        def score(places: list[int]) -> None:
+            network.logits(self._chosen(np.array(places)))
+
+        return Evaluating(score, len(self._pairs), items + self._tuning.held_out, network.save)
 
     def scaling(self, name: str, aim: ThresholdSettings = DEFAULT_FITTING.threshold) -> Classifier:
         """The calibration of a finished network's log-odds, on its validation pairs."""

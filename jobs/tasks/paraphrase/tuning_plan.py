@@ -44,7 +44,8 @@ class TuningPlan:
         settings, pretrain = spec.fine_tuning, self._splits[dataset].pretrain
         shared = share_splits(pretrain, storage)["train"] if pretrain and settings.pretrain_epochs else None
         encoder, exact = self.encoder(settings, storage), exact or settings.precision == "fp32"
-        return Tuning(encoder, settings, spec.checkpoint_seconds, spec.resources.cuda_graphs, shared, exact)
+        held_out = sum(len(items) for name, items in self._splits[dataset].items.items() if name != "train")
+        return Tuning(encoder, settings, spec.checkpoint_seconds, spec.resources.cuda_graphs, shared, exact, held_out)
 
     def encoder(self, settings: FineTuningSettings, storage: Location) -> SharedModel:
         return share(self._find(settings.encoder), storage)

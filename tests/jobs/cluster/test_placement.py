@@ -39,7 +39,7 @@ def test_a_trial_is_not_slowed_so_much_that_it_would_outlast_the_run():
 def test_a_gpu_that_comes_free_early_takes_what_was_planned_for_another():
     placement = Placement({"A": 10, "B": 9, "C": 8, "d": 1, "e": 1}, 2)
     assert filled(placement, 2, 1) == ["A", "B"]
-    assert placement.release((0, 0)) == "A" and placement.assign("next", 0, 0) == "C"
+    assert placement.release((0, 0), 200) == "A" and placement.assign("next", 0, 0) == "C"
 
 
 def test_a_gpu_that_does_not_come_is_waited_for_ten_minutes():
@@ -51,12 +51,12 @@ def test_a_gpu_that_does_not_come_is_waited_for_ten_minutes():
 @pytest.mark.parametrize(("seconds", "may_move", "moved"), [(100, True, "B"), (1, True, None), (100, False, None)])
 def test_a_trial_with_long_to_go_leaves_a_shared_gpu_for_one_that_has_come_free(seconds, may_move, moved):
     """A hundredth of each trial takes so many seconds."""
-    placement = Placement({"A": 11, "B": 5, "C": 5}, 2, may_move)
+    placement = Placement({"A": 11, "B": 5, "C": 5}, 2, lambda: may_move)
     assert filled(placement, 2, 2) == ["A", "BC"]
     for trial, done in product("ABC", (1, 2)):
         placement.advance(trial, done / 100, done * seconds)
     assert placement.next_to_move() is None
-    placement.release((0, 0))
+    placement.release((0, 0), 200)
     assert placement.put_back(placement.next_to_move(), 200) == moved
     assert [placement.assign("new", 1, 200), placement.assign("other", 0, 200)] == [None, moved]
 
@@ -78,10 +78,9 @@ _DRIVER = """
 import json, os, time
 from dataclasses import dataclass
 from pathlib import Path
-from jobs.cluster.job import Halt
+from jobs.cluster.job import Ended, Halt, Job, Retried
 from jobs.cluster.resources import Budget
 from jobs.cluster.resources import Capacity, Nodes, Allocation
-from jobs.cluster.sharing import placement_for
 from jobs.cluster.session import ray_session
 from jobs.spec.schema import Resources
 from jobs.store.location import Location
@@ -110,17 +109,17 @@ class Work:
         return {}
 
 def run(works, costs, nodes, budget=None, on_start=bool):
-    from jobs.cluster.scheduler import run_trials
+    from jobs.cluster.scheduler import Scheduler
     capacity, half, seen = Capacity((Nodes(4, 2), Nodes(2, 1, count=nodes)), ""), Allocation(1, 0.5, "cpu"), []
     for work in works:
         (HERE / work.name).touch()
-    def on_event(key, event):
-        on_start(key)
-        if isinstance(event, Failure | Halt):
-            seen.append(f"{type(event).__name__} {key}")
-    run_trials({work.name: work for work in works}, Location.parse("runs"), half, capacity.slots(half), on_event,
-               lambda key: seen.append(f"retry {key}"), lambda key: seen.append(f"end {key}"), budget,
-               placement_for(dict(zip([work.name for work in works], costs)), half, capacity))
+    def hear(job, event):
+        on_start(job.id)
+        if isinstance(event, Failure | Halt | Retried | Ended):
+            seen.append(f"{type(event).__name__} {job.id}")
+    with Scheduler(Location.parse("runs"), capacity, budget or Budget(Resources()), hear) as scheduler:
+        scheduler.run([Job(work.name, "trial", work.name, work, half, cost) for work, cost in zip(works, costs)])
+        scheduler.release_workers()
     return sorted(seen)
 
 Path("runs/experiments").mkdir(parents=True)
@@ -151,9 +150,9 @@ def test_on_ray_trials_spread_over_gpus_and_nodes_and_retries_and_budgets_hold(t
     gpus = {file.name: file.read_text().split() for file in folder.glob("?")}
     assert len({gpus[name][0] for name in "ABC"}) == 3 and set(gpus["d"]) == {gpus["C"][0]}
     assert gpus["C"][1:] == gpus["B"]
-    assert spread == ["Halt C", "end A", "end B", "end C", "end d", "retry d"]
+    assert spread == ["Ended A", "Ended B", "Ended C", "Ended d", "Halt C", "Retried d"]
     costs = {name: JobFiles(Location(str(folder / "runs")), name).result().cost for name in "Ad"}
     shares = {name: cost.gpu_hours * 3600 / cost.seconds for name, cost in costs.items()}
     assert shares["A"] == pytest.approx(1) and shares["d"] < 1  # each reserved half a GPU, and A had it alone
     assert len({gpus[name][0] for name in "EFG"}) == 3 and not still_charged
-    assert halted == ["Failure H", "Halt E", "Halt F", "Halt G", "end H", *["retry H"] * 3]
+    assert halted == ["Ended H", "Failure H", "Halt E", "Halt F", "Halt G", *["Retried H"] * 3]

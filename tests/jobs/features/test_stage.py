@@ -60,11 +60,11 @@ def stand_in(monkeypatch):
     def use(answer):
         from jobs.tasks.paraphrase.features import pool
 
-        class Actor(pool.StepActor):
+        class Actor(pool.StepWorker):
             def _loaded(self):
                 return lambda inputs: [answer(int(texts[0])) for texts in inputs]
 
-        monkeypatch.setattr(pool, "StepActor", Actor)
+        monkeypatch.setattr(pool, "StepWorker", Actor)
 
     return use
 
@@ -126,7 +126,7 @@ def test_a_gpu_actor_is_given_the_card(storage, stand_in):
 
 def test_a_batch_that_always_kills_its_actor_ends_the_run(storage, stand_in):
     stand_in(lambda number: os._exit(1) if number == 100 else Output(1.0))
-    with pytest.raises(SentlabError, match="stand-in, an actor died 3 times"):
+    with pytest.raises(SentlabError, match="stand-in, a worker died 3 times"):
         ensure_features(NUMBERS, SCORER, storage, Pool(1))
     assert 0 < cached(storage) <= 96
 

@@ -1,12 +1,10 @@
 """An alias's defaults hold only where the user says nothing."""
 
 import shutil
-from dataclasses import replace
 
 import pytest
 
 from corpora.pretrained import resolve
-from jobs.results.plans import save_plan
 from tests.jobs.made_up import Planned
 
 
@@ -54,11 +52,3 @@ def test_what_the_user_says_goes_first(trial, override, expected):
 def test_a_folder_of_that_name_is_no_alias(trial, lab):
     shutil.copytree(lab.folder / "encoder", lab.folder / "modernbert")
     assert trial("models=modernbert").id == trial().id
-
-
-def test_an_experiment_that_ran_the_hubs_short_name_keeps_its_trials(trial):
-    stored = trial("models=FacebookAI/roberta-large")
-    encoder = {**stored.settings["pretrained"]["encoder"], "name": "roberta-large"}
-    stored = replace(stored, model="roberta-large", settings={**stored.settings, "pretrained": {"encoder": encoder}})
-    save_plan(replace(trial.experiment, trials=[stored]))
-    assert trial("models=roberta-large").id == stored.id

@@ -7,7 +7,6 @@ import pytest
 
 from coherence.settings import METHODS, lacks
 from corpora import InputError
-from jobs.cluster.resources import Allocation
 from jobs.results.files import final_spec
 from jobs.store.location import Location
 from jobs.store.trials import dotted
@@ -93,10 +92,8 @@ def test_the_final_spec_of_a_search_over_several_methods_has_the_same_trials(pla
 
 def test_an_estimate_times_the_rivals_own_steps(plan, tmp_path):
     planned = plan("method=berson", "limit={train: 4, dev: 2, test: 2}")
-    ((_, forecast),) = planned.grid.forecasts(planned.trials, [])
-    (job,) = forecast.trials.values()
-    rates = job.probe.time(job.parts, Allocation(1, 0, "cpu"), Location(str(tmp_path)), 0.01)
-    assert job.probe.settings.method == "berson" and all(rates[part] > 0 for part in job.parts)
+    (timing,), _ = planned.timings(Location(str(tmp_path / "scratch")))
+    assert timing.steps == planned.trials[0].steps and min(timing.working, timing.scoring, timing.disk) > 0
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,6 @@ import pytest
 from coherence.loading import build
 from coherence.settings import NetworkSettings
 from corpora import Document, InputError
-from corpora.files import folder_hash
 from jobs.report.remarks import remarks
 from jobs.results.plans import open_experiment, save_plan
 from jobs.store.job_files import JobFiles
@@ -69,30 +68,13 @@ def test_on_a_gpu_the_card_chooses_the_precision_except_under_recipe_paper(plan)
     assert ids(plan("resources.cuda_graphs=false", gpus=1)) == ids(plan(gpus=1))
 
 
-@pytest.mark.parametrize("name", ["result.json", "checkpoint.pt"])
-def test_a_trial_stored_in_fp16_is_kept_and_new_seeds_go_with_it(plan, lab, name):
-    in_fp16, fresh = plan("train.precision=fp16", gpus=1), plan(gpus=1)
-    store(lab, in_fp16.trials[1], "failure.json")
-    assert ids(plan(gpus=1)) == ids(fresh) and not fresh.notes
-    assert fresh.trials[0].problem == in_fp16.trials[0].problem
-
-    store(lab, in_fp16.trials[0], name)
-    again = plan(gpus=1)
-    assert again.trials == in_fp16.trials and "stay in fp16" in again.notes[0]
-    runners = again.prepare(again.trials, Location(str(lab.storage)), None).values()
-    assert [runner.settings.train.precision for runner in runners] == ["fp16", "fp16"]
-    assert precisions(plan("train.precision=bf16", gpus=1)) == ["bf16", "bf16"]
-
-    for trial in fresh.trials:
-        store(lab, trial, "result.json")
-    assert ids(plan(gpus=1)) == ids(fresh)
-
-
-def test_on_a_cpu_the_same_holds_for_fp32(plan, lab):
-    assert precisions(plan()) == ["auto", "auto"] and precisions(plan("recipe=paper")) == ["fp32", "fp32"]
-    in_fp32 = plan("train.precision=fp32")
-    store(lab, in_fp32.trials[0], "result.json")
-    assert plan().trials == in_fp32.trials and "stay in fp32" in plan().notes[0]
+@pytest.mark.parametrize(("gpus", "precision"), [(1, "fp16"), (0, "fp32")])
+def test_a_trial_stored_in_a_fixed_precision_changes_no_id_and_a_search_keeps_its_problem(plan, lab, gpus, precision):
+    fixed, fresh = plan(f"train.precision={precision}", gpus=gpus), plan(gpus=gpus)
+    store(lab, fixed.trials[0], "result.json")
+    assert ids(plan(gpus=gpus)) == ids(fresh) and precisions(fresh) == ["auto", "auto"]
+    assert fresh.trials[0].problem == fixed.trials[0].problem
+    assert precisions(plan("recipe=paper", gpus=gpus)) == [precision] * 2
 
 
 def test_bf16_is_refused_at_once_on_a_cpu_that_would_emulate_it(plan, monkeypatch):
@@ -106,7 +88,7 @@ def test_bf16_is_refused_at_once_on_a_cpu_that_would_emulate_it(plan, monkeypatc
 )
 def test_recipe_paper_and_fp32_keep_inference_in_fp32(plan, lab, override, exact):
     planned = plan(override, gpus=1)
-    runners = planned.prepare(planned.trials, Location(str(lab.storage)), None).values()
+    runners = planned.runners(Location(str(lab.storage))).values()
     assert [runner.exact for runner in runners] == [exact, exact]
 
 
@@ -124,22 +106,6 @@ def test_files_that_are_no_part_of_a_model_do_not(plan, lab):
     assert ids(plan()) == before
     (lab.folder / "encoder" / "vocab.txt").write_text("word")
     assert not ids(plan()) & before
-
-
-@pytest.mark.parametrize("listed", [True, False])
-def test_trials_of_a_release_that_hashed_the_readme_keep_their_ids(plan, lab, monkeypatch, listed):
-    (lab.folder / "encoder" / "README.md").write_text("Mine.")
-    with monkeypatch.context() as release:
-        release.setattr("corpora.pretrained._revision", lambda folder, stored: folder_hash(folder))
-        earlier = plan()
-    assert not ids(plan()) & ids(earlier)
-    if listed:
-        save_plan(replace(earlier.experiment, name="another"))
-    else:
-        store(lab, earlier.trials[0], "result.json")
-    assert ids(plan()) == ids(earlier)
-    (lab.folder / "encoder" / "LICENSE").write_text("Free.")
-    assert ids(plan()) == ids(earlier)
 
 
 def test_a_trained_model_that_gets_a_shorter_context_is_noted(plan, lab):

@@ -22,7 +22,7 @@ from jobs.run.remove import plan_removal
 from jobs.store.job_files import Failure, JobFiles
 from jobs.store.location import Location
 from jobs.tasks.ordering.encoder_size import encoder_size
-from jobs.tasks.ordering.plan import OrderingPlan
+from jobs.tasks.ordering.plan import OrderingPlanner
 from jobs.tasks.ordering.spec import TUNABLE
 from tests.jobs.lab import write_lines
 from tests.jobs.made_up import Planned, finish
@@ -38,7 +38,7 @@ def plan(lab):
 
 
 def stages(planned):
-    return [trial.stage.id for trial in planned.trials]
+    return [trial.parent.id for trial in planned.trials]
 
 
 def ids(planned):
@@ -59,7 +59,7 @@ def test_trials_that_differ_only_afterwards_share_a_stage(plan):
 def test_without_a_pass_there_is_no_pretraining(plan):
     assert plan(PRETRAIN, "train.pretrain_epochs=0").trials == plan().trials == plan("train.pretrain_epochs=3").trials
     assert "changes nothing" in plan("train.pretrain_epochs=3").notes[0]
-    assert [trial.stage.steps for trial in plan(PRETRAIN, "train.pretrain_epochs=3").trials] == [45, 45]
+    assert [trial.parent.steps for trial in plan(PRETRAIN, "train.pretrain_epochs=3").trials] == [45, 45]
 
 
 def test_test_documents_among_the_pretraining_data_are_left_out(plan):
@@ -71,8 +71,8 @@ def test_test_documents_among_the_pretraining_data_are_left_out(plan):
 def test_a_trial_fails_with_the_cause_that_its_stage_had(plan, lab):
     planned, storage = plan(PRETRAIN), Location(str(lab.storage))
     trial = planned.trials[0]
-    JobFiles(storage, trial.stage.id).fail(Failure("The loss became non-finite.", ""))
-    runner = planned.prepare([trial], storage, None)[trial.id]
+    JobFiles(storage, trial.parent.id).fail(Failure("The loss became non-finite.", ""))
+    runner = planned.runners(storage, [trial])[trial.id]
     with pytest.raises(SentlabError, match="Its pretraining failed: The loss became non-finite"):
         runner._start(Context(JobFiles(storage, trial.id), Allocation(1, 0, "cpu"), print)).__enter__()
 
@@ -95,8 +95,8 @@ def test_an_ensemble_changes_no_seeds_id_and_has_its_own_for_each_set_of_seeds(p
 def test_an_estimate_counts_the_pretraining_of_points_to_come_only_if_they_have_their_own(plan):
     def stages_left(setting):
         planned = plan(PRETRAIN, f"search={{{setting}: {{low: 0.1, high: 0.5}}, points: 3, batch: 1}}")
-        waves = remaining(planned.grid, planned.experiment).waves
-        return sum(own.dataset == "day pretraining" for wave in waves for own in wave)
+        batches = remaining(planned.grid, planned.experiment).batches
+        return sum(own.dataset == "day pretraining" for batch in batches for own in batch)
 
     assert (stages_left("remove"), stages_left("warmup")) == (2, 6)
 
@@ -114,7 +114,7 @@ def test_an_ensemble_of_many_seeds_shares_a_machine_with_fewer_others(lab):
     overrides = [f"storage={lab.storage}", "ensemble=true", "resources={}", f"seeds={list(range(12))}"]
     spec = load_spec(lab.folder / "ordering.yaml", overrides)
     size = encoder_size(resolve(str(lab.folder / "encoder")))
-    planned = OrderingPlan(spec, lab.folder, Capacity((Nodes(4, 0, 2 * size.training_memory),), "this machine"))
+    planned = OrderingPlanner(spec, lab.folder, Capacity((Nodes(4, 0, 2 * size.training_memory),), "this machine"))
     first, *_, ensemble = planned.trials_at("encoder", {})
     assert (planned.allocation_of(first).cpu, planned.allocation_of(ensemble).cpu) == (2, 4)
 

@@ -15,18 +15,17 @@ from coherence.loading import build
 from coherence.settings import NetworkSettings
 from corpora import InputError, read_documents
 from jobs.cluster.job import Context
-from jobs.cluster.resources import Allocation, Capacity, Nodes
+from jobs.cluster.resources import Allocation
 from jobs.plan.reruns import rerun_notes
 from jobs.results.plans import save_plan
 from jobs.run.publish import publish
-from jobs.spec.schema import Resources
 from jobs.store.job_files import Environment, JobFiles, Result
 from jobs.store.location import Location
 from jobs.store.tables import read_table
 from jobs.tasks.ordering.scorer import OrderingScorer
 from jobs.tasks.ordering.task import TASK
 from tests.jobs.lab import ROOT, Lab, write_lines, write_ordering
-from tests.jobs.made_up import Planned
+from tests.jobs.made_up import Planned, preparation
 from tests.tiny_encoders import learnable_documents, tiny_encoder
 
 SHORT = ("train.max_steps=3", "limit.dev=5")
@@ -51,7 +50,7 @@ def plan(lab):
 def run(planned):
     """The figures and the outputs of its one trial."""
     (trial,), storage = planned.trials, planned.experiment.storage
-    runner = pickle.loads(pickle.dumps(planned.prepare([trial], storage, None)[trial.id]))
+    runner = pickle.loads(pickle.dumps(planned.runners(storage, [trial])[trial.id]))
     context = Context(JobFiles(storage, trial.id), Allocation(1, 0, "cpu"), lambda event: None)
     figures = runner.run(context)
     context.files.finish(Result(figures, Environment(), context.outputs))
@@ -68,9 +67,8 @@ def test_the_scorer_gives_a_trials_own_test_figures_and_predictions(plan, lab):
     assert json.loads(json.dumps(scored.predictions)) == stored.to_pylist()
     orders, gold = scorer.answers(stored)
     assert 100 * sum(map(list.__eq__, orders, gold)) / 40 == pytest.approx(figures["test"]["pmr"])
-    capacity = Capacity((Nodes(4, 0),), "this machine")
     models = [Location(str(outputs / "model")), Location(str(outputs / "lost"))]
-    assert scorer.prepare(models, items, storage, capacity, Resources(), None) == [Allocation(2, 0, "cpu")] * 2
+    assert scorer.prepare(models, items, preparation(storage)) == [Allocation(2, 0, "cpu")] * 2
 
 
 def test_a_trial_runs_the_code_as_planned_keeps_it_and_loads_freely_without_a_head(plan, lab):
@@ -103,7 +101,7 @@ def test_an_edit_makes_new_trials_of_the_points_that_use_the_module_and_says_so(
         file.write("# edited\n")
     after = plan(*search)
     assert {own.id for own in before.trials} & {own.id for own in after.trials} == {plan().trials[0].id}
-    assert any("own_code.loss was" in note for note in rerun_notes(after.experiment, after.trials))
+    assert any("own_code.loss was" in note for note in rerun_notes(after.experiment, after.trials, after.grid.specs))
 
 
 def test_a_data_file_makes_new_trials_of_the_code_that_reads_it_and_only_a_heads_goes_with_the_model(plan, lab):

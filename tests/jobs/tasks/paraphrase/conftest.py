@@ -7,7 +7,6 @@ from jobs.cluster.job import Context
 from jobs.cluster.resources import Allocation
 from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
-from jobs.terminal import Display
 from paraphrase.features.extraction import load_model
 from tests.jobs.made_up import Planned
 
@@ -24,7 +23,7 @@ def computed(monkeypatch):
     """Runs the actors' work in this process. Lists the title of each step, with how many inputs it was given."""
     asked = []
 
-    def run_pool(step, shared, inputs, pool):
+    def run_pool(step, shared, inputs, pool, shuffled=False):
         asked.append((step.title, len(inputs)))
         yield dict(zip(inputs, load_model(step, "cpu")(inputs), strict=True))
 
@@ -44,8 +43,7 @@ def run_here(planned, storage, computed, monkeypatch):
 
     def run(*overrides):
         plan, finished = planned(*overrides), []
-        with Display() as display:
-            runners = plan.prepare(plan.trials, storage, display)
+        runners = plan.runners(storage)
         for trial in plan.trials:
             context = Context(JobFiles(storage, trial.id), Allocation(1, 0, "cpu"), lambda event: None)
             figures = runners[trial.id].run(context)

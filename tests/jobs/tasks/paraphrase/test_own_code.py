@@ -14,7 +14,6 @@ from corpora import InputError
 from corpora.errors import Unreadable
 from corpora.user_code import PREFIX
 from jobs.tasks.paraphrase.task import TASK
-from jobs.terminal import Display
 from paraphrase.classifiers import stack_width
 from paraphrase.saved import read_model
 from tests.jobs.lab import write_lines
@@ -94,9 +93,8 @@ def test_an_edit_makes_new_trials_and_features_and_a_runner_keeps_the_code_it_wa
     for old, new, is_same in zip(before, after, (False, False, True), strict=True):
         assert (old.trials[0].id == new.trials[0].id) == (old.trials[0].settings == new.trials[0].settings) == is_same
     ideas.unlink()
-    with Display() as display:
-        for plan in (after[0], before[0], before[0]):
-            (runner,) = plan.prepare(plan.trials, storage, display).values()
+    for plan in (after[0], before[0], before[0]):
+        (runner,) = plan.runners(storage).values()
     assert [title for title, _ in computed].count("the feature lengths") == 2
     assert pickle.loads(pickle.dumps(runner)).extractor.custom[0].code.load()([("ab", "c")]) == [[2, 1]]
 

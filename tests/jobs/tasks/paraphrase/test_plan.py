@@ -1,4 +1,4 @@
-"""What a card changes in a paraphrase plan. Nothing here starts Ray."""
+"""What a GPU changes in a paraphrase plan. Nothing here starts Ray."""
 
 import sys
 from dataclasses import replace
@@ -7,10 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 from corpora import InputError
-from jobs.store.job_files import Failure, JobFiles
+from jobs.store.job_files import JobFiles
 from jobs.tasks.paraphrase import plan as planning
 from jobs.tasks.paraphrase.features.stage import NotCached, load_features
-from jobs.terminal import Display
 from paraphrase.features.extraction import load_model
 from paraphrase.settings import SMALL_ENCODER
 from tests.jobs.made_up import Planned, finish
@@ -24,10 +23,10 @@ def plan(lab, monkeypatch):
     """Recipe fast, whose encoder's name finds the tiny one."""
     find = planning.find_model
 
-    def find_model(name, spec_folder, stored):
+    def find_model(name, spec_folder):
         if name == SMALL_ENCODER:
-            return replace(find("models/source", spec_folder, stored), name=name)
-        return find(name, spec_folder, stored)
+            return replace(find("models/source", spec_folder), name=name)
+        return find(name, spec_folder)
 
     def plan(*overrides, gpus=1):
         fast = ("recipe=fast", f"pretrained.source_encoder={SMALL_ENCODER}", f"storage={lab.storage}")
@@ -41,7 +40,7 @@ def pool_in_this_process(monkeypatch, device):
     """Returns the list of the steps that it is asked for."""
     asked = []
 
-    def run_pool(step, shared, inputs, pool):
+    def run_pool(step, shared, inputs, pool, shuffled=False):
         asked.append(step)
         yield dict(zip(inputs, load_model(step, device)(inputs), strict=True))
 
@@ -80,36 +79,16 @@ def test_fp16_is_refused_where_it_cannot_be_had(plan, override, message):
         plan("precision=fp16", override)
 
 
-def test_a_trial_that_finished_in_fp32_is_reused_and_one_in_fp16_never_serves_for_fp32(plan, storage):
-    seeds = "seeds=[0, 1, 2, 3]"
-    full, half = plan(seeds, gpus=0), plan(seeds)
-    for trial in (full.trials[0], half.trials[1], full.trials[2], half.trials[2]):
-        finish(JobFiles(storage, trial.id), {})
-    JobFiles(storage, full.trials[3].id).fail(Failure("no good", ""))
-
-    again = plan(seeds)
-    assert again.trials == [full.trials[0], *half.trials[1:]]
-    assert not half.notes and "Reusing 1 finished on fp32 features" in again.notes[0]
-    assert ids(plan(seeds, "precision=fp16")) == ids(half)
-    assert ids(plan(seeds, gpus=0)) == ids(full) and not {*ids(plan(seeds, "precision=fp32"))} & {*ids(half)}
-
-
-@pytest.mark.parametrize("overrides", [["models=[stack-cascade]"], ["models=[cascade]", "precision=fp16"]])
-def test_a_trial_that_finished_in_fp16_and_fp32_serves_for_one_in_fp16_and_tf32(plan, storage, monkeypatch, overrides):
-    in_precision = planning.in_precision
-    with monkeypatch.context() as patch:
-        patch.setattr(planning, "in_precision", lambda *given: planning.without_tf32(in_precision(*given)))
-        (earlier,) = plan(*overrides).trials
-    assert earlier.settings["fp16"] and ids(plan(*overrides)) != [earlier.id]
-    finish(JobFiles(storage, earlier.id), {})
-    assert plan(*overrides).trials == [earlier]
+def test_no_stored_trial_in_another_precision_changes_an_id(plan, storage):
+    full, half = plan(gpus=0), plan()
+    finish(JobFiles(storage, full.trials[0].id), {})
+    assert ids(plan()) == ids(half) != ids(full)
 
 
 def test_cached_fp16_features_are_not_served_for_fp32(plan, storage, monkeypatch):
     pool_in_this_process(monkeypatch, "cpu")
     half = plan("pretrained.source_encoder=models/source", "precision=fp16")
-    with Display() as display:
-        (runner,) = half.prepare(half.trials, storage, display).values()
+    (runner,) = half.runners(storage).values()
     assert len(load_features(make_pairs(90), runner.extractor, storage).values["alignment"]) == 90
     in_fp32 = replace(runner.extractor, steps=(replace(runner.extractor.steps[0], precision="fp32"),))
     with pytest.raises(NotCached):
@@ -120,6 +99,6 @@ def test_ctranslate2_on_a_card_that_it_cannot_use_is_refused_before_any_feature(
     asked = pool_in_this_process(monkeypatch, "cuda:99")
     translator = build_t5(lab.folder / "t5", "plain")
     refused = plan("models=[cascade]", f"pretrained.translator={translator}", "translation.engine=ctranslate2")
-    with Display() as display, pytest.raises(InputError, match=r"\A[^\n]*can't compute on this GPU[^\n]*\Z"):
-        refused.prepare(refused.trials, storage, display)
+    with pytest.raises(InputError, match=r"\A[^\n]*can't compute on this GPU[^\n]*\Z"):
+        refused.runners(storage)
     assert [step.role for step in asked] == ["translator"] and not (storage / "features").exists()

@@ -6,7 +6,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from encoder_kit import devices, inference
-from jobs.store.job_files import JobFiles
 from jobs.tasks.paraphrase.features.cache import StepCache
 from jobs.tasks.paraphrase.scorer import ParaphraseScorer
 from paraphrase.features.steps import Output, Step
@@ -84,7 +83,7 @@ def test_evaluate_reads_the_tf32_features_of_a_trial_that_had_them(run_here, sto
 
 
 @pytest.mark.parametrize("override", ["recipe=paper", "precision=fp32"])
-def test_an_exact_run_takes_no_lowered_trial_and_a_default_run_goes_on_with_exact_ones(planned, storage, override):
+def test_an_exact_run_takes_no_lowered_trial(planned, override):
     spec = "models=[es-cosine, fine-tuned]", "fine_tuning.encoder=models/source"
     spec += (
         "threshold.aim=f1",
@@ -96,6 +95,3 @@ def test_an_exact_run_takes_no_lowered_trial_and_a_default_run_goes_on_with_exac
         return {trial.id for trial in planned(*spec, *more).trials}
 
     assert len(ids() | ids(override)) == 4
-    for trial_id in ids(override):
-        JobFiles(storage, trial_id).checkpoint.write_bytes(b"begun")
-    assert ids("seeds=[0, 1]") == ids(override, "seeds=[0, 1]") > ids(override)

@@ -8,12 +8,11 @@ import pytest
 
 from corpora import InputError, reading
 from corpora.options import Options
-from jobs.cluster.resources import Allocation, Capacity, Nodes
-from jobs.spec.schema import Resources
+from jobs.cluster.resources import Allocation
 from jobs.store.location import Location
 from jobs.tasks.paraphrase.scorer import ParaphraseScorer
-from jobs.terminal import Display
 from tests.jobs.lab import write_lines
+from tests.jobs.made_up import preparation
 from tests.tiny_paraphrase import make_pairs
 
 SCORER = pickle.loads(pickle.dumps(ParaphraseScorer()))
@@ -35,8 +34,7 @@ def test_prepare_caches_each_feature_once_so_that_scoring_needs_no_pretrained_mo
     finished, pairs = run_here("models=[cascade-all, es-cosine]", "seeds=[0, 1]"), make_pairs(9, seed=7)
     models = [Location(str(done.model)) for done in finished]
     computed.clear()
-    with Display() as display:
-        allocations = SCORER.prepare(models, pairs, storage, Capacity((Nodes(4, 0),), "here"), Resources(), display)
+    allocations = SCORER.prepare(models, pairs, preparation(storage, gpus=0))
     assert allocations == [Allocation(1, 0, "cpu")] * 4
     titles = [title for title, _ in computed]
     assert len(titles) == len(set(titles)) and {"source embeddings", "cross-encoder scores"} <= set(titles)
@@ -58,6 +56,5 @@ def test_only_a_model_with_a_network_takes_a_gpu_to_be_scored(run_here, storage)
     finished = run_here("models=[es-cosine, fine-tuned]", "fine_tuning={encoder: models/source, epochs: 1}")
     models = [Location(str(done.model)) for done in finished]
     pairs = make_pairs(12, seed=1)  # the dev pairs, whose features are cached
-    with Display() as display:
-        allocations = SCORER.prepare(models, pairs, storage, Capacity((Nodes(4, 1),), "here"), Resources(), display)
+    allocations = SCORER.prepare(models, pairs, preparation(storage, gpus=1))
     assert [allocation.device for allocation in allocations] == ["cpu", "cuda"]

@@ -14,7 +14,6 @@ from jobs.cluster.resources import Allocation
 from jobs.store.job_files import CurvePoint, JobFiles
 from jobs.tasks.paraphrase import inference
 from jobs.tasks.paraphrase.inference import describe
-from jobs.terminal import Display
 from paraphrase import fine_tuning as training
 from paraphrase.saved import read_manifest
 from tests.jobs.lab import write_lines
@@ -100,9 +99,7 @@ def test_only_trials_that_will_fine_tune_take_a_gpu(lab, storage, computed):
     def with_a_gpu(*overrides):
         settings = (f"storage={lab.storage}", "recipe=fast", "precision=fp32", "evaluate.folds=2", TUNING)
         plan = Planned(lab.folder / "paraphrase.yaml", *settings, *overrides, gpus=1)
-        with Display() as display:
-            groups = plan.grid.prepare([plan.trials], display)
-        takes = {key: allocation.gpu for allocation, runners in groups for key in runners}
+        takes = {job.id: job.allocation.gpu for job in plan.jobs(storage)}
         return {(trial.model, trial.dataset) for trial in plan.trials if takes[trial.id]}
 
     data = "datasets={easy: {train: easy.jsonl}, hard: {train: hard.jsonl}}"
@@ -121,8 +118,7 @@ def test_a_halted_trial_goes_on_without_training_a_finished_network_again(run_he
         "augment.swap=20",
     )
     (whole,), plan = run_here(*overrides), planned(*overrides)
-    with Display() as display:
-        (runner,) = plan.prepare(plan.trials, storage, display).values()
+    (runner,) = plan.runners(storage).values()
     files, curves = JobFiles(storage, "halted"), []
 
     def hear(event):

@@ -1,1 +1,0 @@
-"""The training step and loop, and their checkpoints."""
