@@ -26,7 +26,7 @@ from jobs.store.trials import Trial
 if TYPE_CHECKING:
     import torch
 
-    from encoder_kit.checkpoint import TrainingState
+    from encoder_kit.checkpoint import Checkpoints, TrainingState
 
 
 _PROGRESS_SECONDS = 2.0
@@ -156,16 +156,52 @@ class Context:
         self._started = time.monotonic()
         self._earlier: Cost | None = None
         self._built_on = Cost()
+        self._writer: CheckpointWriter | None = None
 
     def progress(self, done: int, total: int, *, in_steps: bool = False) -> None:
         """`in_steps`: `done` counts optimiser steps, and each of them was added to `meter`."""
+        if self._writer:
+            self._writer.poll()
         # Each message waits for the driver, so a step doesn't send one.
         if time.monotonic() - self._last_progress >= _PROGRESS_SECONDS:
             self.send(Progress(done / total, done if in_steps else None, self.meter.read()))
             self._last_progress = time.monotonic()
 
+    def note(self, text: str) -> None:
+        self.send(Note(text))
+
+    def end_epoch(self, epoch: int, metrics: dict[str, float]) -> None:
+        """Adds a point to the learning curve."""
+        self.meter.stop_clock()
+        self.send(CurvePoint(epoch, metrics))
+
     def will_evaluate(self, work: Evaluating) -> None:
         """Tells an estimate what goes with the steps. In a run it does nothing."""
+
+    def read_checkpoint(self) -> "TrainingState | None":
+        """Returns the state to resume from, or None if there is none or it is damaged. It tells the user which."""
+        from encoder_kit.checkpoint import DamagedCheckpoint, TrainingState
+
+        if not self.files.checkpoint.exists():
+            return None
+        try:
+            with self.files.checkpoint.reading() as path:
+                state = TrainingState.read(path)
+        except DamagedCheckpoint as error:
+            self.note(f"starting over. {error}")
+            return None
+        self.note("resuming from its checkpoint")
+        return state
+
+    @contextmanager
+    def checkpointing(
+        self, every_seconds: float, resume: "TrainingState | None", pause_at: int | None = None
+    ) -> Iterator["Checkpoints"]:
+        """Yields a training's checkpoints, which are written in the background and interrupt it at `should_halt`."""
+        from encoder_kit.checkpoint import Checkpoints
+
+        with CheckpointWriter(self.files.checkpoint, self.checkpointed) as self._writer:
+            yield Checkpoints(every_seconds, self._writer.save, resume, pause_at, lambda: self.should_halt)
 
     def checkpointed(self) -> None:
         self.record_cost()
