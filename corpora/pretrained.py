@@ -3,7 +3,6 @@
 import json
 import re
 import stat
-from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path, PurePosixPath
@@ -25,7 +24,7 @@ _MOST_COMBINED = 12  # other files, of which every choice is tried
 
 @dataclass(frozen=True)
 class Pretrained:
-    """A hub id with its commit, or the absolute path of a folder with a hash of its files."""
+    """A hub id with its commit, or the absolute path of a folder with a hash of its model files."""
 
     name: str
     revision: str
@@ -37,25 +36,23 @@ class Pretrained:
         return {} if self.folder else {"revision": self.revision}
 
 
-def resolve(name: str, stored: Iterable[str] | None = None) -> Pretrained:
-    """Pins a folder or a hub id. Of a hub model it fetches config.json alone; offline, the cached revision serves.
-
-    Given the revisions that are `stored`, a folder takes the first that fits it, or else that of its model files.
-    """
+def resolve(name: str) -> Pretrained:
+    """Pins a folder or a hub id. Of a hub model it fetches config.json alone; offline, the cached revision serves."""
     path = Path(name).expanduser()
     if path.is_dir():
         if not (path / "config.json").is_file():
             raise InputError(f"The model folder {path} has no config.json. Save the model with save_pretrained().")
-        return Pretrained(str(path.resolve()), _revision(path, stored), folder=True)
+        revision = joint_hash({file: file_hash(path / file) for file in model_files(path)})
+        return Pretrained(str(path.resolve()), revision, folder=True)
     if name.startswith(("/", ".", "~")) or name.count("/") > 1:
         raise InputError(f"The model folder {name} does not exist.")
     return Pretrained(name, _hub_config(name).parent.name, folder=False)
 
 
-def folder_revisions(folder: Path) -> list[str]:
-    """Returns the hash of the model files alone, and then those that the folder may have had with its other files.
+def has_revision(folder: Path, revision: str) -> bool:
+    """Returns whether the folder holds the model that was pinned to this revision.
 
-    Earlier releases hashed every file, and a README or the like may have been added since.
+    In a stored model, a revision may be a hash of other files too, and a README or the like may have been added since.
     """
     hashes = {name: file_hash(folder / name) for name in visible_files(folder)}
     others = [name for name in hashes if not _is_model_file(PurePosixPath(name))]
@@ -64,22 +61,12 @@ def folder_revisions(folder: Path) -> list[str]:
     added = [set(some) for count in range(len(newest) + 1) for some in combinations(newest, count)]
     added += [{*newest, *older[: count + 1]} for count in range(len(older))]
     choices = ({name: hashes[name] for name in hashes if name not in left_out} for left_out in [set(others), *added])
-    return list(dict.fromkeys(map(joint_hash, choices)))
-
-
-def _revision(folder: Path, stored: Iterable[str] | None) -> str:
-    own, *earlier = folder_revisions(folder)
-    fitting = {own, *earlier}
-    return next((revision for revision in stored or () if revision in fitting), own) if earlier else own
+    return revision in map(joint_hash, choices)
 
 
 def model_files(folder: Path) -> list[str]:
     """Returns the paths within the folder of the files that a model may be loaded from."""
     return [name for name in visible_files(folder) if _is_model_file(PurePosixPath(name))]
-
-
-def has_other_files(folder: Path) -> bool:
-    return model_files(folder) != visible_files(folder)
 
 
 def match_file_modes(folder: Path) -> None:

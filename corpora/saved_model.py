@@ -17,7 +17,7 @@ from typing import Any
 
 from corpora.errors import InputError, Unreadable, first_line
 from corpora.files import copy_files, file_hash, folder_hash, visible_files
-from corpora.pretrained import Pretrained, folder_revisions, model_files
+from corpora.pretrained import Pretrained, has_revision, model_files
 from corpora.user_code import CODE_FOLDER, code_files, copy_needed_code
 
 CARD = "README.md"
@@ -199,7 +199,7 @@ def check_pretrained(model: Pretrained, role: str, manifest_file: Path) -> None:
     needs = f"The model in {manifest_file.parent} needs the {role} in {model.name}"
     if not Path(model.name).is_dir():
         raise InputError(f"{needs}, which is gone. Put it back, or write its new path into {manifest_file.name}.")
-    if model.revision not in folder_revisions(Path(model.name)):
+    if not has_revision(Path(model.name), model.revision):
         raise InputError(f"{needs}, whose files have changed since training. Restore them, or train again.")
 
 
@@ -220,7 +220,7 @@ def _fault(folder: Path, name: str, checksum: str | None) -> str | None:
         if name == f"{CODE_FOLDER}/":  # here an added file counts too
             is_whole = checksum == folder_hash(folder / name)
         else:
-            is_whole = (folder / name).is_dir() and (checksum is None or checksum in folder_revisions(folder / name))
+            is_whole = (folder / name).is_dir() and (checksum is None or has_revision(folder / name, checksum))
         return None if is_whole else "does not hold the files that were saved"
     except OSError as error:
         raise Unreadable(f"{folder / name} can't be read: {error.strerror or first_line(error)}.") from error

@@ -14,7 +14,7 @@ import yaml
 from huggingface_hub import EvalResult, ModelCardData, hf_hub_download, metadata_load
 
 from corpora.errors import first_line
-from corpora.pretrained import Pretrained, folder_revisions
+from corpora.pretrained import Pretrained, has_revision
 from corpora.saved_model import CARD, Manifest
 from jobs.models.lookup import Origin
 from jobs.provenance import release
@@ -164,7 +164,7 @@ def _card_of(model: Pretrained) -> Path | None:
         if not model.folder:
             return Path(hf_hub_download(model.name, CARD, revision=model.revision))
         card = Path(model.name, CARD)  # the folder may hold another model by now, whose card says nothing of this one
-        return card if card.is_file() and model.revision in folder_revisions(card.parent) else None
+        return card if card.is_file() and has_revision(card.parent, model.revision) else None
     except Exception as error:  # the hub's client and its HTTP library share no exception
         cause = "its files can't be read" if model.folder else "the hub does not give its card"
         note(f"The licence of {model.name} is given as unknown, as {cause}: {first_line(error)}")
