@@ -25,7 +25,7 @@ from benchmarks.timing import seconds
 from benchmarks.workload import read_sentences
 from coherence.augment import EpochExamples, Example
 from coherence.loading import build
-from coherence.network import OrderingModel
+from coherence.network import MarkerModel
 from coherence.settings import ENCODERS, RECIPES
 from coherence.training import Optimizer
 from encoder_kit.tokens import TokenizedDocuments, joint_length, tokenize, trim
@@ -36,7 +36,7 @@ THREADS = 2
 Step = Callable[[Sequence[Example]], object]
 
 
-def prepare(encoder: str, steps: int) -> tuple[OrderingModel, TokenizedDocuments, list[list[Example]]]:
+def prepare(encoder: str, steps: int) -> tuple[MarkerModel, TokenizedDocuments, list[list[Example]]]:
     """The model, the training set, and an epoch's first batches."""
     torch.set_num_threads(THREADS)
     model = build(encoder, PAPER.network, seed=0).train()
@@ -49,11 +49,11 @@ def collate(tokenizer: Any, batch: Sequence[Example]) -> dict[str, Any]:
     return padded(tokenizer, [example.sentences for example in batch], [example.shown for example in batch])
 
 
-def our_step(model: OrderingModel, corpus: TokenizedDocuments) -> Step:
+def our_step(model: MarkerModel, corpus: TokenizedDocuments) -> Step:
     return partial(Optimizer(model, corpus, PAPER.train, "fp32").step, learning_rate=RATE)
 
 
-def plain_step(model: OrderingModel, corpus: TokenizedDocuments) -> Step:
+def plain_step(model: MarkerModel, corpus: TokenizedDocuments) -> Step:
     stock = Stock(model)
     adam = torch.optim.Adam(stock.parameters(), lr=RATE)
 
@@ -65,7 +65,7 @@ def plain_step(model: OrderingModel, corpus: TokenizedDocuments) -> Step:
     return step
 
 
-def time_training(model: OrderingModel, corpus: TokenizedDocuments, batches: list[list[Example]]) -> dict[str, float]:
+def time_training(model: MarkerModel, corpus: TokenizedDocuments, batches: list[list[Example]]) -> dict[str, float]:
     """Seconds for all batches but the first, on which each builds its optimiser's state."""
     stock = Stock(copy.deepcopy(model))
     others = {"plain": plain_step(copy.deepcopy(model), corpus), "ours": our_step(model, corpus)}
@@ -105,7 +105,7 @@ def time_training(model: OrderingModel, corpus: TokenizedDocuments, batches: lis
 
 
 @torch.no_grad()
-def evaluation_ratio(model: OrderingModel, documents: Sequence[Sequence[str]]) -> float:
+def evaluation_ratio(model: MarkerModel, documents: Sequence[Sequence[str]]) -> float:
     """Also checks that the baseline is the same model."""
     shown, stock = tokenize(model.tokenizer, documents), Stock(model.eval())
     trimmed = [trim(shown.sentences(index), model.capacity) for index in range(len(shown))]
@@ -123,7 +123,7 @@ def evaluation_ratio(model: OrderingModel, documents: Sequence[Sequence[str]]) -
     return ratio
 
 
-def dense_operations(model: OrderingModel, batches: Sequence[Sequence[Example]]) -> float:
+def dense_operations(model: MarkerModel, batches: Sequence[Sequence[Example]]) -> float:
     """Those that our steps do in the layers' matrix products, forward and backward, for a base encoder."""
     examples = [example for batch in batches for example in batch]
     tokens = sum(joint_length(example.sentences) for example in examples)
@@ -138,7 +138,7 @@ def matrix_rate() -> float:
     return 2 * 2048 * 768 * 3072 / min(seconds(lambda: left @ right) for _ in range(10))
 
 
-def peak_gigabytes(make_step: Callable[[OrderingModel, TokenizedDocuments], Step], encoder: str) -> float:
+def peak_gigabytes(make_step: Callable[[MarkerModel, TokenizedDocuments], Step], encoder: str) -> float:
     """Of this process, which should be a fresh one, after two steps."""
     model, corpus, batches = prepare(encoder, 2)
     step = make_step(model, corpus)

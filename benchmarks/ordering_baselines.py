@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
 from coherence.listmle import listmle, order_loss
-from coherence.network import OrderingModel
+from coherence.network import MarkerModel
 from coherence.pair_head import PairScores
 from encoder_kit.tokens import Tokens
 
@@ -36,7 +36,7 @@ def padded(tokenizer: Any, documents: Sequence[Sequence[Tokens]], shown: Sequenc
 class Stock(nn.Module):
     """Takes over the weights of `model`. Of its code, it uses only the pair head and the losses."""
 
-    def __init__(self, model: OrderingModel) -> None:
+    def __init__(self, model: MarkerModel) -> None:
         super().__init__()
         self.encoder, self.segments, self.perceptron = model.encoder, model.segments, model.perceptron
         self.pair_head, self.readout = model.pair_head, model.network.readout

@@ -15,12 +15,11 @@ import torch
 from benchmarks.data import public_file
 from coherence.evaluation import evaluate_shuffled, shuffle_documents
 from coherence.loading import build
-from coherence.settings import METHODS, OURS, Settings, recipe_of
-from coherence.training import train
+from coherence.settings import METHODS, OURS, Settings, TrialConfig, recipe_of
+from coherence.training import Listener, TrialData, train
 from corpora import Document, read_documents
 from corpora.splits import sample, split
 from encoder_kit.checkpoint import Checkpoints
-from encoder_kit.tokens import tokenize
 from jobs.tasks.ordering.spec import TUNABLE
 
 ENCODER, BART = "sentence-transformers/all-MiniLM-L6-v2", "facebook/bart-base"
@@ -39,7 +38,7 @@ def measure(row: str, training: list[Document], held_out: list[Document], verbos
     settings = settings_of(row)
     encoder = BART if METHODS[settings.method].needs_bart else ENCODER
     model = build(encoder, settings.network, seed=0, method=settings.method, rival=settings.rival)
-    corpus = tokenize(model.tokenizer, [document.sentences for document in training])
+    data = TrialData.of(model, training, held_out[:1])  # with one epoch there is nothing to choose
     losses: list[float] = []
 
     def on_step(loss: torch.Tensor, documents: int, rate: float) -> None:
@@ -47,20 +46,8 @@ def measure(row: str, training: list[Document], held_out: list[Document], verbos
         if verbose and len(losses) % STEPS_A_LINE == 0:
             print(f"{row}, step {len(losses)}: loss {sum(losses[-STEPS_A_LINE:]) / STEPS_A_LINE:.3f}", flush=True)
 
-    began = time.process_time()
-    train(
-        model,
-        corpus,
-        shuffle_documents(model, held_out[:1]),  # with one epoch there is nothing to choose
-        settings,
-        seed=0,
-        device="cpu",
-        on_step=on_step,
-        on_progress=lambda steps, total: None,
-        on_epoch=lambda epoch: None,
-        on_note=print,
-        checkpoints=Checkpoints(math.inf, lambda state: None),
-    )
+    began, listener = time.process_time(), Listener(on_step=on_step, on_note=print)
+    train(model, data, TrialConfig(settings), Checkpoints(math.inf, lambda state: None), listener)
     training_seconds, shuffled = time.process_time() - began, shuffle_documents(model, held_out)
     began = time.process_time()
     found = evaluate_shuffled(model, shuffled, settings.evaluate).metrics

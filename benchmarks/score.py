@@ -12,7 +12,7 @@ import numpy as np
 
 import coherence
 from benchmarks.data import public_file
-from coherence.network import OrderingModel
+from coherence.network import MarkerModel
 from coherence.orderer import rate
 from corpora import read_documents
 from corpora.splits import sample
@@ -20,7 +20,7 @@ from corpora.splits import sample
 SHUFFLES = 20
 
 
-def against_shuffles(model: OrderingModel, documents: list[tuple[str, ...]]) -> None:
+def against_shuffles(model: MarkerModel, documents: list[tuple[str, ...]]) -> None:
     """The model sees any order of a document alike, so one pass of the encoder serves all its shuffles."""
     chance, shown = random.Random(0), model.show(documents)
     least_gain = model.calibration.least_gain if model.calibration else 0.0
@@ -50,7 +50,7 @@ def against_shuffles(model: OrderingModel, documents: list[tuple[str, ...]]) -> 
         print(f"from {3 * group + 1} sentences ({len(ratings)} documents): original {own:.2f}, shuffled {shuffled:.2f}")
 
 
-def story_cloze(model: OrderingModel) -> None:
+def story_cloze(model: MarkerModel) -> None:
     file, start = public_file("storycloze/val.csv"), [f"InputSentence{place}" for place in range(1, 5)]
     endings = [read_documents(file, columns=[*start, f"RandomFifthSentenceQuiz{n}"]).items for n in (1, 2)]
     first, second = (model.rate(model.show([story.sentences for story in stories])) for stories in endings)

@@ -20,7 +20,7 @@ from benchmarks.timing import seconds
 from benchmarks.workload import Workload, add_arguments, write_workload
 from coherence.augment import EpochExamples, Example, steps_per_epoch
 from coherence.loading import build
-from coherence.network import OrderingModel
+from coherence.network import MarkerModel
 from coherence.settings import RECIPES, TrainSettings
 from coherence.training import Optimizer
 from encoder_kit import devices, graphs
@@ -56,7 +56,7 @@ class Trial:
         return Optimizer(model, self.corpus, settings, self.precision, graphs=with_graphs, on_note=print)
 
 
-def plain_step(model: OrderingModel, settings: TrainSettings) -> Step:
+def plain_step(model: MarkerModel, settings: TrainSettings) -> Step:
     stock, device = Stock(model), model.device
     adam = torch.optim.Adam(stock.parameters(), lr=_RATE, fused=True)
     has_bf16 = devices.is_ampere_or_later(device)

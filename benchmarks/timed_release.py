@@ -29,12 +29,12 @@ if IS_RELEASE:
 else:
     from coherence.evaluation import Bulk
     from coherence.loading import build
-    from coherence.network import OrderingModel
+    from coherence.network import MarkerModel
     from coherence.training import Optimizer
     from encoder_kit.inference import bulk_precision
     from encoder_kit.tokens import tokenize
 
-    score_documents = OrderingModel.scored
+    score_documents = MarkerModel.scored
 
 BEST = RECIPES["best"]
 if not IS_RELEASE:  # so that both do the same work

@@ -18,6 +18,7 @@ from torch import nn
 
 from coherence.augment import CustomAugment
 from coherence.pair_head import PairScores, Scores
+from coherence.settings import CustomCode
 from corpora.errors import InputError, SentlabError, first_line
 from corpora.user_code import PREFIX, Code, blame
 
@@ -157,6 +158,16 @@ def _parts(value: Any) -> list[Any]:
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
         return [*parts, value.__globals__, value.__defaults__, *cells]
     return parts
+
+
+def validate_code(code: CustomCode, width: int, hidden_size: int) -> None:
+    """Raises an InputError for the first mistake. `width` is that of the encoder's sentence vectors."""
+    if code.loss:
+        validate_loss(code.loss)
+    if code.head:
+        validate_head(code.head, width, hidden_size)
+    if code.augment:
+        validate_augment(code.augment)
 
 
 def validate_loss(code: Code) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file
 
-from coherence.network import OrderingModel
+from coherence.network import MarkerModel
 from coherence.orderer import Orderer
 from coherence.rivals import RIVALS
 from coherence.saved import (
@@ -18,7 +18,16 @@ from coherence.saved import (
     is_trained,
     read_record,
 )
-from coherence.settings import ENCODERS, METHODS, OURS, MethodName, NetworkSettings, RivalSettings, Settings
+from coherence.settings import (
+    ENCODERS,
+    METHODS,
+    OURS,
+    MethodName,
+    NetworkSettings,
+    RivalSettings,
+    Settings,
+    TrialConfig,
+)
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained
 from corpora.user_code import Code, is_code, stored_code
@@ -56,10 +65,18 @@ def build(
     return model
 
 
-def build_for(settings: Settings, encoder: Pretrained, *, seed: int, head: Code | None) -> Orderer:
-    """Returns the model that a trial with these settings starts from."""
-    network, method, rival = settings.network, settings.method, settings.rival
-    return build(encoder.name, network, seed=seed, head=head, method=method, rival=rival, **encoder.load_arguments)
+def build_for(config: TrialConfig, encoder: Pretrained) -> Orderer:
+    """Returns the model that a trial starts from."""
+    settings = config.settings
+    return build(
+        encoder.name,
+        settings.network,
+        seed=config.seed,
+        head=config.code.head,
+        method=settings.method,
+        rival=settings.rival,
+        **encoder.load_arguments,
+    )
 
 
 def load(path: str | PathLike[str], device: str = "cpu", *, trust_code: bool = False, bare: bool = False) -> Orderer:
@@ -73,7 +90,7 @@ def load(path: str | PathLike[str], device: str = "cpu", *, trust_code: bool = F
     # Without checksums, only transformers would find what is wrong with the files.
     bare = bare and record.method == OURS and record.members == 1 and record.checksums is not None
     model, *others = (_with_new_heads(str(folder), record, 0, None, head, bare) for _ in range(record.members))
-    if others and isinstance(model, OrderingModel):
+    if others and isinstance(model, MarkerModel):
         model.joined_by(others)
     _load_head(model, folder / HEAD_FILE, {})
     model.calibration, model.inference = record.calibration, record.inference
@@ -93,7 +110,7 @@ def _with_new_heads(
         torch.default_generator.manual_seed(seed)
         if design.method != OURS:
             return RIVALS[design.method](pretrained, tokenizer, network, design.rival).eval()
-        return OrderingModel(pretrained, tokenizer, network, head).eval()
+        return MarkerModel(pretrained, tokenizer, network, head).eval()
 
 
 def _silent_matches(model: Orderer) -> dict[str, torch.Tensor]:

@@ -24,7 +24,7 @@ _VALUES_PER_TOKEN = 2048  # the search for orders may hold this many for each to
 _CPU = torch.device("cpu")
 
 
-class OrderingModel(Orderer):
+class MarkerModel(Orderer):
     method = OURS
     head = ("perceptron", "pair_head", "own_head")
 
@@ -68,7 +68,7 @@ class OrderingModel(Orderer):
         first = self._head_scores(batch, index_BN, real_BN, words)
         if not self.others:
             return first
-        others = cast(Sequence[OrderingModel], self.others)
+        others = cast(Sequence[MarkerModel], self.others)
         found = [first, *(other.scores_at(batch, index_BN, real_BN) for other in others)]
         score_BN = torch.stack([scores for scores, _ in found]).mean(0)
         if first[1] is None:
@@ -118,9 +118,6 @@ class OrderingModel(Orderer):
 
     def trimmed(self, shown: TokenizedDocuments) -> NDArray[np.bool_]:
         return shown.joint_lengths() > self.capacity
-
-    def tokens_read(self, sentences: Sequence[Tokens]) -> int:
-        return joint_length(sentences)
 
     def as_read(self, sentences: list[Tokens]) -> list[Tokens]:
         return list(chain.from_iterable(self._windows(sentences)))

@@ -128,10 +128,6 @@ class Orderer(nn.Module, ABC):
     def trimmed(self, shown: TokenizedDocuments) -> NDArray[np.bool_]:
         """Returns whether each document is read with sentences cut, or in parts."""
 
-    @abstractmethod
-    def tokens_read(self, sentences: Sequence[Tokens]) -> int:
-        """Returns how many tokens the encoder reads for one document."""
-
     def as_read(self, sentences: list[Tokens]) -> list[Tokens]:
         """Returns the sentences as the encoder reads them, where that is known before they are shuffled."""
         return sentences

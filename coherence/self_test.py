@@ -12,7 +12,7 @@ from transformers import BertConfig, BertModel, BertTokenizer
 
 from coherence.augment import EpochExamples, Example
 from coherence.loading import build
-from coherence.network import OrderingModel
+from coherence.network import MarkerModel
 from coherence.settings import RECIPES, Settings
 from coherence.training import Optimizer
 from corpora import Document
@@ -134,13 +134,13 @@ def _made_up(steps: int) -> tuple[TokenizedDocuments, list[list[Example]]]:
     return corpus, [examples.batch(step, size) for step in range(steps)]
 
 
-def _random_model(layers: int, width: int, dropout: float) -> OrderingModel:
+def _random_model(layers: int, width: int, dropout: float) -> MarkerModel:
     """Loaded from a folder as a trial's is, since loading decides which code a model runs on a GPU."""
     network = replace(_SETTINGS.network, hidden_size=width, attention_dropout=0.0)
     with tempfile.TemporaryDirectory(prefix="sentlab-") as folder:
         _write_random_encoder(Path(folder), layers, width, dropout)
         model = build(folder, network, seed=0)
-    assert isinstance(model, OrderingModel)
+    assert isinstance(model, MarkerModel)
     return model.train()
 
 

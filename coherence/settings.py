@@ -5,7 +5,7 @@ The defaults are the recipe `fast`. This imports no torch.
 
 import dataclasses
 from collections.abc import Callable, Hashable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -317,6 +317,13 @@ def recipe_of(method: str, recipe: str) -> Settings:
     return next(settings for settings in (_PAPER if recipe == "paper" else _FAST) if settings.method == method)
 
 
+def pretraining_settings(settings: Settings) -> Settings:
+    """Returns the settings of a trial's pretraining, whose passes are one epoch so that the dev set chooses nothing."""
+    passes = settings.train.pretrain_epochs
+    train = replace(settings.train, max_epochs=1, max_steps=None, patience=1, min_gain=0.0, pretrain_epochs=1)
+    return replace(settings, train=train, augment=AugmentSettings(reshuffle=100.0 * (passes - 1)))
+
+
 @dataclasses.dataclass(frozen=True)
 class CustomCode:
     """The user's code for the settings that name some as `module:name`."""
@@ -341,3 +348,14 @@ class CustomCode:
 
 
 NO_CODE = CustomCode()
+
+
+@dataclasses.dataclass(frozen=True)
+class TrialConfig:
+    """All that steers one trial, besides its encoder and its data."""
+
+    settings: Settings
+    seed: int = 0
+    code: CustomCode = NO_CODE  # what the settings name
+    exact: bool = False  # validation and the saved model stay in fp32
+    cuda_graphs: bool = True  # without them, a GPU takes each step eagerly

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import cast
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -18,13 +18,20 @@ from coherence.augment import (
     planned_steps,
 )
 from coherence.custom import CustomLoss, Loss
-from coherence.evaluation import Bulk, Evaluation, ShuffledDocuments, evaluate_shuffled
+from coherence.evaluation import Bulk, Evaluation, ShuffledDocuments, evaluate_shuffled, shuffle_documents
 from coherence.listmle import chance_loss, listmle, order_loss
-from coherence.network import OrderingModel
+from coherence.network import MarkerModel
 from coherence.orderer import Orderer
 from coherence.rivals.rival import Rival, Shown
-from coherence.settings import METHOD_VERSION, NO_CODE, AugmentSettings, CustomCode, Settings, TrainSettings
+from coherence.settings import (
+    METHOD_VERSION,
+    NO_CODE,
+    CustomCode,
+    TrainSettings,
+    TrialConfig,
+)
 from corpora.user_code import is_code
+from corpora.values import Document
 from encoder_kit import devices, loop
 from encoder_kit.batches import Batch, Layout, Shape, Shapes, lay_out
 from encoder_kit.checkpoint import Checkpoints, Epoch
@@ -32,7 +39,7 @@ from encoder_kit.loop import OnStep
 from encoder_kit.optimizer import Objective, Wording, WordLookup
 from encoder_kit.optimizer import Optimizer as _Optimizer
 from encoder_kit.precision import InferencePrecision
-from encoder_kit.tokens import TokenizedDocuments, Tokens
+from encoder_kit.tokens import TokenizedDocuments, Tokens, tokenize
 
 _WORDING = Wording(
     example="document",
@@ -41,7 +48,37 @@ _WORDING = Wording(
     if_fp16_diverged="set train.precision to bf16 or fp32",
 )
 _LISTMLE_WEIGHT = 0.3  # beside the pair head's loss
-_EVALUATED = 256  # documents; enough to fill a batch of evaluation
+
+
+@dataclass(frozen=True)
+class TrialData:
+    """A trial's tokenised splits. Every training document has two sentences or more."""
+
+    train: TokenizedDocuments
+    dev: ShuffledDocuments
+    test: ShuffledDocuments | None = None
+    texts: Sequence[Sequence[str]] = ()  # the sentences of `train`, which only `augment.custom` needs
+    weights: Weights = ()
+
+    @classmethod
+    def of(
+        cls, model: Orderer, train: Sequence[Document], dev: Sequence[Document], test: Sequence[Document] = ()
+    ) -> Self:
+        texts = [document.sentences for document in train]
+        held_out = shuffle_documents(model, dev), shuffle_documents(model, test) if test else None
+        return cls(tokenize(model.tokenizer, texts), *held_out, texts)
+
+
+class Listener(NamedTuple):
+    """What hears of a training as it goes."""
+
+    on_progress: Callable[[int, int], None] = lambda done, total: None  # in steps, to the end or the pause
+    on_step: OnStep = lambda *_: None
+    on_epoch: Callable[[Epoch], None] = lambda epoch: None  # not again for those that a checkpoint holds
+    on_note: Callable[[str], None] = lambda note: None  # such as that a GPU's fast path was given up
+
+
+NOBODY = Listener()
 
 
 @dataclass(frozen=True)
@@ -58,55 +95,43 @@ class Outcome:
 
 
 def train(
-    model: Orderer,
-    corpus: TokenizedDocuments,
-    dev: ShuffledDocuments,
-    settings: Settings,
-    *,
-    seed: int,
-    device: str,
-    on_progress: Callable[[int, int], None],
-    on_epoch: Callable[[Epoch], None],
-    on_note: Callable[[str], None],
-    checkpoints: Checkpoints,
-    graphs: bool = True,
-    exact: bool = False,
-    code: CustomCode = NO_CODE,
-    texts: Sequence[Sequence[str]] = (),
-    weights: Weights = (),
-    on_step: OnStep = lambda *_: None,
+    model: Orderer, data: TrialData, config: TrialConfig, checkpoints: Checkpoints, listener: Listener = NOBODY
 ) -> Outcome:
-    """Trains `model` in place, and leaves it on `device` with the weights of its best epoch.
+    """Trains `model` on its device, and leaves it with the weights of its best epoch.
 
-    `on_progress` gets the steps taken and the steps to the end or the pause. To resume, pass a model built as the
-    first one was; epochs that the checkpoint holds are in the outcome's history, but don't go to `on_epoch` again.
-    The network's settings are those that `model` was built with. Every document has two sentences or more.
-    `on_note` hears at once when a GPU's fast path is given up. Without `graphs`, a GPU takes each step eagerly.
-    `on_step` gets each step's summed loss, still on the device, its number of documents and its learning rate.
-    A GPU validates in the precision of training, unless `exact` keeps that in fp32.
-    `code` is what the settings name. With `augment.custom`, `texts` has the sentences of the corpus.
+    The network's settings are those that `model` was built with. To resume, pass a model built as the first one was.
     """
-    assert bool(settings.augment.custom) == bool(code.augment), "a user's augmentation comes with its code"
-    assert not weights or sum(count for count, _ in weights) == len(corpus)
-    model.to(devices.usable_device(device))
-    precision = devices.precision_on(model.device, settings.train.precision)
-    if settings.train.max_epochs == 0:
+    settings, code = config.settings.train, config.code
+    assert bool(config.settings.augment.custom) == bool(code.augment), "a user's augmentation comes with its code"
+    assert not data.weights or sum(count for count, _ in data.weights) == len(data.train)
+    precision = devices.precision_on(model.device, settings.precision)
+    if settings.max_epochs == 0:
         return Outcome((), 0, 0, 0.0, model.forward_path, precision, shortened=0, notes=(), dev=None)
     notes: list[str] = []
+    advice = _advice_at_chance(model.network.readout)
 
-    def note(text: str) -> None:
+    def on_note(text: str) -> None:
         notes.append(text)
-        on_note(text)
+        listener.on_note(text)
 
-    optimizer = Optimizer(model, corpus, settings.train, precision, code=code, graphs=graphs, on_note=note)
-    rewritten = RewrittenDocuments(code.augment, texts, model.tokenizer) if code.augment else None
-    validated_in = "fp32" if exact or not devices.is_gpu(model.device) else precision
-    bulk = Bulk(model, cast(InferencePrecision, validated_in), on_note)
-    plan = _OrderingPlan(model, corpus, dev, bulk, settings, seed, precision, code, rewritten, weights)
+    def on_epoch(epoch: Epoch) -> None:
+        listener.on_epoch(epoch)
+        if epoch.at_chance:
+            listener.on_note(f"the loss stayed at chance in epoch {epoch.epoch}. {advice}")
+
+    optimizer = Optimizer(model, data.train, settings, precision, code=code, graphs=config.cuda_graphs, on_note=on_note)
+    validated_in = "fp32" if config.exact or not devices.is_gpu(model.device) else precision
+    bulk = Bulk(model, cast(InferencePrecision, validated_in), listener.on_note)
+    plan = _OrderingPlan(model, data, config, precision, bulk)
     progress, best_dev = loop.train(
-        optimizer, plan, checkpoints, seed=seed, on_progress=on_progress, on_epoch=on_epoch, on_step=on_step
+        optimizer,
+        plan,
+        checkpoints,
+        seed=config.seed,
+        on_progress=listener.on_progress,
+        on_epoch=on_epoch,
+        on_step=listener.on_step,
     )
-    notes += loop.notes(optimizer, progress, advice_at_chance(model.network.readout))
     return Outcome(
         history=tuple(progress.history),
         best_epoch=loop.best_epoch([epoch.dev[plan.primary_metric] for epoch in progress.history]),
@@ -114,69 +139,62 @@ def train(
         train_seconds=progress.seconds,
         forward_path=optimizer.forward_path,
         precision=precision,
-        shortened=int((corpus.joint_lengths() > model.capacity).sum()),
-        notes=tuple(notes),
+        shortened=int((data.train.joint_lengths() > model.capacity).sum()),
+        notes=(*notes, *loop.notes(optimizer, progress, advice)),
         dev=best_dev if validated_in == "fp32" else None,
     )
 
 
-@dataclass
 class _OrderingPlan:
     """The epochs of an ordering trial, as a `loop.TrainingPlan`."""
 
-    model: Orderer
-    corpus: TokenizedDocuments
-    dev: ShuffledDocuments
-    bulk: Bulk
-    settings: Settings
-    seed: int
-    precision: str
-    code: CustomCode
-    rewritten: RewrittenDocuments | None
-    weights: Weights
-    primary_metric: str = "acc"
+    primary_metric = "acc"
 
-    def __post_init__(self) -> None:
-        self._documents = documents_per_epoch(len(self.corpus), self.weights)
-        self.total_steps = planned_steps(self._documents, self.settings)
+    def __init__(self, model: Orderer, data: TrialData, config: TrialConfig, precision: str, bulk: Bulk) -> None:
+        self._model, self._data, self._precision, self._bulk = model, data, precision, bulk
+        self._settings, self._seed, self._code = config.settings, config.seed, config.code
+        self._documents = documents_per_epoch(len(data.train), data.weights)
+        self.total_steps = planned_steps(self._documents, self._settings)
 
     def epoch_size(self, epoch: int) -> int:
-        return examples_per_epoch(self._documents, self.settings.augment)
+        return examples_per_epoch(self._documents, self._settings.augment)
 
     def batches(self, epoch: int) -> Callable[[int], Sequence[Example]]:
+        model, data, augment = self._model, self._data, self._code.augment
         examples = EpochExamples(
-            self.corpus,
-            self.settings.augment,
-            self.model.capacity,
-            seed=self.seed,
+            data.train,
+            self._settings.augment,
+            model.capacity,
+            seed=self._seed,
             epoch=epoch,
-            weights=self.weights,
-            rewritten=self.rewritten,
+            weights=data.weights,
+            rewritten=RewrittenDocuments(augment, data.texts, model.tokenizer) if augment else None,
         )
-        return partial(examples.batch, size=self.settings.train.batch_size)
+        return partial(examples.batch, size=self._settings.train.batch_size)
 
     def learning_rate(self, step: int) -> float:
-        return learning_rate(step, self.total_steps, self.settings.train)
+        return learning_rate(step, self.total_steps, self._settings.train)
 
     def validate(self) -> Evaluation:
-        return self.bulk.run(lambda: evaluate_shuffled(self.model, self.dev, self.settings.evaluate))
+        return self._bulk.run(lambda: evaluate_shuffled(self._model, self._data.dev, self._settings.evaluate))
 
     def should_stop(self, scores: Sequence[float]) -> bool:
-        return should_stop(scores, self.settings.train)
+        return should_stop(scores, self._settings.train)
 
     def fingerprint(self) -> str:
+        data = self._data
         # As floats, because 100 and 100.0 are one setting.
         values = [float(value) if isinstance(value, int) else value for value in self._fingerprint_settings()]
-        values += [*self.code.digests.items(), *((count, float(weight)) for count, weight in self.weights)]
-        shapes = [tuple(weight.shape) for weight in self.model.parameters()]
-        described = (METHOD_VERSION, self.seed, self.precision, values, shapes, self.dev.shuffles)
-        return loop.fingerprint(described, [*vars(self.corpus).values(), *vars(self.dev.shown).values()])
+        values += [*self._code.digests.items(), *((count, float(weight)) for count, weight in data.weights)]
+        shapes = [tuple(weight.shape) for weight in self._model.parameters()]
+        described = (METHOD_VERSION, self._seed, self._precision, values, shapes, data.dev.shuffles)
+        return loop.fingerprint(described, [*vars(data.train).values(), *vars(data.dev.shown).values()])
 
     def _fingerprint_settings(self) -> list[object]:
         """Returns the settings in use, so that a new one leaves a stored checkpoint's hash alone while it is off."""
-        train = replace(self.settings.train, precision="auto")
-        model = self.model
-        settings = replace(self.settings, method=model.method, network=model.network, rival=model.rival, train=train)
+        train = replace(self._settings.train, precision="auto")
+        model = self._model
+        settings = replace(self._settings, method=model.method, network=model.network, rival=model.rival, train=train)
         in_use = settings.in_use()
         del in_use["evaluate"]  # it has no bearing on the weights
         values = []
@@ -187,7 +205,7 @@ class _OrderingPlan:
         return [*values, *in_use.items()]
 
 
-def advice_at_chance(readout: str) -> str:
+def _advice_at_chance(readout: str) -> str:
     if readout == "marker":
         return "The marker readout starts on a long plateau: train for more epochs, or set network.readout=mean."
     return "Try more data or epochs, or another train.learning_rate; and check that documents are in order."
@@ -282,7 +300,7 @@ def with_gold(layout: Layout, shuffles: Sequence[Sequence[int]], shape: Shape | 
 
 
 def summed_loss(
-    model: OrderingModel,
+    model: MarkerModel,
     batch: Batch,
     gold_BN: torch.Tensor,
     words: WordLookup | None,
@@ -327,25 +345,3 @@ class RivalObjective(_OrderingObjective):
 
     def chance_loss(self, examples: Sequence[Example]) -> float:
         return sum(self.model.chance_loss(min(len(one.shown), self.model.most_sentences)) for one in examples)
-
-
-def profile_memory(
-    model: Orderer,
-    corpus: TokenizedDocuments,
-    dev: TokenizedDocuments,
-    settings: Settings,
-    graphs: bool,
-    code: CustomCode = NO_CODE,
-) -> None:
-    """Takes steps on the longest documents and orders some, so that the peak can be read. It changes the weights."""
-    precision = devices.precision_on(model.device, settings.train.precision)
-    optimizer = Optimizer(model.train(), corpus, settings.train, precision, code=code, graphs=graphs)
-    size = settings.train.batch_size
-    for measure in (corpus.joint_lengths(), np.diff(corpus.document_starts)):  # most tokens, then most sentences
-        largest = corpus.select(np.argsort(-measure)[:size])
-        examples = EpochExamples(largest, AugmentSettings(0, 0), model.capacity, seed=0, epoch=1)
-        batch = [examples[index % len(examples)] for index in range(size)]
-        for _ in range(2):  # eagerly; then recorded, and checked by an eager step beside the graph's memory
-            optimizer.step(batch, settings.train.learning_rate)
-    model.decode(dev.select(np.argsort(-dev.joint_lengths())[:_EVALUATED]))
-    optimizer.close()

@@ -83,7 +83,7 @@ class Rival(Orderer):
         real_BN = np.arange(count_B.max()) < count_B[:, None]
         return replace(layout, arrays={**layout.arrays, "real_BN": real_BN.astype(np.int64)})
 
-    def tokens_read(self, sentences: Sequence[Tokens]) -> int:
+    def _tokens_read(self, sentences: Sequence[Tokens]) -> int:
         return sum(map(_sequence_length, self.sequences(self.fitted(sentences[: self.most_sentences]))))
 
     def trimmed(self, shown: TokenizedDocuments) -> NDArray[np.bool_]:
@@ -106,7 +106,7 @@ class Rival(Orderer):
     def _decode_parts(self, parts: list[list[Tokens]], count: int, budget: int) -> list[Decoded]:
         orderable = [index for index, sentences in enumerate(parts) if len(sentences) >= 2]
         found: dict[int, Decoded] = {}
-        for members in length_sorted_batches([self.tokens_read(parts[index]) for index in orderable], budget):
+        for members in length_sorted_batches([self._tokens_read(parts[index]) for index in orderable], budget):
             indices = [orderable[member] for member in members]
             layout = self.lay_out([parts[index] for index in indices])
             shown = Shown.of(layout, layout.on(self.device))

@@ -5,30 +5,23 @@ import math
 import torch
 
 from coherence.evaluation import evaluate_shuffled, shuffle_documents
-from coherence.settings import AugmentSettings, EvaluateSettings, Settings, TrainSettings
-from coherence.training import train
+from coherence.settings import AugmentSettings, EvaluateSettings, Settings, TrainSettings, TrialConfig
+from coherence.training import Listener, TrialData, train
 from encoder_kit.checkpoint import Checkpoints
-from encoder_kit.tokens import tokenize
 from tests.tiny_encoders import learnable_documents
 
 FEW = learnable_documents(10, 0)
 DEV = learnable_documents(20, 1)
-_OPTIONS = {
-    "on_epoch": lambda epoch: None,
-    "on_progress": lambda steps, total: None,
-    "on_note": lambda note: None,
-    "checkpoints": Checkpoints(math.inf, lambda state: None),
-    "graphs": True,
-    "exact": False,
-}
+_NO_CHECKPOINTS = Checkpoints(math.inf, lambda state: None)
 
 
-def fit(model, documents=FEW, dev=DEV, *, seed=0, remove=0, device="cpu", **rest):
-    """`rest` holds training settings, and options of `train`."""
-    options = {name: rest.pop(name, default) for name, default in _OPTIONS.items()}
+def fit(model, documents=FEW, dev=DEV, *, seed=0, remove=0, device="cpu", graphs=True, exact=False, **rest):
+    """`rest` holds training settings, and any checkpoints and callbacks of a listener."""
+    checkpoints = rest.pop("checkpoints", _NO_CHECKPOINTS)
+    listener = Listener(**{name: rest.pop(name) for name in Listener._fields if name in rest})
     settings = Settings(train=TrainSettings(**{"learning_rate": 3e-3, **rest}), augment=AugmentSettings(100, remove))
-    corpus = tokenize(model.tokenizer, [document.sentences for document in documents])
-    return train(model, corpus, shuffle_documents(model, dev), settings, seed=seed, device=device, **options)
+    config = TrialConfig(settings, seed, exact=exact, cuda_graphs=graphs)
+    return train(model.to(device), TrialData.of(model, documents, dev), config, checkpoints, listener)
 
 
 def judge(model, documents, device="cpu", **settings):

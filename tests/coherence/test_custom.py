@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,11 +12,10 @@ import torch
 import coherence
 from coherence.augment import EpochExamples, RewrittenDocuments
 from coherence.custom import CustomLoss, validate_augment, validate_head, validate_loss
-from coherence.evaluation import shuffle_documents
 from coherence.loading import build
 from coherence.pair_head import PairHead
-from coherence.settings import AugmentSettings, CustomCode, NetworkSettings, Settings, TrainSettings
-from coherence.training import summed_loss, train, with_gold
+from coherence.settings import AugmentSettings, CustomCode, NetworkSettings, Settings, TrainSettings, TrialConfig
+from coherence.training import TrialData, summed_loss, train, with_gold
 from corpora.errors import InputError, Unreadable
 from corpora.user_code import find_code
 from encoder_kit.batches import lay_out
@@ -45,14 +45,13 @@ def with_head(encoder_folder):
     return new
 
 
-def fit(model, loss="listmle", custom=None, *, device="cpu", folder=HERE, **options):
+def fit(model, loss="listmle", custom=None, *, device="cpu", folder=HERE, graphs=True, weights=(), checkpoints=None):
     training = TrainSettings(learning_rate=3e-3, precision="fp32", loss=loss)
     settings = Settings(model.network, training, AugmentSettings(custom=custom))
     code = CustomCode.named_by(settings, lambda name: find_code(name, [folder]))
-    quiet = dict.fromkeys(("on_progress", "on_epoch", "on_note"), lambda *_: None)
-    options = {"checkpoints": Checkpoints(math.inf, lambda _: None), **quiet, **options}
-    data = tokenize(model.tokenizer, TEXTS), shuffle_documents(model, DEV)
-    return train(model, *data, settings, seed=0, device=device, code=code, texts=TEXTS, **options)
+    data = replace(TrialData.of(model, FEW, DEV), weights=weights)
+    config = TrialConfig(settings, code=code, cuda_graphs=graphs)
+    return train(model.to(device), data, config, checkpoints or Checkpoints(math.inf, lambda _: None))
 
 
 def losses(outcome):

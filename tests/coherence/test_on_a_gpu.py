@@ -71,7 +71,8 @@ def test_a_step_that_cannot_be_recorded_goes_on_eagerly_and_says_why(new_model, 
     model.perceptron.register_forward_hook(lambda module, inputs, output: output.sum().item() and None)
     outcome, expected = fit_on_gpu(model, on_note=heard.append), fit_on_gpu(eager, graphs=False)
     assert outcome.forward_path.startswith("eager: the step could not be recorded (")
-    assert heard == [outcome.notes[0]] and outcome.forward_path.removeprefix("eager: ") in heard[0]
+    assert [note for note in heard if "graphs" in note] == [outcome.notes[0]]
+    assert outcome.forward_path.removeprefix("eager: ") in heard[0]
     assert_same_training(model, outcome, eager, expected)
     assert fit_on_gpu(new_model()).forward_path == "graphed"  # as the next trial of this worker would
 

@@ -5,9 +5,11 @@ from dataclasses import replace
 import pytest
 import torch
 
+from coherence.evaluation import ShuffledDocuments
 from coherence.self_test import compare_with_cpu
-from coherence.settings import Settings
-from coherence.training import profile_memory
+from coherence.settings import Settings, TrialConfig
+from coherence.training import TrialData
+from coherence.trial import profile_memory
 from encoder_kit import attention
 from encoder_kit.batches import Spans
 from encoder_kit.graphs import Graphs
@@ -38,5 +40,5 @@ def test_a_memory_profile_replays_the_largest_batch(new_model, gpu, monkeypatch)
     model, step, taken = new_model(head="pairs").to(gpu), Graphs.step, []
     monkeypatch.setattr(Graphs, "step", lambda self, shape, *rest: taken.append(shape) or step(self, shape, *rest))
     corpus, _ = prepared(model, [["a", "b"]] * 9 + [["a " * 50] * 2, ["a"] * 20] * 4)
-    profile_memory(model, corpus, corpus, Settings(), graphs=True)
+    profile_memory(model, TrialData(corpus, ShuffledDocuments([], [], corpus)), TrialConfig(Settings()))
     assert [(shape.tokens, shape.sentences) for shape in taken] == [(512, 16)] * 2 + [(256, 20)] * 2

@@ -88,10 +88,11 @@ def test_head_rate_scales_the_steps_of_both_heads_and_not_the_encoders(new_model
 def test_a_model_trained_on_randomly_ordered_documents_is_at_chance_and_says_so(new_model, head):
     rng = random.Random(0)
     documents = [Document(d.id, tuple(rng.sample(d.sentences, 3))) for d in learnable_documents(1300, 0)]
-    model = new_model(head=head)
-    outcome = fit(model, documents[:300], max_epochs=1, learning_rate=1e-3, batch_size=15)
+    model, heard = new_model(head=head), []
+    outcome = fit(model, documents[:300], max_epochs=1, learning_rate=1e-3, batch_size=15, on_note=heard.append)
     assert outcome.history[0].train_loss == pytest.approx(math.log(6), abs=0.05)
     assert "stayed at chance" in outcome.notes[0] and outcome.history[-1].at_chance
+    assert len(heard) == 1 and "stayed at chance in epoch 1" in heard[0]
     metrics = judge(model, documents[300:]).metrics
     assert metrics["tau"] == pytest.approx(0, abs=0.08)  # four standard errors
     assert metrics["acc"] == pytest.approx(100 / 3, abs=4.2)
@@ -248,6 +249,7 @@ def test_a_document_that_does_not_fit_is_trained_with_activation_checkpointing(n
 
     tight.encoder.embeddings.register_forward_hook(fail)
     expected, outcome = fit(roomy, device=gpu), fit(tight, device=gpu, on_note=heard.append)
+    heard = [note for note in heard if "at chance" not in note]
     assert len(heard) == 2 and "without CUDA graphs" in heard[0] and "activation checkpointing" in heard[1]
     assert not tight.encoder.is_activation_checkpointing
     assert [e.train_loss for e in outcome.history] == pytest.approx([e.train_loss for e in expected.history], rel=1e-4)
