@@ -50,6 +50,10 @@ def planned_steps(documents: int, settings: Settings) -> int:
     return settings.train.max_steps or steps_per_epoch(documents, settings) * settings.train.max_epochs
 
 
+def planned_epochs(documents: int, settings: Settings) -> int:
+    return math.ceil(planned_steps(documents, settings) / steps_per_epoch(documents, settings))
+
+
 class CustomAugment:
     """A user's `augment.custom`: a function from a document's sentences and a `random.Random` to other sentences."""
 

@@ -58,7 +58,7 @@ class Speed:
 
 
 def compare_with_cpu(device: torch.device, precision: str) -> Comparison:
-    """Several steps without dropout, from the same weights. All but the first are replays, where graphs work."""
+    """Returns how far several steps without dropout differ from the CPU's. All but the first may be replays."""
     corpus, batches = _made_up(_COMPARED_STEPS)
     model = _random_model(*_TINY, dropout=0.0)
     stir = torch.Generator().manual_seed(0)
@@ -90,7 +90,7 @@ def compare_with_cpu(device: torch.device, precision: str) -> Comparison:
 
 
 def time_steps(device: torch.device) -> Speed:
-    """With an encoder of BERT-base's size on a GPU, and of MiniLM's on a CPU."""
+    """Returns the speed of an encoder of BERT-base's size on a GPU, and of MiniLM's on a CPU."""
     size, untimed, timed = TIMED[device.type]
     precision = devices.precision_on(device, "auto")
     corpus, batches = _made_up(untimed + timed)
@@ -124,7 +124,7 @@ def tiny_trial(folder: Path) -> tuple[Settings, dict[str, tuple[Document, ...]]]
 
 
 def _made_up(steps: int) -> tuple[TokenizedDocuments, list[list[Example]]]:
-    """Documents of 5 to 8 sentences and about 180 tokens, like abstracts. All batches have one shape."""
+    """Returns documents of 5 to 8 sentences and about 180 tokens, like abstracts, and batches of one shape."""
     rng, size = np.random.default_rng(0), _SETTINGS.train.batch_size
     counts = rng.integers(5, 9, steps * size)
     lengths = np.concatenate([1 + rng.multinomial(rng.integers(165, 185) - 2 * n, [1 / n] * n) for n in counts])
@@ -135,7 +135,7 @@ def _made_up(steps: int) -> tuple[TokenizedDocuments, list[list[Example]]]:
 
 
 def _random_model(layers: int, width: int, dropout: float) -> MarkerModel:
-    """Loaded from a folder as a trial's is, since loading decides which code a model runs on a GPU."""
+    """Returns a model that is loaded from a folder as a trial's is, since loading decides which code a GPU runs."""
     network = replace(_SETTINGS.network, hidden_size=width, attention_dropout=0.0)
     with tempfile.TemporaryDirectory(prefix="sentlab-") as folder:
         _write_random_encoder(Path(folder), layers, width, dropout)

@@ -4,7 +4,7 @@ The defaults are the recipe `fast`. This imports no torch.
 """
 
 import dataclasses
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -183,11 +183,6 @@ class Settings:
     evaluate: EvaluateSettings = EvaluateSettings()
     method: MethodName = OURS
     rival: RivalSettings = RivalSettings()
-
-    @property
-    def design(self) -> Hashable:
-        """All that a model is built from, besides its encoder."""
-        return self.method, self.network, self.rival
 
     def in_use(self) -> dict[str, Any]:
         """Returns the values by section, less optional settings that are off, so that a new one changes no trial id."""

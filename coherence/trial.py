@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from coherence.augment import EpochExamples
+from coherence.augment import EpochExamples, documents_per_epoch, planned_epochs
 from coherence.calibration import calibrate, with_confidences
 from coherence.evaluation import Evaluation, ShuffledDocuments, check_inference, evaluate_shuffled
 from coherence.network import MarkerModel
 from coherence.orderer import Orderer
+from coherence.saved import documents_to_check
 from coherence.settings import METHODS, AugmentSettings, CustomCode, TrialConfig
 from coherence.training import NOBODY, Listener, Optimizer, TrialData, train
 from encoder_kit import devices
@@ -122,6 +123,13 @@ def _finish(
         "documents_per_second": len(timed.predictions) / timed.seconds,
     }
     return FinishedTrial(model, config.code, evaluations, metrics)
+
+
+def documents_to_score(data: TrialData, config: TrialConfig) -> int:
+    """Returns how many documents a trial orders, in its validations and at its end, unless it stops early."""
+    epochs, dev = planned_epochs(documents_per_epoch(len(data.train), data.weights), config.settings), len(data.dev.ids)
+    checked = 0 if config.exact else documents_to_check(dev)
+    return max(1, epochs) * dev + checked + (len(data.test.ids) if data.test else 0)
 
 
 def profile_memory(model: Orderer, data: TrialData, config: TrialConfig) -> None:

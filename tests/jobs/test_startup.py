@@ -9,7 +9,7 @@ import pytest
 from tests.jobs.lab import ROOT
 
 WORKERS_MODULES = (
-    "jobs.cluster.scheduler, jobs.tasks.ordering.trial, jobs.tasks.paraphrase.trial, "
+    "jobs.cluster.scheduler, jobs.tasks.ordering.runners, jobs.tasks.paraphrase.trial, "
     "jobs.tasks.paraphrase.features.pool"
 )
 

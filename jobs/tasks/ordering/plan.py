@@ -1,16 +1,26 @@
-"""Expands an ordering spec into trials."""
+"""Expands an ordering spec into trials, with their pretrainings and ensembles, and those into runners."""
 
-import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from coherence.augment import documents_per_epoch, planned_steps, steps_per_epoch, weighted
-from coherence.saved import check_network, documents_to_check
-from coherence.settings import ENCODERS, METHOD_VERSION, METHODS, TUNED_ENCODERS, Settings
+from coherence.augment import documents_per_epoch, planned_epochs, planned_steps, weighted
+from coherence.encoders import encoder_size, starts_trained
+from coherence.saved import check_network, read_record
+from coherence.settings import (
+    ENCODERS,
+    METHOD_VERSION,
+    METHODS,
+    NO_CODE,
+    TUNED_ENCODERS,
+    CustomCode,
+    Settings,
+    TrialConfig,
+    pretraining_settings,
+)
 from corpora import Document
 from corpora.pretrained import Pretrained
 from encoder_kit.precision import resolve_precision, without_bf16
@@ -20,19 +30,14 @@ from jobs.cluster.session import cluster_address
 from jobs.cluster.shared_models import share
 from jobs.plan.datasets import load_splits
 from jobs.plan.preparation import Preparation
-from jobs.spec.paths import find_model, model_folder
+from jobs.spec.paths import find_model, find_user_code, model_folder
 from jobs.spec.search import Point
 from jobs.store.tables import SharedSplit, Splits, share_splits
 from jobs.store.trials import TRAINED_START, Trial, trial_id
 from jobs.task import Planner
-from jobs.tasks.ordering.encoder_size import encoder_size
-from jobs.tasks.ordering.ensemble import EnsembleRunner, ensemble_of
-from jobs.tasks.ordering.orderable import as_orderable
-from jobs.tasks.ordering.planned_code import PlannedCode
-from jobs.tasks.ordering.pretraining import stage_decisive, stage_settings, stage_splits
+from jobs.tasks.ordering.runners import EnsembleRunner, OrderingRunner
+from jobs.tasks.ordering.scorer import as_orderable
 from jobs.tasks.ordering.spec import TUNABLE, OrderingSpec
-from jobs.tasks.ordering.trained_start import shorter_context_notes, starts_trained
-from jobs.tasks.ordering.trial import OrderingRunner
 
 
 class OrderingPlanner(Planner):
@@ -45,64 +50,55 @@ class OrderingPlanner(Planner):
             for name, dataset in spec.datasets.items()
         }
         self._encoders = {name: _pin_encoder(name, spec, spec_folder) for name in spec.models}
-        self._trained = {
-            name
-            for name, encoder in self._encoders.items()
-            if encoder.name not in ENCODERS.values() and starts_trained(encoder)
-        }
+        self._trained = {name for name, encoder in self._encoders.items() if starts_trained(encoder)}
         self._sizes = {name: encoder_size(encoder, spec.method) for name, encoder in self._encoders.items()}
         corners = spec.search.corners() if spec.search else [{}]
         at_once = min(spec.search.points, spec.search.batch) if spec.search and spec.search.points else len(corners)
-        self.allocation = capacity.allocate(
-            spec.resources,
-            workers=len(spec.models) * len(spec.datasets) * len(spec.seeds) * at_once,
-            memory=max(size.training_memory for size in self._sizes.values()),
-        )
-        self._code = PlannedCode(spec_folder, spec.code_files)
-        self._beside_pair_loss: set[str] = set()
-        self._context_notes: list[str] = []
-        for model, corner in product(spec.models, corners):
-            settings = self._settings(model, corner)  # a precision that the device lacks is refused now
-            if settings.train.precision == "bf16" and self.allocation.device == "cpu" and not cluster_address():
-                _require_bf16()
-            if model in self._trained:
-                folder = Path(self._encoders[model].name)
-                check_network(folder, settings.network, spec.method, settings.rival)
-                self._context_notes += shorter_context_notes(folder, settings.network.max_tokens)
-            self._code.try_out(settings, self._sizes[model].width)
-            if self._code.of(settings).loss and settings.network.head == "pairs":
-                self._beside_pair_loss.add(settings.train.loss)
-
-        if not any(self._settings(*case).train.pretrain_epochs for case in product(spec.models, corners)):
-            self.splits = {name: replace(splits, pretrain=None) for name, splits in self.splits.items()}
-        self._stages: dict[str, tuple[Settings, Splits[Document]]] = {}  # by id
+        self._training_memory = max(size.training_memory for size in self._sizes.values())
+        workers = len(spec.models) * len(spec.datasets) * len(spec.seeds) * at_once
+        self.allocation = capacity.allocate(spec.resources, workers=workers, memory=self._training_memory)
+        # Each module is read once, so that an edit during a run changes none of its trials.
+        self._find_code = cache(partial(find_user_code, spec_folder=spec_folder, code_files=spec.code_files))
+        self._validate_code = cache(_validate_code)
+        self._pretrainings: dict[str, tuple[Settings, Splits[Document]]] = {}  # by id
         self._characters: dict[Hashable, float] = {}
-        self.notes = self._notes()
 
-    def allocation_of(self, trial: Trial) -> Allocation:
-        """An ensemble holds all its members' weights, which can take more memory than training one of them."""
-        most = max(size.training_memory for size in self._sizes.values())
-        joined = max(size.scoring_memory_of(len(trial.members)) for size in self._sizes.values())
-        if not trial.members or joined <= most:
-            return self.allocation
-        ensembles = len(self._spec.models) * len(self._spec.datasets)
-        return self._capacity.allocate(self._spec.resources, workers=ensembles, memory=joined)
+        cases = [(model, self._settings(model, corner)) for model, corner in product(spec.models, corners)]
+        self.notes = list(dict.fromkeys(note for case in cases for note in self._check(*case)))
+        if not any(settings.train.pretrain_epochs for _, settings in cases):
+            self.splits = {name: replace(splits, pretrain=None) for name, splits in self.splits.items()}
+        if spec.train.pretrain_epochs > 1 and not any(splits.pretrain for splits in self.splits.values()):
+            self.notes.append("train.pretrain_epochs changes nothing, because no data set has `pretrain`.")
 
     def _settings(self, model: str, point: Point) -> Settings:
         settings = TUNABLE.at(self._spec.settings, {**self._spec.per_model.get(model, {}), **point})
         precision = resolve_precision(settings.train.precision, self.allocation.device, self._spec.recipe)
         return TUNABLE.at(settings, {"precision": precision})
 
-    def _notes(self) -> list[str]:
-        notes = [
-            f"With the pair head, {loss} is averaged with that head's own loss. "
-            "To train on it alone, set network.head=scalar."
-            for loss in sorted(self._beside_pair_loss)
-        ]
-        notes += self._context_notes
-        if self._spec.train.pretrain_epochs > 1 and not any(splits.pretrain for splits in self.splits.values()):
-            notes.append("train.pretrain_epochs changes nothing, because no data set has `pretrain`.")
-        return notes
+    def _code(self, settings: Settings) -> CustomCode:
+        return CustomCode.named_by(settings, self._find_code)
+
+    def _check(self, model: str, settings: Settings) -> Iterator[str]:
+        """Refuses settings that can't work with this model, and yields what the user should know of others."""
+        network, code = settings.network, self._code(settings)
+        if settings.train.precision == "bf16" and self.allocation.device == "cpu" and not cluster_address():
+            _require_bf16()
+        if model in self._trained:
+            folder = Path(self._encoders[model].name)
+            check_network(folder, network, settings.method, settings.rival)
+            # The spec's limit replaces the saved one. That is easily missed where an alias had set the latter.
+            if network.max_tokens < (saved := read_record(folder).network.max_tokens):
+                yield (
+                    f"{folder} was saved with network.max_tokens={saved}, and this run has {network.max_tokens}. "
+                    f"Set {saved} to keep its context."
+                )
+        if code != NO_CODE:
+            self._validate_code(code, self._sizes[model].width, network.hidden_size)
+        if code.loss and network.head == "pairs":
+            yield (
+                f"With the pair head, {settings.train.loss} is averaged with that head's own loss. "
+                "To train on it alone, set network.head=scalar."
+            )
 
     def trials_at(self, model: str, point: Point) -> list[Trial]:
         settings, trials = self._settings(model, point), []
@@ -110,123 +106,140 @@ class OrderingPlanner(Planner):
             seeds = self._seeds(model, dataset, point, settings)
             trials += seeds
             if self._spec.ensemble:
-                trials.append(ensemble_of(seeds, self._cost(model, splits, examples=0)))
+                trials.append(_ensemble_of(seeds, self._cost(model, splits, examples=0)))
         return trials
 
     def _seeds(self, model: str, dataset: str, point: Point, settings: Settings) -> list[Trial]:
-        encoder, size, splits = self._encoders[model], self._sizes[model], self.splits[dataset]
-        listed = {**settings.in_use(), "pretrained": {"encoder": {"name": encoder.name, "revision": encoder.revision}}}
-        listed |= self._where_used(model, dataset, settings)
-        decisive = self._decisive(model, encoder.revision, dataset, settings)
-        steps = planned_steps(documents_per_epoch(len(splits.items["train"]), splits.weights), settings)
+        encoder, disk, splits = self._encoders[model], self._sizes[model].disk, self.splits[dataset]
+        params = {**settings.in_use(), "pretrained": {"encoder": {"name": encoder.name, "revision": encoder.revision}}}
+        params |= self._optional_params(model, dataset, settings)
+        key = self._cache_key(model, dataset, settings)
+        steps = planned_steps(_epoch_documents(splits), settings)
         cost = self._cost(model, splits, settings.train.batch_size * steps)
         # A stored search finds its proposals by the problem, in which `auto` stands as the device's other precision.
         fixed = {"precision": without_bf16(self.allocation.device)} if settings.train.precision == "auto" else {}
-        problem = trial_id(self._decisive(model, encoder.revision, dataset, TUNABLE.at(settings, fixed)))
+        problem = trial_id(self._cache_key(model, dataset, TUNABLE.at(settings, fixed)))
         trials = []
         for seed in self._spec.seeds:
-            trial = Trial(trial_id({**decisive, "seed": seed}), model, dataset, seed, listed, cost, size.disk)
-            trial = replace(trial, steps=steps, point=point, problem=problem)
-            if "pretrain" in decisive:
-                trial = replace(trial, parent=self._stage(trial, settings, decisive))
+            trial = Trial(trial_id({**key, "seed": seed}), model, dataset, seed, params, cost, disk, steps)
+            trial = replace(trial, point=point, problem=problem)
+            if "pretrain" in key:
+                trial = replace(trial, parent=self._pretraining_of(trial, pretraining_settings(settings), key))
             trials.append(trial)
         return trials
 
-    def _stage(self, trial: Trial, trial_settings: Settings, decisive: Mapping[str, Any]) -> Trial:
-        settings, splits = stage_settings(trial_settings), stage_splits(self.splits[trial.dataset])
-        own_id = trial_id({**stage_decisive(decisive, settings, self._code.of(settings).digests), "seed": trial.seed})
-        self._stages[own_id] = settings, splits
-        steps = planned_steps(len(splits.items["train"]), settings)
+    def _pretraining_of(self, trial: Trial, settings: Settings, trial_key: Mapping[str, Any]) -> Trial:
+        """Returns the job before a trial. Its id leaves out what comes after it, so that trials can share it."""
+        whole = self.splits[trial.dataset]
+        assert whole.pretrain
+        items = {**whole.pretrain.items, "dev": whole.items["dev"]}
+        splits = Splits(items, {**whole.pretrain.fingerprints, "dev": whole.fingerprints["dev"]}, ())
+        key = {name: value for name, value in trial_key.items() if name not in ("data", "data_weights", "own_code")}
+        key["settings"] = {section: values for section, values in settings.in_use().items() if section != "evaluate"}
+        job_id = trial_id({**key, "own_code": self._code(settings).digests, "seed": trial.seed})
+        self._pretrainings[job_id] = settings, splits
+        steps = planned_steps(_epoch_documents(splits), settings)
         cost = self._cost(trial.model, splits, settings.train.batch_size * steps)
         name = f"{trial.dataset} pretraining"
-        return Trial(own_id, trial.model, name, trial.seed, {}, cost, trial.disk, steps, point=trial.point)
+        return Trial(job_id, trial.model, name, trial.seed, {}, cost, trial.disk, steps, point=trial.point)
 
     def _cost(self, model: str, splits: Splits[Document], examples: int) -> float:
-        """Without training, scoring is all the work. A document takes a third as long there."""
+        """Returns a measure of the running time. Without training, scoring is all the work, at a third of the cost."""
         key = splits.fingerprints["train"], splits.weights
         if key not in self._characters:
             self._characters[key] = _characters_per_document(splits, METHODS[self._spec.method].reads_pairs)
         scored = sum(len(items) for name, items in splits.items.items() if name != "train")
         return self._sizes[model].layer_weights * self._characters[key] * (examples or scored / 3)
 
-    def _decisive(self, model: str, revision: str, dataset: str, settings: Settings) -> dict[str, Any]:
-        """All that goes into a trial's id, but for the seed."""
+    def _cache_key(self, model: str, dataset: str, settings: Settings) -> dict[str, Any]:
+        """Returns all that goes into a trial's id, but for the seed."""
         # Under auto, all GPUs share their trials, and so do all CPUs.
         is_up_to_a_cpu = settings.train.precision == "auto" and self.allocation.device == "cpu"
-        code = self._code.of(settings)
+        code = self._code(settings)
         # Earlier releases replayed such code with its Python state frozen, so their trials must not be reused.
         records_code = self.allocation.device != "cpu" and self._spec.resources.cuda_graphs and (code.loss or code.head)
         return {
             "task": "ordering",
             "method": METHOD_VERSION,
             "settings": settings.in_use(),
-            "encoder": revision,
+            "encoder": self._encoders[model].revision,
             "data": self.splits[dataset].fingerprints,
             **({"device": "cpu"} if is_up_to_a_cpu else {}),
             **({"recorded_code": 2} if records_code else {}),
-            **self._where_used(model, dataset, settings),
+            **self._optional_params(model, dataset, settings),
         }
 
-    def _where_used(self, model: str, dataset: str, settings: Settings) -> dict[str, Any]:
-        """What is in the id and the listed settings of only the trials that have it."""
+    def _optional_params(self, model: str, dataset: str, settings: Settings) -> dict[str, Any]:
+        """Returns what is in the cache key and the params of only the trials that have it."""
         used: dict[str, Any] = dict(TRAINED_START) if model in self._trained else {}
-        if digests := self._code.of(settings).digests:
+        if digests := self._code(settings).digests:
             used["own_code"] = digests
         if weights := self.splits[dataset].weights:
             used["data_weights"] = {
                 "documents": [count for count, _ in weights],
-                "weights": [own for _, own in weights],
+                "weights": [weight for _, weight in weights],
             }
         if (pretrain := self.splits[dataset].pretrain) and (passes := settings.train.pretrain_epochs):
             items, data = len(pretrain.items["train"]), pretrain.fingerprints["train"]
             used["pretrain"] = {"items": items, "data": data, "passes": passes}
         return used
 
+    def allocation_of(self, trial: Trial) -> Allocation:
+        """Returns what the trial takes. An ensemble's weights can take more memory than training one member."""
+        joined = max(size.scoring_memory(len(trial.members)) for size in self._sizes.values())
+        if not trial.members or joined <= self._training_memory:
+            return self.allocation
+        ensembles = len(self._spec.models) * len(self._spec.datasets)
+        return self._capacity.allocate(self._spec.resources, workers=ensembles, memory=joined)
+
     def prepare(self, trials: Sequence[Trial], preparation: Preparation) -> dict[str, Runner]:
-        storage = preparation.storage
+        spec, storage = self._spec, preparation.storage
         encoder = cache(lambda model: share(self._encoders[model], storage))
         shared: dict[str, dict[str, SharedSplit[Document]]] = {}
         runners: dict[str, Runner] = {}
         for trial in trials:
-            settings, splits = self._inputs_of(trial)
+            if trial.id in self._pretrainings:
+                settings, splits = self._pretrainings[trial.id]
+            else:
+                settings, splits = self._settings(trial.base_model, trial.point), self.splits[trial.dataset]
             if trial.dataset not in shared:
                 shared[trial.dataset] = share_splits(splits, storage)
-            data, code = shared[trial.dataset], self._code.of(settings)
-            exact = self._spec.recipe == "paper" or settings.train.precision == "fp32"
+            data, exact = shared[trial.dataset], spec.recipe == "paper" or settings.train.precision == "fp32"
+            config = TrialConfig(settings, trial.seed or 0, self._code(settings), exact, spec.resources.cuda_graphs)
             if trial.members:
                 members = {member.id: member.own_seed for member in trial.members}
-                revision = self._encoders[trial.base_model].revision
-                runners[trial.id] = EnsembleRunner(members, revision, data, settings, code, exact)
+                runners[trial.id] = EnsembleRunner(members, self._encoders[trial.base_model].revision, data, config)
                 continue
-            epoch_steps = steps_per_epoch(documents_per_epoch(len(splits.items["train"]), splits.weights), settings)
-            epochs = math.ceil(trial.steps / epoch_steps)
-            if epochs > settings.train.patience + 1:
+            if planned_epochs(_epoch_documents(splits), settings) > settings.train.patience + 1:
                 preparation.may_do_less("early stopping may end training sooner")
-            scored = max(1, epochs) * len(splits.items["dev"]) + len(splits.items.get("test", ()))
-            if not exact:  # the check of a lower precision for inference
-                scored += documents_to_check(len(splits.items["dev"]))
+            parent = trial.parent.id if trial.parent else None
             runners[trial.id] = OrderingRunner(
-                encoder(trial.model),
-                data,
-                settings,
-                trial.own_seed,
-                self._spec.checkpoint_seconds,
-                trial.stop,
-                self._spec.resources.cuda_graphs,
-                code,
-                splits.weights,
-                trial.parent.id if trial.parent else None,
-                exact,
-                scored,
+                encoder(trial.model), data, config, spec.checkpoint_seconds, trial.stop, splits.weights, parent
             )
         return runners
 
-    def _inputs_of(self, trial: Trial) -> tuple[Settings, Splits[Document]]:
-        return self._stages.get(trial.id) or (self._settings(trial.base_model, trial.point), self.splits[trial.dataset])
+
+def _ensemble_of(seeds: Sequence[Trial], scoring_cost: float) -> Trial:
+    """Returns the trial that joins a row's seeds. `scoring_cost` is that of one seed's model on dev and test."""
+    members = sorted(seeds, key=lambda trial: trial.id)
+    first, job_id = members[0], trial_id({"ensemble": [trial.id for trial in members]})
+    return replace(
+        first,
+        id=job_id,
+        problem=job_id,
+        model=f"{first.model.rstrip('/')} ensemble",
+        seed=None,
+        settings={**first.settings, "ensemble": {"seeds": sorted(trial.own_seed for trial in members)}},
+        cost=len(members) * scoring_cost,
+        disk=len(members) * first.disk,
+        steps=0,
+        parent=None,
+        members=members,
+    )
 
 
 def _pin_encoder(name: str, spec: OrderingSpec, spec_folder: Path) -> Pretrained:
-    """An alias's defaults go into the spec's `per_model`, so that the stored spec says what was run."""
+    """Returns the pinned encoder. An alias's defaults go into `per_model`, so the stored spec says what was run."""
     source = ENCODERS.get(name, name)
     if name in TUNED_ENCODERS and not model_folder(name, spec_folder):
         source = TUNED_ENCODERS[name].hub_id
@@ -236,14 +249,24 @@ def _pin_encoder(name: str, spec: OrderingSpec, spec_folder: Path) -> Pretrained
 
 
 def _require_bf16() -> None:
-    """Of this machine's CPU. A cluster's nodes are asked as their trials start."""
+    """Refuses bf16 if this machine's CPU lacks it. A cluster's nodes are asked as their trials start."""
     from encoder_kit.devices import precision_on, usable_device
 
     precision_on(usable_device("cpu"), "bf16")
 
 
+def _validate_code(code: CustomCode, width: int, hidden_size: int) -> None:
+    from coherence.custom import validate_code  # only a spec that names some code waits for torch
+
+    validate_code(code, width, hidden_size)
+
+
+def _epoch_documents(splits: Splits[Document]) -> int:
+    return documents_per_epoch(len(splits.items["train"]), splits.weights)
+
+
 def _characters_per_document(splits: Splits[Document], in_pairs: bool) -> float:
-    """That the encoder reads, on average over an epoch. `in_pairs`, it reads a sentence twice beside each other."""
+    """Returns how many the encoder reads on average. `in_pairs`, it reads a sentence twice beside each other."""
 
     def characters_of(document: Document) -> int:
         return sum(map(len, document.sentences)) * (2 * (len(document.sentences) - 1) if in_pairs else 1)
@@ -253,4 +276,4 @@ def _characters_per_document(splits: Splits[Document], in_pairs: bool) -> float:
         characters = sum(map(characters_of, documents[start : start + count]))
         total += characters * weighted(count, weight) / count
         start += count
-    return total / documents_per_epoch(len(documents), splits.weights)
+    return total / _epoch_documents(splits)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from coherence.metrics import accuracy
+from coherence.saved import is_trained
 from coherence.settings import OURS
 from jobs.report.comparisons import Differences
 from jobs.report.error_analysis import by_length, length_table, worst_case_tables
@@ -33,7 +35,7 @@ from jobs.results.reporter import Column, Measure, Metrics, Reporter
 from jobs.results.results import Results, runs_name, seed_count
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord, finished
-from jobs.store.trials import short_name
+from jobs.store.trials import Trial, short_name
 from jobs.tasks.ordering.paper_tables import (
     AS_SHOWN,
     CHANCE,
@@ -44,7 +46,6 @@ from jobs.tasks.ordering.paper_tables import (
     question_tables,
     shown_orders,
 )
-from jobs.tasks.ordering.trained_start import lost_its_heads
 
 _ACC = Measure("acc", "Acc", 2, is_ratio=True)
 _MEASURES = (_ACC, Measure("tau", "Tau", 3, is_ratio=True), Measure("pmr", "PMR", 2, is_ratio=True))
@@ -118,7 +119,7 @@ class OrderingReporter(Reporter):
         }
 
     def trial_remarks(self, experiment: Experiment, record: TrialRecord) -> Iterator[str]:
-        if lost_its_heads(record.trial):
+        if _lost_its_heads(record.trial):
             yield (
                 "WARNING: an earlier release started from the trained model's encoder alone, with new heads. "
                 "Run the experiment again to start from all of its weights."
@@ -258,3 +259,14 @@ def _worst_documents(results: Results) -> Iterator[Table]:
                 name=f"{results.stem(dataset)}-worst-documents",
                 notes=[f"As ordered by {record.trial.model}{seed}, the best on validation data."],
             )
+
+
+def _lost_its_heads(trial: Trial) -> bool:
+    """Returns whether an earlier release trained this from a trained model's folder, as far as this machine sees."""
+    if "start" in trial.settings:  # earlier releases dropped the heads, and their trials lack this
+        return False
+    folder = Path(trial.pretrained["encoder"].name)
+    try:
+        return folder.is_absolute() and is_trained(folder)
+    except OSError:  # such as a folder in another user's home
+        return False

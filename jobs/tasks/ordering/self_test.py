@@ -14,6 +14,7 @@ import torch
 from coherence.evaluation import evaluate_shuffled, shuffle_documents
 from coherence.loading import load
 from coherence.self_test import compare_with_cpu, time_steps, tiny_trial
+from coherence.settings import TrialConfig
 from corpora.errors import first_line
 from corpora.pretrained import resolve
 from corpora.splits import fingerprint
@@ -25,17 +26,17 @@ from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
 from jobs.store.tables import Splits, predictions_name, share_splits
 from jobs.task import Finding
-from jobs.tasks.ordering.trial import OrderingRunner
+from jobs.tasks.ordering.runners import OrderingRunner
 
 _PAUSE_AT = 3  # steps
 _SCORE_TOLERANCE = 1e-3
 
 
-def check_training(cards: Mapping[str, str]) -> list[Finding]:
+def check_training(gpus: Mapping[str, str]) -> list[Finding]:
     findings = []
-    for device in cards or ["cpu"]:
+    for device in gpus or ["cpu"]:
         findings += [*_guarded("trial", device, _trial), *_guarded("step", device, _steps)]
-    one_of_each_kind = {name: device for device, name in reversed(list(cards.items()))}
+    one_of_each_kind = {name: device for device, name in reversed(list(gpus.items()))}
     for device in one_of_each_kind.values() or ["cpu"]:
         findings += _guarded("speed", device, _speed)
     return findings
@@ -49,13 +50,13 @@ def _guarded(check: str, device: str, run: Callable[[str], list[Finding]]) -> li
 
 
 def _trial(device: str) -> list[Finding]:
-    """By a run's own code: it loads an encoder, trains, resumes from a checkpoint, validates and saves."""
+    """Runs a tiny trial by a run's own code: it loads an encoder, trains, resumes, validates and saves."""
     with tempfile.TemporaryDirectory(prefix="sentlab-") as scratch:
         storage, encoder = Location(scratch), Path(scratch, "encoder")
         settings, items = tiny_trial(encoder)
-        splits = share_splits(Splits(items, {name: fingerprint(own) for name, own in items.items()}, ()), storage)
+        splits = share_splits(Splits(items, {name: fingerprint(split) for name, split in items.items()}, ()), storage)
         shared = SharedModel(resolve(str(encoder)), None)
-        runner = OrderingRunner(shared, splits, settings, 0, math.inf, pause_at=_PAUSE_AT, cuda_graphs=True)
+        runner = OrderingRunner(shared, splits, TrialConfig(settings), math.inf, _PAUSE_AT)
         allocation = Allocation(torch.get_num_threads(), int(device != "cpu"), device)
         for part in (runner, replace(runner, pause_at=None)):
             context = Context(JobFiles(storage, "tiny"), allocation, lambda event: None)
@@ -65,18 +66,18 @@ def _trial(device: str) -> list[Finding]:
         outputs = Path(str(context.outputs))
         model = load(outputs / "model", device)
         again = evaluate_shuffled(model, shuffle_documents(model, items["dev"]), settings.evaluate)
-        scores = np.array([own.scores for own in again.predictions])
+        scores = np.array([one.scores for one in again.predictions])
         stored = pq.read_table(outputs / predictions_name("dev"))["scores"].to_pylist()
-    figures = {"device": device, **{key: result[key] for key in ("precision", "forward_path", "steps")}}
+    values = {"device": device, **{key: result[key] for key in ("precision", "forward_path", "steps")}}
     opening = f"{device}, {result['precision']}, {result['forward_path']}: a tiny encoder was trained"
     if not np.allclose(scores, stored, _SCORE_TOLERANCE, _SCORE_TOLERANCE):
-        return [Finding("trial", "failed", f"{opening}, but the saved model gives other scores", figures)]
+        return [Finding("trial", "failed", f"{opening}, but the saved model gives other scores", values)]
     status: Literal["ok", "warning"] = "warning" if result["forward_path"].startswith("eager") else "ok"
-    return [Finding("trial", status, f"{opening}, and the saved model gives the same scores", figures)]
+    return [Finding("trial", status, f"{opening}, and the saved model gives the same scores", values)]
 
 
 def _steps(device: str) -> list[Finding]:
-    """In each precision that the device trains in, but for the CPU's fp32, which the others are compared with."""
+    """Compares the step in each precision that the device trains in with fp32 on the CPU."""
     precisions = [] if device == "cpu" else ["fp32", "fp16"]
     if has_bf16(torch.device(device)):
         precisions.append("bf16")
@@ -89,11 +90,9 @@ def _steps(device: str) -> list[Finding]:
             f"{' '.join(found.notes)}"
         )
         gaps = {"loss_gap": found.loss_gap, "gradient_gap": found.gradient_gap}
-        figures = {"device": device, **asdict(found), **{key: None for key in gaps if not math.isfinite(gaps[key])}}
-        if not found.agrees:
-            findings.append(Finding("step", "failed", detail.strip(), figures))
-        else:
-            findings.append(Finding("step", "warning" if found.notes else "ok", detail.strip(), figures))
+        values = {"device": device, **asdict(found), **{key: None for key in gaps if not math.isfinite(gaps[key])}}
+        status: Literal["ok", "warning"] = "warning" if found.notes else "ok"
+        findings.append(Finding("step", status if found.agrees else "failed", detail.strip(), values))
     return findings
 
 

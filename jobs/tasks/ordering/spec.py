@@ -52,7 +52,7 @@ class OrderingSpec(SearchableSpec):
     @field_validator("published", mode="before")
     @classmethod
     def _known_data(cls, given: Any) -> Any:
-        """One message for each mistake, where the union would give one for each of its members."""
+        """Gives one message for each mistake, where the union would give one for each of its members."""
         if not isinstance(given, bool | dict):
             raise ValueError(f"must be true, false or a mapping such as {{my-data: nips}}, not {given!r}")
         choices = ", ".join(get_args(PaperData))
@@ -67,7 +67,7 @@ class OrderingSpec(SearchableSpec):
 
     @model_serializer(mode="wrap")
     def _only_its_method(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """So that a stored spec is one that can be run."""
+        """Leaves out the settings of other methods, so that a stored spec is one that can be run."""
         return of_the_method(dump(self), self.method)
 
     def conflicts(self) -> Iterator[str]:
@@ -128,7 +128,7 @@ class OrderingSpec(SearchableSpec):
 
 
 def _method_in(given: dict[str, Any]) -> str:
-    """The validation reports one that is unknown."""
+    """Returns the method of a spec that is not validated yet. The validation reports one that is unknown."""
     return next((method for method in METHODS if method == given.get("method")), OURS)
 
 

@@ -63,9 +63,9 @@ class Ordering(Task):
         return OrderingScorer()
 
     def restate(self, trial: Trial, result: Result) -> Result:
-        from jobs.tasks.ordering.long_figures import with_current_long_figures
+        from jobs.tasks.ordering.scorer import with_current_long_metrics
 
-        return with_current_long_figures(trial, result)
+        return with_current_long_metrics(trial, result)
 
     def manifest(self, folder: Path) -> Manifest:
         from coherence.saved import read_manifest

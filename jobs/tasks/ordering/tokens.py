@@ -7,6 +7,7 @@ import hashlib
 import json
 import tempfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -44,15 +45,14 @@ class TokenCache:
             table["id"].to_pylist(), list(map(tuple, table["shown"].to_pylist())), _documents(table)
         )
 
-    def has(self, split: SharedSplit[Document], shuffled: bool) -> bool:
-        return self._file(split, shuffled).exists()
-
-    def _file(self, split: SharedSplit[Document], shuffled: bool) -> Location:
-        data = split.file.name.partition(".")[0][:32]
-        return self._folder / f"{data}-{self._tokenizer}-{'shuffled' if shuffled else 'gold'}.v{_FORMAT}.arrow"
+    def dev_and_test(
+        self, splits: Mapping[str, SharedSplit[Document]]
+    ) -> tuple[ShuffledDocuments, ShuffledDocuments | None]:
+        return self.for_evaluation(splits["dev"]), self.for_evaluation(splits["test"]) if "test" in splits else None
 
     def _table(self, split: SharedSplit[Document], shuffled: bool) -> pa.RecordBatch:
-        file = self._file(split, shuffled)
+        data = split.file.name.partition(".")[0][:32]
+        file = self._folder / f"{data}-{self._tokenizer}-{'shuffled' if shuffled else 'gold'}.v{_FORMAT}.arrow"
         if (table := _read(file)) is None:
             # A bucket has no locks, so machines that start together may each make the file. Their files are equal.
             lock = f"sentlab-{hashlib.sha256(file.uri.encode()).hexdigest()[:20]}.lock"
@@ -82,7 +82,7 @@ class TokenCache:
 
 
 def _read(file: Location) -> pa.RecordBatch | None:
-    """None if the file has to be made: it is missing or damaged, or has no checksum to tell."""
+    """Returns None if the file has to be made: it is missing or damaged, or has no checksum to tell."""
     if not file.exists():
         return None
     with file.reading() as path:  # the mapping outlives a download's file

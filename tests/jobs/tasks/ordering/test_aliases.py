@@ -14,7 +14,7 @@ def trial(lab, monkeypatch):
     tiny, config = resolve(str(lab.folder / "encoder")), lab.folder / "encoder" / "config.json"
     monkeypatch.setattr("corpora.pretrained._hub_config", lambda *_, **__: config)
     monkeypatch.setattr("jobs.tasks.ordering.plan.starts_trained", lambda model: False)
-    monkeypatch.setattr("jobs.tasks.ordering.encoder_size.read_config", lambda _: {"model_type": tiny.name})
+    monkeypatch.setattr("coherence.encoders.read_config", lambda _: {"model_type": tiny.name})
 
     def first(*overrides):
         planned = Planned(lab.folder / "ordering.yaml", f"storage={lab.storage}", "train={}", *overrides)

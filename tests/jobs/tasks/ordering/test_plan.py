@@ -89,7 +89,7 @@ def test_bf16_is_refused_at_once_on_a_cpu_that_would_emulate_it(plan, monkeypatc
 def test_recipe_paper_and_fp32_keep_inference_in_fp32(plan, lab, override, exact):
     planned = plan(override, gpus=1)
     runners = planned.runners(Location(str(lab.storage))).values()
-    assert [runner.exact for runner in runners] == [exact, exact]
+    assert [runner.config.exact for runner in runners] == [exact, exact]
 
 
 def test_names_paths_and_resources_do_not(plan, lab):

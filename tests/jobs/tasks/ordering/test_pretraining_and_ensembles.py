@@ -1,4 +1,4 @@
-"""Trials that build on others: after a stage of pretraining, and an ensemble after its seeds."""
+"""Trials that build on others: after a pretraining, and an ensemble after its seeds."""
 
 import json
 import shutil
@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 
 import coherence
 import sentlab
+from coherence.encoders import encoder_size
 from corpora import InputError
 from corpora.errors import SentlabError
 from corpora.pretrained import resolve
@@ -21,7 +22,6 @@ from jobs.run.estimate import remaining
 from jobs.run.remove import plan_removal
 from jobs.store.job_files import Failure, JobFiles
 from jobs.store.location import Location
-from jobs.tasks.ordering.encoder_size import encoder_size
 from jobs.tasks.ordering.plan import OrderingPlanner
 from jobs.tasks.ordering.spec import TUNABLE
 from tests.jobs.lab import write_lines
@@ -37,7 +37,7 @@ def plan(lab):
     return lambda *overrides: Planned(lab.folder / "ordering.yaml", f"storage={lab.storage}", *overrides)
 
 
-def stages(planned):
+def pretrainings(planned):
     return [trial.parent.id for trial in planned.trials]
 
 
@@ -45,15 +45,15 @@ def ids(planned):
     return [trial.id for trial in planned.trials]
 
 
-def test_trials_that_differ_only_afterwards_share_a_stage(plan):
+def test_trials_that_differ_only_afterwards_share_a_pretraining(plan):
     first = plan(PRETRAIN)
-    assert len(set(stages(first))) == 2
+    assert len(set(pretrainings(first))) == 2
     for later in ("train.max_epochs=1", "train.max_steps=3", "augment.remove=5", "limit.train=9", "limit.dev=9"):
         other = plan(PRETRAIN, later)
-        assert stages(other) == stages(first) and not set(ids(other)) & set(ids(first))
+        assert pretrainings(other) == pretrainings(first) and not set(ids(other)) & set(ids(first))
     for earlier in ("train.learning_rate=1e-3", "train.pretrain_epochs=2", "limit.pretrain=9", "recipe=best"):
         other = plan(PRETRAIN, earlier)
-        assert not set(stages(other)) & set(stages(first)) and not set(ids(other)) & set(ids(first))
+        assert not set(pretrainings(other)) & set(pretrainings(first)) and not set(ids(other)) & set(ids(first))
 
 
 def test_without_a_pass_there_is_no_pretraining(plan):
@@ -68,7 +68,7 @@ def test_test_documents_among_the_pretraining_data_are_left_out(plan):
     assert planned.trials[0].settings["pretrain"]["items"] == 100
 
 
-def test_a_trial_fails_with_the_cause_that_its_stage_had(plan, lab):
+def test_a_trial_fails_with_the_cause_that_its_pretraining_had(plan, lab):
     planned, storage = plan(PRETRAIN), Location(str(lab.storage))
     trial = planned.trials[0]
     JobFiles(storage, trial.parent.id).fail(Failure("The loss became non-finite.", ""))
@@ -93,12 +93,12 @@ def test_an_ensemble_changes_no_seeds_id_and_has_its_own_for_each_set_of_seeds(p
 
 
 def test_an_estimate_counts_the_pretraining_of_points_to_come_only_if_they_have_their_own(plan):
-    def stages_left(setting):
+    def pretrainings_left(setting):
         planned = plan(PRETRAIN, f"search={{{setting}: {{low: 0.1, high: 0.5}}, points: 3, batch: 1}}")
         batches = remaining(planned.grid, planned.experiment).batches
         return sum(own.dataset == "day pretraining" for batch in batches for own in batch)
 
-    assert (stages_left("remove"), stages_left("warmup")) == (2, 6)
+    assert (pretrainings_left("remove"), pretrainings_left("warmup")) == (2, 6)
 
 
 def test_a_search_beside_an_ensemble_has_a_final_spec(plan, lab):
@@ -129,7 +129,7 @@ def ran(new_lab, shared_ray):
     return lab, process, lab.results()["trials"]
 
 
-def test_each_stage_runs_once_and_its_trials_start_from_it(ran):
+def test_each_pretraining_runs_once_and_its_trials_start_from_it(ran):
     lab, process, (first, _, _, pretrained) = ran
     assert process.stderr.count("day pretraining / seed 0: started") == 1
     assert pretrained["steps"] == 0 and pretrained["pretrain_steps"] == 75 and pretrained["test"]["tau"] > 0.5
@@ -165,7 +165,7 @@ def test_python_finds_the_ensemble_by_name_and_keeps_seeds_whole_numbers(ran):
     assert list(map(str, sentlab.results("tiny", storage=ran[0].storage).trials["seed"])) == ["0", "1", "<NA>", "0"]
 
 
-def test_the_exported_ensemble_gives_the_rows_figures_and_is_not_trained_further(ran, command_line, tmp_path):
+def test_the_exported_ensemble_gives_the_rows_metrics_and_is_not_trained_further(ran, command_line, tmp_path):
     lab, _, (_, _, ensemble, _) = ran
     target = tmp_path / "exported"
     assert command_line("export", "tiny/ensemble", target, "--storage", lab.storage)[0] == 0
@@ -179,7 +179,7 @@ def test_the_exported_ensemble_gives_the_rows_figures_and_is_not_trained_further
         Planned(lab.folder / "ordering.yaml", f"models={target}", f"storage={tmp_path}")
 
 
-def test_removing_the_experiment_takes_its_stages_and_their_data(ran, tmp_path):
+def test_removing_the_experiment_takes_its_pretrainings_and_their_data(ran, tmp_path):
     storage = shutil.copytree(ran[0].storage, tmp_path / "runs")
     removal = plan_removal(Location(str(storage)), "tiny")
     assert len(removal.trials) == len(list(storage.glob("trials/*"))) == 6

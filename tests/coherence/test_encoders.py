@@ -2,7 +2,7 @@ import pytest
 import torch
 import transformers
 
-from jobs.tasks.ordering.encoder_size import size_of_config
+from coherence.encoders import size_of_config
 
 _LARGE = {"hidden_size": 1024, "num_attention_heads": 16}
 

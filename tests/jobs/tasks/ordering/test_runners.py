@@ -33,7 +33,7 @@ SHORT = ("train.max_steps=3", "limit.dev=5")
 
 @pytest.fixture
 def lab(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "environ", os.environ.copy())  # a trial hides the cards
+    monkeypatch.setattr(os, "environ", os.environ.copy())  # a trial hides the GPUs
     tiny_encoder(tmp_path / "encoder")
     write_ordering(tmp_path)
     shutil.copy(ROOT / "tests/coherence/ideas.py", tmp_path)
@@ -48,25 +48,25 @@ def plan(lab):
 
 
 def run(planned):
-    """The figures and the outputs of its one trial."""
+    """The metrics and the outputs of its one trial."""
     (trial,), storage = planned.trials, planned.experiment.storage
     runner = pickle.loads(pickle.dumps(planned.runners(storage, [trial])[trial.id]))
     context = Context(JobFiles(storage, trial.id), Allocation(1, 0, "cpu"), lambda event: None)
-    figures = runner.run(context)
-    context.files.finish(Result(figures, Environment(), context.outputs))
-    return figures, Path(context.outputs.path)
+    metrics = runner.run(context)
+    context.files.finish(Result(metrics, Environment(), context.outputs))
+    return metrics, Path(context.outputs.path)
 
 
-def test_the_scorer_gives_a_trials_own_test_figures_and_predictions(plan, lab):
+def test_the_scorer_gives_a_trials_own_test_metrics_and_predictions(plan, lab):
     planned, scorer = plan(*SHORT, "recipe=best", "evaluate.long_document=3"), OrderingScorer()
-    figures, outputs = run(planned)
+    metrics, outputs = run(planned)
     items, storage = read_documents(lab.folder / "test.jsonl").items, planned.experiment.storage
     scored = scorer.score(outputs / "model", items, planned.trials[0].settings, "cpu", storage, trust_code=False)
     stored = read_table(Location(str(outputs / "predictions-test.parquet")))
-    assert scored.metrics == figures["test"] and tuple(scored.metrics) == scorer.metric_names
+    assert scored.metrics == metrics["test"] and tuple(scored.metrics) == scorer.metric_names
     assert json.loads(json.dumps(scored.predictions)) == stored.to_pylist()
     orders, gold = scorer.answers(stored)
-    assert 100 * sum(map(list.__eq__, orders, gold)) / 40 == pytest.approx(figures["test"]["pmr"])
+    assert 100 * sum(map(list.__eq__, orders, gold)) / 40 == pytest.approx(metrics["test"]["pmr"])
     models = [Location(str(outputs / "model")), Location(str(outputs / "lost"))]
     assert scorer.prepare(models, items, preparation(storage)) == [Allocation(2, 0, "cpu")] * 2
 
@@ -130,10 +130,10 @@ def test_the_plan_tries_the_code_of_every_point_and_model(plan):
 
 def test_no_epochs_give_the_untrained_model_scored_saved_and_reported(plan, lab):
     planned = plan("train.max_epochs=0", "train.max_steps=50")
-    figures, outputs = run(planned)
-    assert (planned.trials[0].steps, figures["steps"], figures["best_epoch"], figures["curve"]) == (0, 0, 0, [])
+    metrics, outputs = run(planned)
+    assert (planned.trials[0].steps, metrics["steps"], metrics["best_epoch"], metrics["curve"]) == (0, 0, 0, [])
     assert planned.trials[0].cost > 0
-    assert (figures["dev"]["documents"], figures["test"]["documents"]) == (30, 40)
+    assert (metrics["dev"]["documents"], metrics["test"]["documents"]) == (30, 40)
     fresh = build(str(lab.folder / "encoder"), NetworkSettings(hidden_size=32), seed=0)
     torch.testing.assert_close(coherence.load(outputs / "model").state_dict(), fresh.state_dict(), atol=0, rtol=0)
     assert "report.html" in publish(planned.experiment, planned.experiment.records()).files
