@@ -9,7 +9,7 @@ from benchmarks.data import public_file
 from corpora import read_pairs
 from jobs.cluster.session import ray_session
 from jobs.cluster.shared_models import SharedModel
-from jobs.tasks.paraphrase.features.pool_size import Pool
+from jobs.tasks.paraphrase.features import Pool
 from paraphrase.features.extractor import resolve_extractor
 from paraphrase.features.steps import batch_size
 from paraphrase.settings import TranslationSettings
@@ -27,7 +27,7 @@ def main() -> None:
     inputs = [(text,) for text in texts[(len(texts) - BATCHES * size) // 2 :][: BATCHES * size]]
     spent = {1: 0.0, 2: 0.0}
     with ray_session(cpus=2):
-        from jobs.tasks.paraphrase.features.pool import run_pool
+        from jobs.tasks.paraphrase.features import run_pool
 
         for actors in (1, 2, 1, 2):
             ends = [

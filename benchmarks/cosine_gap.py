@@ -18,7 +18,7 @@ from jobs.registry import load_spec
 from jobs.spec.loading import BUNDLED, default_storage
 from jobs.spec.paths import find_files, find_model
 from jobs.store.location import Location
-from jobs.tasks.paraphrase.features.stage import load_features
+from jobs.tasks.paraphrase.cache import load_features
 from jobs.tasks.paraphrase.spec import ParaphraseSpec
 from paraphrase.features.extractor import resolve_extractor
 

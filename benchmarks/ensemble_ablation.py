@@ -19,9 +19,9 @@ from jobs.registry import load_spec
 from jobs.spec.loading import BUNDLED, default_storage
 from jobs.spec.paths import find_files, find_model
 from jobs.store.location import Location
-from jobs.tasks.paraphrase.features.stage import load_features
-from paraphrase.cross_validation import stratified_folds
+from jobs.tasks.paraphrase.cache import load_features
 from paraphrase.features.extractor import resolve_extractor
+from paraphrase.folds import stratified_folds
 from paraphrase.systems import SCORES
 
 
@@ -34,7 +34,7 @@ def main() -> None:
     matrix = load_features(pairs, extractor, storage).matrix(tuple(SCORES))
     labels = np.array([pair.label for pair in pairs])
 
-    folds = stratified_folds(labels, 10, seed=0)
+    folds = [(fold.train, fold.held_out) for fold in stratified_folds(labels, 10, seed=0)]
     unregularised = LogisticRegression(C=1e6)
     for name, classifier in {
         "the paper's classifier": LogisticRegression(),

@@ -17,7 +17,7 @@ from corpora import Pair, read_pairs
 from corpora.pretrained import resolve
 from corpora.splits import sample, split
 from paraphrase.fine_tuning import Listener, TrainingData, fine_tune
-from paraphrase.fitting import calibrate
+from paraphrase.fitting import Examples, calibrate
 from paraphrase.metrics import measure
 from paraphrase.network import start_from
 from paraphrase.settings import FineTuningSettings
@@ -62,7 +62,7 @@ def main() -> None:
         network, TrainingData(train, validation), settings, 0, Listener(on_step=on_step, on_epoch=print)
     )
     print(f"{len(train)} pairs, {time.process_time() - began:.0f} CPU seconds", *outcome.notes, flush=True)
-    scaling, scores = calibrate(outcome.logits, np.array([pair.label for pair in validation])), {}
+    scaling, scores = calibrate(Examples(outcome.logits, np.array([pair.label for pair in validation]))), {}
     for name, test in tests.items():
         if judged := sample(test, given.judged):
             labels, scores[name] = [pair.label for pair in judged], network.logits(judged)

@@ -20,11 +20,12 @@ from torch.utils._pytree import tree_map_only
 from benchmarks.data import public_file
 from corpora import Pair, read_pairs
 from paraphrase.classifiers import Cascade, CheapFeatures
+from paraphrase.cross_validation import evaluate
 from paraphrase.features.extraction import Features, InProcess, extract
 from paraphrase.features.extractor import Extractor, resolve_extractor
+from paraphrase.folds import make_folds
 from paraphrase.settings import EvaluationSettings, TranslationSettings
-from paraphrase.systems import RECIPES, SYSTEMS
-from paraphrase.trial import CascadeTrial
+from paraphrase.systems import RECIPES, SYSTEMS, TrialConfig
 
 SEEDS = (0, 1, 2)
 TOLERANCE = 0.003
@@ -47,9 +48,9 @@ def cross_validate(
     pairs: Sequence[Pair], extractor: Extractor, features: Features, seed: int
 ) -> tuple[np.ndarray, Cascade]:
     """The median F1 of the plain and of the grouped folds, and the stack fitted to all pairs."""
-    trial = CascadeTrial(SYSTEMS["stack"], extractor, EvaluationSettings(curve_step=None), 0, seed)
-    found, stack = trial.run(pairs, lambda *_: features)
-    assert found.grouped
+    config = TrialConfig(SYSTEMS["stack"], extractor, seed, EvaluationSettings(curve_step=None))
+    found, stack = evaluate(config, make_folds(pairs, config.evaluation, seed, inner=True), lambda *_: features)
+    assert found.grouped and isinstance(stack, Cascade)
     return np.array([found.cv.medians.f1, found.grouped.medians.f1]), stack
 
 

@@ -15,10 +15,9 @@ from corpora import read_pairs
 from paraphrase.features.extraction import InProcess, extract
 from paraphrase.features.extractor import resolve_extractor, with_encoders_in
 from paraphrase.metrics import measure
-from paraphrase.saved import SavedModel
 from paraphrase.settings import EvaluationSettings, TranslationSettings
-from paraphrase.systems import RECIPES, SYSTEMS
-from paraphrase.trial import CascadeTrial
+from paraphrase.systems import RECIPES, SYSTEMS, TrialConfig
+from paraphrase.trial import Dataset, run_trial
 
 FILES = {"PAR-MEX": "parmex/new_parmex_train.csv", "MRPC": "mrpc/msr_paraphrase_train.txt"}
 
@@ -30,8 +29,9 @@ def row(name: str) -> str:
     extractor = resolve_extractor(["alignment"], RECIPES["fast"].pretrained, TranslationSettings())
     source = partial(extract, source=InProcess())
     evaluation = EvaluationSettings(folds=2, grouped=False, curve_step=None)
-    _, stack = CascadeTrial(SYSTEMS["stack"], extractor, evaluation, 0, 0).run(train, source)
-    exact = SavedModel("stack", extractor, stack)
+    exact = run_trial(
+        TrialConfig(SYSTEMS["stack"], extractor, 0, evaluation, exact=True), Dataset(train), InProcess()
+    ).model
     models = exact, replace(exact, extractor=with_encoders_in(extractor, "int8"))
     full, lowered = (np.array([one.probability for one in model.classify(judged, source)[0]]) for model in models)
     f1 = (measure([pair.label for pair in judged], found, exact.threshold).f1 for found in (full, lowered))

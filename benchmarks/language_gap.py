@@ -19,7 +19,7 @@ from corpora.pretrained import resolve
 from paraphrase.classifiers import both_scores
 from paraphrase.features.extraction import InProcess, extract
 from paraphrase.features.extractor import Compute, translator_step
-from paraphrase.fitting import aimed
+from paraphrase.fitting import Examples, aimed
 from paraphrase.metrics import measure
 from paraphrase.saved import SavedModel, read_model
 from paraphrase.settings import ThresholdSettings, TranslationSettings
@@ -40,7 +40,7 @@ def print_row(name: str, model: SavedModel, pairs: Sequence[Pair]) -> None:
     figures = [np.mean([shared_words(pair) for pair in pairs if pair.label])]
     figures += [roc_auc_score(labels, scores) for scores in (stack, network, joined)]
     # The threshold that suits these very pairs, which no model can know.
-    best = aimed(model.joined.regression, joined, labels, None, ThresholdSettings(aim="accuracy")).threshold
+    best = aimed(model.joined.regression, Examples(joined, labels), ThresholdSettings(aim="accuracy")).threshold
     figures += [measure(labels, joined, threshold).accuracy for threshold in (model.threshold, best)]
     print(f"| {name} | {len(pairs)} |", *(f"{figure:.3f} |" for figure in figures), flush=True)
 

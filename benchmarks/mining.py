@@ -12,7 +12,6 @@ import random
 import tempfile
 import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,14 +23,13 @@ from corpora.documents import read_sentences
 from corpora.options import Options
 from corpora.pretrained import resolve
 from jobs.terminal import Display
-from paraphrase.features.extraction import InProcess, extract
+from paraphrase.features.extraction import InProcess
 from paraphrase.features.extractor import resolve_extractor
 from paraphrase.features.steps import Step
 from paraphrase.mining import NEIGHBOURS, approximately, exactly
-from paraphrase.saved import SavedModel
 from paraphrase.settings import SMALL_ENCODER, EvaluationSettings, PretrainedNames, TranslationSettings
-from paraphrase.systems import SYSTEMS
-from paraphrase.trial import CascadeTrial
+from paraphrase.systems import SYSTEMS, TrialConfig
+from paraphrase.trial import Dataset, run_trial
 from tests.tiny_paraphrase import build_encoder, make_pairs
 
 TINY_WIDTH = 16
@@ -41,9 +39,8 @@ SAMPLE = 2048  # queries that are searched exactly; the time of all follows in p
 def save_tiny_stack(folder: Path) -> None:
     names = PretrainedNames(source_encoder=str(build_encoder(folder / "encoder")))
     extractor = resolve_extractor(SYSTEMS["stack"].features, names, TranslationSettings())
-    trial = CascadeTrial(SYSTEMS["stack"], extractor, EvaluationSettings(folds=2, curve_step=None), 0, seed=0)
-    _, stack = trial.run(make_pairs(120), partial(extract, source=InProcess()))
-    SavedModel("stack", extractor, stack).save(folder / "model")
+    config = TrialConfig(SYSTEMS["stack"], extractor, 0, EvaluationSettings(folds=2, curve_step=None), exact=True)
+    run_trial(config, Dataset(make_pairs(120)), InProcess()).model.save(folder / "model")
 
 
 def embeddings(file: Path, count: int) -> np.ndarray:

@@ -24,7 +24,7 @@ from jobs.registry import load_spec
 from jobs.spec.loading import BUNDLED
 from jobs.spec.paths import find_files
 from jobs.store.location import Location
-from jobs.tasks.paraphrase.features.cache import StepCache
+from jobs.tasks.paraphrase.cache import StepCache
 from paraphrase.features.extractor import resolve_extractor
 from paraphrase.systems import SCORES
 

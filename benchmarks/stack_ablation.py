@@ -16,12 +16,12 @@ from jobs.registry import load_spec
 from jobs.spec.loading import BUNDLED, default_storage, find_spec
 from jobs.spec.paths import find_model
 from jobs.store.location import Location
-from jobs.tasks.paraphrase.features.stage import load_features
+from jobs.tasks.paraphrase.cache import load_features
 from jobs.tasks.paraphrase.spec import ParaphraseSpec
-from paraphrase.cross_validation import make_folds
 from paraphrase.features.extractor import resolve_extractor
 from paraphrase.features.lexical import Lexical, agreement_matrix
-from paraphrase.fitting import fit_calibrated, fit_scaled_logistic
+from paraphrase.fitting import Examples, fit_calibrated, fit_scaled_logistic
+from paraphrase.folds import make_folds
 from paraphrase.metrics import calibration, measure
 
 
@@ -41,9 +41,8 @@ def main() -> None:
     for name, compute in (("TF-IDF", Lexical), ("agreement", agreement_matrix)):
         print(f"{name}: {seconds(partial(compute, pairs)):.1f} s")
 
-    folds = make_folds(pairs, labels, spec.evaluate, seed=0)
-    fits = [*folds.stratified, *folds.grouped]
-    weighed = [lexical.matrix(lexical.frequencies(train)) for train, _ in fits]
+    fits = make_folds(pairs, spec.evaluate, seed=0, inner=True).all[:-1]
+    weighed = [lexical.matrix(lexical.frequencies(fold.train)) for fold in fits]
     additions = {
         "the cosine": [aligned[:, :1]] * len(fits),
         "TF-IDF and the ratio of lengths": weighed,
@@ -55,10 +54,13 @@ def main() -> None:
     matrices = [np.empty((len(pairs), 0))] * len(fits)
     for name, columns in additions.items():
         matrices = list(map(np.hstack, zip(matrices, columns, strict=True))) if columns else matrices
-        fit = fit_scaled_logistic if columns else partial(fit_calibrated, seed=0)
         f1, grouped = [], np.zeros(len(pairs))
-        for (train, held_out), matrix in zip(fits, matrices, strict=True):
-            classifier = fit(matrix[train], labels[train])
+        for fold, matrix in zip(fits, matrices, strict=True):
+            examples, held_out = Examples(matrix, labels), fold.held_out
+            if columns:
+                classifier = fit_scaled_logistic(examples.at(fold.train))
+            else:
+                classifier = fit_calibrated(fit_scaled_logistic, examples, fold)
             grouped[held_out] = classifier.probabilities(matrix[held_out])  # the grouped folds come last
             f1.append(measure(labels[held_out], grouped[held_out], classifier.threshold).f1)
         medians = " | ".join(f"{np.median(half):.3f}" for half in np.split(np.array(f1), 2))

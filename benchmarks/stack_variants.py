@@ -6,7 +6,6 @@ It reads the alignments that `parmex-best` and `parmex-fast` cached: python -m b
 import re
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -21,21 +20,26 @@ from jobs.registry import load_spec
 from jobs.spec.loading import default_storage, find_spec
 from jobs.store.location import Location
 from paraphrase.classifiers import Classifier
-from paraphrase.cross_validation import Fold, grouped_folds, judge_folds
-from paraphrase.estimator import Estimator
+from paraphrase.cross_validation import Fitted, cross_validate
+from paraphrase.estimator import Estimator, fit_estimator
 from paraphrase.features.lexical import Lexical, agreement_matrix
-from paraphrase.fitting import fit_calibrated, fit_calibrated_estimator
+from paraphrase.fitting import Examples, fit_calibrated, fit_scaled_logistic
+from paraphrase.folds import Fold, grouped_folds
 from paraphrase.metrics import measure
 
 SEEDS = range(5)
 FOLDS = 10
 SPELLED = {"dos": "2", "tres": "3", "cuatro": "4", "cinco": "5", "seis": "6", "siete": "7", "ocho": "8", "nueve": "9"}
 
-Fit = Callable[..., Classifier | Estimator]  # takes a matrix, its labels and a seed
+Fit = Callable[[Examples], Classifier | Estimator]
 
 
 def support_vectors() -> Pipeline:
     return make_pipeline(StandardScaler(), SVC(C=3, gamma=0.005))
+
+
+def fit_machine(examples: Examples) -> Estimator:
+    return fit_estimator(Code("benchmarks.stack_variants:support_vectors", ()), 0, *examples)
 
 
 def numbers_in(text: str) -> set[str]:
@@ -52,20 +56,20 @@ def spelled_numbers(pair: Pair) -> list[float]:
 def judge(
     pairs: Sequence[Pair], folds: Sequence[Fold], lexical: Sequence[np.ndarray], columns: np.ndarray, fit: Fit
 ) -> list[float]:
-    """The folds' median F1, the F1 of all pairs, their errors, and the paraphrases that get under 0.1.
+    """Returns the folds' median F1, the F1 of all pairs, their errors, and the paraphrases that get under 0.1.
 
     `lexical` has a matrix for each fold, with the term weights of its training pairs.
     """
     labels = np.array([pair.label for pair in pairs])
-    answers, thresholds = [], []
-    for (train, held_out), words in zip(folds, lexical, strict=True):
-        matrix = np.hstack([columns, words])
-        classifier = fit(matrix[train], labels[train], seed=0)
-        answers.append(classifier.probabilities(matrix[held_out]))
-        thresholds.append(classifier.threshold)
-    judged = judge_folds(pairs, folds, answers, thresholds)
+
+    def fit_fold(fold: Fold) -> Fitted:
+        matrix = np.hstack([columns, lexical[folds.index(fold)]])
+        classifier = fit_calibrated(fit, Examples(matrix, labels), fold.with_inner_folds(labels, seed=0))
+        return Fitted(classifier, classifier.probabilities(matrix[fold.held_out]))
+
+    judged = cross_validate(pairs, folds, fit_fold)
     probabilities = np.array(judged.probabilities)
-    decisions = probabilities > np.take(thresholds, judged.fold_of)
+    decisions = probabilities > np.take(judged.thresholds, judged.fold_of)
     far_off = np.sum((labels == 1) & (probabilities < 0.1))
     return [judged.medians.f1, measure(labels, decisions, 0.5).f1, np.sum(decisions != labels), far_off]
 
@@ -78,19 +82,18 @@ def main() -> None:
     )
     stack = np.hstack([best, agreement_matrix(pairs)])
     numbers = np.array([spelled_numbers(pair) for pair in pairs])
-    fit_machine = partial(fit_calibrated_estimator, Code("benchmarks.stack_variants:support_vectors", ()))
     variants: dict[str, tuple[np.ndarray, Fit]] = {
-        "none": (stack, fit_calibrated),
-        "the encoder of `fast` too": (np.hstack([stack, fast]), fit_calibrated),
-        "numbers that are spelled out": (np.hstack([stack, numbers]), fit_calibrated),
+        "none": (stack, fit_scaled_logistic),
+        "the encoder of `fast` too": (np.hstack([stack, fast]), fit_scaled_logistic),
+        "numbers that are spelled out": (np.hstack([stack, numbers]), fit_scaled_logistic),
         "a support vector machine": (stack, fit_machine),
         "all three": (np.hstack([stack, fast, numbers]), fit_machine),
     }
-    labels, lexical = np.array([pair.label for pair in pairs]), Lexical(pairs)
+    lexical = Lexical(pairs)
     by_seed: dict[str, list[list[float]]] = {name: [] for name in variants}
     for seed in SEEDS:
-        folds = grouped_folds(pairs, labels, FOLDS, seed)
-        matrices = [lexical.matrix(lexical.frequencies(train)) for train, _ in folds]
+        folds = grouped_folds(pairs, FOLDS, seed)
+        matrices = [lexical.matrix(lexical.frequencies(fold.train)) for fold in folds]
         for name, (columns, fit) in variants.items():
             by_seed[name].append(judge(pairs, folds, matrices, columns, fit))
     for name, rows in by_seed.items():

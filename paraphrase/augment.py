@@ -18,9 +18,9 @@ from corpora.pretrained import Pretrained, read_config
 from corpora.text import normalise
 from corpora.values import Pair
 from paraphrase.features.extraction import Source
-from paraphrase.features.extractor import LANGUAGES, PROMPTED, Compute, translator_step
+from paraphrase.features.extractor import LANGUAGES, PROMPTED, Compute, encoder_prefix, translator_step
 from paraphrase.features.steps import Step, Texts
-from paraphrase.settings import AugmentSettings, BackTranslationSettings, TranslationSettings
+from paraphrase.settings import AugmentSettings, BackTranslationSettings, PretrainedNames, TranslationSettings
 
 _VERSION = 1  # raise this when other pairs are added: augmented trials then run again
 _MOST_CHAINS = 2_000_000  # each takes about 400 bytes
@@ -58,14 +58,84 @@ class Augmentation:
     """The percentages, and the pretrained models that they need."""
 
     settings: AugmentSettings
-    trip: tuple[Step, ...] = ()  # there and back
-    miner: Step | None = None  # embeds the texts, to find hard negatives
+    # By role: the translators in the order of the round trip, and the `source_encoder` that finds hard negatives
+    steps: dict[str, Step]
 
     @property
     def identity(self) -> dict[str, Any]:
         """Returns all that decides the added pairs, besides the data and the seed."""
-        steps = [step.identity for step in (*self.trip, self.miner) if step]
-        return {"version": _VERSION, **self.settings.in_use, "steps": steps}
+        return {"version": _VERSION, **self.settings.in_use, "steps": [step.identity for step in self.steps.values()]}
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """Returns the settings that a trial's result lists."""
+        translations = {role: step.translation.model_dump() for role, step in self.steps.items() if step.translation}
+        return {"augment": self.settings.in_use, "round_trip": translations}
+
+
+def resolve_augmentation(
+    settings: AugmentSettings,
+    names: PretrainedNames,
+    translation: TranslationSettings,
+    back: BackTranslationSettings,
+    find: Callable[[str], Pretrained],
+    compute: Compute,
+    on_note: Callable[[str], object],
+) -> Augmentation | None:
+    """Returns the settings with the models that their percentages need, or None while every percentage is 0."""
+
+    def model(kind: str, key: str, name: str) -> Pretrained:
+        try:
+            return find(name)
+        except InputError as error:
+            raise InputError(f"augment.{kind} needs {key}: {error}") from error
+
+    steps = {}
+    if settings.round_trip:
+        is_english = translation.source_language == "en"
+        language = back.pivot if is_english else translation.source_language
+        key = "back_translation.pivot" if is_english else "translation.source_language"
+        to_english = model("round_trip", "pretrained.translator", names.translator)
+        from_english = model("round_trip", "back_translation.translator", back.translator)
+        _check_direction(to_english, "pretrained.translator", (language, "en"), key)
+        _check_direction(from_english, "back_translation.translator", ("en", language), key)
+        there = translation.model_copy(update={"source_language": language})
+        home = translation.model_copy(update={"source_language": "en", "prefix": _prefix(from_english, back, language)})
+        steps["translator"] = translator_step(to_english, there, compute, on_note)
+        steps["back_translator"] = translator_step(from_english, home, compute, on_note)
+        if is_english:
+            steps = dict(reversed(steps.items()))
+    if settings.hard_negatives:
+        encoder = model("hard_negatives", "pretrained.source_encoder", names.source_encoder)
+        steps["source_encoder"] = Step("source_encoder", encoder, prefix=encoder_prefix(encoder, names.source_prefix))
+    return Augmentation(settings, steps) if settings.in_use else None
+
+
+def _check_direction(model: Pretrained, name: str, wanted: tuple[str, str], language_key: str) -> None:
+    family = read_config(model).get("model_type")
+    if family in PROMPTED:
+        return
+    if family != "marian":
+        raise InputError(f"{name} must be a Marian or T5 model, and {model.name} is '{family}'.")
+    tokenizer = read_config(model, "tokenizer_config.json")
+    found = (tokenizer.get("source_lang") or "", tokenizer.get("target_lang") or "")
+    # Models for several languages give a group's name here, and newer ones a three-letter code.
+    if any(len(has) == len(needs) == 2 and has != needs for has, needs in zip(found, wanted, strict=True)):
+        raise InputError(
+            f"{model.name} translates from '{found[0]}' to '{found[1]}', but augment.round_trip needs {name} to go "
+            f"from '{wanted[0]}' to '{wanted[1]}'. Change that or {language_key}."
+        )
+
+
+def _prefix(model: Pretrained, settings: BackTranslationSettings, language: str) -> str:
+    if settings.prefix is not None or read_config(model).get("model_type") not in PROMPTED:
+        return settings.prefix or ""
+    if language not in LANGUAGES:
+        raise InputError(
+            f"{model.name} needs an instruction, and there is no default for the language '{language}'. "
+            "Set back_translation.prefix, such as 'Translate English to Spanish: '."
+        )
+    return f"Translate English to {LANGUAGES[language]}: "
 
 
 class Augmenter:
@@ -82,9 +152,9 @@ class Augmenter:
         self._reworded = list(_reworded(pairs, augmentation, seed, source))
         self._chains = _Chains(pairs, seed) if self._settings.transitive else None
         self._neighbours = None
-        if augmentation.miner:
+        if encoder := augmentation.steps.get("source_encoder"):
             texts: list[Texts] = [(text,) for text in dict.fromkeys(text for key in self._keys for text in key)]
-            embeddings = {text: output.value for (text,), output in source(augmentation.miner, texts).items()}
+            embeddings = {text: output.value for (text,), output in source(encoder, texts).items()}
             self._neighbours = _Neighbours(pairs, embeddings, seed)
 
     def added(self, rows: np.ndarray) -> list[Added]:
@@ -152,7 +222,8 @@ def _reworded(pairs: Sequence[Pair], augmentation: Augmentation, seed: int, sour
         for text in (pair.text1, pair.text2)
         if draw(seed, "round_trip", pair.text1, pair.text2, text) < augmentation.settings.round_trip / 200
     ]
-    new = _round_trips([text for _, text in chosen], augmentation.trip, source)
+    trip = [step for step in augmentation.steps.values() if step.role == "translator"]
+    new = _round_trips([text for _, text in chosen], trip, source)
     for row, text in chosen:
         if text in new:
             pair = pairs[row]
@@ -169,37 +240,6 @@ def draw(seed: int, *about: str) -> float:
     return int.from_bytes(digest, "big") / 2**48
 
 
-def resolve_round_trip(
-    translator: str,
-    translation: TranslationSettings,
-    back: BackTranslationSettings,
-    find: Callable[[str], Pretrained],
-    compute: Compute,
-    on_note: Callable[[str], object],
-) -> dict[str, Step]:
-    """Returns the two translators by role, in the order of the trip. English texts take them the other way round."""
-    is_english = translation.source_language == "en"
-    language = back.pivot if is_english else translation.source_language
-    models = []
-    for key, name in (("pretrained.translator", translator), ("back_translation.translator", back.translator)):
-        try:
-            models.append(find(name))
-        except InputError as error:
-            raise InputError(f"augment.round_trip needs {key}: {error}") from error
-    key = "back_translation.pivot" if is_english else "translation.source_language"
-    _check_direction(models[0], "pretrained.translator", (language, "en"), key)
-    _check_direction(models[1], "back_translation.translator", ("en", language), key)
-    into_english = translation.model_copy(update={"source_language": language})
-    from_english = translation.model_copy(
-        update={"source_language": "en", "prefix": _prefix(models[1], back, language)}
-    )
-    steps = [
-        ("translator", translator_step(models[0], into_english, compute, on_note)),
-        ("back_translator", translator_step(models[1], from_english, compute, on_note)),
-    ]
-    return dict(reversed(steps) if is_english else steps)
-
-
 def _round_trips(texts: Collection[str], trip: Sequence[Step], source: Source) -> dict[str, str]:
     """Returns what each text comes back as, unless that is the same or a translation is empty or loops."""
     current = {text: text for text in texts}
@@ -208,33 +248,6 @@ def _round_trips(texts: Collection[str], trip: Sequence[Step], source: Source) -
         outputs = source(step, inputs) if inputs else {}
         current = {text: outputs[now,].value for text, now in current.items() if not outputs[now,].flag}
     return {text: normalise(now) for text, now in current.items() if normalise(now) != normalise(text)}
-
-
-def _check_direction(model: Pretrained, name: str, wanted: tuple[str, str], language_key: str) -> None:
-    family = read_config(model).get("model_type")
-    if family in PROMPTED:
-        return
-    if family != "marian":
-        raise InputError(f"{name} must be a Marian or T5 model, and {model.name} is '{family}'.")
-    tokenizer = read_config(model, "tokenizer_config.json")
-    found = (tokenizer.get("source_lang") or "", tokenizer.get("target_lang") or "")
-    # Models for several languages give a group's name here, and newer ones a three-letter code.
-    if any(len(has) == len(needs) == 2 and has != needs for has, needs in zip(found, wanted, strict=True)):
-        raise InputError(
-            f"{model.name} translates from '{found[0]}' to '{found[1]}', but augment.round_trip needs {name} to go "
-            f"from '{wanted[0]}' to '{wanted[1]}'. Change that or {language_key}."
-        )
-
-
-def _prefix(model: Pretrained, settings: BackTranslationSettings, language: str) -> str:
-    if settings.prefix is not None or read_config(model).get("model_type") not in PROMPTED:
-        return settings.prefix or ""
-    if language not in LANGUAGES:
-        raise InputError(
-            f"{model.name} needs an instruction, and there is no default for the language '{language}'. "
-            "Set back_translation.prefix, such as 'Translate English to Spanish: '."
-        )
-    return f"Translate English to {LANGUAGES[language]}: "
 
 
 class _Chains:

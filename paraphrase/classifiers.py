@@ -29,7 +29,7 @@ _SUREST = 1e-6  # a stack is certain of copies, whose log-odds would be infinite
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
-    """`arrays` holds, for
+    """A regression, a perceptron or a forest. `arrays` holds, for
 
     - "logistic" and "mlp": `weights.N` (inputs, outputs) and `bias.N` (outputs,) for each layer N;
     - "forest": the nodes of all trees in `left`, `right` (-1 at a leaf), `feature`, `threshold` and `probability`,
@@ -43,7 +43,7 @@ class Classifier:
     missed_aim: str = ""  # why the threshold is not the one asked for; it goes into a note, and is not saved
 
     def probabilities(self, matrix: np.ndarray) -> np.ndarray:
-        """matrix: (pairs, features). Returns the probability of a paraphrase, (pairs,)."""
+        """Returns the probability of a paraphrase, (pairs,), from the features, (pairs, width)."""
         if self.kind == "forest":
             return self._vote(matrix)
         if self.kind == "entailment":
@@ -51,11 +51,17 @@ class Classifier:
         return np.exp(-np.logaddexp(0, -self.logits(matrix)))  # a sigmoid that can't overflow
 
     def logits(self, matrix: np.ndarray) -> np.ndarray:
-        """The log-odds, which a forest doesn't have."""
+        """Returns the log-odds, which a forest doesn't have."""
         for layer in range(len(self.arrays) // 2):
             activations = np.maximum(matrix, 0) if layer else matrix
             matrix = activations @ self.arrays[f"weights.{layer}"] + self.arrays[f"bias.{layer}"]
         return matrix[:, 0].astype(np.float64)
+
+    def calibrated(self, scaling: "Classifier") -> "Classifier":
+        """Returns one regression that does the work of this one and then of `scaling`, with the latter's threshold."""
+        slope, shift = scaling.arrays["weights.0"].item(), scaling.arrays["bias.0"]
+        arrays = {"weights.0": slope * self.arrays["weights.0"], "bias.0": slope * self.arrays["bias.0"] + shift}
+        return replace(scaling, arrays=arrays)
 
     def _vote(self, matrix: np.ndarray) -> np.ndarray:
         left, right, feature, threshold = (self.arrays[name] for name in ("left", "right", "feature", "threshold"))
@@ -70,8 +76,11 @@ class Classifier:
         return total / len(self.arrays["roots"])
 
 
+UNSCALED = Classifier("logistic", {"weights.0": np.ones((1, 1)), "bias.0": np.zeros(1)})  # a scaling that does nothing
+
+
 def certain_of_copies(probabilities: np.ndarray, pairs: Iterable[Pair], as_typed: bool = False) -> np.ndarray:
-    """1 where the texts are copies: training data seldom teaches that."""
+    """Returns the probabilities with 1 where the texts are copies, which training data seldom teaches."""
     if as_typed:
         return np.where([normalise(pair.text1) == normalise(pair.text2) for pair in pairs], 1.0, probabilities)
     return np.where([are_copies(pair.text1, pair.text2) for pair in pairs], 1.0, probabilities)
@@ -99,19 +108,23 @@ class Cascade:
     def threshold(self) -> float:
         return self.first.threshold
 
+    @property
+    def missed_aim(self) -> str:
+        return self.first.missed_aim
+
     def uncertain(self, cheap: np.ndarray, slack: float = 0.0) -> np.ndarray:
-        """Whether each row lies in the band."""
+        """Returns whether each row lies in the band."""
         if not self.band:
             return np.zeros(len(cheap), bool)
         return np.abs(self.first.logits(cheap)) < self.band + slack
 
     def pairs_in_band(self, pairs: Sequence[Pair], cheap: Features) -> list[Pair]:
-        """With those just outside it, each as the second stage is shown it."""
+        """Returns the pairs in the band or just outside it, each as the second stage is shown it."""
         uncertain = self.uncertain(CheapFeatures(self.kind, pairs, cheap).matrix(self.frequencies), SLACK)
         return [as_scored(self.kind, pairs[row], cheap.as_typed) for row in np.flatnonzero(uncertain).tolist()]
 
     def second_features(self, cheap: np.ndarray, costly: np.ndarray) -> np.ndarray:
-        """A stack's cheap features are too many for the few pairs of a band, so their verdict stands for them."""
+        """Returns the second stage's input. A stack's features are too many for a band, so its verdict stands in."""
         return np.hstack([self.first.logits(cheap)[:, None] if self.kind == "stack" else cheap, costly])
 
     def probabilities(self, cheap: np.ndarray, costly: Costly) -> np.ndarray:
@@ -132,13 +145,14 @@ class Cascade:
 
     @classmethod
     def from_arrays(cls, kind: ClassifierKind, arrays: Mapping[str, np.ndarray], threshold: float) -> "Cascade":
-        lexical, first, second = (
-            {name.removeprefix(part): array for name, array in arrays.items() if name.startswith(part)}
-            for part in ("lexical.", "first.", "second.")
-        )
+        lexical, first, second = (_arrays_under(prefix, arrays) for prefix in ("lexical.", "first.", "second."))
         later = Classifier("logistic", second) if second else None
         level = float(arrays["veto_level"][0]) if "veto_level" in arrays else 1.0
         return cls(kind, lexical, Classifier("logistic", first, threshold), float(arrays["band"][0]), later, level)
+
+
+def _arrays_under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
 class CheapFeatures:
@@ -152,23 +166,23 @@ class CheapFeatures:
         else:
             self._fixed = features.values["source_cosine"]
         self.cosines = self._fixed[:, 0]
-        self._own = list(features.custom.values())
+        self._custom = list(features.custom.values())
 
     def matrix(self, frequencies: Frequencies) -> np.ndarray:
-        return np.hstack([self._fixed, self.lexical.matrix(frequencies), *self._own])
+        return np.hstack([self._fixed, self.lexical.matrix(frequencies), *self._custom])
 
 
 def stack_width(extractor: Extractor) -> int:
-    """How many numbers a stack's first stage gets for a pair."""
+    """Returns how many numbers a stack's first stage gets for a pair."""
     (step,) = extractor.only(["alignment"], custom=False).steps
     cheap = CheapFeatures(
         "stack", [Pair("", "a", "b")], Features({"alignment": np.zeros((1, alignment_width(step)))}, ())
     )
-    return cheap.matrix(cheap.lexical.frequencies(np.arange(1))).shape[1] + sum(own.width for own in extractor.custom)
+    return cheap.matrix(cheap.lexical.frequencies(np.arange(1))).shape[1] + sum(step.width for step in extractor.custom)
 
 
 def as_scored(kind: ClassifierKind, pair: Pair, as_typed: bool = False) -> Pair:
-    """The cross-encoder minds which text is first, so a stack shows it a pair and its mirror the same way round."""
+    """Returns the pair as the cross-encoder is shown it. It minds the order, so a stack sorts the two texts."""
     if kind != "stack":
         return pair
     first, second = sorted(texts_of(pair if as_typed else _in_ordinary_case(pair)))
@@ -180,7 +194,7 @@ def _in_ordinary_case(pair: Pair) -> Pair:
 
 
 class FineTuned:
-    """The network, and the calibration of its log-odds."""
+    """A fine-tuned network, and the calibration of its log-odds."""
 
     kind: ClassVar[ClassifierKind] = "fine-tuned"
 
@@ -208,7 +222,7 @@ class Joined:
 
     @classmethod
     def of(cls, network: "Network", scaling: Classifier, regression: Classifier) -> "Joined":
-        """For a regression that reads the network's log-odds as `scaling` calibrates them."""
+        """Returns the two for a regression that was fitted to the network's log-odds as `scaling` calibrates them."""
         slopes, shift = regression.arrays["weights.0"], regression.arrays["bias.0"]
         arrays = {
             "weights.0": slopes * [[1.0], [scaling.arrays["weights.0"].item()]],
@@ -218,8 +232,7 @@ class Joined:
 
     @classmethod
     def from_arrays(cls, network: "Network", arrays: Mapping[str, np.ndarray], threshold: float) -> "Joined":
-        own = {name.removeprefix(_PREFIX): array for name, array in arrays.items() if name.startswith(_PREFIX)}
-        return cls(network, Classifier("logistic", own, threshold))
+        return cls(network, Classifier("logistic", _arrays_under(_PREFIX, arrays), threshold))
 
 
 def both_scores(stack_probabilities: np.ndarray, network_logits: np.ndarray) -> np.ndarray:

@@ -1,29 +1,60 @@
-"""Cross-validation on stratified folds (the paper's section 2.3.1) and on folds that share no sentence."""
+"""Cross-validates a system, draws its learning curve, and refits it to all pairs.
+
+`cross_validate` is the one loop over folds. Each kind of system gives it a function that fits a fold: the paper's
+classifiers, cascades and stacks, a stack joined with a fine-tuned score, and a fine-tuned network by itself.
+"""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, replace
-from functools import reduce
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
-from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, train_test_split
+from scipy.ndimage import gaussian_filter1d
+from sklearn.metrics import roc_auc_score
 
-from corpora.groups import group_numbers, in_proportion
 from corpora.values import Pair
-from paraphrase.augment import Augmenter
-from paraphrase.classifiers import Classifier
-from paraphrase.estimator import Estimator
+from paraphrase.classifiers import (
+    SLACK,
+    UNSCALED,
+    Cascade,
+    CheapFeatures,
+    Classifier,
+    as_scored,
+    both_scores,
+    certain_of_copies,
+)
+from paraphrase.estimator import Estimator, fit_estimator
+from paraphrase.features.entailment import veto_level, vetoed
+from paraphrase.features.extraction import Features, FeatureSource
+from paraphrase.features.extractor import Feature
+from paraphrase.features.lexical import Frequencies
+from paraphrase.fitting import (
+    Examples,
+    aimed_on_inner_folds,
+    fit_calibrated,
+    fit_classifier,
+    fit_scaled_logistic,
+    scaling_on_inner_folds,
+)
+from paraphrase.folds import Fold, Folds, Weights, curve_folds, grouped_folds, labels_of
 from paraphrase.metrics import Metrics, measure
-from paraphrase.settings import EvaluationSettings
+from paraphrase.systems import COSTLY, SCORES, TrialConfig
 
-_INNER_FOLDS = 5
+_BINS = 200  # of a density
+_FEWEST = 10  # of each class in a band, to fit a second stage to
+_STANDARD_ERRORS = 2.0  # by which a fine-tuned score has to lower the Brier score
+
+OnProgress = Callable[[int, int], None]  # the fits that are done, and all
 
 
-Fold = tuple[np.ndarray, np.ndarray]  # the rows to train on, and the rows held out
+class Fitted(NamedTuple):
+    """What fitting one fold gives."""
 
-
-class NoGroupedFolds(Exception):
-    """These pairs can't be divided so that no sentence is in two parts. The message says why."""
+    model: Classifier | Cascade
+    probabilities: np.ndarray  # of the fold's held-out pairs
 
 
 @dataclass(frozen=True)
@@ -37,118 +68,36 @@ class Overlap:
 
 @dataclass(frozen=True)
 class CrossValidation:
-    medians: Metrics  # each metric's own, so the four need not come from one fold
+    medians: Metrics  # of each metric by itself, so the four need not come from one fold
     folds: tuple[Metrics, ...]
     overlap: Overlap
     fold_of: tuple[int, ...]  # for each pair, the fold that held it out, or -1 if none did
-    probabilities: tuple[float, ...]  # for each pair, from that fold's classifier
+    probabilities: tuple[float, ...]  # for each pair, from that fold's model
     thresholds: tuple[float, ...]  # each fold's
+    missed_aims: tuple[str, ...]  # each fold's, as in `Classifier`
 
     @property
     def rows(self) -> np.ndarray:
-        """The pairs that a fold held out."""
+        """Returns the pairs that a fold held out."""
         return np.flatnonzero(np.array(self.fold_of) >= 0)
 
     @property
     def answers(self) -> np.ndarray:
-        """Whether each of `rows` is taken for a paraphrase."""
+        """Returns whether each of `rows` is taken for a paraphrase."""
         return (np.array(self.probabilities) > np.take(self.thresholds, self.fold_of))[self.rows]
 
 
-@dataclass(frozen=True)
-class Folds:
-    stratified: list[Fold]
-    grouped: list[Fold]  # empty if turned off, or impossible: then a note says why
-    notes: tuple[str, ...] = ()
-
-
-def make_folds(pairs: Sequence[Pair], labels: np.ndarray, settings: EvaluationSettings, seed: int) -> Folds:
-    """These depend on the pairs and the seed alone, so systems are compared on the same ones."""
-    stratified = stratified_folds(labels, settings.folds, seed)
-    if not settings.grouped:
-        return Folds(stratified, [])
-    try:
-        grouped = grouped_folds(pairs, labels, settings.folds, seed)
-    except NoGroupedFolds as reason:
-        return Folds(stratified, [], (f"No grouped cross-validation: {reason}.",))
-    left_out = len(pairs) - sum(len(held_out) for _, held_out in grouped)
-    return Folds(stratified, grouped, left_out_notes("The grouped folds", left_out, len(pairs)))
-
-
-def left_out_notes(parts: str, left_out: int, pairs: int) -> tuple[str, ...]:
-    note = (
-        f"{parts} leave out {left_out} of {pairs} pairs. Shared sentences connect too many, so the sentences were "
-        "divided. Pairs that cross are not judged, nor are those that would change the share of paraphrases."
-    )
-    return (note,) if left_out else ()
-
-
-def stratified_folds(labels: np.ndarray, count: int, seed: int) -> list[Fold]:
-    return list(StratifiedKFold(count, shuffle=True, random_state=seed).split(labels, labels))
-
-
-def grouped_folds(pairs: Sequence[Pair], labels: np.ndarray, count: int, seed: int) -> list[Fold]:
-    """Folds that train on no pair of a held-out pair's group, as evenly stratified as that allows.
-
-    A group that is larger than a fold is judged in several, and none of those trains on it.
-    """
-    groups = groups_to_hold_out(pairs, labels)
-    judged = rows_to_judge(np.flatnonzero(groups[:, 0] == groups[:, 1]), groups, labels, seed)
-    slices, sizes = groups[judged, 0], np.bincount(groups[judged, 0])
-    for group in np.flatnonzero(sizes * count > len(judged)):
-        places = np.flatnonzero(slices == group)
-        parts = math.ceil(len(places) * count / len(judged))
-        by_label = places[np.argsort(labels[judged[places]], kind="stable")]
-        slices[by_label] = slices.max() + 1 + np.arange(len(places)) % parts
-    for label, kind in ((1, "positive"), (0, "negative")):
-        if (found := len(set(slices[labels[judged] == label]))) < count:
-            raise NoGroupedFolds(f"the {kind} pairs make fewer groups ({found}) than folds ({count})")
-    folds = []
-    for places in dealt(slices, labels[judged], count, seed):
-        held_out = judged[places]
-        folds.append((np.flatnonzero(~np.isin(groups, groups[held_out]).any(axis=1)), held_out))
-    # F1 means nothing on a fold without positives.
-    if not all(labels[held_out].any() and has_both_classes(labels[train]) for train, held_out in folds):
-        raise NoGroupedFolds(f"the groups of connected pairs don't make {count} folds that each have both classes")
-    return folds
-
-
-def groups_to_hold_out(pairs: Sequence[Pair], labels: np.ndarray) -> np.ndarray:
-    """Returns `group_numbers`. A component of most pairs is cut as finely as leaves a tenth of all to judge."""
-    for piece in (1 / 8, 1 / 4, 1 / 2):
-        groups = group_numbers(pairs, piece=piece)
-        if 10 * len(in_proportion(np.flatnonzero(groups[:, 0] == groups[:, 1]), labels)) >= len(pairs):
-            break
-    return groups
-
-
-def rows_to_judge(rows: np.ndarray, groups: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
-    """Returns `rows`, or where pairs cross between groups, as many as have the data's share of paraphrases."""
-    if (groups[:, 0] == groups[:, 1]).all():
-        return rows
-    return in_proportion(np.random.RandomState(seed).permutation(rows), labels)
-
-
-def dealt(groups: np.ndarray, labels: np.ndarray, count: int, seed: int) -> list[np.ndarray]:
-    """Returns the places of `count` sets of whole groups, as alike in size and labels as they can be."""
-    splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
-    return [places for _, places in splitter.split(labels, labels, groups)]
-
-
-def has_both_classes(labels: np.ndarray) -> bool:
-    return bool(labels.any() and not labels.all())
-
-
-def judge_folds(
-    pairs: Sequence[Pair], folds: Sequence[Fold], answers: Sequence[np.ndarray], thresholds: Sequence[float]
-) -> CrossValidation:
-    """`answers` has the probabilities of each fold's held-out pairs."""
-    labels = np.array([pair.label for pair in pairs])
-    probabilities, fold_of = np.zeros(len(labels)), np.full(len(labels), -1)
-    metrics = []
-    for number, ((_, held_out), answer) in enumerate(zip(folds, answers, strict=True)):
-        probabilities[held_out], fold_of[held_out] = answer, number
-        metrics.append(measure(labels[held_out], answer, thresholds[number]))
+def cross_validate(pairs: Sequence[Pair], folds: Sequence[Fold], fit: Callable[[Fold], Fitted]) -> CrossValidation:
+    """Returns how each fold's model does on the pairs that the fold holds out."""
+    labels = labels_of(pairs)
+    probabilities, fold_of = np.zeros(len(pairs)), np.full(len(pairs), -1)
+    metrics, thresholds, missed_aims = [], [], []
+    for number, fold in enumerate(folds):
+        model, predicted = fit(fold)
+        probabilities[fold.held_out], fold_of[fold.held_out] = predicted, number
+        metrics.append(measure(labels[fold.held_out], predicted, model.threshold))
+        thresholds.append(model.threshold)
+        missed_aims.append(model.missed_aim)
     return CrossValidation(
         medians=Metrics(*np.median([astuple(fold) for fold in metrics], axis=0).tolist()),
         folds=tuple(metrics),
@@ -156,28 +105,19 @@ def judge_folds(
         fold_of=tuple(fold_of.tolist()),
         probabilities=tuple(probabilities.tolist()),
         thresholds=tuple(thresholds),
+        missed_aims=tuple(missed_aims),
     )
 
 
 def sentence_overlap(pairs: Sequence[Pair], folds: Sequence[Fold]) -> Overlap:
     met = []  # a row for each held-out pair, in the order of Overlap's fields
-    for train, held_out in folds:
-        firsts = {pairs[row].text1 for row in train}
-        seen = firsts | {pairs[row].text2 for row in train}
-        for pair in (pairs[row] for row in held_out):
+    for fold in folds:
+        firsts = {pairs[row].text1 for row in fold.train}
+        seen = firsts | {pairs[row].text2 for row in fold.train}
+        for pair in (pairs[row] for row in fold.held_out):
             sides = (pair.text1 in seen, pair.text2 in seen)
             met.append((pair.text1 in firsts, any(sides), all(sides)))
     return Overlap(*np.mean(met, axis=0).tolist())
-
-
-Weights = np.ndarray | None  # of the training pairs, (pairs,); None if all count alike
-
-
-Fit = Callable[[np.ndarray, np.ndarray, Weights], Classifier | Estimator]  # features (pairs, width), labels (pairs,)
-
-
-def weights_at(weights: Weights, rows: np.ndarray) -> Weights:
-    return None if weights is None else weights[rows]
 
 
 @dataclass(frozen=True)
@@ -188,103 +128,361 @@ class LearningCurve:
     grouped: bool  # whether they share no sentence with the training pairs
 
 
-@dataclass(frozen=True, eq=False)
-class CurveSplit:
-    train: np.ndarray  # rows, shuffled: each point trains on the first `size` of them
-    held_out: np.ndarray
-    sizes: tuple[int, ...]
-    grouped: bool
+@dataclass(frozen=True)
+class Density:
+    """How a score is distributed over paraphrases and over the other pairs (the paper's section 3.1.1)."""
+
+    scores: tuple[float, ...]
+    paraphrases: tuple[float, ...]  # the density at each score; it integrates to 1
+    others: tuple[float, ...]
 
 
-def curve_split(labels: np.ndarray, step: int, seed: int, grouped: Sequence[Fold] = ()) -> CurveSplit:
-    """Holds out a fifth of the `grouped` folds, or without any a stratified fifth of the pairs.
+def _density(scores: np.ndarray, labels: np.ndarray) -> Density:
+    """Returns a Gaussian kernel estimate, reflected at the ends: scores pile up against 1, and none lies beyond it."""
+    edges = np.linspace(min(0.0, float(scores.min())), 1.0, _BINS + 1)
 
-    The last size is all that is left to train on, and sizes that hold one class only are left out.
-    """
-    if folds := grouped[: math.ceil(len(grouped) / 5)]:
-        train = np.random.RandomState(seed).permutation(reduce(np.intersect1d, (train for train, _ in folds)))
-        held_out = np.concatenate([held_out for _, held_out in folds])
-    else:
-        train, held_out = train_test_split(
-            np.arange(len(labels)), test_size=max(2, math.ceil(len(labels) / 5)), stratify=labels, random_state=seed
-        )
-    positives = np.cumsum(labels[train])
-    sizes = (*range(step, len(train), step), len(train))
-    return CurveSplit(
-        train, held_out, tuple(size for size in sizes if size and 0 < positives[size - 1] < size), bool(folds)
+    def estimate(values: np.ndarray) -> tuple[float, ...]:
+        histogram, _ = np.histogram(np.minimum(values, 1.0), edges, density=True)
+        bandwidth = values.std() * len(values) ** -0.2 / (edges[1] - edges[0])  # Scott's rule, in bins
+        return tuple(gaussian_filter1d(histogram, max(float(bandwidth), 1.0), mode="reflect").round(4).tolist())
+
+    centres = ((edges[:-1] + edges[1:]) / 2).round(4)
+    return Density(tuple(centres.tolist()), estimate(scores[labels == 1]), estimate(scores[labels == 0]))
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    cv: CrossValidation
+    grouped: CrossValidation | None  # None if turned off, or impossible: then a note says why
+    curve: LearningCurve | None
+    densities: dict[Feature, Density]  # for each score among the system's features
+    notes: tuple[str, ...]
+    weights: dict[str, float] | None = None  # a logistic regression's medians over the folds of `cv`
+    band: dict[str, float] | None = None  # a cascade's edges, and the shares of pairs between them
+    doubts: tuple[float, ...] = ()  # of a stack's veto, for each pair
+
+
+def evaluate(
+    config: TrialConfig, folds: Folds, source: FeatureSource, on_progress: OnProgress = lambda done, total: None
+) -> tuple[Evaluation, Classifier | Cascade]:
+    """Returns the evaluation of a system that works on features, and its classifier refitted to all pairs."""
+    system, settings, labels = config.system, config.evaluation, labels_of(folds.given)
+    grouped_curve, points = folds.grouped if settings.grouped_curve else [], []
+    # Each point of a curve would add other pairs, which all need features. The bands of its smallest fits would take in
+    # most pairs, and `entailment` learns nothing.
+    has_curve = not (config.augmentation or _has_second_stage(config) or system.classifier == "entailment")
+    if settings.curve_step and has_curve:
+        points = curve_folds(labels, settings.curve_step, config.seed, grouped_curve)
+    done, total = 0, sum(1 + len(fold.inner) for fold in folds.all) + len(points)
+
+    def on_fit(fold: Fold) -> None:
+        nonlocal done
+        done += 1 + len(fold.inner)
+        on_progress(done, total)
+
+    kind = Cascades if system.classifier in ("cascade", "stack") else _Classifiers
+    learner = kind(config, folds, source, on_fit)
+    cv = cross_validate(folds.given, folds.stratified, learner.fit)
+    grouped = cross_validate(folds.given, folds.grouped, learner.fit) if folds.grouped else None
+    model = learner.fit(folds.whole).model
+    curve = None
+    if points:
+        examples, f1 = learner.curve_examples(points[-1]), []
+        for point in points:
+            classifier = learner.fit_plain(examples, point)
+            predicted = classifier.probabilities(examples.values[point.held_out])
+            f1.append(measure(labels[point.held_out], predicted, classifier.threshold).f1)
+            on_fit(point)
+        sizes = tuple(len(point.train) for point in points)
+        curve = LearningCurve(sizes, tuple(f1), len(points[0].held_out), bool(grouped_curve))
+    densities = {name: _density(scores[: len(labels)], labels) for name, scores in learner.scores.items()}
+    notes = _threshold_notes([*cv.missed_aims, *(grouped.missed_aims if grouped else ()), model.missed_aim])
+    return learner.completed(Evaluation(cv, grouped, curve, densities, notes)), model
+
+
+def _threshold_notes(missed_aims: Sequence[str]) -> tuple[str, ...]:
+    """Returns a note for each reason that fits have for missing their aim. The last fit is the saved model's."""
+    return tuple(
+        f"In {count} of {len(missed_aims)} fits, {'with' if why == missed_aims[-1] else 'but not'} the saved model's, "
+        f"{why}."
+        for why, count in Counter(filter(None, missed_aims)).items()
     )
 
 
-def learning_curve(
-    fit: Fit, matrix: np.ndarray, labels: np.ndarray, split: CurveSplit, weights: Weights = None
-) -> LearningCurve:
-    f1 = []
-    for size in split.sizes:
-        rows = split.train[:size]
-        classifier = fit(matrix[rows], labels[rows], weights_at(weights, rows))
-        probabilities = classifier.probabilities(matrix[split.held_out])
-        f1.append(measure(labels[split.held_out], probabilities, classifier.threshold).f1)
-    return LearningCurve(split.sizes, tuple(f1), len(split.held_out), split.grouped)
+class _Classifiers:
+    """Fits one classifier to the same features in each fold, as the paper's systems do."""
+
+    def __init__(
+        self, config: TrialConfig, folds: Folds, source: FeatureSource, on_fit: Callable[[Fold], None]
+    ) -> None:
+        self._config, self._folds, self._on_fit = config, folds, on_fit
+        self._features, names = source(folds.pairs, config.extractor), config.system.features
+        self._examples = Examples(self._features.matrix(names), labels_of(folds.pairs), folds.weights)
+        self.scores = {name: self._features.values[name][:, 0] for name in names if name in SCORES}
+        self._converged: list[bool] = []
+        self._slopes: dict[Fold, np.ndarray] = {}
+
+    def fit(self, fold: Fold) -> Fitted:
+        config, examples = self._config, self._examples
+
+        def predict(inner: Fold) -> np.ndarray:
+            return self.fit_plain(examples, inner).probabilities(examples.values[inner.held_out])
+
+        classifier = self.fit_plain(examples, fold)
+        if config.has_other_aim:
+            classifier = aimed_on_inner_folds(classifier, predict, examples, fold, config.threshold)
+        if classifier.kind == "logistic":
+            self._slopes[fold] = classifier.arrays["weights.0"][:, 0]
+        self._on_fit(fold)
+        return Fitted(classifier, classifier.probabilities(examples.values[fold.held_out]))
+
+    def curve_examples(self, largest: Fold) -> Examples:
+        return self._examples
+
+    def fit_plain(self, examples: Examples, fold: Fold) -> Classifier:
+        """Returns the classifier with its default threshold, as an inner fold and a point of the curve have it."""
+        kind, seed, settings = self._config.system.classifier, self._config.seed, self._config.classifier
+        classifier, has_converged = fit_classifier(kind, examples.at(fold.rows), seed, settings)
+        self._converged.append(has_converged)
+        return classifier
+
+    def completed(self, evaluation: Evaluation) -> Evaluation:
+        """Returns the evaluation with a regression's weights, and with all notes."""
+        notes = [*self._features.notes, *self._folds.notes, *evaluation.notes]
+        if stopped := self._converged.count(False):
+            notes.append(f"{stopped} of {len(self._converged)} fits stopped at scikit-learn's limit on iterations.")
+        return replace(evaluation, weights=self._weights() if self._slopes else None, notes=tuple(notes))
+
+    def _weights(self) -> dict[str, float]:
+        """Returns the median slope of each feature that is one number. A user's may be hundreds, too many to show."""
+        slopes = np.median([self._slopes[fold] for fold in self._folds.stratified], axis=0)
+        built_in = [(name, self._features.values[name]) for name in self._config.system.features]
+        named, column = {}, 0
+        for name, values in [*built_in, *self._features.custom.items()]:
+            if values.shape[1] == 1:
+                named[name] = float(slopes[column])
+            column += values.shape[1]
+        return named
+
+
+def _has_second_stage(config: TrialConfig) -> bool:
+    return config.system.classifier in ("cascade", "stack") and config.system.cheap != config.system.features
+
+
+class Cascades:
+    """Fits a cascade or a stack in each fold.
+
+    Building it fits every fold's first stage, so that the costly features of all their bands can be asked for at once.
+    """
+
+    def __init__(
+        self, config: TrialConfig, folds: Folds, source: FeatureSource, on_fit: Callable[[Fold], None]
+    ) -> None:
+        self._config, self._folds, self._source = config, folds, source
+        self._kind, self._labels = config.system.classifier, labels_of(folds.pairs)
+        self._regression = partial(fit_scaled_logistic, penalty=config.classifier.penalty)
+        features = source(folds.pairs, config.extractor.only(config.system.cheap).without_veto())
+        self._cheap, self._notes = CheapFeatures(self._kind, folds.pairs, features), features.notes
+        self.scores: dict[Feature, np.ndarray] = {"source_cosine": self._cheap.cosines}
+        self._first_stages: dict[Fold, Cascade] = {}
+        self._margins = np.full(len(folds.pairs), np.inf)  # how far each pair is outside the nearest band
+        self._held_out_in_band: dict[Fold, int] = {}
+        for fold in folds.all:
+            self._first_stages[fold] = self._first_stage(fold)
+            on_fit(fold)
+
+    def _examples(self, frequencies: Frequencies) -> Examples:
+        return Examples(self._cheap.matrix(frequencies), self._labels, self._folds.weights)
+
+    def _fit_first(self, examples: Examples, fold: Fold) -> Classifier | Estimator:
+        config = self._config
+        if code := config.estimator:
+            return fit_calibrated(
+                lambda some: fit_estimator(code, config.seed, *some), examples, fold, config.threshold
+            )
+        if self._kind == "stack":
+            return fit_calibrated(self._regression, examples, fold, config.threshold)
+        return self._regression(examples.at(fold.rows))
+
+    def _first_stage(self, fold: Fold) -> Cascade:
+        frequencies = self._cheap.lexical.frequencies(fold.train)
+        examples = self._examples(frequencies)
+        first = self._fit_first(examples, fold)
+        band = math.inf if _has_second_stage(self._config) else 0.0
+        if self._config.system.has_band:
+            logits = first.logits(examples.values[fold.train])
+            band = choose_band(logits, self._labels[fold.train], self._config.cascade.mistakes)
+        if band:
+            met = np.concatenate([fold.rows, fold.held_out])
+            self._margins[met] = np.minimum(self._margins[met], np.abs(first.logits(examples.values[met])) - band)
+        return Cascade(self._kind, frequencies, first, band)
+
+    def costly_pairs(self, others: Sequence[Pair]) -> list[Pair]:
+        """Returns the pairs in or near the band of any fold, and the `others` in that of the saved model."""
+        wanted = self._as_scored(np.flatnonzero(self._margins < SLACK))
+        if others:
+            cheap = self._source(others, self._config.extractor.only(self._config.system.cheap))
+            wanted += self._first_stages[self._folds.whole].pairs_in_band(others, cheap)
+        return wanted
+
+    def _as_scored(self, rows: np.ndarray) -> list[Pair]:
+        return [as_scored(self._kind, self._folds.pairs[row]) for row in rows]
+
+    @cached_property
+    def _doubts(self) -> np.ndarray:
+        """Returns the veto's doubt of each given pair. Added pairs are never judged."""
+        if "veto" not in self._config.extractor.features:
+            return np.zeros(len(self._folds.given))
+        features = self._source(self._folds.given, self._config.extractor.only(["veto"], custom=False))
+        self._notes += features.notes
+        return features.values["veto"][:, 0]
+
+    @cached_property
+    def _costly(self) -> np.ndarray:
+        """Returns the costly features of the pairs in any band, and NaN for the others."""
+        costly, rows = np.full((len(self._labels), len(COSTLY)), np.nan), np.flatnonzero(self._margins < 0)
+        if _has_second_stage(self._config):
+            features = self._source(self._as_scored(rows), self._config.extractor.only(COSTLY, custom=False))
+            self._notes += features.notes
+            costly[rows] = features.matrix(COSTLY)
+        return costly
+
+    def fit(self, fold: Fold) -> Fitted:
+        cascade, doubts, costly = self._first_stages[fold], self._doubts, self._costly
+        examples = self._examples(cascade.frequencies)
+        in_band = fold.rows[cascade.uncertain(examples.values[fold.rows])]
+        if len(in_band):
+            cascade = replace(cascade, second=self._second_stage(cascade, examples, in_band))
+        if _has_second_stage(self._config) and self._config.has_other_aim:
+            cascade = self._aimed(cascade, examples, fold, in_band)
+        cascade = replace(cascade, veto_level=veto_level(doubts[fold.train], self._labels[fold.train]))
+        cheap = examples.values[fold.held_out]
+        self._held_out_in_band[fold] = int(cascade.uncertain(cheap).sum())
+        probabilities = cascade.probabilities(cheap, costly[fold.held_out].__getitem__)
+        probabilities = vetoed(probabilities, doubts[fold.held_out], cascade.veto_level)
+        return Fitted(cascade, certain_of_copies(probabilities, (self._folds.given[row] for row in fold.held_out)))
+
+    def _second_stage(self, cascade: Cascade, examples: Examples, rows: np.ndarray) -> Classifier:
+        cheap, labels, weights = examples.at(rows)
+        return self._regression(Examples(cascade.second_features(cheap, self._costly[rows]), labels, weights))
+
+    def _aimed(self, cascade: Cascade, examples: Examples, fold: Fold, in_band: np.ndarray) -> Cascade:
+        """Returns the cascade with a threshold for both stages together, which are fitted anew in each inner fold.
+
+        The same pairs lie in the band as in the outer fit, since only those have costly features.
+        """
+        aim, cheap, scaling = self._config.threshold, examples.values, UNSCALED
+        if self._config.system.is_calibrated:
+            scaling = scaling_on_inner_folds(self._regression, examples, fold, aim)
+
+        def predict(inner: Fold) -> np.ndarray:
+            stages = replace(cascade, first=self._regression(examples.at(inner.rows)).calibrated(scaling))
+            probabilities = stages.first.probabilities(cheap[inner.held_out])
+            rows, is_uncertain = inner.rows[np.isin(inner.rows, in_band)], np.isin(inner.held_out, in_band)
+            if is_uncertain.any() and len(set(self._labels[rows])) == 2:
+                judged = inner.held_out[is_uncertain]
+                features = stages.second_features(cheap[judged], self._costly[judged])
+                probabilities[is_uncertain] = self._second_stage(stages, examples, rows).probabilities(features)
+            return probabilities
+
+        assert isinstance(cascade.first, Classifier), "a user's estimator has no second stage"
+        return replace(cascade, first=aimed_on_inner_folds(cascade.first, predict, examples, fold, aim))
+
+    def curve_examples(self, largest: Fold) -> Examples:
+        return self._examples(self._cheap.lexical.frequencies(largest.train))
+
+    def fit_plain(self, examples: Examples, fold: Fold) -> Classifier | Estimator:
+        """Returns the first stage alone, for a point of the curve."""
+        return self._fit_first(examples, fold.with_inner_folds(self._labels, self._config.seed))
+
+    def completed(self, evaluation: Evaluation) -> Evaluation:
+        """Returns the evaluation with the band, the veto's doubts, and all notes."""
+        folds, given = self._folds, len(self._folds.given)
+        notes, band = [*self._notes, *folds.notes], None
+        if _has_second_stage(self._config):
+            edge = 1 / (1 + math.exp(-self._first_stages[folds.whole].band))
+            held_out = sum(self._held_out_in_band[fold] / given for fold in folds.stratified)
+            scored = int((self._margins[:given] < 0).sum()) / given
+            band = {"low": 1 - edge, "high": edge, "held_out": held_out, "scored": scored}
+            if empty := sum(not cascade.band for cascade in self._first_stages.values()):
+                notes.append(
+                    f"In {empty} of {len(folds.all)} fits the first stage decides all, as its band had too few pairs "
+                    f"to learn from ({_FEWEST} of each class)."
+                )
+        return replace(evaluation, band=band, doubts=tuple(self._doubts.tolist()), notes=(*notes, *evaluation.notes))
+
+
+def choose_band(logits: np.ndarray, labels: np.ndarray, mistakes: float) -> float:
+    """Returns the narrowest band that holds this share of the mistakes, or 0 if it has too few pairs to learn from."""
+    wrong = np.sort(np.abs(logits[(logits > 0) != labels]))
+    if not (count := math.ceil(mistakes * len(wrong))):
+        return 0.0
+    band = float(wrong[count - 1]) + SLACK
+    return band if np.bincount(labels[np.abs(logits) < band], minlength=2).min() >= _FEWEST else 0.0
+
+
+def rough_f1(pairs: Sequence[Pair], features: Features, weights: Weights = None) -> float:
+    """Returns an uncalibrated stack's F1 on two grouped halves: enough to see if a fine-tuned score has room."""
+    cheap = CheapFeatures("stack", pairs, features)
+    examples = Examples(cheap.matrix(cheap.lexical.frequencies(np.arange(len(pairs)))), labels_of(pairs), weights)
+
+    def fit(fold: Fold) -> Fitted:
+        regression = fit_scaled_logistic(examples.at(fold.train))
+        probabilities = regression.probabilities(examples.values[fold.held_out])
+        return Fitted(regression, certain_of_copies(probabilities, (pairs[row] for row in fold.held_out)))
+
+    found = cross_validate(pairs, grouped_folds(pairs, 2, seed=0), fit)
+    return measure(examples.labels[found.rows], found.answers).f1
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
-    """The rows of one fit."""
+class Joining:
+    """What came of joining a stack's score with a fine-tuned one."""
 
-    given: np.ndarray  # its training pairs
-    rows: np.ndarray  # those, and the pairs added to them
-    inner: list[Fold]  # folds of `given`, to calibrate and to choose a threshold; none if a class has under two pairs
+    helps: bool
+    evaluation: Evaluation  # of the joined scores
+    regression: Classifier
+    metrics: dict[str, float]  # over all out-of-fold answers, on grouped folds where there are any
+
+    @property
+    def note(self) -> str:
+        change = f"accuracy from {self.metrics['accuracy_without']:.3f} to {self.metrics['accuracy_with']:.3f}"
+        outcome = "so the model has it" if self.helps else "which is no clear gain, so the model is the stack alone"
+        return f"In cross-validation a fine-tuned score took {change}, {outcome}."
 
 
-def plain_part(given: np.ndarray, labels: np.ndarray, seed: int) -> Part:
-    count = min(_INNER_FOLDS, np.bincount(labels[given]).min())
-    folds = stratified_folds(labels[given], count, seed) if count >= 2 else []
-    return Part(given, given, [(given[train], given[held_out]) for train, held_out in folds])
+def join(config: TrialConfig, folds: Folds, stack: Evaluation, logits: np.ndarray) -> Joining:
+    """Returns the cross-validation of a regression on both scores, on the stack's folds.
 
+    `logits` has each pair's calibrated log-odds from the network of the other half.
+    """
+    pairs, labels, doubts = folds.given, labels_of(folds.given), np.array(stack.doubts)
 
-class Fits:
-    """`pairs`, `labels` and `weights` have the given pairs first, and then every pair that any fit adds."""
+    def fit(alone: CrossValidation, fold: Fold) -> Fitted:
+        examples = Examples(both_scores(np.array(alone.probabilities), logits), labels, folds.weights)
+        scored = Fold(np.intersect1d(fold.train, alone.rows)).with_inner_folds(labels, config.seed)
+        # The penalty that the settings give is meant for the stack's features.
+        regression = fit_calibrated(fit_scaled_logistic, examples, scored, config.threshold)
+        assert isinstance(regression, Classifier)
+        level = veto_level(doubts[fold.train], labels[fold.train])
+        probabilities = vetoed(regression.probabilities(examples.values[fold.held_out]), doubts[fold.held_out], level)
+        return Fitted(regression, certain_of_copies(probabilities, (pairs[row] for row in fold.held_out)))
 
-    def __init__(
-        self,
-        given: Sequence[Pair],
-        settings: EvaluationSettings,
-        seed: int,
-        weights: Weights = None,
-        augmenter: Augmenter | None = None,
-        *,
-        inner_folds: bool = False,
-    ) -> None:
-        self.given, self.seed = given, seed
-        labels = np.array([pair.label for pair in given])
-        self.folds = make_folds(given, labels, settings, seed)
-        self.notes = list(self.folds.notes)
-        everything = np.arange(len(given))
-        folds = [*self.folds.stratified, *self.folds.grouped, (everything, np.arange(0))]
-        self.held_out = [held_out for _, held_out in folds]
-        self.parts = [plain_part(train, labels, seed) if inner_folds else Part(train, train, []) for train, _ in folds]
-
-        # Each point of a curve would add other pairs, and all of those would need features.
-        self.curve: CurveSplit | None = None
-        if settings.curve_step and not augmenter:
-            grouped = self.folds.grouped if settings.grouped_curve else []
-            self.curve = curve_split(labels, settings.curve_step, seed, grouped)
-
-        self._given_weights = weights
-        self._row_of: dict[tuple[Pair, float], int] = {}  # by an added pair and its weight
-        self.added_counts = augmenter.counts(everything) if augmenter else None
-        if augmenter:
-            self.parts = [self._augmented(part, augmenter) for part in self.parts]
-            self.notes += augmenter.notes(everything)
-        self.pairs = [*given, *(pair for pair, _ in self._row_of)]
-        self.labels = np.array([pair.label for pair in self.pairs])
-        self.weights = None if weights is None else np.array([*weights, *(weight for _, weight in self._row_of)])
-
-    def _augmented(self, part: Part, augmenter: Augmenter) -> Part:
-        def with_added(rows: np.ndarray) -> np.ndarray:
-            keys = [(one.pair, one.weight(self._given_weights)) for one in augmenter.added(rows)]
-            added = [self._row_of.setdefault(key, len(self.given) + len(self._row_of)) for key in keys]
-            return np.concatenate([rows, np.array(added, int)])
-
-        inner = [(with_added(train), held_out) for train, held_out in part.inner]
-        return replace(part, rows=with_added(part.given), inner=inner)
+    cv = cross_validate(pairs, folds.stratified, partial(fit, stack.cv))
+    grouped = stack.grouped and cross_validate(pairs, folds.grouped, partial(fit, stack.grouped))
+    before, after = stack.grouped or stack.cv, grouped or cv
+    rows = before.rows
+    metrics = {"network_auc": float(roc_auc_score(labels[rows], logits[rows]))}
+    for name, validation in (("without", before), ("with", after)):
+        found = measure(labels[rows], validation.answers)
+        metrics |= {f"f1_{name}": found.f1, f"accuracy_{name}": found.accuracy}
+    gains = ((np.array(before.probabilities) - labels) ** 2 - (np.array(after.probabilities) - labels) ** 2)[rows]
+    if folds.weights is not None:
+        gains *= folds.weights[rows]
+    helps = gains.mean() > _STANDARD_ERRORS * gains.std() / np.sqrt(len(gains))
+    regression = fit(before, folds.whole).model
+    assert isinstance(regression, Classifier)
+    missed = [f"With the fine-tuned score, {regression.missed_aim}."] if regression.missed_aim else []
+    # The learning curve is that of the stack alone.
+    joined = replace(stack, cv=cv, grouped=grouped, curve=None, notes=(*stack.notes, *missed))
+    return Joining(bool(helps), joined, regression, metrics)

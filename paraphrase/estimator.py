@@ -4,18 +4,17 @@ import pickle
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from corpora.errors import InputError, SentlabError, first_line
 from corpora.user_code import Code, blame
-from paraphrase.classifiers import Classifier
+from paraphrase.classifiers import UNSCALED, Classifier
 
 _SUREST = 1e-4  # a tree answers 0 or 1, whose log-odds are infinite
 _MADE_UP_PAIRS = 60
-_UNSCALED = Classifier("logistic", {"weights.0": np.ones((1, 1)), "bias.0": np.zeros(1)})
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +23,7 @@ class Estimator:
 
     code: Code
     fitted: Any
-    scaling: Classifier = _UNSCALED
+    scaling: Classifier = UNSCALED
 
     @property
     def threshold(self) -> float:
@@ -43,6 +42,9 @@ class Estimator:
 
     def logits(self, matrix: np.ndarray) -> np.ndarray:
         return self.scaling.logits(self._scores(matrix))
+
+    def calibrated(self, scaling: Classifier) -> "Estimator":
+        return replace(self, scaling=scaling)
 
     def _scores(self, matrix: np.ndarray) -> np.ndarray:
         """Returns its uncalibrated log-odds or decision values, (pairs, 1)."""

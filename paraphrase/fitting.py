@@ -1,11 +1,10 @@
-"""Fits scikit-learn's classifiers. With the default settings, they are as the paper has them."""
+"""Fits scikit-learn's classifiers, by default as in the paper, calibrates them, and chooses their thresholds."""
 
 import warnings
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logit
@@ -17,29 +16,36 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from corpora.user_code import Code
-from paraphrase.classifiers import Classifier
-from paraphrase.cross_validation import Fit, Part, Weights, plain_part, weights_at
-from paraphrase.estimator import Estimator, fit_estimator
+from paraphrase.classifiers import UNSCALED, Classifier
+from paraphrase.estimator import Estimator
 from paraphrase.features import entailment
-from paraphrase.settings import DEFAULT_FITTING, ClassifierSettings, Fitting, ThresholdSettings
+from paraphrase.folds import Fold, Weights
+from paraphrase.settings import ClassifierSettings, ThresholdSettings
 from paraphrase.systems import ClassifierKind
 
-TOO_FEW = "a class had too few pairs to choose a threshold on, so it is 0.5"
+_TOO_FEW = "a class had too few pairs to choose a threshold on, so it is 0.5"
 _FEWEST = 10  # pairs above a threshold, for its precision to mean anything
-
 _LEAST_SLOPE = 0.01
+_AS_IN_THE_PAPER = ClassifierSettings()
+DEFAULT_AIM = ThresholdSettings()
+
+
+class Examples(NamedTuple):
+    """What a classifier is fitted to."""
+
+    values: np.ndarray  # features, (pairs, width), or scores, (pairs,)
+    labels: np.ndarray
+    weights: Weights = None
+
+    def at(self, rows: np.ndarray) -> "Examples":
+        return Examples(self.values[rows], self.labels[rows], None if self.weights is None else self.weights[rows])
 
 
 def fit_classifier(
-    kind: ClassifierKind,
-    matrix: np.ndarray,
-    labels: np.ndarray,
-    seed: int,
-    weights: Weights = None,
-    settings: ClassifierSettings = DEFAULT_FITTING.classifier,
+    kind: ClassifierKind, examples: Examples, seed: int, settings: ClassifierSettings = _AS_IN_THE_PAPER
 ) -> tuple[Classifier, bool]:
     """Returns the classifier, and whether it converged before scikit-learn's limit on iterations."""
+    matrix, labels, weights = examples
     if kind == "entailment":
         return Classifier(kind, {}, entailment.THRESHOLD), True
     if kind == "forest":
@@ -49,7 +55,7 @@ def fit_classifier(
         forest.fit(matrix, labels, sample_weight=weights)
         return Classifier(kind, _tree_arrays(forest)), True
     if kind == "logistic" and settings.standardise:
-        return fit_scaled_logistic(matrix.astype(np.float64), labels, weights, settings.penalty), True
+        return fit_scaled_logistic(Examples(matrix.astype(np.float64), labels, weights), settings.penalty), True
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         if kind == "logistic":
@@ -68,10 +74,9 @@ def fit_classifier(
     return Classifier(kind, arrays), bool(np.max(model.n_iter_) < model.max_iter)
 
 
-def fit_scaled_logistic(
-    matrix: np.ndarray, labels: np.ndarray, weights: Weights = None, penalty: float = 1.0
-) -> Classifier:
-    """Not the paper's: standardised features, with the scaling folded into the coefficients."""
+def fit_scaled_logistic(examples: Examples, penalty: float = 1.0) -> Classifier:
+    """Returns a regression on standardised features, with the scaling folded into its coefficients."""
+    matrix, labels, weights = examples
     scaler = StandardScaler().fit(matrix, sample_weight=weights)
     # Newton's method ends at the optimum itself, so two machines agree on which pairs lie in a cascade's band.
     model = LogisticRegression(C=1 / penalty, solver="newton-cholesky", tol=1e-10)
@@ -82,7 +87,7 @@ def fit_scaled_logistic(
 
 @contextmanager
 def _without_denormals() -> Iterator[None]:
-    """The weights and Adam moments of dead units decay into float32's denormal range, where a CPU is far slower.
+    """Flushes denormals, on which a CPU is far slower. The weights and Adam moments of dead units decay into them.
 
     Only torch offers the switch, and it holds for the calling thread alone. Batches of 32 gain little from more.
     """
@@ -114,30 +119,9 @@ def _tree_arrays(forest: RandomForestClassifier) -> dict[str, np.ndarray]:
     }
 
 
-Answer = Callable[[np.ndarray, np.ndarray], np.ndarray]  # rows to train on, rows to score → their scores
-
-
-def out_of_fold(answer: Answer, part: Part) -> np.ndarray:
-    """A score for each of the part's given pairs, from the inner fold that held it out."""
-    scores = np.zeros(part.given.max() + 1)
-    for train, held_out in part.inner:
-        scores[held_out] = answer(train, held_out)
-    return scores[part.given]
-
-
-def aimed_on_folds(
-    classifier: Classifier, answer: Answer, part: Part, labels: np.ndarray, weights: Weights, aim: ThresholdSettings
-) -> Classifier:
-    """`answer` gives the probabilities of the whole system, whose threshold `classifier` holds."""
-    if not part.inner:
-        return replace(classifier, threshold=0.5, missed_aim=TOO_FEW)
-    return aimed(classifier, out_of_fold(answer, part), labels[part.given], weights_at(weights, part.given), aim)
-
-
-def aimed(
-    classifier: Classifier, probabilities: np.ndarray, labels: np.ndarray, weights: Weights, aim: ThresholdSettings
-) -> Classifier:
-    """With the threshold that serves the aim best on these pairs. For a precision, that is the one of most recall."""
+def aimed(classifier: Classifier, scores: Examples, aim: ThresholdSettings) -> Classifier:
+    """Returns the classifier with the threshold that serves the aim best. For a precision, that has the most recall."""
+    probabilities, labels, weights = scores
     counts = np.ones(len(labels)) if weights is None else weights
     values, places = np.unique(probabilities, return_inverse=True)
 
@@ -165,19 +149,9 @@ def aimed(
     return replace(classifier, threshold=float(threshold), missed_aim=missed)
 
 
-def threshold_notes(missed_aims: Sequence[str]) -> list[str]:
-    """From each fit's `missed_aim`. The last is the saved model's."""
-    return [
-        f"In {count} of {len(missed_aims)} fits, {'with' if why == missed_aims[-1] else 'but not'} the saved model's, "
-        f"{why}."
-        for why, count in Counter(filter(None, missed_aims)).items()
-    ]
-
-
-def calibrate(
-    logits: np.ndarray, labels: np.ndarray, weights: Weights = None, aim: ThresholdSettings = DEFAULT_FITTING.threshold
-) -> Classifier:
-    """Platt's scaling, as a classifier with one feature. His softened labels keep separable data from certainty."""
+def calibrate(scores: Examples, aim: ThresholdSettings = DEFAULT_AIM) -> Classifier:
+    """Returns Platt's scaling of log-odds, as a classifier. His softened labels keep separable data from certainty."""
+    logits, labels, weights = scores
     counts = np.ones(len(labels)) if weights is None else weights
     positives, negatives = counts[labels == 1].sum(), counts[labels == 0].sum()
     targets = np.where(labels == 1, (positives + 1) / (positives + 2), 1 / (negatives + 2))
@@ -193,7 +167,7 @@ def calibrate(
         )
     scaling = Classifier("logistic", {"weights.0": slope, "bias.0": shift})
     if aim.precision is not None:
-        return aimed(scaling, scaling.probabilities(logits[:, None]), labels, weights, aim)
+        return aimed(scaling, Examples(scaling.probabilities(logits[:, None]), labels, weights), aim)
     if aim.aim == "accuracy":
         return scaling  # on calibrated probabilities, accuracy is highest at 0.5
     precision, recall, _ = precision_recall_curve(labels, scaling.logits(logits[:, None]), sample_weight=weights)
@@ -204,53 +178,47 @@ def calibrate(
 
 
 def fit_calibrated(
-    matrix: np.ndarray,
-    labels: np.ndarray,
-    seed: int,
-    weights: Weights = None,
-    fitting: Fitting = DEFAULT_FITTING,
-    part: Part | None = None,
+    fit: Callable[[Examples], Classifier | Estimator],
+    examples: Examples,
+    fold: Fold,
+    aim: ThresholdSettings = DEFAULT_AIM,
+) -> Classifier | Estimator:
+    """Returns a regression or a user's estimator fitted to the fold, and calibrated on its inner folds."""
+    return fit(examples.at(fold.rows)).calibrated(scaling_on_inner_folds(fit, examples, fold, aim))
+
+
+def scaling_on_inner_folds(
+    fit: Callable[[Examples], Classifier | Estimator], examples: Examples, fold: Fold, aim: ThresholdSettings
 ) -> Classifier:
-    """A logistic regression whose calibration and threshold come from folds within `part`, or within all rows."""
-    fit = partial(fit_scaled_logistic, penalty=fitting.classifier.penalty)
-    part = part or plain_part(np.arange(len(labels)), labels, seed)
-    whole = fit(matrix[part.rows], labels[part.rows], weights_at(weights, part.rows))
-    if not part.inner:
-        return replace(whole, missed_aim=TOO_FEW)
-    return with_scaling(whole, scaling_from_folds(fit, matrix, labels, weights, part, fitting.threshold))
+    """Returns the calibration and the threshold for what `fit` makes of the fold."""
+
+    def logits(inner: Fold) -> np.ndarray:
+        return fit(examples.at(inner.rows)).logits(examples.values[inner.held_out])
+
+    if not fold.inner:
+        return replace(UNSCALED, missed_aim=_TOO_FEW)
+    return calibrate(_inner_scores(logits, examples, fold), aim)
 
 
-def with_scaling(whole: Classifier, scaling: Classifier) -> Classifier:
-    """One regression that does the work of both, with the scaling's threshold."""
-    slope, shift = scaling.arrays["weights.0"].item(), scaling.arrays["bias.0"]
-    arrays = {"weights.0": slope * whole.arrays["weights.0"], "bias.0": slope * whole.arrays["bias.0"] + shift}
-    return replace(scaling, arrays=arrays)
-
-
-def fit_calibrated_estimator(
-    code: Code,
-    matrix: np.ndarray,
-    labels: np.ndarray,
-    seed: int,
-    weights: Weights = None,
-    fitting: Fitting = DEFAULT_FITTING,
-    part: Part | None = None,
-) -> Estimator:
-    """A user's estimator, calibrated as the regression is."""
-    fit = partial(fit_estimator, code, seed)
-    part = part or plain_part(np.arange(len(labels)), labels, seed)
-    whole = fit(matrix[part.rows], labels[part.rows], weights_at(weights, part.rows))
-    if not part.inner:
-        return replace(whole, scaling=replace(whole.scaling, missed_aim=TOO_FEW))
-    return replace(whole, scaling=scaling_from_folds(fit, matrix, labels, weights, part, fitting.threshold))
-
-
-def scaling_from_folds(
-    fit: Fit, matrix: np.ndarray, labels: np.ndarray, weights: Weights, part: Part, aim: ThresholdSettings
+def aimed_on_inner_folds(
+    classifier: Classifier,
+    predict: Callable[[Fold], np.ndarray],
+    examples: Examples,
+    fold: Fold,
+    aim: ThresholdSettings,
 ) -> Classifier:
-    """Only given pairs are held out, so added ones don't shift the probabilities towards their own labels."""
+    """Returns `classifier` with the threshold of its whole system, whose held-out probabilities `predict` gives."""
+    if not fold.inner:
+        return replace(classifier, threshold=0.5, missed_aim=_TOO_FEW)
+    return aimed(classifier, _inner_scores(predict, examples, fold), aim)
 
-    def logits(train: np.ndarray, held_out: np.ndarray) -> np.ndarray:
-        return fit(matrix[train], labels[train], weights_at(weights, train)).logits(matrix[held_out])
 
-    return calibrate(out_of_fold(logits, part), labels[part.given], weights_at(weights, part.given), aim)
+def _inner_scores(predict: Callable[[Fold], np.ndarray], examples: Examples, fold: Fold) -> Examples:
+    """Returns a score for each training pair, from the inner fold that held it out.
+
+    Added pairs are never held out, so they don't shift the probabilities towards their labels.
+    """
+    scores = np.zeros(len(examples.labels))
+    for inner in fold.inner:
+        scores[inner.held_out] = predict(inner)
+    return examples._replace(values=scores).at(fold.train)

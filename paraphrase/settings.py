@@ -1,7 +1,6 @@
-"""What a user can set. These live apart from the code that they steer, so that checking a spec imports no torch."""
+"""The settings of a paraphrase spec. They live apart from the code that they steer, so that a spec imports no torch."""
 
 import math
-from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -38,7 +37,7 @@ class PretrainedNames(_Settings):
 class TranslationSettings(_Settings):
     source_language: str = Field(default="es", pattern=r"^[a-z]{2,3}$")  # ISO 639; "en" skips translation
     prefix: str | None = None  # None: nothing for Marian, an instruction that names the language for T5
-    beams: int | None = Field(default=None, ge=1)  # None: the translator's own
+    beams: int | None = Field(default=None, ge=1)  # None: the translator's default
     engine: Literal["auto", "ctranslate2", "transformers"] = "auto"  # auto: CTranslate2 on a CPU, if it can
     max_length_ratio: float = Field(default=2.0, gt=0)  # output tokens for each source token
     max_suspect_rate: float = Field(default=0.1, ge=0, le=1)  # the share of empty or looping output that stops a run
@@ -64,14 +63,9 @@ class AugmentSettings(_Settings):
     def in_use(self) -> dict[str, float]:
         return {name: percentage for name, percentage in self if percentage}
 
-    @property
-    def share(self) -> float:
-        """How many pairs are asked for in all, for each given one."""
-        return sum(self.in_use.values()) / 100
-
 
 class ClassifierSettings(_Settings):
-    """The defaults are the paper's."""
+    """The settings of scikit-learn's classifiers. The defaults are the paper's."""
 
     penalty: float = Field(default=1.0, ge=1e-6, le=1e6)  # a logistic regression's L2 penalty: scikit-learn's 1 / C
     standardise: bool = False  # the features of the paper's regressions, as ours always are
@@ -84,9 +78,8 @@ class ClassifierSettings(_Settings):
 
 
 class ThresholdSettings(_Settings):
-    aim: Literal["auto", "f1", "accuracy", "precision"] = (
-        "auto"  # auto: F1, but under recipe paper 0.5 unless calibrated
-    )
+    # auto: F1, but under recipe paper 0.5 unless the system is calibrated
+    aim: Literal["auto", "f1", "accuracy", "precision"] = "auto"
     precision: float | None = Field(default=None, gt=0, le=1)  # giving it is enough to aim at it
 
     @model_validator(mode="after")
@@ -96,17 +89,6 @@ class ThresholdSettings(_Settings):
         if self.aim in ("f1", "accuracy") and self.precision is not None:
             raise ValueError(f"aim {self.aim} can't have a precision too. Set threshold.precision=null")
         return self
-
-
-@dataclass(frozen=True)
-class Fitting:
-    """How a system on features is fitted."""
-
-    classifier: ClassifierSettings
-    threshold: ThresholdSettings
-
-
-DEFAULT_FITTING = Fitting(ClassifierSettings(), ThresholdSettings())
 
 
 class CascadeSettings(_Settings):
@@ -128,11 +110,11 @@ class FineTuningSettings(_Settings):
     stack_below: float = Field(default=0.0, ge=0, le=1)
 
     def for_training(self) -> dict[str, Any]:
-        """Those that decide what a network learns, besides its starting point."""
+        """Returns the settings that decide what a network learns, besides its starting point."""
         return self.model_dump(exclude={"encoder", "refit", "stack_below"})
 
     def steps(self, pairs: int, pretraining_pairs: int = 0) -> int:
-        """Of one network, unless it stops early."""
+        """Returns the optimiser steps of one network, unless it stops early."""
         first = self.pretrain_epochs * math.ceil(pretraining_pairs / self.batch_size)
         return first + self.epochs * math.ceil(pairs / self.batch_size)
 

@@ -35,7 +35,7 @@ SLOW_FILES = (
     "test_paraphrase_run",
     "test_ordering_run",
     "test_api",
-    "test_stage",
+    "test_features",
     "test_using_models",
     "test_training",
     "test_cost",

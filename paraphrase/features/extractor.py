@@ -111,7 +111,7 @@ class Extractor:
         return replace(self, steps=tuple(steps))
 
     @property
-    def pretrained(self) -> dict[Role, Pretrained]:
+    def pretrained(self) -> dict[str, Pretrained]:
         return {step.role: step.pretrained for step in self.steps}
 
     @property
@@ -304,10 +304,6 @@ def in_precision(extractor: Extractor, precision: Precision, device: str) -> Ext
     if device == "cpu":
         return _with_precisions(extractor, lambda step: "bf16" if step.kind == "entailment" else step.precision)
     return _with_precisions(extractor, lambda step: "fp16" if _is_half(step, precision) else "tf32")
-
-
-def without_tf32(extractor: Extractor) -> Extractor:
-    return _with_precisions(extractor, lambda step: "fp32" if step.precision == "tf32" else step.precision)
 
 
 def with_encoders_in(extractor: Extractor, precision: InferencePrecision) -> Extractor:

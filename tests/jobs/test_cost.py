@@ -2,7 +2,6 @@
 
 import io
 import json
-import sys
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
@@ -125,7 +124,7 @@ def test_paraphrase_jobs_are_timed_on_stand_in_features_that_never_reach_the_sto
     def first_batch(step, shared, inputs, pool, shuffled):
         yield dict(zip(inputs[:20], load_model(step, "cpu")(inputs[:20]), strict=True))
 
-    monkeypatch.setitem(sys.modules, "jobs.tasks.paraphrase.features.pool", SimpleNamespace(run_pool=first_batch))
+    monkeypatch.setattr("jobs.tasks.paraphrase.features.run_pool", first_batch)
     monkeypatch.setattr(Allocation, "claim", lambda allocation: "cpu")  # it would change this process for good
     models = "models=[es-cosine, stack-cascade, fine-tuned]", "fine_tuning={encoder: models/source, stack_below: 1}"
     quick = "recipe=fast", "seeds=[0]", "evaluate={folds: 2, curve_step: null}", "augment.hard_negatives=20"

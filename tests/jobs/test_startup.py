@@ -9,8 +9,8 @@ import pytest
 from tests.jobs.lab import ROOT
 
 WORKERS_MODULES = (
-    "jobs.cluster.scheduler, jobs.tasks.ordering.runners, jobs.tasks.paraphrase.trial, "
-    "jobs.tasks.paraphrase.features.pool"
+    "jobs.cluster.scheduler, jobs.tasks.ordering.runners, jobs.tasks.paraphrase.runners, "
+    "jobs.tasks.paraphrase.features"
 )
 
 

@@ -20,9 +20,9 @@ from jobs.results.plans import open_experiment
 from jobs.store.job_files import JobFiles
 from jobs.store.location import Location
 from jobs.store.tables import write_predictions
-from jobs.tasks.paraphrase.features.stage import load_features
-from jobs.tasks.paraphrase.trainings import Trained
+from jobs.tasks.paraphrase.cache import load_features
 from jobs.tracking.experiments import Identity
+from paraphrase.fine_tuning import Trained
 from paraphrase.saved import read_model
 from tests.jobs.lab import AS_THEN, ROOT
 from tests.jobs.made_up import Planned
@@ -307,8 +307,8 @@ def test_a_checkpoint_with_a_finished_network_opens_with_its_halt_and_cost(store
     lab = stored("format-9")
     (file,) = lab.checkpoints()
     state, files = TrainingState.read(file), JobFiles(Location(str(lab.storage)), file.parent.name)
-    (finished,) = [Trained(**own) for own in state.earlier]
-    assert len(finished.judged) == 24 and len(finished.curve) == 10
+    (finished,) = [Trained(*values.values()) for values in state.earlier]
+    assert len(finished.held_out) == 24 and len(finished.curve) == 10
     assert state.weights and state.optimizer and state.progress.skipped == []
     assert files.halted_at() == state.progress.step > 0 and files.cost_so_far().seconds > 0
 

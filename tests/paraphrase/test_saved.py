@@ -8,7 +8,7 @@ import paraphrase
 from corpora.errors import InputError
 from paraphrase.features.extraction import InProcess, extract
 from paraphrase.features.extractor import resolve_extractor
-from paraphrase.fitting import fit_classifier
+from paraphrase.fitting import Examples, fit_classifier
 from paraphrase.saved import SavedModel
 from paraphrase.settings import PretrainedNames, TranslationSettings
 from paraphrase.systems import PAPER_SYSTEMS, SYSTEMS
@@ -20,7 +20,7 @@ LABELS = np.array([pair.label for pair in PAIRS])
 
 def train(folder, system, extractor):
     matrix = extract(PAIRS, extractor.only(system.features), InProcess()).matrix(system.features)
-    classifier, _ = fit_classifier(system.classifier, matrix, LABELS, seed=0)
+    classifier, _ = fit_classifier(system.classifier, Examples(matrix, LABELS), seed=0)
     SavedModel(system.name, extractor, classifier).save(folder)
     return classifier.probabilities(matrix)
 

@@ -17,8 +17,7 @@ from jobs.spec.paths import find_model, refuse_temporary_storage
 from jobs.spec.schema import Resources
 from jobs.store.location import Location
 from jobs.task import Description
-from jobs.tasks.paraphrase.features.pool_size import Pool, feature_pool
-from jobs.tasks.paraphrase.features.stage import computing
+from jobs.tasks.paraphrase.features import Pool, computing, feature_pool
 from jobs.terminal import Display
 from paraphrase.features.extraction import InProcess, Source
 from paraphrase.inference import answerable, classify_in_chunks, growing_chunks, in_bulk, one_for_each

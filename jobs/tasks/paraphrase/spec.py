@@ -18,7 +18,6 @@ from paraphrase.settings import (
     ClassifierSettings,
     EvaluationSettings,
     FineTuningSettings,
-    Fitting,
     Precision,
     PretrainedNames,
     Role,
@@ -59,17 +58,17 @@ class ParaphraseSpec(SearchableSpec):
     search: ParaphraseSearch | None = None
 
     def at(self, model: str, point: Point) -> Self:
-        """With the model's own settings, and the point's over those."""
+        """Returns the spec with the model's `per_model` settings, and the point's over those."""
         return TUNABLE.at(self, {**self.per_model.get(model, {}), **point})
 
     @property
     def corners(self) -> list[Point]:
-        """Those of the search, or else one empty point."""
+        """Returns the corners of the search, or else one empty point."""
         return self.search.corners() if self.search else [{}]
 
     @property
     def fine_tuning_models(self) -> list[str]:
-        """Those that may fine-tune a network, at any point of the search."""
+        """Returns the models that may fine-tune a network, at any point of the search."""
         return [
             model
             for model in self.models
@@ -78,16 +77,16 @@ class ParaphraseSpec(SearchableSpec):
 
     @property
     def is_exact(self) -> bool:
-        """Whether inference stays in fp32, in the run and with its saved models."""
+        """Returns whether inference stays in fp32, in the run and with its saved models."""
         return self.recipe == "paper" or self.precision == "fp32"
 
-    def fitting_of(self, model: str) -> Fitting:
-        """The paper cuts at 0.5, where a system that ranks well may still call every pair a non-paraphrase.
+    def threshold_of(self, model: str) -> ThresholdSettings:
+        """Returns the aim in force. The paper cuts at 0.5, where a system that ranks well may find no paraphrase.
 
-        Unless the spec gives an aim, `entailment` reads no label, so that its figures hold for the built-in model.
+        Unless the spec gives an aim, `entailment` reads no label, so that its metrics hold for the built-in model.
         """
         aims_at_f1 = self.recipe != "paper" and model != "entailment" and self.threshold == ThresholdSettings()
-        return Fitting(self.classifier, ThresholdSettings(aim="f1") if aims_at_f1 else self.threshold)
+        return ThresholdSettings(aim="f1") if aims_at_f1 else self.threshold
 
     def conflicts(self) -> Iterator[str]:
         yield from super().conflicts()

@@ -68,7 +68,7 @@ class Paraphrase(Task):
         return ParaphraseReporter(self)
 
     def scorer(self) -> Scorer:
-        from jobs.tasks.paraphrase.scorer import ParaphraseScorer
+        from jobs.tasks.paraphrase.runners import ParaphraseScorer
 
         return ParaphraseScorer()
 

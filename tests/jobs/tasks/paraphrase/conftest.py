@@ -1,4 +1,3 @@
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -27,7 +26,7 @@ def computed(monkeypatch):
         asked.append((step.title, len(inputs)))
         yield dict(zip(inputs, load_model(step, "cpu")(inputs), strict=True))
 
-    monkeypatch.setitem(sys.modules, "jobs.tasks.paraphrase.features.pool", SimpleNamespace(run_pool=run_pool))
+    monkeypatch.setattr("jobs.tasks.paraphrase.features.run_pool", run_pool)
     return asked
 
 
@@ -38,17 +37,18 @@ def planned(lab):
 
 @pytest.fixture
 def run_here(planned, storage, computed, monkeypatch):
-    """Runs a spec's trials in this process. Gives each one's plan, figures, and the folder of its model."""
+    """Runs a spec's trials in this process. Gives each one's plan, metrics, and the folder of its model."""
     monkeypatch.setattr(Allocation, "claim", lambda allocation: "cpu")  # it would change this process for good
+    monkeypatch.setattr("encoder_kit.devices.free_memory", lambda: None)  # collecting garbage outlasts a tiny training
 
     def run(*overrides):
         plan, finished = planned(*overrides), []
         runners = plan.runners(storage)
         for trial in plan.trials:
             context = Context(JobFiles(storage, trial.id), Allocation(1, 0, "cpu"), lambda event: None)
-            figures = runners[trial.id].run(context)
+            metrics = runners[trial.id].run(context)
             with (context.outputs / "model").reading() as model:
-                finished.append(SimpleNamespace(trial=trial, figures=figures, model=model))
+                finished.append(SimpleNamespace(trial=trial, metrics=metrics, model=model))
         return finished
 
     return run

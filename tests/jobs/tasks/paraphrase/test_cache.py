@@ -4,7 +4,7 @@ import pytest
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained
 from jobs.store.location import Location
-from jobs.tasks.paraphrase.features.cache import StepCache
+from jobs.tasks.paraphrase.cache import StepCache
 from paraphrase.features.steps import Output, Step
 from paraphrase.settings import TranslationSettings
 
@@ -67,7 +67,7 @@ def test_a_damaged_file_is_named_and_makes_way_where_it_can_be_computed_again(st
 
 
 def test_large_batches_are_merged_a_few_at_a_time(tmp_path, monkeypatch):
-    monkeypatch.setattr("jobs.tasks.paraphrase.features.cache._MERGED_BYTES", 10_000)
+    monkeypatch.setattr("jobs.tasks.paraphrase.cache._MERGED_BYTES", 10_000)
     cache, inputs = StepCache(Location(str(tmp_path)), Step("source_encoder", MODEL)), [(str(n),) for n in range(5)]
     for texts in inputs:
         cache.add({texts: Output(np.ones(1000, np.float32))})

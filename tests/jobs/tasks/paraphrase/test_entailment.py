@@ -59,7 +59,7 @@ def test_an_estimator_and_augmentation_go_with_the_veto_which_reads_no_added_pai
         for file in Path(storage.path).glob("features/entailment-*/*")
         for texts in pq.read_table(file)["texts"].to_pylist()
     }
-    assert done.figures["added"]["hard_negatives"] and asked and asked <= given
+    assert done.metrics["added"]["hard_negatives"] and asked and asked <= given
 
 
 @pytest.mark.parametrize(("recipe", "has_veto"), [("fast", True), ("best", True), ("paper", False)])
@@ -76,7 +76,7 @@ def test_the_built_in_model_and_the_system_give_the_same_answers_and_read_no_lab
     assert pq.read_table(done.model.parent / "predictions-cv.parquet")["label"].to_pylist() == expected
     lines = command_line("predict", BUILT_IN, "pairs.jsonl")[1].splitlines()
     assert [json.loads(line)["label"] for line in lines] == expected
-    assert json.loads(command_line("evaluate", BUILT_IN, "dev pairs.jsonl")[1]) == done.figures["dev"]
+    assert json.loads(command_line("evaluate", BUILT_IN, "dev pairs.jsonl")[1]) == done.metrics["dev"]
 
 
 def test_the_built_in_model_de_duplicates_from_python():

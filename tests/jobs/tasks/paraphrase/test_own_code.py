@@ -64,11 +64,11 @@ def test_a_feature_that_gives_the_label_away_reaches_every_kind_of_system(run_he
     write_lines(lab.folder / "pairs.jsonl", pairs)
     variants = "variants={plain: {}, mine: {features: ['ideas:marked']}}"
     for done in run_here("models=[es-cosine, cascade-all, stack, 'sklearn.tree:DecisionTreeClassifier']", variants):
-        assert (done.figures["cv"]["accuracy"] > 0.9) == (done.trial.variant == "mine"), done.trial.label
+        assert (done.metrics["cv"]["accuracy"] > 0.9) == (done.trial.variant == "mine"), done.trial.label
         has_code = done.trial.variant == "mine" or ":" in done.trial.model
         assert bool(json.loads((done.model / "model.json").read_text())["code"]) == has_code
         if done.trial.row == "es-cosine / mine":
-            assert done.figures["weights"]["marked"] > 1
+            assert done.metrics["weights"]["marked"] > 1
     assert [asked for asked in computed if "marked" in asked[0]] == [("the feature marked", 90 + 12 + 9)]
 
 
@@ -76,8 +76,8 @@ def test_the_stacks_regression_as_an_estimator_gives_the_stacks_results(run_here
     ours, theirs = run_here(
         "models=[stack, 'ideas:like_the_stack']", "evaluate.curve_step=40", "features=ideas:lengths"
     )
-    assert theirs.figures.keys() == ours.figures.keys() and theirs.figures["cv"] == ours.figures["cv"]
-    assert theirs.figures["threshold"] == pytest.approx(ours.figures["threshold"], abs=1e-3)
+    assert theirs.metrics.keys() == ours.metrics.keys() and theirs.metrics["cv"] == ours.metrics["cv"]
+    assert theirs.metrics["threshold"] == pytest.approx(ours.metrics["threshold"], abs=1e-3)
     assert probabilities(theirs, "cv") == pytest.approx(probabilities(ours, "cv"), abs=0.02)
     model = read_model(theirs.model, trust_code=True)
     assert model.classifier.first.fitted.n_features_in_ == stack_width(model.extractor) == 25 + 11 + 7 + 2
@@ -96,7 +96,7 @@ def test_an_edit_makes_new_trials_and_features_and_a_runner_keeps_the_code_it_wa
     for plan in (after[0], before[0], before[0]):
         (runner,) = plan.runners(storage).values()
     assert [title for title, _ in computed].count("the feature lengths") == 2
-    assert pickle.loads(pickle.dumps(runner)).extractor.custom[0].code.load()([("ab", "c")]) == [[2, 1]]
+    assert pickle.loads(pickle.dumps(runner)).config.extractor.custom[0].code.load()([("ab", "c")]) == [[2, 1]]
 
 
 def test_an_export_has_the_data_that_a_feature_reads_and_no_module_that_only_a_script_imports(

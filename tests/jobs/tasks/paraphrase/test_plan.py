@@ -1,15 +1,13 @@
 """What a GPU changes in a paraphrase plan. Nothing here starts Ray."""
 
-import sys
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
 from corpora import InputError
 from jobs.store.job_files import JobFiles
 from jobs.tasks.paraphrase import plan as planning
-from jobs.tasks.paraphrase.features.stage import NotCached, load_features
+from jobs.tasks.paraphrase.cache import NotCached, load_features
 from paraphrase.features.extraction import load_model
 from paraphrase.settings import SMALL_ENCODER
 from tests.jobs.made_up import Planned, finish
@@ -44,7 +42,7 @@ def pool_in_this_process(monkeypatch, device):
         asked.append(step)
         yield dict(zip(inputs, load_model(step, device)(inputs), strict=True))
 
-    monkeypatch.setitem(sys.modules, "jobs.tasks.paraphrase.features.pool", SimpleNamespace(run_pool=run_pool))
+    monkeypatch.setattr("jobs.tasks.paraphrase.features.run_pool", run_pool)
     return asked
 
 
@@ -66,9 +64,9 @@ def ids(plan):
     ],
 )
 def test_only_what_was_measured_or_asked_for_runs_in_fp16_and_the_rest_in_tf32(plan, overrides, in_fp16, in_tf32):
-    on_a_card, on_a_cpu = plan(*overrides), plan(*(own for own in overrides if own != "precision=fp16"), gpus=0)
-    assert on_a_card.trials[0].settings.get("fp16") == in_fp16 and on_a_card.trials[0].settings.get("tf32") == in_tf32
-    assert (ids(on_a_card) == ids(on_a_cpu)) == (not in_fp16 and not in_tf32)
+    on_a_gpu, on_a_cpu = plan(*overrides), plan(*(own for own in overrides if own != "precision=fp16"), gpus=0)
+    assert on_a_gpu.trials[0].settings.get("fp16") == in_fp16 and on_a_gpu.trials[0].settings.get("tf32") == in_tf32
+    assert (ids(on_a_gpu) == ids(on_a_cpu)) == (not in_fp16 and not in_tf32)
 
 
 @pytest.mark.parametrize(
@@ -89,13 +87,13 @@ def test_cached_fp16_features_are_not_served_for_fp32(plan, storage, monkeypatch
     pool_in_this_process(monkeypatch, "cpu")
     half = plan("pretrained.source_encoder=models/source", "precision=fp16")
     (runner,) = half.runners(storage).values()
-    assert len(load_features(make_pairs(90), runner.extractor, storage).values["alignment"]) == 90
-    in_fp32 = replace(runner.extractor, steps=(replace(runner.extractor.steps[0], precision="fp32"),))
+    assert len(load_features(make_pairs(90), runner.config.extractor, storage).values["alignment"]) == 90
+    in_fp32 = replace(runner.config.extractor, steps=(replace(runner.config.extractor.steps[0], precision="fp32"),))
     with pytest.raises(NotCached):
         load_features(make_pairs(90), in_fp32, storage)
 
 
-def test_ctranslate2_on_a_card_that_it_cannot_use_is_refused_before_any_feature(plan, lab, storage, monkeypatch):
+def test_ctranslate2_on_a_gpu_that_it_cannot_use_is_refused_before_any_feature(plan, lab, storage, monkeypatch):
     asked = pool_in_this_process(monkeypatch, "cuda:99")
     translator = build_t5(lab.folder / "t5", "plain")
     refused = plan("models=[cascade]", f"pretrained.translator={translator}", "translation.engine=ctranslate2")

@@ -6,8 +6,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from encoder_kit import devices, inference
-from jobs.tasks.paraphrase.features.cache import StepCache
-from jobs.tasks.paraphrase.scorer import ParaphraseScorer
+from jobs.tasks.paraphrase.cache import StepCache
+from jobs.tasks.paraphrase.runners import ParaphraseScorer
 from paraphrase.features.steps import Output, Step
 from paraphrase.saved import read_record
 from tests.jobs.lab import write_lines
@@ -29,7 +29,7 @@ def test_predict_and_mine_take_the_int8_that_held_and_evaluate_does_not(
     done, _ = run_here("models=[stack]", "seeds=[0, 1]", DATA)
     checked = read_record(done.model).inference
     assert (checked.cpu, checked.pairs, checked.split) == ("int8", 210, "validation")
-    assert checked.f1["fp32"] == done.figures["dev"]["f1"]
+    assert checked.f1["fp32"] == done.metrics["dev"]["f1"]
     assert [title for title, _ in computed] == ["token alignments"] * 2  # once in each precision, for both seeds
     of_trial = pq.read_table(done.model.parent / "predictions-dev.parquet")["probability"].to_pylist()
 
@@ -58,7 +58,7 @@ def test_an_exact_model_is_neither_checked_nor_lowered(run_here, many, computed,
     monkeypatch.setattr(devices, "has_bf16", lambda device: True)
     tuning = "fine_tuning={encoder: models/source, epochs: 1, refit: false}"
     cosine, network = run_here("models=[es-cosine, fine-tuned]", tuning, DATA, override)
-    assert network.figures["precision"] == "fp32" and len(computed) == 1
+    assert network.metrics["precision"] == "fp32" and len(computed) == 1
     assert read_record(cosine.model).inference is read_record(network.model).inference is None
     status, _, notes = command_line("predict", cosine.model, many)
     assert status == 0 and "computing in" not in notes

@@ -10,7 +10,7 @@ from corpora import InputError, reading
 from corpora.options import Options
 from jobs.cluster.resources import Allocation
 from jobs.store.location import Location
-from jobs.tasks.paraphrase.scorer import ParaphraseScorer
+from jobs.tasks.paraphrase.runners import ParaphraseScorer
 from tests.jobs.lab import write_lines
 from tests.jobs.made_up import preparation
 from tests.tiny_paraphrase import make_pairs
@@ -24,7 +24,7 @@ def test_figures_and_predictions_are_the_trials_with_or_without_a_cache(run_here
         stored = pq.read_table(done.model.parent / "predictions-dev.parquet").to_pylist()
         for cache in (storage, Location(str(lab.folder / "none"))):
             scored = SCORER.score(done.model, pairs, done.trial.settings, "cpu", cache, trust_code=False)
-            assert scored.metrics == done.figures["dev"] and tuple(scored.metrics) == SCORER.metric_names
+            assert scored.metrics == done.metrics["dev"] and tuple(scored.metrics) == SCORER.metric_names
             assert scored.predictions == [pytest.approx(row, abs=1e-4) for row in stored]
         assert SCORER.answers(pa.Table.from_pylist(stored)) == ([row["label"] for row in stored], [1, 0, 0] * 4)
     assert not (lab.folder / "none").exists()

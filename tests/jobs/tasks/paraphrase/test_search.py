@@ -12,12 +12,10 @@ from jobs.results.best import best_by_dataset
 from jobs.store.job_files import JobFiles
 from jobs.tasks.paraphrase.task import TASK
 from jobs.tracking.contents import view_tags
-from paraphrase.cross_validation import Fits
 from paraphrase.features.extraction import Features
 from paraphrase.settings import EvaluationSettings
-from paraphrase.systems import SYSTEMS
-from paraphrase.trial import run_trial
 from tests.jobs.made_up import Planned, finish
+from tests.paraphrase.evaluating import config_of, evaluated
 from tests.tiny_paraphrase import build_marian
 
 
@@ -99,7 +97,7 @@ def test_every_added_pair_gets_its_features_once_and_an_estimate_counts_them(run
     )
 
     for done in run_here(*overrides):
-        assert all(done.figures["added"].values()) and done.figures["added"]["hard_negatives"] == 27
+        assert all(done.metrics["added"].values()) and done.metrics["added"]["hard_negatives"] == 27
         assert "back_translator" in done.trial.pretrained
     computed.clear()
     run_here(*overrides, "models=[stack]")
@@ -111,12 +109,12 @@ def test_every_added_pair_gets_its_features_once_and_an_estimate_counts_them(run
 )
 def test_the_best_is_chosen_on_grouped_folds_if_all_rivals_have_them(planned, storage, stack_is_grouped, best):
     plan = planned("models=[es-concat-mlp, stack, fine-tuned]", "fine_tuning.encoder=models/source")
-    figures = [
+    metrics = [
         {"cv": {"f1": 0.99}, "cv_grouped": {"f1": 0.3}},
         {"cv": {"f1": 0.95}, "cv_grouped": {"f1": 0.9} if stack_is_grouped else None},
         {"cv": None, "holdout": {"f1": 1.0}},
     ]
-    for trial, own in zip(plan.trials, figures, strict=True):
+    for trial, own in zip(plan.trials, metrics, strict=True):
         finish(JobFiles(storage, trial.id), own)
     found = best_by_dataset(plan.experiment, plan.experiment.records())["made-up"]
     assert (found.model, found.chosen_on) == best
@@ -145,10 +143,9 @@ def test_outside_recipe_paper_a_cosine_that_ranks_well_classifies_well(lab):
     pairs = [Pair("", f"first {row}", f"second {row}", int(label)) for row, label in enumerate(labels)]
 
     def f1_under(recipe):
-        fitting = load_spec(lab.folder / "paraphrase.yaml", ["models=[es-cosine]", f"recipe={recipe}"]).fitting_of(
-            "es-cosine"
-        )
-        fits = Fits(pairs, EvaluationSettings(folds=5, curve_step=None), 0, inner_folds=True)
-        return run_trial(SYSTEMS["es-cosine"], fits, cosines, fitting=fitting)[0].grouped.medians.f1
+        spec = load_spec(lab.folder / "paraphrase.yaml", ["models=[es-cosine]", f"recipe={recipe}"])
+        settings = {"classifier": spec.classifier, "threshold": spec.threshold_of("es-cosine")}
+        config = config_of("es-cosine", None, EvaluationSettings(folds=5, curve_step=None), **settings)
+        return evaluated(config, pairs, lambda *_: cosines)[0].grouped.medians.f1
 
     assert f1_under("paper") == 0 and f1_under("fast") > 0.9 and f1_under("best") > 0.9

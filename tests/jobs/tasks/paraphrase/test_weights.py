@@ -19,12 +19,10 @@ def data(weights):
     return f"datasets.made-up={{train: [right.jsonl, wrong.jsonl], dev: other.jsonl, weights: {weights}}}"
 
 
-@pytest.mark.parametrize("model", ["ensemble-logreg", "cascade-all", "stack", "sklearn.svm:SVC", "fine-tuned"])
-def test_the_heavier_file_decides_and_figures_count_each_pair_once(run_here, model):
-    tuning = "fine_tuning={encoder: models/source, epochs: 5, learning_rate: 0.01, refit: false}"
-    (right,), (wrong,) = (run_here(f"models=[{model}]", tuning, data(own)) for own in ([50, 1], [1, 50]))
-    assert right.figures["dev"]["accuracy"] > 0.7 and wrong.figures["dev"]["accuracy"] < 0.4
-    assert 0.3 < (right.figures["cv"] or right.figures["holdout"])["accuracy"] < 0.7
+def test_the_heavier_file_decides_and_metrics_count_each_pair_once(run_here):
+    (right,), (wrong,) = (run_here("models=[stack]", data(own)) for own in ([50, 1], [1, 50]))
+    assert right.metrics["dev"]["accuracy"] > 0.7 and wrong.metrics["dev"]["accuracy"] < 0.4
+    assert 0.3 < right.metrics["cv"]["accuracy"] < 0.7
 
 
 def test_weights_are_in_the_id_and_the_settings_unless_all_are_one(planned):

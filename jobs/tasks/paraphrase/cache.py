@@ -1,20 +1,23 @@
-"""One step's outputs, as Parquet files under STORAGE/features/STEP_KEY/.
+"""The feature cache, which Ray Data fills before any trial starts, and which trials read.
 
-Files are written whole under names of their own and never changed, so two drivers need no lock. Where both computed
-an input, the earlier file wins.
+Each step's outputs are Parquet files under STORAGE/features/STEP_KEY/. Files are written whole under names of their own
+and never changed, so two drivers need no lock. Where both computed an input, the earlier file wins.
 """
 
 import json
 import time
 import uuid
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from corpora.errors import InputError, first_line
+from corpora.errors import InputError, SentlabError, first_line
+from corpora.values import Pair
 from jobs.store.location import Damaged, Location
+from paraphrase.features.extraction import Features, Source, extract
+from paraphrase.features.extractor import Extractor
 from paraphrase.features.steps import AnyStep, Output, Texts
 
 FORMAT = 1
@@ -54,7 +57,7 @@ class StepCache:
         self._written: dict[Location, int] = {}  # and the bytes of each, in memory
 
     def read(self, inputs: Collection[Texts]) -> dict[Texts, Output]:
-        """The outputs that the cache has for `inputs`."""
+        """Returns the outputs that the cache has for `inputs`."""
         wanted = set(inputs)
         found: dict[Texts, Output] = {}
         for _ in range(_LISTINGS):
@@ -124,3 +127,25 @@ def _read_part(part: Location) -> pa.Table:
     if found != FORMAT:
         raise InputError(f"{part} has format {found} and this sentlab reads format {FORMAT}. Upgrade sentlab.")
     return table
+
+
+class NotCached(SentlabError):
+    """The cache lacks an output that a run's preparation would compute."""
+
+
+def load_features(pairs: Sequence[Pair], extractor: Extractor, storage: Location) -> Features:
+    """Returns the pairs' features, row for row, from the cache alone. It needs no Ray and no torch."""
+    return extract(pairs, extractor, reading(storage))
+
+
+def reading(storage: Location) -> Source:
+    def cached(step: AnyStep, inputs: list[Texts]) -> dict[Texts, Output]:
+        outputs = StepCache(storage, step).read(inputs)
+        if lacking := len(inputs) - len(outputs):
+            raise NotCached(
+                f"{storage / 'features'} lacks {step.title} for {lacking} of {len(inputs)} inputs. "
+                "Run the command again to compute them."
+            )
+        return outputs
+
+    return cached

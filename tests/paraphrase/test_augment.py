@@ -10,22 +10,25 @@ import pytest
 
 from corpora import InputError, Pair
 from corpora.pretrained import Pretrained, resolve
-from paraphrase import fitting as fits_module
-from paraphrase import trial
-from paraphrase.augment import Augmentation, Augmenter, check_chains, draw, resolve_round_trip
-from paraphrase.cross_validation import Fits
+from paraphrase import cross_validation
+from paraphrase.augment import Augmentation, Augmenter, check_chains, draw, resolve_augmentation
+from paraphrase.cross_validation import (
+    Cascades,
+    evaluate,
+)
 from paraphrase.features.extraction import Features
 from paraphrase.features.extractor import Compute
 from paraphrase.features.steps import Output, Step
+from paraphrase.folds import make_folds
 from paraphrase.settings import (
-    DEFAULT_FITTING,
     AugmentSettings,
     BackTranslationSettings,
+    CascadeSettings,
     EvaluationSettings,
     ThresholdSettings,
     TranslationSettings,
 )
-from paraphrase.systems import SYSTEMS
+from tests.paraphrase.evaluating import config_of, folds_of
 
 ALL = {"swap": 70, "round_trip": 120, "hard_negatives": 60, "transitive": 80}
 MINER = Step("source_encoder", Pretrained("made-up", "0", False))
@@ -43,8 +46,9 @@ def made_up(step, inputs):
 
 def augmenter_of(pairs, seed=0, source=made_up, unseen=(), **percentages):
     settings = AugmentSettings(**percentages)
-    models = ((THERE, BACK) if settings.round_trip else (), MINER if settings.hard_negatives else None)
-    return Augmenter(Augmentation(settings, *models), pairs, seed, source, unseen)
+    trip = {"translator": THERE, "back_translator": BACK} if settings.round_trip else {}
+    steps = trip | ({"source_encoder": MINER} if settings.hard_negatives else {})
+    return Augmenter(Augmentation(settings, steps), pairs, seed, source, unseen)
 
 
 def tangled(seed, count=70):
@@ -70,32 +74,32 @@ def texts(pair):
 def test_nothing_held_out_reaches_any_fit_or_inner_fold(seed):
     pairs, unseen = tangled(seed), tangled(seed + 100, 30)
     augmenter = augmenter_of(pairs, seed, unseen=unseen, **ALL)
-    fits = Fits(pairs, EvaluationSettings(folds=3), seed, augmenter=augmenter, inner_folds=True)
-    assert fits.folds.grouped and {pair.id for pair in fits.pairs[len(pairs) :]} == set(ALL)
+    folds = make_folds(pairs, EvaluationSettings(folds=3), seed, augmenter=augmenter, inner=True)
+    assert folds.grouped and {pair.id for pair in folds.pairs[len(pairs) :]} == set(ALL)
 
-    for number, (part, outer) in enumerate(zip(fits.parts, fits.held_out, strict=True)):
-        for rows, inner in [(part.rows, []), *part.inner]:
-            given, held_out = rows[rows < len(pairs)], {*outer, *inner}
-            added = [fits.pairs[row] for row in rows[rows >= len(pairs)]]
-            is_stratified = number < len(fits.folds.stratified)
+    for number, outer in enumerate(folds.all):
+        for fold in (outer, *outer.inner):
+            rows, given, held_out = fold.rows, fold.train, {*outer.held_out, *fold.held_out}
+            added = [folds.pairs[row] for row in fold.added]
+            is_stratified = number < len(folds.stratified)
             assert held_out.isdisjoint(given) and (len(given) + len(held_out) == len(pairs) or not is_stratified)
             assert not set(map(texts, added)) & {texts(pair) for pair in [*unseen, *(pairs[row] for row in held_out)]}
             assert all(held_out.isdisjoint(one.sources) for one in augmenter.added(given))
             if not is_stratified:
-                unmet = {text for row in outer for text in texts(pairs[row])}
-                assert unmet.isdisjoint(text for row in rows for text in texts(fits.pairs[row]))
+                unmet = {text for row in outer.held_out for text in texts(pairs[row])}
+                assert unmet.isdisjoint(text for row in rows for text in texts(folds.pairs[row]))
 
             flipped = [replace(pair, label=1 - pair.label) if int(pair.id) in held_out else pair for pair in pairs]
             again, _ = augmenter_of(flipped, seed, unseen=unseen, **ALL).training_pairs(given, None)
-            assert again == [fits.pairs[row] for row in rows]
+            assert again == [folds.pairs[row] for row in rows]
 
 
 @pytest.mark.parametrize("name", ["es-cosine", "stack", "cascade", "stack-cascade"])
-def test_a_system_fits_the_planned_rows_and_asks_for_no_unplanned_feature(name, extractor, monkeypatch):
-    pairs, system, settings = tangled(0, 200), SYSTEMS[name], EvaluationSettings(folds=2)
-    augmenter = augmenter_of(pairs, **ALL)
-    fits = Fits(pairs, settings, 0, augmenter=augmenter, inner_folds=True)
-    fitting = replace(DEFAULT_FITTING, threshold=ThresholdSettings(aim="accuracy"))
+def test_a_system_fits_the_planned_rows_and_asks_for_no_unplanned_feature(name, monkeypatch):
+    pairs, augmentation = tangled(0, 200), Augmentation(AugmentSettings(**ALL), {})
+    settings = {"threshold": ThresholdSettings(aim="accuracy"), "cascade": CascadeSettings(mistakes=0.5)}
+    config = config_of(name, None, EvaluationSettings(folds=2), augmentation=augmentation, **settings)
+    folds = folds_of(config, pairs, augmenter_of(pairs, **ALL))
     fitted, costly = [], set()
 
     def source(some, extractor):
@@ -108,27 +112,21 @@ def test_a_system_fits_the_planned_rows_and_asks_for_no_unplanned_feature(name, 
 
     def spy(fit, place):
         def spied(*arguments, **named):
-            rows = arguments[place][:, -1] * 1024
+            rows = arguments[place].values[:, -1] * 1024
             if (rows == rows.round()).all():  # a second stage ends in other features
                 fitted.append(tuple(rows.astype(int)))
             return fit(*arguments, **named)
 
         return spied
 
-    monkeypatch.setattr(trial, "fit_classifier", spy(trial.fit_classifier, 1))
-    for module in (fits_module, trial):
-        monkeypatch.setattr(module, "fit_scaled_logistic", spy(module.fit_scaled_logistic, 0))
-    if name == "es-cosine":
-        found, _ = trial.run_trial(system, fits, source(fits.pairs, extractor.only(system.features)), None, fitting)
-    else:
-        cascade = trial.CascadeTrial(system, extractor, settings, 0.5, 0, None, None, fitting, augmenter)
-        found, _ = cascade.run(pairs, source)
-        assert costly <= set(cascade.costly_pairs(pairs, [], source))
-        assert any(pair.id in ALL for pair in costly) == system.has_band
-    planned = {tuple(rows) for part in fits.parts for rows in (part.rows, *(rows for rows, _ in part.inner))}
-    assert set(fitted) == planned
+    monkeypatch.setattr(cross_validation, "fit_classifier", spy(cross_validation.fit_classifier, 1))
+    monkeypatch.setattr(cross_validation, "fit_scaled_logistic", spy(cross_validation.fit_scaled_logistic, 0))
+    found, _ = evaluate(config, folds, source)
+    if name != "es-cosine":
+        assert costly <= set(Cascades(config, folds, source, id).costly_pairs([]))
+        assert any(pair.id in ALL for pair in costly) == config.system.has_band
+    assert set(fitted) == {tuple(fold.rows) for outer in folds.all for fold in (outer, *outer.inner)}
     assert len(found.cv.probabilities) == len(pairs) and found.curve is None
-    assert sum(found.added.values()) == len(fits.parts[-1].rows) - len(pairs)
 
 
 def test_a_swap_is_added_only_where_the_mirror_is_missing():
@@ -202,7 +200,10 @@ def test_the_translators_go_the_right_way_for_the_texts_language(names, tmp_path
     def trip(language, translator=back):
         translation = TranslationSettings(source_language=language, engine="transformers")
         settings = BackTranslationSettings(translator=str(translator))
-        steps = resolve_round_trip(names.translator, translation, settings, resolve, Compute(), print).values()
+        found = resolve_augmentation(
+            AugmentSettings(round_trip=1), names, translation, settings, resolve, Compute(), print
+        )
+        steps = found.steps.values()
         return [(step.translation.source_language, step.translation.prefix) for step in steps]
 
     assert trip("es") == trip("en")[::-1] == [("es", ""), ("en", "Translate English to Spanish: ")]

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -12,8 +9,7 @@ from corpora.errors import InputError
 from corpora.values import Pair
 from paraphrase.features.extraction import InProcess, extract, load_model
 from paraphrase.features.extractor import resolve_extractor
-from paraphrase.settings import CascadeSettings, EvaluationSettings, PretrainedNames, TranslationSettings
-from paraphrase.systems import SYSTEMS, identity
+from paraphrase.settings import PretrainedNames, TranslationSettings
 from tests.tiny_paraphrase import FEATURES, WORDS, make_pairs
 
 PAIRS = make_pairs(9) * 2
@@ -67,27 +63,3 @@ def test_an_encoder_without_a_head_is_refused_as_cross_encoder(names):
     wrong = names.model_copy(update={"cross_encoder": names.english_encoder})
     with pytest.raises(InputError, match="not a cross-encoder"):
         extract(PAIRS, resolve_extractor(["cross_encoder"], wrong, ENGLISH), InProcess())
-
-
-def test_a_systems_identity_holds_only_what_decides_its_result(names, extractor):
-    other = resolve_extractor(FEATURES, names, TranslationSettings(beams=2))
-    lenient = resolve_extractor(FEATURES, names, TranslationSettings(max_suspect_rate=0.5))
-
-    def of(system, extractor, **cascade):
-        return identity(SYSTEMS[system], extractor, EvaluationSettings(), CascadeSettings(**cascade))
-
-    assert of("es-cosine", extractor) == of("es-cosine", other)
-    assert of("en-cosine", lenient) == of("en-cosine", extractor) != of("en-cosine", other)
-    assert names.translator not in str(of("en-cosine", extractor))
-    assert of("cascade", extractor, mistakes=0.5) != of("cascade", extractor)
-    assert of("cascade-all", extractor, mistakes=0.5) == of("cascade-all", extractor)
-
-
-def test_what_a_spec_needs_imports_nothing_heavy():
-    code = (
-        "import sys, paraphrase, paraphrase.systems;"
-        "assert not {'torch', 'sklearn', 'numpy', 'transformers', 'ray'} & set(sys.modules);"
-        "import jobs.tasks.paraphrase.features.stage, paraphrase.metrics, paraphrase.saved;"
-        "assert not {'torch', 'sklearn', 'transformers', 'ray'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)

@@ -15,9 +15,8 @@ from corpora.pretrained import Pretrained
 from corpora.values import Pair
 from jobs.cluster.session import ray_session
 from jobs.store.location import Location
-from jobs.tasks.paraphrase.features.cache import StepCache
-from jobs.tasks.paraphrase.features.pool_size import Pool
-from jobs.tasks.paraphrase.features.stage import NotCached, ensure_features, load_features
+from jobs.tasks.paraphrase.cache import NotCached, StepCache, load_features
+from jobs.tasks.paraphrase.features import Pool, StepWorker, computing
 from paraphrase.features.extraction import InProcess, extract
 from paraphrase.features.extractor import Extractor, resolve_extractor
 from paraphrase.features.steps import Output, Step
@@ -31,9 +30,11 @@ NUMBERS = [Pair(str(number), f"{number:03}", f"{number:03}") for number in range
 ON_ONE_CPU = """
 import pickle, sys
 from jobs.cluster.session import ray_session
-from jobs.tasks.paraphrase.features.stage import Pool, ensure_features
+from jobs.tasks.paraphrase.features import Pool, computing
+from paraphrase.features.extraction import extract
 with ray_session(cpus=1):
-    ensure_features(*pickle.load(sys.stdin.buffer), Pool(1))
+    pairs, extractor, storage = pickle.load(sys.stdin.buffer)
+    extract(pairs, extractor, computing(storage, lambda: Pool(1), None))
 """
 
 
@@ -58,15 +59,17 @@ def stand_in(monkeypatch):
     """Makes the actors answer each text with `answer(int(text))`. Local classes reach them by value."""
 
     def use(answer):
-        from jobs.tasks.paraphrase.features import pool
-
-        class Actor(pool.StepWorker):
+        class Actor(StepWorker):
             def _loaded(self):
                 return lambda inputs: [answer(int(texts[0])) for texts in inputs]
 
-        monkeypatch.setattr(pool, "StepWorker", Actor)
+        monkeypatch.setattr("jobs.tasks.paraphrase.features.StepWorker", Actor)
 
     return use
+
+
+def ensure_features(pairs, extractor, storage, pool, on_progress=None):
+    return extract(pairs, extractor, computing(storage, lambda: pool, on_progress))
 
 
 def cached(storage):
@@ -81,7 +84,7 @@ def test_features_equal_an_in_process_runs_and_a_second_run_loads_no_model(tmp_p
     expected = extract(pairs, extractor, InProcess())
     computed = ensure_features(pairs, extractor, storage, Pool(2))
 
-    monkeypatch.setattr("jobs.tasks.paraphrase.features.pool.run_pool", None)
+    monkeypatch.setattr("jobs.tasks.paraphrase.features.run_pool", None)
     again = ensure_features(pairs, extractor, storage, Pool(2))
     for features in (computed, again, load_features(pairs, extractor, storage)):
         assert features.counts == expected.counts
@@ -119,7 +122,7 @@ def test_an_interrupted_run_keeps_its_batches_and_the_next_does_only_the_rest(st
     assert progress == [("cross-encoder scores", done, 96) for done in (0, 32, 64, 96)]
 
 
-def test_a_gpu_actor_is_given_the_card(storage, stand_in):
+def test_a_gpu_actor_is_given_the_gpu(storage, stand_in):
     stand_in(lambda number: Output(float(os.environ["CUDA_VISIBLE_DEVICES"] == "0")))
     assert ensure_features(NUMBERS, SCORER, storage, Pool(1, gpus=1)).values["cross_encoder"].all()
 

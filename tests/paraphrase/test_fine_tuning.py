@@ -1,3 +1,5 @@
+"""Networks, and their training."""
+
 import math
 
 import numpy as np
@@ -5,58 +7,27 @@ import pytest
 import torch
 import transformers
 
-from corpora.errors import InputError
 from corpora.pretrained import resolve
 from corpora.values import Pair
+from encoder_kit import devices
 from encoder_kit.checkpoint import Checkpoints, DamagedCheckpoint
-from paraphrase.cross_validation import grouped_folds
 from paraphrase.fine_tuning import TrainingData, fine_tune
-from paraphrase.holdout import make_halves, make_holdout
 from paraphrase.network import Mark, Network, mark_tokens, start_from
 from paraphrase.settings import FineTuningSettings
-from tests.coherence.conftest import one_thread  # noqa: F401 (a fixture)
-from tests.connected import one_component, topics
+from tests.paraphrase.layers import with_room_for
 from tests.tiny_encoders import tiny_encoder
 from tests.tiny_paraphrase import WORDS, build_encoder, make_pairs
 
 FEW = TrainingData(make_pairs(20), make_pairs(6, seed=1))
+LABELLED = make_pairs(210)
+SETTINGS = FineTuningSettings(batch_size=8, epochs=1)
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
-def tuned(folder, lessons=FEW, device="cpu", checkpoints=None, **settings):
-    own = FineTuningSettings(**{"learning_rate": 3e-3, "batch_size": 8, "precision": "fp32", **settings})
-    network = start_from(resolve(str(folder)), own, 0, device)
-    return network, fine_tune(network, lessons, own, 0, checkpoints=checkpoints or Checkpoints(math.inf, id))
-
-
-def test_a_network_is_never_judged_on_the_mirror_of_a_pair_that_it_learns():
-    given = [Pair("", f"first {row}", f"second {row}", row % 2) for row in range(100)]
-    pairs = [*given, *(Pair("", pair.text2, pair.text1, pair.label) for pair in given)]
-    for parts in (*make_holdout(pairs, seed=0), *make_halves(pairs, seed=0)):
-        assert sum(len({row % 100 for row in part}) for part in parts) == 100
-
-
-def test_the_parts_of_a_holdout_or_of_halves_have_their_shares():
-    pairs = topics([2] * 50)
-    holdout, halves = make_holdout(pairs, seed=0), make_halves(pairs + topics([2] * 100)[600:], seed=0)
-    assert [list(map(len, parts)) for parts in holdout] == [[420, 60, 120], [540, 60, 0]]
-    assert [list(map(len, parts)) for parts in halves] == [[540, 60, 600], [540, 60, 600], [1140, 60, 0]]
-    with pytest.raises(InputError, match="6 positive pairs are too few"):
-        make_holdout(pairs[:12], seed=0)
-
-
-@pytest.mark.parametrize("pairs", [topics([3] * 40), topics([20, 15, 12, 9, 8, 7, 6]), one_component()])
-def test_a_network_is_judged_on_no_sentence_that_it_has_seen(pairs):
-    def texts(rows):
-        return {text for row in rows for text in (pairs[row].text1, pairs[row].text2)}
-
-    for parts in make_holdout(pairs, seed=0):
-        assert sum(len(texts(rows)) for rows in parts) == len(texts(np.concatenate(parts)))
-    first, second, _ = make_halves(pairs, seed=0)
-    assert sorted([*first.judged, *second.judged]) == list(range(len(pairs)))
-    folds = grouped_folds(pairs, np.array([pair.label for pair in pairs]), 10, seed=0)
-    in_folds = np.concatenate([held_out for _, held_out in folds])
-    for half in (first, second):
-        assert not texts(np.intersect1d(half.judged, in_folds)) & texts([*half.train, *half.calibration])
+def tuned(folder, data=FEW, device="cpu", checkpoints=None, **settings):
+    settings = FineTuningSettings(**{"learning_rate": 3e-3, "batch_size": 8, "precision": "fp32", **settings})
+    network = start_from(resolve(str(folder)), settings, 0, device)
+    return network, fine_tune(network, data, settings, 0, checkpoints=checkpoints or Checkpoints(math.inf, id))
 
 
 def test_marks_tell_tokens_in_place_from_moved_and_new_ones():
@@ -78,9 +49,9 @@ def test_marks_make_a_swap_of_words_learnable_whichever_text_is_first(names):
             pairs.append(Pair("", " ".join(words), " ".join(other), row % 2))
         return pairs
 
-    lessons, new = TrainingData(swaps(160, 0), swaps(10, 1)), swaps(100, 2)
+    data, new = TrainingData(swaps(160, 0), swaps(10, 1)), swaps(100, 2)
     with_marks, without = (
-        tuned(names.source_encoder, lessons, marks=own, epochs=1, learning_rate=0.01)[0] for own in (True, False)
+        tuned(names.source_encoder, data, marks=own, epochs=1, learning_rate=0.01)[0] for own in (True, False)
     )
     right = [np.mean((own.logits(new) > 0) == [pair.label for pair in new]) for own in (with_marks, without)]
     assert right[0] > 0.9 and right[1] < 0.7
@@ -126,12 +97,12 @@ def test_a_cross_encoder_keeps_what_its_head_knows_or_a_note_says_so(tmp_path, l
 
 
 def test_pretraining_comes_first_and_a_resumed_run_equals_an_undisturbed_one(names):
-    lessons, states = FEW._replace(pretrain=make_pairs(9, seed=2)), []
-    whole, outcome = tuned(names.source_encoder, lessons, checkpoints=Checkpoints(0, states.append), epochs=2)
+    data, states = FEW._replace(pretrain=make_pairs(9, seed=2)), []
+    whole, outcome = tuned(names.source_encoder, data, checkpoints=Checkpoints(0, states.append), epochs=2)
     assert [epoch.step for epoch in outcome.history] == [2, 5, 8]
     assert not any("word_embeddings" in name for name in states[0].weights)
     for state in (states[0], states[-1]):
-        resumed, again = tuned(names.source_encoder, lessons, checkpoints=Checkpoints(math.inf, id, state), epochs=2)
+        resumed, again = tuned(names.source_encoder, data, checkpoints=Checkpoints(math.inf, id, state), epochs=2)
         torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=0, rtol=0)
         assert again.history == outcome.history and np.array_equal(again.logits, outcome.logits)
     with pytest.raises(DamagedCheckpoint):
@@ -152,9 +123,9 @@ def test_training_stops_early_and_keeps_the_best_epoch(names):
 
 
 def test_a_gpus_recorded_steps_learn_what_a_cpus_do(tmp_path, gpu):
-    folder, lessons = tiny_encoder(tmp_path, "bert", dropout=0.0), FEW._replace(weights=np.linspace(1, 3, 20))
-    _, expected = tuned(folder, lessons)
-    _, outcome = tuned(folder, lessons, gpu)
+    folder, data = tiny_encoder(tmp_path, "bert", dropout=0.0), FEW._replace(weights=np.linspace(1, 3, 20))
+    _, expected = tuned(folder, data)
+    _, outcome = tuned(folder, data, gpu)
     assert outcome.forward_path == "graphed"
     assert [e.train_loss for e in outcome.history] == pytest.approx([e.train_loss for e in expected.history], rel=1e-3)
 
@@ -167,3 +138,55 @@ def test_a_network_that_a_gpu_trains_in_half_precision_gives_a_cpu_the_same_logi
     network.save(tmp_path / "saved")
     on_gpu, on_cpu = (Network.load(tmp_path / "saved", device).logits(FEW.validation) for device in (each_gpu, "cpu"))
     np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-4)
+
+
+def test_a_network_halves_its_batch_too(names, monkeypatch):
+    network = start_from(resolve(names.source_encoder), SETTINGS, 0, "cpu")
+    expected, network.forward_path = network.logits(LABELLED[:9]), "stock"
+    with_room_for(2, monkeypatch)
+    np.testing.assert_allclose(network.logits(LABELLED[:9]), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("exact", "expected"), [(False, "bf16"), (True, "fp32")])
+def test_a_cpu_with_bf16_trains_in_it_unless_the_run_is_exact(names, monkeypatch, exact, expected):
+    monkeypatch.setattr(devices, "has_bf16", lambda device: True)
+    network = start_from(resolve(names.source_encoder), SETTINGS, 0, "cpu")
+    outcome = fine_tune(network, TrainingData(LABELLED[:8], LABELLED[:6]), SETTINGS, 0, exact=exact)
+    assert outcome.precision == expected and np.array_equal(outcome.logits, network.logits(LABELLED[:6]))
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_gpu_validates_in_half_precision_unless_the_run_is_exact(names, gpu, exact):
+    network = start_from(resolve(names.source_encoder), SETTINGS, 0, gpu)
+    outcome = fine_tune(network, TrainingData(LABELLED[:8], LABELLED[:6]), SETTINGS, 0, graphs=False, exact=exact)
+    in_fp32, in_half = network.logits(LABELLED[:6]), network.logits(LABELLED[:6], outcome.precision)
+    assert not np.array_equal(in_fp32, in_half) and np.array_equal(outcome.logits, in_fp32 if exact else in_half)
+
+
+def tuned_logits(names, device):
+    pairs, settings = make_pairs(16), FineTuningSettings(learning_rate=1e-2, batch_size=8, epochs=1)
+    network = start_from(resolve(names.source_encoder), settings, 0, device)
+    return fine_tune(network, TrainingData(pairs, pairs), settings, 0).logits
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_fine_tuning_follows_its_seed_and_leaves_the_process_as_it_was(names, device):
+    def state():
+        generator = torch.get_rng_state() if device == "cpu" else torch.cuda.get_rng_state()
+        return generator.tolist(), transformers.logging.is_progress_bar_enabled()
+
+    transformers.logging.enable_progress_bar()
+    before = state()
+    first = tuned_logits(names, device)
+    assert state() == before
+    torch.rand(1, device=device)
+    np.testing.assert_allclose(tuned_logits(names, device), first, atol=1e-3)
+
+
+def test_fine_tuning_on_a_cpu_touches_no_gpus_generator(names, monkeypatch):
+    touched = []
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    for name in ("get_rng_state", "set_rng_state", "manual_seed", "manual_seed_all"):
+        monkeypatch.setattr(torch.cuda, name, lambda *_, name=name: touched.append(name))
+    tuned_logits(names, "cpu")
+    assert touched == []
