@@ -68,6 +68,7 @@ class TunedEncoder(NamedTuple):
     defaults: dict[str, Any]  # of settings, by their names without the section. Recipe `paper` takes none
 
 
+# The rates are customary, and not tuned on ordering. On NIPS a layer of ModernBERT reaches 38,000, near fp16's end.
 TUNED_ENCODERS = {
     "roberta-large": TunedEncoder("FacebookAI/roberta-large", {"learning_rate": 1e-5}),
     "modernbert": TunedEncoder("answerdotai/ModernBERT-base", {"max_tokens": 8192}),
@@ -136,7 +137,7 @@ class TrainSettings:
     """The optimiser, its schedule and when to stop."""
 
     max_epochs: Annotated[int, Field(strict=True, ge=0, le=100_000)] = 2  # 0: no training, whatever `max_steps` is
-    learning_rate: _Positive = 5e-5  # the peak
+    learning_rate: _Positive = 5e-5  # the peak; DistilBERT does worse at 1e-4
     batch_size: Annotated[_Count, Field(le=65_536)] = 4  # documents
     warmup: _Share = 0.1  # share of the schedule's steps
     schedule_power: _NotNegative = 1.0
@@ -241,6 +242,8 @@ RECIPES = {
         EvaluateSettings(long_document=10),
     ),
     "fast": Settings(),
+    # The pair head gains little until it learns faster than the encoder. That rate does nothing for the scalar head.
+    # Layer-wise rates, a constant rate, weight averaging and removal add under a point: benchmarks/ordering_ablation.py
     "best": Settings(NetworkSettings(head="pairs", match_tokens=True), TrainSettings(head_rate=30.0)),
 }
 
@@ -262,6 +265,11 @@ def _fast(method: MethodName, network: dict[str, Any], train: dict[str, Any], **
     return Settings(NetworkSettings(**network), TrainSettings(**train), method=method, rival=RivalSettings(**rival))
 
 
+# The authors used bert-base-uncased, or facebook/bart-large for Re-BART. Batches count documents: B-TSort's 2 stand
+# for 32 pairs, and RankTxNet's 80 for 400 sentences. Our own choices are RankTxNet's batch_size, max_epochs and
+# max_tokens, and BERT4SO's learning_rate, head_rate, batch_size and max_epochs.
+# BERSON's values are those for ROCStories. Its pair_loss is 1.0 for SIND, 0.8 for arXiv, 0.4 for NSF and AAN, and 0.1
+# for NIPS. AAN and NIPS have a rate of 5e-5, and NIPS also a batch of 8 and 20 epochs.
 _PAPER = (
     _published("b-tsort", {"max_tokens": 103}, {"max_epochs": 3, "learning_rate": 5e-5, "batch_size": 2}),
     _published(
@@ -296,6 +304,7 @@ _PAPER = (
         pretrained_start=False,
     ),
 )
+# Only BERT4SO's head_rate was compared on validation data, with benchmarks/rivals.py: 3 did better than 1 and 10.
 _FAST = (
     _fast("b-tsort", {"max_tokens": 160}, {"head_rate": 10.0}),
     _fast("ranktxnet", {"max_tokens": 128, "hidden_size": 200}, {"head_rate": 10.0}),

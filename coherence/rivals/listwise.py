@@ -1,4 +1,7 @@
-"""RankTxNet and BERT4SO: a Transformer mixes the sentence vectors, and the order is that of falling score."""
+"""RankTxNet and BERT4SO: a Transformer mixes the sentence vectors, and the order is that of falling score.
+
+Their authors published no code. Sizes, rates and losses are as we recall them from the papers, unconfirmed.
+"""
 
 import math
 from collections.abc import Sequence
@@ -114,7 +117,10 @@ class RankTxNet(ListwiseRival):
 
 
 class Bert4So(ListwiseRival):
-    """BERT4SO (Zhu et al. 2021): the document is one sequence, and the loss is ListMLE with a margin."""
+    """BERT4SO (Zhu et al. 2021): the document is one sequence, and the loss is ListMLE with a margin.
+
+    The margin of 1 and the scorer's two layers with tanh are our own choices.
+    """
 
     method = "bert4so"
     head = ("document_encoder", "scorer")

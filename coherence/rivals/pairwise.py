@@ -75,6 +75,10 @@ class BTSort(PairwiseRival):
     """B-TSort (Prabhumoye et al. 2020): a classifier orders every two sentences, and a topological sort the rest.
 
     Training reads every pair in both directions. Evaluation reads it once, in the direction shown.
+
+    It departs from the authors' code in four ways. Their sort takes the sentences in gold order, which leaks the
+    answer, and ours in the order shown. A long pair is cut, where they drop it in training. The pooler starts at
+    random, as many encoders have none. The loss is a mean for each document, so a long one weighs no more.
     """
 
     method = "b-tsort"
@@ -145,7 +149,11 @@ class Reading(NamedTuple):
 
 
 class Berson(PairwiseRival):
-    """BERSON (Cui et al. 2020): sentence vectors are pooled from all pairs, and a pointer network picks them."""
+    """BERSON (Cui et al. 2020): sentence vectors are pooled from all pairs, and a pointer network picks them.
+
+    Sums over unplaced sentences are divided by the document's own length. The authors divide by the batch's longest,
+    which makes an order depend on its batch. All pairs of a document are read at once, so memory grows with N².
+    """
 
     method = "berson"
     head = ("classifier", "token_weight", "pair_weight", "document_encoder", "lstm", "query", "key", "relate", "point")

@@ -25,7 +25,11 @@ _SHUFFLED, _ORIG, _EOS = range(_MARKERS, _MARKERS + 3)  # the new tokens after t
 
 
 class ReBart(Rival):
-    """Its `encoder` is the whole of BART, with an `encoder` and a `decoder` inside."""
+    """Its `encoder` is the whole of BART, with an `encoder` and a `decoder` inside.
+
+    It can write only the marker of an unplaced sentence, so it always gives a permutation. That, the first values of
+    the new tokens, and a loss that is a mean for each document, are our own choices.
+    """
 
     method = "re-bart"
     head = ("new_tokens",)
