@@ -60,7 +60,8 @@ class Network(nn.Module):
     def __init__(self, model: Any, tokenizer: Any, *, marks: bool) -> None:
         super().__init__()
         self.model, self.tokenizer = model, tokenizer
-        # Added to the word embeddings. Zeros, so that the pretrained encoder starts undisturbed.
+        # Without marks, an encoder stays at chance on 1,000 pairs of PAWS: see benchmarks/fine_tuning.py.
+        # They are added to the word embeddings. Zeros, so that the pretrained encoder starts undisturbed.
         width = model.get_input_embeddings().weight.shape[1]
         self.marks = nn.Embedding.from_pretrained(torch.zeros(len(Mark), width), freeze=False) if marks else None
         tokens = tokenizer("a", "b")["input_ids"]

@@ -124,6 +124,7 @@ class Recipe:
 RECIPES = {
     "paper": Recipe(tuple(PAPER_SYSTEMS), PretrainedNames(), veto=False, standardise=False, grouped_curve=False),
     "fast": Recipe(("stack",), PretrainedNames(source_encoder=SMALL_ENCODER)),
+    # On PAR-MEX, translation and the cross-encoder add nothing to this encoder: see benchmarks/stack_ablation.py.
     "best": Recipe(("stack",), PretrainedNames(source_encoder=LARGE_ENCODER), stack_below=0.92),
 }
 
