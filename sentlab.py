@@ -1,10 +1,11 @@
-"""Experiments from Python: `run`, `results`, `load` and `evaluate`. The names in `__all__` are public.
+"""Experiments from Python: `run`, `results`, `load` and `evaluate`, and `Task` for a task of your own.
 
-Each function imports what it needs when it is called, so that importing this module is quick.
+The names in `__all__` are public. Each imports what it needs when it is used, so that importing this module is quick.
 """
 
 from __future__ import annotations
 
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,12 +36,40 @@ if TYPE_CHECKING:
     from os import PathLike
 
     from corpora import Corpus
+    from corpora.examples import read_examples
     from corpora.options import Column, LabelMap, Layout
+    from corpora.values import Example
     from jobs.api.results import Results
+    from jobs.tasks.plugin.definition import Task
+    from jobs.tasks.plugin.trial import Trial
 
     _Name = str | PathLike[str]
 
-__all__ = ["InputError", "SentlabError", "evaluate", "load", "results", "run"]
+__all__ = [
+    "Example",
+    "InputError",
+    "SentlabError",
+    "Task",
+    "Trial",
+    "evaluate",
+    "load",
+    "read_examples",
+    "results",
+    "run",
+]
+
+_DEFINED_IN = {
+    "Example": "corpora.values",
+    "read_examples": "corpora.examples",
+    "Task": "jobs.tasks.plugin.definition",
+    "Trial": "jobs.tasks.plugin.trial",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _DEFINED_IN:
+        raise AttributeError(f"module 'sentlab' has no attribute {name!r}")
+    return getattr(import_module(_DEFINED_IN[name]), name)
 
 
 def run(spec: Mapping[str, Any] | _Name, *overrides: str) -> Results:

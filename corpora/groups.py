@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
 
-from corpora.values import Document, Pair, content_of, draw, texts_of
+from corpora.values import Document, Example, Pair, content_of, draw, texts_of
 
 # Near copies, found in time that grows with the number of texts alone
 
@@ -120,7 +120,7 @@ _ATTEMPTS = ((MOST, 1.0), (LARGE, 1.0), (LARGE, 0.5))
 _SMALL, _FEW_ITEMS = 0.01, 4  # a group up to this share of the items, or of this many, is placed by its hash alone
 
 
-Items = Sequence[Document] | Sequence[Pair]
+Items = Sequence[Document] | Sequence[Pair] | Sequence[Example]  # examples are grouped as documents are
 
 
 def group_numbers(items: Items, largest: float = MOST, piece: float = LARGE / 4) -> np.ndarray:
@@ -164,7 +164,7 @@ def _of_documents(documents: Sequence[Any], numbers: TextNumbers, piece: float) 
     holders = _counts(documents, numbers.family).tocsc()  # [documents, families]
     uses = np.diff(holders.indptr)
     least: dict[int, str] = {}  # each shared family's first text in the alphabet, which breaks ties
-    sentences = (sentence for document in documents for sentence in document.sentences)
+    sentences = (sentence for document in documents for sentence in texts_of(document))
     is_shared = uses[numbers.family] > 1
     for sentence, family in zip(compress(sentences, is_shared), numbers.family[is_shared].tolist(), strict=True):
         least[family] = min(sentence, least.get(family, sentence))
@@ -268,7 +268,7 @@ def _versions(documents: Sequence[Any], numbers: TextNumbers) -> np.ndarray:
     sizes, uses = has.sum(axis=1), has.sum(axis=0)
     has = has[:, (uses > 1) & (uses <= max(_FEW, len(documents) / 4))]
     mostly_shared = np.flatnonzero((has.sum(axis=1) >= _VERSION) & (2 * has.sum(axis=1) > sizes)).tolist()
-    rows = np.array(sorted(mostly_shared, key=lambda row: documents[row].sentences), int)
+    rows = np.array(sorted(mostly_shared, key=lambda row: texts_of(documents[row])), int)
     holders = has[rows].tocsc()
     holders.sort_indices()
     first_holders = holders.indices[np.repeat(holders.indptr[:-1], np.diff(holders.indptr))]

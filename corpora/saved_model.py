@@ -21,7 +21,7 @@ from corpora.pretrained import Pretrained, has_revision, model_files
 from corpora.user_code import CODE_FOLDER, code_files, copy_needed_code
 
 CARD = "README.md"
-PLAIN_MANIFEST = "sentlab.json"  # of a task whose models are any folder of files, such as `save_pretrained` writes
+PLAIN_MANIFEST = "sentlab.json"  # of a plug-in task, whose models are any folder of files
 _CARRIED = "pretrained"  # the folder in which an export has its pretrained models, each under its role
 _TRAINER_SETTINGS = "training_args.bin"  # a pickle that no loader reads, with the paths of the run that wrote it
 _LEGAL_NAMES = ("license", "licence", "notice", "copying")
@@ -179,9 +179,9 @@ class Manifest:
         return Pretrained(name, revision, folder=True)
 
 
-def write_plain_manifest(folder: Path, task: str) -> None:
+def write_plain_manifest(folder: Path, task: str, fields: Fields, code: tuple[str, ...]) -> None:
     """Makes a folder of files a model of the task. Its card is left out, as an export writes one."""
-    Manifest(ModelFormat(task), folder).write(name for name in visible_files(folder) if name != CARD)
+    Manifest(ModelFormat(task), folder, fields, code).write(name for name in visible_files(folder) if name != CARD)
 
 
 def plain_task(folder: Path) -> str | None:

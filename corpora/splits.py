@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from corpora.errors import InputError
-from corpora.values import Item, Pair, content_of, draw, texts_of
+from corpora.values import Document, Item, content_of, draw, texts_of
 
 
 def split(items: Iterable[Item], shares: Sequence[float]) -> list[tuple[Item, ...]]:
@@ -38,7 +38,7 @@ def fingerprint(items: Iterable[Item]) -> str:
     """Returns a SHA-256 of everything in the items, in order: ids, texts and labels."""
     digest = hashlib.sha256()
     for item in items:
-        label: list[int | None] = [item.label] if isinstance(item, Pair) else []
+        label = [] if isinstance(item, Document) else [item.label]
         digest.update(json.dumps([item.id, texts_of(item), *label]).encode())
     return digest.hexdigest()
 

@@ -19,7 +19,7 @@ import tempfile
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
 from importlib.abc import Loader
@@ -40,6 +40,7 @@ from corpora.user_sources import (
     gather_stored,
     in_folders,
     is_installed,
+    library_named,
     locations_in,
     needed_files,
     needed_modules,
@@ -190,6 +191,11 @@ def find_code(name: str, places: Sequence[Path], data: Sequence[str] = ()) -> Co
             return Code(name, modules, data=files, libraries=libraries)
     folders = " or ".join(map(str, dict.fromkeys(places)))
     raise InputError(f"{name}: there is no {module.replace('.', '/')}.py in {folders}, nor on the Python path.")
+
+
+def with_installed_source(code: Code) -> Code:
+    """Returns the code with a hash of its package if that is installed, as it may change under one version."""
+    return code if code.modules else replace(code, libraries=(library_named(code.name.split(":")[0].split(".")[0]),))
 
 
 def stored_code(name: str, folder: Path, *, trust_code: bool) -> Code:

@@ -339,7 +339,7 @@ def stored_data(root: Path) -> tuple[DataFile, ...]:
 @cache  # a process imports it only once
 def check_library(library: Library) -> None:
     """Raises an InputError if its source has changed. Its compiled files may differ from node to node."""
-    if _library(library.name).source_hash != library.source_hash:
+    if library_named(library.name).source_hash != library.source_hash:
         raise InputError(
             f"The package {library.name} is missing on this machine, or is not as it was when the run began or the "
             "model was trained. Put that version on the Python path of every node, or run the spec again."
@@ -440,11 +440,13 @@ def _libraries(running: dict[str, Module], copied: dict[str, Module]) -> tuple[L
     called = {name for module in running.values() for name in imported_by_call(module)}
     tops = (_tops(imported) - _tops(copied)) | _tops(called)
     return tuple(
-        _library(top) for top in sorted(tops) if _may_be_the_users(top) and _own_locations(top) and _code_files(top)
+        library_named(top)
+        for top in sorted(tops)
+        if _may_be_the_users(top) and _own_locations(top) and _code_files(top)
     )
 
 
-def _library(top: str) -> Library:
+def library_named(top: str) -> Library:
     hashes = {name: file_hash(file).hex() for name, file in sorted(_code_files(top).items())}
     source = {name: own for name, own in hashes.items() if not name.endswith(_COMPILED)}
     compiled = {name: own for name, own in hashes.items() if name not in source}

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +24,19 @@ class Pair:
     label: int | None = None
 
 
-Item = TypeVar("Item", Document, Pair)
+@dataclass(frozen=True, slots=True)
+class Example:
+    """An item of a plug-in task: a text or a tuple of texts, and what is to be predicted, or None if that is unknown.
+
+    Splits are made, and kept free of copies, by the texts alone.
+    """
+
+    text: str | tuple[str, ...]
+    label: Any = None
+    id: str = ""
+
+
+Item = TypeVar("Item", Document, Pair, Example)
 
 
 @dataclass(frozen=True)
@@ -41,11 +53,13 @@ class Corpus(Generic[Item]):
     notes: tuple[str, ...] = ()
 
 
-def texts_of(item: Document | Pair) -> tuple[str, ...]:
+def texts_of(item: Document | Pair | Example) -> tuple[str, ...]:
+    if isinstance(item, Example):
+        return (item.text,) if isinstance(item.text, str) else item.text
     return item.sentences if isinstance(item, Document) else (item.text1, item.text2)
 
 
-def content_of(item: Document | Pair) -> tuple[str, ...]:
+def content_of(item: Document | Pair | Example) -> tuple[str, ...]:
     """Returns the sorted texts, which are the same for a pair and its mirror, and for a document in any order."""
     return tuple(sorted(texts_of(item)))
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from corpora.errors import InputError
-from corpora.saved_model import PLAIN_MANIFEST, Manifest, ModelFormat, plain_task
+from corpora.saved_model import PLAIN_MANIFEST, Manifest
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -21,10 +21,10 @@ if TYPE_CHECKING:
     from jobs.plan.preparation import Preparation
     from jobs.results.reporter import Reporter
     from jobs.spec.schema import Spec
-    from jobs.spec.search import Point
+    from jobs.spec.search import Point, Tunable
     from jobs.store.job_files import Result
     from jobs.store.location import Location
-    from jobs.store.tables import Splits
+    from jobs.store.tables import Splits, StoredScores
     from jobs.store.trials import PrimaryMetric, Trial
 
 Rows = list[dict[str, Any]]
@@ -33,7 +33,8 @@ Rows = list[dict[str, Any]]
 class Task(Protocol):
     """Every command loads every task, so each method imports what it needs when it is called."""
 
-    name: str  # the spec's `task`
+    name: str  # of a built-in task, the spec's `task`
+    plugin: dict[str, str] | None = None  # what a plan stores of a plug-in
     primary_metric: PrimaryMetric
     logged: tuple[str, ...] = ()  # the keys of a result whose numbers go to MLflow, besides its splits
     model_record: str = PLAIN_MANIFEST  # the name of its models' manifest
@@ -50,14 +51,15 @@ class Task(Protocol):
         """Returns what adds the task's own tables to the report, if it has any."""
         return None
 
-    def score_predictions(self, predictions: Rows) -> Mapping[str, float]:
-        """Returns the metrics of any resample of a split's predictions. The default report tests rows by it."""
-        return {}
+    def tunable(self, spec: Mapping[str, Any]) -> Tunable | None:
+        """Returns the settings that a search may vary in a stored spec."""
+        return getattr(self.spec_type(), "tunable", None)
 
     def scorer(self) -> Scorer: ...
 
     def restate(self, trial: Trial, result: Result) -> Result:
         """A stored result of the trial's, or of its model on further data, with its figures as they are defined now."""
+        return result
 
     def save_built_in(self, name: str, folder: Path) -> None:
         """Writes the model `name` into `folder`. That is one of `built_in`, and may go on after a colon."""
@@ -65,29 +67,15 @@ class Task(Protocol):
 
     def manifest(self, folder: Path) -> Manifest:
         """Returns a saved model's manifest, which checks and exports it. It reads no other file."""
-        return ModelFormat(plain_task(folder) or self.name).read(folder)
 
     def describe(self, folder: Path) -> Description:
         """Returns what the model's card says of it, from its manifest alone."""
-        return Description(f"This is a model of the task {self.name}.", "print(model)")
 
     def load(self, folder: Path, device: str, *, trust_code: bool) -> Any:
-        """Returns a saved model as `sentlab.load` gives it. By default, that is a pipeline of transformers."""
-        from encoder_kit.loading import load_pipeline
-
-        if (pipeline := load_pipeline(folder, device)) is None:
-            raise InputError(
-                f"The task {self.name} has no `load`, and its model is no classifier that transformers saved with its "
-                "tokenizer. Give the task a `load`, or get the model's files with `sentlab export`."
-            )
-        return pipeline
+        """Returns a saved model as `sentlab.load` gives it."""
 
     def serve(self, folder: Path, *, trust_code: bool) -> Callable[[Rows], Rows]:
         """Returns a saved model as a function from the signature's inputs to its outputs."""
-        raise InputError(
-            f"MLflow can't serve this model, as the task {self.name} has no `serve` and `signature`. "
-            "`sentlab.load` takes its models:/ URI."
-        )
 
     def check_training(self, gpus: Mapping[str, str]) -> list[Finding]:
         """Returns what `doctor` reports of the task. `gpus` has the name of each working GPU here, by device."""
@@ -132,6 +120,7 @@ class Scored(NamedTuple):
     metrics: dict[str, Any] | None  # with the keys of a trial's `test`; None if the items have no labels
     predictions: Rows  # as a trial stores them
     notes: list[str]
+    stored: StoredScores | None = None
 
 
 class Scorer(Protocol):
@@ -169,8 +158,8 @@ class Scorer(Protocol):
     def answers(self, predictions: pa.Table) -> tuple[list[Any], list[Any]]:
         """What a user's metric is called with: the predictions and the gold, each with a value for every item."""
 
-    def example_answers(self) -> tuple[list[Any], list[Any]]:
-        """Made-up ones, some right and some wrong, to try a user's metric on."""
+    def example_answers(self) -> tuple[list[Any], list[Any]] | None:
+        """Made-up ones, some right and some wrong, to try a user's metric on. None if the task can't make any up."""
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ SLOW_FILES = (
     "test_status",
     "test_doctor",
     "test_search_run",
-    "test_toy_task",
+    "test_plugin_run",
 )
 
 

@@ -16,6 +16,7 @@ import pandas as pd
 from corpora import Corpus, Document, InputError, Pair
 from corpora.columns import SENTENCES, fold
 from corpora.files import replacing
+from corpora.values import Example
 from jobs.api.values import is_missing, is_sequence, plain
 from jobs.spec.paths import find_files
 
@@ -76,7 +77,7 @@ def _is_path(value: Any) -> bool:
 
 
 def _is_record(value: Any) -> bool:
-    return is_sequence(value) or isinstance(value, Mapping | Document | Pair)
+    return is_sequence(value) or isinstance(value, Mapping | Document | Pair | Example)
 
 
 def _is_collection(value: Any) -> bool:
@@ -121,7 +122,7 @@ def _in_memory(data: Any, where: str) -> InMemory:
 def _record(item: Any, where: str) -> Any:
     if not _is_record(item):
         raise InputError(f"{where} is {item!r:.60}, which is neither a document nor a pair. {_FORMS}")
-    if isinstance(item, Document | Pair):
+    if isinstance(item, Document | Pair | Example):
         item = asdict(item)
     elif isinstance(item, tuple) and hasattr(item, "_asdict"):
         item = item._asdict()

@@ -15,7 +15,6 @@ from pydantic import TypeAdapter, ValidationError
 
 from corpora.errors import InputError
 from corpora.options import Options
-from corpora.saved_model import PLAIN_MANIFEST
 from corpora.sources import STDIN
 from jobs.api.in_memory import InMemory, naming_origins, sources_of
 from jobs.api.subprocess import call_in_subprocess
@@ -36,8 +35,6 @@ def load(given: Any, given_storage: Any, device: str, *, trust_code: bool) -> An
             call_in_subprocess(partial(_fetch, name, storage, folder, trust_code))
             name = folder
         found = downloads.enter_context(found_model(name, storage, trust_code=trust_code))
-        if found.task.model_record == PLAIN_MANIFEST:  # our own loaders check their models
-            found.task.manifest(found.folder).check()
         model = found.task.load(found.folder, str(device), trust_code=trust_code)
         close = downloads.pop_all().close  # only when the model goes, as it may read its files at any time
         try:

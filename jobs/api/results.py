@@ -10,7 +10,7 @@ import pandas as pd
 from corpora.errors import InputError
 from jobs.api.values import as_name, find_storage
 from jobs.models.lookup import find_experiment
-from jobs.registry import task_named
+from jobs.registry import task_of
 from jobs.results.best import best_by_dataset
 from jobs.results.damage import how_to_train_again, with_checked_models
 from jobs.results.reporter import reporter_of
@@ -113,7 +113,7 @@ def _metrics(record: TrialRecord) -> dict[str, float | None]:
 
 def _expected_columns(experiment: Experiment, records: Sequence[TrialRecord]) -> list[str]:
     """These are there even if no trial has finished, so that code which reads them goes on working."""
-    task = task_named(experiment.task)
+    task = task_of(experiment)
     preferred = task.primary_metric.preferred
     splits = [preferred] if preferred and any(record.metrics_on(preferred) for record in records) else []
     splits.append(experiment.primary_metric.splits[0])

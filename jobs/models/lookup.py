@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 from corpora.errors import InputError, Unreadable, first_line
 from corpora.saved_model import PLAIN_MANIFEST
-from corpora.user_code import is_code
-from jobs.registry import task_name_of_model, task_named, task_of_model, tasks
+from jobs.registry import task_named, task_of, task_of_model, tasks
 from jobs.results.best import best_by_dataset
 from jobs.results.damage import how_to_train_again, model_fault, with_damaged_model
 from jobs.results.plans import earlier_plan, known_name, open_experiment
@@ -63,22 +62,19 @@ def found_model(name: Name, storage: Location, task: str | None = None, *, trust
     `name` is a folder, a URI, EXPERIMENT[/DATASET][/VARIANT], built in, or a hub id. A Path is neither of the last two.
     """
     with _locate(name, storage, trust_code) as place:
-        found = place.experiment.task if place.experiment else task_name_of_model(place.folder) or task
+        if place.experiment and not place.experiment.plugin:
+            found: Task | None = task_of(place.experiment)
+        else:  # a plug-in's code is in its model
+            found = task_of_model(place.folder, trust_code=trust_code) or (task_named(task) if task else None)
         if not found:
             raise InputError(
                 f"{name} holds no model of sentlab's. Give an experiment's name, or a model_path from results.json."
             )
-        is_foreign = is_code(found) and found not in tasks() and not place.experiment
-        if is_foreign and not trust_code and not (place.stored_at and trial_of(place.stored_at)):
-            raise Unreadable(
-                f"{name} is a model of the task {found}, which sentlab would have to import. Name the model by its "
-                "experiment or, if you trust it, add --trust-code (in Python, trust_code=True)."
-            )
-        model = Model(task_named(found), *place)
-        if task and found != task:
-            commands = " or ".join(command.__name__ for command in model.task.commands)
+        model = Model(found, *place)
+        if task and found is not task_named(task):
+            commands = " or ".join(command.__name__ for command in found.commands)
             use = f"`sentlab` {commands}" if commands else "`sentlab.load` in Python"
-            raise InputError(f"{name} is a model for {found}, not {task}. Use it with {use}.")
+            raise InputError(f"{name} is a model for {found.name}, not {task}. Use it with {use}.")
         yield model
 
 
@@ -223,7 +219,7 @@ def _best(experiment: Experiment, choice: str) -> Iterator[_Place]:
     records, faults = part.records(), list[str]()
     while (best := best_by_dataset(part, records).get(dataset)) and best.model_path:
         with Location(best.model_path).reading() as folder:
-            if not (fault := model_fault(experiment.task, folder, best.model_path)):
+            if not (fault := model_fault(experiment, folder, best.model_path)):
                 if faults:
                     note(f"{' '.join(faults)} Using the next best seed: {best.model_path}")
                 yield _Place(folder, Location(best.model_path), experiment)
@@ -232,9 +228,6 @@ def _best(experiment: Experiment, choice: str) -> Iterator[_Place]:
         records = with_damaged_model(experiment, records, best.trial, fault)
     if not best:
         raise InputError(f"{experiment.name} has no best trial yet, as too few have finished. Run it first.")
-    none_was_removed = all(record.result.model_kept and not record.model_path for record in records if record.result)
-    if not faults and none_was_removed and task_named(experiment.task).model_record == PLAIN_MANIFEST:
-        raise InputError(f"{experiment.name} has no model, as the trials of its task {experiment.task} left none.")
     lost = " ".join(faults) or f"The best model of {experiment.name} was removed."
     raise InputError(f"{lost} A run leaves a finished trial as it is. {how_to_train_again(experiment, best.trial)}")
 

@@ -15,7 +15,7 @@ from jobs.models.lookup import trial_of
 from jobs.plan.datasets import load_tests, reading_once
 from jobs.plan.preparation import Preparation
 from jobs.plan.search import Search
-from jobs.registry import task_named, task_of_model
+from jobs.registry import task_of_model, task_of_spec
 from jobs.results.custom_metrics import CustomMetrics
 from jobs.spec.paths import located
 from jobs.spec.schema import Spec
@@ -34,7 +34,7 @@ class Plan:
 
     def __init__(self, spec: Spec, spec_folder: Path, capacity: Capacity) -> None:
         spec_folder = Path(spec.folder).expanduser().resolve() if spec.folder else spec_folder
-        self._task, self._spec_folder = task_named(spec.task), spec_folder
+        self._task, self._spec_folder = task_of_spec(spec), spec_folder
         self.specs: dict[str | None, Spec] = dict(spec.variant_specs.items()) or {None: spec}
         self.metrics = CustomMetrics(spec.metrics, spec_folder, self._task, spec.code_files)
         shared = replace(capacity, plans=len(self.specs))
@@ -58,6 +58,7 @@ class Plan:
             variants={name: own.model_dump(mode="json") for name, own in spec.variant_specs.items()},
             tests={name: splits.record for name, splits in self.tests.items()},
             metrics_digest=self.metrics.digest,
+            plugin=self._task.plugin,
             restate=self._task.restate,
         )
         self._spec, self._starts = spec, TrainedStarts()
@@ -232,7 +233,7 @@ class ScoringRunner:
             trusted = _names_code(self.settings)
             scored = self.scorer.score(folder, self.split.read(), self.settings, device, storage, trust_code=trusted)
         with context.writing_outputs() as outputs:
-            write_predictions(outputs, "test", scored.predictions)
+            write_predictions(outputs, "test", scored.predictions, scored.stored)
         return {"test": scored.metrics, "notes": scored.notes}
 
 

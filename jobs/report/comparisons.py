@@ -4,13 +4,10 @@ With a reference, a family for the correction is one metric on one test set, whi
 Without one, no comparison was named beforehand, and a family is a whole table.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
-
-import pyarrow as pa
 
 from jobs.report.table import Cell, Number, Table
 from jobs.results.bootstrap import (
@@ -26,12 +23,12 @@ from jobs.results.bootstrap import (
     resample,
     seeded_by,
 )
-from jobs.results.custom_metrics import resample_calls, stored_draws
+from jobs.results.custom_metrics import stored_draws
 from jobs.results.reporter import Measure
 from jobs.results.results import Results, runs_name, split_heading
 from jobs.store.job_files import CustomMetric
 from jobs.store.records import TrialRecord
-from jobs.store.tables import item_rows
+from jobs.store.tables import StoredScores
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -98,46 +95,22 @@ class Differences:
         for key, seeds in systems.items():
             scores = reporter.item_scores(self.results, seeds, split)
             ratios |= {(key, one.metric): scores[one.metric] for one in measures if one.metric in scores}
-            by_seed = [{**self._by_calls(seed, split, called, groups), **seed.custom_metrics(split)} for seed in seeds]
+            by_seed = [{**self._stored(seed, split, called), **seed.custom_metrics(split)} for seed in seeds]
             runs = runs_name(seeds, on_folds=split in reporter.folds)
             for metric in by_seed[0]:
                 if draws := stored_draws(runs, [seed.get(metric) for seed in by_seed], groups, fingerprint):
                     found[key, metric] = draws
+                elif metric in called:
+                    cause = "too few of its stored resamples have a value, or they were drawn in another way"
+                    self.faults[f"Differences in {metric} are not tested for every row, as {cause}."] = None
         return resample(ratios, seeded_by(fingerprint), groups) | found
 
-    def _by_calls(
-        self, record: TrialRecord, split: str, metrics: Sequence[str], groups: Groups
-    ) -> dict[str, CustomMetric]:
-        """Returns the metrics as the task's `score_predictions` gives them on each resample."""
+    def _stored(self, record: TrialRecord, split: str, metrics: Sequence[str]) -> dict[str, CustomMetric]:
+        """Returns the resamples that a plug-in's trial stored with its predictions."""
         if not metrics or not (tables := self.results.predictions([record], split)):
             return {}
-        if not (testable := [one for one in metrics if self._is_testable(record, split, one, tables[0], groups)]):
-            return {}
-        score, predictions = self.results.reporter.task.score_predictions, tables[0].to_pylist()
-        fingerprint = self.results.fingerprint(record.trial.dataset, split)
-        return resample_calls(
-            lambda drawn: score([predictions[row] for row in drawn]),
-            testable,
-            item_rows(tables[0]),
-            groups,
-            fingerprint,
-        )
-
-    def _is_testable(self, record: TrialRecord, split: str, metric: str, predictions: pa.Table, groups: Groups) -> bool:
-        """A test of anything but the number in the tables would mislead."""
-        stored = record.metrics_on(split).get(metric)
-        if stored is None:
-            return False
-        if "row" not in predictions.column_names and len(predictions) != len(groups.cell_of):
-            fault = "the predictions do not have one row for each item"
-        elif (scored := self.results.reporter.metrics_of(predictions).get(metric)) is None:
-            fault = "the task's score_predictions does not give it"
-        elif not math.isclose(scored, stored, rel_tol=1e-4, abs_tol=1e-6):
-            fault = "the task's score_predictions gives another value than its trials did"
-        else:
-            return True
-        self.faults[f"Differences in {metric} are not tested, as {fault}."] = None
-        return False
+        stored = StoredScores.of(tables[0]).resampled
+        return {metric: CustomMetric(**stored[metric]) for metric in metrics if metric in stored}
 
     def comparisons(self, dataset: str, split: str, measure: Measure) -> list[Comparison]:
         draws, seeds = self.draws(dataset, split), self.results.seeds(dataset)

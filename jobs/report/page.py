@@ -49,7 +49,7 @@ def _sections(outcomes: Sequence[Outcome]) -> list[Section]:
     by_task = {}
     for task in tasks:
         of_the_task = [outcome for outcome in outcomes if outcome[0].task == task]
-        by_task[task] = Differences(Results(of_the_task, f"{task}-" if len(tasks) > 1 else ""))
+        by_task[task] = Differences(Results(of_the_task, f"{task.replace(':', '-')}-" if len(tasks) > 1 else ""))
 
     said, searches, findings, provenance = [], [], [], []
     for experiment, records in outcomes:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from jobs.registry import task_named
+from jobs.registry import task_of
 from jobs.results.best import chosen, standings, step_counts, winners
 from jobs.results.reporter import Reporter, reporter_of
 from jobs.results.results import head_starts, split_heading
@@ -14,7 +14,7 @@ from jobs.store.records import TESTS, TrialRecord, finished
 
 def remarks(experiment: Experiment, records: Sequence[TrialRecord]) -> list[str]:
     """Returns each remark once, with the trials that it concerns unless it concerns them all."""
-    reporter, concerned = reporter_of(task_named(experiment.task)), defaultdict(list)
+    reporter, concerned = reporter_of(task_of(experiment)), defaultdict(list)
     for record in records:
         failed = [f"FAILED: {record.failure.error}"] if record.failure else []
         of_the_task = reporter.trial_remarks(experiment, record) if record.result else ()

@@ -15,13 +15,13 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from corpora import Document, Pair
+from corpora.values import Document, Example, Pair
 from jobs.store.tables import items_of
 
 Key = TypeVar("Key", bound=Hashable)
@@ -51,16 +51,13 @@ class Groups:
 
     @classmethod
     def of_split(cls, texts: pa.Table) -> Self:
-        """Documents and pairs are grouped by the sentences that they share, and other items with their copies."""
+        """Items are grouped by the sentences that they share, and with their near copies."""
         from corpora.groups import group_numbers  # scipy would slow the start of every command
 
-        if texts.column_names == [field.name for field in fields(Document)]:
-            return cls(group_numbers(items_of(texts, Document)))
-        if texts.column_names == [field.name for field in fields(Pair)]:
-            return cls(group_numbers(items_of(texts, Pair)))
-        contents = [repr({**item, "id": None}) for item in texts.to_pylist()]
-        numbers = np.unique(np.array(contents, object), return_inverse=True)[1]
-        return cls(np.stack([numbers, numbers], 1))
+        kinds: dict[tuple[str, ...], Any] = {
+            tuple(field.name for field in fields(kind)): kind for kind in (Document, Pair, Example)
+        }
+        return cls(group_numbers(items_of(texts, kinds[tuple(texts.column_names)])))
 
     def __len__(self) -> int:
         return self._count

@@ -35,7 +35,9 @@ class CustomMetrics:
         for code in self._codes:
             if code.short_name in task.scorer().metric_names:
                 raise InputError(f"evaluate.metrics has {code.name}, but {code.short_name} is built in. Rename it.")
-            measure(code, *task.scorer().example_answers())
+            code.load()
+            if answers := task.scorer().example_answers():
+                measure(code, *answers)
 
     def store(self, storage: Location) -> None:
         """Keeps the source, for `evaluate`."""
@@ -103,15 +105,18 @@ def metrics_folder(storage: Location, digest: str) -> Location:
 
 
 def measure(code: Code, predictions: Sequence[Any], gold: Sequence[Any]) -> float:
-    return _call(code, code.load(), predictions, gold)
+    return call_metric(code, code.load(), predictions, gold)
 
 
-def _call(code: Code, function: Callable[..., Any], predictions: Iterable[Any], gold: Iterable[Any]) -> float:
+def call_metric(
+    code: Code, function: Callable[..., Any], predictions: Iterable[Any], gold: Iterable[Any], name: str = ""
+) -> float:
+    """Returns the value of a function of the code's. `name` is the metric's, if the code's is not."""
     with code.calling():
         value = function(list(map(copy, predictions)), list(map(copy, gold)))  # it may sort or pop them
         value = value.item() if hasattr(value, "item") else value  # of numpy or torch
     if not isinstance(value, Real) or not math.isfinite(value):
-        raise InputError(f"The metric {code.name} must return one finite number, and gave {value!r:.80}.")
+        raise InputError(f"The metric {name or code.name} must return one finite number, and gave {value!r:.80}.")
     return float(value)
 
 
@@ -121,7 +126,7 @@ def resampled(
     function = code.load()
 
     def score(drawn: Sequence[int]) -> Mapping[str, float]:
-        return {code.name: _call(code, function, (predictions[i] for i in drawn), (gold[i] for i in drawn))}
+        return {code.name: call_metric(code, function, (predictions[i] for i in drawn), (gold[i] for i in drawn))}
 
     return resample_calls(score, [code.name], rows, groups, fingerprint)[code.name]
 

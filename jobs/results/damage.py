@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from corpora.errors import InputError, Unreadable
-from jobs.registry import task_named
+from jobs.registry import task_of
 from jobs.results.best import best_by_dataset
 from jobs.store.experiment import Experiment
 from jobs.store.location import Location
@@ -40,16 +40,16 @@ def with_checked_models(
         models = {own.trial.id: str(own.model_path) for own in records if own.trial.id in unseen and own.has_model}
         for trial_id, model in models.items():
             with Location(model).reading() as folder:
-                fault = model_fault(experiment.task, folder, model)
+                fault = model_fault(experiment, folder, model)
             if fault:
                 records = with_damaged_model(experiment, records, trial_id, fault)
     return list(records)
 
 
-def model_fault(task: str, folder: Path, name: str) -> str | None:
+def model_fault(experiment: Experiment, folder: Path, name: str) -> str | None:
     """Returns a sentence on any damage. `name` is where the model is stored, as `folder` may be a download."""
     try:
-        task_named(task).manifest(folder).check()
+        task_of(experiment).manifest(folder).check()
     except (Unreadable, PermissionError):
         return None  # nothing is known to be wrong with it, and loading it says what stands in the way
     except InputError as error:

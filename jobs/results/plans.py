@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from corpora.errors import InputError
-from jobs.registry import task_named
+from jobs.registry import task_named, task_of
 from jobs.results.best import best_by_dataset
 from jobs.spec.schema import suggestion
 from jobs.store.drivers import Driver
@@ -119,5 +119,5 @@ def _has_every_best(experiment: Experiment, records: Sequence[TrialRecord]) -> b
 
 
 def _read(storage: Location, name: str, file: str) -> Experiment:
-    experiment = Experiment.read(storage, name, file, lambda task: task_named(task).primary_metric)
-    return replace(experiment, restate=task_named(experiment.task).restate)
+    experiment = Experiment.read(storage, name, file, lambda task, plugin: task_named(task, plugin).primary_metric)
+    return replace(experiment, restate=task_of(experiment).restate)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord
+from jobs.store.tables import StoredScores, item_rows
 from jobs.task import Task
 
 if TYPE_CHECKING:
@@ -99,8 +100,9 @@ class Reporter:
         return {}
 
     def metrics_of(self, predictions: pa.Table) -> Metrics:
-        """Returns the metrics of any part of a split's predictions, or nothing if they can't be scored."""
-        return self.task.score_predictions(predictions.to_pylist())
+        """Returns the metrics of one source's part of a split's predictions, or nothing if they are unknown."""
+        rows = item_rows(predictions)
+        return StoredScores.of(predictions).parts.get(f"{rows[0]}:{rows[-1] + 1}", {})
 
     def item_scores(self, results: Results, seeds: Sequence[TrialRecord], split: str) -> Mapping[str, Scores]:
         """Returns each ratio's two terms for every item of the split, or nothing if the files can't be read."""

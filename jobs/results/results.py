@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from jobs.registry import task_named
+from jobs.registry import task_of
 from jobs.results.best import chosen, standings, winners
 from jobs.results.bootstrap import Groups
 from jobs.results.reporter import Measure, reporter_of
@@ -69,7 +69,7 @@ class Results:
     def __init__(self, outcomes: Sequence[Outcome], prefix: str = "") -> None:
         self.prefix = prefix  # for the file names that every task has, in a report on several tasks
         self.storage = outcomes[0][0].storage
-        self.reporter = reporter_of(task_named(outcomes[0][0].task))
+        self.reporter = reporter_of(task_of(outcomes[0][0]))
         self.records: list[TrialRecord] = []
         self.datasets: dict[str, DataRecord] = {}
         self.published: dict[str, str | bool] = {}  # which published data each data set is, where that is known

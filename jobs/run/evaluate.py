@@ -94,7 +94,7 @@ def _cached(
     scored, outputs = score(), files.new_outputs()
     try:
         with outputs.filling() as folder:
-            write_predictions(folder, "test", scored.predictions)
+            write_predictions(folder, "test", scored.predictions, scored.stored)
         metrics = {"test": scored.metrics, "notes": scored.notes, SCORED_TRIAL: record.trial.id}
         files.finish(Result(metrics, Environment(**code_version(), device=device), outputs))
     except OSError as error:  # such as another user's storage

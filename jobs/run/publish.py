@@ -8,12 +8,11 @@ from hashlib import sha256
 from pathlib import Path
 
 from corpora.errors import InputError
-from jobs.registry import task_named
+from jobs.registry import task_of
 from jobs.report import page
 from jobs.results.damage import checked, damaged_splits
 from jobs.results.files import FINAL_SPEC, final_spec, save_results
 from jobs.results.plans import forget_earlier_plan, open_experiment
-from jobs.spec.search import SearchableSpec
 from jobs.store.experiment import RESULTS, Experiment
 from jobs.store.location import Damaged, Location
 from jobs.store.records import TrialRecord
@@ -37,8 +36,8 @@ def publish(
     save_results(experiment, records)
     forget_earlier_plan(experiment, records)
     files = page.report_files([(experiment, records)])
-    kind = task_named(experiment.task).spec_type()
-    if issubclass(kind, SearchableSpec) and (spec := final_spec(experiment, records, kind.tunable)):
+    tunable = task_of(experiment).tunable(experiment.spec)
+    if tunable and (spec := final_spec(experiment, records, tunable)):
         files[FINAL_SPEC] = spec
     _replace(experiment.folder, files, note)
     files[RESULTS] = (experiment.folder / RESULTS).read_bytes()

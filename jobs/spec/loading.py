@@ -3,15 +3,15 @@
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 import yaml
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from corpora.errors import InputError
-from jobs.spec.schema import Spec, explain, suggestion
+from jobs.spec.schema import CodeName, Names, Spec, Text, explain, suggestion
 
 LARGEST = 2**20  # bytes
 _MOST_VALUES = 100_000  # with aliases written out
@@ -40,6 +40,9 @@ OF_THE_WHOLE_SPEC = (
     "reference",
 )
 _MOST_SECTIONS = 8  # of an override's key; no real one has half as many
+
+# It takes the value of `task`, the spec's folder and its code_files.
+SpecType = Callable[[Any, Path, Mapping[str, Sequence[str]]], type[Spec]]
 
 
 class _TooLarge(yaml.MarkedYAMLError):
@@ -140,19 +143,14 @@ def find_spec(name: str) -> Path:
     return bundled[name]
 
 
-def read_spec(path: Path, overrides: Sequence[str], kinds: Mapping[str, type[Spec]]) -> Spec:
-    """`kinds` has each task's spec, by its name."""
+def read_spec(path: Path, overrides: Sequence[str], spec_type: SpecType) -> Spec:
     with path.open("rb") as file:
         values = parse_yaml(file.read(LARGEST + 1), str(path))
     if not isinstance(values, dict):
         raise InputError(f"{path} is not a spec: it should hold keys such as `task`, `models` and `datasets`.")
     for override in overrides:
         _override(values, override)
-    task = values.get("task")
-    if not isinstance(task, str) or task not in kinds:
-        found = "is missing" if task is None else f"is {task!r}"
-        raise InputError(f"{path}: task {found}; it must be {' or '.join(kinds)}.{suggestion(str(task), kinds)}")
-    kind, values = kinds[task], {"name": path.stem, "storage": default_storage(), **values}
+    kind, values = _kind(values, path, spec_type), {"name": path.stem, "storage": default_storage(), **values}
     spec = _validated(values, kind, str(path))
     shared = {key: value for key, value in values.items() if key not in ("variants", "reference")}
     for name, own in spec.variants.items():
@@ -163,6 +161,25 @@ def read_spec(path: Path, overrides: Sequence[str], kinds: Mapping[str, type[Spe
             raise InputError(f"{origin} can't add data sets or metrics. Set those for the whole spec.")
         spec.variant_specs[name] = variant
     return spec
+
+
+class _WhereCodeIs(BaseModel):
+    """The keys that lead to a plug-in task, without which the others can't be validated."""
+
+    folder: Text | None = None
+    code_files: dict[CodeName, Names] = {}
+
+
+def _kind(values: dict[str, Any], path: Path, spec_type: SpecType) -> type[Spec]:
+    try:
+        given = _WhereCodeIs.model_validate(values)
+    except ValidationError:
+        given = _WhereCodeIs()  # the whole spec's validation names the fault, along with any others
+    folder = Path(given.folder).expanduser().resolve() if given.folder else path.parent
+    try:
+        return spec_type(values.get("task"), folder, given.code_files)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
 
 
 def _validated(given: dict[str, Any], kind: type[Spec], origin: str) -> Spec:

@@ -24,7 +24,7 @@ from pydantic_core import ErrorDetails
 from corpora.errors import InputError
 from corpora.files import UNFINISHED
 from corpora.options import Options
-from corpora.user_code import is_code
+from corpora.user_code import Code, is_code
 
 _MOST_SHOWN = 20
 _UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument")
@@ -204,6 +204,7 @@ class Resources(Section):
 
 class Spec(Section):
     models_may_be_folders: ClassVar[bool] = True
+    plugin_code: ClassVar[Code | None] = None  # that of the plug-in task for which this class was made
 
     task: str
     name: Annotated[str, AfterValidator(_folder_name)]

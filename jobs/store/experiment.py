@@ -28,11 +28,12 @@ class Experiment:
     variants: dict[str, dict[str, Any]] = field(default_factory=dict)  # each as a whole spec
     tests: dict[str, DataRecord] = field(default_factory=dict)  # by data set; each further test set is a split
     metrics_digest: str = ""  # of the user's metrics
+    plugin: dict[str, str] | None = None  # all that is needed of a plug-in task to open this without its code
     restate: Callable[[Trial, Result], Result] = field(default=lambda _, result: result, compare=False)  # its task's
 
     @classmethod
-    def read(cls, storage: Location, name: str, file: str, primary_metric_of: Callable[[str], PrimaryMetric]) -> Self:
-        """`primary_metric_of` takes a task's name."""
+    def read(cls, storage: Location, name: str, file: str, primary_metric_of: Callable[..., PrimaryMetric]) -> Self:
+        """`primary_metric_of` takes a task's name and the plan's `plugin`."""
         plan = storage / "experiments" / name / file
         stored = plan.read_json(_FORMAT)
         try:
@@ -40,12 +41,11 @@ class Experiment:
             spec, trials = stored["spec"], [Trial.from_json(trial) for trial in stored["trials"]]
             datasets = {dataset: DataRecord(**data) for dataset, data in stored["datasets"].items()}
             tests = {dataset: DataRecord(**data) for dataset, data in stored.get("tests", {}).items()}
-            task = str(spec["task"])
+            primary_metric = primary_metric_of(str(spec["task"]), stored.get("plugin"))
         except (KeyError, TypeError, AttributeError) as error:
             raise Damaged(plan, repr(error)) from error
-        optional = ("located", "variants", "metrics_digest")
+        optional = ("located", "variants", "metrics_digest", "plugin")
         others = {key: stored[key] for key in optional if key in stored}
-        primary_metric = primary_metric_of(task)
         if not stored["ranks_on_preferred_split"]:
             primary_metric = replace(primary_metric, preferred=None)
         return cls(storage, name, spec, datasets, trials, primary_metric, tests=tests, **others)

@@ -1,8 +1,9 @@
 """The storage's Parquet files: the splits, stored once under their fingerprints, and the trials' predictions."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Generic
 
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from corpora.errors import first_line
-from corpora.values import Item
+from corpora.values import Example, Item
 from jobs.store.location import Damaged, Location
 
 _BATCH_ROWS = 20_000
@@ -79,8 +80,23 @@ def item_rows(predictions: pa.Table) -> np.ndarray:
     return predictions["row"].to_numpy() if "row" in predictions.column_names else np.arange(len(predictions))
 
 
-def write_predictions(outputs: Path, split: str, rows: Iterable[Mapping[str, Any]]) -> None:
-    table = pa.Table.from_pylist(list(rows), metadata={"format": str(_PREDICTIONS_FORMAT)})
+@dataclass(frozen=True)
+class StoredScores:
+    """What a plug-in's metrics give on parts of a split. It is stored with the predictions."""
+
+    resampled: dict[str, dict[str, Any]] = field(default_factory=dict)  # by metric, the fields of a CustomMetric
+    parts: dict[str, dict[str, float]] = field(default_factory=dict)  # the metrics of the rows FIRST:END
+
+    @classmethod
+    def of(cls, predictions: pa.Table) -> "StoredScores":
+        return cls(**json.loads((predictions.schema.metadata or {}).get(b"scores", b"{}")))
+
+
+def write_predictions(
+    outputs: Path, split: str, rows: Iterable[Mapping[str, Any]], scores: StoredScores | None = None
+) -> None:
+    metadata = {"format": str(_PREDICTIONS_FORMAT), **({"scores": json.dumps(asdict(scores))} if scores else {})}
+    table = pa.Table.from_pylist(list(rows), metadata=metadata)
     pq.write_table(table, outputs / predictions_name(split), write_page_checksum=True)
 
 
@@ -122,7 +138,7 @@ class Splits(Generic[Item]):
 
 @dataclass(frozen=True)
 class SharedSplit(Generic[Item]):
-    """Documents or pairs that any worker can read."""
+    """Items that any worker can read."""
 
     file: Location
     kind: type[Item]
@@ -149,16 +165,17 @@ def share_splits(splits: Splits[Item], storage: Location) -> dict[str, SharedSpl
     for name, items in splits.items.items():
         file = split_file(storage, splits.fingerprints[name])
         if not file.exists():
-            schema = _table(items[:1]).schema  # a split is labelled throughout or not at all
+            # A split is labelled throughout or not at all, but an example's label may be an empty list.
+            schema = _table(items if isinstance(items[0], Example) else items[:1]).schema
             with file.writing() as path, pq.ParquetWriter(path, schema, write_page_checksum=True) as writer:
                 for start in range(0, len(items), _CHUNK):
-                    writer.write_table(_table(items[start : start + _CHUNK]))
+                    writer.write_table(_table(items[start : start + _CHUNK], schema))
         shared[name] = SharedSplit(file, type(items[0]))
     return shared
 
 
-def _table(items: Sequence[Item]) -> pa.Table:
-    return pa.table({own.name: [getattr(item, own.name) for item in items] for own in fields(items[0])})
+def _table(items: Sequence[Item], schema: pa.Schema | None = None) -> pa.Table:
+    return pa.table({own.name: [getattr(item, own.name) for item in items] for own in fields(items[0])}, schema)
 
 
 def _frozen(value: Any) -> Any:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jobs.registry import task_named
+from jobs.registry import task_of
 from jobs.results.best import all_standings, best_by_dataset
 from jobs.secret_scan import LikelySecret
 from jobs.store.experiment import Experiment
@@ -263,7 +263,7 @@ class Runs:
         self, backend: TrackingBackend, experiment: Experiment, note: Callable[[str], None] = lambda _: None
     ) -> None:
         self._client = backend.client()
-        self._experiment, self._task = experiment, task_named(experiment.task)
+        self._experiment, self._task = experiment, task_of(experiment)
         self._owner = Owner(backend)
         found = open_experiment(self._client, backend, self._owner, experiment.name, note)
         self.experiment_id = str(found.experiment_id)

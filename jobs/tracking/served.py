@@ -7,7 +7,6 @@ from typing import Any
 import pandas as pd
 
 from corpora.errors import InputError
-from corpora.saved_model import PLAIN_MANIFEST
 from jobs.registry import task_of_model
 from jobs.startup import prepare_process
 
@@ -18,11 +17,9 @@ class _Served:
     def __init__(self, path: str) -> None:
         trust_code = os.environ.get(_TRUST) == "1"
         if not (task := task_of_model(Path(path), trust_code=trust_code)):
-            raise InputError(f"{path} holds no model that this sentlab knows. A plug-in task's needs {_TRUST}=1.")
-        if task.model_record == PLAIN_MANIFEST:  # our own loaders check their models
-            task.manifest(Path(path)).check()
+            raise InputError(f"{path} holds no model that this sentlab knows.")
         self._answer = task.serve(Path(path), trust_code=trust_code)
-        self._outputs = list(task.signature["outputs"])
+        self._outputs = list(task.signature.get("outputs", ["prediction"]))  # the type of a plug-in's is unknown
 
     def predict(self, table: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         """A row for each of the table's, under the same index."""

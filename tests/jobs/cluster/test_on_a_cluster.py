@@ -10,6 +10,7 @@ import pytest
 
 from jobs.store.location import Location
 from tests.jobs.lab import ROOT, TRIAL_WORKER, Process, figures, is_running, wait_until, write_lines
+from tests.jobs.tasks.plugin.plugins import write_example
 from tests.tiny_paraphrase import make_pairs
 
 
@@ -26,7 +27,7 @@ def ray_job(cluster, lab):
     """Starts `ray job …` in a lab that also holds the project's source, as a user's checkout does."""
     for package in ("corpora", "encoder_kit", "coherence", "paraphrase", "jobs"):
         shutil.copytree(ROOT / package, lab.folder / package)
-    for name in (".gitignore", ".rayignore"):
+    for name in ("sentlab.py", ".gitignore", ".rayignore"):
         shutil.copy(ROOT / name, lab.folder)
 
     def start(*arguments, **variables):
@@ -78,6 +79,13 @@ def test_a_submitted_paraphrase_job_spreads_its_actors_over_the_nodes(cluster, a
     assert trial["status"] == "finished"
     predicted = lab.sentlab("predict", trial["model_path"], "dev pairs.jsonl", environment=warm_python)
     assert len(predicted.stdout.splitlines()) == 12
+
+
+def test_a_submitted_plugin_task_trains_on_another_node(add_worker, ray_job, lab):
+    node = add_worker(num_cpus=1)
+    submit(ray_job, *write_example(lab.folder), "variants.few=null", "storage=s3://bucket/plugin")
+    (trial,) = results("s3://bucket/plugin", "topics")["trials"]
+    assert trial["environment"]["node"] == node["id"] and trial["test"]["accuracy"] > 0.9
 
 
 def test_the_jobs_api_works_and_mistakes_peculiar_to_a_job_name_their_fix(cluster, add_worker, ray_job, lab):

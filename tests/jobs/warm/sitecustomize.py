@@ -10,7 +10,7 @@ import socket
 import sys
 from itertools import dropwhile
 
-MODULES = ("jobs", "jobs.api.subprocess", "tests.jobs.toy_task", "mlflow", "uvicorn")  # as in `python -m jobs`
+MODULES = ("jobs", "jobs.api.subprocess", "mlflow", "uvicorn")  # as in `python -m jobs`
 SCRIPTS = ("setup_worker.py", "default_worker.py")  # Ray's workers. Its head and agents always start by themselves
 
 
