@@ -14,9 +14,10 @@ from coherence.augment import EpochExamples
 from coherence.evaluation import evaluate_shuffled, shuffle_documents
 from coherence.loading import build
 from coherence.settings import RECIPES, AugmentSettings
-from coherence.training import Optimizer, learning_rate
+from coherence.training import Optimizer
 from corpora import read_documents
 from corpora.splits import sample, split
+from encoder_kit.loop import learning_rate
 from encoder_kit.optimizer import StepSettings
 from encoder_kit.tokens import tokenize
 
@@ -67,7 +68,9 @@ def run(name: str, variant: Variant) -> None:
     average = {key: torch.zeros_like(weight) for key, weight in optimizer.copy_weights().items()}
     for step in range(STEPS):
         batch = examples.batch(step, settings.batch_size)
-        optimizer.step(batch, learning_rate(step, STEPS, settings))
+        optimizer.step(
+            batch, learning_rate(step, STEPS, settings.learning_rate, settings.warmup, settings.schedule_power)
+        )
         if step + 1 in AVERAGED:
             for key, weight in optimizer.copy_weights().items():
                 average[key] += weight / len(AVERAGED)

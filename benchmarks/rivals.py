@@ -7,7 +7,6 @@ SENTLAB_DATA=… python -m benchmarks.rivals roc 800 400 best berson bert4so:hea
 
 import argparse
 import json
-import math
 import time
 
 import torch
@@ -19,7 +18,7 @@ from coherence.settings import METHODS, OURS, Settings, TrialConfig, recipe_of
 from coherence.training import Listener, TrialData, train
 from corpora import Document, read_documents
 from corpora.splits import sample, split
-from encoder_kit.checkpoint import Checkpoints
+from encoder_kit.checkpoint import NO_CHECKPOINTS
 from jobs.tasks.ordering.spec import TUNABLE
 
 ENCODER, BART = "sentence-transformers/all-MiniLM-L6-v2", "facebook/bart-base"
@@ -47,7 +46,7 @@ def measure(row: str, training: list[Document], held_out: list[Document], verbos
             print(f"{row}, step {len(losses)}: loss {sum(losses[-STEPS_A_LINE:]) / STEPS_A_LINE:.3f}", flush=True)
 
     began, listener = time.process_time(), Listener(on_step=on_step, on_note=print)
-    train(model, data, TrialConfig(settings), Checkpoints(math.inf, lambda state: None), listener)
+    train(model, data, TrialConfig(settings), NO_CHECKPOINTS, listener)
     training_seconds, shuffled = time.process_time() - began, shuffle_documents(model, held_out)
     began = time.process_time()
     found = evaluate_shuffled(model, shuffled, settings.evaluate).metrics

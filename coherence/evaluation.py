@@ -34,7 +34,7 @@ _Result = TypeVar("_Result")
 
 @dataclass(frozen=True, slots=True)
 class Prediction:
-    """One document's result. With fewer than two sentences there is nothing to judge, and the last three are None."""
+    """One document's result. With fewer than two sentences there is nothing to order, and the last three are None."""
 
     id: str
     shown: tuple[int, ...]  # gold indices, in the order that the model saw
@@ -79,12 +79,12 @@ def evaluate_shuffled(model: Orderer, documents: ShuffledDocuments, settings: Ev
     decoded = model.decode(documents.shown)
     seconds = time.perf_counter() - began
     predictions = tuple(map(_prediction, documents.ids, documents.shuffles, decoded, trimmed))
-    judged = [prediction for prediction in predictions if len(prediction.order) >= 2]
-    orders = [prediction.order for prediction in judged]
+    counted = [prediction for prediction in predictions if len(prediction.order) >= 2]
+    orders = [prediction.order for prediction in counted]
     summary = {
         **metrics.summarize(orders),
         "documents": len(orders),
-        "trimmed_documents": sum(prediction.trimmed for prediction in judged),
+        "trimmed_documents": sum(prediction.trimmed for prediction in counted),
         **metrics.summarize_long(orders, settings.long_document),
     }
     return Evaluation(summary, predictions, [(list(one.scores or ()), one.pairs) for one in decoded], seconds)
@@ -93,7 +93,7 @@ def evaluate_shuffled(model: Orderer, documents: ShuffledDocuments, settings: Ev
 def _prediction(identifier: str, shown: tuple[int, ...], decoded: Decoded, trimmed: bool) -> Prediction:
     best, scores = decoded.orders[0], decoded.scores
     order = tuple(shown[place] for place in best.order)
-    judged = len(order) >= 2
+    counts = len(order) >= 2
     return Prediction(
         id=identifier,
         shown=shown,
@@ -101,9 +101,9 @@ def _prediction(identifier: str, shown: tuple[int, ...], decoded: Decoded, trimm
         scores=None if scores is None else tuple(score for _, score in sorted(zip(shown, scores, strict=True))),
         confidence=best.confidence,
         trimmed=trimmed,
-        acc=metrics.accuracy(order) if judged else None,
-        tau=metrics.kendall_tau(order) if judged else None,
-        exact=metrics.is_exact(order) if judged else None,
+        acc=metrics.accuracy(order) if counts else None,
+        tau=metrics.kendall_tau(order) if counts else None,
+        exact=metrics.is_exact(order) if counts else None,
     )
 
 
@@ -144,8 +144,8 @@ class Bulk:
 
 def check_inference(model: Orderer, documents: ShuffledDocuments, in_fp32: Evaluation) -> Inference:
     """Returns the precision that CPUs may use, with its evidence. `in_fp32` is the evaluation of `documents`."""
-    judged = [index for index, prediction in enumerate(in_fp32.predictions) if prediction.acc is not None]
-    chosen = random.Random(0).sample(judged, documents_to_check(len(judged)))
+    counted = [index for index, prediction in enumerate(in_fp32.predictions) if prediction.acc is not None]
+    chosen = random.Random(0).sample(counted, documents_to_check(len(counted)))
     if not chosen:
         return Inference("fp32", 0, {})
     accuracies = {"fp32": _accuracies([in_fp32.predictions[index] for index in chosen])}

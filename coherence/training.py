@@ -173,13 +173,14 @@ class _OrderingPlan:
         return partial(examples.batch, size=self._settings.train.batch_size)
 
     def learning_rate(self, step: int) -> float:
-        return learning_rate(step, self.total_steps, self._settings.train)
+        train = self._settings.train
+        return loop.learning_rate(step, self.total_steps, train.learning_rate, train.warmup, train.schedule_power)
 
     def validate(self) -> Evaluation:
         return self._bulk.run(lambda: evaluate_shuffled(self._model, self._data.dev, self._settings.evaluate))
 
     def should_stop(self, scores: Sequence[float]) -> bool:
-        return should_stop(scores, self._settings.train)
+        return loop.is_out_of_patience(scores, self._settings.train.patience, self._settings.train.min_gain)
 
     def fingerprint(self) -> str:
         data = self._data
@@ -209,17 +210,6 @@ def _advice_at_chance(readout: str) -> str:
     if readout == "marker":
         return "The marker readout starts on a long plateau: train for more epochs, or set network.readout=mean."
     return "Try more data or epochs, or another train.learning_rate; and check that documents are in order."
-
-
-def learning_rate(step: int, total_steps: int, settings: TrainSettings) -> float:
-    """Returns the rate after `step` steps: linear warm-up from zero, then polynomial decay to zero."""
-    return loop.learning_rate(step, total_steps, settings.learning_rate, settings.warmup, settings.schedule_power)
-
-
-def should_stop(accuracies: Sequence[float], settings: TrainSettings) -> bool:
-    """Returns whether training ends after epochs with these validation accuracies (0 to 100)."""
-    last_epoch = settings.max_steps is None and len(accuracies) >= settings.max_epochs
-    return last_epoch or loop.is_out_of_patience(accuracies, settings.patience, settings.min_gain)
 
 
 class Optimizer(_Optimizer[Example]):

@@ -4,7 +4,6 @@ A pretraining is a trial under `pretraining_settings`, from whose saved model an
 that trains nothing.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -21,9 +20,8 @@ from coherence.saved import documents_to_check
 from coherence.settings import METHODS, AugmentSettings, CustomCode, TrialConfig
 from coherence.training import NOBODY, Listener, Optimizer, TrialData, train
 from encoder_kit import devices
-from encoder_kit.checkpoint import Checkpoints, Epoch
+from encoder_kit.checkpoint import NO_CHECKPOINTS, Checkpoints, Epoch
 
-_NO_CHECKPOINTS = Checkpoints(math.inf, lambda state: None)
 _CURVE_METRICS = ("acc", "tau", "pmr")
 _PROFILED = 256  # documents; enough to fill a batch of evaluation
 
@@ -47,7 +45,7 @@ def run_trial(
     model: Orderer,
     data: TrialData,
     config: TrialConfig,
-    checkpoints: Checkpoints = _NO_CHECKPOINTS,
+    checkpoints: Checkpoints = NO_CHECKPOINTS,
     listener: Listener = NOBODY,
     pretraining: Metrics | None = None,
 ) -> FinishedTrial:
@@ -58,7 +56,7 @@ def run_trial(
     model.had_extra_data |= pretraining is not None
     outcome = train(model, data, config, checkpoints, listener)
     finished = _finish(model, data.dev, data.test, config, outcome.dev)
-    metrics = finished.metrics | {
+    metrics: dict[str, Any] = finished.metrics | {
         "train_seconds": outcome.train_seconds,
         "steps": outcome.steps,
         "best_epoch": outcome.best_epoch,

@@ -1,5 +1,6 @@
 """All that training needs to go on where it stopped, and its file."""
 
+import math
 import zipfile
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
@@ -114,6 +115,9 @@ class Checkpoints:
     pause_at: int | None = None  # a step at which to raise Paused, unless training ends by then or is past it
     should_interrupt: Callable[[], bool] = lambda: False  # asked after each step
     unsaved_seconds: float = 0.0  # of the trial's earlier work, which count towards the first save
+
+
+NO_CHECKPOINTS = Checkpoints(math.inf, lambda state: None)
 
 
 def copy_to_cpu(value: Any) -> Any:

@@ -33,7 +33,7 @@ class Arithmetic:
     def in_force(self) -> Iterator[None]:
         half = devices.HALF_TYPES.get(self.precision)
         for linear, quantised in self._quantised.items():
-            linear.forward = quantised  # type: ignore[method-assign,assignment]
+            linear.forward = quantised  # type: ignore[method-assign]
         try:
             with devices.autocast(self._device, half), devices.fp32_products(tf32=self.precision == "tf32"):
                 yield

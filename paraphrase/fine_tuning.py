@@ -3,7 +3,6 @@
 A network passes over any pretraining pairs, and then over the training pairs, with early stopping.
 """
 
-import math
 import random
 import time
 from collections.abc import Callable, Sequence
@@ -20,7 +19,7 @@ from corpora.splits import fingerprint
 from corpora.values import Pair, texts_of
 from encoder_kit import devices, loop
 from encoder_kit.batches import Arrays, Shape, Shapes
-from encoder_kit.checkpoint import Checkpoints, DamagedCheckpoint, Epoch, Interrupted, TrainingState
+from encoder_kit.checkpoint import NO_CHECKPOINTS, Checkpoints, DamagedCheckpoint, Epoch, Interrupted, TrainingState
 from encoder_kit.optimizer import Objective, Optimizer, Wording, WordLookup
 from encoder_kit.precision import InferencePrecision
 from encoder_kit.tokens import TokenizedDocuments
@@ -39,7 +38,6 @@ _SORTED_BATCHES = 8  # are filled together by length, where that spares padding
 _AGAIN = "again_"  # the name of a training that repeats an earlier one
 _CHECKED = 1000  # training pairs, on which the network to keep must do about as well as earlier ones on held-out pairs
 _AUC_SLACK = 0.05
-_NO_CHECKPOINTS = Checkpoints(math.inf, lambda state: None)
 _ADVICE_AT_CHANCE = "Try more pairs or epochs, another fine_tuning.encoder or learning_rate, or pretrain data."
 _ONLY_PRETRAINED = (
     "A network has learned from the pretrain pairs alone, as no epoch on train did better on its validation pairs."
@@ -154,7 +152,7 @@ def fine_tune(
     settings: FineTuningSettings,
     seed: int,
     listener: Listener = _NOBODY,
-    checkpoints: Checkpoints = _NO_CHECKPOINTS,
+    checkpoints: Checkpoints = NO_CHECKPOINTS,
     *,
     graphs: bool = True,
     exact: bool = False,
@@ -288,7 +286,7 @@ class TrainingSetup(NamedTuple):
     graphs: bool = True
     listener: Listener = _NOBODY
     # It is called once, so that a state to resume from is freed when it has served.
-    checkpoints: Callable[[], Checkpoints] = lambda: _NO_CHECKPOINTS
+    checkpoints: Callable[[], Checkpoints] = lambda: NO_CHECKPOINTS
     # Gets each network before it trains, and the most pairs that all of them will score for validation or judging.
     on_network: Callable[[Network, int], None] = lambda network, scored: None
 

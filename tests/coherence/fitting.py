@@ -1,23 +1,20 @@
 """Short runs of the training loop."""
 
-import math
-
 import torch
 
 from coherence.evaluation import evaluate_shuffled, shuffle_documents
 from coherence.settings import AugmentSettings, EvaluateSettings, Settings, TrainSettings, TrialConfig
 from coherence.training import Listener, TrialData, train
-from encoder_kit.checkpoint import Checkpoints
+from encoder_kit.checkpoint import NO_CHECKPOINTS
 from tests.tiny_encoders import learnable_documents
 
 FEW = learnable_documents(10, 0)
 DEV = learnable_documents(20, 1)
-_NO_CHECKPOINTS = Checkpoints(math.inf, lambda state: None)
 
 
 def fit(model, documents=FEW, dev=DEV, *, seed=0, remove=0, device="cpu", graphs=True, exact=False, **rest):
     """`rest` holds training settings, and any checkpoints and callbacks of a listener."""
-    checkpoints = rest.pop("checkpoints", _NO_CHECKPOINTS)
+    checkpoints = rest.pop("checkpoints", NO_CHECKPOINTS)
     listener = Listener(**{name: rest.pop(name) for name in Listener._fields if name in rest})
     settings = Settings(train=TrainSettings(**{"learning_rate": 3e-3, **rest}), augment=AugmentSettings(100, remove))
     config = TrialConfig(settings, seed, exact=exact, cuda_graphs=graphs)

@@ -1,4 +1,4 @@
-"""Training on a CPU: the schedule, learning, early stopping, checkpoints and a lack of memory."""
+"""Training on a CPU: learning, early stopping, checkpoints and a lack of memory."""
 
 import copy
 import math
@@ -9,46 +9,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from transformers import get_polynomial_decay_schedule_with_warmup
 
 import coherence
-from coherence.settings import TrainSettings
-from coherence.training import learning_rate, should_stop
 from corpora.errors import SentlabError
 from corpora.values import Document
 from encoder_kit.checkpoint import Checkpoints, DamagedCheckpoint, Paused, TrainingState
-from encoder_kit.loop import best_epoch
 from tests.coherence.fitting import DEV, FEW, assert_same_weights, fit, judge, limit_memory
 from tests.tiny_encoders import PACKED_FAMILIES, learnable_documents
-
-
-@pytest.mark.parametrize(("warmup", "warmup_steps", "power"), [(0.2, 10, 1), (0.1, 5, 2), (0, 0, 0.5), (1, 50, 1)])
-def test_the_rate_equals_that_of_transformers(warmup, warmup_steps, power):
-    settings = TrainSettings(learning_rate=0.1, warmup=warmup, schedule_power=power)
-    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=0.1)
-    reference = get_polynomial_decay_schedule_with_warmup(optimizer, warmup_steps, 50, lr_end=0, power=power)
-    for step in range(50):
-        assert learning_rate(step, 50, settings) == pytest.approx(0.1 * reference.lr_lambdas[0](step))
-
-
-@pytest.mark.parametrize(
-    "accuracies",
-    [
-        [50, 50, 50],
-        [50, 50.05, 50.09],  # gains under the minimum
-        [50.2, 40, 50.3, 40, 40],  # a gain of exactly the minimum
-        [50, 50.06, 50.12, 50.12, 50.12],  # small gains that add up
-        [10, 20, 30, 40, 50, 60],  # max_epochs
-    ],
-)
-def test_training_stops_at_the_last_of_these_epochs_and_no_sooner(accuracies):
-    settings = TrainSettings(max_epochs=6, patience=2, min_gain=1e-3)
-    stops = [should_stop(accuracies[:end], settings) for end in range(1, len(accuracies) + 1)]
-    assert stops == [False] * (len(accuracies) - 1) + [True]
-
-
-def test_the_best_epoch_is_the_first_with_the_highest_accuracy():
-    assert best_epoch([50, 50.01, 50.01, 20]) == 2
 
 
 @pytest.mark.parametrize(
@@ -117,6 +84,13 @@ def test_progress_and_epochs_are_reported_as_they_happen(new_model):
     assert (first.epoch, first.step, second.epoch, outcome.steps) == (1, 7, 2, 14)
     assert second.learning_rate == pytest.approx(3e-3 / 14)
     assert None not in first.dev.values()
+
+
+def test_the_settings_shape_the_schedule(new_model):
+    rates = []
+    settings = {"max_steps": 4, "learning_rate": 0.01, "warmup": 0.5, "schedule_power": 2}
+    fit(new_model(), dev=DEV[:2], on_step=lambda loss, documents, rate: rates.append(rate), **settings)
+    assert rates == pytest.approx([0, 0.005, 0.01, 0.0025])
 
 
 def test_training_stops_early_and_keeps_the_best_weights(new_model):
