@@ -43,6 +43,7 @@ check: lint test
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.engine
+	$(BIN)/python -m benchmarks.three_encoders
 	$(BIN)/python -m benchmarks.status 200
 	$(BIN)/python -m benchmarks.reading boundaries
 	$(BIN)/python -m benchmarks.reading speed

@@ -16,12 +16,14 @@ from tests.tiny_encoders import learnable_documents, tiny_encoder
 
 def write_spec(folder: Path, trials: int) -> Path:
     tiny_encoder(folder / "encoder")
-    write_lines(folder / "documents.jsonl", learnable_documents(4, seed=0))
+    files = {split: f"{split}.jsonl" for split in ("train", "dev", "test")}
+    for seed, file in enumerate(files.values()):
+        write_lines(folder / file, learnable_documents(4, seed))
     spec = {
         "task": "ordering",
         "storage": str(folder / "runs"),
         "models": ["encoder"],
-        "datasets": {"tiny": dict.fromkeys(("train", "dev", "test"), "documents.jsonl")},
+        "datasets": {"tiny": files},
         "seeds": list(range(trials)),
         "train": {"max_epochs": 1},
         "augment": {"reshuffle": 0},
