@@ -1,4 +1,4 @@
-"""Makes further training pairs from the given ones: swaps, round trips, transitive pairs and hard negatives."""
+"""Makes more training pairs from the given ones: swaps, round trips, transitive pairs and hard negatives."""
 
 import hashlib
 import json

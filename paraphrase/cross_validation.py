@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
@@ -162,15 +162,33 @@ class Evaluation:
     doubts: tuple[float, ...] = ()  # of a stack's veto, for each pair
 
 
+class _Learner(Protocol):
+    """What `evaluate` needs of a kind of system."""
+
+    scores: dict[Feature, np.ndarray]  # the features whose densities are drawn
+
+    def fit(self, fold: Fold) -> Fitted: ...
+
+    def curve_examples(self, largest: Fold) -> Examples:
+        """Returns the features that all points of a learning curve share."""
+
+    def fit_plain(self, examples: Examples, fold: Fold) -> Classifier | Estimator:
+        """Returns one classifier with its default threshold, for a point of the curve."""
+
+    def completed(self, evaluation: Evaluation) -> Evaluation:
+        """Returns the evaluation with all notes, and with what only this kind of system reports."""
+
+
 def evaluate(
     config: TrialConfig, folds: Folds, source: FeatureSource, on_progress: OnProgress = lambda done, total: None
 ) -> tuple[Evaluation, Classifier | Cascade]:
     """Returns the evaluation of a system that works on features, and its classifier refitted to all pairs."""
     system, settings, labels = config.system, config.evaluation, labels_of(folds.given)
-    grouped_curve, points = folds.grouped if settings.grouped_curve else [], []
+    grouped_curve = folds.grouped if settings.grouped_curve else []
+    points = []
     # Each point of a curve would add other pairs, which all need features. The bands of its smallest fits would take in
     # most pairs, and `entailment` learns nothing.
-    has_curve = not (config.augmentation or _has_second_stage(config) or system.classifier == "entailment")
+    has_curve = not (config.augmentation or system.has_second_stage or system.classifier == "entailment")
     if settings.curve_step and has_curve:
         points = curve_folds(labels, settings.curve_step, config.seed, grouped_curve)
     done, total = 0, sum(1 + len(fold.inner) for fold in folds.all) + len(points)
@@ -180,24 +198,26 @@ def evaluate(
         done += 1 + len(fold.inner)
         on_progress(done, total)
 
-    kind = Cascades if system.classifier in ("cascade", "stack") else _Classifiers
-    learner = kind(config, folds, source, on_fit)
+    learner: _Learner = (Cascades if system.is_staged else _Classifiers)(config, folds, source, on_fit)
     cv = cross_validate(folds.given, folds.stratified, learner.fit)
     grouped = cross_validate(folds.given, folds.grouped, learner.fit) if folds.grouped else None
     model = learner.fit(folds.whole).model
-    curve = None
-    if points:
-        examples, f1 = learner.curve_examples(points[-1]), []
-        for point in points:
-            classifier = learner.fit_plain(examples, point)
-            predicted = classifier.probabilities(examples.values[point.held_out])
-            f1.append(measure(labels[point.held_out], predicted, classifier.threshold).f1)
-            on_fit(point)
-        sizes = tuple(len(point.train) for point in points)
-        curve = LearningCurve(sizes, tuple(f1), len(points[0].held_out), bool(grouped_curve))
+    curve = _learning_curve(learner, points, bool(grouped_curve), on_fit) if points else None
     densities = {name: _density(scores[: len(labels)], labels) for name, scores in learner.scores.items()}
     notes = _threshold_notes([*cv.missed_aims, *(grouped.missed_aims if grouped else ()), model.missed_aim])
     return learner.completed(Evaluation(cv, grouped, curve, densities, notes)), model
+
+
+def _learning_curve(
+    learner: _Learner, points: Sequence[Fold], grouped: bool, on_fit: Callable[[Fold], None]
+) -> LearningCurve:
+    examples, f1 = learner.curve_examples(points[-1]), []
+    held_out = examples.at(points[-1].held_out)
+    for point in points:
+        classifier = learner.fit_plain(examples, point)
+        f1.append(measure(held_out.labels, classifier.probabilities(held_out.values), classifier.threshold).f1)
+        on_fit(point)
+    return LearningCurve(tuple(len(point.train) for point in points), tuple(f1), len(held_out.labels), grouped)
 
 
 def _threshold_notes(missed_aims: Sequence[str]) -> tuple[str, ...]:
@@ -240,14 +260,12 @@ class _Classifiers:
         return self._examples
 
     def fit_plain(self, examples: Examples, fold: Fold) -> Classifier:
-        """Returns the classifier with its default threshold, as an inner fold and a point of the curve have it."""
         kind, seed, settings = self._config.system.classifier, self._config.seed, self._config.classifier
         classifier, has_converged = fit_classifier(kind, examples.at(fold.rows), seed, settings)
         self._converged.append(has_converged)
         return classifier
 
     def completed(self, evaluation: Evaluation) -> Evaluation:
-        """Returns the evaluation with a regression's weights, and with all notes."""
         notes = [*self._features.notes, *self._folds.notes, *evaluation.notes]
         if stopped := self._converged.count(False):
             notes.append(f"{stopped} of {len(self._converged)} fits stopped at scikit-learn's limit on iterations.")
@@ -263,10 +281,6 @@ class _Classifiers:
                 named[name] = float(slopes[column])
             column += values.shape[1]
         return named
-
-
-def _has_second_stage(config: TrialConfig) -> bool:
-    return config.system.classifier in ("cascade", "stack") and config.system.cheap != config.system.features
 
 
 class Cascades:
@@ -308,7 +322,7 @@ class Cascades:
         frequencies = self._cheap.lexical.frequencies(fold.train)
         examples = self._examples(frequencies)
         first = self._fit_first(examples, fold)
-        band = math.inf if _has_second_stage(self._config) else 0.0
+        band = math.inf if self._config.system.has_second_stage else 0.0
         if self._config.system.has_band:
             logits = first.logits(examples.values[fold.train])
             band = choose_band(logits, self._labels[fold.train], self._config.cascade.mistakes)
@@ -341,7 +355,7 @@ class Cascades:
     def _costly(self) -> np.ndarray:
         """Returns the costly features of the pairs in any band, and NaN for the others."""
         costly, rows = np.full((len(self._labels), len(COSTLY)), np.nan), np.flatnonzero(self._margins < 0)
-        if _has_second_stage(self._config):
+        if self._config.system.has_second_stage:
             features = self._source(self._as_scored(rows), self._config.extractor.only(COSTLY, custom=False))
             self._notes += features.notes
             costly[rows] = features.matrix(COSTLY)
@@ -353,7 +367,7 @@ class Cascades:
         in_band = fold.rows[cascade.uncertain(examples.values[fold.rows])]
         if len(in_band):
             cascade = replace(cascade, second=self._second_stage(cascade, examples, in_band))
-        if _has_second_stage(self._config) and self._config.has_other_aim:
+        if self._config.system.has_second_stage and self._config.has_other_aim:
             cascade = self._aimed(cascade, examples, fold, in_band)
         cascade = replace(cascade, veto_level=veto_level(doubts[fold.train], self._labels[fold.train]))
         cheap = examples.values[fold.held_out]
@@ -392,14 +406,12 @@ class Cascades:
         return self._examples(self._cheap.lexical.frequencies(largest.train))
 
     def fit_plain(self, examples: Examples, fold: Fold) -> Classifier | Estimator:
-        """Returns the first stage alone, for a point of the curve."""
         return self._fit_first(examples, fold.with_inner_folds(self._labels, self._config.seed))
 
     def completed(self, evaluation: Evaluation) -> Evaluation:
-        """Returns the evaluation with the band, the veto's doubts, and all notes."""
         folds, given = self._folds, len(self._folds.given)
         notes, band = [*self._notes, *folds.notes], None
-        if _has_second_stage(self._config):
+        if self._config.system.has_second_stage:
             edge = 1 / (1 + math.exp(-self._first_stages[folds.whole].band))
             held_out = sum(self._held_out_in_band[fold] / given for fold in folds.stratified)
             scored = int((self._margins[:given] < 0).sum()) / given

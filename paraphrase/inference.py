@@ -4,11 +4,11 @@ import random
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Final, Literal, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 from corpora.errors import InputError
 from corpora.pretrained import Pretrained, resolve
@@ -202,6 +202,16 @@ def built_in_model(name: str) -> SavedModel:
     )
     extractor = resolve_extractor([NAME], names, TranslationSettings(), pinned)
     return SavedModel(NAME, extractor, Classifier(NAME, {}, THRESHOLD), inference=Inference())
+
+
+def score(
+    model: SavedModel, pairs: Sequence[Pair], source: FeatureSource
+) -> tuple[dict[str, float] | None, list[dict[str, Any]], list[str]]:
+    """Returns the model's metrics if the pairs have labels, its predictions, and notes."""
+    answers, notes = model.classify(pairs, source)
+    rows = [{"id": pair.id, "gold": pair.label, **asdict(answer)} for pair, answer in zip(pairs, answers, strict=True)]
+    labels = [pair.label for pair in pairs if pair.label is not None]
+    return asdict(measure(labels, [answer.label for answer in answers])) if labels else None, rows, notes
 
 
 def growing_chunks(count: int, first: int, growth: int) -> list[slice]:

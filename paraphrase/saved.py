@@ -207,7 +207,7 @@ class SavedModel:
             self.inference,
         )
         fields = {"method": METHOD_VERSION, **TypeAdapter(Record).dump_python(record, mode="json", exclude=_NOT_SAVED)}
-        pretrained = {step.role: step.pretrained for step in extractor.steps}
+        pretrained = extractor.pretrained
         assert all(step.pretrained == pretrained[step.role] for step in extractor.steps), "a role has one model"
         manifest = Manifest(_FORMAT, folder, fields, tuple(own.name for own in code), pretrained)
         manifest.write([*files, f"{CODE_FOLDER}/"] if code else files)

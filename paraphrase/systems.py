@@ -64,6 +64,15 @@ class System:
         return self.name in ("cascade", "stack-cascade")
 
     @property
+    def is_staged(self) -> bool:
+        """Returns whether it is a cascade or a stack, whose first stage has the lexical features too."""
+        return self.classifier in ("cascade", "stack")
+
+    @property
+    def has_second_stage(self) -> bool:
+        return self.is_staged and self.cheap != self.features
+
+    @property
     def is_calibrated(self) -> bool:
         return self.classifier in ("stack", "fine-tuned")
 
@@ -195,7 +204,7 @@ class TrialConfig:
             "translation": translation and translation.model_dump(exclude={"max_suspect_rate"}),
             "prefix": {step.role: step.prefix for step in steps if step.prefix is not None},
             "int8": [step.role for step in steps if step.int8],
-            **{precision: [step.role for step in steps if step.precision == precision] for precision in IN_TRIALS},
+            **{str(lower): [step.role for step in steps if step.precision == lower] for lower in IN_TRIALS},
             "cascade": sections.get("cascade"),
             "features": [f"{step.code.name}@{step.code.digest}" for step in self.extractor.custom],
             "estimator": self.estimator and f"{self.estimator.name}@{self.estimator.digest}",

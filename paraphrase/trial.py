@@ -38,8 +38,8 @@ from paraphrase.folds import (
     make_halves,
     make_holdouts,
 )
-from paraphrase.inference import check_inference, sample_to_check
-from paraphrase.metrics import calibration, measure
+from paraphrase.inference import check_inference, sample_to_check, score
+from paraphrase.metrics import calibration
 from paraphrase.saved import SavedModel
 from paraphrase.systems import COSTLY, TrialConfig, features_of
 
@@ -216,16 +216,6 @@ def _out_of_fold(pairs: Sequence[Pair], validation: CrossValidation, rows: np.nd
         where = {"fold": fold, "row": row} if len(validation.folds) > 1 else {"row": row}
         predictions.append({"id": pairs[row].id, "gold": pairs[row].label, **answer, **where})
     return predictions
-
-
-def score(
-    model: SavedModel, pairs: Sequence[Pair], source: FeatureSource
-) -> tuple[dict[str, float] | None, Rows, list[str]]:
-    """Returns the model's metrics if the pairs have labels, its predictions, and notes."""
-    answers, notes = model.classify(pairs, source)
-    rows = [{"id": pair.id, "gold": pair.label, **asdict(answer)} for pair, answer in zip(pairs, answers, strict=True)]
-    labels = [pair.label for pair in pairs if pair.label is not None]
-    return asdict(measure(labels, [answer.label for answer in answers])) if labels else None, rows, notes
 
 
 def compute_features(

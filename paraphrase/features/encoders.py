@@ -354,7 +354,7 @@ class PackedStates:
         self._inner_TH.clear()
         word_TE = self._encoder.get_input_embeddings()(batch.token_T)
         last_TH = forward.packed(self._encoder, word_TE, batch, markers_only=False).float()
-        vector_BH = torch.stack([own.mean(dim=0) for own in last_TH.split(layout.token_counts)])
+        vector_BH = torch.stack([text_TH.mean(dim=0) for text_TH in last_TH.split(layout.token_counts)])
         if not self._step.aligns:
             return list(_check_finite(self._step, vector_BH.numpy()))
         states = normalize(torch.stack([*self._inner_TH, last_TH]).float(), dim=2).split(layout.token_counts, dim=1)

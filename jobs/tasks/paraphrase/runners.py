@@ -34,6 +34,7 @@ from jobs.terminal import Display
 from paraphrase.features.extraction import InProcess, Source, extract
 from paraphrase.features.extractor import IN_TRIALS, Extractor
 from paraphrase.features.steps import AnyStep, Output, Step, Texts
+from paraphrase.inference import score
 from paraphrase.metrics import Metrics, check_all_or_none
 from paraphrase.saved import RECORD, SavedModel, network_use, read_model
 from paraphrase.systems import TrialConfig
@@ -112,10 +113,10 @@ class TrialRunner:
         data, source = self._data(tuning.pretrain), reading(context.files.storage)
 
         def on_network(network: "Network", scored: int) -> None:
-            def score(rows: list[int]) -> None:
+            def logits(rows: list[int]) -> None:
                 network.logits([data.train[row] for row in rows])
 
-            context.will_evaluate(Evaluating(score, len(data.train), scored + len(data.unseen), network.save))
+            context.will_evaluate(Evaluating(logits, len(data.train), scored + len(data.unseen), network.save))
 
         def resuming() -> Checkpoints:
             return replace(checkpoints, resume=context.read_checkpoint())
@@ -177,8 +178,6 @@ class ParaphraseScorer(Scorer):
         *,
         trust_code: bool,
     ) -> Scored:
-        from paraphrase.trial import score
-
         check_all_or_none(items, "The test set")
         notes: list[str] = []
         # A node may lack the pretrained folders, and needs none while the cache has the features.
