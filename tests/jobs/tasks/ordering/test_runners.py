@@ -149,3 +149,10 @@ def test_steps_cost_and_id_follow_the_weights_unless_all_are_one(plan, lab):
     assert trial.id != plain.id and trial.settings["data_weights"] == {"documents": [100, 10], "weights": [0.05, 1.5]}
     assert trial.steps == run(planned)[0]["steps"] == 2 * (5 + 15) / 4
     assert trial.cost / plain.cost == pytest.approx(20 / 110, rel=0.2)
+
+
+def test_a_runner_measures_its_memory_on_a_gpu(plan, gpu):
+    planned = plan(*SHORT)
+    (runner,) = planned.runners(planned.experiment.storage, planned.trials).values()
+    footprint = runner.measure(planned.experiment.storage)
+    assert 0 < footprint.gpu < footprint.free and footprint.host > 0
