@@ -37,7 +37,7 @@ def tasks() -> dict[str, Task]:
 def task_named(name: str, plugin: Mapping[str, str] | None = None) -> Task:
     """Returns a stored experiment's task. `plugin` is what its plan says of a plug-in, whose code is not imported."""
     if plugin:
-        return import_module(_PLUGIN).PluginTask(plugin)  # type: ignore[no-any-return]
+        return import_module(_PLUGIN).PluginTask(plugin)
     if name not in tasks():
         raise InputError(f"This sentlab has no task {name}, only {' and '.join(tasks())}. Upgrade sentlab.")
     return tasks()[name]

@@ -37,7 +37,7 @@ class Task:
 
     name: str
     settings: type
-    train: Callable[[Trial], None]
+    train: Callable[[Trial], object]
     predict: Callable[[Any, list[Any]], Sequence[Any]]
     metrics: Mapping[str, Callable[[list[Any], list[Any]], float]]
     primary_metric: str

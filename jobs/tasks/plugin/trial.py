@@ -218,7 +218,7 @@ class PluginRunner:
             model = self.model if isinstance(self.model, str) else stack.enter_context(self.model.local())
             checkpointing = context.checkpointing(self.checkpoint_seconds, context.read_checkpoint(), self.pause_at)
             loop = _Loop(self, context, stack.enter_context(checkpointing), folder)
-            settings = TypeAdapter(task.settings).validate_json(self.settings)
+            settings: Any = TypeAdapter(task.settings).validate_json(self.settings)
             trial = Trial(loop, model, self.splits["train"].read(), settings)
             if not self.schedule:
                 context.progress(0, 1)
