@@ -10,8 +10,9 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, SerializerFunctionWrapHandler, TypeAdapter, model_serializer
 
+from coherence.encoders import EncoderSize, size_of_config
 from corpora.errors import InputError
-from corpora.pretrained import Pretrained, read_config
+from corpora.pretrained import read_config
 from corpora.user_code import Code
 from jobs.cluster.job import Runner
 from jobs.cluster.resources import Capacity
@@ -25,12 +26,12 @@ from jobs.store.tables import share_splits
 from jobs.store.trials import Trial, trial_id
 from jobs.task import Planner
 from jobs.tasks.plugin.definition import defined_by
-from jobs.tasks.plugin.scorer import PYTHON_MEMORY, PluginScorer
+from jobs.tasks.plugin.scorer import PluginScorer
 from jobs.tasks.plugin.trial import PluginRunner
 
 _VERSION = 1  # of what a trial does around the user's functions
 _NO_SCHEDULE = "needs a trial that can pause, and the task has no `schedule`"
-_TRAINING_BYTES = 40  # for each weight on a CPU: itself, its gradient, Adam's moments, a checkpoint and activations
+_NO_MODEL = EncoderSize(layer_weights=1, embedding_weights=0, width=0)
 
 
 class PluginSpec(SearchableSpec):
@@ -125,14 +126,14 @@ class PluginPlanner(Planner):
                         f"The {split} split of {name} has no labels. Name the column in read.label_column."
                     )
         self._pinned = {name: find_model(name, spec_folder) for name in spec.models if self._task.pretrained}
-        self._weights = {name: _rough_weights(model) for name, model in self._pinned.items()}
+        self._sizes = {name: size_of_config(read_config(model)) for name, model in self._pinned.items()}
         self.checkpoint_size = 4 if self._task.schedule else 0  # the weights, the best ones, and Adam's two moments
         corners = spec.search.corners() if spec.search else [{}]
         at_once = min(spec.search.points, spec.search.batch) if spec.search and spec.search.points else len(corners)
         self.allocation = capacity.allocate(
             spec.resources,
             workers=len(spec.models) * len(spec.datasets) * len(spec.seeds) * at_once,
-            memory=PYTHON_MEMORY + _TRAINING_BYTES * max(self._weights.values(), default=0),
+            memory=max(size.training_memory for size in (_NO_MODEL, *self._sizes.values())),
         )
 
     def trials_at(self, model: str, point: Point) -> list[Trial]:
@@ -142,15 +143,13 @@ class PluginPlanner(Planner):
         if pinned:
             params["pretrained"] = {"model": {"name": pinned.name, "revision": pinned.revision}}
         key = {"plugin": _VERSION, "task": code.digest, "model": pinned.revision if pinned else model, "train": values}
-        weights, trials = self._weights.get(model, 1), []
+        size, trials = self._sizes.get(model, _NO_MODEL), []
         for (dataset, splits), seed in product(self.splits.items(), self._spec.seeds):
             epochs, batches = self._schedule(settings, dataset) or (1, 0)
             problem = {**key, "data": splits.fingerprints}
-            own_id, cost = trial_id({**problem, "seed": seed}), weights * epochs * len(splits.items["train"])
+            own_id, cost = trial_id({**problem, "seed": seed}), size.layer_weights * epochs * len(splits.items["train"])
             steps = epochs * batches
-            trials.append(
-                Trial(own_id, model, dataset, seed, params, cost, 4 * weights, steps, trial_id(problem), point)
-            )
+            trials.append(Trial(own_id, model, dataset, seed, params, cost, size.disk, steps, trial_id(problem), point))
         return trials
 
     def _settings(self, model: str, point: Point) -> Any:
@@ -191,14 +190,3 @@ class PluginPlanner(Planner):
             )
             for trial in trials
         }
-
-
-def _rough_weights(model: Pretrained) -> int:
-    """Returns those of a transformer with the config's sizes. A size that it lacks is taken for a base model's."""
-    config = read_config(model)
-
-    def size(*keys: str, base: int) -> int:
-        return next((config[key] for key in keys if isinstance(config.get(key), int)), base)
-
-    width, layers = size("hidden_size", "dim", "d_model", base=768), size("num_hidden_layers", "n_layers", base=12)
-    return width * (12 * layers * width + size("vocab_size", base=30_000))

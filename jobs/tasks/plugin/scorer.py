@@ -27,7 +27,7 @@ from jobs.store.tables import StoredScores
 from jobs.task import Scored, Scorer
 from jobs.tasks.plugin.definition import Task, defined_by
 
-PYTHON_MEMORY = 10**9  # bytes that a worker takes without a model
+_PYTHON_MEMORY = 10**9  # bytes that a worker takes without a model
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ class PluginScorer(Scorer):
         preparation: Preparation,
         trusted: Sequence[Location] = (),
     ) -> list[Allocation]:
-        memory = PYTHON_MEMORY + 2 * max(sum(model.files().values()) for model in models)
+        memory = _PYTHON_MEMORY + 2 * max(sum(model.files().values()) for model in models)
         return [preparation.capacity.allocate(preparation.resources, workers=len(models), memory=memory)] * len(models)
 
     def score(

@@ -15,6 +15,7 @@ import sentlab
 from corpora import InputError
 from corpora.options import Options
 from corpora.user_code import Code
+from jobs.api.run import spec_of
 from jobs.cluster.job import Halt
 from jobs.registry import load_spec, task_of
 from jobs.results.plans import save_plan
@@ -24,7 +25,7 @@ from jobs.store.location import Location
 from jobs.tracking.models import log_model
 from tests.jobs.lab import ROOT
 from tests.jobs.made_up import Planned
-from tests.jobs.tasks.plugin.plugins import ran, run_here, write_example, write_toy
+from tests.jobs.tasks.plugin.plugins import TOY, ran, run_here, write_example, write_toy
 from tests.tiny_encoders import tiny_encoder
 
 GUESS = 3 * (1 - 0.5**8)
@@ -112,6 +113,30 @@ def test_the_best_epoch_is_kept_through_a_pause_and_a_halt(spec):
     assert all(isinstance(own, Pause) and own.steps == 5 and own.score >= whole["dev"]["fit"] for own in paused)
     assert run_here(planned, halt_at=7) == Halt(7)
     assert without_times(run_here(planned)) == without_times(whole)
+
+
+def test_train_may_stop_early(spec):
+    stop = "        if epoch - trial.best_epoch >= 1:\n            break\n"
+    edit(spec, "for _ in", "for epoch, _ in", "state=[guess]):\n", f"state=[guess]):\n{stop}")
+    result = run_here(Planned(spec, "train.rate=1"))  # no epoch beats the first
+    assert (result["best_epoch"], result["steps"]) == (1, 4)
+
+
+def test_texts_may_be_tuples_and_labels_lists_and_test_may_have_none(spec):
+    edit(spec, *WITHOUT_SCHEDULE)
+    tags = '[row["text"], "and " + row["text"]], None if row["size"] == "2" else ["a"] * int(row["text"][-1])'
+    edit(spec, 'row["text"], float(row["size"])', tags, '"fit": fit', '"fit": lambda _, gold: gold.count([])')
+    result = run_here(Planned(spec))
+    assert (result["dev"]["fit"], result["test"]) == (2, None)
+
+
+def test_examples_may_come_from_memory(spec):
+    edit(spec, "    read=lambda", "    # read=lambda")
+    given = {split: [sentlab.Example(f"{split} {i}", "a") for i in range(3)] for split in ("train", "dev")}
+    made, _ = spec_of({**TOY, "folder": str(spec.parent), "datasets": {"day": given}}, ())
+    assert [example.text for example in sentlab.read_examples(made.datasets["day"].dev[0]).items] == [
+        example.text for example in given["dev"]
+    ]
 
 
 def test_an_estimate_times_the_steps(spec):
