@@ -4,9 +4,10 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jobs.spec.search import Point, point_label
+if TYPE_CHECKING:
+    from jobs.spec.search import Point
 
 EXTRA_TRAIN = "extra_train"  # among the settings of a variant that adds files to the spec's `train`
 # Among a trial's settings, if it starts from a model that sentlab trained, and if that one had extra data.
@@ -51,7 +52,7 @@ class Trial:
     disk: int  # bytes that it keeps, roughly
     steps: int = 0  # the optimiser steps of its whole schedule
     problem: str = ""  # like the id, but the same for every seed
-    point: Point = field(default_factory=dict)  # empty outside a search
+    point: "Point" = field(default_factory=dict)  # empty outside a search
     stop: int | None = None  # the step at which a search compares it next, or pruned it
     pruned: bool = False
     variant: str | None = None
@@ -95,6 +96,8 @@ class Trial:
     @property
     def label_of_seeds(self) -> str:
         """What its seeds' labels have in common."""
+        from jobs.spec.search import point_label  # pydantic would slow the start of every command
+
         point = [point_label(self.point)] if self.point else []
         return " / ".join([self.short_row + head_start([self]), self.dataset, *point])
 
