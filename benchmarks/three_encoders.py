@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from contextlib import chdir
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -43,7 +44,8 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=3)
     given = parser.parse_args()
     times = defaultdict(list)
-    with tempfile.TemporaryDirectory() as name:
+    # Ray puts the current folder on its workers' path, where a checkout would hide the release.
+    with tempfile.TemporaryDirectory() as name, chdir(name):
         folder = Path(name)
         pairs, spec = folder / "pairs.csv", folder / "three.yaml"
         pairs.write_bytes(b"".join((BUNDLED / "pares.csv").read_bytes().splitlines(keepends=True)[:61]))

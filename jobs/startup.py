@@ -10,7 +10,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from corpora.errors import InputError, SentlabError, is_disk_full
 
@@ -30,9 +30,6 @@ _LIBRARY_DEFAULTS = {
 _MALLOC_OPTIONS = {-1: 2**30, -2: 2**27, -3: 2**25}
 
 _QUIET_LIBRARIES = {"HF_HUB_VERBOSITY": "error", "TRANSFORMERS_VERBOSITY": "error"}
-
-# What a worker keeps loaded from one batch of features to the next. It lets go of these before it runs a job.
-LOADED_MODELS: dict[object, Any] = {}
 
 
 def prepare_process() -> None:

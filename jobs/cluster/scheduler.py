@@ -30,7 +30,7 @@ from jobs.cluster.nodes import cause_of_death
 from jobs.cluster.resources import Allocation, Budget, Capacity
 from jobs.cluster.sharing import Placement
 from jobs.provenance import code_version
-from jobs.startup import LOADED_MODELS, prepare_process
+from jobs.startup import prepare_process
 from jobs.store.job_files import Failure, JobFiles
 from jobs.store.location import Location
 
@@ -103,7 +103,6 @@ def _work(
 ) -> None:
     """Is a Tune trial: it waits for a job, and runs it."""
     prepare_process()
-    LOADED_MODELS.clear()  # Ray may have given this process to features before
     gc.collect()  # whatever an earlier job in this process left in cycles
     if allocation.device == "cuda":
         _clear_gpu()

@@ -5,6 +5,7 @@ Ray is imported only by `run_pool`, which has to be called inside a Ray session.
 
 import gc
 import logging
+import math
 import random
 import sys
 import time
@@ -24,7 +25,7 @@ from jobs.cluster.resources import Allocation, Capacity
 from jobs.cluster.shared_models import SharedModel, share
 from jobs.plan.preparation import Extrapolation, Preparation
 from jobs.spec.schema import Resources
-from jobs.startup import LOADED_MODELS, prepare_process
+from jobs.startup import prepare_process
 from jobs.store.location import Location
 from jobs.tasks.paraphrase.cache import StepCache, from_table, texts_of, to_table
 from jobs.terminal import note
@@ -34,6 +35,7 @@ from paraphrase.features.steps import AnyStep, Model, Output, Step, SuspectCount
 
 _ATTEMPTS = 3
 _TIMED_SECONDS = 10.0  # of each step, in an estimate
+_BATCHES_WORTH_A_WORKER = 4  # its imports and its model take about as long
 _WORKER_MEMORY = 3e9  # bytes; the paper's cross-encoder takes about this on a CPU
 
 
@@ -46,13 +48,18 @@ class Pool:
     gpus: float = 0
     device: str = "cpu"
     spare: int = 0  # further workers, for nodes that an autoscaler may add
+    fewest_batches: int = 1  # for which a worker is started
+
+    def workers_for(self, batches: int) -> int:
+        return min(self.size + self.spare, math.ceil(batches / self.fewest_batches))
 
 
 def feature_pool(capacity: Capacity, request: Resources) -> Pool:
     """Returns as many workers as fit now. With none, one is asked for, which makes an autoscaler start a node."""
     worker = capacity.allocate(request, workers=sys.maxsize, memory=_WORKER_MEMORY)
     size = max(1, capacity.slots_now(worker))
-    return Pool(size, worker.cpu, worker.gpu, worker.device, spare=max(0, capacity.slots(worker) - size))
+    spare = max(0, capacity.slots(worker) - size)
+    return Pool(size, worker.cpu, worker.gpu, worker.device, spare, _BATCHES_WORTH_A_WORKER)
 
 
 class StepWorker:
@@ -88,12 +95,15 @@ class StepWorker:
         return self._model
 
 
+_loaded_in_this_process: dict[object, StepWorker] = {}
+
+
 def _in_a_task(batch: pa.Table, worker: StepWorker) -> pa.Table:
     """Returns the batch's outputs. Ray reuses a task's process, which keeps its model until it is given another."""
-    if worker.key not in LOADED_MODELS:
-        LOADED_MODELS.clear()
+    if worker.key not in _loaded_in_this_process:
+        _loaded_in_this_process.clear()
         gc.collect()
-    return LOADED_MODELS.setdefault(worker.key, worker)(batch)
+    return _loaded_in_this_process.setdefault(worker.key, worker)(batch)
 
 
 def _failure(message: str, bad_input: bool) -> pa.Table:
@@ -154,7 +164,7 @@ def _run_once(
     # Blocks made on the driver and read back by it need no task, so the workers can have every CPU.
     blocks = [pa.table({"texts": pa.array(batch, pa.list_(pa.string()))}) for batch in batches]
     arguments = step, shared, Allocation(pool.cpus, pool.gpus, pool.device)
-    most = min(pool.size + pool.spare, len(batches))
+    most = pool.workers_for(len(batches))
     # By default, Ray would retry a batch that kills its worker for ever.
     work: dict[str, Any] = {
         "fn": _in_a_task,
@@ -163,7 +173,7 @@ def _run_once(
         "max_retries": 0,
     }
     if pool.gpus:  # a process that has started CUDA can't be given another GPU
-        actors = ray.data.ActorPoolStrategy(min_size=min(pool.size, len(batches)), max_size=most)
+        actors = ray.data.ActorPoolStrategy(min_size=min(pool.size, most), max_size=most)
         work = {"fn": StepWorker, "fn_constructor_args": arguments, "compute": actors, "max_restarts": 0}
     with warnings.catch_warnings():
         # Ray 2.64 is to drop these two limits, and names nothing in their place yet.
@@ -281,7 +291,7 @@ def _time_step(
 ) -> dict[Texts, Output]:
     """Returns the outputs of some seconds' random batches, and adds what the others would take to `estimate`."""
     allocation, batches = Allocation(pool.cpus, pool.gpus, pool.device), batches_for(step, missing, pool.device)
-    workers = min(pool.size + pool.spare, len(batches))
+    workers = pool.workers_for(len(batches))
     timed = replace(pool, size=min(workers, preparation.capacity.side_by_side(allocation)), spare=0)
     preparation.display.note(f"Timing {step.title} with {step.maker} on {pool.device}, {timed.size} at a time")
     shared = share(step.pretrained, preparation.storage) if isinstance(step, Step) else None
