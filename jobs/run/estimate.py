@@ -35,7 +35,7 @@ from jobs.store.trials import Trial
 from jobs.terminal import Display
 
 # These can't be timed without results. They are seconds on a machine of two cores.
-_REPORT = 14.0  # opening MLflow, drawing the report, logging the best model, and ending Ray
+_REPORT = 5.0  # opening MLflow, drawing the report, logging the best model, and ending Ray
 _EACH_JOB = 0.4  # Tune, the result's files and MLflow
 
 
