@@ -58,7 +58,7 @@ class Task(Protocol):
     def scorer(self) -> Scorer: ...
 
     def restate(self, trial: Trial, result: Result) -> Result:
-        """A stored result of the trial's, or of its model on further data, with its figures as they are defined now."""
+        """Returns a stored result of the trial or of a scoring, with its metrics as they are defined now."""
         return result
 
     def save_built_in(self, name: str, folder: Path) -> None:
@@ -129,7 +129,7 @@ class Scorer(Protocol):
     metric_names: tuple[str, ...]  # the keys of a trial's `test`
 
     def read(self, table: Table, options: Options) -> Corpus[Any]:
-        """A file's items, as a trial's `test` would have them."""
+        """Returns a file's items, as a trial's `test` would have them."""
 
     def prepare(
         self,
@@ -153,13 +153,16 @@ class Scorer(Protocol):
         *,
         trust_code: bool,
     ) -> Scored:
-        """In this process. `settings` are those of the model's trial, and empty if that is unknown."""
+        """Scores the model in this process. `settings` are those of the model's trial, and empty if that is unknown."""
 
     def answers(self, predictions: pa.Table) -> tuple[list[Any], list[Any]]:
-        """What a user's metric is called with: the predictions and the gold, each with a value for every item."""
+        """Returns the predictions and the gold for a user's metric, each with a value for every item."""
 
     def example_answers(self) -> tuple[list[Any], list[Any]] | None:
-        """Made-up ones, some right and some wrong, to try a user's metric on. None if the task can't make any up."""
+        """Returns made-up answers, some right and some wrong, to try a user's metric on.
+
+        None if the task can't make any up.
+        """
 
 
 @dataclass(frozen=True)

@@ -45,17 +45,17 @@ class Results:
 
     @property
     def report(self) -> str:
-        """The path or URI of report.html."""
+        """Returns the path or URI of report.html."""
         return str(self._experiment.folder / "report.html")
 
     @cached_property
     def trials(self) -> pd.DataFrame:
-        """A row for each trial. Variants with the same settings share a trial, and have a row each."""
+        """Returns a row for each trial. Variants with the same settings share a trial, and have a row each."""
         return trial_table(self._experiment, self._records)
 
     @cached_property
     def best(self) -> pd.DataFrame:
-        """Of `trials`, the row of each data set's best trial, as results.json has it."""
+        """Returns the row of `trials` for each data set's best trial, as results.json has it."""
 
         def best_ids(records: Sequence[TrialRecord]) -> Iterable[str]:
             return [best.trial for best in best_by_dataset(self._experiment, records).values()]

@@ -1,6 +1,6 @@
-"""Whether torch can compute on this machine's cards, and if it can't, what to do about it.
+"""Whether torch can compute on this machine's GPUs, and if it can't, what to do about it.
 
-Counting cards is not enough: torch counts those too whose driver is too old for it, or that it has no kernels for.
+Counting GPUs is not enough: torch counts those too whose driver is too old for it, or that it has no kernels for.
 """
 
 import json
@@ -47,7 +47,7 @@ class Build(NamedTuple):
 
 
 def torch_build() -> Build:
-    """Read from torch's own record if it is not imported yet, as that takes seconds."""
+    """Returns torch's build, from torch's own record if it is not imported yet, as that takes seconds."""
     if "torch.version" in sys.modules:
         record = vars(sys.modules["torch.version"])
     else:
@@ -58,19 +58,19 @@ def torch_build() -> Build:
 
 
 def may_have_gpus() -> bool:
-    """False where asking torch would be in vain: the GPUs are hidden, or it is built for CPUs and none shows."""
+    """Returns False if the GPUs are hidden, or if torch is built for CPUs and none shows. It starts no torch."""
     build = torch_build()
     return not are_hidden() and bool(build.cuda or build.hip or shutil.which("nvidia-smi") or _vendor_with_a_driver())
 
 
 def listed_by_driver() -> list[tuple[str, str]]:
-    """Each card's name and its driver's version. Raises OSError if nvidia-smi is missing or fails."""
+    """Returns each GPU's name and its driver's version. Raises OSError if nvidia-smi is missing or fails."""
     rows = (line.rpartition(", ") for line in _ask_driver("name,driver_version").splitlines())
     return [(name, driver) for name, _, driver in rows if name]
 
 
 def are_exclusive() -> bool:
-    """Whether a card here takes only one process at a time, as on many Slurm clusters."""
+    """Returns whether a GPU here takes only one process at a time, as on many Slurm clusters."""
     try:
         return "Exclusive" in _ask_driver("compute_mode")
     except OSError:
@@ -89,7 +89,7 @@ def _ask_driver(fields: str) -> str:
 
 
 def hiding_variable() -> str | None:
-    """The one that hides every GPU from torch, if one does."""
+    """Returns the variable that hides every GPU from torch, if one does."""
     names = (_ROCR, _naming_variable()) if torch_build().hip else (_CUDA,)
     return next((name for name in names if os.environ.get(name) in ("", "-1")), None)
 
@@ -105,7 +105,7 @@ def hide_gpus() -> None:
 
 
 def show_only(indices: list[int], count: int) -> None:
-    """Of the `count` GPUs that are visible now."""
+    """Hides all but these of the `count` GPUs that are visible now."""
     agree_on_visible_gpus()
     visible = os.environ.get(_naming_variable())
     names = visible.split(",") if visible else list(map(str, range(count)))
@@ -125,7 +125,7 @@ def agree_on_visible_gpus() -> None:
 
 
 def keep_to_assigned_gpu() -> None:
-    """In a worker, before torch starts its GPU.
+    """Hides the other GPUs from a worker. Call it before torch starts its GPU.
 
     Where Ray has not detected an AMD GPU it narrows CUDA's variable, which HIP's overrules. All workers would then
     take the first GPU that HIP's names.
@@ -146,7 +146,7 @@ def _show(names: str) -> None:
 
 
 def inspect_gpus() -> list[Gpu]:
-    """Multiplies on each card that this process may use, and so starts CUDA in it."""
+    """Multiplies on each GPU that this process may use, and so starts CUDA in it."""
     import torch
 
     if are_hidden():
@@ -168,23 +168,23 @@ def inspect_gpus() -> list[Gpu]:
 
 
 def inspect_gpus_in_subprocess() -> list[Gpu]:
-    """In a process of its own, so that this one holds none of a card's memory."""
+    """Inspects them in a process of its own, so that this one holds none of a GPU's memory."""
     path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
     command = [sys.executable, "-P", "-m", __name__]
     answer = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "PYTHONPATH": path})
     if answer.returncode:
         cause = answer.stderr.strip().rpartition("\n")[2] or f"exit status {answer.returncode}"
         return [Gpu("GPU", fault=f"torch failed as it looked for GPUs ({cause}). Install it again: {_BUILDS}.")]
-    return [Gpu(**card) for card in json.loads(answer.stdout.splitlines()[-1])]
+    return [Gpu(**gpu) for gpu in json.loads(answer.stdout.splitlines()[-1])]
 
 
 def first_fault(index: int = 0) -> str | None:
-    """Why this process can't compute on its first GPU, or that of this index, if it can't."""
+    """Returns why this process can't compute on its first GPU, or that of this index, if it can't."""
     import torch
 
     with warnings.catch_warnings(action="ignore"):
-        cards = [_try_gpu(index)] if torch.cuda.device_count() else inspect_gpus()
-    return cards[0].fault if cards else f"torch {torch.__version__} finds no GPU on this machine."
+        gpus = [_try_gpu(index)] if torch.cuda.device_count() else inspect_gpus()
+    return gpus[0].fault if gpus else f"torch {torch.__version__} finds no GPU on this machine."
 
 
 def require_gpu(otherwise: str, index: int = 0) -> None:
@@ -203,7 +203,7 @@ def _try_gpu(index: int) -> Gpu:
         ones = torch.ones(8, 8, device=f"cuda:{index}")
         (ones @ ones).sum().item()
     except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
-        if not any(words in str(error) for words in _IN_USE):  # such a card is sound, and may be free in time
+        if not any(words in str(error) for words in _IN_USE):  # such a GPU is sound, and may be free in time
             name = name or " or ".join(dict(_listed())) or "GPU"
             return Gpu(name, memory, _explain(name, first_line(error).partition(". ")[0]))
     return Gpu(name, memory)
@@ -214,7 +214,7 @@ def _has_nvidia_hardware() -> bool:
 
 
 def _vendor_with_a_driver() -> str | None:
-    """Whose driver offers a GPU here, by its device files."""
+    """Returns whose driver offers a GPU here, by its device files."""
     # Any laptop with AMD graphics has kfd, so it counts only beside some part of ROCm.
     if (_DEVICE_FILES / "kfd").exists() and (torch_build().hip or any(map(shutil.which, ("amd-smi", "rocm-smi")))):
         return "AMD"
@@ -248,11 +248,11 @@ def _explain(name: str, cause: str) -> str:
         needs.append(f"driver {oldest} or later")
     # torch.cuda.get_arch_list() is empty just when CUDA doesn't start.
     if kernels := [int(number) for number in re.findall(r"sm_(\d+)", torch.__config__.show())]:
-        needs.append(f"a card of compute capability {min(kernels) / 10} to {max(kernels) / 10}")
+        needs.append(f"a GPU of compute capability {min(kernels) / 10} to {max(kernels) / 10}")
     built = f"This torch is built for CUDA {torch.version.cuda}"
     needed = f", and needs {' and '.join(needs)}" if needs else ""
     return f"{opening} {built}{needed}. Update the driver, or install a torch built for another CUDA: {_BUILDS}."
 
 
 if __name__ == "__main__":
-    print(json.dumps([asdict(card) for card in inspect_gpus()]))
+    print(json.dumps([asdict(gpu) for gpu in inspect_gpus()]))

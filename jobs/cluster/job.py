@@ -57,7 +57,7 @@ class StepMeter:
         self._since, self._timed_items = None, 0
 
     def read(self) -> dict[str, float]:
-        """Of the steps since the last reading."""
+        """Returns the metrics of the steps since the last reading."""
         import torch
 
         if not self._losses:
@@ -208,7 +208,7 @@ class Context:
         self.send(Checkpointed())
 
     def cost(self) -> Cost:
-        """The trial's until now, with its earlier attempts."""
+        """Returns the job's cost until now, with its earlier attempts."""
         if self._earlier is None:
             try:
                 self._earlier = self.files.cost_so_far()
@@ -223,7 +223,7 @@ class Context:
         self._built_on += earlier.cost or Cost(money=None)
 
     def whole_cost(self) -> Cost:
-        """What it would take to get this trial's model from nothing."""
+        """Returns what it would take to get this trial's model from nothing."""
         return self._built_on + self.cost()
 
     def record_cost(self) -> None:
@@ -288,7 +288,7 @@ def run_job(runner: Runner, context: Context, code: dict[str, Any]) -> None:
 
 
 def _may_pass(error: BaseException) -> bool:
-    """Whether the network, a bucket or the model hub is at fault, and not the trial."""
+    """Returns whether the network, a bucket or the model hub is at fault, and not the trial."""
     # pyarrow reports a bucket's faults as bare OSErrors.
     if type(error) is OSError and not is_disk_full(error) and error.errno != errno.EFBIG:
         return True

@@ -21,7 +21,7 @@ _RAISED = re.compile(r"^(?:\w+\.)*(\w*(?:Error|Exception)(?:: .+)?)$", re.MULTIL
 
 
 def running_nodes(offering: str | None = None) -> list[dict[str, Any]]:
-    """All of them, or those that have some of a resource."""
+    """Returns all of them, or those that have some of a resource."""
     import ray
 
     return [node for node in ray.nodes() if node["Alive"] and (offering is None or node["Resources"].get(offering))]
@@ -36,7 +36,7 @@ def ask_nodes(
 ) -> Iterator[tuple[dict[str, Any], Any]]:
     """Yields each node with its answer, or with an InputError if it can't give one.
 
-    The call reserves nothing, so it sees all of a node's cards and waits for no trial. Its process ends with it.
+    The call reserves nothing, so it sees all of a node's GPUs and waits for no trial. Its process ends with it.
     """
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -76,15 +76,15 @@ def check_nodes_see_storage(storage: Location) -> None:
 
 
 def check_nodes_gpus() -> list[Gpu]:
-    """Has torch compute on every running node's cards. Ray can't be kept from one that fails, so that ends the run."""
+    """Has torch compute on every running node's GPUs. Ray can't be kept from one that fails, so that ends the run."""
     found = []
-    for node, cards in ask_nodes(running_nodes("GPU"), inspect_gpus):
-        if isinstance(cards, InputError):
-            raise cards
-        faults = [card.fault for card in cards if card.fault] if cards else ["torch finds no GPU there."]
+    for node, gpus in ask_nodes(running_nodes("GPU"), inspect_gpus):
+        if isinstance(gpus, InputError):
+            raise gpus
+        faults = [gpu.fault for gpu in gpus if gpu.fault] if gpus else ["torch finds no GPU there."]
         if faults:
             raise InputError(f"The node {node_name(node)} offers a GPU that can't be used. {faults[0]} {WITHOUT_GPU}")
-        found += cards
+        found += gpus
     return found
 
 
@@ -119,7 +119,7 @@ def storage_marker(storage: Location) -> Iterator[Location]:
 
 
 def cause_of_death(report: str) -> str:
-    """A clause without a full stop. `report` is the text of Ray's error."""
+    """Returns a clause without a full stop. `report` is the text of Ray's error."""
     if _KILLED_FOR_MEMORY in report:
         return "Ray killed its worker, as the node ran out of memory. Give each worker more CPUs, so that fewer run"
     if _LOST_NODE.search(report):

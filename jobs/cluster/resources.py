@@ -45,11 +45,11 @@ class Allocation:
 
     @property
     def on_a_gpu(self) -> int:
-        """How many fit on one GPU; 0 of those that take none."""
+        """Returns how many fit on one GPU; 0 of those that take none."""
         return math.floor(1 / self.gpu + 1e-9) if self.gpu else 0
 
     def cost(self, seconds: float, price: float | None) -> Cost:
-        """Of holding this for so long. The price is a GPU hour's, or without a GPU a CPU hour's."""
+        """Returns the cost of holding this for so long. The price is a GPU hour's, or without a GPU a CPU hour's."""
         hours = seconds / HOUR
         money = None if price is None else price * hours * (self.gpu or self.cpu)
         return Cost(seconds, hours * self.gpu, hours * self.cpu, money)
@@ -97,11 +97,11 @@ class Capacity:
         return next((gpu.fault for gpu in self.machine_gpus if gpu.fault), None)
 
     def slots(self, allocation: Allocation) -> int:
-        """How many can run at once."""
+        """Returns how many can run at once."""
         return sum(nodes.slots(allocation) for nodes in self.nodes)
 
     def gpus(self, allocation: Allocation) -> int:
-        """How many GPUs those can be spread over."""
+        """Returns how many GPUs such jobs can be spread over."""
         return sum(min(nodes.count * math.floor(nodes.gpu), nodes.slots(allocation)) for nodes in self.nodes)
 
     def slots_now(self, allocation: Allocation) -> int:
@@ -114,7 +114,7 @@ class Capacity:
         return max(1, min(on_a_node, allocation.on_a_gpu or on_a_node))
 
     def filled(self, request: Resources) -> Allocation:
-        """All that a pool of workers takes together, if it fills the nodes that are up."""
+        """Returns all that a pool of workers takes together, if it fills the nodes that are up."""
         one = self.allocate(request, workers=sys.maxsize, memory=1)
         count = max(1, self.slots_now(one))
         return Allocation(count * one.cpu, count * one.gpu, one.device)
@@ -166,7 +166,7 @@ def _cpus_each(nodes: Nodes, workers: int, memory: float) -> int:
 
 
 def machine_capacity(request: Resources) -> Capacity:
-    """This machine's, without starting Ray. A GPU counts only if torch can compute on it."""
+    """Returns this machine's capacity, without starting Ray. A GPU counts only if torch can compute on it."""
     import joblib
     import psutil
 
@@ -194,7 +194,7 @@ def _find_gpus(request: Resources) -> list[Gpu]:
 
 
 def cluster_capacity(request: Resources) -> Capacity:
-    """The joined cluster's, at its largest: an autoscaler's nodes count whether or not they are up."""
+    """Returns the joined cluster's capacity, at its largest: an autoscaler's nodes count whether or not they are up."""
     alive = running_nodes()
     running = tuple(nodes_offering(node["Resources"], 1) for node in alive)
     if launchable := launcher_nodes():
@@ -211,7 +211,7 @@ def cluster_capacity(request: Resources) -> Capacity:
 
 
 def launcher_nodes() -> tuple[Nodes, ...]:
-    """From the file that `ray up` leaves on the head, with each type's resources filled in."""
+    """Returns the node types in the file that `ray up` leaves on the head, with each type's resources filled in."""
     file = Path.home() / "ray_bootstrap_config.yaml"
     config = (yaml.safe_load(file.read_bytes()) if file.is_file() else None) or {}
     types = config.get("available_node_types", {})
@@ -259,7 +259,7 @@ class Budget:
 
     @property
     def reached(self) -> str | None:
-        """The limit that has been reached, as the spec says it."""
+        """Returns the limit that has been reached, as the spec says it."""
         if self._max_cost is not None and self.money >= self._max_cost:
             return f"resources.max_cost={self._max_cost:g}"
         if self._max_hours is not None and self.hours >= self._max_hours:

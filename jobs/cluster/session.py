@@ -41,7 +41,7 @@ _STARTS = 3
 
 @contextmanager
 def short_ray_folder() -> Iterator[str | None]:
-    """None if Ray's own choice is short enough. Otherwise a link to it, so that logs still go where the user said."""
+    """Yields a link to Ray's folder if that path is too long, so that logs still go where the user said."""
     base = os.environ.get("RAY_TMPDIR") or (os.environ.get("TMPDIR") if sys.platform == "linux" else None)
     if not base or len(os.fsencode(folder := Path(base, "ray").absolute())) <= _LONGEST_FOLDER:
         yield None
@@ -61,7 +61,10 @@ def check_file_size_limit() -> None:
 
 
 def object_store_bytes() -> int | None:
-    """None for Ray's default. Its object store is one file, and it dies without a word if that is over the limit."""
+    """Returns None for Ray's default.
+
+    Its object store is one file, and it dies without a word if that is over the limit.
+    """
     check_file_size_limit()
     half = _file_size_limit() / 2
     return int(half) if half < _OBJECT_STORE_SHARE * psutil.virtual_memory().total else None
@@ -77,13 +80,16 @@ def _file_size_limit() -> float:
 
 
 def cluster_address() -> str | None:
-    """The cluster to join. `ray job submit` sets RAY_ADDRESS for its drivers."""
+    """Returns the cluster to join. `ray job submit` sets RAY_ADDRESS for its drivers."""
     address = os.environ.get("RAY_ADDRESS")
     return address if address and address != "local" else None
 
 
 def private_environment(home: Path) -> dict[str, str]:
-    """The variables under which a Ray head listens on loopback only and contacts nothing. Prepares `home` for it."""
+    """Returns the variables under which a Ray head listens on loopback only and contacts nothing.
+
+    Prepares `home` for it.
+    """
     # Every head probes the clouds' metadata addresses at start, unless this file is in its home folder.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     return {
@@ -229,7 +235,7 @@ class Runtime(ExitStack):
         return self
 
     def check_gpus(self) -> float:
-        """Of a cluster that is to use them; a machine's were checked on entering. Returns the smallest one's memory."""
+        """Checks a cluster's GPUs, as a machine's were on entering. Returns the smallest one's memory."""
         gpus = self.capacity.machine_gpus
         if self.is_cluster and self._request.may_use_cuda and any(nodes.gpu for nodes in self.capacity.nodes):
             gpus = tuple(check_nodes_gpus())

@@ -42,7 +42,7 @@ def check_this_node_gets_model(model: Pretrained) -> None:
 
 
 def _refusal(model: Pretrained) -> InputError | None:
-    """As data, since Ray would wrap it in tracebacks."""
+    """Returns the error as data, since Ray would wrap it in tracebacks."""
     try:
         check_this_node_gets_model(model)
     except InputError as error:

@@ -46,7 +46,7 @@ class Measurable(Protocol):
 
     @property
     def size(self) -> Hashable:
-        """Equal for trials that need the same memory."""
+        """Returns a value that is equal for trials that need the same memory."""
 
     def measure(self, storage: Location) -> Footprint: ...
 
@@ -111,7 +111,7 @@ class GpuSharing:
         return replace(asked, gpu=share)
 
     def _measured(self, whole: Allocation, runners: Sequence[Measurable]) -> list[Footprint]:
-        """Empty unless every one could be measured."""
+        """Returns their footprints, or none unless every one could be measured."""
         if new := {runner.size: runner for runner in runners if runner.size not in self._footprints}:
             self._note(f"Measuring what a trial needs of a GPU ({len(new)} to try). Set resources.gpu to skip this.")
             self._release_workers()
@@ -124,7 +124,10 @@ class GpuSharing:
 
 
 def measure_on_gpus(whole: Allocation, runners: list[Measurable], storage: Location, gpus: int) -> _Found:
-    """In one process on each GPU, inside a Ray session. A failure is only noted: the trial itself will report it."""
+    """Measures in one process on each GPU, inside a Ray session.
+
+    A failure is only noted: the trial itself will report it.
+    """
     import ray
 
     task = ray.remote(num_cpus=whole.cpu, num_gpus=whole.gpu, max_calls=1, max_retries=1)(_measure)
@@ -246,7 +249,7 @@ class Placement:
                 self._seconds_left[job] = (now - since) * (1 - fraction) / (fraction - first)
 
     def next_to_move(self) -> Hashable | None:
-        """A worker whose job should save a checkpoint and wait again, as it shares a GPU while another is idle."""
+        """Returns a worker whose job should save and wait again, as it shares a GPU while another is idle."""
         if self.waiting or not self._freed or self.gpus < 2:
             return None
         on_gpu: dict[Hashable, list[Hashable]] = defaultdict(list)
@@ -274,7 +277,7 @@ class Placement:
         return job
 
     def put_back(self, worker: Hashable, now: float) -> str | None:
-        """Likewise, for a worker whose job has to go on elsewhere."""
+        """Releases a worker whose job has to go on elsewhere."""
         gpu = self._gpu_of.get(worker)
         if not (job := self.release(worker, now)):
             return None

@@ -85,7 +85,7 @@ def load_tests(
     understand: Understand[Item],
     training_sets: Mapping[str, Sequence[Item]],
 ) -> Splits[Item]:
-    """The further test sets, each as a split of its own name. They are read and sampled as `test` is.
+    """Returns the extra test sets, each as a split of its own name. They are read and sampled as `test` is.
 
     Adding one must train nothing, so here the test set gives up the items that it shares with the training data.
     """
@@ -158,7 +158,7 @@ def _read_part(
     understand: Understand[Item],
     notes: list[str],
 ) -> tuple[tuple[Item, ...], dict[str, str]]:
-    """The items and, if there are several patterns, the pattern of each id. Adds to `notes`."""
+    """Returns the items and, if there are several patterns, the pattern of each id. Adds to `notes`."""
     files: dict[Path | str, str] = {}
     for pattern in patterns:
         for file in find_files(pattern, spec_folder):

@@ -76,7 +76,7 @@ class Plan:
             raise InputError(f"Variant {variant}: {error}") from error
 
     def _training_sets(self, dataset: str) -> dict[str, Sequence[Any]]:
-        """Each distinct one, and a split that chooses the model, by what a note calls it."""
+        """Returns each distinct one, and a split that chooses the model, by what a note calls it."""
         first, validation = self._splits[dataset], self._task.primary_metric.splits[0]
         named = {validation: first.items[validation]} if validation in first.items else {}
         for variant, planner in self._planners.items():
@@ -89,7 +89,7 @@ class Plan:
         return dict(named)
 
     def _data_record(self, dataset: str) -> DataRecord:
-        """The first variant's, with what is to be noted of the others' training data, such as a leak into test."""
+        """Returns the first variant's record, with the notes on the others' training data, such as a leak."""
         record = self._splits[dataset].record
         others = [
             f"in the variant {variant}, {note}"
@@ -120,7 +120,7 @@ class Plan:
 
     @property
     def searches(self) -> dict[str | None, SearchSpec]:
-        """By variant."""
+        """Returns the search of each variant that has one."""
         return {name: own.search for name, own in self.specs.items() if isinstance(own, SearchableSpec) and own.search}
 
     @property
@@ -137,7 +137,7 @@ class Plan:
         return max(planner.checkpoint_size for planner in self._planners.values())
 
     def experiment(self, failed: Collection[str] = ()) -> Experiment:
-        """With the trials of the points that each search has come to, given those that `failed` in this run."""
+        """Returns it with the points that each search has come to, given the trials that `failed` in this run."""
         trials: list[Trial] = []
         for variant, spec in self.specs.items():
             if variant in self._searches:
@@ -250,7 +250,7 @@ class TrainedStarts:
         self._settings: dict[str, dict[str, Any]] = {}
 
     def listed(self, trial: Trial) -> Trial:
-        """The trial, with what it starts from among its settings. Its id stays, as that covers the weights."""
+        """Returns the trial, with what it starts from among its settings. Its id stays, as that covers the weights."""
         settings = dict(trial.settings)
         for name, _ in trial.pretrained.values():
             if name not in self._settings:
@@ -270,7 +270,7 @@ def _start_settings(folder: Path) -> dict[str, Any]:
 
 
 def _description(folder: Path) -> Description | None:
-    """None unless the folder holds a saved model."""
+    """Returns None unless the folder holds a saved model."""
     try:
         task = task_of_model(folder)
         return task.describe(folder) if task else None

@@ -62,7 +62,7 @@ class Search:
         self._rungs = self._rung_steps(corners)
 
     def _identity(self, model: str, corner: Point) -> str:
-        """What proposals depend on. Not the seeds or the budget, so that adding to either keeps the points."""
+        """Returns what proposals depend on. Not the seeds or the budget, so that adding to either keeps the points."""
         trials = self._trials_at(model, corner)
         problems = sorted({trial.problem for trial in trials})
         space = self._spec.model_dump(mode="json", exclude={"points", "batch", "prune"}, exclude_none=True)
@@ -70,7 +70,7 @@ class Search:
         return trial_id({"problems": problems, "space": space, **variant})
 
     def _rung_steps(self, corners: Sequence[Point]) -> dict[str, list[int]]:
-        """By data set: the steps at which points are compared, equally many for each."""
+        """Returns by data set the steps at which points are compared, equally many for each."""
         if not (prune := self._spec.prune):
             return {}
         schedules = defaultdict(list)
@@ -81,7 +81,7 @@ class Search:
         return {name: prune.steps or [max(1, steps // 4), max(2, steps // 2)] for name, steps in shortest.items()}
 
     def trials(self, failed: Collection[str]) -> list[Trial]:
-        """All trials so far, with a new batch for each model whose points have all come to an end.
+        """Returns all trials so far, with a new batch for each model whose points have all come to an end.
 
         `failed` has the ids of those that failed in this run. Earlier failures are tried again.
         """
@@ -188,7 +188,7 @@ def _tried(candidate: _Candidate) -> Tried:
 
 
 def propose(space: Mapping[str, list[Any] | Range], tried: Sequence[Tried], count: int, seed: int) -> list[Point]:
-    """Up to `count` new points: fewer if the space has run out of them.
+    """Returns up to `count` new points: fewer if the space has run out of them.
 
     Tune's wrapper of Optuna scores single trials, and forgets on a restore what was pruned. So the study is built anew
     for each batch, from what the storage holds.

@@ -139,7 +139,7 @@ class Differences:
 
     @property
     def covers(self) -> str:
-        """The words that complete "p is corrected for 3 comparisons"."""
+        """Returns the words that complete "p is corrected for 3 comparisons"."""
         return "with the reference, for each metric and set of items on its own" if self.results.references else ""
 
     def tables(self, dataset: str, split: str, name: str = "") -> Iterator[Table]:

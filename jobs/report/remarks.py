@@ -94,6 +94,6 @@ def _about_extra_tests(experiment: Experiment, records: Sequence[TrialRecord]) -
     yield from (f"{name}: {note}" for name, data in experiment.tests.items() for note in data.notes)
     lacking = [record for record in chosen(records) if not all(record.tests.values())]
     if gone := [record.trial.label for record in lacking if not record.has_model]:
-        yield f"These can't be scored on further test sets, as their models are gone or damaged: {'; '.join(gone)}."
+        yield f"These can't be scored on extra test sets, as their models are gone or damaged: {'; '.join(gone)}."
     if waiting := len(lacking) - len(gone):
-        yield f"{waiting} trials are yet to be scored on further test sets. Run the same command to go on."
+        yield f"{waiting} trials are yet to be scored on extra test sets. Run the same command to go on."

@@ -25,18 +25,18 @@ class Standing:
 
     @property
     def score(self) -> float | None:
-        """The mean over all data sets and seeds. There is none while one of them is missing."""
+        """Returns the mean over all data sets and seeds. There is none while one of them is missing."""
         return self.partial_score if self.status == "finished" else None
 
     @property
     def judged_on(self) -> str:
-        """The split that its score is from. Data sets may differ in that, but the points of a row don't."""
+        """Returns the split that its score is from. Data sets may differ in that, but the points of a row don't."""
         splits = dict.fromkeys(record.judged_on for record in finished(self.records))
         return " and ".join(splits) or self.records[0].primary_metric.splits[0]
 
     @property
     def partial_score(self) -> float | None:
-        """The mean over the trials that have finished."""
+        """Returns the mean over the trials that have finished."""
         return mean_score(finished(self.records)) if finished(self.records) else None
 
 

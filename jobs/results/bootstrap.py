@@ -117,7 +117,10 @@ class Resampled:
 
     @property
     def replicates(self) -> np.ndarray:
-        """The mean over drawn seeds, [REPLICATES]. Where there are fewer draws of items, each serves several."""
+        """Returns the mean over drawn seeds, [REPLICATES].
+
+        Where there are fewer draws of items, each serves several.
+        """
         seeds = len(self.by_seed)
         drawn = np.random.default_rng(list(self.runs.encode())).integers(seeds, size=(REPLICATES, max(1, seeds - 1)))
         return self.by_draw[np.arange(REPLICATES)[:, None] % len(self.by_draw), drawn].mean(1)

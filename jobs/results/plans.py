@@ -27,7 +27,7 @@ def open_experiment(storage: Location, name: str) -> Experiment:
 
 
 def known_names(storage: Location, drivers: Sequence[Driver]) -> list[str]:
-    """With those of which there is only a driver so far."""
+    """Returns the experiments' names, with those of which there is only a driver so far."""
     stored = experiment_names(storage)
     if not storage.is_remote:  # where a stray file is cheap to tell
         stored = [name for name in stored if not (storage / "experiments" / name).is_file()]
@@ -35,7 +35,7 @@ def known_names(storage: Location, drivers: Sequence[Driver]) -> list[str]:
 
 
 def known_name(storage: Location, name: str, drivers: Sequence[Driver]) -> str:
-    """The name as the storage lists it, so that none such as `..` is ever made into a path."""
+    """Returns the name as the storage lists it, so that none such as `..` is ever made into a path."""
     names = known_names(storage, drivers)
     for known in names:
         if unicodedata.normalize("NFC", known) == unicodedata.normalize("NFC", name):
@@ -49,7 +49,7 @@ def _unknown(storage: Location, name: str, names: Sequence[str]) -> InputError:
 
 
 def stored_plan(storage: Location, name: str) -> Experiment | None:
-    """None if it has none yet. Raises an InputError if the plan is lost, damaged or newer."""
+    """Returns None if it has none yet. Raises an InputError if the plan is lost, damaged or newer."""
     try:
         return _read(storage, name, PLAN)
     except (FileNotFoundError, NotADirectoryError) as error:
@@ -79,7 +79,7 @@ def as_last_run(experiment: Experiment) -> Experiment | None:
 
 
 def last_plan(storage: Location, name: str) -> Experiment | None:
-    """None if there is no plan, or a damaged one, which a run simply replaces."""
+    """Returns None if there is no plan, or a damaged one, which a run simply replaces."""
     try:
         return _read(storage, name, PLAN)
     except (FileNotFoundError, NotADirectoryError, Damaged):
@@ -87,7 +87,7 @@ def last_plan(storage: Location, name: str) -> Experiment | None:
 
 
 def earlier_plan(experiment: Experiment) -> Experiment | None:
-    """The experiment as it was before a changed spec that has yet to finish a trial on each data set."""
+    """Returns the experiment as it was before a changed spec that has yet to finish a trial on each data set."""
     try:
         return _read(experiment.storage, experiment.name, EARLIER_PLAN)
     except FileNotFoundError:
@@ -109,7 +109,7 @@ def save_plan(experiment: Experiment) -> None:
 
 
 def forget_earlier_plan(experiment: Experiment, records: Sequence[TrialRecord]) -> None:
-    """Once each data set has a best trial under this one."""
+    """Deletes it once each data set has a best trial under this one."""
     if _has_every_best(experiment, records):
         (experiment.folder / EARLIER_PLAN).remove()
 

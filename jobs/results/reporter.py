@@ -56,7 +56,7 @@ class Reporter:
 
     @property
     def metric_names(self) -> Sequence[str]:
-        """The metrics that a DataFrame of trials has columns for, even before a trial has finished."""
+        """Returns the metrics that a DataFrame of trials has columns for, even before a trial has finished."""
         return [self.task.primary_metric.metric]
 
     def measures(self, records: Sequence[TrialRecord]) -> Sequence[Measure]:

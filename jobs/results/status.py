@@ -82,7 +82,7 @@ class ExperimentStatus:
 
     @property
     def progress(self) -> float:
-        """The share of the work that is behind, in which a long trial counts for more."""
+        """Returns the share of the work that is behind, in which a long trial counts for more."""
         total = sum(own.trial.cost for own in self.trials)
         return sum(own.trial.cost * own.progress for own in self.trials) / total if total else 0.0
 

@@ -88,7 +88,10 @@ class Pace:
         return {key: Running(own.fraction, own.step, own.loss, own.seconds_left) for key, own in paces.items()}
 
     def seconds_left(self, now: float) -> float | None:
-        """The work that is left, at the rate of all trials together. It ends no sooner than its slowest trial."""
+        """Returns the work that is left, at the rate of all trials together.
+
+        It ends no sooner than its slowest trial.
+        """
         gained = sum(self._costs[key] * pace.gained for key, pace in self._paces.items())
         if self._started is None or gained <= 0 or self.has_ended:
             return None
@@ -220,7 +223,7 @@ class Heartbeat:
             )
 
     def _clear(self) -> None:
-        """Also the files of this experiment's dead drivers, once this one has taken up their work."""
+        """Deletes its file, and those of this experiment's dead drivers once this one has taken up their work."""
         self.file.remove()
         for driver in read_drivers(self._storage) if self._references else ():
             if driver.experiment == self._name and not driver.is_alive:

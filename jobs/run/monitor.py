@@ -18,7 +18,7 @@ from jobs.terminal import Display
 from jobs.tracking.tracker import Tracker
 
 _ALL = "all trials"
-_SCORING = "scoring on further test sets"
+_SCORING = "scoring on extra test sets"
 _NFS_SECONDS = 70  # for so long a shared folder may remember that a worker's result was not there yet
 _REMOVAL_PAUSE_SECONDS = 300  # after a refusal, as asking a silent MLflow holds up the driver
 
@@ -54,7 +54,7 @@ class Monitor:
         return set(self._failures)
 
     def has_run(self, trial: Trial) -> bool:
-        """Whether this command has given the trial its try."""
+        """Returns whether this command has given the trial its try."""
         return trial.id in self._failures or (trial.id, trial.stop) in self._runs
 
     def on_event(self, job: Job, event: Event) -> None:
@@ -140,7 +140,7 @@ class Monitor:
         if trial.id in self._pretrainings:
             return
         self._tracker.later(lambda runs: runs.record(record))
-        # Now, as a grid may not fit on the disk whole. But further test sets need every model first.
+        # Now, as a grid may not fit on the disk whole. But extra test sets need every model first.
         is_paused = time.monotonic() < self._removal_paused_until
         if not self._experiment.keeps_all_models and not self._experiment.tests and not is_paused:
             linked = self._experiment.records(_linked(self._experiment, trial))
@@ -174,7 +174,7 @@ class Monitor:
 
 
 def _linked(experiment: Experiment, trial: Trial) -> list[Trial]:
-    """The trials of its row, and of every row that shares a trial with those: one row's loser may be another's best."""
+    """Returns the trials of its row and of all rows that share one: one row's loser may be another's best."""
     linked, count = [trial], 0
     while len(linked) > count:
         count, ids = len(linked), {own.id for own in linked}

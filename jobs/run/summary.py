@@ -77,7 +77,7 @@ def plan_text(experiment: Experiment, pending: Sequence[Trial], checkpoint_size:
     if pending and most > len(experiment.trials):
         total += f" Further points follow from these, up to {most} trials in all."
     if wanted := untested(experiment.records()):
-        total += f" {len(wanted)} scorings of finished models on further test sets are to do."
+        total += f" {len(wanted)} scorings of finished models on extra test sets are to do."
     return f"{plain_text(table)}\n\n{visible(total)}"
 
 

@@ -131,7 +131,7 @@ def default_storage() -> str:
 
 
 def find_spec(name: str) -> Path:
-    """The file of that name, or else the bundled spec."""
+    """Returns the file of that name, or else the bundled spec."""
     path = Path(name).expanduser()
     if path.is_file():
         return path.resolve()

@@ -37,7 +37,7 @@ def refuse_temporary_storage(storage: str, option: str = "storage=") -> None:
 
 
 def refuse_temporary_model(role: str, name: str) -> None:
-    """For a pretrained model that a saved one refers to."""
+    """Refuses a pretrained model in a job's upload, as a saved model would refer to it."""
     if is_temporary(Path(name)):
         raise InputError(
             f"pretrained.{role} is {name}, in Ray's temporary copy of the working folder. A saved paraphrase model "
@@ -47,7 +47,7 @@ def refuse_temporary_model(role: str, name: str) -> None:
 
 
 def why_not_uploaded(path: Path, places: Sequence[Path]) -> str:
-    """A sentence on the ignore file that kept a missing relative path out of the upload, or nothing."""
+    """Returns a sentence on the ignore file that kept a missing relative path out of the upload, or nothing."""
     for wanted in (place / path for place in places):
         root = _package_root(wanted)
         for folder in (folder for folder in wanted.parents if root and folder.is_relative_to(root)):
@@ -70,7 +70,7 @@ def _package_root(path: Path) -> Path | None:
 
 
 def find_files(pattern: str, spec_folder: Path) -> Sequence[Path | str]:
-    """What a path or glob means, from the first place that has it: beside the spec, here, under SENTLAB_DATA."""
+    """Returns the files of a path or glob, from beside the spec, or else from here or under SENTLAB_DATA."""
     if pattern.startswith(HUB_SCHEME):
         return [pattern]
     path = Path(pattern).expanduser()
@@ -124,7 +124,7 @@ def _find_code(name: str, spec_folder: Path, data: Sequence[str] = ()) -> Code:
 
 
 def located(spec: Spec, spec_folder: Path, trials: Sequence["Trial"]) -> dict[str, Any]:
-    """The spec's models and data sets, named so that a spec in another folder finds them too."""
+    """Returns the spec's models and data sets, named so that a spec in another folder finds them too."""
     folders = {
         trial.model for trial in trials if any(Path(own.name).is_absolute() for own in trial.pretrained.values())
     }
@@ -142,7 +142,7 @@ def located(spec: Spec, spec_folder: Path, trials: Sequence["Trial"]) -> dict[st
 
 
 def _anchored(name: str, spec_folder: Path, *, folder: bool = False) -> str:
-    """A path or glob that was found beside the spec or here, in a form that holds for a spec in any folder."""
+    """Returns a path or glob that was found beside the spec or here, in a form that holds for a spec in any folder."""
     path = Path(name).expanduser()
     for place in (spec_folder, Path.cwd()):
         if not path.is_absolute() and ((place / path).is_dir() or (not folder and _files_in(place, path))):

@@ -33,7 +33,7 @@ _LONGEST_NAME = 200  # bytes; files are named after an experiment, with more aro
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or nothing."""
+    """Returns a sentence that offers the nearest known word, or nothing."""
     close = difflib.get_close_matches(word.lower(), list(known), n=1)
     return f" Did you mean {close[0]}?" if close else ""
 
@@ -47,7 +47,7 @@ def raise_all(problems: Sequence[str], beside: ValidationError | None = None) ->
 
 
 def explain(error: ValidationError, kind: type[BaseModel]) -> str:
-    """Every problem, a line each if there are several."""
+    """Returns every problem, a line each if there are several."""
     problems, schema = error.errors(), kind.model_json_schema()
     unknown = [_sentence(problem, schema) for problem in problems if problem["type"] in _UNKNOWN_KEY]
     others = [
@@ -92,7 +92,7 @@ def _advice(path: Sequence[str], schema: dict[str, Any]) -> str:
 
 
 def _keys(path: Sequence[str], schema: dict[str, Any]) -> list[str]:
-    """The keys that the section at `path` takes."""
+    """Returns the keys that the section at `path` takes."""
     node = schema
     for part in path:
         node = node.get("properties", {}).get(part) or node.get("additionalProperties") or {}
@@ -156,7 +156,7 @@ class Dataset(Section):
     test: Names | None = None
     read: Options | None = None
     weights: list[Annotated[float, Field(gt=0, le=1000)]] | None = None  # one for each entry of `train` or `file`
-    tests: dict[Text, Names] = Field(default_factory=dict)  # further test sets, which are no part of a trial's id
+    tests: dict[Text, Names] = Field(default_factory=dict)  # extra test sets, which are no part of a trial's id
 
     @field_validator("read", mode="wrap")
     @classmethod
@@ -230,28 +230,28 @@ class Spec(Section):
 
     @property
     def given(self) -> dict[str, Any]:
-        """The keys as the user wrote them, without the recipe's. `read_spec` fills this in."""
+        """Returns the keys as the user wrote them, without the recipe's. `read_spec` fills this in."""
         return self._given
 
     @property
     def variant_specs(self) -> dict[str, "Spec"]:
-        """Each variant as a whole spec. `read_spec` fills this in."""
+        """Returns each variant as a whole spec. `read_spec` fills this in."""
         return self._variant_specs
 
     @classmethod
     def recipes(cls) -> dict[str, dict[str, Any]]:
-        """The keys that each recipe sets, which the spec's own then override. `fast` is the default."""
+        """Returns the keys that each recipe sets, which the spec's own then override. `fast` is the default."""
         return {"fast": {}}
 
     @classmethod
     def defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """Those of the recipe that these keys name. The validation reports an unknown recipe."""
+        """Returns those of the recipe that these keys name. The validation reports an unknown recipe."""
         recipes = cls.recipes()
         return recipes.get(str(given.get("recipe")), recipes["fast"])
 
     @classmethod
     def misplaced(cls, given: dict[str, Any]) -> Iterator[str]:
-        """A sentence on each key of the user's that exists, but has no meaning beside the others."""
+        """Yields a sentence on each key of the user's that exists, but has no meaning beside the others."""
         yield from ()
 
     @classmethod
@@ -260,7 +260,7 @@ class Spec(Section):
         return values
 
     def conflicts(self) -> Iterator[str]:
-        """What is wrong between keys that are each valid."""
+        """Yields what is wrong between keys that are each valid."""
         if self.resources.max_cost is not None and not self.resources.price:
             yield "resources.max_cost needs a resources.price above 0. To limit the time, set resources.max_hours"
         rows = list(self.variants or self.models)

@@ -63,7 +63,7 @@ class Tunable:
         return getattr(section, name)
 
     def faults(self, values: Iterable[tuple[str, Any]]) -> Iterator[str]:
-        """What is wrong with each of these settings, so that a spec's mistakes can be listed together."""
+        """Yields what is wrong with each of these settings, so that a spec's mistakes can be listed together."""
         for name, value in values:
             try:
                 self.checked(name, value)
@@ -86,7 +86,7 @@ def point_label(point: Point) -> str:
 
 
 def value_text(value: Any) -> str:
-    """A setting's value as a spec would give it."""
+    """Returns a setting's value as a spec would give it."""
     if isinstance(value, float):
         return str(value).removesuffix(".0")
     return value if isinstance(value, str) else json.dumps(value)
@@ -143,7 +143,10 @@ class SearchSpec(Section):
 
     @property
     def space(self) -> dict[str, list[Any] | Range]:
-        """In the order of the settings, whatever the spec's. A null, as in `search.remove=null`, drops a setting."""
+        """Returns what varies, in the order of the settings, whatever the spec's.
+
+        A null, as in `search.remove=null`, drops a setting.
+        """
         given = {
             name: _dimension(self.tunable, name, values)
             for name, values in (self.model_extra or {}).items()
@@ -152,7 +155,7 @@ class SearchSpec(Section):
         return {name: given[name] for name in self.tunable.section_of if name in given}
 
     def corners(self) -> list[Point]:
-        """The grid, with each range as its two ends."""
+        """Returns the grid, with each range as its two ends."""
         space = self.space
         axes = [
             [self.tunable.checked(name, int(end) if values.whole else end) for end in (values.low, values.high)]
@@ -238,7 +241,7 @@ class SearchableSpec(Spec):
 
 
 def _searched(tunable: Tunable, search: Any) -> Iterator[tuple[str, Any]]:
-    """Each listed value and each end of a range, with its setting's name."""
+    """Yields each listed value and each end of a range, with its setting's name."""
     for name, values in search.items() if isinstance(search, dict) else ():
         if name not in tunable.section_of:
             continue

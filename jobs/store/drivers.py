@@ -81,7 +81,7 @@ class Driver:
 
 
 def share_to_stop(trial: Trial) -> float:
-    """How much of its schedule a trial has behind it when its fraction is 1."""
+    """Returns how much of its schedule a trial has behind it when its fraction is 1."""
     return min(trial.stop / trial.steps, 1.0) if trial.stop and trial.steps else 1.0
 
 

@@ -26,7 +26,7 @@ class Experiment:
     primary_metric: PrimaryMetric
     located: dict[str, Any] = field(default_factory=dict)  # a search's models and data sets, for its final spec
     variants: dict[str, dict[str, Any]] = field(default_factory=dict)  # each as a whole spec
-    tests: dict[str, DataRecord] = field(default_factory=dict)  # by data set; each further test set is a split
+    tests: dict[str, DataRecord] = field(default_factory=dict)  # by data set; each extra test set is a split
     metrics_digest: str = ""  # of the user's metrics
     plugin: dict[str, str] | None = None  # all that is needed of a plug-in task to open this without its code
     restate: Callable[[Trial, Result], Result] = field(default=lambda _, result: result, compare=False)  # its task's
@@ -66,11 +66,11 @@ class Experiment:
 
     @property
     def search(self) -> dict[str, Any]:
-        """The spec's section. It is empty outside a search. Where there are variants, ask each of `parts`."""
+        """Returns the spec's section. It is empty outside a search. Where there are variants, ask each of `parts`."""
         return self.spec.get("search") or {}
 
     def parts(self) -> dict[str | None, Self]:
-        """By variant: the experiment as if that were all of it."""
+        """Returns by variant the experiment as if that were all of it."""
         return {
             variant: replace(self, spec=spec, trials=[trial for trial in self.trials if trial.variant == variant])
             for variant, spec in (self.variants.items() or [(None, self.spec)])
@@ -81,7 +81,7 @@ class Experiment:
         return any(part.search for part in self.parts().values())
 
     def test_sets(self, dataset: str) -> dict[str, str]:
-        """The fingerprint of each further test set."""
+        """Returns the fingerprint of each extra test set."""
         return self.tests[dataset].fingerprints if dataset in self.tests else {}
 
     @property
@@ -90,14 +90,14 @@ class Experiment:
 
     @property
     def distinct_trials(self) -> list[Trial]:
-        """One trial for each id: a spec may name the same model or data twice."""
+        """Returns one trial for each id: a spec may name the same model or data twice."""
         first: dict[str, Trial] = {}
         for trial in self.trials:
             first.setdefault(trial.id, trial)
         return list(first.values())
 
     def record(self, trial: Trial) -> TrialRecord:
-        """The trial as the storage has it now."""
+        """Returns the trial as the storage has it now."""
         files, record = JobFiles(self.storage, trial.id), TrialRecord(trial, self.name, self.primary_metric)
         if result := files.result():
             result = self.restate(trial, result)
@@ -120,7 +120,7 @@ class Experiment:
             return list(readers.map(self.record, self.trials if trials is None else trials))
 
     def pending(self) -> list[Trial]:
-        """The trials that have neither a result nor reached their stop, the longest first."""
+        """Returns the trials that have neither a result nor reached their stop, the longest first."""
         trials = [record.trial for record in self.records() if not record.has_arrived]
         return sorted(replace(self, trials=trials).distinct_trials, key=lambda trial: -trial.cost)
 
@@ -150,7 +150,7 @@ def _upgrade(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def evaluation_id(trial: Trial, result: Result, fingerprint: str) -> str:
-    """A model's scoring on further data is stored as a trial is. One that is trained again has other outputs."""
+    """A model's scoring on an extra test set is stored as a trial is. One that is trained again has other outputs."""
     return scoring_id(trial.id, result.outputs.name, fingerprint)
 
 

@@ -15,7 +15,7 @@ CUSTOM_REPLICATES = 200  # each costs one more call of the metric
 _MOST_UNDEFINED = 0.05  # of the replicates
 
 _FORMAT = 1
-SCORED_TRIAL = "scored_trial"  # in the result of a scoring on further data: whose model it was
+SCORED_TRIAL = "scored_trial"  # in the result of a scoring on an extra test set: whose model it was
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ SplitMetrics = dict[str, dict[str, CustomMetric]]  # by split and then by name
 
 
 def read_custom_metrics(outputs: Location, digest: str) -> tuple[SplitMetrics, list[str]]:
-    """With a sentence on each metric that failed. Both are empty if all are yet to be computed."""
+    """Returns them with a sentence on each metric that failed. Both are empty if all are yet to be computed."""
     try:
         stored = _metrics_file(outputs, digest).read_json(_METRICS_FORMAT)
     except (FileNotFoundError, Damaged):
@@ -113,12 +113,12 @@ class Result:
         return self.outputs / "model"
 
     def with_custom_metrics(self, digest: str) -> "Result":
-        """With the user's metrics of that digest among each split's figures."""
+        """Returns the result with the user's metrics of that digest among those of each split."""
         found, faults = read_custom_metrics(self.outputs, digest) if digest else ({}, [])
-        figures = dict(self.metrics)
+        merged = dict(self.metrics)
         for split, metrics in found.items():
-            figures[split] = figures[split] | {name: metric.value for name, metric in metrics.items()}
-        return replace(self, metrics=figures, custom_metrics=found, metric_faults=tuple(faults))
+            merged[split] = merged[split] | {name: metric.value for name, metric in metrics.items()}
+        return replace(self, metrics=merged, custom_metrics=found, metric_faults=tuple(faults))
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ def _cost(stored: dict[str, Any] | None) -> Cost | None:
 
 
 def stored_job_ids(storage: Location) -> set[str]:
-    """The trials of which the storage has anything: a result, a checkpoint, a pause or a failure."""
+    """Returns the trials of which the storage has anything: a result, a checkpoint, a pause or a failure."""
     return {folder.name for folder in (storage / "trials").children()}
 
 
@@ -198,14 +198,17 @@ class JobFiles:
         self.forget_failure()
 
     def halted_at(self) -> int:
-        """The step at which a budget last stopped it, or 0."""
+        """Returns the step at which a budget last stopped it, or 0."""
         return int((self._read("halt.json") or {}).get("step", 0))
 
     def record_halt(self, step: int) -> None:
         (self.folder / "halt.json").write_json({"step": step}, _FORMAT)
 
     def cost_so_far(self) -> Cost:
-        """Of the attempts that left no result. One that was killed counts up to its last checkpoint."""
+        """Returns the cost of the attempts that left no result.
+
+        One that was killed counts up to its last checkpoint.
+        """
         return _cost(self._read("cost.json")) or Cost()
 
     def record_cost(self, cost: Cost) -> None:

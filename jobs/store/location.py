@@ -74,7 +74,7 @@ class Location:
 
     @property
     def path(self) -> str:
-        """The name that `filesystem` knows this by."""
+        """Returns the name that `filesystem` knows this by."""
         return self.uri.split("://", 1)[-1]
 
     @property
@@ -94,12 +94,15 @@ class Location:
         return bool(self._type() == fs.FileType.File)
 
     def modified(self) -> float | None:
-        """When this file was written, by the storage's clock. None if it is gone, or the storage keeps no times."""
+        """Returns when this file was written, by the storage's clock.
+
+        None if it is gone, or the storage keeps no times.
+        """
         nanoseconds = self.filesystem.get_file_info(self.path).mtime_ns
         return nanoseconds / 1e9 if nanoseconds else None
 
     def size(self) -> int:
-        """The bytes of this file or folder. A link counts for none."""
+        """Returns the bytes of this file or folder. A link counts for none."""
         if self.is_link:
             return 0
         info = self.filesystem.get_file_info(self.path)
@@ -109,12 +112,12 @@ class Location:
         return self._type() != fs.FileType.NotFound or (self.is_remote and bool(self.files()))
 
     def files(self) -> dict[str, int]:
-        """The size of each file under this folder, by its relative path. A missing folder has none."""
+        """Returns the size of each file under this folder, by its relative path. A missing folder has none."""
         entries = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=True))
         return {entry.path.removeprefix(self.path).lstrip("/"): entry.size for entry in entries if entry.is_file}
 
     def children(self) -> list["Location"]:
-        """What a folder holds, by name, less the files still being written. A missing folder holds nothing."""
+        """Returns what a folder holds, by name, less the files still being written. A missing folder holds nothing."""
         if self.is_remote:
             names = {name.partition("/")[0] for name in self.files()}
         else:
@@ -129,7 +132,7 @@ class Location:
         return self.read_with(lambda file: bytes(file.read()))
 
     def read_with(self, read: Callable[[NativeFile], T]) -> T:
-        """What `read` makes of one version of this file. It is called again if the file is replaced meanwhile.
+        """Returns what `read` makes of one version of this file. It is called again if the file is replaced meanwhile.
 
         A bucket is asked for the size and then for ranges, and each answer may be of another version.
         """
@@ -157,7 +160,7 @@ class Location:
             path.write_bytes(content)
 
     def read_json(self, version: int) -> dict[str, Any]:
-        """A record that `write_json` stored in format `version` or an earlier one."""
+        """Returns a record that `write_json` stored in format `version` or an earlier one."""
         try:
             record = json.loads(self.read_bytes())
             found = record["format"]

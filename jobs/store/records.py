@@ -12,7 +12,7 @@ from jobs.store.tables import predictions_name
 from jobs.store.trials import PrimaryMetric, Trial
 
 Status = Literal["finished", "failed", "pruned", "unfinished"]
-TESTS = "tests."  # before the name of a further test set, where a split is expected
+TESTS = "tests."  # before the name of an extra test set, where a split is expected
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class TrialRecord:
     failure: Failure | None = None
     damage: tuple[str, ...] = ()  # a sentence on each damaged file
     model_damaged: bool = False
-    tests: dict[str, Result | None] = field(default_factory=dict)  # its model on each further test set
+    tests: dict[str, Result | None] = field(default_factory=dict)  # its model on each extra test set
 
     @property
     def status(self) -> Status:
@@ -38,7 +38,7 @@ class TrialRecord:
 
     @property
     def has_arrived(self) -> bool:
-        """Whether the trial has gone as far as it may for now."""
+        """Returns whether the trial has gone as far as it may for now."""
         return bool(self.result or self.pause)
 
     @property
@@ -47,7 +47,7 @@ class TrialRecord:
 
     @property
     def metrics(self) -> Mapping[str, Any]:
-        """What the task found, by its own keys. Of a paused trial, what is known so far."""
+        """Returns what the task found, by its own keys. Of a paused trial, what is known so far."""
         if self.result:
             return self.result.metrics
         if not self.pause:
@@ -61,7 +61,7 @@ class TrialRecord:
         }
 
     def metrics_on(self, split: str) -> Mapping[str, Any]:
-        """Empty if the trial was not scored on that split."""
+        """Returns no metrics if the trial was not scored on that split."""
         result, split = self._scored_on(split)
         return (result.metrics.get(split) if result else None) or {}
 
@@ -74,7 +74,7 @@ class TrialRecord:
 
     @property
     def scored_splits(self) -> list[str]:
-        """Those that have the primary metric, and so predictions, the preferred first. Folds count too."""
+        """Returns the splits that have the primary metric, and so predictions, the preferred first. Folds count too."""
         sections = {name: section for name, section in self.metrics.items() if isinstance(section, dict)}
         scored = [name for name in sections if isinstance(sections[name].get(self.primary_metric.metric), int | float)]
         return sorted(scored, key=lambda name: name != self.primary_metric.preferred)
@@ -86,7 +86,7 @@ class TrialRecord:
 
     @property
     def score(self) -> float:
-        """The primary metric of a finished trial."""
+        """Returns the primary metric of a finished trial."""
         return float(self.metrics_on(self.judged_on)[self.primary_metric.metric])
 
     @property
@@ -104,7 +104,7 @@ class TrialRecord:
 
     @property
     def metric_faults(self) -> list[str]:
-        """A sentence on each of the user's metrics that failed."""
+        """Returns a sentence on each of the user's metrics that failed."""
         tested = [f"On {name}: {fault}" for name, own in self.tests.items() if own for fault in own.metric_faults]
         return [*(self.result.metric_faults if self.result else ()), *tested]
 
@@ -114,7 +114,7 @@ class TrialRecord:
 
     @property
     def cost(self) -> Cost | None:
-        """Up to its result or its pause. None if it has neither, or if an earlier release ran it."""
+        """Returns the cost up to its result or pause, or None if it has neither or an earlier release ran it."""
         arrival = self.result or self.pause
         return arrival.cost if arrival else None
 
@@ -124,7 +124,7 @@ class TrialRecord:
         return result.outputs / predictions_name(split)
 
     def as_json(self) -> dict[str, Any]:
-        """As results.json lists it."""
+        """Returns the trial as results.json lists it."""
         trial = self.trial
         listed: dict[str, Any] = {"id": trial.id, "model": trial.model, "variant": trial.variant}
         listed |= {"dataset": trial.dataset, "seed": trial.seed}
@@ -152,7 +152,7 @@ def finished(records: Iterable[TrialRecord]) -> list[TrialRecord]:
 
 
 def by_row_and_dataset(records: Iterable[TrialRecord]) -> dict[tuple[str, str], list[TrialRecord]]:
-    """The seeds of each row × data set, finished or not."""
+    """Returns the seeds of each row × data set, finished or not."""
     groups = defaultdict(list)
     for record in records:
         groups[record.trial.row, record.trial.dataset].append(record)
@@ -160,7 +160,7 @@ def by_row_and_dataset(records: Iterable[TrialRecord]) -> dict[tuple[str, str], 
 
 
 def judged_alike(records: Iterable[TrialRecord]) -> list[TrialRecord]:
-    """For comparing trials on one data set: the preferred split counts only if all that could have it do."""
+    """Returns them for comparing on one data set: the preferred split counts only if all that could have it do."""
 
     def lacks_it(record: TrialRecord) -> bool:
         preferred, usual = record.primary_metric.preferred, record.primary_metric.splits[0]
@@ -173,7 +173,7 @@ def judged_alike(records: Iterable[TrialRecord]) -> list[TrialRecord]:
 
 
 def best_seed(records: Iterable[TrialRecord]) -> TrialRecord | None:
-    """Of those that still have their model, if any has."""
+    """Returns the best of those that still have their model, if any has."""
     return max(judged_alike(finished(records)), key=lambda record: (record.has_model, record.score), default=None)
 
 

@@ -51,7 +51,7 @@ def read_table(file: Location) -> pa.Table:
 
 
 def parquet_fault(file: Location) -> str | None:
-    """A sentence that names the file, unless it reads to its end. It holds one batch at a time."""
+    """Returns a sentence that names the file, unless it reads to its end. It holds one batch at a time."""
     try:
         with _naming_faults(file):
             for _ in checked_batches(file):
@@ -76,7 +76,7 @@ def predictions_name(split: str) -> str:
 
 
 def item_rows(predictions: pa.Table) -> np.ndarray:
-    """Each prediction's place in its split. A file that may lack some items has them in the column `row`."""
+    """Returns each prediction's place in its split. A file that may lack some items has them in the column `row`."""
     return predictions["row"].to_numpy() if "row" in predictions.column_names else np.arange(len(predictions))
 
 
@@ -111,11 +111,14 @@ class DataRecord:
     sources: dict[str, dict[str, int]] = field(default_factory=dict)
 
     def fingerprint_of(self, split: str) -> str:
-        """Of the items that a split's predictions are about. Folds and a hold-out are parts of the training data."""
+        """Returns that of the items that a split's predictions are about.
+
+        Folds and a hold-out are parts of the training data.
+        """
         return self.fingerprints.get(split) or self.fingerprints["train"]
 
     def summary(self, split: str) -> str:
-        """How a trial's parameters name the split."""
+        """Returns how a trial's parameters name the split."""
         return f"{self.sizes[split]} items, {self.fingerprints[split][:8]}"
 
 

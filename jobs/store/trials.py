@@ -28,7 +28,7 @@ class PrimaryMetric:
 
     @property
     def key(self) -> str:
-        """Its name in stored files and in MLflow, such as dev_acc."""
+        """Returns its name in stored files and in MLflow, such as dev_acc."""
         return f"{self.splits[0]}_{self.metric}"
 
     @property
@@ -76,12 +76,12 @@ class Trial:
 
     @property
     def base_model(self) -> str:
-        """The spec's model, of which an ensemble's name is made."""
+        """Returns the spec's model, of which an ensemble's name is made."""
         return self.members[0].model if self.members else self.model
 
     @property
     def row(self) -> str:
-        """What a table has a row for, and a search a best point: a model, in one variant."""
+        """Returns what a table has a row for, and a search a best point: a model, in one variant."""
         return f"{self.model} / {self.variant}" if self.variant else self.model
 
     @property
@@ -90,12 +90,12 @@ class Trial:
 
     @property
     def had_extra_data(self) -> bool:
-        """Whether it did itself, or the model that it starts from."""
+        """Returns whether it had, itself or through the model that it starts from."""
         return "pretrain" in self.settings or START_HAD_EXTRA_DATA.keys() <= self.settings.keys()
 
     @property
     def label_of_seeds(self) -> str:
-        """What its seeds' labels have in common."""
+        """Returns what its seeds' labels have in common."""
         from jobs.spec.search import point_label  # pydantic would slow the start of every command
 
         point = [point_label(self.point)] if self.point else []
@@ -107,12 +107,15 @@ class Trial:
 
     @property
     def pretrained(self) -> dict[str, Revision]:
-        """By role, such as encoder."""
+        """Returns its pretrained models by role, such as encoder."""
         return {role: Revision(**model) for role, model in self.settings.get("pretrained", {}).items()}
 
 
 def head_start(trials: Sequence[Trial]) -> str:
-    """What ends the label of a row whose trials learned from more than their training split. Otherwise it is empty."""
+    """Returns what ends the label of a row whose trials learned from more than their training split.
+
+    Otherwise it is empty.
+    """
     said = []
     with_more = (trial for trial in trials if "pretrain" in trial.settings or EXTRA_TRAIN in trial.settings)
     if pretrained := dict.fromkeys(trial.dataset for trial in with_more):
@@ -140,7 +143,7 @@ def _whole_if_possible(number: float) -> float:
 
 
 def dotted(values: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:
-    """Nested mappings as one."""
+    """Returns nested mappings as one."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(value, Mapping):

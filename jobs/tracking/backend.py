@@ -91,7 +91,7 @@ class TrackingBackend:
 
     @property
     def database(self) -> Path | None:
-        """The file, if MLflow's store is SQLite."""
+        """Returns the file, if MLflow's store is SQLite."""
         if not self.uri.startswith("sqlite:///"):
             return None
         from sqlalchemy import make_url
@@ -100,7 +100,7 @@ class TrackingBackend:
 
     @property
     def needs_ui(self) -> bool:
-        """Whether it takes `sentlab ui` to see it."""
+        """Returns whether it takes `sentlab ui` to see it."""
         return not self.is_server and not self.is_databricks
 
     @property

@@ -52,7 +52,7 @@ class Identity:
 
     @cached_property
     def current(self) -> str:
-        """The id for this place, which is stored if there is none yet."""
+        """Returns the id for this place, which is stored if there is none yet."""
         key = next((key for key in self.ids if self._is_here(self._own[key])), uuid.uuid4().hex[:12])
         if not self._storage.is_remote:
             Path(self._folder.path).mkdir(parents=True, exist_ok=True)
@@ -64,7 +64,7 @@ class Identity:
 
     @property
     def ids(self) -> list[str]:
-        """The storage's ids, with that of this place first."""
+        """Returns the storage's ids, with that of this place first."""
         return sorted(self._own, key=lambda key: (not self._is_here(self._own[key]), key))
 
     def has(self, key: str) -> bool:
@@ -121,7 +121,7 @@ class Owner:
 
     @property
     def tags(self) -> dict[str, str]:
-        """The tags that mark what is this storage's. Its own database goes wherever it goes, and needs none."""
+        """Returns the tags that mark what is this storage's. Its own database goes wherever it goes, and needs none."""
         return {} if self._backend.is_in_storage else {OWNER: self._identity.current}
 
     def second_names(self, name: str) -> list[str]:

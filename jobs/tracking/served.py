@@ -22,7 +22,7 @@ class _Served:
         self._outputs = list(task.signature.get("outputs", ["prediction"]))  # the type of a plug-in's is unknown
 
     def predict(self, table: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        """A row for each of the table's, under the same index."""
+        """Returns a row for each of the table's, under the same index."""
         answers = self._answer(table.astype(object).where(table.notna(), None).to_dict("records"))
         columns = {name: [answer.get(name) for answer in answers] for name in self._outputs}
         return pd.DataFrame({name: _column(values) for name, values in columns.items()}).set_axis(table.index)

@@ -26,7 +26,7 @@ PATTERNS = {
 class Masks:
     def __init__(self, lab):
         self._folder = str(lab.folder)
-        # The id of a scoring on a further test set is a hash of its model's random folder. No experiment names it.
+        # The id of a scoring on an extra test set is a hash of its model's random folder. No experiment names it.
         named = "".join(file.read_text() for file in lab.storage.glob("experiments/*/*.json"))
         self._scorings = [trial.name for trial in lab.storage.glob("trials/*") if trial.name not in named]
 

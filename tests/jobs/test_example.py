@@ -1,4 +1,4 @@
-"""The paper in examples/, on a tiny model: variants, a user's loss and metric, a further test set, and `evaluate`."""
+"""The paper in examples/, on a tiny model: variants, a user's loss and metric, an extra test set, and `evaluate`."""
 
 import json
 import shutil
@@ -29,7 +29,7 @@ TESTS = "datasets.stories.tests={abstracts: other.jsonl, again: test.jsonl}"
 
 @pytest.fixture(scope="module")
 def paper(new_lab, shared_ray):
-    """The lab, and its first run without the further test sets and its second with them."""
+    """The lab, and its first run without the extra test sets and its second with them."""
     lab = new_lab()
     shutil.copytree(ROOT / "examples", lab.folder, dirs_exist_ok=True)
     write_lines(lab.folder / "other.jsonl", learnable_documents(25, 7))

@@ -1,4 +1,4 @@
-"""Named rows, further test sets, weights and a user's metrics, as far as they need no run."""
+"""Named rows, extra test sets, weights and a user's metrics, as far as they need no run."""
 
 from dataclasses import replace
 from unittest.mock import Mock

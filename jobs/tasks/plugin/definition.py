@@ -67,7 +67,7 @@ class Task:
 
     @property
     def summary(self) -> dict[str, str]:
-        """What a plan and a model's manifest hold of the task, so that they open without its code."""
+        """Returns what a plan and a model's manifest hold of the task, so that they open without its code."""
         return {"name": self.name, "primary_metric": self.primary_metric}
 
 

@@ -71,7 +71,7 @@ class PluginSpec(SearchableSpec):
 
     @model_serializer(mode="wrap")
     def _without_misplaced(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """So that a stored spec is one that can be run."""
+        """Dumps only the keys that the task has, so that a stored spec is one that can be run."""
         values: dict[str, Any] = dump(self)
         del values["resources"]["cuda_graphs"]
         if not self.can_pause():

@@ -64,7 +64,10 @@ class Trial:
 
     @property
     def best_epoch(self) -> int:
-        """The number of epochs after which dev was best so far, or 0. To stop early, leave the loop over `steps`."""
+        """Returns the number of epochs after which dev was best so far, or 0.
+
+        To stop early, leave the loop over `steps`.
+        """
         return best.epoch if (best := self._loop.best) else 0
 
 

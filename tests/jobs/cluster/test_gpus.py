@@ -52,7 +52,7 @@ def test_one_message_names_the_cause_what_torch_needs_and_the_way_out(failing_wi
     failing_with(error)
     with pytest.raises(InputError) as refusal:
         Allocation(1, 1, "cuda").claim()
-    needs = "CUDA 13.0, and needs driver 580 or later and a card of compute capability 7.5 to 12.0"
+    needs = "CUDA 13.0, and needs driver 580 or later and a GPU of compute capability 7.5 to 12.0"
     for part in ("Tesla V100, with driver 535.104.05", cause, needs, "install a torch", "resources.gpu=0"):
         assert part in str(refusal.value)
     assert "\n" not in str(refusal.value)

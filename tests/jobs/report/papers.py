@@ -1,4 +1,4 @@
-"""Made-up experiments that use all of a spec: variants, a reference, a further test set, sources and a metric."""
+"""Made-up experiments that use all of a spec: variants, a reference, an extra test set, sources and a metric."""
 
 import csv
 import io
@@ -19,7 +19,7 @@ from jobs.tasks.paraphrase.task import TASK as PARAPHRASE
 from paraphrase.metrics import measure
 from tests.jobs.made_up import finish
 
-FAR = "far <b>$_&"  # the further test set
+FAR = "far <b>$_&"  # the extra test set
 NOISE = {"ours": 0.5, "close": 0.51, "weak": 1.5, "untrained": 50}
 
 
