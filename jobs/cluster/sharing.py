@@ -22,7 +22,7 @@ _MOST_ON_A_GPU = 4
 _MARGIN = 1.25  # a run records more shapes than a measurement does
 _CUDA_CONTEXT = 10**9  # bytes of a GPU that each process takes, which torch doesn't count
 
-# For so long after the last new GPU, trials are kept back for those that an autoscaler or another job may yet bring.
+# For so long after the last new GPU or job, jobs are kept back for GPUs that an autoscaler or a job's end may bring.
 _PATIENCE_SECONDS = 600
 # A move costs a checkpoint and a start. It pays if the trials would share their GPU for so much longer.
 _WORTH_A_MOVE_SECONDS = 600
@@ -179,6 +179,7 @@ class Placement:
         self._gpu_of: dict[Hashable, Hashable] = {}  # of each worker, with a job or without
         self._seen: set[Hashable] = set()
         self._patient_until = 0.0
+        self._has_new_jobs = False  # since a worker last asked
         self._freed: set[Hashable] = set()  # GPUs whose last job has ended, or that came too late for one
         self._first: dict[str, tuple[float, float]] = {}  # each attempt's first progress, and its time
         self._seconds_left: dict[str, float] = {}
@@ -187,6 +188,7 @@ class Placement:
 
     def add(self, costs: Mapping[str, float]) -> None:
         """Lets these jobs wait. `costs` has each one's work in any one unit, by id."""
+        self._has_new_jobs |= bool(costs)
         self._costs.update(costs)
         self._work_left.update(costs)
         self.waiting = sorted([*self.waiting, *costs], key=lambda job: -self._work_left[job])
@@ -203,8 +205,10 @@ class Placement:
         return job
 
     def _choose(self, gpu: Hashable, now: float) -> str | None:
-        if gpu not in self._seen:
+        # The workers that stay from earlier jobs ask first, and they may all be on one GPU.
+        if gpu not in self._seen or self._has_new_jobs:
             self._seen.add(gpu)
+            self._has_new_jobs = False
             self._patient_until = now + _PATIENCE_SECONDS
         planned, end = self._plan(gpu, now)
         if not planned:

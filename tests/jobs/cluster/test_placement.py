@@ -48,6 +48,14 @@ def test_a_gpu_that_does_not_come_is_waited_for_ten_minutes():
     assert [placement.assign((0, 1), 0, now) for now in (599, 601)] == [None, "b"]
 
 
+def test_a_later_round_waits_for_the_other_gpus_as_the_first_did():
+    placement = Placement({"a": 1, "b": 1}, 2)
+    assert filled(placement, 2, 1) == ["a", "b"]
+    assert [placement.release((gpu, 0), 3600) for gpu in range(2)] == ["a", "b"]
+    placement.add({"c": 1, "d": 1})
+    assert filled(placement, 2, 2, now=3600) == ["c", "d"]
+
+
 @pytest.mark.parametrize(("seconds", "may_move", "moved"), [(100, True, "B"), (1, True, None), (100, False, None)])
 def test_a_trial_with_long_to_go_leaves_a_shared_gpu_for_one_that_has_come_free(seconds, may_move, moved):
     """A hundredth of each trial takes so many seconds."""
