@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -72,10 +72,19 @@ class Trial:
 
 
 class _Stopped(BaseException):
-    """Ends `train` at a checkpoint. It is no Exception, so that no handler of the user's takes it for a failure."""
+    """Ends `train` between steps. It is no Exception, so that no handler of the user's takes it for a failure."""
 
-    def __init__(self, outcome: Pause | Halt) -> None:
+    def __init__(self, outcome: Pause | Halt | OSError) -> None:
         self.outcome = outcome
+
+
+@contextmanager
+def _using_the_storage() -> Iterator[None]:
+    """Takes the storage's faults past `train`, which would be blamed for them, and so not be tried again."""
+    try:
+        yield
+    except OSError as error:
+        raise _Stopped(error) from None
 
 
 class _Loop:
@@ -134,7 +143,8 @@ class _Loop:
             progress.step += 1
             if progress.step % batches == 0:
                 self._end_epoch(model, save, batches)
-            self.context.progress(progress.step, epochs * batches, in_steps=True)
+            with _using_the_storage():  # a failed checkpoint shows here
+                self.context.progress(progress.step, epochs * batches, in_steps=True)
 
     def report(self, loss: float, examples: int, learning_rate: float) -> None:
         import torch
@@ -170,7 +180,8 @@ class _Loop:
         states = {str(place): copy_to_cpu(own.state_dict()) for place, own in enumerate(state)}
         _check_storable(states)
         self.progress.seconds = self.seconds
-        self._checkpoints.save(TrainingState(self.context.files.id, deepcopy(self.progress), states, best, {}, {}))
+        with _using_the_storage():
+            self._checkpoints.save(TrainingState(self.context.files.id, deepcopy(self.progress), states, best, {}, {}))
 
     def _restore(self, state: Sequence[Any]) -> None:
         for own in state:  # now, and not at the first checkpoint
@@ -207,6 +218,8 @@ class PluginRunner:
             try:
                 loop = self._train(context, folder)
             except _Stopped as stopped:
+                if isinstance(stopped.outcome, OSError):
+                    raise stopped.outcome from stopped.outcome.__cause__
                 return stopped.outcome
             result: dict[str, Any] = {"test": None, "train_seconds": loop.seconds}
             with context.writing_outputs() as outputs:

@@ -14,9 +14,9 @@ from huggingface_hub import ModelCard
 import sentlab
 from corpora import InputError
 from corpora.options import Options
-from corpora.user_code import Code
+from corpora.user_code import Code, blame
 from jobs.api.run import spec_of
-from jobs.cluster.job import Halt
+from jobs.cluster.job import CheckpointWriter, Halt
 from jobs.registry import load_spec, task_of
 from jobs.results.plans import save_plan
 from jobs.run.evaluate import evaluate
@@ -113,6 +113,14 @@ def test_the_best_epoch_is_kept_through_a_pause_and_a_halt(spec):
     assert all(isinstance(own, Pause) and own.steps == 5 and own.score >= whole["dev"]["fit"] for own in paused)
     assert run_here(planned, halt_at=7) == Halt(7)
     assert without_times(run_here(planned)) == without_times(whole)
+
+
+def test_a_bucket_that_fails_at_a_checkpoint_is_not_blamed_on_the_task(spec, monkeypatch):
+    """So the trial is tried again, which takes the bare OSError, without the user's lines in its traceback."""
+    monkeypatch.setattr(CheckpointWriter, "save", Mock(side_effect=OSError("AWS Error SLOW_DOWN")))
+    with pytest.raises(OSError, match="SLOW_DOWN") as raised:
+        run_here(Planned(spec), halt_at=3)
+    assert blame(raised.value) is None
 
 
 def test_train_may_stop_early(spec):
