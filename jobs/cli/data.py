@@ -14,20 +14,7 @@ from corpora.errors import InputError
 from corpora.options import Options
 from corpora.pairs import as_pairs
 from corpora.public import HOST, PUBLIC
-from jobs.arguments import (
-    Columns,
-    Encoding,
-    File,
-    Header,
-    IdColumn,
-    LabelColumn,
-    LabelNames,
-    Language,
-    Sheet,
-    TextLayout,
-    Threshold,
-    label_map_of,
-)
+from jobs.arguments import File, reading_options
 from jobs.terminal import note, note_skipped, print_lines
 
 
@@ -37,33 +24,11 @@ class Kind(StrEnum):
     sentences = "sentences"
 
 
+@reading_options()
 def read(
-    kind: Annotated[Kind, typer.Option("--as", help="What the file holds.")],
-    file: File = "-",
-    columns: Columns = None,
-    id_column: IdColumn = None,
-    label_column: LabelColumn = None,
-    threshold: Threshold = None,
-    layout: TextLayout = None,
-    language: Language = None,
-    sheet: Sheet = None,
-    encoding: Encoding = None,
-    header: Header = None,
-    label_map: LabelNames = None,
+    kind: Annotated[Kind, typer.Option("--as", help="What the file holds.")], file: File = "-", *, options: Options
 ) -> None:
     """Print what was understood of a data file, a JSON line each."""
-    options = Options(
-        columns or (),
-        id_column,
-        label_column,
-        threshold,
-        layout,
-        language,
-        sheet,
-        encoding,
-        label_map_of(label_map),
-        header,
-    )
     corpus: Corpus[Any]
     if kind is Kind.sentences:
         corpus = read_sentences(file, options)
