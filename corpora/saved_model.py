@@ -198,7 +198,7 @@ def check_pretrained(model: Pretrained, role: str, manifest_file: Path) -> None:
         return
     needs = f"The model in {manifest_file.parent} needs the {role} in {model.name}"
     if not Path(model.name).is_dir():
-        raise InputError(f"{needs}, which is gone. Put it back, or write its new path into {manifest_file.name}.")
+        raise InputError(f"{needs}, which is gone. Put it back, or write its absolute path into {manifest_file.name}.")
     if not has_revision(Path(model.name), model.revision):
         raise InputError(f"{needs}, whose files have changed since training. Restore them, or train again.")
 

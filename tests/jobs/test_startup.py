@@ -9,8 +9,7 @@ import pytest
 from tests.jobs.lab import ROOT
 
 WORKERS_MODULES = (
-    "jobs.cluster.scheduler, jobs.tasks.ordering.runners, jobs.tasks.paraphrase.runners, "
-    "jobs.tasks.paraphrase.features"
+    "jobs.cluster.scheduler, jobs.tasks.ordering.runners, jobs.tasks.paraphrase.runners, jobs.tasks.paraphrase.features"
 )
 
 
