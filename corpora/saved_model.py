@@ -155,6 +155,7 @@ class Manifest:
             self.folder,
             [name for name in names if not name.endswith("/") and not name.startswith(tuple(apart))],
             target,
+            is_plain=self.format.file == PLAIN_MANIFEST,
         )
         if self.code:
             copy_needed_code(self.folder, self.code, target)
@@ -249,33 +250,39 @@ def _file_fault(file: Path, checksum: str | None) -> str | None:
     return None
 
 
-def _copy_without_paths(folder: Path, names: Iterable[str], target: Path) -> None:
-    """Copies a model's files, less those of a trainer and the paths of this machine that transformers has noted."""
-    names = [name for name in names if not _is_left_by_a_trainer(PurePosixPath(name))]
+def _copy_without_paths(folder: Path, names: Iterable[str], target: Path, *, is_plain: bool = False) -> None:
+    """Copies a model's files, less those of a trainer and the paths of this machine that transformers has noted.
+
+    A plug-in's own `load` may read any file or key. So a plain model keeps its checkpoints and relative paths.
+    """
+    names = [name for name in names if not _is_left_by_a_trainer(PurePosixPath(name), is_plain)]
     copy_files(folder, names, target)
     for file in (target / name for name in names if name.endswith("config.json")):
         try:
             config = json.loads(file.read_bytes())
         except ValueError:
             continue  # the model was used as it is, so no loader reads this file
-        cleaned = _without_paths(config)
+        cleaned = _without_paths(config, is_plain)
         # A file without paths keeps its bytes. They are compared as text, since NaN differs from itself.
         if json.dumps(cleaned) != json.dumps(config):
             file.write_text(json.dumps(cleaned, indent=2) + "\n", encoding="utf-8")
 
 
-def _is_left_by_a_trainer(path: PurePosixPath) -> bool:
-    return path.name == _TRAINER_SETTINGS or any(part.startswith("checkpoint-") for part in path.parts[:-1])
+def _is_left_by_a_trainer(path: PurePosixPath, is_plain: bool) -> bool:
+    is_checkpoint = any(part.startswith("checkpoint-") for part in path.parts[:-1])
+    return path.name == _TRAINER_SETTINGS or (is_checkpoint and not is_plain)
 
 
-def _without_paths(config: Any) -> Any:
+def _without_paths(config: Any, is_plain: bool) -> Any:
     if not isinstance(config, dict):
         return config
-    return {key: _without_paths(value) for key, value in config.items() if not _is_a_noted_path(key, value)}
+    kept = {key: value for key, value in config.items() if not _is_a_noted_path(key, value, is_plain)}
+    return {key: _without_paths(value, is_plain) for key, value in kept.items()}
 
 
-def _is_a_noted_path(key: str, value: Any) -> bool:
+def _is_a_noted_path(key: str, value: Any, is_plain: bool) -> bool:
     """Returns whether loaders set this key anew, from the folder that they are given."""
     if not isinstance(value, str):
         return False
-    return key.endswith("name_or_path") or (key.endswith(("_file", "_dir")) and "/" in value)
+    is_path = Path(value).is_absolute() if is_plain else "/" in value
+    return key.endswith("name_or_path") or (key.endswith(("_file", "_dir")) and is_path)

@@ -189,6 +189,8 @@ class Placement:
     def add(self, costs: Mapping[str, float]) -> None:
         """Lets these jobs wait. `costs` has each one's work in any one unit, by id."""
         self._has_new_jobs |= bool(costs)
+        if not self.running:
+            self._freed.clear()  # their nodes may be gone by the time that a job would move
         self._costs.update(costs)
         self._work_left.update(costs)
         self.waiting = sorted([*self.waiting, *costs], key=lambda job: -self._work_left[job])

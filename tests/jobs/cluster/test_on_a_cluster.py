@@ -66,18 +66,40 @@ def test_a_submitted_ordering_job_can_be_stopped_and_resumed(cluster, add_worker
     assert results(storage)["best_model"].startswith(f"{storage}/trials/")
 
 
-def test_a_submitted_paraphrase_job_spreads_its_actors_over_the_nodes(cluster, add_worker, ray_job, lab, warm_python):
+_ON_BOTH_NODES = """
+import time
+from pathlib import Path
+
+import ray
+
+def length(pairs):
+    if ray.is_initialized() and ray.get_runtime_context().get_task_id():
+        Path(SEEN, ray.get_runtime_context().get_node_id()).touch()
+        while len(list(Path(SEEN).iterdir())) < 2:
+            time.sleep(0.1)
+    return [float(len(pair.text1)) for pair in pairs]
+"""
+
+
+def test_a_submitted_paraphrase_job_spreads_its_features_over_the_nodes(cluster, add_worker, ray_job, lab, warm_python):
     nodes = {add_worker(num_cpus=1)["id"], add_worker(num_cpus=1)["id"]}
-    write_lines(lab.folder / "pairs.jsonl", make_pairs(300))
+    write_lines(lab.folder / "pairs.jsonl", make_pairs(1400))
+    (seen := lab.folder / "seen").mkdir()
+    (lab.folder / "both.py").write_text(f"SEEN = {str(seen)!r}\n{_ON_BOTH_NODES}")
     storage, spec = "s3://bucket/pairs", lab.folder / "paraphrase.yaml"
     spec.write_text(spec.read_text().replace(": models/", f": {lab.folder}/models/"))  # outside the upload
-    command = ("python", "-m", "jobs", "run", "paraphrase.yaml", f"storage={storage}", "models=[es-cosine]")
-    with ray_job("submit", "--working-dir", ".", "--", *command) as job:
-        job.wait_for(lambda: {node for node, _ in cluster.workers("ray::MapWorker")} == nodes, "an actor on each node")
-        job.finish()
+    submit(
+        ray_job,
+        "paraphrase.yaml",
+        f"storage={storage}",
+        "models=[es-cosine]",
+        "features=both:length",
+        "evaluate.curve_step=null",
+    )
+    assert {file.name for file in seen.iterdir()} == nodes
     (trial,) = results(storage, "pairs")["trials"]
     assert trial["status"] == "finished"
-    predicted = lab.sentlab("predict", trial["model_path"], "dev pairs.jsonl", environment=warm_python)
+    predicted = lab.sentlab("predict", trial["model_path"], "dev pairs.jsonl", "--trust-code", environment=warm_python)
     assert len(predicted.stdout.splitlines()) == 12
 
 

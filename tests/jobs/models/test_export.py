@@ -14,6 +14,7 @@ import sentlab
 from coherence.saved import read_record, write_record
 from corpora import InputError
 from corpora.files import file_hash, folder_hash
+from corpora.saved_model import ModelFormat, write_plain_manifest
 from jobs.results.plans import open_experiment
 from jobs.store.experiment import PLAN
 from jobs.store.job_files import JobFiles
@@ -370,3 +371,12 @@ def test_a_fine_tuned_model_never_offers_to_run_code_that_its_config_names(store
     with pytest.raises(InputError, match="Cannot load"):
         sentlab.load(folder)
     assert not offers
+
+
+def test_a_plugins_model_keeps_its_checkpoint_folder_and_relative_paths_but_no_absolute_one(tmp_path):
+    (model := tmp_path / "model" / "checkpoint-9").mkdir(parents=True)
+    (model / "config.json").write_text(json.dumps({"words_file": "a/b", "cache_dir": "/home/me", "_name_or_path": "x"}))
+    write_plain_manifest(model.parent, "mine:TASK", {}, ())
+    ModelFormat("mine:TASK").read(model.parent).export(tmp_path / "out")
+    ModelFormat("mine:TASK").read(tmp_path / "out").check()
+    assert json.loads((tmp_path / "out" / "checkpoint-9" / "config.json").read_text()) == {"words_file": "a/b"}
