@@ -33,7 +33,7 @@ _CLUTTER = re.compile(r"(\.|~\$|__MACOSX$|(thumbs\.db|desktop\.ini|(readme|licen
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "mac-roman", "cp850", "koi8-r"),
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp1258", "cp874"),
-    *("gb18030", "big5", "cp932", "euc-jp", "cp949"),
+    *("gb18030", "big5", "cp932", "euc-jp", "cp949", "cp866", "iso8859-2"),
 )
 _NAME_IT = f"name its encoding with {option('encoding')}, such as utf-8, cp1252 or mac_roman"
 _WORD_NOT_IN_ASCII = regex.compile(r"[A-Za-z]{0,12}\P{ASCII}{1,6}[A-Za-z]{0,12}")
@@ -162,11 +162,13 @@ def decode(path: str, data: bytes, encoding: str | None) -> tuple[str, tuple[str
     """Returns the text, with line feeds as its line endings and no byte-order mark before a line, and notes on it."""
     import chardet
 
+    # chardet takes what starts with "BM", "MZ" or "ID3" for a picture, a program or music. Two spaces keep UTF-16 even.
+    shown = b"  " + data if data[:2].isalpha() else data
     encoding = (
         encoding
         or chardet.detect(
-            data,
-            max_bytes=len(data) or 1,  # the first letter beyond ASCII may come last
+            shown,
+            max_bytes=len(shown) or 1,  # the first letter beyond ASCII may come last
             include_encodings=_ENCODINGS,
             prefer_superset=False,
             compat_names=False,

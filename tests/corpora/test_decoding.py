@@ -34,6 +34,9 @@ SPANISH = "La niña llegó tarde a la estación. ¿Quién compró el último bil
         *((encoding, SPANISH) for encoding in ("cp1252", "mac_roman", "cp850", "utf-16-le")),
         ("cp1252", "She said “stay”. It’s late – we pay €3 at the café."),
         ("cp1251", "Девочка поздно пришла на вокзал. Кто купил последний билет? Завтра она вернётся."),
+        ("cp866", "Вчера весь день шёл дождь. Дети остались дома."),
+        ("iso8859-2", "Wczoraj padał śnieg. Dzieci zostały w domu, bo są chore i śpią."),
+        ("cp1250", "Wczoraj padał śnieg. Dzieci zostały w domu, bo są chore i śpią."),
         ("gb18030", "小女孩很晚才到车站。谁买了最后一张票？明天她会和姑姑一起回来。"),
         ("cp932", "女の子は遅れて駅に着いた。誰が最後の切符を買ったのか。"),
     ],
@@ -47,3 +50,10 @@ def test_an_encoding_is_detected_and_noted_unless_it_is_unicode(write, encoding,
 def test_the_first_letter_beyond_ascii_may_come_last(write):
     text = "We met. <eos> We ate.\n" * 15_000 + "We met. <eos> We ate at the café.\n"
     assert read_documents(write(text.encode("cp1252"))).items[-1].sentences[1] == "We ate at the café."
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
+@pytest.mark.parametrize("start", ["BMW", "BMI", "ID3", "OTTO", "MZ세대", "GIF89a"])
+def test_a_text_may_start_as_a_binary_format_does(write, start, encoding):
+    (document,) = read_documents(write(f"{start} is a name. We know it well.".encode(encoding))).items
+    assert document.sentences == (f"{start} is a name.", "We know it well.")
