@@ -41,6 +41,7 @@ POSITION = (
 
 _STEM = "(?:sentence|sent|s|text|string|question|q|phrase|texto|oracion|frase)"
 _NUMBERED = re.compile(rf"{_STEM}(\d{{1,4}}|[ab])|([12])string")
+NAMES_AN_ID = re.compile(r"(?i:(?:^|[\W_])(?:id|idx|index|hash)|^qid\d|^unnamed.*|^)$|[a-z]I[dD]$")
 _ID_VALUE = re.compile(r"(?!\d+\.\d+$)(?=.*\d)[\w:/#.-]*\w")
 _NO_PART_OF_A_NAME = regex.compile(r"[^\p{L}\p{M}\p{N}]|\p{Block=CombiningDiacriticalMarks}")
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from corpora import columns
-from corpora.columns import LABEL_WORDS, number_of
+from corpora.columns import LABEL_WORDS, NAMES_AN_ID, number_of
 from corpora.errors import InputError
 from corpora.options import Column, LabelMap, Options, option
 from corpora.reading import read
@@ -33,7 +33,6 @@ _NO_PAIRS = {
     ),
 }
 _AS_TRIPLETS = "Three are read as an anchor, its paraphrase and a text that is none."
-_NAMES_AN_ID = re.compile(r"(?i:(?:^|[\W_])(?:id|idx|index|hash)|^qid\d|^unnamed.*|^)$|[a-z]I[dD]$")
 
 _CLASS = re.compile(r"(not?|non)?(?:paraphrase|duplicate|equivalent|similar|same|match)")
 _OTHER_CLASSES = {"accept": 1, "reject": 0, "different": 0, "differentmeaning": 0}
@@ -186,7 +185,7 @@ def _unread(table: Table, layout: _Layout, options: Options, labelled: bool) -> 
         [] if options.columns else [path for path, values in others.items() if columns.look_like_texts(values[:200])]
     )
     seeks_labels = labelled and options.label_column is None
-    kinds = {path: set(values) for path, values in others.items() if seeks_labels and not _NAMES_AN_ID.search(path)}
+    kinds = {path: set(values) for path, values in others.items() if seeks_labels and not NAMES_AN_ID.search(path)}
     likely = [path for path, values in kinds.items() if _are_labels(values, options)]
     if likely and (lacks_labels or (layout.label is not None and _is_a_question(table, layout.label))):
         raise InputError(
