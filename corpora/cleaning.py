@@ -4,6 +4,7 @@ All but the markup would give a sentence's position away. Each is cut only where
 """
 
 import html
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -85,7 +86,7 @@ def is_html_tag(name: str) -> bool:
 # Markdown
 
 FRONT_MATTER = re.compile(r"\s*(---|\+\+\+) *\n[\w-]+ *[:=].*\n(?:.*\n){0,100}?\1 *(?:\n|\Z)")
-_HEADING = re.compile(r"(?:\A\s*|\n\n)(?:#{2,6} \S|# \S.*\n\n|\S.*\n={3,} *\n)")
+_HEADING = re.compile(r"(?:\A\s*|\n\n)(?:#{2,6} \S|# \S.*\n\n|\S.*\n={3,} *\n|\|.*\|\n\| ?:?-{3,})")  # or a table
 _TOP_LINE = re.compile(r"\A# \S.*[^.!?\n](?=\n)")  # a heading or a comment, which shows nothing of the rest
 _HEADING_REACH = 10_000  # characters; a later heading belongs to one of many documents
 
@@ -95,7 +96,7 @@ def without_markdown(text: str) -> tuple[str, int]:
     front = FRONT_MATTER.match(text)
     if front:
         text = "\n" * front[0].count("\n") + text[front.end() :]
-    elif not (("# " in text or "===" in text) and _HEADING.search(text, 0, _HEADING_REACH)):
+    elif not (any(sign in text for sign in ("# ", "===", "---")) and _HEADING.search(text, 0, _HEADING_REACH)):
         return _TOP_LINE.subn("", text)
     if text.count("```") % 2:  # a fence that is never closed would take all the rest for code
         text = "".join(text.rsplit("```", 1))
@@ -124,12 +125,20 @@ def _markdown() -> Any:
 # Step numbers and bullets
 
 _NUMBER = r"(?P<number>\d{1,4}|[一二三四五六七八九十])"
-_NUMBERED = (  # "2.", "(2)", "Step 2:", "第二步：", "2 - ", "b)"
-    rf"(?:(?:\p{{L}}[\p{{L}}\p{{M}}]{{0,11}} ?)?[(\[（]?{_NUMBER}步?"
-    r"(?:[.:．](?!\d)|[、：]| [-–—] |(?P<bracket>[)\]）]))"
-    r"|\(?(?P<number>[a-z])(?P<bracket>\))|(?P<number>[①-⑳]))"
+_STEP_WORD = (
+    r"(?i:step|paso|passo|pas|[ée]tape|etapa|schritt|stap|steg|krok|adım|langkah|bước|шаг|крок|βήμα|चरण|第|步骤)"
 )
-_BULLET = "[•‣◦▪●]"
+_NUMBERED = (  # "2.", "(2)", "Tip 2:", "第二步：", "2 - ", "Step 2", "**Step 2:**", "#2", "b)"
+    r"(?:(?P<bold>\*\*)?"
+    # After any other word than "Step", a number with a full stop may be an ordinal, as in "Am 2. Mai".
+    rf"(?:(?:{_STEP_WORD} ?|[(\[（])?{_NUMBER}步?[.．](?!\d)"
+    rf"|(?P<word>\p{{L}}[\p{{L}}\p{{M}}]{{0,11}} ?)?[(\[（]?{_NUMBER}(?:步|단계)?"
+    r"(?:\s?:(?!\d)|[、：]| [-–—] |(?P<bracket>[)\]）]))"
+    rf"|(?:{_STEP_WORD} |#){_NUMBER}(?=[ *]+\p{{Lu}}))(?(bold)\*\*)"
+    r"|\(?(?P<number>[a-z]|[ivx]{2,4})(?:(?P<bracket>\))|\.(?= \p{Lu}))|(?P<number>[①-⑳]))"
+)
+_ROMAN = ("i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix", "x", "xi", "xii", "xiii", "xiv", "xv")
+_BULLET = "[•‣◦▪●・\uf0b7]"  # the last is Word's
 _STEP = regex.compile(rf"(?:{_NUMBERED}|{_BULLET}|[-*+] ) *(?=\S)")
 _STEP_IN_TEXT = regex.compile(
     rf"(?:(?P<line>^[^\S\n]*+)(?:{_NUMBERED}|{_BULLET}|[-*+] |(?:\p{{L}}{{1,12}} )?{_NUMBER}\.? *\n)"
@@ -186,18 +195,20 @@ def split_steps(text: str) -> list[str]:
 
 def _counted(marks: list[regex.Match[str]]) -> list[regex.Match[str]]:
     """Returns the bullets, and the numbers that count from 1 in any order, if there are at least two."""
-    if len(marks) < 2:
+    worded = [(mark["word"], mark["number"]) for mark in marks if mark.groupdict().get("word")]
+    if len(marks) < 2 or len(set(worded)) < len(worded):  # "Speaker 1:" comes again, as a step doesn't
         return []
-    numbers = [_value(mark["number"] or "0") for mark in marks]
+    letters = _ROMAN if any(mark["number"] == "ii" for mark in marks) else list(ascii_lowercase)
+    numbers = [_value(mark["number"] or "0", letters) for mark in marks]
     present = set(numbers)
     missing = next(number for number in count(1) if number not in present)
     steps = [mark for mark, number in zip(marks, numbers, strict=True) if number < missing]
     return steps if len(steps) > 1 else []
 
 
-def _value(number: str) -> int:
+def _value(number: str, letters: Sequence[str]) -> float:
     if number.islower():
-        return ascii_lowercase.index(number) + 1
+        return letters.index(number) + 1 if number in letters else math.inf
     return int(number if number.isdecimal() else unicodedata.numeric(number))
 
 

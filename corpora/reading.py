@@ -117,7 +117,7 @@ def _parse(file: File, data: bytes, options: Options, layout: Layout | None) -> 
     table = None if options.layout or FRONT_MATTER.match(text) else _parse_structured(file, text, options)
     table = table or plain.parse(path, text, layout, options.language, one_document=file.member is not None)
     if table.format == "text" and not table.rows:
-        raise _EmptyFile(f"{path}: the file is empty but for headings or code.")
+        raise _EmptyFile(f"{path}: the file is empty but for Markdown's headings, tables or code, which are not read.")
     return replace(table, notes=(*notes, *table.notes))
 
 

@@ -147,9 +147,10 @@ _ENDS: dict[str, _Rule] = {  # at a full stop
         rf"\d{{1,3}}(?:[,–-]\d{{1,3}})*(?={_CAPITAL})",
     ),
     "vitamin D": (None, rf"\b(?:{_LETTERED}) [A-Z]\.", rf"(?={_CAPITAL}[\p{{Ll}} ])"),
-    "a unit": (None, r"\d (?:[hsmgdl]|(?<!\b(?:1[6-9]|20)\d\d )[LKCMV])\.", rf"(?={_CAPITAL}[\p{{Ll}} ])"),
+    "a unit": (None, r"\d (?:[hsmgdl]|(?<!\b(?:1[6-9]|20)\d\d )[LKCMV])\.|[°º] ?[CF]\.", rf"(?={_CAPITAL}[\p{{Ll}} ])"),
     "a letter before no surname": (None, r"[ -][A-Za-z]\.", rf"(?= (?:{_FIRST_WORDS}),? )"),
     "a word that is an abbreviation too": ("es", r" (?:mar|no)\.", r"(?= [¿¡]?\p{Lu})"),
+    "an era or a country": ("es", r"\b[ad]\. ?C\.|\bUU\.", r"(?= (?:Sus?|Una?|Por|Sin|Tras|Pero|Desde) )"),
     "a year that opens a sentence": ("de", r"\p{L}{4}\.", r"(?= \d{4} \p{Ll})"),
 }
 _GOES_ON: dict[str, _Rule] = {

@@ -19,12 +19,13 @@ from corpora.text import STOP, UNSPACED, ends_with_stop, normalise, word_count
 QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
 _SAMPLE_CHARACTERS = 100_000
 _TITLE_ROWS = 20
+_LONG_TEXT = 15  # words; a row of single words above rows with such texts is their header
 
 # Prose has commas and semicolons too, but a space or a closing quote follows them, or they stand inside a number.
 # After a sentence's stop it has none, unless that ends an abbreviation.
 _AFTER_STOP = rf"{STOP}(?<!\b(?:al|etc|Inc|Jr|\p{{L}})\.)"
 _SEPARATES = {
-    "\t": regex.compile(r"\S *\t\s*\S"),
+    "\t": regex.compile(r"\S(?<!^\(?\d{1,2}[.)]|^[•\uf0b7]) *\t\s*\S"),  # but not the tab in a list from Word
     ";": regex.compile(rf";[^\s”’']|{_AFTER_STOP};(?: +\P{{Ll}}| *$)"),
     ",": regex.compile(rf"(?<!\d),[^\s”’']|,[^\s\d”’']|,[01]$|{_AFTER_STOP},(?: +\P{{Ll}}| *$)"),
 }
@@ -36,8 +37,10 @@ _UNSPACED_COMMA = regex.compile(rf"(?<={UNSPACED})[,;](?![\d.]*(?:[,;]|$))", reg
 _ABBREVIATED = regex.compile(r"(?:\p{Lu}\p{L}{0,4}\.? ?){1,3}|\S+(?: \S+)?\?")  # "Art. No.", "Is same?"
 _LONE_NAMES = (*SENTENCES, *ONE_SENTENCE, "question", "questions", "query", "pregunta")
 _LIKE_A_NAME = regex.compile(
-    r"(?i)\p{L}_\w|句|文本|问题|問題|質問|\b(?:abstract|title|text|sentence|question|query|summary|description|id|label"
-    r"|anchor|t[ií]tulo|resumen|texto|oraci[oó]n|frase|pregunta|satz|frage|текст|предложение|вопрос)\d?\b"
+    r"(?i)\p{L}_\w|^\w{0,2}(?:句子?|文本|问题|問題|質問)\w?$"
+    r"|\b(?:abstract|title|text|sentence|question|query|summary|description|id|label|anchor|utterance|review|tweet"
+    r"|prompt|headline|caption|t[ií]tulo|resumen|texto|oraci[oó]n|frase|pregunta|satz|frage|текст|предложение|вопрос)"
+    r"\d?\b"
 )
 _TOTALS = ("total", "totals", "grandtotal", "sum", "suma", "summe", "gesamt", "итого", "合计", "合計", "总计")
 _UNIT = re.compile(r"\([^()]{1,20}\)|\[[^][]{1,20}\]|-|%")
@@ -327,7 +330,8 @@ def _stands_out(cells: list[str], below: list[list[str]]) -> bool:
     has_usual = any(map(is_usual, names))
     if not below or all(len(row) < len(names) for row in below):
         return has_usual and not below
-    is_named = has_usual or (not _has_phrase(names) and any(map(_LIKE_A_NAME.search, names)))
+    are_long = all(max(map(word_count, row)) >= _LONG_TEXT for row in below)
+    is_named = has_usual or (not _has_phrase(names) and (are_long or any(map(_LIKE_A_NAME.search, names))))
     if is_named and all(map(_has_phrase, below)):
         return True
     if any(len(row) != len(cells) for row in below):
@@ -348,20 +352,18 @@ def unclear_name(path: str, text: str) -> InputError | None:
 
 
 def _unclear_first_row(path: str, top: list[Record]) -> InputError | None:
-    """Returns the refusal for a first row that could be names, unless the rows below are just like it."""
+    """Returns the refusal for a first row that is like a header. To be short is not enough, as many texts are."""
     first, *below = (_texts(cells) for _, cells in top)
-    if len(first) > 1:
-        is_like_names = not _has_phrase(first) or all(
-            word_count(cell) <= 3 and _LIKE_A_NAME.search(cell) for cell in first
-        )
-        is_unclear = _are_names(first) and (is_like_names or not any(map(_are_names, below)))
+    if not below or any(word_count(cell) > 3 or cell in row for cell in first for row in below):
+        return None
+    if len(first) == 1:
+        is_title = ends_with_stop(first[0]) or first[0].endswith((":", "：")) or any(len(row) > 1 for row in below)
+        is_unclear = not is_title and all(map(_LIKE_A_NAME.search, first[0].split()))
     else:
-        name, texts = first[0], [cells[-1] for cells in below]
-        is_shorter = word_count(name) == 1 and 4 * sum(word_count(text) > 1 for text in texts) > 3 * len(texts)
-        lacks_stop = word_count(name) <= 3 and all(map(ends_with_stop, texts))
-        is_name = name[0].isalpha() and name[-1] not in ":：" and not ends_with_stop(name)
-        is_unclear = is_name and (is_shorter or lacks_stop) and all(len(cells) == 1 for cells in below)
-    if not (below and is_unclear):
+        are_sentences = all(any(map(ends_with_stop, row)) for row in below)
+        are_known = all(word_count(cell) < 3 and _LIKE_A_NAME.search(cell) for cell in first)
+        is_unclear = _are_names(first) and (not _has_phrase(first) or are_sentences or are_known)
+    if not is_unclear:
         return None
     cause = f"cannot tell whether the first row ({quoted(first)}) is a header or data"
     return _unclear(path, top[0].line, cause, f"If it is a header, give {option('header')}")

@@ -41,7 +41,7 @@ BY_OPTION = [
     (read_pairs, f"原文,改写\n{ZH_CSV}", "header or data", {"header": True, "columns": [1, 2]}, ZH),
     (read_pairs, rows("Mine,\nleft,right"), "header or data", {"header": True, "columns": [1, 2]}, TWO),
     (read_list, f"utterance\n{A}\n{B}", "header or data", {"header": True}, [(A,), (B,)]),
-    (read_list, f"hello\n{A}", "header or data", {"header": False}, [("hello",), (A,)]),
+    (read_list, f"Review\n{A}", "header or data", {"header": False}, [("Review",), (A,)]),
     (read_documents, rows("review", between=" "), "header or data", {"header": True}, TWO),
     (
         read_documents,

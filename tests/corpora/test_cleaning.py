@@ -5,7 +5,7 @@ import io
 
 import pytest
 
-from corpora import read_documents
+from corpora import InputError, read_documents
 from corpora.documents import read_as_given, read_sentences
 from corpora.options import Options
 
@@ -66,7 +66,17 @@ def test_markdowns_front_matter_headings_and_code_are_no_sentences(tmp_path, rec
         ("(1) ", "(2) ", "(3) "),
         ("Step 1: ", "Step 2: ", "Step 3: "),
         ("Paso 1 - ", "Paso 2 - ", "Paso 3 - "),
+        ("Étape 1 : ", "Étape 2 : ", "Étape 3 : "),
+        ("Шаг 1. ", "Шаг 2. ", "Шаг 3. "),
+        ("Step 1 ", "Step 2 ", "Step 3 "),
+        ("**Step 1:** ", "**Step 2:** ", "**Step 3:** "),
+        ("1단계: ", "2단계: ", "3단계: "),
+        ("第1步. ", "第2步. ", "第3步. "),
+        ("#1 ", "#2 ", "#3 "),
         ("a) ", "b) ", "c) "),
+        ("a. ", "b. ", "c. "),
+        ("i) ", "ii) ", "iii) "),
+        ("・", "・", "・"),
         ("१. ", "२. ", "३. "),
         ("一、", "二、", "三、"),
         ("1 ", "2 ", "3 "),
@@ -98,10 +108,25 @@ def test_steps_divide_sentences_that_have_no_stops(records, text):
         ("We claim two things.", "(1) Tides rise.", "(2) Tides fall."),
         ("1990 was dry.", "1991 was wet.", "1992 was dry."),
         ("1.5 litres are enough.", "2.5 litres are not."),
+        ("Am 1. Mai kam er.", "Am 2. Mai ging er."),
+        ("Der 1. Preis ging an Anna.", "Der 2. Preis ging an Ben."),
+        ("Speaker 1: Hello.", "Speaker 2: Good day.", "Speaker 1: Goodbye."),
     ],
 )
 def test_numbers_that_belong_to_the_prose_stay(records, document):
     assert sentences(records({"sentences": document})) == [document]
+
+
+@pytest.mark.parametrize("mark", ["{}.", "{})", "•", "\uf0b7"])
+def test_a_list_from_word_is_no_table_for_its_tabs(write, mark):
+    assert sentences(write("".join(f"{mark.format(at)}\t{step}\n" for at, step in enumerate(STEPS, 1)))) == [STEPS]
+
+
+def test_a_markdown_table_is_no_sentences(write, records):
+    markdown = "| id | text |\n|---|---|\n| 1 | We met. We ate. |\n"
+    assert sentences(records(f"{' '.join(STEPS)}\n\n{markdown}")) == [STEPS]
+    with pytest.raises(InputError, match="Markdown's headings, tables"):
+        read_documents(write(markdown))
 
 
 def test_steps_keep_their_places_as_given(records):

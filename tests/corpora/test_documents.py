@@ -144,3 +144,20 @@ def test_sentence_columns_sort_by_number(write):
 def test_what_is_not_documents_is_refused_with_the_cause(write, content, message):
     with pytest.raises(InputError, match=message):
         read_documents(write(content))
+
+
+@pytest.mark.parametrize("header", ["review,sentiment", "arvostelu,sävy"])
+def test_single_words_above_long_texts_are_their_header(write, header):
+    review = ("The film starts slowly and never finds its pace.", "I left well before the end of it.")
+    assert [one.sentences for one in read_documents(write(f"{header}\n{' '.join(review)},bad\n")).items] == [review]
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ("El aumento debe quedar por debajo de 2º C.", "Muchos científicos creen que es posible."),
+        ("El rey murió en la isla en el 44 a. C.", "Su hijo reinó después de la guerra."),
+    ],
+)
+def test_a_spanish_sentence_may_end_in_a_letter(records, sentences):
+    assert read_documents(records(" ".join(sentences))).items[0].sentences == sentences

@@ -130,3 +130,15 @@ def test_options_that_do_not_fit_are_refused(write, options, message):
 
 def test_a_split_whose_labels_are_all_minus_one_has_none(write, parquet):
     assert read_pairs(write(parquet([{"text1": "A.", "text2": "B.", "label": -1}]))).items[0].label is None
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [("A man is running", "A man runs"), ("The tea is cold.", "The tea has gone cold.")],
+        [("good morning", "hello there"), ("where is my order right now please", "track my order")],
+        [("send a text", "text someone"), ("call mum", "ring my mother")],
+    ],
+)
+def test_a_short_first_pair_is_no_header(write, rows):
+    assert [(pair.text1, pair.text2) for pair in read_pairs(write("\n".join(map("\t".join, rows)))).items] == rows

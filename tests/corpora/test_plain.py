@@ -4,6 +4,8 @@ import textwrap
 import pytest
 
 from corpora import read_documents
+from corpora.documents import read_sentences
+from corpora.options import Options
 
 ENGLISH = (
     "Lee et al. (2019) found a gain, e.g. in Fig. 3.",
@@ -105,3 +107,17 @@ def test_layouts_are_told_alike_in_every_script(write, script, between, within):
 )
 def test_a_missing_stop_alone_makes_no_title_and_no_wrapped_line(write, content, counts):
     assert [len(document.sentences) for document in read_documents(write(content)).items] == counts
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["hello", "how do I reset my password", "where is my order"],
+        ["Good question", "How are you?", "I am fine."],
+        ["კატა", "The tea is cold.", "I lost my hat."],
+        ["这个问题怎么解决", "请问怎么修改登录密码", "我的快递什么时候能到"],
+    ],
+)
+def test_a_short_first_line_that_is_no_columns_name_is_data(write, lines):
+    corpus = read_sentences(write("\n".join(lines)), Options())
+    assert [one.sentences[0] for one in corpus.items] == lines
