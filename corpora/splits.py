@@ -38,7 +38,7 @@ def fingerprint(items: Iterable[Item]) -> str:
     """Returns a SHA-256 of everything in the items, in order: ids, texts and labels."""
     digest = hashlib.sha256()
     for item in items:
-        label = [] if isinstance(item, Document) else [item.label]
+        label: list[object] = [] if isinstance(item, Document) else [item.label]
         digest.update(json.dumps([item.id, texts_of(item), *label]).encode())
     return digest.hexdigest()
 

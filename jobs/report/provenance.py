@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import pyarrow as pa
 
 from corpora import Document, Pair
 from corpora.splits import sample
-from corpora.values import Item
 from jobs.report.table import Table
 from jobs.results.best import chosen
 from jobs.results.results import Results
@@ -26,6 +26,7 @@ PathCell = Callable[[Sequence[TrialRecord]], str]  # gives the cell of a row's t
 GRAPHS, PRECISION = "CUDA graphs", "training precision"
 GRAPHS_NOTE = "CUDA graphs shorten a training step on a GPU, so rows with and without them differ by more than method."
 
+_Text = TypeVar("_Text", Document, Pair)
 _KNOWN = 32  # marks of each kind that a known data set has
 _PROBED = 16  # fewer, so that they are all known even if half of the data is gone
 
@@ -154,7 +155,7 @@ def _probes(texts: pa.Table, count: int) -> list[set[str]]:
     return _sampled_marks([Pair("", first, second, None) for first, second in sides], count)
 
 
-def _sampled_marks(items: Sequence[Item], count: int) -> list[set[str]]:
+def _sampled_marks(items: Sequence[_Text], count: int) -> list[set[str]]:
     """Returns the lowest marks, which another tokenisation leaves alone, and those that any `limit` keeps."""
     return [set(sorted(set(map(_mark, items)))[:count]), set(map(_mark, sample(items, count)))]
 

@@ -6,6 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 from corpora import InputError
+from jobs.cluster.job import Ended, Job
 from jobs.results.files import final_spec
 from jobs.results.plans import save_plan
 from jobs.results.results import Results
@@ -172,6 +173,7 @@ def test_a_point_that_loses_a_search_keeps_its_model_for_the_variant_that_shares
         (files.folder / "outputs" / "model" / "weights").write_bytes(b"1")
         finish(files, {"dev": {"acc": trial.point.get("remove", 0)}})
     monitor = Monitor(experiment, Mock(), Mock(), Mock())
-    monitor.begin(experiment, experiment.distinct_trials)
-    monitor.on_end(experiment.trials[-1].id)
+    jobs = [Job(trial.id, "trial", trial.label, None, None, trial=trial) for trial in experiment.distinct_trials]
+    monitor.begin(experiment, jobs)
+    monitor.on_event(jobs[-1], Ended())
     assert [bool(record.model_path) for record in experiment.records()] == [True, True, False, True]
