@@ -32,6 +32,7 @@ from jobs.store.tables import StoredScores
 
 Key = TypeVar("Key", bound=Hashable)
 
+_SMALLEST_P = 0.001  # that is shown
 _CHOSEN = "not tested: chosen on these data"
 _CHOSEN_NOTE = (
     "Data that chose a row's point in a search, or its best epoch, flatter it, so no difference is tested on them. "
@@ -55,6 +56,7 @@ class Comparison:
     family: Hashable = None  # those of a table that share it are corrected together
     same_trials: bool = False  # two rows with the same settings, between which there is nothing to test
     chosen_here: bool = False  # these data chose a side's point or epoch, and so can't test it
+    split: str = ""  # where a finding may quote it
 
     @property
     def is_tested(self) -> bool:
@@ -126,6 +128,7 @@ class Differences:
                 family=(split, measure.metric) if has_reference else None,
                 same_trials=has_reference and trials[first] == trials[second],
                 chosen_here=first in chosen or second in chosen,
+                split=split,
             )
             for first, second in self.results.pairs([row for row, metric in draws if metric == measure.metric])
         ]
@@ -133,8 +136,7 @@ class Differences:
     def supported(self, dataset: str, split: str, measure: Measure) -> set[str]:
         """Returns the rows that differ from the reference: from each, where they meet several."""
         comparisons = self.comparisons(dataset, split, measure) if self.results.references else []
-        verdicts = zip(comparisons, _corrected(comparisons), strict=True)
-        in_doubt = {comparison.first for comparison, verdict in verdicts if verdict.p >= ALPHA}
+        in_doubt = {verdict.comparison.first for verdict in verdicts(comparisons) if verdict.p >= ALPHA}
         return {comparison.first for comparison in comparisons} - in_doubt
 
     @property
@@ -167,20 +169,42 @@ class Differences:
         )
 
 
-class _Corrected(NamedTuple):
-    p: float
+class Verdict(NamedTuple):
+    comparison: Comparison
+    p: float  # corrected for its family
     family_size: int
 
+    def standing_of(self, side: str) -> str | None:
+        """Returns "better" or "worse" for one of the two sides, or None if no difference is supported."""
+        if self.p >= ALPHA:
+            return None
+        return "better" if self._lead_of(side) > 0 else "worse"
 
-def _corrected(comparisons: Sequence[Comparison]) -> list[_Corrected]:
+    def evidence_for(self, side: str) -> str:
+        """Returns that side's lead and the p-value, for a sentence."""
+        p = _p_cell(self.p)
+        lead = Number(self._lead_of(side), self.comparison.measure.digits, signed=True)
+        return f"{lead}, p {p}" if self.p < _SMALLEST_P else f"{lead}, p = {p}"
+
+    def _lead_of(self, side: str) -> float:
+        value = self.comparison.difference.value
+        return value if side == self.comparison.first else -value
+
+
+def _p_cell(p: float) -> Number:
+    return Number(p, 3, floor=_SMALLEST_P)
+
+
+def verdicts(comparisons: Sequence[Comparison]) -> list[Verdict]:
+    """Returns those of one table's comparisons, in the same order."""
     families = defaultdict(list)
     for index, comparison in enumerate(comparisons):
         if comparison.is_tested:
             families[comparison.family].append(index)
-    found = [_Corrected(1.0, 1)] * len(comparisons)
+    found = [Verdict(comparison, 1.0, 1) for comparison in comparisons]
     for members in families.values():
         for index, p in zip(members, holm([comparisons[index].difference.p for index in members]), strict=True):
-            found[index] = _Corrected(p, len(members))
+            found[index] = Verdict(comparisons[index], p, len(members))
     return found
 
 
@@ -201,11 +225,11 @@ def comparison_tables(
     """
     if not comparisons:
         return
-    verdicts = list(zip(comparisons, _corrected(comparisons), strict=True))
-    lines = [_line(comparison, verdict) for comparison, verdict in verdicts]
+    judged = verdicts(comparisons)
+    lines = [_line(verdict) for verdict in judged]
     breaks = [index for index in range(1, len(lines)) if labels and lines[index][0] != lines[index - 1][0]]
     header = (*labels, "A", "B", "A − B", "95% low", "95% high", "Holm p", "finding", *extra, "seeds needed")
-    sizes = {verdict.family_size for comparison, verdict in verdicts if comparison.is_tested}
+    sizes = {verdict.family_size for verdict in judged if verdict.comparison.is_tested}
     count = " or ".join(map(str, sorted(sizes))) or "0"
     scope = f"{count} {'comparison' if count == '1' else 'comparisons'} {covers}".strip()
     method = (
@@ -223,7 +247,8 @@ def comparison_tables(
     yield Table(title, header, lines, len(labels) + 2, name, breaks=breaks, notes=notes)
 
 
-def _line(comparison: Comparison, verdict: _Corrected) -> Sequence[Cell]:
+def _line(verdict: Verdict) -> Sequence[Cell]:
+    comparison = verdict.comparison
     found, measure = comparison.difference, comparison.measure
     value, low, high = (Number(number, measure.digits, signed=True) for number in (found.value, found.low, found.high))
     start: Sequence[Cell] = (*comparison.labels, comparison.first, comparison.second, value)
@@ -237,7 +262,7 @@ def _line(comparison: Comparison, verdict: _Corrected) -> Sequence[Cell]:
     else:
         finding, needed = "not supported", seeds_cell(found, ALPHA / verdict.family_size)
     finding += " (one seed)" if found.single_seed else ""
-    return (*start, low, high, Number(verdict.p, 3, floor=0.001), finding, *comparison.extra, needed)
+    return (*start, low, high, _p_cell(verdict.p), finding, *comparison.extra, needed)
 
 
 def seeds_cell(found: Difference, alpha: float) -> Cell:

@@ -2,18 +2,20 @@
 
 import base64
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
 import jinja2
 
 from jobs.report.comparisons import Differences
+from jobs.report.findings import findings
 from jobs.report.metric_tables import custom_metric_tables, main_tables, source_tables, transfer_parts
 from jobs.report.plots import Plot, learning_curves, styled
 from jobs.report.provenance import provenance_tables
 from jobs.report.remarks import remarks
 from jobs.report.search import search_parts
+from jobs.report.search_findings import next_step, search_findings
 from jobs.report.table import MARK, Table, spans, table_files, visible
 from jobs.results.results import Outcome, Results, file_stem
 from jobs.spec.loading import as_yaml
@@ -31,6 +33,9 @@ class Section:
     parts: Sequence[Table | Plot] = ()
     remarks: Sequence[str] = ()
     settings: str = ""  # YAML
+    paragraphs: Sequence[str] = ()
+    commands: Sequence[tuple[str, str]] = ()  # each after the sentence that leads to it
+    is_open: bool = False  # the others are for look-up, and are folded
 
 
 def report_files(outcomes: Sequence[Outcome]) -> dict[str, bytes]:
@@ -51,7 +56,7 @@ def _sections(outcomes: Sequence[Outcome]) -> list[Section]:
         of_the_task = [outcome for outcome in outcomes if outcome[0].task == task]
         by_task[task] = Differences(Results(of_the_task, f"{task.replace(':', '-')}-" if len(tasks) > 1 else ""))
 
-    said, searches, findings, provenance = [], [], [], []
+    said, searches, details, provenance = [], [], [], []
     for experiment, records in outcomes:
         name = experiment.name
         prefix, suffix = (f"{file_stem(name, names)}-", f": {name}") if len(names) > 1 else ("", "")
@@ -60,20 +65,36 @@ def _sections(outcomes: Sequence[Outcome]) -> list[Section]:
         searches.append(Section(f"Search{suffix}", list(parts)))
         tables = provenance_tables(experiment, records, f"{prefix}provenance-")
         provenance.append(Section(f"Provenance{suffix}", tables, settings=as_yaml(experiment.spec)))
-    for differences in by_task.values():
-        title = differences.results.reporter.title
-        for heading, found in _findings(differences).items():
-            findings.append(Section(f"{title}: {heading.lower()}" if len(tasks) > 1 else heading, list(found)))
+    openings = []
+    for task, differences in by_task.items():
+        own = [_opening(differences, [one for one in outcomes if one[0].task == task])]
+        own += [Section(heading, list(parts)) for heading, parts in _details(differences).items()]
+        if len(tasks) > 1:
+            own = [replace(one, heading=f"{differences.results.reporter.title}: {one.heading.lower()}") for one in own]
+        openings.append(own[0])
+        details += own[1:]
         said += differences.faults
 
     if unreadable := sorted(fault for differences in by_task.values() for fault in differences.results.unreadable):
         said += [fault for fault in unreadable if not any(fault in remark for remark in said)]
         said.append(_INCOMPLETE)
-    sections = [Section("Notes", remarks=said), *searches, *findings, *provenance]
-    return [section for section in sections if section.parts or section.remarks]
+    sections = [*openings, Section("Notes", remarks=said, is_open=True), *searches, *details, *provenance]
+    return [section for section in sections if section.parts or section.remarks or section.paragraphs]
 
 
-def _findings(differences: Differences) -> dict[str, Iterable[Table | Plot]]:
+def _opening(differences: Differences, outcomes: Sequence[Outcome]) -> Section:
+    """Returns what was found for one task, above its main table."""
+    paragraphs, commands = [], []
+    for experiment, records in outcomes:
+        owner = f"{experiment.name}: " if len(outcomes) > 1 else ""
+        paragraphs += [owner + text for text in search_findings(experiment, records, differences)]
+        sentence, command = next_step(experiment, records)
+        commands += [(owner + sentence, command)] if sentence else []
+    paragraphs += findings(differences)
+    return Section("Findings", list(main_tables(differences)), paragraphs=paragraphs, commands=commands, is_open=True)
+
+
+def _details(differences: Differences) -> dict[str, Iterable[Table | Plot]]:
     """Returns the parts that every task has, with the task's own, by heading."""
     results = differences.results
     sections: dict[str, Iterable[Table | Plot]] = {
@@ -84,7 +105,7 @@ def _findings(differences: Differences) -> dict[str, Iterable[Table | Plot]]:
         **results.reporter.sections(differences),
     }
     details = chain(custom_metric_tables(results), source_tables(results))
-    return sections | {"Results": chain(main_tables(differences), sections["Results"], details)}
+    return sections | {"Results": chain(sections["Results"], details)}
 
 
 def _default_comparisons(differences: Differences) -> Iterator[Table]:

@@ -17,6 +17,8 @@ from jobs.spec.search import point_label, value_text
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord, finished
 
+_NEVER_READ = "The choice of the best point never read the {} data. Choosing again by this table would spoil them."
+
 
 def search_parts(
     experiment: Experiment, records: Sequence[TrialRecord], differences: Differences, prefix: str
@@ -29,8 +31,15 @@ def search_parts(
         if row in best:
             yield heat_map(f"{name}-heat-map", labels[row], points, best[row], search)
         yield _points(name, labels[row], points, best.get(row))
-        if split := _test_split(experiment, points):
-            yield from _against_the_best(f"{name}-comparisons", labels[row], differences, points, split)
+        if split := split_apart(experiment, points):
+            results = differences.results
+            yield from comparison_tables(
+                f"{name}-comparisons",
+                f"The best point of {labels[row]} against the others, by {split} {results.measures[0].heading}",
+                against_the_best(differences, points, split),
+                items=results.reporter.drawn,
+                notes=[_NEVER_READ.format(split)],
+            )
 
 
 def _points(name: str, model: str, points: Sequence[Standing], best: Standing | None) -> Table:
@@ -65,7 +74,7 @@ def _by_seed(scores: Sequence[tuple[int, float]]) -> list[float]:
     return [fmean(score for other, score in scores if other == seed) for seed in dict(scores)]
 
 
-def _test_split(experiment: Experiment, points: Sequence[Standing]) -> str | None:
+def split_apart(experiment: Experiment, points: Sequence[Standing]) -> str | None:
     """Returns a split on which every finished trial was scored, and whose items did not choose the best point."""
     records = finished(record for standing in points for record in standing.records)
     choosing = {data.fingerprint_of(experiment.primary_metric.splits[0]) for data in experiment.datasets.values()}
@@ -76,13 +85,12 @@ def _test_split(experiment: Experiment, points: Sequence[Standing]) -> str | Non
     return None
 
 
-def _against_the_best(
-    name: str, label: str, differences: Differences, points: Sequence[Standing], split: str
-) -> Iterator[Table]:
+def against_the_best(differences: Differences, points: Sequence[Standing], split: str) -> list[Comparison]:
+    """Returns a comparison with each other finished point, or none unless all their predictions can be read."""
     results, measure = differences.results, differences.results.measures[0]
     scored = sorted((standing for standing in points if standing.score is not None), key=lambda s: -(s.score or 0))
     if len(scored) < 2:
-        return
+        return []
     by_dataset = []
     for in_the_spec, dataset in results.dataset_names[scored[0].records[0].experiment].items():
         systems = {
@@ -95,16 +103,13 @@ def _against_the_best(
         }
         draws = differences.resample(dataset, split, systems, [measure])
         if any((place, measure.metric) not in draws for place in systems):
-            return
+            return []
         by_dataset.append([draws[place, measure.metric] for place in systems])
     best, *others = (point_label(standing.point) for standing in scored)
-    comparisons = [
+    return [
         Comparison((), best, other, difference([(draws[0], draws[place]) for draws in by_dataset]), measure)
         for place, other in enumerate(others, 1)
     ]
-    title = f"The best point of {label} against the others, by {split} {measure.heading}"
-    note = f"The choice of the best point never read the {split} data. Choosing again by this table would spoil them."
-    yield from comparison_tables(name, title, comparisons, items=results.reporter.drawn, notes=[note])
 
 
 def heat_map(name: str, model: str, points: Sequence[Standing], best: Standing, spec: dict[str, Any]) -> Plot:

@@ -14,7 +14,7 @@ import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -227,6 +227,12 @@ def difference(pairs: Sequence[tuple[Resampled, Resampled]]) -> Difference:
     p = max(math.exp(high), spread.least_p)
     single_seed = any(len(side.by_seed) == 1 for _, side in terms)
     return Difference(value, value - margin(ALPHA), value + margin(ALPHA), p, single_seed, spread)
+
+
+def estimate(system: Resampled) -> Difference:
+    """Returns one system's metric with its interval, as the difference from a system that always has 0."""
+    zeros = {name: np.zeros_like(getattr(system, name)) for name in ("by_seed", "by_draw", "by_crossing_draw")}
+    return difference([(system, replace(system, **zeros))])
 
 
 def _variance(replicates: ArrayLike) -> float:

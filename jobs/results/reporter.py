@@ -14,7 +14,7 @@ from jobs.task import Task
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from jobs.report.comparisons import Differences
+    from jobs.report.comparisons import Comparison, Differences
     from jobs.report.plots import Plot
     from jobs.report.table import Table
     from jobs.results.bootstrap import Scores
@@ -89,6 +89,15 @@ class Reporter:
         Those under "Results" follow the main table. Those under "Comparisons" and "Figures" replace the default ones.
         """
         return {}
+
+    def expectation(self, results: Results, dataset: str, row: str) -> list[str]:
+        """Returns the sentences that give the best row's figure, if that is not simply the main table's."""
+        return []
+
+    def families(self, differences: Differences, dataset: str, split: str) -> list[list[Comparison]]:
+        """Returns the comparisons of each table that tests the primary metric on the split."""
+        measures = differences.results.measures
+        return [[one for measure in measures for one in differences.comparisons(dataset, split, measure)]]
 
     def main_splits(self, results: Results, dataset: str) -> list[str]:
         """Returns the splits that the main table shows before any extra test sets."""

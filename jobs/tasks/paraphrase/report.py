@@ -13,9 +13,10 @@ import pyarrow.compute as pc
 
 from jobs.report.comparisons import Comparison, Differences, comparison_tables
 from jobs.report.error_analysis import by_length, length_table, worst_case_tables
+from jobs.report.findings import flattery, seeds_text
 from jobs.report.plots import COLOURS, Plot, Series, cost_plots, draw_series, look, new_figure, panels, saved
 from jobs.report.table import Cell, Number, Table, in_blocks, over_seeds
-from jobs.results.bootstrap import Scores, difference, resample, seeded_by
+from jobs.results.bootstrap import Scores, difference, estimate, resample, seeded_by
 from jobs.results.reporter import Column, Measure, Metrics, Reporter
 from jobs.results.results import Results, file_stem, runs_name, split_heading
 from jobs.store.experiment import Experiment
@@ -43,6 +44,7 @@ _ACCURACY = Measure("accuracy", "Accuracy", 3, is_ratio=True)
 _MEASURES = (Measure("f1", "F1", 3, is_ratio=True), _ACCURACY)
 _SUMMARY_SPLITS = {"cv": "stratified (Table 1)", "holdout": "holdout", "dev": "dev", "test": "test"}
 _TELLING_DROP = 0.1  # in F1
+_MOST_SEEN = 0.05  # the share of a split's pairs that may have a training sentence, if it is to count as new
 _MOST_CORNERS = 1000  # of a precision-recall curve; more can't be seen
 _COUNTS = ("true positives", "false negatives", "false positives", "true negatives")
 _GOLD, _ANSWERED = np.array([1, 1, 0, 0]), np.array([1, 0, 1, 0])  # of each count
@@ -82,6 +84,15 @@ class ParaphraseReporter(Reporter):
             "Figures": _plots(results),
             "Mistakes": chain(_confusion_tables(results), _length_parts(results), _mistakes(results), worst_cases),
         }
+
+    def expectation(self, results: Results, dataset: str, row: str) -> list[str]:
+        return list(_expected_f1(results, dataset, row))
+
+    def families(self, differences: Differences, dataset: str, split: str) -> list[list[Comparison]]:
+        between_rows = super().families(differences, dataset, split)
+        if split in _FOLDS:
+            between_rows = [_fold_comparisons(differences, dataset, _MEASURES[0])]
+        return [*between_rows, _constant_comparisons(differences, dataset, split)]
 
     def main_splits(self, results: Results, dataset: str) -> list[str]:
         """Returns test, or else dev, if it has labels, and otherwise the scored parts of the training data."""
@@ -169,6 +180,43 @@ def _pair_scores(
     }
 
 
+def _expected_f1(results: Results, dataset: str, row: str) -> Iterator[str]:
+    """Takes the first split whose sentences the system had not seen. Stratified folds never count as one."""
+    seeds = results.seeds(dataset)[row]
+    for split in ("test", "dev", "cv_grouped", "holdout"):
+        if row not in results.scored_on(dataset, split):
+            continue
+        where = split_heading(dataset, split)
+        if split not in PARTIAL and (seen := _share_seen(results, dataset, split)) > _MOST_SEEN:
+            yield f"{seen:.0%} of the pairs of {where} have a sentence of the training data, so they are not new."
+            continue
+        scores, groups = _pair_scores(results, seeds, split), results.groups(dataset, split)
+        if not scores or not groups:
+            continue
+        f1 = estimate(resample(scores, seeded_by(results.fingerprint(dataset, split)), groups)["f1"])
+        interval = f"95% interval {max(f1.low, 0):.3f} to {min(f1.high, 1):.3f}"
+        if f1.high - f1.low < 1e-9:
+            interval = "no interval, as every resample gives the same"
+        source = "all predictions on grouped folds together" if split in _FOLDS else where
+        yield (
+            f"On new sentences like these, expect an F1 of {f1.value:.3f} ({interval}), "
+            f"from {source} ({seeds_text(results, dataset, row)})."
+        )
+        yield from flattery(results, dataset, split, row)
+        return
+    yield "No F1 can be given for new sentences: that takes readable predictions on grouped folds or on new pairs."
+
+
+def _share_seen(results: Results, dataset: str, split: str) -> float:
+    """Returns the share of the split's pairs that have a sentence of a training pair. It is 0 if a file is lost."""
+    train, texts = results.texts(dataset, "train"), results.texts(dataset, split)
+    if train is None or texts is None:
+        return 0.0
+    known = {*train["text1"].to_pylist(), *train["text2"].to_pylist()}
+    pairs = zip(texts["text1"].to_pylist(), texts["text2"].to_pylist(), strict=True)
+    return fmean(not known.isdisjoint(pair) for pair in pairs)
+
+
 def _difference_tables(differences: Differences) -> Iterator[Table]:
     results = differences.results
     for dataset in results.scored:
@@ -182,14 +230,17 @@ def _difference_tables(differences: Differences) -> Iterator[Table]:
             yield from _against_constant_answers(differences, dataset, split)
 
 
-def _on_folds(differences: Differences, dataset: str, shown: Measure) -> Iterator[Table]:
-    results = differences.results
-    comparisons = [
+def _fold_comparisons(differences: Differences, dataset: str, shown: Measure) -> list[Comparison]:
+    return [
         replace(comparison, labels=(label,))
         for split, label in _FOLDS.items()
         for comparison in differences.comparisons(dataset, split, shown)
     ]
-    if comparisons:
+
+
+def _on_folds(differences: Differences, dataset: str, shown: Measure) -> Iterator[Table]:
+    results = differences.results
+    if comparisons := _fold_comparisons(differences, dataset, shown):
         note = f"{shown.heading} is over all out-of-fold predictions together, so it differs a little from the median."
         yield from comparison_tables(
             f"{results.stem(dataset)}-{shown.metric}-comparisons",
@@ -202,10 +253,10 @@ def _on_folds(differences: Differences, dataset: str, shown: Measure) -> Iterato
         )
 
 
-def _against_constant_answers(differences: Differences, dataset: str, split: str) -> Iterator[Table]:
+def _constant_comparisons(differences: Differences, dataset: str, split: str) -> list[Comparison]:
     results = differences.results
     if not (groups := differences.groups(dataset, split)):
-        return
+        return []
     scores, rivals = {}, {}
     for row, seeds in results.scored_on(dataset, split).items():
         for metric, ours in _pair_scores(results, seeds, split).items():
@@ -214,7 +265,7 @@ def _against_constant_answers(differences: Differences, dataset: str, split: str
             scores[row, metric, "ours"] = ours
             scores[row, metric, "constant"] = _pair_scores(results, seeds, split, always=answer)[metric]
     draws = resample(scores, seeded_by(results.fingerprint(dataset, split)), groups)
-    comparisons = [
+    return [
         Comparison(
             (shown.heading,),
             row,
@@ -223,15 +274,20 @@ def _against_constant_answers(differences: Differences, dataset: str, split: str
             shown,
             family=metric,
             chosen_here=row in results.chosen_on(dataset, split),
+            split=split,
         )
         for shown in _MEASURES
         for (row, metric), answer in rivals.items()
         if metric == shown.metric
     ]
+
+
+def _against_constant_answers(differences: Differences, dataset: str, split: str) -> Iterator[Table]:
+    results = differences.results
     yield from comparison_tables(
         f"{results.split_stem(dataset, split)}-baseline-comparisons",
         f"Each system against the better constant answer on {split_heading(dataset, split)}",
-        comparisons,
+        _constant_comparisons(differences, dataset, split),
         items=results.reporter.drawn,
         labels=("metric",),
         notes=results.left_out(dataset, [split]),

@@ -54,7 +54,7 @@ class PluginTask(Task):
         return spec_type_of(self._scorer.code)
 
     def tunable(self, spec: Mapping[str, Any]) -> Tunable:
-        return Tunable(train=make_dataclass("Settings", list(spec["train"])))
+        return Tunable(train=make_dataclass("Settings", [(name, Any, None) for name in spec["train"]]))
 
     def plan(self, spec: Any, spec_folder: Path, capacity: Capacity) -> Planner:
         from jobs.tasks.plugin.plan import PluginPlanner

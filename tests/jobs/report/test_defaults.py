@@ -109,9 +109,12 @@ def test_the_interval_is_that_of_a_paired_t_test(tmp_path):
 
 def test_a_searchs_points_are_tested_too(tmp_path):
     experiment, records = classified(tmp_path)
-    points = [replace(one, trial=replace(one.trial, model="m", point={"rate": n})) for n, one in enumerate(records)]
-    search = replace(experiment, spec={**experiment.spec, "search": {"rate": [0, 1], "points": None}})
-    (row,) = rows(report_files([(search, points)]), "search-m-comparisons")
+    points = [replace(one, trial=replace(one.trial, model="m", point={"rate": n})) for n, one in enumerate(records, -1)]
+    search = replace(experiment, spec={**experiment.spec, "search": {"rate": [-1, 0, 1], "points": None}})
+    search.spec["train"] = {"rate": 0, "other": 0}
+    files = report_files([(search, points)])
+    (row,) = rows(files, "search-m-comparisons")
+    assert b"try rate below -1" in files["report.html"]
     assert float(row["A − B"]) == pytest.approx(fmean(right_answers(records[0])) - fmean(right_answers(records[1])))
 
 
