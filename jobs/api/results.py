@@ -1,4 +1,4 @@
-"""Gives an experiment's trials and predictions as DataFrames, for `sentlab.run` and `sentlab.results`."""
+"""Gives an experiment's trials, tables and predictions as DataFrames, for `sentlab.run` and `sentlab.results`."""
 
 import warnings
 from collections.abc import Iterable, Sequence
@@ -11,6 +11,8 @@ from corpora.errors import InputError
 from jobs.api.values import as_name, find_storage
 from jobs.models.lookup import find_experiment
 from jobs.registry import task_of
+from jobs.report.page import report_tables
+from jobs.report.table import Cell, Number, Table
 from jobs.results.best import best_by_dataset
 from jobs.results.damage import how_to_train_again, with_checked_models
 from jobs.results.reporter import reporter_of
@@ -68,6 +70,11 @@ class Results:
         ]
         return trial_table(self._experiment, records).iloc[places]
 
+    @cached_property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Returns every table of the report, by the name of its files."""
+        return {table.name: data_frame(table) for table in report_tables([(self._experiment, self._records)])}
+
     def predictions(self, trial_id: str, split: str = "test") -> pd.DataFrame:
         """Returns a row for each document or pair, with its texts. `split` may also be an extra test set."""
         ids = list(dict.fromkeys(record.trial.id for record in self._records))
@@ -84,6 +91,34 @@ class Results:
 def open_results(name: Any, storage: Any) -> Results:
     with explaining_os_errors():
         return Results(find_experiment(as_name(name), find_storage(storage)))
+
+
+def data_frame(table: Table) -> pd.DataFrame:
+    """A column of numbers holds nothing else. Its deviations and any words get columns of their own."""
+    columns = []
+    for place, heading in enumerate(table.flat_header):
+        cells = [row[place] for row in table.rows]
+        if table.header[place] in table.numerals:
+            cells = list(map(_as_number, cells))
+        elif any(cells) and not any(isinstance(cell, Number) for cell in cells):
+            columns.append(pd.Series([cell or None for cell in cells], name=heading))
+            continue
+        numbers = [cell if isinstance(cell, Number) else None for cell in cells]
+        columns.append(pd.Series([one and one.value for one in numbers], name=heading, dtype=float))
+        if any(one and one.sd is not None for one in numbers):
+            columns.append(pd.Series([one and one.sd for one in numbers], name=f"{heading} sd", dtype=float))
+        if any(words := [cell if cell and isinstance(cell, str) else None for cell in cells]):
+            columns.append(pd.Series(words, name=f"{heading} note"))
+    frame = pd.concat(columns, axis="columns")
+    frame.attrs = {"title": table.title, "notes": list(table.notes)}
+    return frame
+
+
+def _as_number(cell: Cell) -> Cell:
+    try:
+        return Number(float(cell), 0) if isinstance(cell, str) else cell
+    except ValueError:
+        return cell
 
 
 def trial_table(experiment: Experiment, records: Sequence[TrialRecord]) -> pd.DataFrame:

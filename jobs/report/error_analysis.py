@@ -49,6 +49,7 @@ def length_table(
         lines,
         labels=1,
         name=f"{results.split_stem(dataset, split)}-by-length",
+        numerals=("sentences",),
         notes=(OVER_SEEDS, *results.left_out(dataset, [split])),
     )
 

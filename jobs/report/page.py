@@ -48,6 +48,11 @@ def report_files(outcomes: Sequence[Outcome]) -> dict[str, bytes]:
     return files
 
 
+def report_tables(outcomes: Sequence[Outcome]) -> list[Table]:
+    with styled():
+        return [part for section in _sections(outcomes) for part in section.parts if isinstance(part, Table)]
+
+
 def _sections(outcomes: Sequence[Outcome]) -> list[Section]:
     names = [experiment.name for experiment, _ in outcomes]
     tasks = dict.fromkeys(experiment.task for experiment, _ in outcomes)

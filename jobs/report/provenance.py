@@ -84,7 +84,7 @@ def _asked_precision(trial: Trial) -> str | None:
 
 def _table(name: str, title: str, header: tuple[str, ...], rows: Iterable[Iterable[object]]) -> Table:
     distinct = dict.fromkeys(tuple("unknown" if cell is None else str(cell) for cell in row) for row in rows)
-    return Table(title, header, tuple(distinct), len(header), name)
+    return Table(title, header, tuple(distinct), len(header), name, numerals=("items", "threads"))
 
 
 def path_columns(results: Results, records: Sequence[TrialRecord]) -> dict[str, PathCell]:

@@ -64,6 +64,7 @@ def _points(name: str, model: str, points: Sequence[Standing], best: Standing | 
         (*points[0].point, "status", score, "when pruned", "steps a trial"),
         [row(standing) for standing in sorted(points, key=lambda standing: -(standing.score or -1))],
         labels=len(points[0].point) + 1,
+        numerals=[key for key in points[0].point if any(type(one.point[key]) in (int, float) for one in points)],
         name=name,
         notes=("Mean ± sd over seeds, of the mean over data sets. Only a point whose trials all finished can win.",),
     ).without_empty_columns()

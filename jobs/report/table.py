@@ -77,6 +77,7 @@ class Table:
     groups: Sequence[str] = ()  # a heading above each column's; neighbours that share one are spanned
     breaks: Sequence[int] = ()  # the rows that a rule stands above
     notes: Sequence[str] = ()
+    numerals: Sequence[str] = ("seeds",)  # the headings of columns whose texts may be numbers, as "3" is
 
     def __post_init__(self) -> None:
         filled = tuple((*row, *[""] * (len(self.header) - len(row))) for row in self.rows)
