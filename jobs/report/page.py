@@ -16,6 +16,7 @@ from jobs.report.provenance import provenance_tables
 from jobs.report.remarks import remarks
 from jobs.report.search import search_parts
 from jobs.report.search_findings import next_step, search_findings
+from jobs.report.sweep import sweep_parts
 from jobs.report.table import MARK, Table, spans, table_files, visible
 from jobs.results.results import Outcome, Results, file_stem
 from jobs.spec.loading import as_yaml
@@ -61,11 +62,12 @@ def _sections(outcomes: Sequence[Outcome]) -> list[Section]:
         of_the_task = [outcome for outcome in outcomes if outcome[0].task == task]
         by_task[task] = Differences(Results(of_the_task, f"{task.replace(':', '-')}-" if len(tasks) > 1 else ""))
 
-    said, searches, details, provenance = [], [], [], []
+    said, sweeps, searches, details, provenance = [], [], [], [], []
     for experiment, records in outcomes:
         name = experiment.name
         prefix, suffix = (f"{file_stem(name, names)}-", f": {name}") if len(names) > 1 else ("", "")
         said += [f"{name}: {text}" if suffix else text for text in remarks(experiment, records)]
+        sweeps.append(Section(f"Sweep{suffix}", list(sweep_parts(experiment, records, prefix)), is_open=True))
         parts = search_parts(experiment, records, by_task[experiment.task], prefix)
         searches.append(Section(f"Search{suffix}", list(parts)))
         tables = provenance_tables(experiment, records, f"{prefix}provenance-")
@@ -83,7 +85,7 @@ def _sections(outcomes: Sequence[Outcome]) -> list[Section]:
     if unreadable := sorted(fault for differences in by_task.values() for fault in differences.results.unreadable):
         said += [fault for fault in unreadable if not any(fault in remark for remark in said)]
         said.append(_INCOMPLETE)
-    sections = [*openings, Section("Notes", remarks=said, is_open=True), *searches, *details, *provenance]
+    sections = [*openings, *sweeps, Section("Notes", remarks=said, is_open=True), *searches, *details, *provenance]
     return [section for section in sections if section.parts or section.remarks or section.paragraphs]
 
 

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from corpora.errors import InputError
 from jobs.spec.schema import CodeName, Names, Spec, Text, explain, suggestion
+from jobs.spec.sweep import swept_variants
 
 LARGEST = 2**20  # bytes
 _MOST_VALUES = 100_000  # with aliases written out
@@ -37,6 +38,7 @@ OF_THE_WHOLE_SPEC = (
     "tuned_on",
     "published",
     "variants",
+    "sweep",
     "reference",
 )
 _MOST_SECTIONS = 8  # of an override's key; no real one has half as many
@@ -152,15 +154,41 @@ def read_spec(path: Path, overrides: Sequence[str], spec_type: SpecType) -> Spec
         _override(values, override)
     kind, values = _kind(values, path, spec_type), {"name": path.stem, "storage": default_storage(), **values}
     spec = _validated(values, kind, str(path))
-    shared = {key: value for key, value in values.items() if key not in ("variants", "reference")}
-    for name, own in spec.variants.items():
+    shared = {key: value for key, value in values.items() if key not in ("variants", "sweep", "reference")}
+    for name, changes in _changes(spec, path).items():
         origin = f"{path}: variant {name}"
-        changes = _variant_values(own or {}, origin)
         variant = _validated(_merged(kind.inherited(shared, changes), changes), kind, origin)
         if variant.datasets.keys() != spec.datasets.keys() or variant.metrics != spec.metrics:
             raise InputError(f"{origin} can't add data sets or metrics. Set those for the whole spec.")
         spec.variant_specs[name] = variant
     return spec
+
+
+def _changes(spec: Spec, path: Path) -> dict[str, dict[str, Any]]:
+    """Returns what each variant sets, by section. A sweep makes several of each given one."""
+    given = {name: _variant_values(own or {}, f"{path}: variant {name}") for name, own in spec.variants.items()}
+    if not spec.sweep:
+        return given
+    swept = swept_variants({"sweep": spec.sweep, "variants": given})
+    if len(swept) < max(1, len(given)) * sum(map(len, spec.sweep.values())):
+        raise InputError(f"{path}: two rows of the sweep would have the same name.")
+    if spec.reference is not None and spec.reference not in swept:
+        raise InputError(f"{path}: reference is {spec.reference}, and the sweep's rows are {'; '.join(swept)}.")
+    changes = {}
+    for name, (key, value, variant) in swept.items():
+        own = given[variant] if variant else {}
+        if _sets(own, key):
+            raise InputError(f"{path}: variant {variant} sets {key}, which the sweep varies. Take it out of one.")
+        changes[name] = _merged(own, _variant_values({key: value}, f"{path}: sweep"))
+    return changes
+
+
+def _sets(values: Any, dotted: str) -> bool:
+    for key in dotted.split("."):
+        if not isinstance(values, dict) or key not in values:
+            return False
+        values = values[key]
+    return True
 
 
 class _WhereCodeIs(BaseModel):

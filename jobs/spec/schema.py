@@ -134,11 +134,36 @@ def _code_name(name: str) -> str:
     return name
 
 
+def _dotted(given: Any) -> Any:
+    """An override such as sweep.limit.train=[1, 2] comes as sections, and goes over the file's dotted key."""
+    if not isinstance(given, dict):
+        return {} if given is None else given
+    flat: dict[str, Any] = {}
+    for key, value in given.items():
+        inner = _dotted(value) if value and isinstance(value, dict) else None
+        flat |= {f"{key}.{name}": own for name, own in inner.items()} if inner else {key: value}
+    return {key: value for key, value in flat.items() if value is not None}
+
+
+def _one_key(sweep: dict[str, Any]) -> dict[str, Any]:
+    if len(sweep) > 1:
+        raise ValueError(f"it takes one key, and has {' and '.join(sweep)}. Vary the others in `variants`")
+    for key, values in sweep.items():
+        if not isinstance(values, list) or not values:
+            raise ValueError(f"{key} needs a list of values, as in {{limit.train: [100, 300]}}")
+        for place, value in enumerate(values):
+            if value in values[:place]:
+                raise ValueError(f"{key} lists {value} twice")
+            _printable(str(value))
+    return sweep
+
+
 Text = Annotated[str, Field(min_length=1), AfterValidator(_printable)]
 Names = Annotated[list[Text], Field(min_length=1), BeforeValidator(_listed), AfterValidator(_distinct)]
 Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1), AfterValidator(_distinct)]
 RowName = Annotated[Text, Field(max_length=100)]
 CodeName = Annotated[str, AfterValidator(_code_name)]
+Sweep = Annotated[dict[Text, Any], BeforeValidator(_dotted), AfterValidator(_one_key)]
 Count = Annotated[int, Field(ge=1)]
 
 
@@ -218,6 +243,7 @@ class Spec(Section):
     resources: Resources = Resources()
     keep_models: Literal["all", "best"] = "all"
     variants: dict[RowName, dict[str, Any] | None] = Field(default_factory=dict)  # each holds overrides of this spec
+    sweep: Sweep = Field(default_factory=dict)  # one dotted key, with a variant for each of its values
     reference: Text | None = None  # a variant, or without variants a model
     metrics: list[CodeName] = Field(default_factory=list)  # given as evaluate.metrics, but no part of a trial's id
     tuned_on: list[Text] = Field(
@@ -235,7 +261,7 @@ class Spec(Section):
 
     @property
     def variant_specs(self) -> dict[str, "Spec"]:
-        """Returns each variant as a whole spec. `read_spec` fills this in."""
+        """Returns each variant, or each row of the sweep, as a whole spec. `read_spec` fills this in."""
         return self._variant_specs
 
     @classmethod
@@ -264,7 +290,7 @@ class Spec(Section):
         if self.resources.max_cost is not None and not self.resources.price:
             yield "resources.max_cost needs a resources.price above 0. To limit the time, set resources.max_hours"
         rows = list(self.variants or self.models)
-        if self.reference is not None and self.reference not in rows:
+        if self.reference is not None and self.reference not in rows and not self.sweep:  # `read_spec` has its rows
             kind = "variants" if self.variants else "models"
             yield f"reference is {self.reference}, which is not in {kind}.{suggestion(self.reference, rows)}"
         for name, count in Counter(metric.partition(":")[2] for metric in self.metrics).items():

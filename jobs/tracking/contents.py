@@ -10,8 +10,9 @@ from statistics import fmean, stdev
 from typing import Any
 
 from jobs.results.reporter import reporter_of
-from jobs.results.results import judged_splits, metric_table
+from jobs.results.results import Results, judged_splits, metric_table
 from jobs.spec.search import point_label, value_text
+from jobs.spec.sweep import swept_variants
 from jobs.store.experiment import Experiment
 from jobs.store.records import TESTS, TrialRecord, finished, judged_alike
 from jobs.store.trials import Trial, dotted, head_start, short_name, trial_id
@@ -30,6 +31,7 @@ _SETTING = "long_from"  # it stands among a split's metrics, to say what they co
 SEEDS = "seeds"  # the metric that counts the finished ones
 DEVIATION = "_sd"
 POINT = "point."
+SWEEP = "sweep."
 
 _TAG = "mlflow.sharedViewState."
 _COMPARISON = "sentlab"
@@ -145,6 +147,8 @@ def _row(experiment: Experiment, seeds: Sequence[Trial]) -> Row:
     params.pop("seed", None)
     # A searched setting gets a param of its own, as a trial lists no setting that has its neutral value.
     params |= {POINT + name: value_text(value) for name, value in seeds[0].point.items()}
+    if swept := swept_variants(experiment.spec).get(str(seeds[0].variant)):
+        params[_allowed(SWEEP + swept.key)] = value_text(swept.value)
     return Row(trial_id(params), run_name(experiment, seeds[0].label_of_seeds), head_start(seeds), params)
 
 
@@ -176,7 +180,7 @@ def opening_view(tags: Mapping[str, str]) -> str | None:
 
 
 def view_tags(task: Task, experiment: Experiment, records: Sequence[TrialRecord], created: int) -> dict[str, str]:
-    layout = _layout(task, experiment, records)
+    layout = _with_sweep_chart(_layout(task, experiment, records), task, experiment, records)
     primary_metric = task.primary_metric
     score = point_score_name(task) if experiment.has_search else primary_metric.key
     if not experiment.has_search and any(
@@ -243,6 +247,33 @@ def _parallel_coordinates(task: Task, experiment: Experiment) -> dict[str, Any]:
         charts.append({**chart, "selectedParams": axes, "selectedMetrics": [point_score_name(task)]})
     section = {"uuid": "search", "name": "Search", "display": True, "isReordered": True, "columns": 1}
     return {"compareRunCharts": charts, "compareRunSections": [section], "isAccordionReordered": True}
+
+
+def _with_sweep_chart(
+    layout: dict[str, Any], task: Task, experiment: Experiment, records: Sequence[TrialRecord]
+) -> dict[str, Any]:
+    """Adds the main table's first metric against the swept value. Only rows have that param, so a dot is a mean."""
+    if not (key := next(iter(experiment.spec.get("sweep") or ()), None)):
+        return layout
+    results = Results([(experiment, records)])
+    shown = [split for name in results.scored for split in results.reporter.main_splits(results, name)[:1]]
+    charts = [
+        {
+            "uuid": f"sweep-{split}",
+            "type": "SCATTER",
+            "metricSectionId": "sweep",
+            "xaxis": {"key": _allowed(SWEEP + key), "type": "PARAM"},
+            "yaxis": {"key": _allowed(f"{split}_{task.primary_metric.metric}"), "type": "METRIC"},
+            "runsCountToCompare": 100,
+        }
+        for split in dict.fromkeys(shown or task.primary_metric.splits[:1])
+    ]
+    section = {"uuid": "sweep", "name": "Sweep", "display": True, "isReordered": True, "columns": 1}
+    return layout | {
+        "compareRunCharts": [*charts, *layout.get("compareRunCharts", ())],
+        "compareRunSections": [section, *layout.get("compareRunSections", ())],
+        "isAccordionReordered": True,
+    }
 
 
 def _metric(name: str) -> str:

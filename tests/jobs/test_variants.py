@@ -42,9 +42,27 @@ def test_a_variant_may_have_its_own_training_data_and_lists_it(plan):
     assert rows.trials[-1].settings["data"]["train"].startswith("10 items") and "data" not in rows.trials[0].settings
 
 
+def test_a_sweep_is_a_variant_for_each_value_and_given_variant(plan, lab):
+    rows = plan("sweep={limit.train: [5, 7]}", "sweep.limit.train=[10, null]", "reference=limit.train 10")
+    assert ids(rows, "limit.train 10") == ids(plan("limit.train=10")) and ids(rows, "limit.train null") == ids(plan())
+    crossed = plan("sweep={train.clip: [2, 3]}", "variants={a: null, b: {train.max_epochs: 7}}")
+    assert list(crossed.experiment.variants) == [f"{name}, train.clip {clip}" for name in "ab" for clip in (2, 3)]
+    assert ids(crossed, "b, train.clip 3") == ids(plan("train.clip=3", "train.max_epochs=7"))
+    assert ids(plan("sweep={limit.train: [5]}", "sweep=null")) == ids(plan())
+
+
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
+        (["sweep={limit.train: [5], train.clip: [1]}"], "takes one key, and has limit.train and train.clip"),
+        (["sweep={limit.train: 5}"], "limit.train needs a list of values"),
+        (["sweep={train.clip: [1, 1.0]}"], "train.clip lists 1.0 twice"),
+        (["sweep={models: [1, '1']}"], "two rows of the sweep would have the same name"),
+        (["sweep={storage: [a, b]}"], "sweep can't set storage"),
+        (["sweep={limit.trian: [5]}"], "Did you mean train?"),
+        (["sweep={limit.train: [5, 0]}"], "variant limit.train 0: limit.train is 0"),
+        (["sweep={limit.train: [5]}", "variants={a: {limit: {train: 9}}}"], "variant a sets limit.train, which the"),
+        (["sweep={limit.train: [5]}", "variants={a: {}}", "reference=a"], "the sweep's rows are a, limit.train 5."),
         (["variants={a: {train: {rate: 1}}}"], "variant a: unknown key train.rate"),
         (["variants={a: {storage: x}}"], "variant a can't set storage"),
         (["variants={a: {datasets: {more: {file: train.jsonl}}}}"], "can't add data sets"),
