@@ -33,6 +33,9 @@ def _about_the_best(differences: Differences, dataset: str) -> Iterator[str]:
     rows, best = results.seeds(dataset), results.leader(dataset).trial.model
     if len(rows) > 1:
         yield f"On {dataset}, the best of {len(rows)} rows by validation is {best}."
+        judged_on = rows[best][0].judged_on
+        if apart := [row for row, seeds in rows.items() if seeds[0].judged_on != judged_on]:
+            yield f"Rows without a score on {judged_on} rank last, whatever their figures: {_named(apart)}."
     else:
         yield f"On {dataset}, the only row with a result is {best}."
     splits = [one for one in results.reporter.main_splits(results, dataset) if best in results.scored_on(dataset, one)]
@@ -77,7 +80,8 @@ def _about_the_lead(differences: Differences, dataset: str, split: str, best: st
             if one.split == split and one.measure == results.measures[0] and best in (one.first, one.second):
                 ours[one.second if one.first == best else one.first] = verdict
     rivals, same, untested = defaultdict(list), [], []
-    for rival in dict.fromkeys([*(row for row in results.seeds(dataset) if row != best), *ours]):
+    rows = [row for row in results.seeds(dataset) if row != best]
+    for rival in [*(name for name in ours if name not in rows), *rows]:  # baselines first, so that they are named
         if rival in ours and ours[rival].comparison.same_trials:
             same.append(rival)
         elif rival in ours and ours[rival].comparison.is_tested:
@@ -86,9 +90,9 @@ def _about_the_lead(differences: Differences, dataset: str, split: str, best: st
             untested.append(rival)
     for standing in ("better", "worse"):
         if rivals[standing]:
-            yield f"On {where}, the test supports that it is {standing} than {_named(rivals[standing])}."
+            yield f"The significance test on {where} supports that it is {standing} than {_named(rivals[standing])}."
     if rivals[None]:
-        yield f"On {where}, the test can't tell it from {_named(rivals[None])}."
+        yield f"The significance test on {where} can't tell it from {_named(rivals[None])}."
     if same:
         yield f"It has the same trials as {_named(same)}."
     if untested:
@@ -110,7 +114,7 @@ def _about_higher_figures(results: Results, dataset: str, split: str, best: str)
         return
     highest = max(means, key=means.__getitem__)
     if round(means[highest], measure.digits) > round(means[best], measure.digits):
-        yield f"The highest {measure.heading} on {where} is that of {highest}, but a row chosen by it is flattered."
+        yield f"The highest {measure.heading} on {where} is that of {highest}, but picking a row by that flatters it."
     for name, metrics in results.reporter.baselines(results, dataset, split).items():
         if (value := metrics.get(measure.metric)) is not None and value >= means[best]:
             yield f'The baseline "{name}" does at least as well as {best}, with {Number(value, measure.digits)}.'
@@ -126,4 +130,5 @@ def _about_gaps(results: Results, dataset: str) -> Iterator[str]:
 def _named(rows: Sequence[str]) -> str:
     if len(rows) > _MOST_NAMED:
         rows = [*rows[: _MOST_NAMED - 1], f"{len(rows) - _MOST_NAMED + 1} more"]
-    return rows[0] if len(rows) == 1 else f"{', '.join(rows[:-1])} and {rows[-1]}"
+    separator = "; " if any("," in row for row in rows) else ", "
+    return rows[0] if len(rows) == 1 else f"{separator.join(rows[:-1])} and {rows[-1]}"

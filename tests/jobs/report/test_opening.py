@@ -58,7 +58,7 @@ def test_the_page_opens_on_the_tables_own_verdicts_and_folds_the_rest(grid):
 def test_test_data_never_choose_the_best_row(grid):
     text = said(grid[0], with_dev(grid[1], {"weak": 99}))
     assert "by validation is weak." in text and "it is worse than ours (-" in text and "better than" not in text
-    assert "but a row chosen by it is flattered" in text
+    assert "but picking a row by that flatters it" in text
 
 
 def test_with_a_reference_the_other_rows_are_called_untested(grid):
@@ -120,6 +120,11 @@ def test_without_new_test_pairs_the_f1_is_from_grouped_folds(tmp_path):
     tables = [pq.read_table(record.predictions("cv_grouped").path) for record in records[:3]]
     assert expected(text)[0] == pytest.approx(fmean(f1_score(one["gold"], one["label"]) for one in tables), abs=5e-4)
     assert "100% of the pairs of near test" in text and "these data also chose it among the rows" in text
+
+
+def test_a_row_that_validation_cannot_rank_is_named(tmp_path):
+    text = said(*paraphrase_paper(Location(str(tmp_path))))
+    assert "rank last, whatever their figures: fine-tuned." in text and "it is worse than fine-tuned" in text
 
 
 def test_stratified_folds_give_no_f1_to_expect(tmp_path):
