@@ -176,17 +176,12 @@ def row_seconds(seeds: Sequence[TrialRecord]) -> float:
 
 def opening_view(tags: Mapping[str, str]) -> str | None:
     """Returns the key of the view that a link should name, if the experiment's tags have it."""
-    return _COMPARISON if _TAG + _COMPARISON in tags else None
+    return next((key for key in (_RANKING, _COMPARISON) if _TAG + key in tags), None)
 
 
 def view_tags(task: Task, experiment: Experiment, records: Sequence[TrialRecord], created: int) -> dict[str, str]:
-    layout = _with_sweep_chart(_layout(task, experiment, records), task, experiment, records)
-    primary_metric = task.primary_metric
-    score = point_score_name(task) if experiment.has_search else primary_metric.key
-    if not experiment.has_search and any(
-        own.judged_on == primary_metric.preferred for own in judged_alike(finished(records))
-    ):
-        score = f"{primary_metric.preferred}_{primary_metric.metric}"
+    score = _ranking_metric(task, experiment, records)
+    layout = _with_sweep_chart(_layout(task, experiment, records, score), task, experiment, records)
     # Seeds are nested under their rows in this order alone.
     nested = {"searchFilter": _IS_CURRENT, "orderByKey": "attributes.start_time", "orderByAsc": True}
     ranked = {"searchFilter": f"{_IS_CURRENT} and tags.`{ROW}` != ''", "orderByKey": _metric(score)}
@@ -200,8 +195,23 @@ def view_tags(task: Task, experiment: Experiment, records: Sequence[TrialRecord]
     }
 
 
-def _layout(task: Task, experiment: Experiment, records: Sequence[TrialRecord]) -> dict[str, Any]:
-    metrics = [point_score_name(task)] if experiment.has_search else []
+def _ranking_metric(task: Task, experiment: Experiment, records: Sequence[TrialRecord]) -> str:
+    """Returns a search's score, or a grid's primary metric: on the test split if all its data has labels there."""
+    if experiment.has_search:
+        return point_score_name(task)
+    primary_metric, done = task.primary_metric, finished(records)
+    on_test = f"test_{primary_metric.metric}"
+    has_tests = all("test" in data.sizes for data in experiment.datasets.values())
+    if has_tests and all(_allowed(on_test) in metrics_of(task, record) for record in done):
+        return on_test
+    if any(own.judged_on == primary_metric.preferred for own in judged_alike(done)):
+        return f"{primary_metric.preferred}_{primary_metric.metric}"
+    return primary_metric.key
+
+
+def _layout(task: Task, experiment: Experiment, records: Sequence[TrialRecord], score: str) -> dict[str, Any]:
+    """The score comes first, as a laptop's window has room for few columns."""
+    metrics = [score] if experiment.has_search else [score, score + DEVIATION]
     metrics += [name + suffix for name in _shown_metrics(task, experiment, records) for suffix in ("", DEVIATION)]
     params = [RECIPE, *(POINT + name for name in _searched(experiment))]
     models = {trial.model for trial in experiment.trials}

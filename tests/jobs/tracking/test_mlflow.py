@@ -102,7 +102,7 @@ def test_a_new_database_is_a_copy_that_names_no_other_folder_and_a_damaged_origi
     assert str(tmp_path / "third") in default_artifacts("third") and original.stat().st_size > 5000
 
 
-def test_the_link_opens_on_rows_with_means_and_deviations_and_their_seeds_beneath(lab):
+def test_the_views_have_rows_with_means_and_deviations_ranked_or_above_their_seeds(lab):
     odd = 'it\'s `a` & "b"'
     grid = planned(lab.location, "grid", variants={"ours": "best", odd: "paper"}, seeds=(0, 1, 2))
     for trial, acc in zip(grid.trials, (50, 52, 57, 70, 74), strict=False):
@@ -123,11 +123,11 @@ def test_the_link_opens_on_rows_with_means_and_deviations_and_their_seeds_beneat
         assert run.data.tags["mlflow.parentRunId"] == row.info.run_id and run.info.run_name == f"grid: {label}"
         assert run.data.params["recipe"] == row.data.params["recipe"]
 
-    state, names = lab.view(grid)
+    state, names = lab.view(grid, "sentlab")
     assert names[:2] == ["grid: bert / ours / day", f"grid: bert / {odd} / day"] and len(names) == 2 + 6 + 1
     wanted = {f"metrics.`{name}{end}`" for name in ("dev_acc", "test_acc", "test_tau") for end in ("", "_sd")}
     assert wanted < set(state["selectedColumns"])
-    assert lab.view(grid, "sentlab-ranking")[1] == names[1::-1]
+    assert lab.view(grid)[1] == names[1::-1]
     before = dump(lab)
     lab.track(grid)
     assert dump(lab) == before
@@ -143,7 +143,7 @@ def test_a_row_follows_its_seeds_and_makes_way_for_one_with_other_settings(lab):
     lab.track(one := planned(lab.location, "grid", seeds=(1,)))
     row = lab.rows("grid")["bert / day"]
     assert (row.info.run_id, row.data.metrics["dev_acc"]) == (first, 60) and math.isnan(row.data.metrics["dev_acc_sd"])
-    assert lab.view(one)[1] == ["grid: bert / day", "grid: bert / day / seed 1", "grid"]
+    assert lab.view(one, "sentlab")[1] == ["grid: bert / day", "grid: bert / day / seed 1", "grid"]
 
     lab.track(planned(lab.location, "grid", rate=0.5))
     row = lab.rows("grid")["bert / day"]
@@ -321,7 +321,7 @@ def test_a_run_keeps_its_notes_when_the_spec_renames_its_model(lab):
     (before,) = lab.runs("grid")[1].values()
     lab.track(renamed := replace(grid, trials=[replace(grid.trials[0], model="mine")]))
     assert lab.mlflow().get_run(before.info.run_id).info.lifecycle_stage == "active"
-    assert set(lab.view(renamed)[1]) == {"grid", "grid: mine / day", "grid: mine / day / seed 0"}
+    assert set(lab.view(renamed, "sentlab")[1]) == {"grid", "grid: mine / day", "grid: mine / day / seed 0"}
 
 
 @pytest.fixture
