@@ -19,6 +19,7 @@ _MODEL_WORDS = {
     *("config", "modules", "index", "ordering", "tokenizer", "tokens", "vocab", "vocabulary", "merges", "dict"),
     *("emoji", "normalizer", "maps", "word", "tekken"),
 }
+_OTHER_RUNTIMES = ("onnx", "openvino", "coreml")  # folders with further copies of the weights
 _MOST_COMBINED = 12  # other files, of which every choice is tried
 
 
@@ -47,6 +48,21 @@ def resolve(name: str) -> Pretrained:
     if name.startswith(("/", ".", "~")) or name.count("/") > 1:
         raise InputError(f"The model folder {name} does not exist.")
     return Pretrained(name, _hub_config(name).parent.name, folder=False)
+
+
+def download(model: Pretrained) -> None:
+    """Puts all that a hub model is loaded from into the hub's cache, with its card."""
+    from huggingface_hub import HfApi, hf_hub_download
+
+    try:
+        files = [PurePosixPath(name) for name in HfApi().list_repo_files(model.name, revision=model.revision)]
+        with_safetensors = {file.parent for file in files if file.match("model*.safetensors")}
+        for file in files:
+            is_spare = file.parts[0] in _OTHER_RUNTIMES or (file.suffix == ".bin" and file.parent in with_safetensors)
+            if str(file) == "README.md" or (_is_model_file(file) and not is_spare):
+                hf_hub_download(model.name, str(file), revision=model.revision)
+    except Exception as error:  # the hub's client and its HTTP library share no exception
+        raise InputError(f"Cannot download {model.name}: {first_line(error)}") from error
 
 
 def has_revision(folder: Path, revision: str) -> bool:

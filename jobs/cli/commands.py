@@ -43,6 +43,7 @@ def run(
     estimate: Annotated[
         bool, typer.Option("--estimate", help="Time a few steps, and print the run's time, cost and disk use as JSON.")
     ] = False,
+    download: Annotated[bool, typer.Option("--download", help="Fetch every model that it needs; run nothing.")] = False,
 ) -> None:
     """Run the trials of an experiment that have no result yet, and report on all."""
     from jobs.registry import load_spec
@@ -50,8 +51,15 @@ def run(
 
     if dry_run and estimate:
         raise InputError("Give either --dry-run or --estimate.")
+    if download and (dry_run or estimate):
+        raise InputError("Give --download without --dry-run and --estimate.")
     path = find_spec(spec)
     settings = load_spec(path, overrides or ())
+    if download:
+        from jobs.run.download import download_models
+
+        download_models(settings, path.parent)
+        return
     if estimate:
         from jobs.run.estimate import estimate as print_estimate
 

@@ -1,16 +1,18 @@
 """Expands a spec into trials (model × variant × data set × seed, and in a search × point), and those into jobs."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from corpora.errors import InputError
+from corpora.pretrained import Pretrained
 from corpora.user_code import is_code
 from jobs.cluster.job import Context, Job, Runner
-from jobs.cluster.resources import Allocation, Capacity
+from jobs.cluster.resources import Allocation, Capacity, Nodes
 from jobs.models.lookup import trial_of
 from jobs.plan.datasets import load_tests, reading_once
 from jobs.plan.preparation import Preparation
@@ -66,6 +68,12 @@ class Plan:
         for variant, part in self._without_trials.parts().items():
             if isinstance(own := self.specs[variant], SearchableSpec) and own.search:
                 self._searches[variant] = Search(own.search, part, partial(self.trials_at, variant))
+
+    @classmethod
+    def for_any_machine(cls, spec: Spec, spec_folder: Path) -> Self:
+        """Returns a plan that is not for running. It assumes the resources that the spec asks for."""
+        node = Nodes(math.ceil(spec.resources.cpu or 1), math.ceil(spec.resources.gpu or 0))
+        return cls(spec, spec_folder, Capacity((node,), "this machine"))
 
     def _planner(self, variant: str | None, capacity: Capacity) -> Planner:
         try:
@@ -162,6 +170,18 @@ class Plan:
                 trial = replace(trial, settings={**trial.settings, EXTRA_TRAIN: True})
             trials.append(replace(self._starts.listed(trial), variant=variant))
         return trials
+
+    def pretrained(self) -> list[Pretrained]:
+        """Returns the models that any trial may need, at any point of a search."""
+        trials = [
+            trial
+            for variant, spec in self.specs.items()
+            for point in (self.searches[variant].corners() if variant in self.searches else [{}])
+            for model in spec.models
+            for trial in self.trials_at(variant, model, point)
+        ]
+        models = dict.fromkeys(model for trial in trials for model in trial.pretrained.values())
+        return [Pretrained(name, revision, folder=Path(name).is_absolute()) for name, revision in models]
 
     def save_searches(self) -> None:
         for search in self._searches.values():
