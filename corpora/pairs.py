@@ -209,7 +209,7 @@ def _are_labels(values: set[str], options: Options) -> bool:
         return True
     if options.label_map and not _by_key(options.label_map).keys().isdisjoint(map(_key_of, values)):
         return True
-    return None not in map(_label_of, values - {"ignore"})  # Prodigy's third answer
+    return None not in map(label_of, values - {"ignore"})  # Prodigy's third answer
 
 
 def _could_be_labels(values: set[str]) -> bool:
@@ -246,7 +246,7 @@ def _by_content(table: Table, options: Options, labelled: bool) -> _Layout:
     id_column, label = columns.given(table, options.id_column), columns.given(table, options.label_column)
     rest = [column for column in filled if column not in (*texts, id_column, label)]
     if id_column is None and rest and rest[0] < texts[0] and columns.look_like_ids(filled[rest[0]]):
-        could_be_labels = all(_label_of(value) is not None for value in filled[rest[0]])
+        could_be_labels = all(label_of(value) is not None for value in filled[rest[0]])
         if label is not None or not could_be_labels or any(_look_like_labels(filled[column]) for column in rest[1:]):
             id_column = rest.pop(0)
     if label is not None or len(texts) == 3 or not labelled:
@@ -263,7 +263,7 @@ def _by_content(table: Table, options: Options, labelled: bool) -> _Layout:
 # Labels
 
 
-def _label_of(value: str) -> int | None:
+def label_of(value: str) -> int | None:
     """Returns what a usual spelling or a usual name of a class means."""
     if len(value) > _LONGEST_LABEL:
         return None
@@ -276,7 +276,7 @@ def _label_of(value: str) -> int | None:
 
 def _look_like_labels(values: Sequence[str]) -> bool:
     """Says whether half are labels, so that a mistyped one is reported instead of hiding its column."""
-    return bool(values) and 2 * sum(_label_of(value) is not None for value in values) >= len(values)
+    return bool(values) and 2 * sum(label_of(value) is not None for value in values) >= len(values)
 
 
 def _key_of(value: str) -> str | float:
@@ -347,7 +347,7 @@ def _notes_on(labels: Sequence[int | None], threshold: float | None) -> tuple[st
 
 
 def _usual(table: Table, row: Row, column: int, value: str) -> int:
-    if (label := _label_of(value)) is not None:
+    if (label := label_of(value)) is not None:
         return label
     if number_of(value) is not None and _are_grades(table.values(column)):
         raise table.error(

@@ -57,6 +57,9 @@ class Task(Protocol):
 
     def scorer(self) -> Scorer: ...
 
+    def answer_format(self) -> AnswerFormat:
+        raise InputError(f"The task {self.name} takes no answers from elsewhere, so it has no `items` or `answers`.")
+
     def restate(self, trial: Trial, result: Result) -> Result:
         """Returns a stored result of the trial or of a scoring, with its metrics as they are defined now."""
         return result
@@ -163,6 +166,27 @@ class Scorer(Protocol):
 
         None if the task can't make any up.
         """
+
+
+class AnswerFormat(Protocol):
+    """Shows test items to a system outside sentlab, and scores its answers."""
+
+    column: str  # that holds the answer in a file
+    advice: str  # a sentence on what a valid answer is
+    as_wrong: str  # and one on how the others count
+
+    def shown(self, item: Any) -> dict[str, Any]:
+        """Returns the item as a model sees it, with nothing of the gold."""
+
+    def understood(self, item: Any, given: object) -> Any:
+        """Returns the answer in a file's cell as a JSON value, or None if it is invalid."""
+
+    def settings(self, spec: Any) -> dict[str, Any]:
+        """Returns those of the spec that decide the metrics, by section."""
+        return {}
+
+    def score(self, items: Sequence[Any], answers: Sequence[Any], settings: Mapping[str, Any]) -> Scored:
+        """Returns what a trial has for `test`. An answer of None counts as wrong."""
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 _LIST_FORMAT = 1
 
 Name = Annotated[str, typer.Argument(help="An experiment.")]
+SpecName = Annotated[str, typer.Argument(help="A YAML file, or the name of a bundled spec.")]
+Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Dotted spec keys.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
@@ -37,8 +39,8 @@ def _location(storage: str) -> "Location":
 
 
 def run(
-    spec: Annotated[str, typer.Argument(help="A YAML file, or the name of a bundled spec.")],
-    overrides: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Dotted spec keys.")] = None,
+    spec: SpecName,
+    overrides: Overrides = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the trials and their disk use; run none.")] = False,
     estimate: Annotated[
         bool, typer.Option("--estimate", help="Time a few steps, and print the run's time, cost and disk use as JSON.")
@@ -70,6 +72,16 @@ def run(
 
     if ending := driver.run(settings, path.parent, dry_run=dry_run):
         sys.exit(int(ending))
+
+
+def items(spec: SpecName, overrides: Overrides = None) -> None:
+    """Print the test items as a model sees them, with no gold, as JSON lines. Their answers go under `answers`."""
+    from jobs.plan.answers import items_to_answer
+    from jobs.registry import load_spec
+    from jobs.spec.loading import find_spec
+
+    path = find_spec(spec)
+    print_lines(items_to_answer(load_spec(path, overrides or ()), path.parent))
 
 
 def report(

@@ -14,6 +14,7 @@ from corpora.user_code import is_code
 from jobs.cluster.job import Context, Job, Runner
 from jobs.cluster.resources import Allocation, Capacity, Nodes
 from jobs.models.lookup import trial_of
+from jobs.plan.answers import score_answers
 from jobs.plan.datasets import load_tests, reading_once
 from jobs.plan.preparation import Preparation
 from jobs.plan.search import Search
@@ -35,7 +36,7 @@ class Plan:
     """The trials of a spec, and their jobs. Making one reads the data, pins the models and checks the user's code."""
 
     def __init__(self, spec: Spec, spec_folder: Path, capacity: Capacity) -> None:
-        spec_folder = Path(spec.folder).expanduser().resolve() if spec.folder else spec_folder
+        spec_folder = spec.own_folder(spec_folder)
         self._task, self._spec_folder = task_of_spec(spec), spec_folder
         self.specs: dict[str | None, Spec] = dict(spec.variant_specs.items()) or {None: spec}
         self.metrics = CustomMetrics(spec.metrics, spec_folder, self._task, spec.code_files)
@@ -50,6 +51,7 @@ class Plan:
             if read and dataset.tests
         }
         self._check_variants_data(spec)
+        self.answers = list(score_answers(spec, spec_folder, self._splits))
         self._without_trials = Experiment(
             Location.parse(spec.storage),
             spec.name,
@@ -152,6 +154,7 @@ class Plan:
                 trials += self._searches[variant].trials(failed)
             else:
                 trials += [trial for model in spec.models for trial in self.trials_at(variant, model, {})]
+        trials += [answered.trial for answered in self.answers]
         if not self._searches:
             return replace(self._without_trials, trials=trials)
         variants = {name: located(own, self._spec_folder, trials) for name, own in self._spec.variant_specs.items()}

@@ -179,7 +179,8 @@ def cost_plots(results: Results, accuracy: Measure, fallback: tuple[str, Amount]
     trials: dict[str, list[TrialRecord]] = defaultdict(list)
     for dataset, split in splits.items():
         for row, seeds in results.scored_on(dataset, split).items():
-            trials[row] += seeds
+            if not seeds[0].trial.is_answers:  # their cost is unknown
+                trials[row] += seeds
     records = [record for seeds in trials.values() for record in seeds]
     label, amount = _cost_axis(records) or fallback
     if not records or any(amount(record) is None for record in records):
@@ -190,8 +191,10 @@ def cost_plots(results: Results, accuracy: Measure, fallback: tuple[str, Amount]
         rows = {
             row: {fmean(amount(one) or 0.0 for one in seeds): results.values(row, dataset, split, accuracy.metric)}
             for row, seeds in results.scored_on(dataset, split).items()
+            if row in trials
         }
-        lines, most = draw_series(axes, results, rows), max(cost for series in rows.values() for cost in series)
+        lines = draw_series(axes, results, rows)
+        most = max((cost for series in rows.values() for cost in series), default=0.0)
         axes.set(xlabel=label, ylabel=f"{accuracy.heading} on {split}", xlim=(0, 1.1 * most or 1))
         axes.locator_params(axis="x", nbins=5)
         return {path_label(row, trials[row], columns): line for row, line in lines.items()}

@@ -50,7 +50,7 @@ def provenance_tables(experiment: Experiment, records: Sequence[TrialRecord], pr
     machine_header: tuple[str, ...] = ("device", "hardware", "threads", "platform")
     if any(_asked_precision(record.trial) == "auto" for record in records):  # the hardware chose
         machine_header += ("precision",)
-    for record in finished(records):
+    for record in (record for record in finished(records) if not record.trial.is_answers):
         ran = record.environment
         libraries = ", ".join(f"{name} {version}" for name, version in ran.libraries.items())
         code.append((ran.sentlab, ran.commit, ran.source, ran.python, libraries))

@@ -34,7 +34,7 @@ def remarks(experiment: Experiment, records: Sequence[TrialRecord]) -> list[str]
     lines += _about_extra_tests(experiment, records)
     if unfinished := sum(record.status == "unfinished" for record in records):
         lines.append(f"{unfinished} of {len(records)} trials are unfinished. Run the same command to go on.")
-    lost = [record.trial.id for record in finished(records) if not record.model_path]
+    lost = [record.trial.id for record in finished(records) if not (record.model_path or record.trial.is_answers)]
     if lost and experiment.keeps_all_models:
         lines.append(
             f"The saved models of the trials {', '.join(lost)} were removed. Their figures stand. "

@@ -80,7 +80,8 @@ def _with_checked_predictions(experiment: Experiment, record: TrialRecord) -> Tr
     if not record.result:
         return record
     held_out = [split for split in experiment.datasets[record.trial.dataset].sizes if split != "train"]
-    files = [record.predictions(split) for split in dict.fromkeys([*held_out, *record.scored_splits])]
+    splits = record.scored_splits if record.trial.is_answers else [*held_out, *record.scored_splits]
+    files = [record.predictions(split) for split in dict.fromkeys(splits)]
     faults = [fault for file in files if (fault := parquet_fault(file))]
     return _with_damage(experiment, record, " ".join(faults)) if faults else record
 

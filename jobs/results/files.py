@@ -107,6 +107,7 @@ def _at_best_points(part: Experiment, records: Sequence[TrialRecord], tunable: T
     points = {
         located["models"][trial.base_model]: {**part.spec["per_model"].get(trial.base_model, {}), **trial.point}
         for trial in (record.trial for record in chosen(records))
+        if not trial.is_answers
     }
     spec = {key: value for key, value in part.spec.items() if key not in ("search", "per_model")}
     spec |= {"models": list(points), "datasets": located["datasets"]}

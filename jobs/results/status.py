@@ -152,7 +152,9 @@ def _status(storage: Location, name: str, all_drivers: Sequence[Driver]) -> Expe
 
 def _as_stored(trial: Trial, files: JobFiles, plan: Experiment | None) -> TrialStatus:
     if result := files.result():
-        score = TrialRecord(trial, plan.name, plan.primary_metric, result).score if plan else None
+        score = (
+            TrialRecord(trial, plan.name, plan.primary_metric, result).score if plan and not trial.is_answers else None
+        )
         return TrialStatus(trial, "finished", 1.0, result.metrics.get("steps"), score=score)
     if plan and trial.stop and (pause := files.pause(trial.stop, plan.primary_metric)):
         if trial.pruned:

@@ -63,6 +63,8 @@ def run(spec: Spec, spec_folder: Path, *, dry_run: bool) -> Ending:
             check_storage_is_writable(storage)
         experiment = plan.experiment()
         heartbeat.claim(experiment)
+        for answered in () if dry_run else plan.answers:
+            answered.store(storage)
         pending = experiment.pending()
         for note in _opening_notes(experiment, pending, plan, runtime.capacity):
             display.note(note)

@@ -49,7 +49,7 @@ class Remaining:
 
 
 def remaining(plan: Plan, experiment: Experiment) -> Remaining:
-    records = experiment.records()
+    records = experiment.records(trial for trial in experiment.trials if not trial.is_answers)
     open_trials = [record.trial for record in records if record.status not in ("finished", "pruned")]
     first = sorted(replace(experiment, trials=open_trials).distinct_trials, key=lambda trial: -trial.cost)
     later = [

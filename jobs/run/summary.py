@@ -52,7 +52,7 @@ def plan_text(experiment: Experiment, pending: Sequence[Trial], checkpoint_size:
             own.variant or "",
             own.dataset,
             point_label(own.point),
-            "all" if own.seed is None else str(own.seed),
+            "" if own.is_answers else "all" if own.seed is None else str(own.seed),
             states[own.id],
             _size(own.disk),
         )

@@ -37,6 +37,7 @@ OF_THE_WHOLE_SPEC = (
     "tuned_on",
     "published",
     "variants",
+    "answers",
     "reference",
 )
 _MOST_SECTIONS = 8  # of an override's key; no real one has half as many

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -218,7 +219,8 @@ class Spec(Section):
     resources: Resources = Resources()
     keep_models: Literal["all", "best"] = "all"
     variants: dict[RowName, dict[str, Any] | None] = Field(default_factory=dict)  # each holds overrides of this spec
-    reference: Text | None = None  # a variant, or without variants a model
+    answers: dict[RowName, dict[Text, Text]] = Field(default_factory=dict)  # a file, by system and data set
+    reference: Text | None = None  # a variant, or without variants a model, or a system under answers
     metrics: list[CodeName] = Field(default_factory=list)  # given as evaluate.metrics, but no part of a trial's id
     tuned_on: list[Text] = Field(
         default_factory=list
@@ -237,6 +239,10 @@ class Spec(Section):
     def variant_specs(self) -> dict[str, "Spec"]:
         """Returns each variant as a whole spec. `read_spec` fills this in."""
         return self._variant_specs
+
+    def own_folder(self, of_the_file: Path) -> Path:
+        """Returns where its files and modules are looked for first."""
+        return Path(self.folder).expanduser().resolve() if self.folder else of_the_file
 
     @classmethod
     def recipes(cls) -> dict[str, dict[str, Any]]:
@@ -263,7 +269,12 @@ class Spec(Section):
         """Yields what is wrong between keys that are each valid."""
         if self.resources.max_cost is not None and not self.resources.price:
             yield "resources.max_cost needs a resources.price above 0. To limit the time, set resources.max_hours"
-        rows = list(self.variants or self.models)
+        for system, files in self.answers.items():
+            if system in (*self.models, *self.variants):
+                yield f"answers.{system} has the name of a model or variant. Rename it"
+            for name in (name for name in files if name not in self.datasets):
+                yield f"answers.{system} names {name}, which is not in datasets.{suggestion(name, self.datasets)}"
+        rows = [*(self.variants or self.models), *self.answers]
         if self.reference is not None and self.reference not in rows:
             kind = "variants" if self.variants else "models"
             yield f"reference is {self.reference}, which is not in {kind}.{suggestion(self.reference, rows)}"

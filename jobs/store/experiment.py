@@ -102,7 +102,8 @@ class Experiment:
         if result := files.result():
             result = self.restate(trial, result)
             has_model = result.model_kept and result.model.exists()
-            tests = {name: self._tested(trial, result, own) for name, own in self.test_sets(trial.dataset).items()}
+            test_sets = {} if trial.is_answers else self.test_sets(trial.dataset)
+            tests = {name: self._tested(trial, result, own) for name, own in test_sets.items()}
             model_path = str(result.model) if has_model else None
             return replace(
                 record, result=result.with_custom_metrics(self.metrics_digest), model_path=model_path, tests=tests

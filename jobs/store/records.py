@@ -1,5 +1,6 @@
 """A trial together with what the storage has of it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -82,11 +83,15 @@ class TrialRecord:
     @property
     def judged_on(self) -> str:
         splits = (self.primary_metric.preferred, *self.primary_metric.splits)
+        if self.trial.is_answers:
+            return self.primary_metric.splits[-1]  # the one that ranks lowest
         return next(split for split in splits if split and self.metrics_on(split))
 
     @property
     def score(self) -> float:
-        """Returns the primary metric of a finished trial."""
+        """Returns the primary metric of a finished trial. Answers have no validation, so they rank below all."""
+        if self.trial.is_answers:
+            return -math.inf
         return float(self.metrics_on(self.judged_on)[self.primary_metric.metric])
 
     @property
@@ -173,8 +178,9 @@ def judged_alike(records: Iterable[TrialRecord]) -> list[TrialRecord]:
 
 
 def best_seed(records: Iterable[TrialRecord]) -> TrialRecord | None:
-    """Returns the best of those that still have their model, if any has."""
-    return max(judged_alike(finished(records)), key=lambda record: (record.has_model, record.score), default=None)
+    """Returns the best of those that still have their model, if any has. Answers are never the best."""
+    trained = [record for record in finished(records) if not record.trial.is_answers]
+    return max(judged_alike(trained), key=lambda record: (record.has_model, record.score), default=None)
 
 
 def mean_score(seeds: Iterable[TrialRecord]) -> float:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from jobs.spec.search import Point
 
+ANSWERS = "answers"  # among the settings of a row of predictions that were made elsewhere
 EXTRA_TRAIN = "extra_train"  # among the settings of a variant that adds files to the spec's `train`
 # Among a trial's settings, if it starts from a model that sentlab trained, and if that one had extra data.
 TRAINED_START = {"start": "trained model"}
@@ -46,7 +47,7 @@ class Trial:
     id: str
     model: str  # as the spec names it
     dataset: str
-    seed: int | None  # None for an ensemble
+    seed: int | None  # None for an ensemble, and for answers
     settings: dict[str, Any]  # those that decide its result, by section, and its pretrained models
     cost: float  # proportional to its running time, within an experiment
     disk: int  # bytes that it keeps, roughly
@@ -68,6 +69,11 @@ class Trial:
     def needs(self) -> "list[Trial]":
         """Returns the trials whose models it builds on."""
         return [self.parent] if self.parent else self.members
+
+    @property
+    def is_answers(self) -> bool:
+        """Returns whether it stands for predictions made elsewhere, with no model and no validation score."""
+        return ANSWERS in self.settings
 
     @property
     def own_seed(self) -> int:
@@ -103,6 +109,8 @@ class Trial:
 
     @property
     def label(self) -> str:
+        if self.is_answers:
+            return f"{self.label_of_seeds} / test"
         return f"{self.label_of_seeds} / {'all seeds' if self.seed is None else f'seed {self.seed}'}"
 
     @property
@@ -114,9 +122,12 @@ class Trial:
 def head_start(trials: Sequence[Trial]) -> str:
     """Returns what ends the label of a row whose trials learned from more than their training split.
 
-    Otherwise it is empty.
+    A row of answers ends on how many it lacks. Otherwise it is empty.
     """
     said = []
+    if answers := [trial.settings[ANSWERS] for trial in trials if trial.is_answers]:
+        missing, invalid = (sum(own[key] for own in answers) for key in ("missing", "invalid"))
+        said.append(f"answers: {missing} missing, {invalid} invalid" if missing or invalid else "answers")
     with_more = (trial for trial in trials if "pretrain" in trial.settings or EXTRA_TRAIN in trial.settings)
     if pretrained := dict.fromkeys(trial.dataset for trial in with_more):
         is_everywhere = all(trial.dataset in pretrained for trial in trials)

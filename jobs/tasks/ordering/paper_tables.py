@@ -296,7 +296,7 @@ def question_tables(differences: Differences) -> Iterator[Table]:
     for number, experiment in enumerate(results.experiments, 1):
         by_variant: dict[str | None, list[TrialRecord]] = {}
         for record in finished(results.records):
-            if record.experiment == experiment and not record.trial.members:
+            if record.experiment == experiment and not (record.trial.members or record.trial.is_answers):
                 by_variant.setdefault(results.variants[record.trial.model], []).append(record)
         answers = [
             replace(answer, labels=(variant, *answer.labels), family=variant) if variant else answer

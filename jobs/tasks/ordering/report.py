@@ -141,7 +141,8 @@ class OrderingReporter(Reporter):
     def extra_results(self, experiment: Experiment, records: Sequence[TrialRecord]) -> dict[str, Any]:
         if len(experiment.spec["models"]) > 1:
             return {}
-        return {"best_augment": next((one.trial.settings["augment"] for one in finished(chosen(records))), None)}
+        trained = (one.trial for one in finished(chosen(records)) if not one.trial.is_answers)
+        return {"best_augment": next((trial.settings["augment"] for trial in trained), None)}
 
 
 def _lengths(predictions: pa.Table) -> np.ndarray:
@@ -152,6 +153,7 @@ def method_tables(results: Results) -> Iterator[Table]:
     """Yields every row's accuracy beside its time to train and to order, where a rival method has run."""
     for dataset in results.scored:
         rows, split = results.seeds(dataset) | results.failed(dataset), held_out(results, dataset)
+        rows = {row: seeds for row, seeds in rows.items() if not seeds[0].trial.is_answers}
         if all(method_of(seeds[0]) == OURS for seeds in rows.values()):
             continue
         paths = path_columns(results, [record for seeds in rows.values() for record in finished(seeds)])
@@ -241,7 +243,7 @@ def _worst_documents(results: Results) -> Iterator[Table]:
     for dataset in results.scored:
         record, split = results.leader(dataset), held_out(results, dataset)
         tables, texts = results.predictions([record], split), results.texts(dataset, split)
-        if not tables or texts is None:
+        if not tables or texts is None or record.trial.is_answers:
             continue
         blocks = []
         for index in _worst_first(tables[0])[:_WORST_DOCUMENTS]:
@@ -263,6 +265,8 @@ def _worst_documents(results: Results) -> Iterator[Table]:
 
 def _lost_its_heads(trial: Trial) -> bool:
     """Returns whether an earlier release trained this from a trained model's folder, as far as this machine sees."""
+    if trial.is_answers:
+        return False
     if "start" in trial.settings:  # earlier releases dropped the heads, and their trials lack this
         return False
     folder = Path(trial.pretrained["encoder"].name)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import coherence
 from jobs.store.trials import PrimaryMetric
-from jobs.task import Description, Planner, Rows, Scorer, Task
+from jobs.task import AnswerFormat, Description, Planner, Rows, Scorer, Task
 from jobs.tasks.ordering.commands import order, score
 
 if TYPE_CHECKING:
@@ -61,6 +61,11 @@ class Ordering(Task):
         from jobs.tasks.ordering.scorer import OrderingScorer
 
         return OrderingScorer()
+
+    def answer_format(self) -> AnswerFormat:
+        from jobs.tasks.ordering.answers import OrderingAnswers
+
+        return OrderingAnswers()
 
     def restate(self, trial: Trial, result: Result) -> Result:
         from jobs.tasks.ordering.scorer import with_current_long_metrics

@@ -122,7 +122,8 @@ class ParaphraseReporter(Reporter):
         splits_by_fault = defaultdict(list)
         for split in (*_FOLDS, "holdout", "dev", "test", *(TESTS + name for name in record.tests)):
             # A split without labels has no metrics, and can still get one class only.
-            if record.metrics_on(split) or split in experiment.datasets[record.trial.dataset].sizes:
+            is_given = split in experiment.datasets[record.trial.dataset].sizes and not record.trial.is_answers
+            if record.metrics_on(split) or is_given:
                 try:
                     faults = list(answer_faults(read_table(record.predictions(split)), split))
                 except UnreadableTable:
@@ -244,7 +245,8 @@ def _plots(results: Results) -> Iterator[Plot]:
         stem = results.stem(dataset)
         yield from _densities(results, dataset)
         stored = {
-            row: [one.metrics["learning_curve"] for one in seeds] for row, seeds in results.seeds(dataset).items()
+            row: [one.metrics.get("learning_curve") or {} for one in seeds]
+            for row, seeds in results.seeds(dataset).items()
         }
         if curves := {row: _mean_curve(seeds) for row, seeds in stored.items() if all(seeds)}:
             caption = f"F1 on a held-out fifth of {dataset}, trained on growing parts of the rest; mean over seeds."
@@ -276,7 +278,7 @@ def _densities(results: Results, dataset: str) -> Iterator[Plot]:
             name, where = f"{name}-{number}", f"{dataset}, in {experiment}"
         by_variant: dict[str, dict[str, Any]] = defaultdict(dict)
         for record in finished(results.records):
-            if (record.trial.dataset, record.experiment) == (dataset, experiment) and record.metrics["densities"]:
+            if (record.trial.dataset, record.experiment) == (dataset, experiment) and record.metrics.get("densities"):
                 by_variant[results.variants[record.trial.model] or ""] |= record.metrics["densities"]
         variants = list(by_variant)
         for variant, densities in by_variant.items():
@@ -371,7 +373,8 @@ def _confusion_cells(seeds: list[pa.Table]) -> list[Cell]:
         gold, label = table["gold"].to_numpy(), table["label"].to_numpy()
         counts.append(np.bincount(2 * gold + label, minlength=4)[::-1].tolist())
         if gold.min() < gold.max():
-            areas.append(float(roc_auc_score(gold, table["probability"].to_numpy())))
+            if "answered" not in table.column_names:  # answers have labels alone, and so no ranking
+                areas.append(float(roc_auc_score(gold, table["probability"].to_numpy())))
             correlations.append(float(matthews_corrcoef(_GOLD, _ANSWERED, sample_weight=counts[-1])))
     means = [over_seeds(by_seed, 0) for by_seed in zip(*counts, strict=True)]
     return [*means, over_seeds(areas, 3), over_seeds(correlations, 3)]

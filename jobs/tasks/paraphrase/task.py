@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import paraphrase
 from jobs.store.trials import PrimaryMetric
-from jobs.task import Description, Planner, Rows, Scorer, Task
+from jobs.task import AnswerFormat, Description, Planner, Rows, Scorer, Task
 from jobs.tasks.paraphrase.commands import mine, predict
 
 if TYPE_CHECKING:
@@ -71,6 +71,11 @@ class Paraphrase(Task):
         from jobs.tasks.paraphrase.runners import ParaphraseScorer
 
         return ParaphraseScorer()
+
+    def answer_format(self) -> AnswerFormat:
+        from jobs.tasks.paraphrase.answers import ParaphraseAnswers
+
+        return ParaphraseAnswers()
 
     def restate(self, trial: Trial, result: Result) -> Result:
         return result
