@@ -3,6 +3,8 @@
 import json
 import re
 import stat
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path, PurePosixPath
@@ -37,6 +39,19 @@ class Pretrained:
         return {} if self.folder else {"revision": self.revision}
 
 
+_revisions: list[Mapping[str, str]] = []
+
+
+@contextmanager
+def at_revisions(revisions: Mapping[str, str]) -> Iterator[None]:
+    """Within the block, these hub ids resolve to these commits, whether a spec, a recipe or an alias names them."""
+    _revisions.append(revisions)
+    try:
+        yield
+    finally:
+        _revisions.pop()
+
+
 def resolve(name: str) -> Pretrained:
     """Pins a folder or a hub id. Of a hub model it fetches config.json alone; offline, the cached revision serves."""
     path = Path(name).expanduser()
@@ -47,7 +62,8 @@ def resolve(name: str) -> Pretrained:
         return Pretrained(str(path.resolve()), revision, folder=True)
     if name.startswith(("/", ".", "~")) or name.count("/") > 1:
         raise InputError(f"The model folder {name} does not exist.")
-    return Pretrained(name, _hub_config(name).parent.name, folder=False)
+    commit = _revisions[-1].get(name) if _revisions else None
+    return Pretrained(name, _hub_config(name, commit).parent.name, folder=False)
 
 
 def download(model: Pretrained) -> None:

@@ -4,7 +4,7 @@ It uses only the patterns of detect-secrets, never its scanner, which can send w
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -39,13 +39,18 @@ def users_files(folder: Path) -> list[str]:
 
 def refuse_secrets(folder: Path, harmless: Collection[str] = ()) -> None:
     """Raises LikelySecret with the places, and never the secret. `harmless` has places as that message gives them."""
-    found = {place: kind for name in users_files(folder) for place, kind in _in_file(folder, name)}
+    found = secrets_in(folder, users_files(folder))
     if places := [f"{place} ({kind})" for place, kind in found.items() if place not in harmless]:
         more = f" and {len(places) - 10} more places" if len(places) > 10 else ""
         raise LikelySecret(
             f"The model seems to hold a secret, at {', '.join(places[:10])}{more}. "
             "Have your code read it from an environment variable as it runs, and train again."
         )
+
+
+def secrets_in(folder: Path, files: Iterable[str]) -> dict[str, str]:
+    """Returns the kind of each likely secret in these files of the folder, by its place."""
+    return {place: kind for name in files for place, kind in _in_file(folder, name)}
 
 
 def _in_file(folder: Path, name: str) -> Iterator[tuple[str, str]]:

@@ -40,7 +40,7 @@ def _app() -> typer.Typer:
     )
     functions: list[Callable[..., None]] = [commands.run, commands.report, commands.ui, commands.doctor]
     functions += [data.read, data.fetch, commands.init, commands.evaluate, commands.export]
-    functions += [commands.status, commands.remove, commands.items]
+    functions += [commands.status, commands.remove, commands.items, commands.bundle, commands.verify]
     for task in tasks().values():
         functions += task.commands
     for command in functions:

@@ -233,6 +233,32 @@ def export(
     print(printable(str(export(model, folder, _location(storage), not_secret or ()))))
 
 
+def bundle(
+    name: Name,
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder on this machine.")],
+    storage: Storage = "runs",
+    with_data: Annotated[bool, typer.Option("--with-data", help="Add the data, answers and local models.")] = False,
+) -> None:
+    """Write what reruns an experiment elsewhere: its spec, code, versions, hashes, results and tables."""
+    from jobs.run.bundle import write_bundle
+
+    write_bundle(_location(storage), name, folder.expanduser().resolve(), with_data=with_data, note=note)
+    print(printable(str(folder)))
+
+
+def verify(
+    folder: Annotated[Path, typer.Argument(help="A folder that `bundle` wrote.")],
+    overrides: Overrides = None,
+    tolerance: Annotated[float, typer.Option(min=0, help="Relative to a metric, and absolute below 1.")] = 0.01,
+    trust_code: Annotated[bool, typer.Option("--trust-code", help="Run the code that the bundle names.")] = False,
+    storage: Annotated[str | None, typer.Option(help="A new storage to keep, in place of a temporary one.")] = None,
+) -> None:
+    """Run a bundle again in a fresh storage, and compare every metric."""
+    from jobs.run.verify import verify
+
+    verify(folder.expanduser().resolve(), overrides or (), storage, tolerance, trust_code=trust_code)
+
+
 def doctor(storage: Storage = "runs", as_json: AsJson = False) -> None:
     """Check this machine or cluster: driver, GPUs, storage, MLflow, the hub, and the training step."""
     from jobs.cli.doctor import examine

@@ -20,7 +20,7 @@ from jobs.plan.preparation import Preparation
 from jobs.plan.search import Search
 from jobs.registry import task_of_model, task_of_spec
 from jobs.results.custom_metrics import CustomMetrics
-from jobs.spec.paths import located
+from jobs.spec.paths import lasting_name, located
 from jobs.spec.schema import Spec
 from jobs.spec.search import Point, SearchableSpec, SearchSpec
 from jobs.store.drivers import share_to_stop
@@ -156,7 +156,7 @@ class Plan:
                 trials += [trial for model in spec.models for trial in self.trials_at(variant, model, {})]
         trials += [answered.trial for answered in self.answers]
         if not self._searches:
-            return replace(self._without_trials, trials=trials)
+            return replace(self._without_trials, trials=trials, located={"folder": lasting_name(self._spec_folder)})
         variants = {name: located(own, self._spec_folder, trials) for name, own in self._spec.variant_specs.items()}
         places = {**located(self._spec, self._spec_folder, trials), "variants": variants}
         return replace(self._without_trials, trials=trials, located=places)

@@ -74,7 +74,7 @@ def find_files(pattern: str, spec_folder: Path) -> Sequence[Path | str]:
     if pattern.startswith(HUB_SCHEME):
         return [pattern]
     path = Path(pattern).expanduser()
-    places = [Path(path.anchor)] if path.is_absolute() else _places(spec_folder)
+    places = [Path(path.anchor)] if path.is_absolute() else search_places(spec_folder)
     for place in places:
         if files := _files_in(place, path):
             return files
@@ -93,11 +93,11 @@ def find_model(name: str, spec_folder: Path) -> Pretrained:
     try:
         return resolve(str(model_folder(name, spec_folder) or name))
     except InputError as error:
-        raise InputError(f"{error}{why_not_uploaded(Path(name), _places(spec_folder))}") from error
+        raise InputError(f"{error}{why_not_uploaded(Path(name), search_places(spec_folder))}") from error
 
 
 def model_folder(name: str, spec_folder: Path) -> Path | None:
-    folders = (place / Path(name).expanduser() for place in _places(spec_folder))
+    folders = (place / Path(name).expanduser() for place in search_places(spec_folder))
     return next((folder for folder in folders if folder.is_dir()), None)
 
 
@@ -119,7 +119,7 @@ def _find_code(name: str, spec_folder: Path, data: Sequence[str] = ()) -> Code:
         return find_code(name, [spec_folder, Path.cwd()], data)
     except InputError as error:
         files = data or [name.partition(":")[0].replace(".", "/") + ".py"]
-        reasons = (why_not_uploaded(Path(file), _places(spec_folder)) for file in files)
+        reasons = (why_not_uploaded(Path(file), search_places(spec_folder)) for file in files)
         raise InputError(f"{error}{next(filter(None, reasons), '')}") from error
 
 
@@ -137,8 +137,12 @@ def located(spec: Spec, spec_folder: Path, trials: Sequence["Trial"]) -> dict[st
         | {"tests": {test: [_anchored(one, spec_folder) for one in files] for test, files in dataset.tests.items()}}
         for name, dataset in spec.datasets.items()
     }
-    folder = os.path.relpath(spec_folder) if is_temporary(spec_folder) else str(spec_folder)
-    return {"models": models, "datasets": datasets, "folder": folder}
+    return {"models": models, "datasets": datasets, "folder": lasting_name(spec_folder)}
+
+
+def lasting_name(spec_folder: Path) -> str:
+    """Returns the folder's path, which is a relative one in a job's upload."""
+    return os.path.relpath(spec_folder) if is_temporary(spec_folder) else str(spec_folder)
 
 
 def _anchored(name: str, spec_folder: Path, *, folder: bool = False) -> str:
@@ -159,7 +163,7 @@ def _files_in(place: Path, path: Path) -> list[Path]:
     return [match for match in matches if match.is_file()]
 
 
-def _places(spec_folder: Path) -> list[Path]:
+def search_places(spec_folder: Path) -> list[Path]:
     places = [spec_folder, Path.cwd()]
     if data := os.environ.get("SENTLAB_DATA"):
         places.append(Path(data).expanduser().resolve())

@@ -24,7 +24,7 @@ class Experiment:
     datasets: dict[str, DataRecord]
     trials: list[Trial]
     primary_metric: PrimaryMetric
-    located: dict[str, Any] = field(default_factory=dict)  # a search's models and data sets, for its final spec
+    located: dict[str, Any] = field(default_factory=dict)  # the spec's folder; a search's models and data sets
     variants: dict[str, dict[str, Any]] = field(default_factory=dict)  # each as a whole spec
     tests: dict[str, DataRecord] = field(default_factory=dict)  # by data set; each extra test set is a split
     metrics_digest: str = ""  # of the user's metrics

@@ -11,7 +11,7 @@ from corpora.errors import InputError
 from jobs.results.best import best_by_dataset
 from jobs.run.estimate import remaining
 from jobs.tasks.ordering.answers import _wrong_order
-from tests.jobs.lab import write_lines
+from tests.jobs.lab import ROOT, write_lines
 from tests.jobs.made_up import Planned
 from tests.tiny_encoders import learnable_documents
 from tests.tiny_paraphrase import make_pairs
@@ -115,3 +115,8 @@ def test_a_file_that_holds_no_answers_to_these_items_is_refused(lab, sentlab_her
         write_answers(lab.folder / "answers.jsonl", answers)
         with pytest.raises(InputError, match=message):
             Planned(lab.folder / "ordering.yaml", ANSWERS)
+
+
+def test_a_plug_in_task_refuses_items(command_line):
+    status, _, err = command_line("items", ROOT / "examples" / "own_task" / "topics.yaml")
+    assert (status, "takes no answers from elsewhere" in err) == (2, True), err

@@ -1,5 +1,7 @@
 """`run --download`, against a hub on this machine. Nothing here starts Ray."""
 
+import json
+
 import pytest
 from huggingface_hub import constants
 
@@ -44,9 +46,12 @@ def test_the_models_of_the_veto_and_of_a_searched_augmentation_load_offline(lab,
         "translator": build_marian(lab.folder / "there"),
         "back_translator": build_marian(lab.folder / "back"),
     }
+    config = folders["back_translator"] / "tokenizer_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"source_lang": "en", "target_lang": "es"}))
     for role, folder in folders.items():
         hub.add(f"lab/{role}", folder)
-    overrides = [f"pretrained.{role}=lab/{role}" for role in folders]
+    overrides = [f"pretrained.{role}=lab/{role}" for role in folders if role != "back_translator"]
+    overrides += ["back_translation.translator=lab/back_translator"]
     overrides += ["recipe=fast", "veto=true", "search.round_trip=[0, 50]"]
 
     status, out, err = sentlab_here("run", "paraphrase.yaml", *overrides, "--download")
