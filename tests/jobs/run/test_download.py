@@ -63,10 +63,10 @@ def test_the_models_of_the_veto_and_of_a_searched_augmentation_load_offline(lab,
     loaded = set()
 
     def run_pool(step, shared, inputs, pool, shuffled=False):
-        loaded.add(step.role)
+        loaded.add(step.pretrained.name)
         yield dict(zip(inputs, load_model(step, "cpu")(inputs), strict=True))
 
     monkeypatch.setattr("jobs.tasks.paraphrase.features.run_pool", run_pool)
     Planned(lab.folder / "paraphrase.yaml", *overrides, "limit.train=30").jobs(Location(str(lab.storage)))
-    assert loaded == set(folders)
+    assert loaded == {f"lab/{role}" for role in folders}
     assert not hub.asked
