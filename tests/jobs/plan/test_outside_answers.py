@@ -69,8 +69,8 @@ def test_a_wrong_order_is_the_most_reversed_one_with_no_sentence_in_place(length
     assert taus[_wrong_order(length)] == pytest.approx(min(taus.values()))
 
 
-def test_answers_are_a_tested_row_and_never_the_best_model(stored, command_line):
-    lab = stored("format-1")
+def test_answers_are_a_tested_row_beside_a_search_and_never_the_best_model(stored, command_line):
+    lab = stored("format-9")
     items = lines_of(command_line("items", "ordering.yaml")[1])
     plan = Planned(lab.folder / "ordering.yaml")
     name, dataset = plan.experiment.name, items[0]["dataset"]
@@ -108,7 +108,7 @@ def test_answers_alone_give_no_best_model_and_nothing_to_estimate(lab, sentlab_h
 def test_a_file_that_holds_no_answers_to_these_items_is_refused(lab, sentlab_here):
     key = lines_of(sentlab_here("items", "ordering.yaml")[1])[0]["id"]
     for answers, message in [
-        ([{"id": "1", "order": [0, 1]}], "has no id of the test split of day"),
+        ([{"id": "1", "order": [0, 1]}], "answers no item of the test split of day"),
         ([{"id": key, "answer": [0, 1]}], "need the columns id and order"),
         ([{"id": key, "order": [0, 1]}, {"id": key, "order": [1, 0]}], "line 2: .* second, different answer"),
     ]:
