@@ -74,7 +74,7 @@ def score_answers(spec: Spec, spec_folder: Path, splits: Mapping[str, Splits[Any
             given = _read_answers(find_files(pattern, spec_folder), form.column, set(ids))
             if not given:
                 raise InputError(
-                    f"{pattern} answers no item of the test split of {dataset}. Use the ids that `sentlab items` prints."
+                    f"{pattern} answers no item of the test split of {dataset}. Use the ids from `sentlab items`."
                 )
             answers = [
                 form.understood(item, given[key]) if key in given else None

@@ -194,7 +194,7 @@ def _code_in(value: Any) -> Iterator[str]:
 
 
 def _code_files(spec: dict[str, Any], folder: Path, note: Callable[[str], None]) -> dict[str, bytes]:
-    files = {}
+    files: dict[str, bytes] = {}
     for part in spec["variants"].values() if spec.get("variants") else [spec]:
         for name in dict.fromkeys(code_names(part | {"task": spec["task"]})):
             code = find_user_code(name, folder, part.get("code_files", {}))

@@ -87,7 +87,7 @@ def _checked_manifest(folder: Path) -> _Manifest:
 
 
 def _by_name(trials: Sequence[Mapping[str, Any]]) -> dict[str, float | None]:
-    metrics = {}
+    metrics: dict[str, float | None] = {}
     for trial in trials:
         label = ", ".join(f"{key} {trial[key]}" for key in _NAMES_A_TRIAL if trial[key] not in (None, ""))
         metrics |= {f"{label}: {name}": value for name, value in dotted(trial["metrics"], " ").items()}
