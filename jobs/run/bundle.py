@@ -110,6 +110,9 @@ def _resolved_spec(experiment: Experiment) -> dict[str, Any]:
         name: {key: value for key, value in own.items() if key not in OF_THE_WHOLE_SPEC}
         for name, own in experiment.variants.items()
     }
+    for own in variants.values():
+        if own.get("code_files") == spec.get("code_files"):  # a plug-in's variant may not even repeat them
+            own.pop("code_files", None)
     return {key: value for key, value in spec.items() if key in _BESIDE_VARIANTS} | {"variants": variants}
 
 
@@ -197,7 +200,7 @@ def _code_files(spec: dict[str, Any], folder: Path, note: Callable[[str], None])
     files: dict[str, bytes] = {}
     for part in spec["variants"].values() if spec.get("variants") else [spec]:
         for name in dict.fromkeys(code_names(part | {"task": spec["task"]})):
-            code = find_user_code(name, folder, part.get("code_files", {}))
+            code = find_user_code(name, folder, (spec | part).get("code_files", {}))
             files |= {module.file: module.content for module in code.modules}
             files |= {data.file: data.content for data in code.data}
             if code.libraries or not code.modules:

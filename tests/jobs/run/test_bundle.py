@@ -16,7 +16,7 @@ from jobs.results.plans import save_plan
 from jobs.run.bundle import code_names
 from jobs.store.job_files import Environment, JobFiles, Result
 from jobs.store.tables import share_splits
-from tests.jobs.lab import write_lines
+from tests.jobs.lab import ROOT, write_lines
 from tests.jobs.made_up import preparation
 from tests.jobs.mock_hub import mock_hub
 from tests.tiny_encoders import learnable_documents
@@ -84,6 +84,19 @@ def test_a_bundle_has_nothing_local_and_verifies_elsewhere_until_it_is_changed(
     (folder / "bundle.json").write_text(json.dumps(manifest))
     status, out, _ = sentlab_here("verify", folder, "--trust-code")
     assert (status, out.count("\n"), "seed 0: test first_right was" in out) == (1, 1, True)
+
+
+def test_a_plug_in_task_travels_with_its_bundle(finished, lab, sentlab_here, tmp_path, monkeypatch):
+    own = shutil.copytree(ROOT / "examples" / "own_task", lab.folder / "own")
+    run_here(load_spec(own / "topics.yaml", ["models=[encoder]", "seeds=[0]", "limit.train=20"]), own)
+    status, _, err = sentlab_here("bundle", "topics", tmp_path / "supplement", "--with-data")
+    assert status == 0, err
+    monkeypatch.chdir(tmp_path)
+    shutil.rmtree(lab.folder)
+
+    assert sentlab_here("verify", "supplement")[0] == 2
+    status, out, err = sentlab_here("verify", "supplement", "--trust-code")
+    assert status == 0, out + err
 
 
 def test_without_data_a_bundle_quotes_none_and_other_data_is_refused(finished, lab, sentlab_here, tmp_path):
