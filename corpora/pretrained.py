@@ -3,6 +3,8 @@
 import json
 import re
 import stat
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path, PurePosixPath
@@ -19,6 +21,7 @@ _MODEL_WORDS = {
     *("config", "modules", "index", "ordering", "tokenizer", "tokens", "vocab", "vocabulary", "merges", "dict"),
     *("emoji", "normalizer", "maps", "word", "tekken"),
 }
+_OTHER_RUNTIMES = ("onnx", "openvino", "coreml")  # folders with further copies of the weights
 _MOST_COMBINED = 12  # other files, of which every choice is tried
 
 
@@ -36,6 +39,19 @@ class Pretrained:
         return {} if self.folder else {"revision": self.revision}
 
 
+_revisions: list[Mapping[str, str]] = []
+
+
+@contextmanager
+def at_revisions(revisions: Mapping[str, str]) -> Iterator[None]:
+    """Within the block, these hub ids resolve to these commits, whether a spec, a recipe or an alias names them."""
+    _revisions.append(revisions)
+    try:
+        yield
+    finally:
+        _revisions.pop()
+
+
 def resolve(name: str) -> Pretrained:
     """Pins a folder or a hub id. Of a hub model it fetches config.json alone; offline, the cached revision serves."""
     path = Path(name).expanduser()
@@ -46,7 +62,23 @@ def resolve(name: str) -> Pretrained:
         return Pretrained(str(path.resolve()), revision, folder=True)
     if name.startswith(("/", ".", "~")) or name.count("/") > 1:
         raise InputError(f"The model folder {name} does not exist.")
-    return Pretrained(name, _hub_config(name).parent.name, folder=False)
+    commit = _revisions[-1].get(name) if _revisions else None
+    return Pretrained(name, _hub_config(name, commit).parent.name, folder=False)
+
+
+def download(model: Pretrained) -> None:
+    """Puts all that a hub model is loaded from into the hub's cache, with its card."""
+    from huggingface_hub import HfApi, hf_hub_download
+
+    try:
+        files = [PurePosixPath(name) for name in HfApi().list_repo_files(model.name, revision=model.revision)]
+        with_safetensors = {file.parent for file in files if file.match("model*.safetensors")}
+        for file in files:
+            is_spare = file.parts[0] in _OTHER_RUNTIMES or (file.suffix == ".bin" and file.parent in with_safetensors)
+            if str(file) == "README.md" or (_is_model_file(file) and not is_spare):
+                hf_hub_download(model.name, str(file), revision=model.revision)
+    except Exception as error:  # the hub's client and its HTTP library share no exception
+        raise InputError(f"Cannot download {model.name}: {first_line(error)}") from error
 
 
 def has_revision(folder: Path, revision: str) -> bool:

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 _LIST_FORMAT = 1
 
 Name = Annotated[str, typer.Argument(help="An experiment.")]
+SpecName = Annotated[str, typer.Argument(help="A YAML file, or the name of a bundled spec.")]
+Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Dotted spec keys.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
@@ -37,12 +39,13 @@ def _location(storage: str) -> "Location":
 
 
 def run(
-    spec: Annotated[str, typer.Argument(help="A YAML file, or the name of a bundled spec.")],
-    overrides: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Dotted spec keys.")] = None,
+    spec: SpecName,
+    overrides: Overrides = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the trials and their disk use; run none.")] = False,
     estimate: Annotated[
         bool, typer.Option("--estimate", help="Time a few steps, and print the run's time, cost and disk use as JSON.")
     ] = False,
+    download: Annotated[bool, typer.Option("--download", help="Fetch every model that it needs; run nothing.")] = False,
 ) -> None:
     """Run the trials of an experiment that have no result yet, and report on all."""
     from jobs.registry import load_spec
@@ -50,8 +53,15 @@ def run(
 
     if dry_run and estimate:
         raise InputError("Give either --dry-run or --estimate.")
+    if download and (dry_run or estimate):
+        raise InputError("Give --download without --dry-run and --estimate.")
     path = find_spec(spec)
     settings = load_spec(path, overrides or ())
+    if download:
+        from jobs.run.download import download_models
+
+        download_models(settings, path.parent)
+        return
     if estimate:
         from jobs.run.estimate import estimate as print_estimate
 
@@ -62,6 +72,16 @@ def run(
 
     if ending := driver.run(settings, path.parent, dry_run=dry_run):
         sys.exit(int(ending))
+
+
+def items(spec: SpecName, overrides: Overrides = None) -> None:
+    """Print the test items as a model sees them, with no gold, as JSON lines. Their answers go under `answers`."""
+    from jobs.plan.answers import items_to_answer
+    from jobs.registry import load_spec
+    from jobs.spec.loading import find_spec
+
+    path = find_spec(spec)
+    print_lines(items_to_answer(load_spec(path, overrides or ()), path.parent))
 
 
 def report(
@@ -211,6 +231,32 @@ def export(
     from jobs.models.export import export
 
     print(printable(str(export(model, folder, _location(storage), not_secret or ()))))
+
+
+def bundle(
+    name: Name,
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder on this machine.")],
+    storage: Storage = "runs",
+    with_data: Annotated[bool, typer.Option("--with-data", help="Add the data, answers and local models.")] = False,
+) -> None:
+    """Write what reruns an experiment elsewhere: its spec, code, versions, hashes, results and tables."""
+    from jobs.run.bundle import write_bundle
+
+    write_bundle(_location(storage), name, folder.expanduser().resolve(), with_data=with_data, note=note)
+    print(printable(str(folder)))
+
+
+def verify(
+    folder: Annotated[Path, typer.Argument(help="A folder that `bundle` wrote.")],
+    overrides: Overrides = None,
+    tolerance: Annotated[float, typer.Option(min=0, help="Relative to a metric, and absolute below 1.")] = 0.01,
+    trust_code: Annotated[bool, typer.Option("--trust-code", help="Run the code that the bundle names.")] = False,
+    storage: Annotated[str | None, typer.Option(help="A new storage to keep, in place of a temporary one.")] = None,
+) -> None:
+    """Run a bundle again in a fresh storage, and compare every metric."""
+    from jobs.run.verify import verify
+
+    verify(folder.expanduser().resolve(), overrides or (), storage, tolerance, trust_code=trust_code)
 
 
 def doctor(storage: Storage = "runs", as_json: AsJson = False) -> None:

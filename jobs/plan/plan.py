@@ -1,23 +1,26 @@
 """Expands a spec into trials (model × variant × data set × seed, and in a search × point), and those into jobs."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from corpora.errors import InputError
+from corpora.pretrained import Pretrained
 from corpora.user_code import is_code
 from jobs.cluster.job import Context, Job, Runner
-from jobs.cluster.resources import Allocation, Capacity
+from jobs.cluster.resources import Allocation, Capacity, Nodes
 from jobs.models.lookup import trial_of
+from jobs.plan.answers import score_answers
 from jobs.plan.datasets import load_tests, reading_once
 from jobs.plan.preparation import Preparation
 from jobs.plan.search import Search
 from jobs.registry import task_of_model, task_of_spec
 from jobs.results.custom_metrics import CustomMetrics
-from jobs.spec.paths import located
+from jobs.spec.paths import lasting_name, located
 from jobs.spec.schema import Spec
 from jobs.spec.search import Point, SearchableSpec, SearchSpec
 from jobs.store.drivers import share_to_stop
@@ -33,7 +36,7 @@ class Plan:
     """The trials of a spec, and their jobs. Making one reads the data, pins the models and checks the user's code."""
 
     def __init__(self, spec: Spec, spec_folder: Path, capacity: Capacity) -> None:
-        spec_folder = Path(spec.folder).expanduser().resolve() if spec.folder else spec_folder
+        spec_folder = spec.own_folder(spec_folder)
         self._task, self._spec_folder = task_of_spec(spec), spec_folder
         self.specs: dict[str | None, Spec] = dict(spec.variant_specs.items()) or {None: spec}
         self.metrics = CustomMetrics(spec.metrics, spec_folder, self._task, spec.code_files)
@@ -48,6 +51,7 @@ class Plan:
             if read and dataset.tests
         }
         self._check_variants_data(spec)
+        self.answers = list(score_answers(spec, spec_folder, self._splits))
         self._without_trials = Experiment(
             Location.parse(spec.storage),
             spec.name,
@@ -66,6 +70,12 @@ class Plan:
         for variant, part in self._without_trials.parts().items():
             if isinstance(own := self.specs[variant], SearchableSpec) and own.search:
                 self._searches[variant] = Search(own.search, part, partial(self.trials_at, variant))
+
+    @classmethod
+    def for_any_machine(cls, spec: Spec, spec_folder: Path) -> Self:
+        """Returns a plan that is not for running. It assumes the resources that the spec asks for."""
+        node = Nodes(math.ceil(spec.resources.cpu or 1), math.ceil(spec.resources.gpu or 0))
+        return cls(spec, spec_folder, Capacity((node,), "this machine"))
 
     def _planner(self, variant: str | None, capacity: Capacity) -> Planner:
         try:
@@ -144,8 +154,9 @@ class Plan:
                 trials += self._searches[variant].trials(failed)
             else:
                 trials += [trial for model in spec.models for trial in self.trials_at(variant, model, {})]
+        trials += [answered.trial for answered in self.answers]
         if not self._searches:
-            return replace(self._without_trials, trials=trials)
+            return replace(self._without_trials, trials=trials, located={"folder": lasting_name(self._spec_folder)})
         variants = {name: located(own, self._spec_folder, trials) for name, own in self._spec.variant_specs.items()}
         places = {**located(self._spec, self._spec_folder, trials), "variants": variants}
         return replace(self._without_trials, trials=trials, located=places)
@@ -162,6 +173,18 @@ class Plan:
                 trial = replace(trial, settings={**trial.settings, EXTRA_TRAIN: True})
             trials.append(replace(self._starts.listed(trial), variant=variant))
         return trials
+
+    def pretrained(self) -> list[Pretrained]:
+        """Returns the models that any trial may need, at any point of a search."""
+        trials = [
+            trial
+            for variant, spec in self.specs.items()
+            for point in (self.searches[variant].corners() if variant in self.searches else [{}])
+            for model in spec.models
+            for trial in self.trials_at(variant, model, point)
+        ]
+        models = dict.fromkeys(model for trial in trials for model in trial.pretrained.values())
+        return [Pretrained(name, revision, folder=Path(name).is_absolute()) for name, revision in models]
 
     def save_searches(self) -> None:
         for search in self._searches.values():

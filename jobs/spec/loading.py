@@ -39,6 +39,7 @@ OF_THE_WHOLE_SPEC = (
     "published",
     "variants",
     "sweep",
+    "answers",
     "reference",
 )
 _MOST_SECTIONS = 8  # of an override's key; no real one has half as many

@@ -24,7 +24,7 @@ class Experiment:
     datasets: dict[str, DataRecord]
     trials: list[Trial]
     primary_metric: PrimaryMetric
-    located: dict[str, Any] = field(default_factory=dict)  # a search's models and data sets, for its final spec
+    located: dict[str, Any] = field(default_factory=dict)  # the spec's folder; a search's models and data sets
     variants: dict[str, dict[str, Any]] = field(default_factory=dict)  # each as a whole spec
     tests: dict[str, DataRecord] = field(default_factory=dict)  # by data set; each extra test set is a split
     metrics_digest: str = ""  # of the user's metrics
@@ -102,7 +102,8 @@ class Experiment:
         if result := files.result():
             result = self.restate(trial, result)
             has_model = result.model_kept and result.model.exists()
-            tests = {name: self._tested(trial, result, own) for name, own in self.test_sets(trial.dataset).items()}
+            test_sets = {} if trial.is_answers else self.test_sets(trial.dataset)
+            tests = {name: self._tested(trial, result, own) for name, own in test_sets.items()}
             model_path = str(result.model) if has_model else None
             return replace(
                 record, result=result.with_custom_metrics(self.metrics_digest), model_path=model_path, tests=tests
