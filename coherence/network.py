@@ -13,8 +13,9 @@ from coherence.custom import CustomHead
 from coherence.decoding import Scored, rank_scored
 from coherence.orderer import Decoded, Orderer, evaluating, in_parts, length_sorted_batches, require_finite
 from coherence.pair_head import PairHead, PairScores, Scores
-from coherence.settings import OURS, NetworkSettings, RivalSettings
+from coherence.settings import OURS, NetworkSettings, RivalSettings, check_positions
 from corpora.user_code import Code, is_code
+from encoder_kit import forward
 from encoder_kit.batches import Batch, lay_out
 from encoder_kit.devices import is_gpu, take
 from encoder_kit.optimizer import WordLookup
@@ -31,6 +32,7 @@ class MarkerModel(Orderer):
     def __init__(self, encoder: Any, tokenizer: Any, network: NetworkSettings, head: Code | None = None) -> None:
         super().__init__(encoder, tokenizer, network, RivalSettings())
         assert is_code(network.head) == (head is not None), "a user's head comes with its code"
+        check_positions(network, encoder.config.model_type)
         if head:
             self.own_head = CustomHead(head, self.width, network.hidden_size)
         else:
@@ -51,6 +53,11 @@ class MarkerModel(Orderer):
     def collate(self, documents: Sequence[Sequence[Tokens]]) -> Batch:
         layout = lay_out(documents, self.tokenizer.cls_token_id, self.tokenizer.sep_token_id)
         return layout.batch(layout.on(self.device))
+
+    def encode(self, word_TE: torch.Tensor, batch: Batch, *, markers_only: bool) -> torch.Tensor:
+        if self.network.positions == "document":
+            return super().encode(word_TE, batch, markers_only=markers_only)
+        return forward.by_sentence(self.encoder, word_TE, batch, markers_only=markers_only)[1].float()
 
     def forward(self, batch: Batch, words: WordLookup | None = None) -> torch.Tensor:
         """Returns the perceptron's fp32 score for each sentence, shape (S,). The higher, the earlier."""

@@ -112,7 +112,7 @@ class Orderer(nn.Module, ABC):
     def add_segments(self) -> None:
         """Gives two segment rows to an encoder that lacks them, if the settings say so. This draws random numbers."""
         is_wanted = self.network.segment_embedding and "segment_embedding" in METHODS[self.method].has
-        if is_wanted and not layouts.has_segments(self.encoder):
+        if is_wanted and self.network.positions == "document" and not layouts.has_segments(self.encoder):
             self.segments = nn.Embedding(2, self.encoder.get_input_embeddings().weight.shape[1])
             nn.init.zeros_(self.segments.weight)  # so that the pretrained encoder starts undisturbed
 

@@ -1,6 +1,6 @@
 """Everything that steers an ordering trial, the methods, and the recipes that name a set of values.
 
-The defaults are the recipe `fast`. This imports no torch.
+A class's default is its setting's neutral value, from which the recipes depart. This imports no torch.
 """
 
 import dataclasses
@@ -13,6 +13,7 @@ from pydantic import AfterValidator, ConfigDict, Field
 from pydantic.dataclasses import dataclass
 from pydantic_core import PydanticCustomError
 
+from corpora.errors import InputError
 from corpora.user_code import Code, is_code
 from encoder_kit.precision import Precision
 
@@ -38,7 +39,11 @@ class Method(NamedTuple):
 
 METHODS: dict[str, Method] = {
     "marker": Method(
-        ("readout", "hidden_size", "segment_embedding", "head", "match_tokens", "loss"), gives_scores=True
+        (
+            *("readout", "hidden_size", "segment_embedding", "head", "match_tokens", "positions", "intruder_head"),
+            *("loss", "frozen_layers"),
+        ),
+        gives_scores=True,
     ),
     "b-tsort": Method(("segment_embedding",), gives_confidence=False, gives_runners_up=False, reads_pairs=True),
     "ranktxnet": Method(("readout", "hidden_size"), gives_scores=True),
@@ -74,6 +79,9 @@ TUNED_ENCODERS = {
     "modernbert": TunedEncoder("answerdotai/ModernBERT-base", {"max_tokens": 8192}),
     "modernbert-large": TunedEncoder("answerdotai/ModernBERT-large", {"learning_rate": 3e-5, "max_tokens": 8192}),
 }
+
+# `fast` and `best` give these `positions: sentence`. Add an encoder only once benchmarks/recipes.py shows a gain.
+GAIN_BY_SENTENCE_POSITIONS = ("sentence-transformers/all-MiniLM-L6-v2",)
 
 
 def _built_in_or_code(*built_in: str) -> AfterValidator:
@@ -114,13 +122,20 @@ class NetworkSettings:
     attention_dropout: Annotated[_NotNegative, Field(le=0.99)] | None = 0.0  # None: the encoder's own
     head: Head = "scalar"
     match_tokens: bool = False  # the pair head also reads how the two sentences' tokens match. Other heads never do
+    positions: Literal["document", "sentence"] = "document"  # where the encoder's positions start
+    intruder_head: bool = False  # a further head learns to notice a sentence from another text
 
     @property
     def has_matches(self) -> bool:
         return self.match_tokens and self.head == "pairs"
 
     def in_use(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if name != "match_tokens" or self.has_matches}
+        is_off = {
+            "match_tokens": not self.has_matches,
+            "positions": self.positions == "document",
+            "intruder_head": not self.intruder_head,
+        }
+        return {name: value for name, value in asdict(self).items() if not is_off.get(name)}
 
     @classmethod
     def as_saved(cls, values: dict[str, Any]) -> Self:
@@ -130,6 +145,15 @@ class NetworkSettings:
         network = cls(**{**values, "hidden_size": min(size, _MOST_HIDDEN), "segment_embedding": segments})
         object.__setattr__(network, "hidden_size", size)
         return network
+
+
+def check_positions(network: NetworkSettings, model_type: str) -> None:
+    """Refuses sentence positions for an encoder that has no packed pass, or whose sliding window sees the order."""
+    if network.positions == "sentence" and model_type not in ("bert", "distilbert", "roberta", "xlm-roberta"):
+        raise InputError(
+            f"network.positions=sentence needs an encoder like BERT, DistilBERT, RoBERTa or XLM-R, and this one is a "
+            f"{model_type}. Set network.positions=document."
+        )
 
 
 @dataclass(frozen=True, config=_NO_OTHER_KEYS)
@@ -150,6 +174,7 @@ class TrainSettings:
     head_rate: _Positive = 1.0  # the head's learning rate, as a multiple of the encoder's
     loss: LossName = "listmle"
     pretrain_epochs: Annotated[int, Field(strict=True, ge=0, le=100)] = 1  # passes over a data set's `pretrain`
+    frozen_layers: _Share = 0.0  # the share of the layers, from the lowest, that don't learn. Nor then do embeddings
 
 
 @dataclass(frozen=True, config=_NO_OTHER_KEYS)
@@ -193,6 +218,8 @@ class Settings:
             del values["train"]["max_steps"]
         if self.train.loss == "listmle":
             del values["train"]["loss"]
+        if not self.train.frozen_layers:
+            del values["train"]["frozen_layers"]
         if self.augment.custom is None:
             del values["augment"]["custom"]
         if self.method == OURS:
@@ -210,6 +237,7 @@ def of_the_method(values: dict[str, Any], method: str) -> dict[str, Any]:
     return kept
 
 
+_WITH_ALL_HEADS = NetworkSettings(head="pairs", match_tokens=True, intruder_head=True)
 RECIPES = {
     # Every value is spelled out, so that a change of the defaults can't move the published method.
     "paper": Settings(
@@ -221,6 +249,8 @@ RECIPES = {
             attention_dropout=None,
             head="scalar",
             match_tokens=False,
+            positions="document",
+            intruder_head=False,
         ),
         TrainSettings(
             max_epochs=100,
@@ -237,14 +267,15 @@ RECIPES = {
             head_rate=1.0,
             loss="listmle",
             pretrain_epochs=1,
+            frozen_layers=0.0,
         ),
         AugmentSettings(reshuffle=100.0, remove=25.0, custom=None),
         EvaluateSettings(long_document=10),
     ),
-    "fast": Settings(),
     # The pair head gains little until it learns faster than the encoder. That rate does nothing for the scalar head.
+    "fast": Settings(_WITH_ALL_HEADS, TrainSettings(head_rate=30.0, frozen_layers=0.5)),
     # Layer-wise rates, a constant rate, weight averaging and removal add under a point: benchmarks/ordering_ablation.py
-    "best": Settings(NetworkSettings(head="pairs", match_tokens=True), TrainSettings(head_rate=30.0)),
+    "best": Settings(_WITH_ALL_HEADS, TrainSettings(head_rate=30.0)),
 }
 
 

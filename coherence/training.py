@@ -32,7 +32,7 @@ from coherence.settings import (
 )
 from corpora.user_code import is_code
 from corpora.values import Document
-from encoder_kit import devices, loop
+from encoder_kit import devices, layouts, loop
 from encoder_kit.batches import Batch, Layout, Shape, Shapes, lay_out
 from encoder_kit.checkpoint import Checkpoints, Epoch
 from encoder_kit.loop import OnStep
@@ -227,7 +227,24 @@ class Optimizer(_Optimizer[Example]):
         on_note: Callable[[str], object] = lambda note: None,
     ) -> None:
         assert is_code(settings.loss) == (code.loss is not None), "a user's loss comes with its code"
+        self._frozen = _lower_weights(model, settings.frozen_layers, on_note) if settings.frozen_layers else []
+        for weight in self._frozen:
+            weight.requires_grad_(False)
         super().__init__(objective_of(model, corpus, code), settings, precision, graphs=graphs, on_note=on_note)
+
+    def close(self) -> None:
+        super().close()
+        for weight in self._frozen:
+            weight.requires_grad_(True)
+
+
+def _lower_weights(model: Orderer, share: float, on_note: Callable[[str], object]) -> list[torch.Tensor]:
+    """Returns the weights of this share of the layers and of all below them, where the backward pass then ends."""
+    embeddings, *layers = layouts.lower_parts(model.encoder, share)
+    if not layers:
+        on_note("train.frozen_layers covers no whole layer of this encoder, so only its embeddings are frozen.")
+    parts = [embeddings, *layers, *([] if model.segments is None else [model.segments])]
+    return [weight for part in parts for weight in part.parameters() if weight.requires_grad]
 
 
 def objective_of(model: Orderer, corpus: TokenizedDocuments, code: CustomCode) -> Objective[Example]:
@@ -240,12 +257,19 @@ class _OrderingObjective(Objective[Example]):
         # A loss over the whole vocabulary can stay above that of a random order while the orders are all right.
         self.knows_chance = not code.loss and not model.rival.whole_vocabulary
         # A user's augmentation may bring any token, and a softmax over the vocabulary moves them all.
-        self._trains_all_tokens = bool(code.augment) or model.rival.whole_vocabulary
+        trains_all_tokens = bool(code.augment) or model.rival.whole_vocabulary
+        self._trains_seen_tokens = model.encoder.get_input_embeddings().weight.requires_grad and not trains_all_tokens
         suspects = "".join(f", or check {part.name}" for part in (code.loss, code.head) if part)
         self.wording = replace(_WORDING, if_diverged=_WORDING.if_diverged + suspects)
 
     def is_head(self, name: str) -> bool:
         return name.partition(".")[0] in self.model.head
+
+    def is_probe(self, name: str) -> bool:
+        return name.startswith("intruder_head.")
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
 
     def buffers(self) -> dict[str, torch.Tensor]:
         head = self.model.own_head
@@ -274,7 +298,7 @@ class JointObjective(_OrderingObjective):
         return summed_loss(self.model, layout.batch(tensors), tensors["gold_BN"], words, half, self._loss)
 
     def seen_tokens(self) -> tuple[Tokens, list[int]] | None:
-        return None if self._trains_all_tokens else (self._corpus.tokens, list(self._special))
+        return (self._corpus.tokens, list(self._special)) if self._trains_seen_tokens else None
 
     def chance_loss(self, examples: Sequence[Example]) -> float:
         return sum(chance_loss(len(example.shown)) for example in examples)
@@ -331,7 +355,7 @@ class RivalObjective(_OrderingObjective):
             return self.model.losses(Shown.of(layout, tensors, words), tensors["gold_BN"]).sum()
 
     def seen_tokens(self) -> tuple[Tokens, list[int]] | None:
-        return None if self._trains_all_tokens else (self._corpus.tokens, list(self.model.tokenizer.all_special_ids))
+        return (self._corpus.tokens, list(self.model.tokenizer.all_special_ids)) if self._trains_seen_tokens else None
 
     def chance_loss(self, examples: Sequence[Example]) -> float:
         return sum(self.model.chance_loss(min(len(one.shown), self.model.most_sentences)) for one in examples)

@@ -38,6 +38,33 @@ def for_device(queries: Spans, tokens: Spans, head_size: int, reach: int | None 
     return masked(queries, tokens) if devices.is_gpu(device) else one_by_one(queries, tokens)
 
 
+def within_sentences(tokens: Spans, sentence_T: torch.Tensor, is_separator_T: torch.Tensor) -> Attend:
+    """Returns attention in which a token sees its own sentence, and the separator that closes its document.
+
+    That separator sees only itself. It stands in for the one that ended each sentence in pretraining.
+    """
+
+    def seen(sentence_L: torch.Tensor, is_separator_L: torch.Tensor) -> torch.Tensor:
+        return (sentence_L[..., :, None] == sentence_L[..., None, :]) | is_separator_L[..., None, :]
+
+    if devices.is_gpu(sentence_T.device):
+        token_BL, _ = tokens.padded()
+        return masked(tokens, tokens, seen(sentence_T[token_BL], is_separator_T[token_BL]))
+    masks = list(map(seen, sentence_T.split(tokens.counts), is_separator_T.split(tokens.counts)))
+
+    def attend(
+        query_TH: torch.Tensor, key_TH: torch.Tensor, value_TH: torch.Tensor, heads: int, dropout: float
+    ) -> torch.Tensor:
+        documents = zip(masks, *(state.split(tokens.counts) for state in (query_TH, key_TH, value_TH)), strict=True)
+        contexts = [
+            _attend(query[None], key[None], value[None], heads=heads, dropout=dropout, mask=mask)
+            for mask, query, key, value in documents
+        ]
+        return torch.cat(contexts)
+
+    return attend
+
+
 def without_cudnn(device: torch.device) -> AbstractContextManager[object]:
     """Keeps torch from cuDNN's attention, which it prefers on recent GPUs and which plans a second for a new shape."""
     others = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -74,8 +101,9 @@ def _attend(*states_BLH: torch.Tensor, heads: int, dropout: float, mask: torch.T
     query, key, value = (state.unflatten(2, (heads, -1)).transpose(1, 2) for state in states_BLH)
     # On a CPU, torch's fused kernel takes twice as long as plain products in bf16, and has no dropout.
     is_short_bf16 = query.dtype == torch.bfloat16 and key.shape[2] <= _QUERIES_AT_ONCE
-    if (dropout or is_short_bf16) and mask is None and query.is_cpu:
-        weight = ((query * query.shape[3] ** -0.5) @ key.mT).softmax(3)
+    if (dropout or is_short_bf16) and (mask is None or mask.ndim == 2) and query.is_cpu:
+        score = (query * query.shape[3] ** -0.5) @ key.mT
+        weight = (score if mask is None else score + torch.where(mask, 0, -torch.inf).to(score.dtype)).softmax(3)
         context = (weight * kept(weight, dropout)) @ value / (1 - dropout) if dropout else weight @ value
     else:
         with without_cudnn(query.device):  # here, so that a layer which is computed again takes the same kernel
@@ -83,9 +111,13 @@ def _attend(*states_BLH: torch.Tensor, heads: int, dropout: float, mask: torch.T
     return context.transpose(1, 2).flatten(2).flatten(0, 1)
 
 
-def masked(queries: Spans, tokens: Spans) -> Attend:
-    """Returns attention in one call on documents padded to a common length. Every index is made on the device."""
+def masked(queries: Spans, tokens: Spans, seen_BLL: torch.Tensor | None = None) -> Attend:
+    """Returns attention in one call on documents padded to a common length. Every index is made on the device.
+
+    `seen_BLL` narrows what each query sees of its document.
+    """
     (query_BL, _), (token_BL, real_BL) = queries.padded(), tokens.padded()
+    mask = real_BL[:, None, None] if seen_BLL is None else (real_BL[:, None] & seen_BLL)[:, None]
     starts = queries.starts.long()
     row_Q = torch.arange(sum(queries.counts), device=starts.device)  # the sum is part of a batch's shape
     document_Q = torch.searchsorted(starts, row_Q, right=True) - 1
@@ -95,7 +127,7 @@ def masked(queries: Spans, tokens: Spans) -> Attend:
         query_QH: torch.Tensor, key_TH: torch.Tensor, value_TH: torch.Tensor, heads: int, dropout: float
     ) -> torch.Tensor:
         padded = take(query_QH, 0, query_BL), take(key_TH, 0, token_BL), take(value_TH, 0, token_BL)
-        return _attend(*padded, heads=heads, dropout=dropout, mask=real_BL[:, None, None]).index_select(0, kept_Q)
+        return _attend(*padded, heads=heads, dropout=dropout, mask=mask).index_select(0, kept_Q)
 
     return attend
 

@@ -21,6 +21,7 @@ from encoder_kit.layouts import Rotation
 # A CPU's estimate of memory allows for the activations of a usual batch: four documents of BERT's greatest length.
 _USUAL_DOCUMENT = 512
 _USUAL_BATCH = 4 * _USUAL_DOCUMENT
+_SEPARATOR_POSITION = 4  # where positions start again in each sentence; every encoder has so many
 
 Group = tuple[nn.Linear, ...]  # dense layers that read the same input; all have a bias, or none has
 Project = Callable[[torch.Tensor, Group], Sequence[torch.Tensor]]  # an output for each of the group
@@ -49,7 +50,37 @@ def packed(
     `recompute` saves memory in training, on a batch that would otherwise keep its activations.
     """
     state_TH = layouts.embed(encoder, word_TE, batch.position_T, batch.segment_T)
+    return _to_the_end(encoder, layouts.layers(encoder), state_TH, batch, markers_only, recompute)
+
+
+def by_sentence(
+    encoder: Any, word_TE: torch.Tensor, batch: Batch, *, markers_only: bool
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Returns the middle layer's states, (T, H), and the last one's, of a packed pass that can't see sentences' order.
+
+    Positions start again in each sentence, and there are no segments. Nothing would then tell a token which sentence
+    is its own, so the lower half of the layers read each sentence alone.
+    """
+    is_separator_T = batch.sentence_T == len(batch.marker_S)
+    marker_T = batch.marker_S[batch.sentence_T.masked_fill(is_separator_T, 0)]
+    position_T = (batch.position_T - batch.position_T[marker_T]).masked_fill(is_separator_T, _SEPARATOR_POSITION)
+    state_TH = layouts.embed(encoder, word_TE, position_T, torch.zeros_like(position_T))
     layers = layouts.layers(encoder)
+    lower, upper = layers[: len(layers) // 2], layers[len(layers) // 2 :]
+    project = _projection_for([group for layer in lower for group in _groups(layer, False)], state_TH.device)
+    attend = attention.within_sentences(batch.tokens, batch.sentence_T, is_separator_T)
+    recomputes = _recomputes(encoder, batch, asked=False)
+    for layer in lower:
+        dropout = layer.attention_dropout if encoder.training else 0.0
+        through = partial(_through_layer, layer, project, attend, None, dropout, None)
+        state_TH = checkpoint(through, state_TH, use_reentrant=False) if recomputes else through(state_TH)
+    return state_TH, _to_the_end(encoder, upper, state_TH, batch, markers_only, recompute=False)
+
+
+def _to_the_end(
+    encoder: Any, layers: list[layouts.Layer], state_TH: torch.Tensor, batch: Batch, markers_only: bool, recompute: bool
+) -> torch.Tensor:
+    """Returns the encoder's output, from the input of its last `layers`."""
     # In the last layer, the other tokens are needed only as keys and values. In a window, though, every token asks.
     at_markers = layers[-1] if markers_only and layers[-1].reach is None else None
     groups = [group for layer in layers for group in _groups(layer, query_apart=layer is at_markers)]
@@ -125,8 +156,11 @@ def _groups(layer: layouts.Layer, query_apart: bool) -> list[Group]:
 def _projection_for(groups: Sequence[Group], device: torch.device) -> Project:
     """Returns the function that takes the products of `groups`. It is good for one forward pass."""
     if half := devices.autocast_type(device):
-        return _in_half(groups, half)
-    if all(isinstance(linear.forward, inference.Int8Linear) for linear in groups[0]):
+        # In one cast with those that learn, frozen weights would ask for a gradient too.
+        learns = {group: group[0].weight.requires_grad for group in groups}
+        casts = {kind: _in_half([one for one in groups if learns[one] == kind], half) for kind in {*learns.values()}}
+        return lambda input_TH, group: casts[learns[group]](input_TH, group)
+    if all(isinstance(linear.forward, inference.Int8Linear) for group in groups[:1] for linear in group):
         return inference.project_in_int8
     return _by_onednn if device.type == "cpu" and prefers_onednn() else _by_torch
 

@@ -87,6 +87,17 @@ def is_pooler_weight(name: str) -> bool:
     return name.startswith("pooler.")
 
 
+def lower_parts(encoder: Any, share: float) -> list[nn.Module]:
+    """Returns the embeddings and this share of the layers, rounded down, of any encoder.
+
+    Where the layers share their weights, as ALBERT's do, there are no lower ones.
+    """
+    count = getattr(encoder.config, "num_hidden_layers", None)
+    stacks = [part for part in encoder.modules() if isinstance(part, nn.ModuleList) and len(part) == count]
+    lower = list(stacks[0])[: int(share * len(stacks[0]) + 1e-9)] if stacks else []
+    return [getattr(encoder, "embeddings", encoder.get_input_embeddings()), *lower]
+
+
 def _first_position(encoder: Any) -> int:
     # RoBERTa and its kin keep a position row for padding, and count from the row after it.
     table = getattr(getattr(encoder, "embeddings", None), "position_embeddings", None)

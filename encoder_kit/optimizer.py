@@ -23,6 +23,7 @@ from encoder_kit.tokens import Tokens
 
 _NO_ROOM = "the GPU ran out of memory"
 _FIRST_LOSS_SCALE = 2.0**16
+_PROBE_RATE = 3e-3  # at the schedule's peak
 _CALM_STEPS = 2000  # without an overflow, after which the loss scale doubles
 
 Example = TypeVar("Example")
@@ -64,6 +65,13 @@ class Objective(ABC, Generic[Example]):
     @abstractmethod
     def is_head(self, name: str) -> bool:
         """Returns whether the weight of this name learns at the head's rate."""
+
+    def is_probe(self, name: str) -> bool:
+        """Returns whether this weight is of a part that only reads the model.
+
+        It has a rate of its own and no say in clipping, so the rest learns exactly as it would without it.
+        """
+        return False
 
     def weights(self) -> dict[str, torch.Tensor]:
         """Returns the weights that are trained and checkpointed."""
@@ -128,6 +136,7 @@ class Optimizer(Generic[Example]):
             self._weights = {name: weight for name, weight in self._weights.items() if weight is not table.weight}
             self._weights["seen_rows"] = self._seen_rows.weight_RE
 
+        self._clipped = [weight for name, weight in self._weights.items() if not objective.is_probe(name)]
         alike = defaultdict(list)
         for name, weight in self._weights.items():
             alike[self._rate(name, settings), settings.weight_decay if weight.ndim > 1 else 0.0].append(weight)
@@ -145,6 +154,8 @@ class Optimizer(Generic[Example]):
 
     def _rate(self, name: str, settings: StepSettings) -> float:
         """Returns a weight's learning rate, as a multiple of the schedule's."""
+        if self.objective.is_probe(name):
+            return _PROBE_RATE / settings.learning_rate
         return settings.head_rate if self.objective.is_head(name) else 1.0
 
     def step(self, examples: Sequence[Example], learning_rate: float) -> torch.Tensor:
@@ -232,10 +243,10 @@ class Optimizer(Generic[Example]):
             group["capturable"] = on_cuda and torch.cuda.is_current_stream_capturing()
         try:
             if self._loss_scale is not None:
-                gradients = [weight.grad for weight in self._weights.values() if weight.grad is not None]
+                gradients = [weight.grad for weight in self._clipped if weight.grad is not None]
                 self._loss_scale.hand_over(self._adam, gradients, self._clip)
             elif self._clip is not None:
-                nn.utils.clip_grad_norm_(self._weights.values(), self._clip)
+                nn.utils.clip_grad_norm_(self._clipped, self._clip)
             self._adam.step()
         except torch.OutOfMemoryError as error:
             if self._adam.param_groups[0]["capturable"]:
