@@ -1,4 +1,4 @@
-"""What recipe `best` costs beside `fast`: a training step of all-MiniLM-L6-v2, by turns on each batch; and decoding.
+"""What the pair head costs beside the scalar one: a training step of all-MiniLM-L6-v2, by turns on each batch; and decoding.
 
 Run it on an idle machine: SENTLAB_DATA=… python -m benchmarks.pair_head
 """
@@ -16,7 +16,7 @@ from coherence.augment import EpochExamples
 from coherence.decoding import LONGEST_EXACT, by_pairs
 from coherence.loading import build
 from coherence.pair_head import PairScores
-from coherence.settings import RECIPES
+from coherence.settings import NetworkSettings, Settings
 from coherence.training import Optimizer
 from encoder_kit.tokens import tokenize
 
@@ -25,7 +25,7 @@ STEPS = 30
 
 
 def step_ratio(file: Path) -> float:
-    recipes = [RECIPES["fast"], RECIPES["best"]]
+    recipes = [Settings(), Settings(NetworkSettings(head="pairs", match_tokens=True))]
     models = [build(ENCODER, recipe.network, seed=0).train() for recipe in recipes]
     corpus = tokenize(models[0].tokenizer, read_sentences(file))
     epoch = EpochExamples(corpus, recipes[0].augment, models[0].capacity, seed=0, epoch=1)
@@ -33,8 +33,8 @@ def step_ratio(file: Path) -> float:
     size, rate = recipes[0].train.batch_size, recipes[0].train.learning_rate
     batches = [epoch.batch(step, size) for step in range(1 + STEPS)]
     times = [[seconds(partial(optimizer.step, batch, rate)) for optimizer in optimizers] for batch in batches]
-    fast, best = map(sum, zip(*times[1:], strict=True))  # the first step builds Adam's state
-    return best / fast
+    scalar, pairs = map(sum, zip(*times[1:], strict=True))  # the first step builds Adam's state
+    return pairs / scalar
 
 
 def decoding_seconds(length: int) -> float:
@@ -48,7 +48,7 @@ def main() -> None:
     for length in (LONGEST_EXACT, 40):
         print(f"Decoding {length} sentences: {1000 * decoding_seconds(length):.0f} ms")
     for name in ("rocstories/valid.tsv", "nips/train.lower"):
-        print(f"A step of best on {name}: {step_ratio(public_file(name)):.2f} × fast")
+        print(f"A step with the pair head on {name}: {step_ratio(public_file(name)):.2f} × one without")
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ else:
 
 BEST = RECIPES["best"]
 if not IS_RELEASE:  # so that both do the same work
-    BEST = replace(BEST, network=replace(BEST.network, match_tokens=False))
+    BEST = replace(BEST, network=replace(BEST.network, match_tokens=False, intruder_head=False))
 
 
 def main(folder: Path, device: str, products: str = "") -> None:

@@ -1,4 +1,4 @@
-"""Fits, on validation documents, what makes a model's confidence and its `out_of_place` mean what they say."""
+"""Fits, on validation documents, what makes a model's confidence, `out_of_place` and `intruder` mean what they say."""
 
 import math
 import random
@@ -11,6 +11,7 @@ from scipy.optimize import brentq
 
 from coherence.decoding import LONGEST_EXACT, Scored, rank_scored
 from coherence.evaluation import Evaluation
+from coherence.intruder import suspicion
 from coherence.orderer import move_gains
 from coherence.saved import Calibration
 
@@ -18,7 +19,7 @@ FEWEST_DOCUMENTS = 20
 _MOST_DOCUMENTS = 1000
 _MOST_LONG_DOCUMENTS = 100  # each takes a beam search for every temperature that is tried
 _COLDEST, _HOTTEST = 0.1, 100.0
-_FALSE_ALARMS = 0.1  # the share of sound documents in which a sentence is still called out of place
+_FALSE_ALARMS = 0.1  # the share of sound documents in which a sentence is still called out of place, or foreign
 
 
 def calibrate(dev: Evaluation) -> Calibration | None:
@@ -29,7 +30,9 @@ def calibrate(dev: Evaluation) -> Calibration | None:
         return None
     scored = [dev.scored[index] for index in chosen]
     gold = [np.argsort(shuffles[index]).tolist() for index in chosen]
-    return Calibration(fit_temperature(scored, gold), fit_least_gain(scored, gold), len(chosen))
+    return Calibration(
+        fit_temperature(scored, gold), fit_least_gain(scored, gold), len(chosen), fit_least_suspicion(scored)
+    )
 
 
 def with_confidences(evaluation: Evaluation, calibration: Calibration) -> Evaluation:
@@ -60,8 +63,14 @@ def fit_temperature(scored: list[Scored], gold: list[list[int]]) -> float:
 
 def fit_least_gain(scored: list[Scored], gold: list[list[int]]) -> float:
     """Returns the gain from moving a sentence that few documents exceed while they are in their gold order."""
-    gains = [max(move_gains(scores, pairs, order)) for (scores, pairs), order in zip(scored, gold, strict=True)]
+    gains = [max(move_gains(one.scores, one.pairs, order)) for one, order in zip(scored, gold, strict=True)]
     return max(0.0, float(np.quantile(gains, 1 - _FALSE_ALARMS, method="higher")))
+
+
+def fit_least_suspicion(scored: list[Scored]) -> float | None:
+    """Returns the suspicion that few sound documents exceed, or None for a model without an intruder head."""
+    suspicions = [suspicion(one.odds) for one in scored if one.odds]
+    return float(np.quantile(suspicions, 1 - _FALSE_ALARMS, method="higher")) if suspicions else None
 
 
 def _sample(lengths: list[int]) -> list[int]:

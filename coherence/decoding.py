@@ -31,18 +31,21 @@ class RankedOrder(NamedTuple):
     confidence: float | None  # 0 to 1; None from a method that has none
 
 
-Scored = tuple[list[float], PairScores | None]  # a document's score for each sentence, and any pair scores
+class Scored(NamedTuple):
+    """What the heads say of a document's sentences, in the order shown."""
+
+    scores: list[float]
+    pairs: PairScores | None = None
+    odds: list[float] | None = None  # the log odds that each comes from another text
 
 
 def rank_scored(
     scored: list[Scored], count: int, temperature: float, values_at_once: int = _VALUES_AT_ONCE
 ) -> list[list[RankedOrder]]:
     """Returns each document's `count` best orders, by its pair scores where it has them."""
-    paired = {document: pairs for document, (_, pairs) in enumerate(scored) if pairs is not None}
+    paired = {document: one.pairs for document, one in enumerate(scored) if one.pairs is not None}
     ranked = dict(zip(paired, by_pairs(list(paired.values()), count, values_at_once, temperature), strict=True))
-    return [
-        ranked.get(document) or by_scalars(scores, count, temperature) for document, (scores, _) in enumerate(scored)
-    ]
+    return [ranked.get(document) or by_scalars(one.scores, count, temperature) for document, one in enumerate(scored)]
 
 
 def by_scalars(scores: Sequence[float], count: int, temperature: float = 1.0) -> list[RankedOrder]:

@@ -87,7 +87,7 @@ def evaluate_shuffled(model: Orderer, documents: ShuffledDocuments, settings: Ev
         "trimmed_documents": sum(prediction.trimmed for prediction in counted),
         **metrics.summarize_long(orders, settings.long_document),
     }
-    return Evaluation(summary, predictions, [(list(one.scores or ()), one.pairs) for one in decoded], seconds)
+    return Evaluation(summary, predictions, [one.scored for one in decoded], seconds)
 
 
 def _prediction(identifier: str, shown: tuple[int, ...], decoded: Decoded, trimmed: bool) -> Prediction:

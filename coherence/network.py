@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import chain, islice
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch import nn
 
 from coherence.custom import CustomHead
 from coherence.decoding import Scored, rank_scored
+from coherence.intruder import IntruderHead
 from coherence.orderer import Decoded, Orderer, evaluating, in_parts, length_sorted_batches, require_finite
 from coherence.pair_head import PairHead, PairScores, Scores
 from coherence.settings import OURS, NetworkSettings, RivalSettings, check_positions
@@ -23,6 +24,13 @@ from encoder_kit.tokens import TokenizedDocuments, Tokens, joint_length, trim
 
 _VALUES_PER_TOKEN = 2048  # the search for orders may hold this many for each token of a batch's budget
 _CPU = torch.device("cpu")
+
+
+class Encoded(NamedTuple):
+    word_TE: torch.Tensor
+    alone_TH: torch.Tensor  # the last states that know of no other sentence; under document positions, the embeddings
+    states: torch.Tensor  # the last layer's: of all tokens, unless the markers' are all that is read
+    sentence_SH: torch.Tensor
 
 
 class MarkerModel(Orderer):
@@ -44,6 +52,9 @@ class MarkerModel(Orderer):
         self.add_segments()
         has_pairs = network.head == "pairs"
         self.pair_head = PairHead(self.width, network.hidden_size, network.match_tokens) if has_pairs else None
+        # It comes last, so that a seed gives the other heads the same weights with and without it.
+        embedding_width = encoder.get_input_embeddings().weight.shape[1]
+        self.intruder_head = IntruderHead(embedding_width) if network.intruder_head else None
 
     def joined_by(self, others: Sequence[Orderer]) -> Self:
         """Returns this model as an ensemble, which averages its members' scores. All have one tokenizer and network."""
@@ -54,60 +65,58 @@ class MarkerModel(Orderer):
         layout = lay_out(documents, self.tokenizer.cls_token_id, self.tokenizer.sep_token_id)
         return layout.batch(layout.on(self.device))
 
-    def encode(self, word_TE: torch.Tensor, batch: Batch, *, markers_only: bool) -> torch.Tensor:
-        if self.network.positions == "document":
-            return super().encode(word_TE, batch, markers_only=markers_only)
-        return forward.by_sentence(self.encoder, word_TE, batch, markers_only=markers_only)[1].float()
-
     def forward(self, batch: Batch, words: WordLookup | None = None) -> torch.Tensor:
         """Returns the perceptron's fp32 score for each sentence, shape (S,). The higher, the earlier."""
-        sentence_SH = self.read_sentences(batch, words)
+        sentence_SH = self.encoded(batch, words).sentence_SH
         with self.in_fp32():
             return self.perceptron(sentence_SH).squeeze(1)
 
-    def scores_at(
-        self, batch: Batch, index_BN: torch.Tensor, real_BN: torch.Tensor, words: WordLookup | None = None
-    ) -> Scores:
-        """Returns the fp32 scores of the sentences at these indices into S. An ensemble gives its members' mean.
+    def encoded(self, batch: Batch, words: WordLookup | None = None) -> Encoded:
+        """Returns what the heads read of the encoder's one pass."""
+        markers_only = self.network.readout == "marker" and not self.network.has_matches
+        word_TE = self.look_up(batch.token_T, words)
+        if self.network.positions == "sentence":
+            alone_TH, states = forward.by_sentence(self.encoder, word_TE, batch, markers_only=markers_only)
+            states = states.float()
+        else:
+            alone_TH, states = word_TE, self.encode(word_TE, batch, markers_only=markers_only)
+        return Encoded(word_TE, alone_TH, states, states if markers_only else self.read_out(states, batch))
+
+    def scores_at(self, encoded: Encoded, batch: Batch, index_BN: torch.Tensor, real_BN: torch.Tensor) -> Scores:
+        """Returns the fp32 scores of the sentences at these indices into S.
 
         A row lists all of a document's sentences, in any order, and then padding, where `real_BN` is False.
         """
-        first = self._head_scores(batch, index_BN, real_BN, words)
-        if not self.others:
-            return first
-        others = cast(Sequence[MarkerModel], self.others)
-        found = [first, *(other.scores_at(batch, index_BN, real_BN) for other in others)]
-        score_BN = torch.stack([scores for scores, _ in found]).mean(0)
-        if first[1] is None:
-            return score_BN, None
-        parts = zip(*(pairs for _, pairs in found), strict=True)
-        return score_BN, PairScores(*(torch.stack(part).mean(0) for part in parts))
-
-    def _head_scores(
-        self, batch: Batch, index_BN: torch.Tensor, real_BN: torch.Tensor, words: WordLookup | None
-    ) -> Scores:
-        if self.own_head is not None:
-            # Unlike ours, a user's head may heed the sentences' order, which in training is the gold one.
-            shown_BN = batch.sentences.padded()[0][: len(index_BN)]
-            sentence_BNH = take(self.read_sentences(batch, words), 0, shown_BN)
-            with self.in_fp32():
-                score_BN, pairs = self.own_head(sentence_BNH, real_BN)
-            place_BN = (index_BN - shown_BN[:, :1]).masked_fill(~real_BN, 0)
-            return score_BN.gather(1, place_BN), None if pairs is None else pairs.reordered(place_BN)
-        if self.pair_head is None:
-            return take(self(batch, words), 0, index_BN), None
-        if self.pair_head.matches is None:
-            sentence_SH, match_BNNK = self.read_sentences(batch, words), None
-        else:
-            word_TE = self.look_up(batch.token_T, words)
-            state_TH = self.encode(word_TE, batch, markers_only=False)
-            with self.in_fp32():
-                match_BNNK = self.pair_head.matches(word_TE, state_TH, batch, index_BN)
-            sentence_SH = self.read_out(state_TH, batch)
-        sentence_BNH = take(sentence_SH, 0, index_BN)
         with self.in_fp32():
+            if self.own_head is not None:
+                # Unlike ours, a user's head may heed the sentences' order, which in training is the gold one.
+                shown_BN = batch.sentences.padded()[0][: len(index_BN)]
+                score_BN, pairs = self.own_head(take(encoded.sentence_SH, 0, shown_BN), real_BN)
+                place_BN = (index_BN - shown_BN[:, :1]).masked_fill(~real_BN, 0)
+                return score_BN.gather(1, place_BN), None if pairs is None else pairs.reordered(place_BN)
+            if self.pair_head is None:
+                return take(self.perceptron(encoded.sentence_SH).squeeze(1), 0, index_BN), None
+            matches = self.pair_head.matches
+            match_BNNK = None if matches is None else matches(encoded.word_TE, encoded.states, batch, index_BN)
+            sentence_BNH = take(encoded.sentence_SH, 0, index_BN)
             score_BN = self.perceptron(sentence_BNH).squeeze(2)
             return score_BN, self.pair_head(sentence_BNH, score_BN, match_BNNK)
+
+    def _outputs(self, batch: Batch) -> tuple[torch.Tensor, PairScores | None, torch.Tensor | None]:
+        """Returns the scores, the pair scores and the intruder head's log odds. An ensemble gives its members' mean."""
+        index_BN, real_BN = batch.sentences.padded()
+        scores, pairs, odds = [], [], []
+        for member in (self, *cast(Sequence[MarkerModel], self.others)):
+            encoded = member.encoded(batch)
+            score_BN, pair_scores = member.scores_at(encoded, batch, index_BN, real_BN)
+            scores.append(score_BN)
+            if pair_scores is not None:
+                pairs.append(pair_scores)
+            if (head := member.intruder_head) is not None:
+                with self.in_fp32():
+                    odds.append(head(head.read(encoded.word_TE, encoded.alone_TH, batch, index_BN, real_BN)))
+        mean_pairs = PairScores(*map(_mean, zip(*pairs, strict=True))) if pairs else None
+        return _mean(scores), mean_pairs, _mean(odds) if odds else None
 
     def decode(self, shown: TokenizedDocuments, count: int = 1) -> list[Decoded]:
         # Pair scores stay on a GPU, and only orders come back. The search is in fp64, which other devices may lack.
@@ -116,7 +125,7 @@ class MarkerModel(Orderer):
         def within(budget: int) -> list[Decoded]:
             scored = self._score_documents(shown, budget, search_on)
             ranked = zip(rank_scored(scored, count, self.temperature, budget * _VALUES_PER_TOKEN), scored, strict=True)
-            return [Decoded(orders, tuple(scores), pairs) for orders, (scores, pairs) in ranked]
+            return [Decoded(orders, tuple(one.scores), one.pairs, one.odds) for orders, one in ranked]
 
         return evaluating(self, within)
 
@@ -145,22 +154,37 @@ class MarkerModel(Orderer):
         if not windows:
             return []
         scores: dict[int, torch.Tensor] = {}
+        odds: dict[int, torch.Tensor] = {}
         paired: dict[int, PairScores] = {}
         largest: list[torch.Tensor] = []  # each is finite only if its whole tensor is
         for members in length_sorted_batches([joint_length(window) for window in windows], budget):
-            batch = self.collate([windows[member] for member in members])
-            score_BN, pairs = self.scores_at(batch, *batch.sentences.padded())
-            largest += [part.abs().amax() for part in (score_BN, *(pairs or ()))]
+            score_BN, pairs, odds_BN = self._outputs(self.collate([windows[member] for member in members]))
+            largest += [part.abs().amax() for part in (score_BN, odds_BN, *(pairs or ())) if part is not None]
             scores |= {member: score_BN[row, : len(windows[member])] for row, member in enumerate(members)}
+            if odds_BN is not None:
+                odds |= {member: odds_BN[row, : len(windows[member])] for row, member in enumerate(members)}
             if pairs is not None:
                 pairs = PairScores(*(part.to(pairs_on) for part in pairs))
                 paired |= {member: pairs.only(row, slice(len(windows[member]))) for row, member in enumerate(members)}
         require_finite(torch.stack(largest))
 
-        values = iter(torch.cat([scores[member] for member in range(len(windows))]).tolist())
-        return [(list(islice(values, len(window))), paired.get(member)) for member, window in enumerate(windows)]
+        own_scores, own_odds = _on_the_host(scores), _on_the_host(odds)
+        return [Scored(own_scores[member], paired.get(member), own_odds.get(member)) for member in range(len(windows))]
+
+
+def _mean(parts: Sequence[torch.Tensor]) -> torch.Tensor:
+    return parts[0] if len(parts) == 1 else torch.stack(list(parts)).mean(0)
+
+
+def _on_the_host(rows: dict[int, torch.Tensor]) -> dict[int, list[float]]:
+    """Returns the rows as lists, after one read from the device."""
+    values = iter(torch.cat(list(rows.values())).tolist() if rows else ())
+    return {key: list(islice(values, len(row))) for key, row in rows.items()}
 
 
 def _joined(windows: list[Scored]) -> Scored:
     """Returns the scores of a whole document. Sentences in different windows have no pair scores."""
-    return windows[0] if len(windows) == 1 else ([score for scores, _ in windows for score in scores], None)
+    if len(windows) == 1:
+        return windows[0]
+    odds = [value for window in windows for value in window.odds or ()]
+    return Scored([score for window in windows for score in window.scores], None, odds or None)

@@ -24,6 +24,7 @@ from torch import nn
 
 from coherence.custom import CustomHead
 from coherence.decoding import RankedOrder, Scored, log_likelihoods
+from coherence.intruder import suspicion
 from coherence.listmle import chance_loss, order_loss
 from coherence.pair_head import PairScores
 from coherence.saved import HEAD_FILE, RECORD_FILE, Calibration, Inference, Record, write_record
@@ -56,11 +57,17 @@ class Decoded:
     orders: list[RankedOrder]  # the best first, each as indices into the sentences as shown
     scores: tuple[float, ...] | None  # of the sentences as shown; None from a method that has none
     pairs: PairScores | None = field(default=None, compare=False, repr=False)
+    odds: list[float] | None = field(default=None, compare=False, repr=False)  # the intruder head's
+
+    @property
+    def scored(self) -> Scored:
+        return Scored(list(self.scores or ()), self.pairs, self.odds)
 
 
 class Rating(NamedTuple):
-    coherence: float | None  # 0 to 1, where 0.5 is a model that can't tell; None for fewer than two sentences
+    coherence: float | None  # 0 to 1; None for fewer than two sentences
     out_of_place: int | None  # the sentence that gains most by a move; None if none gains enough
+    intruder: int | None = None  # the sentence that seems to come from another text; None if none does, or no head says
 
 
 class ShownDocuments(NamedTuple):
@@ -78,7 +85,8 @@ class FilledSentences(NamedTuple):
         return [self.places[index] for index in order]
 
     def rating_as_given(self, rating: Rating) -> Rating:
-        return rating if rating.out_of_place is None else Rating(rating.coherence, self.places[rating.out_of_place])
+        coherence, *indices = rating
+        return Rating(coherence, *(None if index is None else self.places[index] for index in indices))
 
 
 def without_empty(sentences: Sequence[str]) -> FilledSentences:
@@ -173,9 +181,9 @@ class Orderer(nn.Module, ABC):
         return [RankedOrder(filled.order_as_given(order) + empty, confidence) for order, confidence in found]
 
     def score(self, sentences: Sequence[str]) -> Rating:
-        """Returns the `coherence` of the sentences as given, and the index of the one most `out_of_place`.
+        """Returns the `coherence` of the sentences as given, and the indices `out_of_place` and `intruder`.
 
-        Both are None, with a warning, if the model can't read the sentences or tell them apart.
+        All are None, with a warning, if the model can't read the sentences or tell them apart.
         """
         filled = without_empty(sentences)
         if self._warns_of(filled.sentences):
@@ -216,8 +224,7 @@ class Orderer(nn.Module, ABC):
         if not METHODS[self.method].gives_scores:
             return [Rating(None, None)] * len(shown.shuffles)
         scored = zip(shown.shuffles, self.scored(shown.tokens), strict=True)
-        least_gain = self.calibration.least_gain if self.calibration else 0.0
-        return [rate(scores, pairs, np.argsort(shuffle).tolist(), least_gain) for shuffle, (scores, pairs) in scored]
+        return [rate(one, np.argsort(shuffle).tolist(), self.calibration) for shuffle, one in scored]
 
     def look_up(self, token_T: torch.Tensor, words: WordLookup | None) -> torch.Tensor:
         """Returns the tokens' embeddings. `words` stands in for the encoder's table."""
@@ -345,11 +352,13 @@ def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
-def rate(scores: Sequence[float], pairs: PairScores | None, places: Sequence[int], least_gain: float = 0.0) -> Rating:
+def rate(scored: Scored, places: Sequence[int], calibration: Calibration | None = None) -> Rating:
     """Returns the rating of a text as written. `places` has, for each of its sentences, where it was shown.
 
     The training loss of the written order is taken as a share of chance, log N!, which makes lengths comparable.
+    With an intruder head, that rating is multiplied by the probability that no sentence is foreign.
     """
+    scores, pairs, odds = scored
     if len(places) < 2:
         return Rating(None, None)
     if pairs is None:
@@ -358,8 +367,14 @@ def rate(scores: Sequence[float], pairs: PairScores | None, places: Sequence[int
         loss = order_loss(pairs.only(0, torch.tensor(places)), [len(places)]).item()
     gains = move_gains(scores, pairs, places)
     worst = int(np.argmax(gains))
-    is_out_of_place = gains[worst] > least_gain + 1e-9
-    return Rating(0.5 ** (max(loss, 0) / chance_loss(len(places))), worst if is_out_of_place else None)
+    out_of_place = worst if gains[worst] > (calibration.least_gain if calibration else 0.0) + 1e-9 else None
+    in_order = 0.5 ** (max(loss, 0) / chance_loss(len(places)))
+    if odds is None:
+        return Rating(in_order, out_of_place)
+    doubt = suspicion(odds)
+    is_alarm = doubt > ((calibration and calibration.least_suspicion) or 0.0) + 1e-9
+    intruder = int(np.argmax(np.array(odds)[list(places)])) if is_alarm else None
+    return Rating(in_order * math.exp(-np.logaddexp(0, doubt)), out_of_place, intruder)
 
 
 def move_gains(scores: Sequence[float], pairs: PairScores | None, places: Sequence[int]) -> list[float]:

@@ -18,7 +18,7 @@ from encoder_kit.precision import InferencePrecision
 
 RECORD_FILE = "ordering.json"
 HEAD_FILE = "head.safetensors"  # it also has the weights of all members of an ensemble but the first
-_FIXED_BY_WEIGHTS = ("readout", "head", "hidden_size", "segment_embedding")  # of the network's settings
+_FIXED_BY_WEIGHTS = ("readout", "head", "hidden_size", "segment_embedding", "positions", "intruder_head")
 _ENCODER_ALONE = f"To start from its encoder alone, use a copy without {RECORD_FILE} and {HEAD_FILE}."
 
 _SHARDS_FILE = "model.safetensors.index.json"
@@ -32,6 +32,7 @@ class Calibration:
     temperature: Annotated[float, Field(gt=0, allow_inf_nan=False)]  # divides the scores, for a confidence
     least_gain: Annotated[float, Field(ge=0, allow_inf_nan=False)]  # a sentence whose move gains more is out of place
     documents: int  # of validation, on which these were fitted
+    least_suspicion: Annotated[float, Field(allow_inf_nan=False)] | None = None  # above it, a text has an intruder
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,12 @@ def _upgrade(fields: Fields, folder: Path) -> Fields:
         fields = fields | {"method": OURS}
     if fields["format"] < 6:
         fields = fields | {"inference": None}
-    head = fields["network"].get("head", "")
-    return {"had_extra_data": False, **fields, "code": [head] if is_code(head) else [], "pretrained": {}}
+    if fields["format"] < 8 and fields["calibration"]:
+        fields = fields | {"calibration": {**fields["calibration"], "least_suspicion": None}}
+    if fields["format"] < 7:
+        head = fields["network"].get("head", "")
+        fields = {"had_extra_data": False, **fields, "code": [head] if is_code(head) else [], "pretrained": {}}
+    return fields
 
 
 def _expected_files(folder: Path) -> list[str]:
@@ -90,7 +95,7 @@ def _expected_files(folder: Path) -> list[str]:
     return [*expected, *(name for name in present if _SAVED_NAME.fullmatch(name))]
 
 
-_FORMAT = ModelFormat("ordering", RECORD_FILE, 7, _upgrade)
+_FORMAT = ModelFormat("ordering", RECORD_FILE, 8, _upgrade)
 
 
 def write_record(folder: Path, record: Record) -> None:

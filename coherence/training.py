@@ -22,6 +22,7 @@ from coherence.evaluation import Bulk, Evaluation, ShuffledDocuments, evaluate_s
 from coherence.listmle import chance_loss, listmle, order_loss
 from coherence.network import MarkerModel
 from coherence.orderer import Orderer
+from coherence.pair_head import PairScores
 from coherence.rivals.rival import Rival, Shown
 from coherence.settings import (
     METHOD_VERSION,
@@ -132,6 +133,8 @@ def train(
         on_epoch=on_epoch,
         on_step=listener.on_step,
     )
+    if model.network.intruder_head and progress.micro_batch == 1:
+        notes.append("The intruder head learns nothing from a batch of one document, so don't rely on `intruder`.")
     return Outcome(
         history=tuple(progress.history),
         best_epoch=loop.best_epoch([epoch.dev[plan.primary_metric] for epoch in progress.history]),
@@ -290,18 +293,30 @@ class JointObjective(_OrderingObjective):
         documents = [example.sentences for example in examples]
         shape = None if self._shapes is None else self._shapes.fitting(documents, most)
         layout = lay_out(documents, *self._special, shape)
-        return shape, with_gold(layout, [example.shown for example in examples], shape)
+        layout = with_gold(layout, [example.shown for example in examples], shape)
+        other_B = _others([example.document for example in examples], len(layout.arrays["gold_BN"]))
+        return shape, replace(layout, arrays={**layout.arrays, "other_B": other_B})
 
     def summed_loss(
         self, layout: Layout, tensors: dict[str, torch.Tensor], words: WordLookup | None, half: torch.dtype | None
     ) -> torch.Tensor:
-        return summed_loss(self.model, layout.batch(tensors), tensors["gold_BN"], words, half, self._loss)
+        batch = layout.batch(tensors)
+        return summed_loss(self.model, batch, tensors["gold_BN"], words, half, self._loss, tensors["other_B"])
 
     def seen_tokens(self) -> tuple[Tokens, list[int]] | None:
         return (self._corpus.tokens, list(self._special)) if self._trains_seen_tokens else None
 
     def chance_loss(self, examples: Sequence[Example]) -> float:
         return sum(chance_loss(len(example.shown)) for example in examples)
+
+
+def _others(documents: Sequence[int], rows: int) -> np.ndarray:
+    """Returns, for each row of a batch, the next row that holds another document, or -1."""
+    other_B = np.full(rows, -1, np.int64)
+    for row, document in enumerate(documents):
+        following = (place % len(documents) for place in range(row + 1, row + len(documents)))
+        other_B[row] = next((place for place in following if documents[place] != document), -1)
+    return other_B
 
 
 def with_gold(layout: Layout, shuffles: Sequence[Sequence[int]], shape: Shape | None) -> Layout:
@@ -320,11 +335,25 @@ def summed_loss(
     words: WordLookup | None,
     half: torch.dtype | None,
     loss: Loss = listmle,
+    other_B: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """Returns the loss of the batch's documents. One that is all padding costs nothing."""
-    real_BN = gold_BN >= 0
+    """Returns the loss of the batch's documents. One that is all padding costs nothing.
+
+    With `other_B`, it also has the gradient of an intruder head's loss. Its value stays that of the order alone.
+    """
+    index_BN, real_BN = gold_BN.clamp(min=0), gold_BN >= 0
     with devices.autocast(model.device, half):
-        score_BN, pairs = model.scores_at(batch, gold_BN.clamp(min=0), real_BN, words)
+        encoded = model.encoded(batch, words)
+    total = _loss_of_orders(*model.scores_at(encoded, batch, index_BN, real_BN), real_BN, loss)
+    if (head := model.intruder_head) is None or other_B is None:
+        return total
+    of_intruders = head.loss(head.read(encoded.word_TE, encoded.alone_TH, batch, index_BN, real_BN), other_B)
+    return total + (of_intruders - of_intruders.detach())
+
+
+def _loss_of_orders(
+    score_BN: torch.Tensor, pairs: PairScores | None, real_BN: torch.Tensor, loss: Loss
+) -> torch.Tensor:
     if pairs is None:
         return loss(score_BN, real_BN).sum()
     if loss is not listmle:

@@ -95,7 +95,7 @@ class Rival(Orderer):
         return np.array([is_trimmed(shown.sentences(document)) for document in range(len(shown))], bool)
 
     def scored(self, shown: TokenizedDocuments) -> list[Scored]:
-        return [(list(decoded.scores or ()), None) for decoded in self.decode(shown)]
+        return [decoded.scored for decoded in self.decode(shown)]
 
     def decode(self, shown: TokenizedDocuments, count: int = 1) -> list[Decoded]:
         documents = [in_parts(shown.sentences(document), self.most_sentences) for document in range(len(shown))]

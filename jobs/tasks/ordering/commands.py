@@ -46,7 +46,7 @@ def score(
     *,
     options: Options,
 ) -> None:
-    """Rate each document's coherence as written, and point to the sentence most out of place."""
+    """Rate each document's coherence as written, and point to a sentence that is out of place or doesn't belong."""
     from jobs.tasks.ordering import inference
 
     loaded = inference.load(model, storage, device.value, trust_code=trust_code)

@@ -31,7 +31,6 @@ _EMPTY = "empty document"
 
 _LIMITS = (
     "Figures on `dev` flatter, since the best epoch was chosen on those documents.",
-    "It rates only the order, and does not notice a false or pointless sentence.",
     "The sentences of a document that is too long for the encoder are trimmed, and its order is then poorer.",
     "`transformers` alone loads only the encoder. The head that orders needs sentlab.",
 )
@@ -70,11 +69,11 @@ def rated(
     """Yields a line for each document."""
     can_rate, no_rating = METHODS[model.method].gives_scores, f"the method {model.method} can't rate a text"
     if not can_rate:
-        note(f"{no_rating}, so coherence and out_of_place are null")
+        note(f"{no_rating}, so coherence, out_of_place and intruder are null")
     for document, filled, rating, unread in _answers(model, model.rate, documents, note, exact):
         if rating is None or rating.coherence is None or unread:
             reason = _EMPTY if rating is None else (unread or "only one sentence") if can_rate else no_rating
-            yield {"id": document.id, "coherence": None, "out_of_place": None, "reason": reason}
+            yield {"id": document.id, "coherence": None, "out_of_place": None, "intruder": None, "reason": reason}
         else:
             yield {"id": document.id, **filled.rating_as_given(rating)._asdict()}
 
@@ -166,6 +165,10 @@ def _answers(
 def describe(folder: Path) -> Description:
     record = read_record(folder)
     method, limits = METHODS[record.method], list(_LIMITS)
+    if record.network.intruder_head:
+        limits.insert(1, "It may notice a sentence from another text, but not a false or pointless one on the topic.")
+    else:
+        limits.insert(1, "It rates only the order, and does not notice a false or pointless sentence.")
     if not method.gives_scores:
         limits.append(f"Its method, {record.method}, can't rate a text: `score` gives null.")
     if not method.gives_confidence:

@@ -12,17 +12,21 @@ from coherence.encoders import encoder_size, starts_trained
 from coherence.saved import check_network, read_record
 from coherence.settings import (
     ENCODERS,
+    GAIN_BY_SENTENCE_POSITIONS,
     METHOD_VERSION,
     METHODS,
     NO_CODE,
+    OURS,
     TUNED_ENCODERS,
     CustomCode,
     Settings,
     TrialConfig,
+    check_positions,
     pretraining_settings,
 )
 from corpora import Document
-from corpora.pretrained import Pretrained
+from corpora.errors import InputError
+from corpora.pretrained import Pretrained, read_config
 from encoder_kit.precision import resolve_precision, without_bf16
 from jobs.cluster.job import Runner
 from jobs.cluster.resources import Allocation, Capacity
@@ -51,6 +55,8 @@ class OrderingPlanner(Planner):
         }
         self._encoders = {name: _pin_encoder(name, spec, spec_folder) for name in spec.models}
         self._trained = {name for name, encoder in self._encoders.items() if starts_trained(encoder)}
+        for name, encoder in self._encoders.items():
+            spec.add_model_defaults(name, _network_defaults(spec, encoder, is_trained=name in self._trained))
         self._sizes = {name: encoder_size(encoder, spec.method) for name, encoder in self._encoders.items()}
         corners = spec.search.corners() if spec.search else [{}]
         at_once = min(spec.search.points, spec.search.batch) if spec.search and spec.search.points else len(corners)
@@ -83,6 +89,18 @@ class OrderingPlanner(Planner):
         network, code = settings.network, self._code(settings)
         if settings.train.precision == "bf16" and self.allocation.device == "cpu" and not cluster_address():
             _require_bf16()
+        if network.positions == "sentence":
+            check_positions(network, read_config(self._encoders[model])["model_type"])
+            if self._spec.search and "reshuffle" in self._spec.search.space:
+                yield (
+                    f"{model} has network.positions=sentence, and so can't see a shuffle: a reshuffled document is "
+                    "only a second pass. To search over reshuffling itself, set network.positions=document."
+                )
+        if network.intruder_head and settings.train.batch_size == 1 and settings.train.max_epochs:
+            raise InputError(
+                "The intruder head learns from the other documents of a batch, and train.batch_size is 1. "
+                "Raise that, or set network.intruder_head=false."
+            )
         if model in self._trained:
             folder = Path(self._encoders[model].name)
             check_network(folder, network, settings.method, settings.rival)
@@ -246,6 +264,17 @@ def _pin_encoder(name: str, spec: OrderingSpec, spec_folder: Path) -> Pretrained
         if spec.recipe != "paper":
             spec.add_model_defaults(name, TUNED_ENCODERS[name].defaults)
     return find_model(source, spec_folder)
+
+
+def _network_defaults(spec: OrderingSpec, encoder: Pretrained, *, is_trained: bool) -> Point:
+    """Returns the settings that follow from the model unless the spec gives them. A trained one keeps its own."""
+    if spec.method != OURS:
+        return {}
+    if is_trained:
+        saved = read_record(Path(encoder.name)).network
+        own = {"positions": saved.positions, "intruder_head": saved.intruder_head}
+        return {name: value for name, value in own.items() if value != getattr(spec.network, name)}
+    return {"positions": "sentence"} if spec.recipe != "paper" and encoder.name in GAIN_BY_SENTENCE_POSITIONS else {}
 
 
 def _require_bf16() -> None:

@@ -104,8 +104,9 @@ class OrderingRunner:
     @property
     def size(self) -> Hashable:
         """All that decides how much memory and time a step takes."""
-        settings, data = self.config.settings, (self.splits["train"], self.splits["dev"])
-        step = settings.train.batch_size, settings.train.precision, settings.train.weight_decay > 0
+        settings, train = self.config.settings, self.config.settings.train
+        data = self.splits["train"], self.splits["dev"]
+        step = train.batch_size, train.precision, train.weight_decay > 0, train.frozen_layers
         return self.encoder, data, settings.method, settings.network, settings.rival, step, self.config.code
 
     def measure(self, storage: Location) -> Footprint:

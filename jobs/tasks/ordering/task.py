@@ -29,6 +29,7 @@ _SIGNATURE: dict[str, dict[str, Any]] = {
         "confidence": {"type": "double", "required": False},
         "coherence": {"type": "double", "required": False},
         "out_of_place": {"type": "long", "required": False},
+        "intruder": {"type": "long", "required": False},
         "reason": {"type": "string", "required": False},
     },
 }
