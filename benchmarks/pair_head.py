@@ -1,4 +1,4 @@
-"""What the pair head costs beside the scalar one: a training step of all-MiniLM-L6-v2, by turns on each batch; and decoding.
+"""What the pair head costs: a training step of all-MiniLM-L6-v2, by turns on each batch; and decoding.
 
 Run it on an idle machine: SENTLAB_DATA=… python -m benchmarks.pair_head
 """

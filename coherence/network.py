@@ -65,13 +65,7 @@ class MarkerModel(Orderer):
         layout = lay_out(documents, self.tokenizer.cls_token_id, self.tokenizer.sep_token_id)
         return layout.batch(layout.on(self.device))
 
-    def forward(self, batch: Batch, words: WordLookup | None = None) -> torch.Tensor:
-        """Returns the perceptron's fp32 score for each sentence, shape (S,). The higher, the earlier."""
-        sentence_SH = self.encoded(batch, words).sentence_SH
-        with self.in_fp32():
-            return self.perceptron(sentence_SH).squeeze(1)
-
-    def encoded(self, batch: Batch, words: WordLookup | None = None) -> Encoded:
+    def forward(self, batch: Batch, words: WordLookup | None = None) -> Encoded:
         """Returns what the heads read of the encoder's one pass."""
         markers_only = self.network.readout == "marker" and not self.network.has_matches
         word_TE = self.look_up(batch.token_T, words)
@@ -83,7 +77,7 @@ class MarkerModel(Orderer):
         return Encoded(word_TE, alone_TH, states, states if markers_only else self.read_out(states, batch))
 
     def scores_at(self, encoded: Encoded, batch: Batch, index_BN: torch.Tensor, real_BN: torch.Tensor) -> Scores:
-        """Returns the fp32 scores of the sentences at these indices into S.
+        """Returns the fp32 scores of the sentences at these indices into S. The higher, the earlier.
 
         A row lists all of a document's sentences, in any order, and then padding, where `real_BN` is False.
         """
@@ -107,7 +101,7 @@ class MarkerModel(Orderer):
         index_BN, real_BN = batch.sentences.padded()
         scores, pairs, odds = [], [], []
         for member in (self, *cast(Sequence[MarkerModel], self.others)):
-            encoded = member.encoded(batch)
+            encoded = member(batch)
             score_BN, pair_scores = member.scores_at(encoded, batch, index_BN, real_BN)
             scores.append(score_BN)
             if pair_scores is not None:

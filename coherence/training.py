@@ -343,7 +343,7 @@ def summed_loss(
     """
     index_BN, real_BN = gold_BN.clamp(min=0), gold_BN >= 0
     with devices.autocast(model.device, half):
-        encoded = model.encoded(batch, words)
+        encoded = model(batch, words)
     total = _loss_of_orders(*model.scores_at(encoded, batch, index_BN, real_BN), real_BN, loss)
     if (head := model.intruder_head) is None or other_B is None:
         return total

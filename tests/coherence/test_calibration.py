@@ -10,10 +10,11 @@ import torch
 
 import coherence
 from coherence.calibration import calibrate, fit_least_gain, fit_temperature, with_confidences
-from coherence.decoding import by_pairs, rank_scored
+from coherence.decoding import Scored, by_pairs, rank_scored
 from coherence.evaluation import evaluate_shuffled, shuffle_documents
 from coherence.orderer import rate
 from coherence.pair_head import PairScores
+from coherence.saved import Calibration
 from coherence.settings import EvaluateSettings
 from corpora import InputError
 from tests.tiny_encoders import learnable_documents
@@ -24,7 +25,7 @@ def boastful(count, factor, seed):
     chance = np.random.default_rng(seed)
     scores = chance.normal(scale=3, size=(count, 4))
     gold = np.argsort(-(scores + chance.gumbel(size=scores.shape))).tolist()
-    return [((factor * own).tolist(), None) for own in scores], gold
+    return [Scored((factor * own).tolist()) for own in scores], gold
 
 
 @pytest.mark.parametrize("factor", [0.4, 3])
@@ -38,8 +39,8 @@ def test_the_temperature_undoes_a_known_exaggeration(factor):
 
 
 def test_scores_that_say_nothing_or_are_always_right_get_a_finite_temperature():
-    assert 0 < fit_temperature([([0.0, 0.0, 0.0], None)] * 30, [[2, 1, 0]] * 30) <= 100
-    scored = [([2.0, 1.0, 0.0], None)] * 30
+    assert 0 < fit_temperature([Scored([0.0, 0.0, 0.0])] * 30, [[2, 1, 0]] * 30) <= 100
+    scored = [Scored([2.0, 1.0, 0.0])] * 30
     ((best,),) = rank_scored(scored[:1], 1, fit_temperature(scored, [[0, 1, 2]] * 30))
     assert 0.95 < best.confidence < 1
 
@@ -49,7 +50,9 @@ def test_a_tenth_of_other_sound_documents_have_a_sentence_out_of_place():
     documents = list(zip(*boastful(1000, 2, seed=1), strict=True))
 
     def flagged(gain):
-        return fmean(rate(*scored, order, gain).out_of_place is not None for scored, order in documents)
+        return fmean(
+            rate(scored, order, Calibration(1.0, gain, 1000)).out_of_place is not None for scored, order in documents
+        )
 
     assert flagged(0.0) > 0.4
     assert flagged(least_gain) == pytest.approx(0.1, abs=0.03)

@@ -13,6 +13,11 @@ each_family = pytest.mark.parametrize("family", PACKED_FAMILIES + STOCK_FAMILIES
 each_readout = pytest.mark.parametrize("readout", ["marker", "mean"])
 
 
+def scores(model, batch):
+    index_BN, real_BN = batch.sentences.padded()
+    return model.scores_at(model(batch), batch, index_BN, real_BN)[0][real_BN]
+
+
 @each_family
 @each_readout
 @pytest.mark.parametrize("segment_embedding", [True, False])
@@ -20,7 +25,7 @@ def test_scores_and_gradients_equal_stock_transformers(new_model, family, readou
     model = new_model(family, dropout=0.0, readout=readout, segment_embedding=segment_embedding).train()
     assert model.forward_path == ("packed" if family in PACKED_FAMILIES else "stock")
     documents = [example.sentences for example in prepared(model)[1][0]]
-    ours = model(model.collate(documents))
+    ours = scores(model, model.collate(documents))
     plain = torch.cat([plain_scores(model, sentences) for sentences in documents])
     torch.testing.assert_close(ours, plain, atol=1e-5, rtol=1e-5)
 
@@ -74,9 +79,9 @@ def test_a_padding_row_that_is_also_the_marker_stays_fixed_as_in_stock(new_model
 def test_attention_dropout_acts_in_training_only(new_model, family):
     model = new_model(family, dropout=0.0, attention_dropout=0.5)
     batch = model.collate([example.sentences for example in prepared(model)[1][0]])
-    assert torch.equal(model(batch), model(batch))
+    assert torch.equal(scores(model, batch), scores(model, batch))
     model.train()
-    assert not torch.equal(model(batch), model(batch))
+    assert not torch.equal(scores(model, batch), scores(model, batch))
 
 
 @each_family
@@ -85,5 +90,5 @@ def test_scores_stay_fp32_under_autocast(new_model, family, readout):
     model = new_model(family, readout=readout)
     batch = model.collate([example.sentences for example in prepared(model)[1][0]])
     with torch.autocast("cpu", dtype=torch.bfloat16):
-        mixed = model(batch)
-    torch.testing.assert_close(mixed, model(batch), atol=0.1, rtol=0)
+        mixed = scores(model, batch)
+    torch.testing.assert_close(mixed, scores(model, batch), atol=0.1, rtol=0)

@@ -161,6 +161,7 @@ JUDGED = [*DEV[:3], LONG]
 MODELS = {
     "paper": ("roberta", "fp16", {"readout": "marker", "head": "scalar"}),
     "best": ("distilbert", "auto", {"head": "pairs", "match_tokens": True}),
+    "by sentence": ("bert", "fp16", {"head": "pairs", "positions": "sentence", "intruder_head": True}),
     "modernbert": ("modernbert", "auto", {}),
     "stock": ("mpnet", "auto", {}),
 }

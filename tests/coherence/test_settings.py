@@ -28,6 +28,8 @@ def test_paper_holds_the_published_values():
         "attention_dropout": None,
         "head": "scalar",
         "match_tokens": False,
+        "positions": "document",
+        "intruder_head": False,
     }
     assert asdict(paper.train) == {
         "max_epochs": 100,
@@ -44,6 +46,7 @@ def test_paper_holds_the_published_values():
         "precision": "auto",
         "loss": "listmle",
         "pretrain_epochs": 1,
+        "frozen_layers": 0,
     }
     assert asdict(paper.augment) == {"reshuffle": 100, "remove": 25, "custom": None}
 
@@ -54,6 +57,8 @@ def test_paper_holds_the_published_values():
         (NetworkSettings, "readout", "max"),
         (NetworkSettings, "max_tokens", 4),
         (NetworkSettings, "head", "pair"),
+        (NetworkSettings, "positions", "token"),
+        (TrainSettings, "frozen_layers", 3),
         (TrainSettings, "head_rate", 0),
         (TrainSettings, "loss", "margin"),
         (TrainSettings, "max_epochs", -1),

@@ -18,25 +18,28 @@ from tests.tiny_encoders import learnable_documents
 
 ROOT = Path(__file__).parents[2]
 _FP32 = {"train.precision": "fp32"}  # which `auto` meant on a CPU when these were stored
+_BEST_THEN = {"network.intruder_head": False}
 # The overrides under which today's planning gives the ids of the ordering trials in tests/stored.
 AS_THEN = {
-    "format-1": {**_FP32, "network.match_tokens": False},
-    "format-3": {**_FP32, "network.match_tokens": False},
-    "format-4": _FP32,
-    "format-5": _FP32,
-    "format-9": _FP32,
+    "format-1": {**_FP32, **_BEST_THEN, "network.match_tokens": False},
+    "format-3": {**_FP32, **_BEST_THEN, "network.match_tokens": False},
+    "format-4": _FP32 | _BEST_THEN,
+    "format-5": _FP32 | _BEST_THEN,
+    "format-9": _FP32 | _BEST_THEN,
 }
 PATIENCE = 600  # seconds; only a hang takes this long
 TRIAL_WORKER = "ray::ImplicitFunc"  # the title of a process that runs a trial
 
+# The recipes' heads and frozen layers suit a pretrained encoder. A tiny random one learns sooner without them.
+ALL_HEADS = ("network.head=pairs", "network.intruder_head=true")
 ORDERING = {
     "task": "ordering",
     "name": "tiny",
     "models": ["encoder"],
     "datasets": {"day": {"train": "train.jsonl", "dev": "dev.jsonl", "test": "test.jsonl"}},
     "seeds": [0, 1],
-    "network": {"hidden_size": 32},
-    "train": {"max_epochs": 4, "learning_rate": 3e-3},
+    "network": {"hidden_size": 32, "head": "scalar", "intruder_head": False},
+    "train": {"max_epochs": 4, "learning_rate": 3e-3, "head_rate": 1, "frozen_layers": 0},
     "resources": {"cpu": 1},
     "checkpoint_seconds": 0.3,
 }

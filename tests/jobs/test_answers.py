@@ -49,7 +49,8 @@ def test_orders_and_ratings_line_up_with_the_input_and_point_into_it(stored, com
 
     model = coherence.load(lab.results()["best_model"])
     assert model.order(WITH_GAPS) == [3, 4, 5, 1, 0, 2]
-    assert model.score(WITH_GAPS) == (pytest.approx(rated[1]["coherence"], abs=1e-4), 1)
+    assert model.score(WITH_GAPS) == (pytest.approx(rated[1]["coherence"], abs=1e-4), 1, None)
+    assert [line["intruder"] for line in rated] == [None] * 3  # the model has no such head
 
     found = served(lab, "tiny").predict(pd.DataFrame({"sentences": DOCUMENTS}, index=[7, 5, 3]))
     assert found["order"].to_dict() == {7: None, 5: [3, 4, 5, 1], 3: [1]}

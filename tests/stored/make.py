@@ -3,6 +3,7 @@
 Make a new one whenever a stored format changes, and never change an old one. --no-ordering leaves that task out,
 and naming no system the other. --own-code gives ordering a variant with a user's head, a metric and a further test set.
 --ensemble gives it pretraining, two seeds and their ensemble, and a rival method.
+--by-sentence gives it sentence positions and a frozen layer.
 --checked gives both tasks enough validation data for the check of int8.
 --joined gives paraphrase a stack that keeps a fine-tuned score, a variant with a user's feature, and their exports.
 """
@@ -91,10 +92,14 @@ def run_joined(lab):
         read_manifest(Path(trial["model_path"])).export(lab.folder / f"exported-{trial['variant']}")
 
 
-def run_ordering(lab, own_code, ensemble, checked):
+def run_ordering(lab, own_code, ensemble, checked, by_sentence):
     tiny_encoder(lab.folder / "encoder")
     write_ordering(lab.folder)
-    spec = ORDERING | {"recipe": "best", "seeds": [0]}
+    plain = {"network": {"hidden_size": 32}, "train": {"max_epochs": 4, "learning_rate": 3e-3}}
+    spec = ORDERING | plain | {"recipe": "best", "seeds": [0]}
+    if by_sentence:
+        spec["network"]["positions"] = "sentence"
+        spec["train"] |= {"frozen_layers": 0.5, "head_rate": 1}
     if checked:
         write_lines(lab.folder / "dev.jsonl", learnable_documents(100, 1))
     if own_code:
@@ -131,5 +136,6 @@ if __name__ == "__main__":
         if "--joined" in sys.argv:
             run_joined(lab)
         if "--no-ordering" not in sys.argv:
-            run_ordering(lab, *(flag in sys.argv for flag in ("--own-code", "--ensemble", "--checked")))
+            flags = ("--own-code", "--ensemble", "--checked", "--by-sentence")
+            run_ordering(lab, *(flag in sys.argv for flag in flags))
         keep(lab, Path(__file__).parent / name)

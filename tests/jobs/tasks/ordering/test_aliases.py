@@ -14,11 +14,12 @@ def trial(lab, monkeypatch):
     tiny, config = resolve(str(lab.folder / "encoder")), lab.folder / "encoder" / "config.json"
     monkeypatch.setattr("corpora.pretrained._hub_config", lambda *_, **__: config)
     monkeypatch.setattr("jobs.tasks.ordering.plan.starts_trained", lambda model: False)
+    monkeypatch.setattr("jobs.tasks.ordering.plan.read_config", lambda _: {"model_type": "bert"})
     monkeypatch.setattr("coherence.encoders.read_config", lambda _: {"model_type": tiny.name})
 
     def first(*overrides):
         planned = Planned(lab.folder / "ordering.yaml", f"storage={lab.storage}", "train={}", *overrides)
-        first.experiment = planned.experiment
+        first.experiment, first.notes = planned.experiment, planned.notes
         return planned.trials[0]
 
     return first
@@ -52,3 +53,27 @@ def test_what_the_user_says_goes_first(trial, override, expected):
 def test_a_folder_of_that_name_is_no_alias(trial, lab):
     shutil.copytree(lab.folder / "encoder", lab.folder / "modernbert")
     assert trial("models=modernbert").id == trial().id
+
+
+MINILM = "models=sentence-transformers/all-MiniLM-L6-v2"
+
+
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        ([MINILM], "sentence"),
+        ([MINILM, "recipe=best"], "sentence"),
+        ([MINILM, "recipe=paper"], None),
+        ([MINILM, "network.positions=document"], None),
+        ([MINILM, "network={}", "method=bert4so"], None),
+        (["models=roberta", "recipe=best"], None),
+    ],
+)
+def test_the_recipes_take_sentence_positions_only_where_they_pay(trial, overrides, expected):
+    assert trial(*overrides).settings["network"].get("positions") == expected
+
+
+def test_a_search_over_shuffles_that_the_model_cannot_see_says_so(trial):
+    for positions, is_noted in (("sentence", True), ("document", False)):
+        trial(MINILM, "search.reshuffle=[0, 100]", f"network.positions={positions}")
+        assert any("only a second pass" in note for note in trial.notes) == is_noted

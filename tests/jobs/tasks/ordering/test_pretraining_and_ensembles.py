@@ -24,7 +24,7 @@ from jobs.store.job_files import Failure, JobFiles
 from jobs.store.location import Location
 from jobs.tasks.ordering.plan import OrderingPlanner
 from jobs.tasks.ordering.spec import TUNABLE
-from tests.jobs.lab import write_lines
+from tests.jobs.lab import ALL_HEADS, write_lines
 from tests.jobs.made_up import Planned, finish
 from tests.tiny_encoders import learnable_documents
 
@@ -51,7 +51,7 @@ def test_trials_that_differ_only_afterwards_share_a_pretraining(plan):
     for later in ("train.max_epochs=1", "train.max_steps=3", "augment.remove=5", "limit.train=9", "limit.dev=9"):
         other = plan(PRETRAIN, later)
         assert pretrainings(other) == pretrainings(first) and not set(ids(other)) & set(ids(first))
-    for earlier in ("train.learning_rate=1e-3", "train.pretrain_epochs=2", "limit.pretrain=9", "recipe=best"):
+    for earlier in ("train.learning_rate=1e-3", "train.pretrain_epochs=2", "limit.pretrain=9", *ALL_HEADS):
         other = plan(PRETRAIN, earlier)
         assert not set(pretrainings(other)) & set(pretrainings(first)) and not set(ids(other)) & set(ids(first))
 
@@ -124,7 +124,7 @@ def ran(new_lab, shared_ray):
     lab = new_lab()
     write_lines(lab.folder / "more.jsonl", learnable_documents(150, 7))
     variants = "variants={joined: {ensemble: true}, pretrained: {train.max_epochs: 0, seeds: [0]}}"
-    settings = (PRETRAIN, "recipe=best", "train.head_rate=1", "train.max_epochs=1", "train.pretrain_epochs=2")
+    settings = (PRETRAIN, *ALL_HEADS, "train.max_epochs=1", "train.pretrain_epochs=2")
     process = lab.sentlab("run", "ordering.yaml", variants, *settings, environment=shared_ray)
     return lab, process, lab.results()["trials"]
 

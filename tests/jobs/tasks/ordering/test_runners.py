@@ -24,7 +24,7 @@ from jobs.store.location import Location
 from jobs.store.tables import read_table
 from jobs.tasks.ordering.scorer import OrderingScorer
 from jobs.tasks.ordering.task import TASK
-from tests.jobs.lab import ROOT, Lab, write_lines, write_ordering
+from tests.jobs.lab import ALL_HEADS, ROOT, Lab, write_lines, write_ordering
 from tests.jobs.made_up import Planned, preparation
 from tests.tiny_encoders import learnable_documents, tiny_encoder
 
@@ -58,7 +58,7 @@ def run(planned):
 
 
 def test_the_scorer_gives_a_trials_own_test_metrics_and_predictions(plan, lab):
-    planned, scorer = plan(*SHORT, "recipe=best", "evaluate.long_document=3"), OrderingScorer()
+    planned, scorer = plan(*SHORT, *ALL_HEADS, "evaluate.long_document=3"), OrderingScorer()
     metrics, outputs = run(planned)
     items, storage = read_documents(lab.folder / "test.jsonl").items, planned.experiment.storage
     scored = scorer.score(outputs / "model", items, planned.trials[0].settings, "cpu", storage, trust_code=False)
@@ -125,7 +125,7 @@ def test_the_plan_tries_the_code_of_every_point_and_model(plan):
             plan(override)
     with pytest.raises(InputError, match="'listmle', or your own code as module:name"):
         plan("train.loss=margin")
-    assert "averaged with that head's own loss" in plan("recipe=best", "train.loss=ideas:margin").notes[0]
+    assert "averaged with that head's own loss" in plan("network.head=pairs", "train.loss=ideas:margin").notes[0]
 
 
 def test_no_epochs_give_the_untrained_model_scored_saved_and_reported(plan, lab):
