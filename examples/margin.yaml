@@ -2,9 +2,9 @@
 task: ordering
 models: [sentence-transformers/all-MiniLM-L6-v2]
 variants:
-  ListMLE: {}
-  margin: {train: {loss: "my_ideas:margin"}}
-  pair head: {recipe: best}
+  ListMLE: {network: {head: scalar}}
+  margin: {network: {head: scalar}, train: {loss: "my_ideas:margin"}}
+  pair head: {}
 reference: ListMLE
 datasets:
   stories:

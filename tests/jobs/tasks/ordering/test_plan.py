@@ -110,9 +110,9 @@ def test_files_that_are_no_part_of_a_model_do_not(plan, lab):
 
 def test_a_trained_model_that_gets_a_shorter_context_is_noted(plan, lab):
     build(str(lab.folder / "encoder"), NetworkSettings(max_tokens=8192), seed=0).save(lab.folder / "long")
-    (note,) = plan("models=long", "network={}").notes
+    (note,) = plan("models=long", "network={head: scalar}").notes
     assert "saved with network.max_tokens=8192, and this run has 512" in note
-    assert not plan("models=long", "network={max_tokens: 8192}").notes
+    assert not plan("models=long", "network={head: scalar, max_tokens: 8192}").notes
 
 
 def test_a_row_says_that_it_starts_from_a_trained_model_and_that_this_had_extra_data(plan, lab):
@@ -127,7 +127,9 @@ def test_a_row_says_that_it_starts_from_a_trained_model_and_that_this_had_extra_
     model.had_extra_data = True
     model.save(lab.folder / "pretrained")
     build(str(lab.folder / "pretrained"), NetworkSettings(), seed=0).save(lab.folder / "heir")
-    trials = plan(f"models=[encoder, trained, heir, {files.folder}/outputs/model]", "network={}", "seeds=[0]").trials
+    trials = plan(
+        f"models=[encoder, trained, heir, {files.folder}/outputs/model]", "network={head: scalar}", "seeds=[0]"
+    ).trials
     assert [trial.label.partition(" / ")[0] for trial in (earlier.trials[0], *trials)] == [
         "encoder (extra data)",
         "encoder",
@@ -139,7 +141,7 @@ def test_a_row_says_that_it_starts_from_a_trained_model_and_that_this_had_extra_
 
 def test_a_trained_model_needs_its_own_network_settings_and_whole_files(plan, lab):
     build(str(lab.folder / "encoder"), NetworkSettings(hidden_size=8), seed=0).save(lab.folder / "trained")
-    fitting = ("models=trained", "network={hidden_size: 8, max_tokens: 64}")
+    fitting = ("models=trained", "network={head: scalar, hidden_size: 8, max_tokens: 64}")
     assert [trial.settings["start"] for trial in plan(*fitting).trials] == ["trained model"] * 2
     for other in ("network.head=pairs", "search={head: [scalar, pairs]}", "per_model={trained: {head: pairs}}"):
         with pytest.raises(InputError, match=r"contradict network\.head=pairs\. Set network\.head=scalar"):
@@ -147,6 +149,21 @@ def test_a_trained_model_needs_its_own_network_settings_and_whole_files(plan, la
     (lab.folder / "trained" / "head.safetensors").write_bytes(b"")
     with pytest.raises(InputError, match=r"head\.safetensors is empty"):
         plan(*fitting)
+
+
+def test_a_trained_model_keeps_its_positions_and_intruder_head_unless_the_spec_gives_others(plan, lab):
+    network = NetworkSettings(hidden_size=32, positions="sentence")
+    build(str(lab.folder / "encoder"), network, seed=0).save(lab.folder / "trained")
+    fitting = ("models=trained", "network={head: scalar, hidden_size: 32}")
+    taken = plan(*fitting).trials[0].settings["network"]
+    assert taken["positions"] == "sentence" and "intruder_head" not in taken
+    with pytest.raises(InputError, match=r"Set network\.intruder_head=false"):
+        plan(*fitting, "network.intruder_head=true")
+
+
+def test_the_intruder_head_refuses_batches_of_one_document(plan):
+    with pytest.raises(InputError, match=r"train\.batch_size is 1"):
+        plan("network.intruder_head=true", "train.batch_size=1")
 
 
 def test_a_trial_that_a_release_began_without_the_trained_heads_is_flagged_and_runs_again(stored):
