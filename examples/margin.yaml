@@ -2,10 +2,11 @@
 task: ordering
 models: [sentence-transformers/all-MiniLM-L6-v2]
 variants:
-  ListMLE: {network: {head: scalar}}
-  margin: {network: {head: scalar}, train: {loss: "my_ideas:margin"}}
-  pair head: {}
+  ListMLE: {}
+  margin: {train: {loss: "my_ideas:margin"}}
+  pair head: {network: {head: pairs}}
 reference: ListMLE
+network: {head: scalar}
 datasets:
   stories:
     train: rocstories/valid.tsv
