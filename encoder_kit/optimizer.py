@@ -136,7 +136,7 @@ class Optimizer(Generic[Example]):
             self._weights = {name: weight for name, weight in self._weights.items() if weight is not table.weight}
             self._weights["seen_rows"] = self._seen_rows.weight_RE
 
-        self._clipped = [weight for name, weight in self._weights.items() if not objective.is_probe(name)]
+        self._in_the_norm = [weight for name, weight in self._weights.items() if not objective.is_probe(name)]
         alike = defaultdict(list)
         for name, weight in self._weights.items():
             alike[self._rate(name, settings), settings.weight_decay if weight.ndim > 1 else 0.0].append(weight)
@@ -241,12 +241,12 @@ class Optimizer(Generic[Example]):
             group["lr"] = rate.float() if on_cuda else rate  # the GPU's kernel reads it as fp32
             # Fused Adam computes the same either way, but objects unless this says whether it is being recorded.
             group["capturable"] = on_cuda and torch.cuda.is_current_stream_capturing()
+        gradients = [weight.grad for weight in self._in_the_norm if weight.grad is not None]
         try:
             if self._loss_scale is not None:
-                gradients = [weight.grad for weight in self._clipped if weight.grad is not None]
                 self._loss_scale.hand_over(self._adam, gradients, self._clip)
             elif self._clip is not None:
-                nn.utils.clip_grad_norm_(self._clipped, self._clip)
+                nn.utils.clip_grads_with_norm_(self._weights.values(), self._clip, nn.utils.get_total_norm(gradients))
             self._adam.step()
         except torch.OutOfMemoryError as error:
             if self._adam.param_groups[0]["capturable"]:

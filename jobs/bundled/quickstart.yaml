@@ -1,4 +1,4 @@
-# A small encoder learns to order 320 model-written documents. A demo, not a benchmark.
+# A small encoder learns to order 523 model-written documents. A demo, not a benchmark.
 task: ordering
 name: quickstart
 models: [sentence-transformers/all-MiniLM-L6-v2]
