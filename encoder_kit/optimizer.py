@@ -23,7 +23,7 @@ from encoder_kit.tokens import Tokens
 
 _NO_ROOM = "the GPU ran out of memory"
 _FIRST_LOSS_SCALE = 2.0**16
-_PROBE_RATE = 3e-3  # at the schedule's peak
+_PROBE_RATE = 1e-2  # at the schedule's peak
 _CALM_STEPS = 2000  # without an overflow, after which the loss scale doubles
 
 Example = TypeVar("Example")
