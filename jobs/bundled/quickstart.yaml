@@ -5,4 +5,3 @@ models: [sentence-transformers/all-MiniLM-L6-v2]
 datasets:
   model-written: {file: stories.jsonl}
 seeds: [0, 1]
-train: {max_epochs: 3}
