@@ -19,12 +19,20 @@ def rerun_notes(experiment: Experiment, pending: Sequence[Trial], specs: Mapping
         return []
     known = {_cell(trial): trial for trial in last.trials}
     pairs = [(known[_cell(trial)], trial) for trial in pending if _cell(trial) in known]
+    variants = {trial.variant for trial in experiment.trials}
+    needed = {(new.variant, text) for old, new in pairs for text in _overrides_back(old, new, specs[new.variant])}
+
+    def scoped(override: str, variant: str | None) -> str:
+        """Confines an override to its variant, unless all need it. It could move another's trials, or be refused."""
+        is_for_all = all((other, override) in needed for other in variants)
+        return shlex.quote(override if is_for_all else f"variants.{variant}.{override}")
+
     reasons: Counter[str] = Counter()
     for (old, new), record in zip(pairs, last.records(old for old, _ in pairs), strict=True):
         if old.id != new.id:
             changes = [*_data_changes(last, experiment, new.dataset), *_setting_changes(old, new)]
             reason = "; ".join(changes) or "this version of sentlab computes it differently"
-            if overrides := list(_overrides_back(old, new, specs[new.variant])):
+            if overrides := [scoped(text, new.variant) for text in _overrides_back(old, new, specs[new.variant])]:
                 reason += f". To keep the stored ones, add {' '.join(overrides)}"
             reasons[reason] += 1
         elif record.failure:
@@ -68,7 +76,7 @@ def _overrides_back(old: Trial, new: Trial, spec: Spec) -> Iterator[str]:
         value = before[key] if key in before else getattr(type(settings)(), name)
         if value != now.get(key):
             text = f"[{','.join(map(value_text, value))}]" if isinstance(value, list) else value_text(value)
-            yield shlex.quote(f"{key}={text}")
+            yield f"{key}={text}"
 
 
 def _as_stored(trial: Trial) -> dict[str, Any]:

@@ -11,17 +11,22 @@ from tests.coherence.fitting import judge
 from tests.tiny_encoders import PACKED_FAMILIES, learnable_documents
 
 
+def score_by(model, scorer):
+    model.forward = lambda batch: None
+    model.scores_at = lambda encoded, batch, index_BN, real_BN: (scorer(batch)[index_BN], None)
+
+
 @pytest.mark.parametrize("scorer", ["constant", "random", "by place"])
 @pytest.mark.parametrize(("pattern", "max_tokens"), [("abcd", 128), ("aaaa", 128), ("abcd", 12), ("abcd", 5)])
-def test_a_scorer_that_ignores_the_text_is_at_chance(new_model, monkeypatch, scorer, pattern, max_tokens):
+def test_a_scorer_that_ignores_the_text_is_at_chance(new_model, scorer, pattern, max_tokens):
     generator = torch.Generator().manual_seed(0)
     scores = {
-        "constant": lambda batch, words: torch.zeros(len(batch.marker_S)),
-        "random": lambda batch, words: torch.rand(len(batch.marker_S), generator=generator),
-        "by place": lambda batch, words: batch.position_T[batch.marker_S].float(),
+        "constant": lambda batch: torch.zeros(len(batch.marker_S)),
+        "random": lambda batch: torch.rand(len(batch.marker_S), generator=generator),
+        "by place": lambda batch: batch.position_T[batch.marker_S].float(),
     }
     model = new_model(max_tokens=max_tokens)
-    monkeypatch.setattr(model, "forward", scores[scorer])
+    score_by(model, scores[scorer])
     metrics = judge(model, [Document(str(n), tuple(f"{c} {n}" for c in pattern)) for n in range(1000)]).metrics
     # Each margin is about four standard errors.
     assert metrics["tau"] == pytest.approx(0, abs=0.06)
@@ -29,10 +34,10 @@ def test_a_scorer_that_ignores_the_text_is_at_chance(new_model, monkeypatch, sco
     assert metrics["pmr"] == pytest.approx(100 / 24, abs=2.5)
 
 
-def test_a_scorer_that_knows_the_order_is_perfect(new_model, monkeypatch):
+def test_a_scorer_that_knows_the_order_is_perfect(new_model):
     model = new_model()
     # The tokenizer numbers the letters alphabetically.
-    monkeypatch.setattr(model, "forward", lambda batch, words: -batch.token_T[batch.marker_S + 1].float())
+    score_by(model, lambda batch: -batch.token_T[batch.marker_S + 1].float())
     metrics = judge(model, [Document(str(n), tuple("abcdefghijkl"[:n])) for n in range(2, 13)]).metrics
     counts = {name: metrics.pop(name) for name in ("documents", "trimmed_documents", "long_from", "long_documents")}
     assert counts == {"documents": 11, "trimmed_documents": 0, "long_from": 10, "long_documents": 3}

@@ -41,7 +41,7 @@ def test_the_added_segment_embedding_starts_as_a_no_op(new_model, family):
     added, without = new_model(family), new_model(family, segment_embedding=False)
     assert added.segments is not None and without.segments is None
     batch = added.collate([tokenize(added.tokenizer, [["the cat", "the dog"]]).sentences(0)])
-    assert torch.equal(added(batch), without(batch))
+    assert torch.equal(added(batch).states, without(batch).states)
 
 
 def test_the_seed_alone_sets_the_head(new_model):

@@ -31,6 +31,6 @@ def test_a_document_that_the_model_cannot_read_keeps_an_order_and_has_a_reason_f
 def test_python_gives_no_figures_and_warns(new_model):
     model, sentences = new_model(), CASES[0][0]
     with pytest.warns(UserWarning, match=UNKNOWN):
-        assert model.score(sentences) == (None, None)
+        assert model.score(sentences) == (None, None, None)
     with pytest.warns(UserWarning, match=UNKNOWN):
         assert [confidence for _, confidence in model.best_orders(sentences, 2)] == [None, None]

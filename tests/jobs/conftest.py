@@ -3,6 +3,7 @@ import shutil
 import sys
 import tempfile
 from dataclasses import replace
+from functools import reduce
 
 import pytest
 import yaml
@@ -110,8 +111,8 @@ def stored(tmp_path, monkeypatch):
         if as_then and name in AS_THEN:
             spec = yaml.safe_load((lab.folder / "ordering.yaml").read_text())
             for dotted, value in AS_THEN[name].items():
-                section, key = dotted.split(".")
-                spec[section][key] = value
+                *sections, key = dotted.split(".")
+                reduce(lambda within, section: within.setdefault(section, {}), sections, spec)[key] = value
             (lab.folder / "ordering.yaml").write_text(yaml.safe_dump(spec, sort_keys=False))
         monkeypatch.chdir(lab.folder)
         return lab

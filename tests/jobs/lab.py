@@ -19,13 +19,22 @@ from tests.tiny_encoders import learnable_documents
 ROOT = Path(__file__).parents[2]
 _FP32 = {"train.precision": "fp32"}  # which `auto` meant on a CPU when these were stored
 _BEST_THEN = {"network.intruder_head": False}
+_FAST_THEN = {
+    **_BEST_THEN,
+    "network.head": "scalar",
+    "network.match_tokens": False,
+    "train.head_rate": 1,
+    "train.frozen_layers": 0,
+}
 # The overrides under which today's planning gives the ids of the ordering trials in tests/stored.
 AS_THEN = {
     "format-1": {**_FP32, **_BEST_THEN, "network.match_tokens": False},
     "format-3": {**_FP32, **_BEST_THEN, "network.match_tokens": False},
     "format-4": _FP32 | _BEST_THEN,
-    "format-5": _FP32 | _BEST_THEN,
-    "format-9": _FP32 | _BEST_THEN,
+    "format-5": {**_FP32, "variants.ours.network.intruder_head": False},  # its rival has no such setting
+    "format-7": _BEST_THEN,
+    "format-8": _BEST_THEN,
+    "format-9": _FP32 | _FAST_THEN,
 }
 PATIENCE = 600  # seconds; only a hang takes this long
 TRIAL_WORKER = "ray::ImplicitFunc"  # the title of a process that runs a trial

@@ -29,9 +29,9 @@ def ids(planned, variant=None):
 
 
 def test_a_variant_is_the_spec_with_its_overrides_and_shares_equal_trials(plan):
-    rows = plan("variants={a: {}, b: null, c: {recipe: best}, d: {train.clip: 2, seeds: [5]}}")
+    rows = plan("variants={a: {}, b: null, c: {recipe: paper}, d: {train.clip: 2, seeds: [5]}}")
     assert ids(rows, "a") == ids(rows, "b") == ids(plan())
-    assert ids(rows, "c") == ids(plan("recipe=best"))
+    assert ids(rows, "c") == ids(plan("recipe=paper"))
     assert ids(rows, "d") == ids(plan("train.clip=2", "seeds=[5]"))
     assert len(rows.experiment.pending()) == 5
 
