@@ -30,7 +30,6 @@ class Encoded(NamedTuple):
     word_TE: torch.Tensor
     alone_TH: torch.Tensor  # the last states that know of no other sentence; under document positions, the embeddings
     states: torch.Tensor  # the last layer's: of all tokens, unless the markers' are all that is read
-    sentence_SH: torch.Tensor
 
 
 class MarkerModel(Orderer):
@@ -67,14 +66,17 @@ class MarkerModel(Orderer):
 
     def forward(self, batch: Batch, words: WordLookup | None = None) -> Encoded:
         """Returns what the heads read of the encoder's one pass."""
-        markers_only = self.network.readout == "marker" and not self.network.has_matches
-        word_TE = self.look_up(batch.token_T, words)
+        word_TE, markers_only = self.look_up(batch.token_T, words), self._reads_markers_only
         if self.network.positions == "sentence":
             alone_TH, states = forward.by_sentence(self.encoder, word_TE, batch, markers_only=markers_only)
             states = states.float()
         else:
             alone_TH, states = word_TE, self.encode(word_TE, batch, markers_only=markers_only)
-        return Encoded(word_TE, alone_TH, states, states if markers_only else self.read_out(states, batch))
+        return Encoded(word_TE, alone_TH, states)
+
+    @property
+    def _reads_markers_only(self) -> bool:
+        return self.network.readout == "marker" and not self.network.has_matches
 
     def scores_at(self, encoded: Encoded, batch: Batch, index_BN: torch.Tensor, real_BN: torch.Tensor) -> Scores:
         """Returns the fp32 scores of the sentences at these indices into S. The higher, the earlier.
@@ -82,17 +84,18 @@ class MarkerModel(Orderer):
         A row lists all of a document's sentences, in any order, and then padding, where `real_BN` is False.
         """
         with self.in_fp32():
+            matches = None if self.pair_head is None else self.pair_head.matches
+            match_BNNK = None if matches is None else matches(encoded.word_TE, encoded.states, batch, index_BN)
+            sentence_SH = encoded.states if self._reads_markers_only else self.read_out(encoded.states, batch)
             if self.own_head is not None:
                 # Unlike ours, a user's head may heed the sentences' order, which in training is the gold one.
                 shown_BN = batch.sentences.padded()[0][: len(index_BN)]
-                score_BN, pairs = self.own_head(take(encoded.sentence_SH, 0, shown_BN), real_BN)
+                score_BN, pairs = self.own_head(take(sentence_SH, 0, shown_BN), real_BN)
                 place_BN = (index_BN - shown_BN[:, :1]).masked_fill(~real_BN, 0)
                 return score_BN.gather(1, place_BN), None if pairs is None else pairs.reordered(place_BN)
             if self.pair_head is None:
-                return take(self.perceptron(encoded.sentence_SH).squeeze(1), 0, index_BN), None
-            matches = self.pair_head.matches
-            match_BNNK = None if matches is None else matches(encoded.word_TE, encoded.states, batch, index_BN)
-            sentence_BNH = take(encoded.sentence_SH, 0, index_BN)
+                return take(self.perceptron(sentence_SH).squeeze(1), 0, index_BN), None
+            sentence_BNH = take(sentence_SH, 0, index_BN)
             score_BN = self.perceptron(sentence_BNH).squeeze(2)
             return score_BN, self.pair_head(sentence_BNH, score_BN, match_BNNK)
 
