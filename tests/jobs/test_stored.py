@@ -224,6 +224,17 @@ def test_pretrained_seeds_their_ensemble_and_a_rival_open_whole(stored):
         assert [own.confidence for own in found] == pytest.approx([row["confidence"] for row in rows], abs=1e-3)
 
 
+def test_a_model_with_sentence_positions_and_an_intruder_head_gives_its_orders_and_false_alarms(stored):
+    lab = stored("format-10")
+    (record,) = stored_records(lab, "ordering.yaml")
+    model, rows = coherence.load(record.model_path), pq.read_table(record.predictions("dev").path).to_pylist()
+    texts = [document.sentences for document in read_documents("dev.jsonl").items]
+    found = [model.best_orders(sentences)[0] for sentences in texts]
+    assert [own.order for own in found] == [row["order"] for row in rows]
+    assert [own.confidence for own in found] == pytest.approx([row["confidence"] for row in rows], abs=1e-3)
+    assert sum(model.score(sentences).intruder is not None for sentences in texts) in (2, 3)  # a tenth of 30
+
+
 def test_a_network_with_marks_is_done_and_gives_its_probabilities(stored, command_line):
     lab = stored("format-5")
     (record,) = stored_records(lab, "paraphrase.yaml")
