@@ -22,7 +22,8 @@ from jobs.startup import keep_freed_memory
 from jobs.tasks.ordering.spec import TUNABLE
 
 VARIANTS = {
-    "plain": ("best", {"positions": "document", "intruder_head": False}),  # `best` in release 88cbda6
+    "plain": ("best", {"positions": "document", "intruder_head": False}),  # as `best` was in release 88cbda6
+    "scalar": ("best", {"positions": "document", "intruder_head": False, "head": "scalar", "head_rate": 1.0}),
     "best": ("best", {}),
     "fast": ("fast", {}),
     "best-by-document": ("best", {"positions": "document"}),
