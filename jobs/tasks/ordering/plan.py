@@ -11,8 +11,8 @@ from coherence.augment import documents_per_epoch, planned_epochs, planned_steps
 from coherence.encoders import encoder_size, starts_trained
 from coherence.saved import check_network, read_record
 from coherence.settings import (
+    BY_ENCODER,
     ENCODERS,
-    GAIN_BY_SENTENCE_POSITIONS,
     METHOD_VERSION,
     METHODS,
     NO_CODE,
@@ -56,7 +56,7 @@ class OrderingPlanner(Planner):
         self._encoders = {name: _pin_encoder(name, spec, spec_folder) for name in spec.models}
         self._trained = {name for name, encoder in self._encoders.items() if starts_trained(encoder)}
         for name, encoder in self._encoders.items():
-            spec.add_model_defaults(name, _network_defaults(spec, encoder, is_trained=name in self._trained))
+            spec.add_model_defaults(name, _model_defaults(spec, encoder, is_trained=name in self._trained))
         self._sizes = {name: encoder_size(encoder, spec.method) for name, encoder in self._encoders.items()}
         corners = spec.search.corners() if spec.search else [{}]
         at_once = min(spec.search.points, spec.search.batch) if spec.search and spec.search.points else len(corners)
@@ -266,7 +266,7 @@ def _pin_encoder(name: str, spec: OrderingSpec, spec_folder: Path) -> Pretrained
     return find_model(source, spec_folder)
 
 
-def _network_defaults(spec: OrderingSpec, encoder: Pretrained, *, is_trained: bool) -> Point:
+def _model_defaults(spec: OrderingSpec, encoder: Pretrained, *, is_trained: bool) -> Point:
     """Returns the settings that follow from the model unless the spec gives them. A trained one keeps its own."""
     if spec.method != OURS:
         return {}
@@ -274,7 +274,7 @@ def _network_defaults(spec: OrderingSpec, encoder: Pretrained, *, is_trained: bo
         saved = read_record(Path(encoder.name)).network
         own = {"positions": saved.positions, "intruder_head": saved.intruder_head}
         return {name: value for name, value in own.items() if value != getattr(spec.network, name)}
-    return {"positions": "sentence"} if spec.recipe != "paper" and encoder.name in GAIN_BY_SENTENCE_POSITIONS else {}
+    return BY_ENCODER.get(encoder.name, {}).get(spec.recipe, {})
 
 
 def _require_bf16() -> None:

@@ -73,6 +73,11 @@ def test_the_recipes_take_sentence_positions_only_where_they_pay(trial, override
     assert trial(*overrides).settings["network"].get("positions") == expected
 
 
+def test_only_fast_freezes_layers_and_only_where_that_pays(trial):
+    cases = ([MINILM], [MINILM, "recipe=best"], [MINILM, "train.frozen_layers=0"], ["models=roberta"])
+    assert [trial(*case).settings["train"].get("frozen_layers") for case in cases] == [0.5, None, None, None]
+
+
 def test_a_search_over_shuffles_that_the_model_cannot_see_says_so(trial):
     for positions, is_noted in (("sentence", True), ("document", False)):
         trial(MINILM, "search.reshuffle=[0, 100]", f"network.positions={positions}")
