@@ -4,8 +4,9 @@ models: [sentence-transformers/all-MiniLM-L6-v2]
 variants:
   ListMLE: {}
   margin: {train: {loss: "my_ideas:margin"}}
-  pair head: {recipe: best}
+  pair head: {network: {head: pairs}}
 reference: ListMLE
+network: {head: scalar}
 datasets:
   stories:
     train: rocstories/valid.tsv
