@@ -118,6 +118,13 @@ class Plan:
                 differing = [split for split in ours | theirs if ours.get(split) != theirs.get(split)]
                 if self._task.primary_metric.splits[0] in ours:
                     differing = [split for split in differing if split != "train"]
+                if differing == ["train"]:
+                    raise InputError(
+                        f"The variants {first} and {variant} would be judged on different data: {name} has other train "
+                        "data in each, and this task is cross-validated on that, even beside a dev split. Run the spec "
+                        "once for each training set, as with `name=few limit.train=100`, and give all the names to "
+                        "`sentlab report`. Most systems also draw a learning curve, at every evaluate.curve_step pairs."
+                    )
                 if differing or self.specs[variant].datasets[name].tests != spec.datasets[name].tests:
                     raise InputError(
                         f"The variants {first} and {variant} would be judged on different data: {name} has other "

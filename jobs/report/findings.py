@@ -10,11 +10,12 @@ from statistics import fmean
 from jobs.report.comparisons import Differences, Verdict, verdicts
 from jobs.report.metric_tables import seed_cell
 from jobs.report.table import Number
-from jobs.results.results import Results, seed_count, split_heading
-from jobs.store.records import by_row_and_dataset
+from jobs.results.results import Results, Seeds, seed_count, split_heading
+from jobs.store.records import by_row_and_dataset, merit
 from jobs.store.trials import head_start
 
 ONE_SEED = "With one seed, the test leaves out how much another seed would differ."
+_ONE_SET_OF_ANSWERS = "The test leaves out how much another set of answers would differ."
 _MOST_NAMED = 4  # rows in one sentence
 
 
@@ -28,16 +29,27 @@ def findings(differences: Differences) -> Iterator[str]:
             yield " ".join([f"There is no result on {dataset}.", *_about_gaps(results, dataset)])
 
 
+def _trained(results: Results, dataset: str) -> Seeds:
+    """Returns the rows that validation can rank, which answers made elsewhere are not."""
+    return {row: seeds for row, seeds in results.seeds(dataset).items() if not seeds[0].trial.is_answers}
+
+
 def _about_the_best(differences: Differences, dataset: str) -> Iterator[str]:
     results = differences.results
-    rows, best = results.seeds(dataset), results.leader(dataset).trial.model
+    rows, best = _trained(results, dataset), results.leader(dataset).trial.model
+    if not rows:
+        yield f"On {dataset}, no trained row has a result, so none is called the best."
+        return
+    kind = "trained row" if len(rows) < len(results.seeds(dataset)) else "row"
     if len(rows) > 1:
-        yield f"On {dataset}, the best of {len(rows)} rows by validation is {best}."
+        yield f"On {dataset}, the best of {len(rows)} {kind}s by validation is {best}."
+        if tied := [row for row, seeds in rows.items() if row != best and merit(seeds) == merit(rows[best])]:
+            yield f"It ties on validation with {_named(tied)}, and is named as it is listed first."
         judged_on = rows[best][0].judged_on
         if apart := [row for row, seeds in rows.items() if seeds[0].judged_on != judged_on]:
             yield f"Rows without a score on {judged_on} rank last, whatever their figures: {_named(apart)}."
     else:
-        yield f"On {dataset}, the only row with a result is {best}."
+        yield f"On {dataset}, the only {kind} with a result is {best}."
     splits = [one for one in results.reporter.main_splits(results, dataset) if best in results.scored_on(dataset, one)]
     if not splits:
         return
@@ -64,7 +76,7 @@ def seeds_text(results: Results, dataset: str, row: str) -> str:
 
 def flattery(results: Results, dataset: str, split: str, row: str) -> Iterator[str]:
     """Yields a sentence if the split's items took part in choosing the best row, its point or its epoch."""
-    rows = results.seeds(dataset)
+    rows = _trained(results, dataset)
     if row in results.chosen_on(dataset, split):
         yield "That flatters it, as these data chose its point or its best epoch."
     elif len(rows) > 1 and results.fingerprint(dataset, split) == results.fingerprint(dataset, rows[row][0].judged_on):
@@ -100,7 +112,8 @@ def _about_the_lead(differences: Differences, dataset: str, split: str, best: st
         cause = ", as rows meet only the reference" if is_by_design else ""
         yield f"It is not tested against {_named(untested)}{cause}."
     if any(one.comparison.is_tested and one.comparison.difference.single_seed for one in ours.values()):
-        yield ONE_SEED
+        alone = {seeds[0].trial.is_answers for seeds in results.seeds(dataset).values() if len(seeds) == 1}
+        yield _ONE_SET_OF_ANSWERS if alone == {True} else ONE_SEED
 
 
 def _about_higher_figures(results: Results, dataset: str, split: str, best: str) -> Iterator[str]:
@@ -114,7 +127,8 @@ def _about_higher_figures(results: Results, dataset: str, split: str, best: str)
         return
     highest = max(means, key=means.__getitem__)
     if round(means[highest], measure.digits) > round(means[best], measure.digits):
-        yield f"The highest {measure.heading} on {where} is that of {highest}, but picking a row by that flatters it."
+        caution = ", but picking a row by that flatters it" if highest in _trained(results, dataset) else ""
+        yield f"The highest {measure.heading} on {where} is that of {highest}{caution}."
     for name, metrics in results.reporter.baselines(results, dataset, split).items():
         if (value := metrics.get(measure.metric)) is not None and value >= means[best]:
             yield f'The baseline "{name}" does at least as well as {best}, with {Number(value, measure.digits)}.'

@@ -32,6 +32,8 @@ def search_findings(experiment: Experiment, records: Sequence[TrialRecord], diff
         finished = sum(standing.status == "finished" for standing in points)
         count = f"{finished} of {len(points)}" if finished < len(points) else f"all {finished}"
         said = [f"The best point for {labels[row]} by validation is {point_label(best[row].point)} ({count} finished)."]
+        if ties := sum(standing.score == best[row].score for standing in points) - 1:
+            said.append(f"It ties on validation with {ties} more, and is named as it was tried first.")
         if tunable := task_of(part).tunable(part.spec):
             said += _about_augmentation(part, tunable, points, best[row], differences)
             said.append(_about_edges(part, tunable, best[row]))
@@ -116,8 +118,13 @@ def next_step(experiment: Experiment, records: Sequence[TrialRecord]) -> tuple[s
     unused = [seed for seed in range(_FINAL_SEEDS + len(seeds)) if seed not in seeds]
     seeds += unused[: max(0, _FINAL_SEEDS - len(seeds))]
     overrides, how = [f"seeds={seeds}"], f"with {len(seeds)} seeds"
-    if not experiment.variants and any(experiment.spec.get("limit", {}).values()):  # a variant's limit may be its point
-        overrides, how = [*overrides, "limit={}"], f"{how} and all the data"
+    limits = {split: most for split, most in experiment.spec.get("limit", {}).items() if most}
+    kept = f"test: {limits.pop('test')}" if "test" in limits and experiment.spec.get("answers") else ""
+    if limits and not experiment.variants:  # a variant's limit may be its point
+        data = "all the data but the test items that were not answered" if kept else "all the data"
+        overrides, how = [*overrides, f"limit={{{kept}}}"], f"{how} and {data}"
+    elif any(any(own.get("limit", {}).values()) for own in experiment.variants.values()):
+        how += ", still on the part of the data that `limit` leaves each row"
     final = str(experiment.folder / FINAL_SPEC)
     if experiment.storage.is_remote:
         how, final = f"{how}, after copying {final} here", FINAL_SPEC

@@ -26,6 +26,7 @@ def sweep_parts(experiment: Experiment, records: Sequence[TrialRecord], prefix: 
     """Yields the plot, and then its figures as a table. Without a sweep or a finished trial there is neither."""
     if not experiment.spec.get("sweep"):
         return
+    records = [record for record in records if not record.trial.is_answers]  # which have no value
     results, ((key, values),) = Results([(experiment, records)]), experiment.spec["sweep"].items()
     splits = {name: main[0] for name in results.scored if (main := results.reporter.main_splits(results, name))}
     if not splits:

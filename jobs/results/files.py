@@ -87,6 +87,8 @@ def final_spec(experiment: Experiment, records: Sequence[TrialRecord], tunable: 
         spec["reference"] = experiment.spec["reference"] if experiment.spec["reference"] in finals else None
     elif spec["reference"] not in spec["models"]:
         spec["reference"] = None
+    if experiment.spec.get("reference") in experiment.spec.get("answers", ()):
+        spec["reference"] = experiment.spec["reference"]
     return (_HEADER + as_yaml(spec)).encode()
 
 

@@ -173,7 +173,7 @@ def _changes(spec: Spec, path: Path) -> dict[str, dict[str, Any]]:
     swept = swept_variants({"sweep": spec.sweep, "variants": given})
     if len(swept) < max(1, len(given)) * sum(map(len, spec.sweep.values())):
         raise InputError(f"{path}: two rows of the sweep would have the same name.")
-    if spec.reference is not None and spec.reference not in swept:
+    if spec.reference is not None and spec.reference not in (*swept, *spec.answers):
         raise InputError(f"{path}: reference is {spec.reference}, and the sweep's rows are {'; '.join(swept)}.")
     changes = {}
     for name, (key, value, variant) in swept.items():

@@ -1,5 +1,6 @@
 """MLflow's comparison and the report of made-up results, in Chromium on a laptop's screen."""
 
+import json
 import shutil
 import urllib.request
 from contextlib import suppress
@@ -24,6 +25,7 @@ from tests.jobs.report.papers import ordering_paper, paraphrase_paper
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
 
+REPORT = "<p>What was found</p>"
 WINDOW = {"width": 1280, "height": 720}
 LOOPBACK_ONLY = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]  # for addresses too
 SEEDS = range(25)  # so that the four rows have over the 100 runs that MLflow loads at a time
@@ -83,6 +85,9 @@ def links(tmp_path_factory):
         runs = Runs(TrackingBackend.of(storage), experiment)
         runs.plan(experiment, experiment.records())
         runs.show_plan()
+        if experiment.name == "grid":
+            (attachments := tmp_path_factory.mktemp("attachments")).joinpath("report.html").write_text(REPORT)
+            runs.reconcile(attachments)
     runs.start(experiment.trials[-1])
 
     def answers():
@@ -140,25 +145,46 @@ def test_a_search_under_way_shows_its_best_point_first_and_what_became_of_the_ot
         expect(page.get_by_text(status, exact=True)).to_be_visible()
 
 
-def test_the_server_refuses_a_request_under_another_sites_name(links):
-    address = f"http://{urlsplit(links['grid']).netloc}/api/2.0/mlflow/experiments/get?experiment_id=1"
+def ask(links, path, body=None, **headers):
+    address, sent = f"http://{urlsplit(links['grid']).netloc}/{path}", body and json.dumps(body).encode()
+    request = urllib.request.Request(address, sent, {"Content-Type": "application/json", **headers})
+    with urllib.request.urlopen(request) as answer:
+        return answer.read().decode()
+
+
+def grids_own_run(links, **headers):
+    search = {"experiment_ids": ["1"], "filter": "attributes.run_name = 'grid'"}
+    (run,) = json.loads(ask(links, "ajax-api/2.0/mlflow/runs/search", search, **headers))["runs"]
+    return run["info"]["run_id"]
+
+
+@pytest.mark.parametrize("headers", [{"Host": "other.example"}, {"Origin": "http://other.example"}])
+def test_the_server_refuses_a_request_of_another_site(links, headers):
     with pytest.raises(HTTPError, match="403"):
-        urllib.request.urlopen(urllib.request.Request(address, headers={"Host": "other.example"}))
+        grids_own_run(links, **headers)
+
+
+def test_the_server_gives_the_report(links):
+    assert ask(links, f"get-artifact?path=report.html&run_uuid={grids_own_run(links)}") == REPORT
 
 
 @pytest.mark.parametrize("paper", [ordering_paper, paraphrase_paper])
-def test_a_report_fits_the_window_draws_its_plots_and_links_to_its_sections(page, tmp_path, paper):
+def test_a_report_opens_on_its_findings_unfolds_fits_the_window_and_draws_its_plots(page, tmp_path, paper):
     (file := tmp_path / "report.html").write_bytes(report_files([paper(Location(str(tmp_path)))])["report.html"])
     requested = []
     page.on("request", lambda request: requested.append(request.url))
     page.goto(file.as_uri())
     assert [url for url in requested if not url.startswith("data:")] == [file.as_uri()]  # so none can fail
 
-    sections = page.locator('nav a[href^="#"]').all()
-    assert sections
-    for link in sections:
-        link.click()
-        expect(page.locator(":target")).to_be_in_viewport()
+    expect(page.get_by_text("by validation is")).to_be_in_viewport()
+    expect(page.locator("table").first).to_be_in_viewport()
+    folded = [one.get_attribute("id") for one in page.locator("body > details:not([open])").all()]
+    assert folded
+    for name in folded:
+        part = page.locator(f"#{name} figure").first
+        expect(part).to_be_hidden()
+        page.locator(f"#{name} > summary").click()
+        expect(part).to_be_visible()
 
     page.evaluate("document.querySelectorAll('details').forEach(folded => folded.open = true)")
     assert page.evaluate("document.documentElement.scrollWidth <= document.documentElement.clientWidth")

@@ -90,6 +90,9 @@ def test_a_mistake_is_named_before_any_trial(plan, lab, overrides, message):
 def test_paraphrase_variants_need_the_same_training_pairs_as_they_are_judged_on_them(plan):
     with pytest.raises(InputError, match="other train data"):
         plan("variants={all: {}, few: {limit: {train: 50}}}", spec="paraphrase.yaml")
+    with pytest.raises(InputError, match="once for each training set, as with `name=few"):
+        plan("sweep={limit.train: [50, 60]}", spec="paraphrase.yaml")
+    assert plan("name=few", "limit.train=50", "evaluate.curve_step=10", spec="paraphrase.yaml").trials
 
 
 def test_further_test_sets_and_metrics_are_no_part_of_an_id(plan, lab):

@@ -188,7 +188,9 @@ def _expected_f1(results: Results, dataset: str, row: str) -> Iterator[str]:
         if row not in results.scored_on(dataset, split):
             continue
         where = split_heading(dataset, split)
-        if split not in PARTIAL and (seen := _share_seen(results, dataset, split)) > _MOST_SEEN:
+        if (seen := 0.0 if split in PARTIAL else _share_seen(results, dataset, split)) is None:
+            continue
+        if seen > _MOST_SEEN:
             yield f"{seen:.0%} of the pairs of {where} have a sentence of the training data, so they are not new."
             continue
         scores, groups = _pair_scores(results, seeds, split), results.groups(dataset, split)
@@ -197,7 +199,7 @@ def _expected_f1(results: Results, dataset: str, row: str) -> Iterator[str]:
         f1 = estimate(resample(scores, seeded_by(results.fingerprint(dataset, split)), groups)["f1"])
         interval = f"95% interval {max(f1.low, 0):.3f} to {min(f1.high, 1):.3f}"
         if f1.high - f1.low < 1e-9:
-            interval = "no interval, as every resample gives the same"
+            interval = f"no interval, as every resample of the {len(groups):,} groups of pairs gives the same"
         source = "all predictions on grouped folds together" if split in _FOLDS else where
         yield (
             f"On new sentences like these, expect an F1 of {f1.value:.3f} ({interval}), "
@@ -208,11 +210,11 @@ def _expected_f1(results: Results, dataset: str, row: str) -> Iterator[str]:
     yield "No F1 can be given for new sentences: that takes readable predictions on grouped folds or on new pairs."
 
 
-def _share_seen(results: Results, dataset: str, split: str) -> float:
-    """Returns the share of the split's pairs that have a sentence of a training pair. It is 0 if a file is lost."""
+def _share_seen(results: Results, dataset: str, split: str) -> float | None:
+    """Returns the share of the split's pairs that have a sentence of a training pair, or None if a file is lost."""
     train, texts = results.texts(dataset, "train"), results.texts(dataset, split)
     if train is None or texts is None:
-        return 0.0
+        return None
     known = {*train["text1"].to_pylist(), *train["text2"].to_pylist()}
     pairs = zip(texts["text1"].to_pylist(), texts["text2"].to_pylist(), strict=True)
     return fmean(not known.isdisjoint(pair) for pair in pairs)

@@ -9,10 +9,13 @@ from scipy.stats import kendalltau
 
 from corpora.errors import InputError
 from jobs.results.best import best_by_dataset
+from jobs.results.files import final_spec
 from jobs.run.estimate import remaining
+from jobs.store.job_files import JobFiles
 from jobs.tasks.ordering.answers import _wrong_order
+from jobs.tasks.ordering.spec import TUNABLE
 from tests.jobs.lab import ROOT, write_lines
-from tests.jobs.made_up import Planned
+from tests.jobs.made_up import Planned, finish
 from tests.tiny_encoders import learnable_documents
 from tests.tiny_paraphrase import make_pairs
 
@@ -103,6 +106,19 @@ def test_answers_alone_give_no_best_model_and_nothing_to_estimate(lab, sentlab_h
     assert "llm" not in str(remaining(plan.grid, plan.experiment))
     plan.grid.answers[0].store(plan.experiment.storage)
     assert best_by_dataset(plan.experiment, plan.experiment.records()) == {}
+
+
+def test_answers_may_be_the_reference_of_a_sweep_and_of_its_searchs_final_spec(lab, sentlab_here):
+    items = lines_of(sentlab_here("items", "ordering.yaml")[1])
+    write_answers(lab.folder / "answers.jsonl", [{"id": items[0]["id"], "order": [0]}])
+    overrides = [ANSWERS, "reference=llm", "sweep={limit.train: [10, 20]}", "search={remove: [25]}"]
+    experiment = Planned(lab.folder / "ordering.yaml", f"storage={lab.storage}", *overrides).experiment
+    for trial in experiment.trials:
+        finish(JobFiles(experiment.storage, trial.id), {"dev": {"acc": 50}})
+    (final := lab.folder / "final.yaml").write_bytes(final_spec(experiment, experiment.records(), TUNABLE))
+    again = Planned(final).experiment
+    assert again.spec["reference"] == "llm"
+    assert [trial.id for trial in again.trials] == [trial.id for trial in experiment.trials]
 
 
 def test_a_file_that_holds_no_answers_to_these_items_is_refused(lab, sentlab_here):

@@ -3,7 +3,7 @@
 import csv
 import io
 import random
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from statistics import fmean
 
 from coherence import metrics
@@ -13,7 +13,7 @@ from corpora.splits import fingerprint
 from jobs.store.experiment import Experiment, evaluation_id
 from jobs.store.job_files import CustomMetric, JobFiles, write_custom_metrics
 from jobs.store.tables import Splits, share_splits, write_predictions
-from jobs.store.trials import Trial
+from jobs.store.trials import ANSWERS, Trial
 from jobs.tasks.ordering.task import TASK as ORDERING
 from jobs.tasks.paraphrase.task import TASK as PARAPHRASE
 from paraphrase.metrics import measure
@@ -25,6 +25,14 @@ NOISE = {"ours": 0.5, "close": 0.51, "weak": 1.5, "untrained": 50}
 
 def rows(files, name):
     return list(csv.DictReader(io.StringIO(files[f"tables/{name}.csv"].decode())))
+
+
+def as_answers(record, name="llm"):
+    """Returns a trial's test predictions as if they were made elsewhere."""
+    settings = {key: value for key, value in record.trial.settings.items() if key == "evaluate"}
+    trial = Trial(name, name, record.trial.dataset, None, {ANSWERS: {"missing": 0, "invalid": 0}, **settings}, 0, 0)
+    result = replace(record.result, metrics={"dev": None, "test": record.metrics["test"], "notes": []})
+    return replace(record, trial=trial, result=result, model_path=None, tests={})
 
 
 def _splits(storage, items, sources):

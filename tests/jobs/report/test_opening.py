@@ -4,6 +4,7 @@ import html
 import re
 import shlex
 from dataclasses import replace
+from pathlib import Path
 from statistics import fmean
 
 import pyarrow.parquet as pq
@@ -11,14 +12,16 @@ import pytest
 from scipy import stats
 from sklearn.metrics import f1_score
 
+from jobs.api.results import data_frame
 from jobs.report.comparisons import Differences
 from jobs.report.findings import findings
-from jobs.report.page import report_files
+from jobs.report.page import report_files, report_tables
 from jobs.report.search_findings import next_step, search_findings
 from jobs.results.results import Results
 from jobs.store.job_files import Failure
 from jobs.store.location import Location
-from tests.jobs.report.papers import ordering_paper, paraphrase_paper, rows
+from jobs.store.tables import split_file
+from tests.jobs.report.papers import as_answers, ordering_paper, paraphrase_paper, rows
 from tests.jobs.report.test_defaults import classified
 from tests.jobs.report.test_report import paraphrase
 
@@ -87,6 +90,32 @@ def test_data_that_chose_the_settings_support_nothing(grid):
     assert "That flatters it" in text and "not tested against" in text and "supports" not in text
 
 
+def test_a_tie_on_validation_is_said(grid):
+    assert "is ours. It ties on validation with weak," in said(grid[0], with_dev(grid[1], {"ours": 99, "weak": 99}))
+    experiment, records = as_search(grid, [0, 50], {"ours": 50, "weak": 0})
+    records = [replace(record, result=records[0].result) for record in records]
+    (text,) = search_findings(experiment, records, Differences(Results([(experiment, records)])))
+    assert "It ties on validation with 1 more" in text
+
+
+def test_answers_are_tested_against_and_never_ranked_by_validation(grid):
+    experiment = replace(grid[0], spec={**grid[0].spec, "reference": "llm"})
+    answers, weak = as_answers(grid[1][0]), grid[1][-3:]
+    text = said(experiment, [*weak, answers])
+    assert "the only trained row with a result is weak." in text and "worse than llm (answers) (-" in text
+    assert "is that of llm (answers)." in text and "another set of answers" in text and "one seed" not in text
+    assert said(experiment, [answers]) == "On near, no trained row has a result, so none is called the best."
+
+
+@pytest.mark.parametrize("trained", [0, 6])
+def test_every_table_beside_answers_to_pairs_becomes_a_data_frame(tmp_path, trained):
+    experiment, records = paraphrase_paper(Location(str(tmp_path)))
+    records = [*records[:trained], as_answers(records[-1])]
+    tables = {table.name: data_frame(table) for table in report_tables([(experiment, records)])}
+    assert list(tables["main"]["model"])[trained // 3] == "llm (answers)"
+    assert "rank last" not in said(experiment, records)
+
+
 def test_a_plugin_has_findings_from_the_defaults(tmp_path):
     text = said(*classified(tmp_path))
     assert "Its accuracy on news test is 0." in text and "better than weak" in text and "With one seed" in text
@@ -120,6 +149,12 @@ def test_without_new_test_pairs_the_f1_is_from_grouped_folds(tmp_path):
     tables = [pq.read_table(record.predictions("cv_grouped").path) for record in records[:3]]
     assert expected(text)[0] == pytest.approx(fmean(f1_score(one["gold"], one["label"]) for one in tables), abs=5e-4)
     assert "100% of the pairs of near test" in text and "these data also chose it among the rows" in text
+
+
+def test_pairs_are_not_called_new_if_the_training_pairs_are_lost(tmp_path):
+    experiment, records = paraphrase_paper(Location(str(tmp_path)))
+    Path(split_file(experiment.storage, experiment.datasets["near"].fingerprints["train"]).path).unlink()
+    assert "No F1 can be given for new sentences" in said(experiment, records)
 
 
 def test_a_row_that_validation_cannot_rank_is_named(tmp_path):
@@ -167,3 +202,16 @@ def test_a_search_gives_a_command_that_a_shell_reads_whole_once_it_has_ended(gri
         *("seeds=[0, 1, 2, 3, 4]", "limit={}"),
     ]
     assert next_step(experiment, [*records[1:], replace(records[0], result=None)])[1] == ""
+
+
+def test_the_next_command_keeps_the_test_items_that_answers_were_made_for(grid):
+    experiment, records = as_search(grid, [0, 50], {"ours": 50, "weak": 0})
+    spec = {**experiment.spec, "limit": {"train": 4, "test": 80}, "answers": {"llm": {"near": "answers.csv"}}}
+    _, command = next_step(replace(experiment, spec=spec), [*records, as_answers(records[0])])
+    assert shlex.split(command)[-1] == "limit={test: 80}"
+
+
+def test_the_next_step_says_that_variants_keep_their_limits(grid):
+    experiment, records = as_search(grid, [0, 50], {"ours": 50, "weak": 0})
+    sentence, command = next_step(replace(experiment, variants={"ours": experiment.spec}), records)
+    assert "still on the part of the data" in sentence and "limit=" not in command

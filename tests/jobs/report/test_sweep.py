@@ -13,7 +13,7 @@ from jobs.report.plots import saved, styled
 from jobs.store.job_files import Failure
 from jobs.store.location import Location
 from jobs.tracking.contents import rows_of, view_tags
-from tests.jobs.report.papers import ordering_paper
+from tests.jobs.report.papers import as_answers, ordering_paper
 
 
 def swept(folder, key, values):
@@ -57,3 +57,15 @@ def test_mlflow_charts_the_test_metric_against_a_param_of_each_row(tmp_path):
     (chart,) = json.loads(json.loads(view)["state"])["compareRunCharts"]
     assert chart["yaxis"]["key"] == "test_acc"
     assert [row.params[chart["xaxis"]["key"]] for row in rows_of(experiment, records).values()] == ["10", "100"] * 2
+
+
+def test_answers_have_no_place_on_the_curve_and_a_row_in_mlflow(tmp_path):
+    experiment, records = swept(tmp_path, "limit.train", [10, 100])
+    records.append(as_answers(records[0]))
+    with styled():
+        _, table = sweep.sweep_parts(experiment, records, "")
+    assert len(table.rows) == 4
+    for shown in (records, records[-1:]):
+        for view in view_tags(task_of(experiment), experiment, shown, 0).values():
+            assert json.loads(json.loads(view)["state"])["selectedColumns"][0] == "metrics.`test_acc`"
+    assert "sweep.limit.train" not in list(rows_of(experiment, records).values())[-1].params
