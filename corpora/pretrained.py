@@ -53,7 +53,10 @@ def at_revisions(revisions: Mapping[str, str]) -> Iterator[None]:
 
 
 def resolve(name: str) -> Pretrained:
-    """Pins a folder or a hub id. Of a hub model it fetches config.json alone; offline, the cached revision serves."""
+    """Pins a folder, a hub id or ID@COMMIT.
+
+    Of a hub model it fetches config.json alone; offline, the cached revision serves.
+    """
     path = Path(name).expanduser()
     if path.is_dir():
         if not (path / "config.json").is_file():
@@ -62,8 +65,11 @@ def resolve(name: str) -> Pretrained:
         return Pretrained(str(path.resolve()), revision, folder=True)
     if name.startswith(("/", ".", "~")) or name.count("/") > 1:
         raise InputError(f"The model folder {name} does not exist.")
-    commit = _revisions[-1].get(name) if _revisions else None
-    return Pretrained(name, _hub_config(name, commit).parent.name, folder=False)
+    hub_id, at, given = name.partition("@")
+    if at and not re.fullmatch("[0-9a-f]{40}", given):  # a branch moves, and the cache doesn't know a shortened hash
+        raise InputError(f"The model {name} is not a folder, and after the @ a hub id takes a commit's 40 hex digits.")
+    commit = given or (_revisions[-1].get(hub_id) if _revisions else None)
+    return Pretrained(hub_id, _hub_config(hub_id, commit).parent.name, folder=False)
 
 
 def download(model: Pretrained) -> None:

@@ -1,5 +1,7 @@
 """Test items for a system outside sentlab, and its answers as trials that have neither a model nor validation."""
 
+import math
+import re
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +24,7 @@ from jobs.store.trials import ANSWERS, Trial, trial_id
 from jobs.task import Scored
 
 _VERSION = 1  # of how answers are scored
+_ADVISED_OPTION = re.compile(r"[.;] [^.;]*--[\w-]+ \(in a spec.*", re.DOTALL)  # of the reader; `answers` takes none
 
 
 def items_to_answer(spec: Spec, spec_folder: Path) -> list[dict[str, Any]]:
@@ -108,11 +111,23 @@ def _read_answers(files: Sequence[Path | str], column: str, wanted: set[str]) ->
             raise InputError(f"{table.path}: answers need the columns id and {column}, and it has {found}.")
         for row in table.rows:
             key, cell = table.scalar(row, ids).lower(), row.cell(answers)
-            is_empty = cell is None or cell is ABSENT or (isinstance(cell, str) and not cell.strip())
-            if key in wanted and not is_empty and given.setdefault(key, cell) != cell:
+            if key in wanted and not _is_empty(cell) and given.setdefault(key, cell) != cell:
                 raise table.error(row, f"{key} has a second, different answer. Keep one.")
         return Corpus((), table.format, {})
 
     for file in files:
-        read(file, Options(), collect, may_be_empty=True)
+        try:
+            read(file, Options(), collect, may_be_empty=True)
+        except InputError as error:
+            advice = (
+                ". Save the answers as JSON Lines, or as one table in UTF-8 with the header "
+                f"id,{column} and quotes around a cell that has commas."
+            )
+            raise InputError(_ADVISED_OPTION.sub(advice, str(error))) from error
     return given
+
+
+def _is_empty(cell: object) -> bool:
+    if isinstance(cell, float):
+        return math.isnan(cell)  # as pandas has it
+    return cell is None or cell is ABSENT or (isinstance(cell, str) and not cell.strip())

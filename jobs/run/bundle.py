@@ -40,6 +40,7 @@ _NO_CODE = ("name", "datasets", "answers", "reference")  # a name such as llama3
 _INPUTS = ("own_code", "features", "estimator", "answers", "data", "pretrain")  # among a trial's settings
 _WITH_PATHS = re.compile(r"provenance-(models|settings)\.")  # tables; the spec and the manifest say the same
 _WITH_TEXTS = re.compile(r"(worst-cases|worst-documents|mistakes)\.")
+_MODEL_SETTINGS = ("config.json", "training_args.bin")  # the second has the output folder of transformers' Trainer
 _A_HOME = r"(?<![\w./-])/(home|Users)/\w"
 
 _README = f"""# An experiment of sentlab
@@ -68,11 +69,8 @@ def write_bundle(storage: Location, name: str, folder: Path, *, with_data: bool,
     portable = local.renamed(spec)
     contents = {SPEC: as_yaml(portable).encode(), "README.md": _README.encode()}
     code = _code_files(spec, spec_folder, note)
-    tables = {
-        file: content
-        for file, content in report_files([(experiment, records)]).items()
-        if file.startswith("tables/") and not _WITH_PATHS.search(file) and (with_data or not _WITH_TEXTS.search(file))
-    }
+    private = _local_paths([str(storage), str(spec_folder), str(Path.home()), *local.outside])
+    tables = _tables(report_files([(experiment, records)]), private, note, with_data=with_data)
     if taken := {*contents, MANIFEST, RESULTS, *tables} & {*code, *local.files}:
         raise InputError(f"The experiment reads a file called {min(taken)}, which a bundle has too. Rename yours.")
 
@@ -95,14 +93,16 @@ def write_bundle(storage: Location, name: str, folder: Path, *, with_data: bool,
             "not_included": {} if with_data else {file: file_hash(own).hex() for file, own in local.files.items()},
         }
         (place / MANIFEST).write_json(manifest, FORMAT)
-        configs = [file for file in local.files if with_data and file.endswith("config.json")]
-        private = [str(storage), str(spec_folder), str(Path.home())]
-        _refuse_leaks(draft, [*contents, *code, *configs], [MANIFEST, RESULTS, *tables], private)
+        configs = [file for file in local.files if with_data and file.endswith(_MODEL_SETTINGS)]
+        _refuse_leaks(draft, [*contents, *code, *configs], [MANIFEST, RESULTS], private)
 
 
 def _resolved_spec(experiment: Experiment) -> dict[str, Any]:
-    """Each variant holds all of its settings, as it would otherwise inherit those of another recipe or method."""
-    spec = {key: value for key, value in experiment.spec.items() if key not in _OF_THIS_MACHINE}
+    """Each variant holds all of its settings, as it would otherwise inherit those of another recipe or method.
+
+    A sweep's rows are among the variants already.
+    """
+    spec = {key: value for key, value in experiment.spec.items() if key not in (*_OF_THIS_MACHINE, "sweep")}
     spec["resources"] = {key: value for key, value in spec["resources"].items() if key not in _BUDGET}
     if not experiment.variants:
         return spec
@@ -117,7 +117,25 @@ def _resolved_spec(experiment: Experiment) -> dict[str, Any]:
 
 
 def _models(experiment: Experiment) -> dict[str, str]:
-    return dict(model for trial in experiment.trials for model in trial.pretrained.values())
+    """Returns each model's revision. Of two revisions, it is the one that the spec does not give as NAME@COMMIT."""
+    models = [model for trial in experiment.trials for model in trial.pretrained.values()]
+    settings = str([experiment.spec, experiment.variants])
+    return dict(sorted(models, key=lambda model: f"{model.name}@{model.revision}" not in settings))
+
+
+def _tables(
+    report: Mapping[str, bytes], private: re.Pattern[str], note: Callable[[str], None], *, with_data: bool
+) -> dict[str, bytes]:
+    """A table with a local path goes in all of its formats, as LaTeX's escapes may hide the path from the pattern."""
+    tables = {
+        file: content
+        for file, content in report.items()
+        if file.startswith("tables/") and not _WITH_PATHS.search(file) and (with_data or not _WITH_TEXTS.search(file))
+    }
+    leaking = {Path(file).stem for file, content in tables.items() if private.search(content.decode())}
+    for name in sorted(leaking):
+        note(f"The table {name} is left out, as it shows a local path. With relative paths in the spec, it would stay.")
+    return {file: content for file, content in tables.items() if Path(file).stem not in leaking}
 
 
 def _check_unchanged(experiment: Experiment, spec: dict[str, Any], folder: Path, models: Mapping[str, str]) -> None:
@@ -217,6 +235,11 @@ class _LocalFiles:
     names: dict[str, str] = field(default_factory=dict)  # the bundle's, by the spec's
     files: dict[str, Path] = field(default_factory=dict)  # by their paths in the bundle
 
+    @property
+    def outside(self) -> list[str]:
+        """Returns the spec's paths that the bundle has under other names."""
+        return [path for path, name in self.names.items() if path != name]
+
     def renamed(self, spec: dict[str, Any]) -> dict[str, Any]:
         for part in (spec, *(spec.get("variants") or {}).values()):
             for dataset in part["datasets"].values():
@@ -266,17 +289,21 @@ def _leads_outside(path: str) -> bool:
     return path.startswith(("/", "~")) or ".." in Path(path).parts
 
 
-def _refuse_leaks(folder: Path, users: Sequence[str], ours: Sequence[str], private: Sequence[str]) -> None:
+def _local_paths(paths: Sequence[str]) -> re.Pattern[str]:
+    """Returns a pattern that finds any of these paths, or anyone's home folder."""
+    own = [rf"(?<![\w./-]){re.escape(path)}(?![\w-])" for path in paths if path.strip("./")]
+    return re.compile("|".join([_A_HOME, *own]))
+
+
+def _refuse_leaks(folder: Path, users: Sequence[str], ours: Sequence[str], private: re.Pattern[str]) -> None:
     """Names the places, and never a secret. The files that are `ours` are full of hashes, so only paths count there."""
     if secrets := secrets_in(folder, users):
         places = ", ".join(f"{place} ({kind})" for place, kind in secrets.items())
         raise InputError(
             f"The bundle would hold a secret, at {places}. Read it from an environment variable, and run again."
         )
-    paths = [rf"(?<![\w./-]){re.escape(path)}(?![\w-])" for path in private if path != "/"]
-    local = re.compile("|".join([_A_HOME, *paths]))
     for file in (*users, *ours):
         text = (folder / file).read_text(encoding="utf-8", errors="replace")
-        if found := local.search(text):
+        if found := private.search(text):
             line = text.count("\n", 0, found.start()) + 1
             raise InputError(f"The bundle would hold a local path, at {file}:{line}. Make it relative, and run again.")

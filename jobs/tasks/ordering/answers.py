@@ -12,6 +12,7 @@ from corpora import Document
 from jobs.task import AnswerFormat, Scored
 
 _INDICES = re.compile(r"[\[(]?\s*\d{1,5}([\s,;]+\d{1,5})*\s*[\])]?")  # a list, as a table's cell holds it
+_AROUND_AN_INDEX = re.compile(r"""['"]|(?<=\d)\.0\b""")  # where it was saved as a text or as a float
 
 
 class OrderingAnswers(AnswerFormat):
@@ -23,7 +24,8 @@ class OrderingAnswers(AnswerFormat):
         return {"sentences": [item.sentences[index] for index in evaluation_shuffle(item.sentences)]}
 
     def understood(self, item: Document, given: object) -> list[int] | None:
-        text = " ".join(map(str, given)) if isinstance(given, list) else str(given).strip()
+        text = " ".join(map(str, given)) if isinstance(given, list) else str(given)
+        text = _AROUND_AN_INDEX.sub("", text).strip()
         if not _INDICES.fullmatch(text):
             return None
         order = [int(index) for index in re.findall(r"\d+", text)]

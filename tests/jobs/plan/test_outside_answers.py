@@ -133,6 +133,28 @@ def test_a_file_that_holds_no_answers_to_these_items_is_refused(lab, sentlab_her
             Planned(lab.folder / "ordering.yaml", ANSWERS)
 
 
+def test_indices_may_be_saved_as_floats_or_texts_and_nan_is_a_missing_answer(lab, sentlab_here):
+    items = lines_of(sentlab_here("items", "ordering.yaml")[1])
+    answers = right_orders(items, [own.sentences for own in learnable_documents(40, 2)])
+    answers[0]["order"] = list(map(float, answers[0]["order"]))
+    answers[1]["order"] = str(list(map(str, answers[1]["order"])))
+    answers[2]["order"] = float("nan")
+    write_answers(lab.folder / "answers.jsonl", answers)
+    (answered,) = Planned(lab.folder / "ordering.yaml", ANSWERS).grid.answers
+    assert "1 missing, 0 invalid" in answered.trial.label
+    assert sum(prediction["exact"] for prediction in answered.scored.predictions) == 39
+
+
+@pytest.mark.parametrize(
+    "content", [b"id,order\nia,[0, 1, 2]\nib,[2, 1, 0]", b"i1 first\ni2 second\n", b"id,order\n\xc3\xa9,\x81\xff\n"]
+)
+def test_an_unreadable_file_gets_no_advice_on_options_that_answers_lack(lab, content):
+    (lab.folder / "answers.jsonl").write_bytes(content)
+    with pytest.raises(InputError, match=r"answers\.jsonl") as raised:
+        Planned(lab.folder / "ordering.yaml", ANSWERS)
+    assert " --" not in str(raised.value)
+
+
 def test_a_plug_in_task_refuses_items(command_line):
     status, _, err = command_line("items", ROOT / "examples" / "own_task" / "topics.yaml")
     assert (status, "takes no answers from elsewhere" in err) == (2, True), err

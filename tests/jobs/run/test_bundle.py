@@ -6,6 +6,7 @@ import shutil
 import pytest
 import yaml
 
+from corpora.errors import InputError
 from corpora.files import file_hash, visible_files
 from corpora.pretrained import at_revisions, resolve
 from jobs.cluster.job import Context
@@ -86,6 +87,28 @@ def test_a_bundle_has_nothing_local_and_verifies_elsewhere_until_it_is_changed(
     assert (status, out.count("\n"), "seed 0: test first_right was" in out) == (1, 1, True)
 
 
+def test_a_sweep_over_mixed_data_from_elsewhere_verifies_with_its_own_rows_and_shows_no_path(
+    finished, lab, sentlab_here, tmp_path
+):
+    elsewhere = tmp_path / "ana_b"
+    elsewhere.mkdir()
+    for seed in (7, 8):
+        write_lines(elsewhere / f"{seed}.jsonl", learnable_documents(3, seed=seed))
+    overrides = ["sweep={limit.train: [6, 8]}", "reference=limit.train 6", "seeds=[0]", "train.max_epochs=1"]
+    overrides += ["limit.dev=6", f"datasets.day.test=[{elsewhere}/7.jsonl, {elsewhere}/8.jsonl]"]
+    run_here(load_spec(lab.folder / "ordering.yaml", overrides), lab.folder)
+    folder = tmp_path / "supplement"
+
+    status, _, err = sentlab_here("bundle", "tiny", folder, "--with-data")
+
+    assert (status, "is left out, as it shows a local path" in err) == (0, True), err
+    assert {"tables/main.tex", "tables/sweep.csv"} <= set(visible_files(folder))
+    assert not [name for name in visible_files(folder) if b"/ana" in (folder / name).read_bytes()]
+    assert list(load_spec(folder / "spec.yaml").variant_specs) == ["limit.train 6", "limit.train 8"]
+    status, out, err = sentlab_here("verify", folder)
+    assert (status, "of 2 trials" in out) == (0, True), out + err
+
+
 def test_a_plug_in_task_travels_with_its_bundle(finished, lab, sentlab_here, tmp_path, monkeypatch):
     own = shutil.copytree(ROOT / "examples" / "own_task", lab.folder / "own")
     run_here(load_spec(own / "topics.yaml", ["models=[encoder]", "seeds=[0]", "limit.train=20"]), own)
@@ -140,3 +163,20 @@ def test_a_hub_model_keeps_the_bundles_revision_after_the_hub_has_moved_on(tmp_p
         with at_revisions({"lab/model": old}):
             assert resolve("lab/model").revision == old
         assert resolve("lab/model").revision == new
+
+
+def test_a_commit_in_the_spec_pins_a_model_and_is_bundled_beside_its_newest(
+    finished, lab, sentlab_here, tmp_path, monkeypatch
+):
+    files = {file.name: file.read_bytes() for file in (lab.folder / "encoder").iterdir()}
+    with mock_hub(tmp_path / "cache", monkeypatch) as hub:
+        old, new = (hub.add("lab/model", files | {"README.md": own.encode()}, own) for own in ("old", "main"))
+        with pytest.raises(InputError, match="40 hex digits"):
+            resolve("lab/model@main")
+        overrides = [f"models=[lab/model, lab/model@{old}]", "seeds=[0]", "train.max_epochs=1"]
+        run_here(load_spec(lab.folder / "ordering.yaml", [*overrides, "limit={train: 6, dev: 6, test: 6}"]), lab.folder)
+        status, _, err = sentlab_here("bundle", "tiny", tmp_path / "supplement")
+
+    assert status == 0, err
+    manifest = json.loads((tmp_path / "supplement" / "bundle.json").read_text())
+    assert (manifest["models"], manifest["inputs"]["the encoder"]) == ({"lab/model": new}, sorted([old, new]))
