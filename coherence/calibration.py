@@ -4,20 +4,23 @@ import math
 import random
 from dataclasses import replace
 from functools import cache
-from statistics import fmean
+from statistics import fmean, median
 
 import numpy as np
 from scipy.optimize import brentq
 
 from coherence.decoding import LONGEST_EXACT, Scored, rank_scored
-from coherence.evaluation import Evaluation
+from coherence.evaluation import Evaluation, ShuffledDocuments
 from coherence.intruder import suspicion
-from coherence.orderer import move_gains
+from coherence.orderer import Orderer, move_gains
 from coherence.saved import Calibration
+from encoder_kit.tokens import TokenizedDocuments, Tokens
 
 FEWEST_DOCUMENTS = 20
 _MOST_DOCUMENTS = 1000
 _MOST_LONG_DOCUMENTS = 100  # each takes a beam search for every temperature that is tried
+_SHORT = (2, 3, 4)  # sentences
+_MOST_OPENINGS = 200  # of each short length; they take a pass of the encoder
 _COLDEST, _HOTTEST = 0.1, 100.0
 _FALSE_ALARMS = 0.1  # the share of sound documents in which a sentence is still called out of place, or foreign
 
@@ -71,6 +74,30 @@ def fit_least_suspicion(scored: list[Scored]) -> float | None:
     """Returns the suspicion that few sound documents exceed, or None for a model without an intruder head."""
     suspicions = [suspicion(one.odds) for one in scored if one.odds]
     return float(np.quantile(suspicions, 1 - _FALSE_ALARMS, method="higher")) if suspicions else None
+
+
+def with_short_texts(calibration: Calibration, model: Orderer, dev: ShuffledDocuments) -> Calibration:
+    """Returns the calibration with a least suspicion for each short length, fitted on the openings of `dev`.
+
+    A sentence with few others beside it finds fewer matches, so one threshold would raise many more false alarms there.
+    """
+    if calibration.least_suspicion is None:
+        return calibration
+    lengths = [len(shuffle) for shuffle in dev.shuffles]
+    chosen = _sample(lengths)
+    usual = median(lengths[index] for index in chosen)
+
+    def opening(document: int, length: int) -> list[Tokens]:
+        shown = zip(dev.shown.sentences(document), dev.shuffles[document], strict=True)
+        return [sentence for sentence, gold in shown if gold < length]
+
+    def fitted(length: int) -> float:
+        long_enough = [index for index in chosen if lengths[index] >= length][:_MOST_OPENINGS]
+        least = fit_least_suspicion(model.scored(TokenizedDocuments.of([opening(one, length) for one in long_enough])))
+        assert least is not None
+        return least
+
+    return replace(calibration, least_suspicion_if_short=tuple(fitted(length) for length in _SHORT if length < usual))
 
 
 def _sample(lengths: list[int]) -> list[int]:

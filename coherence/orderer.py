@@ -357,6 +357,7 @@ def rate(scored: Scored, places: Sequence[int], calibration: Calibration | None 
 
     The training loss of the written order is taken as a share of chance, log N!, which makes lengths comparable.
     With an intruder head, that rating is multiplied by the probability that no sentence is foreign.
+    Only a calibrated head names an intruder, as nothing else bounds its false alarms.
     """
     scores, pairs, odds = scored
     if len(places) < 2:
@@ -372,7 +373,7 @@ def rate(scored: Scored, places: Sequence[int], calibration: Calibration | None 
     if odds is None:
         return Rating(in_order, out_of_place)
     doubt = suspicion(odds)
-    is_alarm = doubt > ((calibration and calibration.least_suspicion) or 0.0) + 1e-9
+    is_alarm = calibration is not None and calibration.is_alarm(doubt, len(places))
     intruder = int(np.argmax(np.array(odds)[list(places)])) if is_alarm else None
     return Rating(in_order * math.exp(-np.logaddexp(0, doubt)), out_of_place, intruder)
 

@@ -33,6 +33,13 @@ class Calibration:
     least_gain: Annotated[float, Field(ge=0, allow_inf_nan=False)]  # a sentence whose move gains more is out of place
     documents: int  # of validation, on which these were fitted
     least_suspicion: Annotated[float, Field(allow_inf_nan=False)] | None = None  # above it, a text has an intruder
+    least_suspicion_if_short: tuple[Annotated[float, Field(allow_inf_nan=False)], ...] = ()  # for 2, 3, … sentences
+
+    def is_alarm(self, suspicion: float, sentences: int) -> bool:
+        """Returns whether this suspicion of a text of two sentences or more calls for naming an intruder."""
+        if_short = self.least_suspicion_if_short
+        least = if_short[sentences - 2] if sentences - 2 < len(if_short) else self.least_suspicion
+        return least is not None and suspicion > least + 1e-9
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from coherence.augment import EpochExamples, documents_per_epoch, planned_epochs
-from coherence.calibration import calibrate, with_confidences
+from coherence.calibration import calibrate, with_confidences, with_short_texts
 from coherence.evaluation import Evaluation, ShuffledDocuments, check_inference, evaluate_shuffled
 from coherence.network import MarkerModel
 from coherence.orderer import Orderer
@@ -109,7 +109,8 @@ def _finish(
     settings = config.settings.evaluate
     validation = validation or evaluate_shuffled(model, dev, settings)
     model.inference = None if config.exact else check_inference(model, dev, validation)
-    model.calibration = calibrate(validation) if METHODS[model.method].gives_scores else None
+    calibration = calibrate(validation) if METHODS[model.method].gives_scores else None
+    model.calibration = with_short_texts(calibration, model, dev) if calibration else None
     evaluations = {"dev": with_confidences(validation, model.calibration) if model.calibration else validation}
     if test is not None:
         evaluations["test"] = evaluate_shuffled(model, test, settings)

@@ -21,6 +21,12 @@ class TokenizedDocuments:
     sentence_starts: NDArray[np.int64]  # into `tokens`, with the end as a last entry
     document_starts: NDArray[np.int64]  # into `sentence_starts`, likewise
 
+    @classmethod
+    def of(cls, documents: Sequence[Sequence[Tokens]]) -> "TokenizedDocuments":
+        sentences = list(chain.from_iterable(documents))
+        sentence_starts, document_starts = np.cumsum([0, *map(len, sentences)]), np.cumsum([0, *map(len, documents)])
+        return cls(np.concatenate(sentences), sentence_starts, document_starts)
+
     def __len__(self) -> int:
         return len(self.document_starts) - 1
 
@@ -29,11 +35,7 @@ class TokenizedDocuments:
         return [self.tokens[self.sentence_starts[i] : self.sentence_starts[i + 1]] for i in range(first, end)]
 
     def select(self, documents: Iterable[int]) -> "TokenizedDocuments":
-        chosen = [self.sentences(document) for document in documents]
-        sentences = list(chain.from_iterable(chosen))
-        return TokenizedDocuments(
-            np.concatenate(sentences), np.cumsum([0, *map(len, sentences)]), np.cumsum([0, *map(len, chosen)])
-        )
+        return self.of([self.sentences(document) for document in documents])
 
     def joint_lengths(self) -> NDArray[np.int64]:
         """Returns the `joint_length` of every document."""

@@ -8,8 +8,9 @@ import pytest
 import torch
 
 import coherence
-from coherence.calibration import calibrate, fit_least_suspicion
+from coherence.calibration import calibrate, fit_least_suspicion, with_short_texts
 from coherence.decoding import Scored
+from coherence.evaluation import shuffle_documents
 from coherence.orderer import rate
 from coherence.saved import Calibration
 from corpora import Document
@@ -59,7 +60,25 @@ def test_a_tenth_of_other_sound_documents_get_a_false_alarm():
 
 def test_coherence_is_the_orders_rating_times_the_chance_that_all_belong():
     odds = np.log([1, 1, 10]).tolist()  # their mean is 4 to 1
-    assert rate(Scored([0.0] * 3, None, odds), [2, 0, 1]) == (pytest.approx(0.5 / 5), None, 0)
+    calibration = Calibration(1.0, 0.0, 20, least_suspicion=0.0)
+    assert rate(Scored([0.0] * 3, None, odds), [2, 0, 1], calibration) == (pytest.approx(0.5 / 5), None, 0)
+
+
+def test_an_uncalibrated_head_names_no_intruder():
+    assert rate(Scored([0.0] * 3, None, [0.0, 0.0, 9.0]), range(3)).intruder is None
+
+
+def test_texts_shorter_than_the_validation_documents_also_get_a_tenth_of_false_alarms(new_model, tmp_path):
+    model, rng = new_model(intruder_head=True), random.Random(0)
+    texts = [tuple(" ".join(rng.sample(TOPICS, 3)) for _ in range(5)) for _ in range(31)]
+    dev = [Document(str(number), text) for number, text in enumerate(texts)]
+    model.calibration = with_short_texts(calibrate(judge(model, dev)), model, shuffle_documents(model, dev))
+    model.save(tmp_path)
+    loaded = coherence.load(tmp_path)
+    assert len(loaded.calibration.least_suspicion_if_short) == 3
+    for length in (2, 3, 4, 5):
+        ratings = loaded.rate(loaded.show([text[:length] for text in texts]))
+        assert sum(rating.intruder is not None for rating in ratings) in (3, 4)  # one stands at the threshold
 
 
 def test_the_odds_depend_on_no_other_document_and_an_ensemble_averages_them(new_model, monkeypatch):

@@ -165,7 +165,9 @@ def _answers(
 def describe(folder: Path) -> Description:
     record = read_record(folder)
     method, limits = METHODS[record.method], list(_LIMITS)
-    if record.network.intruder_head:
+    if record.network.intruder_head and not record.calibration:
+        limits.insert(1, "It names no `intruder`, as it had too few validation documents to be calibrated.")
+    elif record.network.intruder_head:
         limits.insert(1, "It may notice a sentence from another text, but not a false or pointless one on the topic.")
     else:
         limits.insert(1, "It rates only the order, and does not notice a false or pointless sentence.")

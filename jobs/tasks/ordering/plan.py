@@ -25,7 +25,6 @@ from coherence.settings import (
     pretraining_settings,
 )
 from corpora import Document
-from corpora.errors import InputError
 from corpora.pretrained import Pretrained, read_config
 from encoder_kit.precision import resolve_precision, without_bf16
 from jobs.cluster.job import Runner
@@ -79,7 +78,18 @@ class OrderingPlanner(Planner):
     def _settings(self, model: str, point: Point) -> Settings:
         settings = TUNABLE.at(self._spec.settings, {**self._spec.per_model.get(model, {}), **point})
         precision = resolve_precision(settings.train.precision, self.allocation.device, self._spec.recipe)
+        if self._why_no_intruder_head(model, settings):
+            settings = TUNABLE.at(settings, {"intruder_head": False})
         return TUNABLE.at(settings, {"precision": precision})
+
+    def _why_no_intruder_head(self, model: str, settings: Settings) -> str | None:
+        """Returns the setting under which a new intruder head would stay random, or None."""
+        if model in self._trained:
+            return None
+        if settings.train.batch_size == 1:  # it learns from the other documents of a batch
+            return "train.batch_size=1"
+        pretrains = settings.train.pretrain_epochs and any(splits.pretrain for splits in self.splits.values())
+        return None if settings.train.max_epochs or pretrains else "train.max_epochs=0"
 
     def _code(self, settings: Settings) -> CustomCode:
         return CustomCode.named_by(settings, self._find_code)
@@ -96,11 +106,8 @@ class OrderingPlanner(Planner):
                     f"{model} has network.positions=sentence, and so can't see a shuffle: a reshuffled document is "
                     "only a second pass. To search over reshuffling itself, set network.positions=document."
                 )
-        if network.intruder_head and settings.train.batch_size == 1 and settings.train.max_epochs:
-            raise InputError(
-                "The intruder head learns from the other documents of a batch, and train.batch_size is 1. "
-                "Raise that, or set network.intruder_head=false."
-            )
+        if self._spec.network.intruder_head and (reason := self._why_no_intruder_head(model, settings)):
+            yield f"With {reason}, an intruder head would learn nothing. So there is none, and `intruder` is null."
         if model in self._trained:
             folder = Path(self._encoders[model].name)
             check_network(folder, network, settings.method, settings.rival)

@@ -161,9 +161,17 @@ def test_a_trained_model_keeps_its_positions_and_intruder_head_unless_the_spec_g
         plan(*fitting, "network.intruder_head=true")
 
 
-def test_the_intruder_head_refuses_batches_of_one_document(plan):
-    with pytest.raises(InputError, match=r"train\.batch_size is 1"):
-        plan("network.intruder_head=true", "train.batch_size=1")
+@pytest.mark.parametrize("setting", ["train.batch_size=1", "train.max_epochs=0"])
+def test_an_intruder_head_that_would_learn_nothing_is_left_out_and_a_note_says_so(plan, setting):
+    asked, without = (plan(f"network.intruder_head={on}", setting) for on in ("true", "false"))
+    assert ids(asked) == ids(without) and not without.notes
+    assert f"With {setting}, an intruder head would learn nothing" in asked.notes[0]
+
+
+def test_a_search_over_batch_sizes_keeps_the_intruder_head_where_it_learns(plan):
+    trials = plan("network.intruder_head=true", "search={batch_size: [1, 4]}").trials
+    has_head = {(trial.point["batch_size"], "intruder_head" in trial.settings["network"]) for trial in trials}
+    assert has_head == {(1, False), (4, True)}
 
 
 def test_a_trial_that_a_release_began_without_the_trained_heads_is_flagged_and_runs_again(stored):
