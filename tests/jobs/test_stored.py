@@ -12,6 +12,7 @@ import pytest
 
 import coherence
 import paraphrase
+import sentlab
 from corpora import read_documents, read_pairs
 from corpora.pretrained import resolve
 from encoder_kit.checkpoint import TrainingState
@@ -243,9 +244,25 @@ def test_a_network_with_marks_is_done_and_gives_its_probabilities(stored, comman
     assert [line["probability"] for line in lines] == pytest.approx(expected, abs=1e-3)
 
 
-@pytest.mark.parametrize(("variant", "formats"), [("joined", [5, 5]), ("own", [3, 4])])
-def test_a_joined_stack_and_a_users_feature_are_done_and_open_as_saved_and_as_exported(stored, variant, formats):
-    lab = stored("format-6")
+def test_a_plugins_experiment_is_done_and_its_model_opens_without_the_project(stored):
+    lab = stored("format-11")
+    assert not Planned(lab.folder / "project" / "toy.yaml").experiment.pending()
+    shutil.rmtree(lab.folder / "project")
+    assert sentlab.results("toy").trials.status.tolist() == ["finished"]
+    assert sentlab.load("toy", trust_code=True).value == pytest.approx(3 * (1 - 0.5**8))
+
+
+@pytest.mark.parametrize(
+    ("version", "variant", "formats"),
+    [
+        ("format-6", "joined", [5, 5]),
+        ("format-6", "own", [3, 4]),
+        ("format-11", "joined", [8, 8]),
+        ("format-11", "own", [8, 8]),
+    ],
+)
+def test_a_joined_stack_and_a_users_feature_open_as_saved_and_as_exported(stored, version, variant, formats):
+    lab = stored(version)
     records = stored_records(lab, "paraphrase.yaml")
     (record,) = [record for record in records if record.trial.variant == variant]
     assert record.status == "finished"

@@ -6,6 +6,7 @@ and naming no system the other. --own-code gives ordering a variant with a user'
 --by-sentence gives it sentence positions and a frozen layer.
 --checked gives both tasks enough validation data for the check of int8.
 --joined gives paraphrase a stack that keeps a fine-tuned score, a variant with a user's feature, and their exports.
+--plugin adds an experiment of a plug-in task.
 """
 
 import re
@@ -20,6 +21,7 @@ import yaml
 
 from paraphrase.saved import read_manifest
 from tests.jobs.lab import ORDERING, Lab, write_lines, write_ordering
+from tests.jobs.tasks.plugin.plugins import write_toy
 from tests.tiny_encoders import learnable_documents, tiny_encoder
 from tests.tiny_paraphrase import build_models, build_nli, by_one_word, make_pairs
 
@@ -135,6 +137,8 @@ if __name__ == "__main__":
             run_paraphrase(lab, systems, "--checked" in sys.argv)
         if "--joined" in sys.argv:
             run_joined(lab)
+        if "--plugin" in sys.argv:
+            lab.sentlab("run", write_toy(lab.folder / "project"))
         if "--no-ordering" not in sys.argv:
             flags = ("--own-code", "--ensemble", "--checked", "--by-sentence")
             run_ordering(lab, *(flag in sys.argv for flag in flags))
