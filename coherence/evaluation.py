@@ -79,15 +79,20 @@ def evaluate_shuffled(model: Orderer, documents: ShuffledDocuments, settings: Ev
     decoded = model.decode(documents.shown)
     seconds = time.perf_counter() - began
     predictions = tuple(map(_prediction, documents.ids, documents.shuffles, decoded, trimmed))
+    summary = summarize_predictions(predictions, settings.long_document)
+    return Evaluation(summary, predictions, [one.scored for one in decoded], seconds)
+
+
+def summarize_predictions(predictions: Sequence[Prediction], long_document: int) -> dict[str, float | int | None]:
+    """Returns the metrics over the documents with two sentences or more."""
     counted = [prediction for prediction in predictions if len(prediction.order) >= 2]
     orders = [prediction.order for prediction in counted]
-    summary = {
+    return {
         **metrics.summarize(orders),
         "documents": len(orders),
         "trimmed_documents": sum(prediction.trimmed for prediction in counted),
-        **metrics.summarize_long(orders, settings.long_document),
+        **metrics.summarize_long(orders, long_document),
     }
-    return Evaluation(summary, predictions, [one.scored for one in decoded], seconds)
 
 
 def _prediction(identifier: str, shown: tuple[int, ...], decoded: Decoded, trimmed: bool) -> Prediction:

@@ -101,7 +101,9 @@ class Capacity:
         return sum(nodes.slots(allocation) for nodes in self.nodes)
 
     def gpus(self, allocation: Allocation) -> int:
-        """Returns how many GPUs such jobs can be spread over."""
+        """Returns how many GPUs we spread such jobs over. It is 1 for those that share none, which Ray places."""
+        if allocation.on_a_gpu < 2:
+            return 1
         return sum(min(nodes.count * math.floor(nodes.gpu), nodes.slots(allocation)) for nodes in self.nodes)
 
     def slots_now(self, allocation: Allocation) -> int:

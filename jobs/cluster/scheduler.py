@@ -64,7 +64,7 @@ class Scheduler:
         while left and not self._budget.reached:
             allocation = next(job.allocation for job in left.values() if left.keys().isdisjoint(job.needs))
             count = sum(job.allocation == allocation for job in left.values())
-            gpus = self._capacity.gpus(allocation) if allocation.on_a_gpu > 1 and count > 1 else 1
+            gpus = self._capacity.gpus(allocation) if count > 1 else 1
             if self._pool and not self._pool.serves(allocation, gpus):
                 self.release_workers()
             if not self._pool:

@@ -211,7 +211,7 @@ def _add_jobs(
         allocation, turns = first.job.allocation, first.side_by_side
         start, last = first.start if allocation != last else 0.0, allocation
         workers, gpus = min(capacity.slots(allocation), len(phase)), capacity.gpus(allocation)
-        if allocation.on_a_gpu > 1 and gpus > 1:
+        if gpus > 1:
             # Shared GPUs get equal amounts of work, and a long trial has its GPU to itself.
             wall, allocation = wall_seconds(durations, gpus) / turns, replace(allocation, gpu=1 / turns)
         else:

@@ -132,8 +132,7 @@ def time_jobs(jobs: Sequence[Job], preparation: Preparation) -> dict[str, Timed]
     found: dict[str, Timed] = {}
     for allocation in dict.fromkeys(job.allocation for job in longest.values()):
         count, capacity = sum(job.allocation == allocation for job in jobs), preparation.capacity
-        gpus = capacity.gpus(allocation) if allocation.on_a_gpu > 1 else 1
-        copies = min(math.ceil(count / gpus), capacity.side_by_side(allocation))
+        copies = min(math.ceil(count / capacity.gpus(allocation)), capacity.side_by_side(allocation))
         start: float | None = None
         with _timer(preparation.storage, allocation, copies) as time_job:
             for likeness, job in longest.items():

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from coherence import metrics
-from coherence.evaluation import Prediction
+from coherence.evaluation import Prediction, summarize_predictions
 from coherence.orderer import evaluation_shuffle
 from corpora import Document
 from jobs.task import AnswerFormat, Scored
@@ -36,13 +36,7 @@ class OrderingAnswers(AnswerFormat):
 
     def score(self, items: Sequence[Document], answers: Sequence[Any], settings: Mapping[str, Any]) -> Scored:
         predictions = list(map(_prediction, items, answers))
-        orders = [prediction.order for prediction in predictions]
-        summary = {
-            **metrics.summarize(orders),
-            "documents": len(orders),
-            "trimmed_documents": 0,
-            **metrics.summarize_long(orders, settings["evaluate"]["long_document"]),
-        }
+        summary = summarize_predictions(predictions, settings["evaluate"]["long_document"])
         return Scored(summary, [asdict(prediction) for prediction in predictions], [])
 
 
