@@ -1,3 +1,4 @@
+# First: sentlab fetch rocstories
 # The ordering paper's search over both percentages, made small. Every point gets the same number of steps.
 task: ordering
 name: augmentation

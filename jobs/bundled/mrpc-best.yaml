@@ -1,3 +1,4 @@
+# First: sentlab fetch mrpc
 # Recipe best on MRPC, from an English NLI cross-encoder. One trained on STS-B would have seen MRPC's sentences.
 task: paraphrase
 name: mrpc-best

@@ -1,3 +1,4 @@
+# First: sentlab fetch nips
 # A small encoder on the NIPS abstracts, in two passes: one epoch of the default shuffles and as many fresh ones.
 task: ordering
 name: nips

@@ -1,3 +1,4 @@
+# First: sentlab fetch parmex
 # Recipe best on PAR-MEX. For the shared task's file: sentlab predict parmex-best TEST_FILE --format parmex
 task: paraphrase
 name: parmex-best

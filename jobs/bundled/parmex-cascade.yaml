@@ -1,3 +1,4 @@
+# First: sentlab fetch parmex
 # A cascade on PAR-MEX, with the small encoder of recipe fast and the stand-in translator of parmex-stand-in.
 task: paraphrase
 name: parmex-cascade

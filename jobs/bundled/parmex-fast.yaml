@@ -1,3 +1,4 @@
+# First: sentlab fetch parmex
 # Recipe fast on PAR-MEX: the stack on a small multilingual encoder.
 task: paraphrase
 name: parmex-fast

@@ -1,3 +1,4 @@
+# First: sentlab fetch parmex
 # The PAR-MEX paper with another translator, for where the hub doesn't give the paper's.
 task: paraphrase
 name: parmex-stand-in

@@ -1,3 +1,4 @@
+# First: sentlab fetch parmex
 # The PAR-MEX paper: its seven systems on its four pretrained models.
 task: paraphrase
 name: parmex

@@ -1,3 +1,4 @@
+# First: sentlab fetch paws; sentlab fetch pawsx
 # Recipe best, trained on English PAWS pairs, and tested on the English and the Spanish validation pairs of PAWS-X.
 # Both encoders are multilingual. PAWS's own test file serves for training: it shares no sentence with PAWS-X.
 task: paraphrase

@@ -1,3 +1,4 @@
+# First: sentlab fetch rocstories; sentlab fetch nips
 # Our `best` beside the paper's five rivals, with a small encoder and one budget for all: two passes over the data.
 task: ordering
 name: rivals

@@ -1,3 +1,4 @@
+# First: sentlab fetch rocstories
 # A small encoder on ROCStories, in one pass. A tenth of the training file serves for validation.
 task: ordering
 name: rocstories

@@ -2,18 +2,17 @@
 
 from dataclasses import asdict
 from enum import StrEnum
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from corpora import Corpus, reading
+from corpora import Corpus, public, reading
 from corpora.documents import as_documents, read_sentences
 from corpora.errors import InputError
 from corpora.options import Options
 from corpora.pairs import as_pairs
-from corpora.public import HOST, PUBLIC
+from corpora.public import PUBLIC
 from jobs.arguments import File, reading_options
 from jobs.terminal import note, note_skipped, print_lines
 
@@ -45,14 +44,14 @@ def read(
 def fetch(
     name: Annotated[str, typer.Argument(help=f"One of {', '.join(PUBLIC)}.")],
     to: Annotated[Path, typer.Option(envvar="SENTLAB_DATA", help="The folder to put NAME/ in.")] = Path(),
-    mirror: Annotated[str, typer.Option(help="A server that has the same paths.")] = HOST,
+    mirror: Annotated[str | None, typer.Option(help="A server that has the same paths as the data's host.")] = None,
 ) -> None:
     """Download a public data set to where the bundled specs look for it, and print its files' paths."""
-    from corpora.public import download, is_present
     from jobs.spec.schema import suggestion
     from jobs.terminal import Display
 
-    name = name.lower().replace("-", "")
+    spellings = {known.replace("-", ""): known for known in PUBLIC}
+    name = spellings.get(name.lower().replace("-", ""), name)
     if name not in PUBLIC:
         raise InputError(f"There is no data set {name}. Choose from {', '.join(PUBLIC)}.{suggestion(name, PUBLIC)}")
     data = PUBLIC[name]
@@ -61,9 +60,7 @@ def fetch(
     note(f"{data.credit}\n{data.terms}")
     folder = to.expanduser() / name
     with Display() as display:
-        for file, sha256 in data.files.items():
-            if not is_present(folder / file, sha256):
-                url = f"{mirror.rstrip('/')}/{data.folder}/{file}"
-                download(url, folder / file, sha256, partial(display.count, f"bytes of {file}"))
-            display.note(f"{file}: " + ("checksum verified" if sha256 else "not verified, as we know no checksum"))
+        verdicts = public.fetch(data, folder, mirror, lambda file, *count: display.count(f"bytes of {file}", *count))
+        for file, verdict in verdicts.items():
+            display.note(f"{file}: {verdict}")
     print("\n".join(str((folder / file).resolve()) for file in data.files))

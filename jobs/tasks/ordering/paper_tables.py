@@ -2,7 +2,7 @@
 
 import csv
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path
@@ -50,6 +50,7 @@ _SIZES = {
     "roc": ((78_500, 50), (10_000, 500), (10_000, 500)),
     "sind": ((40_000, 500), (5000, 500), (5000, 500)),
 }
+_STAND_INS = {"acl": "AAN", "nsf-dms": "NSF"}  # what `sentlab fetch` gives in place of the data that is on request
 _QUESTIONS = {
     ("RoBERTa family", "BERT family"): (("RoBERTa", "BERT"), ("XLM-R", "mBERT")),
     ("monolingual", "multilingual"): (("RoBERTa", "XLM-R"), ("BERT", "mBERT"), ("DistilBERT", "mDistilBERT")),
@@ -227,6 +228,7 @@ def _baselines_of(results: Results, layout: _Layout, dataset: str, split: str) -
 
 def _notes(results: Results, layout: _Layout, splits: Mapping[str, str]) -> Iterator[str]:
     yield OVER_SEEDS
+    yield from stand_in_notes(results, splits)
     if points := {record.trial.model: record.trial.point for record in finished(results.records) if record.trial.point}:
         best = "; ".join(f"{row} at {point_label(point)}" for row, point in points.items())
         yield f"Settings were searched on validation data: {best}."
@@ -269,7 +271,14 @@ def _split_note(label: str, dataset: str, sizes: Mapping[str, int]) -> str:
 
 def _paper_data(results: Results, dataset: str) -> str | None:
     """Returns the paper's name for the data set, if it is one of the five."""
-    return published_data(results, dataset, "test", KNOWN_DATA)
+    name = published_data(results, dataset, "test", KNOWN_DATA)
+    return None if name in _STAND_INS else name
+
+
+def stand_in_notes(results: Results, datasets: Iterable[str]) -> Iterator[str]:
+    for dataset in dict.fromkeys(datasets):
+        if original := _STAND_INS.get(published_data(results, dataset, "test", KNOWN_DATA) or ""):
+            yield f"{dataset} is a stand-in for the paper's {original}, whose published figures don't apply to it."
 
 
 def _paper_model(record: TrialRecord) -> str | None:

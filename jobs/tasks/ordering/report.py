@@ -45,6 +45,7 @@ from jobs.tasks.ordering.paper_tables import (
     paper_tables,
     question_tables,
     shown_orders,
+    stand_in_notes,
 )
 
 _ACC = Measure("acc", "Acc", 2, is_ratio=True)
@@ -117,6 +118,9 @@ class OrderingReporter(Reporter):
             "tau": Scores(runs, tau, ones),
             "pmr": Scores(runs, 100 * exact, ones),
         }
+
+    def split_notes(self, results: Results, shown: Sequence[tuple[str, str]]) -> Iterator[str]:
+        return stand_in_notes(results, (dataset for dataset, _ in shown))
 
     def trial_remarks(self, experiment: Experiment, record: TrialRecord) -> Iterator[str]:
         if _lost_its_heads(record.trial):

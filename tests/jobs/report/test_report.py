@@ -140,6 +140,7 @@ def test_table_5_is_over_ten_sentences_or_more_and_another_limit_has_a_table_wit
     [
         ("roc-to-nips", True, "nips", 62.62),
         ("roc", True, None, None),
+        ("aan", True, "acl", None),
         ("nips", False, "nips", None),
         ("nips", {"nips": False}, "nips", None),
         ("mine", {"mine": "aan"}, None, 72.56),
@@ -159,6 +160,8 @@ def test_published_rows_follow_the_content_or_the_spec_and_never_the_name(
         marks = provenance.marks_of(results.texts(name, "test"))
     theirs = {row[0]: row[2].value for row in next(paper_tables(results)).rows if row[1] == "published"}
     assert theirs.get("RoBERTa") == acc
+    for notes in (next(paper_tables(results)).notes, results.reporter.split_notes(results, [(name, "test")])):
+        assert any("stand-in for the paper's AAN" in note for note in notes) == (recognised == "acl")
 
 
 def test_chance_is_the_mean_over_all_orders():
