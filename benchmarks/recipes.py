@@ -1,6 +1,6 @@
 """What the ordering recipes reach in one pass, and in how much CPU time: a row for each variant and seed, on one core.
 
-SENTLAB_DATA=… python -m benchmarks.recipes roc|nips [VARIANT…] [--encoder NAME] [--test] [--save FOLDER]
+SENTLAB_DATA=… python -m benchmarks.recipes roc|neurips [VARIANT…] [--encoder NAME] [--test] [--save FOLDER]
 
 The figures are on validation data unless `--test` is given. `benchmarks.score` takes a saved model.
 """
@@ -34,8 +34,8 @@ VARIANTS = {
 
 def splits(data: str, documents: int | None) -> list[tuple[Document, ...]]:
     """Returns train, dev and test."""
-    if data == "nips":
-        train, dev, test = (read(f"nips-cased/{name}.txt") for name in ("train", "val", "test"))
+    if data == "neurips":
+        train, dev, test = (read(f"neurips/{name}.jsonl") for name in ("train", "dev", "test"))
         return [sample(train, documents or len(train)), dev, test]
     train, dev = split(read("rocstories/valid.tsv"), (0.9, 0.1))
     return [sample(train, documents or 2400), dev, sample(read("rocstories/test.tsv"), 2000)]
@@ -62,7 +62,7 @@ def run(variant: str, seed: int, parts: list[tuple[Document, ...]], given: argpa
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", choices=["roc", "nips"])
+    parser.add_argument("data", choices=["roc", "neurips"])
     parser.add_argument("variants", nargs="*", default=["plain", "best", "fast"], help=", ".join(VARIANTS))
     parser.add_argument("--encoder", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
