@@ -13,7 +13,7 @@ import torch
 
 from benchmarks.data import public_file
 from coherence.loading import build
-from coherence.settings import BY_ENCODER, RECIPES, TrialConfig
+from coherence.settings import GAIN_BY_SENTENCE_POSITIONS, RECIPES, TrialConfig
 from coherence.training import Listener, TrialData
 from coherence.trial import run_trial
 from corpora import Document, read_documents
@@ -22,13 +22,12 @@ from jobs.startup import keep_freed_memory
 from jobs.tasks.ordering.spec import TUNABLE
 
 VARIANTS = {
-    "plain": ("best", {"positions": "document", "intruder_head": False}),  # as `best` was in release 88cbda6
+    "plain": ("best", {"positions": "document", "intruder_head": False}),  # `best` of release 88cbda6
     "scalar": ("best", {"positions": "document", "intruder_head": False, "head": "scalar", "head_rate": 1.0}),
     "best": ("best", {}),
     "fast": ("fast", {}),
     "by-document": ("best", {"positions": "document"}),
     "by-sentence": ("best", {"positions": "sentence"}),
-    "frozen": ("best", {"frozen_layers": 0.5}),
 }
 
 
@@ -47,8 +46,8 @@ def read(name: str) -> tuple[Document, ...]:
 
 def run(variant: str, seed: int, parts: list[tuple[Document, ...]], given: argparse.Namespace) -> None:
     recipe, changes = VARIANTS[variant]
-    for_encoder = BY_ENCODER.get(given.encoder, {}).get(recipe, {})
-    settings = TUNABLE.at(RECIPES[recipe], {"max_epochs": 1, "reshuffle": 0.0, **for_encoder, **changes})
+    positions = "sentence" if given.encoder in GAIN_BY_SENTENCE_POSITIONS else "document"
+    settings = TUNABLE.at(RECIPES[recipe], {"max_epochs": 1, "reshuffle": 0.0, "positions": positions, **changes})
     model, clock = build(given.encoder, settings.network, seed=seed), []
     listener = Listener(on_step=lambda *_: clock.append(time.process_time()))
     trial = run_trial(model, TrialData.of(model, *parts), TrialConfig(settings, seed, exact=True), listener=listener)

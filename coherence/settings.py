@@ -80,13 +80,8 @@ TUNED_ENCODERS = {
     "modernbert-large": TunedEncoder("answerdotai/ModernBERT-large", {"learning_rate": 3e-5, "max_tokens": 8192}),
 }
 
-# What a recipe also sets for an encoder, by hub id. Add one only once benchmarks/recipes.py shows that it pays there.
-BY_ENCODER: dict[str, dict[str, dict[str, Any]]] = {
-    "sentence-transformers/all-MiniLM-L6-v2": {
-        "fast": {"positions": "sentence", "frozen_layers": 0.5},
-        "best": {"positions": "sentence"},
-    },
-}
+# `fast` and `best` give these `positions: sentence`. Add a hub id only once benchmarks/recipes.py shows a gain.
+GAIN_BY_SENTENCE_POSITIONS = ("sentence-transformers/all-MiniLM-L6-v2",)
 
 
 def _built_in_or_code(*built_in: str) -> AfterValidator:
@@ -242,11 +237,7 @@ def of_the_method(values: dict[str, Any], method: str) -> dict[str, Any]:
     return kept
 
 
-# The pair head gains little until it learns faster than the encoder. That rate does nothing for the scalar head.
-# Layer-wise rates, a constant rate, weight averaging and removal add under a point: benchmarks/ordering_ablation.py
-_WITH_ALL_HEADS = Settings(
-    NetworkSettings(head="pairs", match_tokens=True, intruder_head=True), TrainSettings(head_rate=30.0)
-)
+_WITH_ALL_HEADS = NetworkSettings(head="pairs", match_tokens=True, intruder_head=True)
 RECIPES = {
     # Every value is spelled out, so that a change of the defaults can't move the published method.
     "paper": Settings(
@@ -281,9 +272,10 @@ RECIPES = {
         AugmentSettings(reshuffle=100.0, remove=25.0, custom=None),
         EvaluateSettings(long_document=10),
     ),
-    # These two differ only in `BY_ENCODER`.
-    "fast": _WITH_ALL_HEADS,
-    "best": _WITH_ALL_HEADS,
+    # The pair head gains little until it learns faster than the encoder. That rate does nothing for the scalar head.
+    "fast": Settings(_WITH_ALL_HEADS, TrainSettings(head_rate=30.0, frozen_layers=0.5)),
+    # Layer-wise rates, a constant rate, weight averaging and removal add under a point: benchmarks/ordering_ablation.py
+    "best": Settings(_WITH_ALL_HEADS, TrainSettings(head_rate=30.0)),
 }
 
 

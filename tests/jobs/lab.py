@@ -24,6 +24,7 @@ _FAST_THEN = {
     "network.head": "scalar",
     "network.match_tokens": False,
     "train.head_rate": 1,
+    "train.frozen_layers": 0,
 }
 # The overrides under which today's planning gives the ids of the ordering trials in tests/stored.
 AS_THEN = {
@@ -38,7 +39,7 @@ AS_THEN = {
 PATIENCE = 600  # seconds; only a hang takes this long
 TRIAL_WORKER = "ray::ImplicitFunc"  # the title of a process that runs a trial
 
-# The recipes' heads suit a pretrained encoder. A tiny random one learns sooner without them.
+# The recipes' heads and frozen layers suit a pretrained encoder. A tiny random one learns sooner without them.
 ALL_HEADS = ("network.head=pairs", "network.intruder_head=true")
 ORDERING = {
     "task": "ordering",
@@ -47,7 +48,7 @@ ORDERING = {
     "datasets": {"day": {"train": "train.jsonl", "dev": "dev.jsonl", "test": "test.jsonl"}},
     "seeds": [0, 1],
     "network": {"hidden_size": 32, "head": "scalar", "intruder_head": False},
-    "train": {"max_epochs": 4, "learning_rate": 3e-3, "head_rate": 1},
+    "train": {"max_epochs": 4, "learning_rate": 3e-3, "head_rate": 1, "frozen_layers": 0},
     "resources": {"cpu": 1},
     "checkpoint_seconds": 0.3,
 }

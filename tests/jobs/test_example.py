@@ -20,7 +20,7 @@ TINY = (
     "datasets.stories={train: train.jsonl, dev: dev.jsonl, test: test.jsonl}",
     "seeds=[0, 1]",
     "network.hidden_size=32",
-    "train={max_epochs: 2, learning_rate: 3e-3, head_rate: 1}",
+    "train={max_epochs: 2, learning_rate: 3e-3, head_rate: 1, frozen_layers: 0}",
     "resources.cpu=1",
     "variants.same={}",
 )

@@ -11,8 +11,8 @@ from coherence.augment import documents_per_epoch, planned_epochs, planned_steps
 from coherence.encoders import encoder_size, starts_trained
 from coherence.saved import check_network, read_record
 from coherence.settings import (
-    BY_ENCODER,
     ENCODERS,
+    GAIN_BY_SENTENCE_POSITIONS,
     METHOD_VERSION,
     METHODS,
     NO_CODE,
@@ -281,7 +281,7 @@ def _model_defaults(spec: OrderingSpec, encoder: Pretrained, *, is_trained: bool
         saved = read_record(Path(encoder.name)).network
         own = {"positions": saved.positions, "intruder_head": saved.intruder_head}
         return {name: value for name, value in own.items() if value != getattr(spec.network, name)}
-    return BY_ENCODER.get(encoder.name, {}).get(spec.recipe, {})
+    return {"positions": "sentence"} if spec.recipe != "paper" and encoder.name in GAIN_BY_SENTENCE_POSITIONS else {}
 
 
 def _require_bf16() -> None:

@@ -73,9 +73,9 @@ def test_the_recipes_take_sentence_positions_only_where_they_pay(trial, override
     assert trial(*overrides).settings["network"].get("positions") == expected
 
 
-def test_only_fast_freezes_layers_and_only_where_that_pays(trial):
+def test_only_fast_freezes_layers_and_it_does_so_for_every_encoder_alike(trial):
     cases = ([MINILM], [MINILM, "recipe=best"], [MINILM, "train.frozen_layers=0"], ["models=roberta"])
-    assert [trial(*case).settings["train"].get("frozen_layers") for case in cases] == [0.5, None, None, None]
+    assert [trial(*case).settings["train"].get("frozen_layers") for case in cases] == [0.5, None, None, 0.5]
 
 
 def test_a_search_over_shuffles_that_the_model_cannot_see_says_so(trial):
