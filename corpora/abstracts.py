@@ -27,6 +27,7 @@ class Abstracts:
     most_sentences: int  # as in the paper's Table 1. In NeurIPS, a longer abstract has run on into the paper itself
     id_column: str | None = None
     encoding: str = "utf-8"
+    heading: str = ""  # matches what the reader leaves of a heading, which would give the first sentence away
 
     def build(self, published: Sequence[Path]) -> dict[str, bytes]:
         """Returns the content of each split's file, by its name."""
@@ -38,14 +39,23 @@ class Abstracts:
 
     def _read(self, file: Path) -> list[Document]:
         documents = read_documents(file, id_column=self.id_column, language="en", encoding=self.encoding).items
-        return [document for document in documents if 2 <= len(document.sentences) <= self.most_sentences]
+        return [
+            Document(one.id, (re.sub(f"^{self.heading}", "", one.sentences[0]), *one.sentences[1:]))
+            for one in documents
+            if 2 <= len(one.sentences) <= self.most_sentences
+        ]
 
 
 NEURIPS = Abstracts(
     {"train": "200[5-9]|201[0-3]", "dev": "2014", "test": "2015", "extra": "201[6-9]|202[0-2]"}, 15, "bibtex_key"
 )
 ACL = Abstracts({"train": "17|18", "dev": "N19", "test": "P19|D19"}, 20)  # NAACL was the first conference of 2019
-NSF_DMS = Abstracts({"train": "199[0-9]|2000", "dev": "2001", "test": "2002|2003"}, 40, encoding="latin-1")
+NSF_DMS = Abstracts(
+    {"train": "199[0-9]|2000", "dev": "2001", "test": "2002|2003"},
+    40,
+    encoding="latin-1",
+    heading=r"(?:[A-Z][\w'-]+[,:]? (?:and )?){1,4}(?=(?:The|This|These|In|We) [a-z])",  # investigators' surnames
+)
 
 
 def _mended(documents: Sequence[Document]) -> list[Document]:

@@ -93,9 +93,9 @@ PUBLIC = {
         _listed("nsf-dms"),
         abstracts.NSF_DMS.build,
         {
-            "train.jsonl": "914bd602f0577b416517f941c75fc47149024d82e95924ec8a33804035694e4c",
+            "train.jsonl": "28037a6c3d69486ac9ce8fb0b13a49cc0d3e62122358b967549df307fa9fe838",
             "dev.jsonl": "4f8b198f0aa7e777bedc52c75dfefc2872fbc5f3145327c26adc2da217a904d7",
-            "test.jsonl": "774ba05f6f1d21630f64a161c05952070597f7bd7be922ba51d9c5b4333f43ff",
+            "test.jsonl": "c4daba41b528a97fbb82a07174f3601fbdcf97cea9d5fc4dbce55fd843d863cb",
         },
     ),
     "nips": PublicData(

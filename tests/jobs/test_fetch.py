@@ -149,6 +149,12 @@ def test_abstracts_are_split_by_year_and_no_sentence_stands_in_two_splits(tmp_pa
     }
 
 
+def test_no_surname_marks_an_awards_first_sentence(tmp_path):
+    file, first = tmp_path / "Awards-2003.csv", "The investigators study knots."
+    file.write_text(f'"AwardNumber","Abstract"\n"0311010","Ito and Van Dam {first} Knots are hard to untie."\n')
+    assert json.loads(PUBLIC["nsf-dms"].build([file])["test.jsonl"])["sentences"] == [first, "Knots are hard to untie."]
+
+
 def test_a_stand_in_says_so_and_a_second_fetch_changes_nothing(fetch_made_up, tmp_path):
     status, out, notes = fetch_made_up("NSFDMS")
     assert status == 0 and "stand-in for NSF" in notes
