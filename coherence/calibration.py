@@ -67,13 +67,18 @@ def fit_temperature(scored: list[Scored], gold: list[list[int]]) -> float:
 def fit_least_gain(scored: list[Scored], gold: list[list[int]]) -> float:
     """Returns the gain from moving a sentence that few documents exceed while they are in their gold order."""
     gains = [max(move_gains(one.scores, one.pairs, order)) for one, order in zip(scored, gold, strict=True)]
-    return max(0.0, float(np.quantile(gains, 1 - _FALSE_ALARMS, method="higher")))
+    return max(0.0, _alarm_threshold(gains))
 
 
 def fit_least_suspicion(scored: list[Scored]) -> float | None:
     """Returns the suspicion that few sound documents exceed, or None for a model without an intruder head."""
     suspicions = [suspicion(one.odds) for one in scored if one.odds]
-    return float(np.quantile(suspicions, 1 - _FALSE_ALARMS, method="higher")) if suspicions else None
+    return _alarm_threshold(suspicions) if suspicions else None
+
+
+def _alarm_threshold(of_sound_documents: list[float]) -> float:
+    """Returns the value that only the allowed share of false alarms exceeds."""
+    return float(np.quantile(of_sound_documents, 1 - _FALSE_ALARMS, method="higher"))
 
 
 def with_short_texts(calibration: Calibration, model: Orderer, dev: ShuffledDocuments) -> Calibration:

@@ -21,6 +21,7 @@ _NO_LICENCE = "We know of no licence to pass it on, so keep it for your own rese
 _PAWS_TERMS = "Google allows any use, and asks to be named as the source."
 _VERIFIED, _UNVERIFIED = "checksum verified", "not verified, as we know no checksum"
 _DIFFERS = "built from the published files, but NOT as in our runs. Our libraries' versions are in constraints.txt"
+_LISTED = [line.split() for line in Path(__file__).with_name("public.sha256").read_text().splitlines()]
 
 _CHUNK = 2**16
 _SILENCE_SECONDS = 60
@@ -46,9 +47,8 @@ class PublicData:
 
 def _listed(name: str) -> Checksums:
     """Returns the published files of a data set that has too many to list here."""
-    lines = Path(__file__).with_name("public.sha256").read_text().splitlines()
-    listed = {path: sha256 for sha256, path in map(str.split, lines)}
-    return {path.partition("/")[2]: sha256 for path, sha256 in listed.items() if path.startswith(f"{name}/")}
+    prefix = f"{name}/"
+    return {path.removeprefix(prefix): sha256 for sha256, path in _LISTED if path.startswith(prefix)}
 
 
 def _unpacked(members: Mapping[str, str], archives: Sequence[Path]) -> dict[str, bytes]:
