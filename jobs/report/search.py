@@ -13,7 +13,7 @@ from jobs.report.table import Cell, Number, Table, over_seeds
 from jobs.results.best import Standing, standings, winners
 from jobs.results.bootstrap import difference
 from jobs.results.results import file_stem, row_labels, row_names
-from jobs.spec.search import point_label, value_text
+from jobs.spec.search import is_number, point_label, value_text
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord, finished
 
@@ -64,7 +64,7 @@ def _points(name: str, model: str, points: Sequence[Standing], best: Standing | 
         (*points[0].point, "status", score, "when pruned", "steps a trial"),
         [row(standing) for standing in sorted(points, key=lambda standing: -(standing.score or -1))],
         labels=len(points[0].point) + 1,
-        numerals=[key for key in points[0].point if any(type(one.point[key]) in (int, float) for one in points)],
+        numerals=[key for key in points[0].point if any(is_number(one.point[key]) for one in points)],
         name=name,
         notes=("Mean ± sd over seeds, of the mean over data sets. Only a point whose trials all finished can win.",),
     ).without_empty_columns()

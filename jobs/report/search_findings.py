@@ -12,7 +12,7 @@ from jobs.report.search import against_the_best, split_apart
 from jobs.results.best import Standing, standings, winners
 from jobs.results.files import FINAL_SPEC
 from jobs.results.results import row_labels
-from jobs.spec.search import Tunable, point_label, value_text
+from jobs.spec.search import Tunable, is_number, point_label, value_text
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord
 
@@ -83,8 +83,8 @@ def _about_edges(part: Experiment, tunable: Tunable, best: Standing) -> str:
     for name, value in best.point.items():
         space = part.search[name]
         values = space if isinstance(space, list) else [space["low"], space["high"]]
-        numbers = [one for one in values if type(one) in (int, float)]
-        if len(numbers) < 2 or type(value) not in (int, float):
+        numbers = [one for one in values if is_number(one)]
+        if len(numbers) < 2 or not is_number(value):
             continue
         has_numbers = True
         scale = math.log if isinstance(space, dict) and space.get("log") else float

@@ -8,7 +8,7 @@ from jobs.report.metric_tables import seed_cell, seed_counts
 from jobs.report.plots import Lines, Plot, Series, by_dataset, draw_series, saved
 from jobs.report.table import OVER_SEEDS, Table
 from jobs.results.results import Results, head_starts, row_labels, split_heading
-from jobs.spec.search import value_text
+from jobs.spec.search import is_number, value_text
 from jobs.spec.sweep import swept_variants
 from jobs.store.experiment import Experiment
 from jobs.store.records import TrialRecord
@@ -32,7 +32,7 @@ def sweep_parts(experiment: Experiment, records: Sequence[TrialRecord], prefix: 
     if not splits:
         return
     places, measure = _places(experiment, records), results.measures[0]
-    are_numbers = all(type(value) in (int, float) for value in values)
+    are_numbers = all(map(is_number, values))
     xs = {value_text(value): value if are_numbers else number for number, value in enumerate(values)}
 
     def draw(dataset: str, axes: Any) -> Lines:
@@ -64,7 +64,7 @@ def sweep_parts(experiment: Experiment, records: Sequence[TrialRecord], prefix: 
         for row in results.rows
     ]
     header = ("model", key, "seeds", *(f"{split_heading(*shown)} {measure.heading}" for shown in splits.items()))
-    numerals = ("seeds", key) if any(type(value) in (int, float) for value in values) else ("seeds",)
+    numerals = ("seeds", key) if any(map(is_number, values)) else ("seeds",)
     yield Table(title, header, lines, name=f"{prefix}sweep", notes=notes, numerals=numerals)
 
 

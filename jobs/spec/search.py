@@ -85,6 +85,11 @@ def point_label(point: Point) -> str:
     return ", ".join(f"{name} {value_text(value)}" for name, value in point.items())
 
 
+def is_number(value: Any) -> bool:
+    """To Python, true and false are also numbers, but not to a spec."""
+    return type(value) in (int, float)
+
+
 def value_text(value: Any) -> str:
     """Returns a setting's value as a spec would give it."""
     if isinstance(value, float):
@@ -176,7 +181,7 @@ def _dimension(tunable: Tunable, name: str, given: Any) -> list[Any] | Range:
         raise ValueError(f"{name} needs a list of values, or a range such as {{low: 1, high: 100, log: false}}")
     low, high = tunable.checked(name, given["low"]), tunable.checked(name, given["high"])
     log = given.get("log", False)
-    if not all(type(end) in (int, float) for end in (low, high)) or low >= high:
+    if not (is_number(low) and is_number(high)) or low >= high:
         raise ValueError(f"the range of {name} needs numbers, with low below high")
     if not isinstance(log, bool) or (log and low <= 0):
         raise ValueError(f"in the range of {name}, log must be true or false, and true needs a low above 0")
